@@ -1,0 +1,1 @@
+"""A sidecar proxy that adds logins, IP rules and ACLs to message brokers."""

@@ -1,0 +1,1 @@
+"""A broker's own users and ACLs in, mqgate's files out. Each module has `convert(paths)`."""

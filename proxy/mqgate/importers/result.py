@@ -1,0 +1,27 @@
+"""What an importer makes of a broker's own files."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mqgate.faults import Fault, FileError, Origin
+
+
+@dataclass
+class Imported:
+    """`users` and `rules` are entries of the users and rules files, as plain data."""
+
+    users: dict[str, dict[str, object]] = field(default_factory=dict)
+    rules: list[dict[str, object]] = field(default_factory=list)
+    # What could not be carried over, a sentence each. They are printed, so none holds a secret.
+    notes: list[str] = field(default_factory=list)
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text, with no byte-order mark and with plain line ends."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise FileError(Fault(Origin(str(path)), error.strerror or "cannot be read")) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise FileError(Fault(Origin(str(path), line), "this is not UTF-8 text")) from None

@@ -1,0 +1,62 @@
+"""The question put to the policy: who wants to do what to which name."""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mqgate.addresses import IPAddress
+
+
+class Words(enum.Enum):
+    """A stand-in for dot-separated words in a `Wildcard`."""
+
+    ONE = "*"
+    ANY = "#"  # zero or more
+
+
+@dataclass(frozen=True, slots=True)
+class Wildcard:
+    """A name or routing key that stands for many, such as a subscription or a binding key."""
+
+    text: str  # as the client wrote it
+    words: tuple[str | Words, ...]
+
+    @staticmethod
+    def read(text: str, *, one: str, many: str) -> "str | Wildcard":
+        """`text` itself unless one of its words is the protocol's `one` or `many` marker."""
+        markers = {one: Words.ONE, many: Words.ANY}
+        words = tuple(markers.get(word, word) for word in text.split("."))
+        return Wildcard(text, words) if Words.ONE in words or Words.ANY in words else text
+
+    def __str__(self) -> str:
+        return self.text
+
+
+# Every routing key at once. Unlike a client's binding key `#`, it is never matched as text.
+EVERY_KEY = Wildcard("(every key)", (Words.ANY,))
+
+
+class Request(NamedTuple):
+    """Names that are not valid UTF-8 arrive decoded with `surrogateescape`."""
+
+    action: str
+    kind: str
+    name: str | Wildcard = ""  # empty for the cluster
+    vhost: str | None = None
+    routing_key: str | Wildcard | None = None
+    # An action on the cluster that serves too, unless a rule denies the name.
+    or_cluster: str | None = None
+    # A broker's own resource: only an allow that spells out the whole name grants it.
+    reserved: bool = False
+
+
+class Subject(NamedTuple):
+    """A user, and the way by which they came in."""
+
+    user: str
+    groups: frozenset[str]
+    address: IPAddress | None  # None when `explain` or a rules test names no address
+    listener: str
+    broker: str
+    anonymous: bool = False
+    super: bool = False

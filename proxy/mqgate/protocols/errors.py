@@ -1,0 +1,34 @@
+"""Why a connection ends. Each message is logged, so none quotes a secret or a payload."""
+
+
+class ProtocolError(Exception):
+    """A peer sent what is malformed, unknown, out of turn or over a limit."""
+
+
+class Disconnected(Exception):
+    """A peer went away."""
+
+
+class BrokerUnavailable(Exception):
+    """The broker cannot be reached, or refuses the service account.
+
+    The client must see this as something to retry, never as a refusal of its own login.
+    """
+
+
+class Refused(Exception):
+    """A client is turned away, and the audit log already says why.
+
+    The message is safe to send to the client.
+    """
+
+
+class LoginRefused(Refused):
+    """Wrong credentials, with one message for every cause."""
+
+    def __init__(self) -> None:
+        super().__init__("invalid user name or password")
+
+
+class OverLimit(Refused):
+    """The user has too many connections. The client may try again later."""

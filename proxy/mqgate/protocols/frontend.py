@@ -1,0 +1,69 @@
+"""One protocol on one listener: its handshake, and what it learns about its broker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from mqgate.addresses import Endpoint
+from mqgate.policy import Request
+from mqgate.protocols.filter import Filter
+from mqgate.protocols.link import Link
+from mqgate.protocols.session import Session
+from mqgate.protocols.site import Site
+
+
+class Finding(NamedTuple):
+    """One line of `mqgate doctor`."""
+
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    remedy: str = ""
+
+
+class Frontend(ABC):
+    """Lives as long as its listener's name, protocol, address and upstream address stay the same.
+
+    Each worker has its own. Other settings change under it: read `site.listener` at each use.
+    """
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @abstractmethod
+    async def handshake(self, session: Session, client: Link) -> tuple[Filter, Link]:
+        """Log the client in, and only then dial the broker with `session.dial`.
+
+        Runs under `limits.login_time`, and the client may send `limits.login_bytes`. To turn a
+        client away, send the protocol's answer and raise one of `protocols.errors`. The server
+        closes both links, and hands the filter whatever was received and not yet read.
+        """
+
+    async def run(self) -> None:  # noqa: B027
+        """Background work for as long as the listener serves. Restarted if it raises."""
+
+    @abstractmethod
+    async def probe(self) -> None:
+        """Return if the broker answers in its protocol, else raise one of `protocols.errors`.
+
+        Called every few seconds for `/readyz`, on an instance whose `run` was not started.
+        """
+
+    @abstractmethod
+    async def examine(self) -> list[Finding]:
+        """For `doctor`: log in as the service account, and say what it lacks or has to spare.
+
+        Changes nothing on the broker. `run` was not started.
+        """
+
+    @abstractmethod
+    def side_doors(self) -> Iterable[tuple[str, Endpoint]]:
+        """For `doctor`: the usual other ways into this broker, such as ("management port", …)."""
+
+    @staticmethod
+    def read_request(request: Request) -> Request:
+        """What a request typed for `explain` or a rules test would be if a client had sent it.
+
+        This is where a protocol reads its wildcards, default vhost and reserved names.
+        Raises `ValueError` for a name that the protocol refuses.
+        """
+        return request

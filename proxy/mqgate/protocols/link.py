@@ -1,0 +1,241 @@
+"""One TCP connection, plain or TLS, made for relaying.
+
+Trio's own streams yield to the scheduler on every send and every TLS record. A link yields once
+for each batch that it reads, and writes without waiting, which is most of the cost of a hop.
+"""
+
+import contextlib
+import socket
+import ssl
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+from types import TracebackType
+
+import trio
+
+from mqgate.addresses import Endpoint
+from mqgate.protocols.errors import Disconnected, ProtocolError
+
+READ_SIZE = 256 * 1024
+_MAX_VECTORS = 1024  # IOV_MAX
+_TLS_RECORD = 16 * 1024
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Link:
+    """One task may receive while any number `push`."""
+
+    def __init__(self, sock: socket.socket, side: str) -> None:
+        sock.setblocking(False)
+        self.side = side  # "client" or "broker", for messages
+        self.received = 0
+        self.sent = 0
+        self.allowance: int | None = None  # the most that `read_*` may receive in all
+        self.backlog: deque[memoryview] = deque()
+        self._socket = sock
+        self._tls = False
+        self._unread = bytearray()
+
+    def __enter__(self) -> "Link":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """Shake hands, as the client if `server_name` is given. Raises `OSError`."""
+        self._socket = sock = context.wrap_socket(
+            self._socket,
+            server_side=server_name is None,
+            server_hostname=server_name,
+            do_handshake_on_connect=False,
+        )
+        self._tls = True
+        while True:
+            try:
+                return sock.do_handshake()
+            except ssl.SSLWantReadError:
+                await trio.lowlevel.wait_readable(sock)
+            except ssl.SSLWantWriteError:
+                await trio.lowlevel.wait_writable(sock)
+
+    @property
+    def certificate(self) -> bytes | None:
+        """The peer's verified certificate, as DER."""
+        sock = self._socket
+        return sock.getpeercert(binary_form=True) if isinstance(sock, ssl.SSLSocket) else None
+
+    async def receive(self, most: int = READ_SIZE) -> bytes:
+        """The next bytes, never none. Raises `Disconnected` at the end."""
+        if self._unread:
+            await trio.lowlevel.checkpoint()
+            return self._take(len(self._unread))
+        return await self._receive(most)
+
+    async def _receive(self, most: int) -> bytes:
+        while True:
+            await trio.lowlevel.wait_readable(self._socket)
+            try:
+                data = self._decrypt(most) if self._tls else self._socket.recv(most)
+            except _WOULD_BLOCK:
+                continue
+            except OSError as error:
+                raise self._lost(error) from None
+            if not data:
+                raise Disconnected(f"the {self.side} closed the connection")
+            self.received += len(data)
+            return data
+
+    def _decrypt(self, most: int) -> bytes:
+        # Whole records only: a part left inside OpenSSL would not make the socket readable.
+        read = self._socket.recv
+        records = [read(_TLS_RECORD)]
+        try:
+            while len(records[-1]) == _TLS_RECORD and len(records) * _TLS_RECORD < most:
+                records.append(read(_TLS_RECORD))
+        except _WOULD_BLOCK:
+            pass
+        return b"".join(records)
+
+    async def read_exactly(self, size: int) -> bytes:
+        if self.allowance is not None and self._consumed + size > self.allowance:
+            raise self._over_allowance()
+        while len(self._unread) < size:
+            # No more than asked for: what follows a PROXY header belongs to TLS.
+            self._unread += await self._receive(min(size - len(self._unread), READ_SIZE))
+        return self._take(size)
+
+    async def read_until(self, terminator: bytes, most: int) -> bytes:
+        """Up to and including `terminator`, which must come within `most` bytes."""
+        start = 0
+        while (found := self._unread.find(terminator, start, most)) < 0:
+            if len(self._unread) >= most:
+                raise ProtocolError(f"the {self.side} sent a frame of over {most} bytes")
+            if self.allowance is not None and self.received > self.allowance:
+                raise self._over_allowance()
+            start = max(0, len(self._unread) - len(terminator))
+            self._unread += await self._receive(_TLS_RECORD)
+        return await self.read_exactly(found + len(terminator))
+
+    async def read_some(self) -> bytes:
+        """Like `receive`, but within the allowance."""
+        data = await self.receive(_TLS_RECORD)
+        if self.allowance is not None and self.received > self.allowance:
+            raise self._over_allowance()
+        return data
+
+    def unread(self, data: bytes) -> None:
+        """Put bytes back, to be read first."""
+        self._unread[:0] = data
+
+    @property
+    def _consumed(self) -> int:
+        return self.received - len(self._unread)
+
+    def _take(self, size: int) -> bytes:
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        return data
+
+    def push(self, chunks: Sequence[bytes | memoryview]) -> None:
+        """Send what the kernel takes now, and leave the rest in `backlog` for `flush`."""
+        if len(chunks) == 1 or self._tls or len(chunks) > 8:
+            chunks = (chunks[0] if len(chunks) == 1 else b"".join(chunks),)
+        sent = 0 if self.backlog else self._write(chunks)
+        for chunk in chunks:
+            if sent < len(chunk):
+                self.backlog.append(memoryview(chunk)[sent:])
+                sent = 0
+            else:
+                sent -= len(chunk)
+
+    async def flush(self) -> None:
+        """Wait until the backlog is sent. One task at a time."""
+        backlog = self.backlog
+        while backlog:
+            await trio.lowlevel.wait_writable(self._socket)
+            sent = self._write(list(islice(backlog, 1 if self._tls else _MAX_VECTORS)))
+            while backlog and sent >= len(backlog[0]):
+                sent -= len(backlog.popleft())
+            if sent:
+                backlog[0] = backlog[0][sent:]
+
+    async def send_all(self, data: bytes) -> None:
+        self.push((data,))
+        await self.flush()
+
+    def _write(self, chunks: Sequence[bytes | memoryview]) -> int:
+        sent = 0
+        try:
+            if self._tls:
+                # OpenSSL takes one record a call.
+                view = memoryview(chunks[0])
+                while sent < len(view):
+                    sent += self._socket.send(view[sent:])
+            elif len(chunks) == 1:
+                sent = self._socket.send(chunks[0])
+            else:
+                sent = self._socket.sendmsg(chunks)
+        except _WOULD_BLOCK:
+            pass
+        except OSError as error:
+            self.backlog.clear()
+            raise self._lost(error) from None
+        self.sent += sent
+        return sent
+
+    async def finish(self) -> None:
+        """Send the backlog and wait for the peer to hang up. Run this under a deadline.
+
+        Closing with input unread resets the connection, which can destroy our last words.
+        """
+        with contextlib.suppress(Disconnected, OSError):
+            await self.flush()
+            if isinstance(self._socket, ssl.SSLSocket):
+                with contextlib.suppress(OSError, ValueError):
+                    self._socket.unwrap()  # sends close_notify; the answer is not awaited
+            self._socket.shutdown(socket.SHUT_WR)
+            self._tls = False
+            while True:
+                await self._receive(READ_SIZE)
+
+    def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self._socket)
+            self._socket.close()
+
+    def _lost(self, error: OSError) -> Disconnected:
+        return Disconnected(f"lost the {self.side}: {error.strerror or error}")
+
+    def _over_allowance(self) -> ProtocolError:
+        return ProtocolError(f"the {self.side} sent over {self.allowance} bytes before its login")
+
+
+def tune(sock: socket.socket) -> None:
+    """Send small frames at once, and notice within two minutes a peer that has vanished."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6)
+
+
+async def connect(address: Endpoint, tls: ssl.SSLContext | None) -> Link:
+    """A link to a broker. Raises `OSError`."""
+    stream = await trio.open_tcp_stream(address.host, address.port)
+    sock = socket.socket(fileno=stream.socket.detach())
+    link = Link(sock, "broker")
+    try:
+        tune(sock)
+        if tls:
+            await link.start_tls(tls, address.host)
+    except BaseException:
+        link.close()
+        raise
+    return link

@@ -1,0 +1,299 @@
+"""One client connection: who it is, and what it may do. Every answer given here is audited."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import trio
+
+from mqgate.addresses import Endpoint, IPAddress
+from mqgate.config import Limits, Listener
+from mqgate.identity import Attempt, BadLogin, Login, start_mechanism
+from mqgate.policy import Decision, Request, Subject
+from mqgate.protocols.errors import LoginRefused, OverLimit, Refused
+from mqgate.protocols.link import Link
+from mqgate.protocols.site import Site
+
+if TYPE_CHECKING:
+    from mqgate.identity import Mechanism
+
+_CACHED_DECISIONS = 1024
+_LONGEST_CACHED_NAME = 512
+
+
+class Session:
+    """The `log_in…` methods raise `LoginRefused`, `OverLimit` or `Refused`.
+
+    A filter may call them again, through `ask`, to re-authenticate. It must then forget its
+    verdicts, as after a reload.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        connection: str,
+        peer: IPAddress,
+        peer_port: int,
+        local: Endpoint,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.site = site
+        self.id = connection
+        self.peer = peer
+        self.peer_port = peer_port
+        self.local = local  # the address and port that the client dialled
+        self.now = now
+        self.certificate: bytes | None = None
+        self.client_name = ""
+        self.client_version = ""
+        self.vhost: str | None = None
+        self.login: Login | None = None
+        self.links: list[Link] = []  # closed when the connection ends
+        self._subject: Subject | None = None
+        self._decisions: dict[Request, Decision] = {}
+
+    @property
+    def listener(self) -> Listener:
+        return self.site.listener
+
+    @property
+    def limits(self) -> Limits:
+        return self.site.snapshot.limits
+
+    @property
+    def observing(self) -> bool:
+        return self.listener.mode == "observe"
+
+    @property
+    def subject(self) -> Subject:
+        if self._subject is None:
+            raise RuntimeError("nobody is logged in")
+        return self._subject
+
+    @property
+    def user(self) -> str:
+        return self.subject.user
+
+    def log(self, event: str, **fields: object) -> None:
+        user = {"user": self.login.user.name} if self.login else {}
+        known = {key: value for key, value in fields.items() if value is not None}
+        self.site.log(event, **{"connection": self.id, "peer": str(self.peer), **user, **known})
+
+    async def dial(self, address: Endpoint | None = None) -> Link:
+        """`site.dial`, with the link closed when this connection ends."""
+        link = await self.site.dial(address)
+        self.links.append(link)
+        return link
+
+    # Logging in
+
+    def identify_client(self, name: str, version: str) -> None:
+        """Note the software that the client says it is. Raises `Refused` if it is barred."""
+        self.client_name, self.client_version = name[:100], version[:100]
+
+    async def log_in(self, name: bytes, password: bytes, mechanism: str = "PLAIN") -> None:
+        """With a password, or a token in its place."""
+        attempt = self._attempt(mechanism)
+        await self._settle(attempt, attempt.by_password(name, password))
+
+    async def log_in_unnamed(self) -> None:
+        """For a client that offers no login: as its certificate's user, or the anonymous one."""
+        attempt = self._attempt("ANONYMOUS")
+        await self._settle(attempt, attempt.unnamed())
+
+    async def log_in_signed(self, name: str, verifies: Callable[[bytes], bool]) -> None:
+        """With a signature that `verifies` for one of the user's passwords. May change user."""
+        attempt = self._attempt("SIGNATURE")
+        await self._settle(attempt, attempt.by_signature(name, verifies), same_user=False)
+
+    def signed_by_user(self, name: str, verifies: Callable[[bytes], bool]) -> bool:
+        """Whether a later request is signed as the current login was. If not, log in again."""
+        login = self.login
+        if login is None or login.user.name != name or login.secret is None:
+            return False
+        return verifies(login.secret)
+
+    def sasl(self, mechanism: str) -> "Exchange":
+        """Begin one of `listener.mechanisms`. Any other is refused at its first step."""
+        return Exchange(self, self._attempt(mechanism))
+
+    def open_vhost(self, vhost: str) -> bool:
+        """Whether the user may enter `vhost`. From now on, losing it revokes the connection."""
+        self.vhost = vhost
+        return self._may_connect(self.subject)
+
+    def _attempt(self, mechanism: str) -> Attempt:
+        site = self.site
+        return Attempt(
+            site.authenticator,
+            site.snapshot.users,
+            mechanism,
+            self.peer,
+            self.certificate,
+            self.listener.anonymous,
+        )
+
+    async def _settle(
+        self, attempt: Attempt, outcome: Awaitable[Login | None], same_user: bool = True
+    ) -> bool:
+        """Await a step of a login, and admit the user if it was the last."""
+        try:
+            login = await outcome
+            if login is None:
+                return False
+            if same_user and self.login and self.login.user.name != login.user.name:
+                raise BadLogin("a connection cannot change its user")
+            # Judged before and after the wait: the files can change during any of them.
+            self._welcome(login)
+            if not await self.site.hub.claim(self.id, login.user.name):
+                self.log("refused", user=login.user.name, reason="limits.connections_per_user")
+                raise OverLimit("too many connections for this user")
+            login = self._welcome(login)
+        except BadLogin as error:
+            self.log(
+                "login_failed", user=attempt.name, mechanism=attempt.mechanism, reason=str(error)
+            )
+            await trio.sleep(attempt.failed())
+            raise LoginRefused from None
+        self._become(login)
+        self.log("login", mechanism=login.mechanism, client=self.client_name or None)
+        return True
+
+    def _welcome(self, login: Login) -> Login:
+        """`login` as the current files see it. Raises `BadLogin` if they no longer accept it."""
+        login = self.site.snapshot.users.renew(login, self.peer, self.listener.anonymous)
+        if not self._may_connect(self._subject_of(login)):
+            raise BadLogin("the rules do not let this user connect")
+        return login
+
+    def _may_connect(self, subject: Subject) -> bool:
+        policy = self.site.snapshot.policy
+        decision = policy.connect(subject, self.vhost)
+        if decision.allowed:
+            return True
+        # A `deny: connect` is an IP check or a lock-out, so it holds in observe mode too.
+        enforced = not self.observing or decision.rule is not None
+        self.log(
+            "denied",
+            user=subject.user,
+            action="connect",
+            vhost=self.vhost,
+            rule=decision.rule and decision.rule.label,
+            enforced=enforced,
+        )
+        return not enforced
+
+    def _subject_of(self, login: Login) -> Subject:
+        user, listener = login.user, self.listener
+        return Subject(
+            user.name,
+            user.groups,
+            self.peer,
+            listener.name,
+            listener.broker,
+            anonymous=login.anonymous,
+            super=user.super and not login.anonymous,
+        )
+
+    def _become(self, login: Login) -> None:
+        self.login = login
+        self._subject = self._subject_of(login)
+        self._decisions = {}
+
+    def review(self) -> None:
+        """Take up a new snapshot. Raises `Refused`, with the reason for the log, if unwelcome."""
+        if not self.listener.admits(self.peer):
+            raise Refused("the listener no longer accepts this address")
+        if self.login:
+            try:
+                self._become(self._welcome(self.login))
+            except BadLogin as error:
+                raise Refused(str(error)) from None
+
+    # Asking the rules
+
+    def allows(self, request: Request) -> bool:
+        """Whether to forward `request`. A filter may cache a yes, but asks again after a no."""
+        decision = self._decide(request)
+        if decision.allowed:
+            self.site.decisions["allowed"] += 1
+            if self.observing:
+                self.log("allowed", **self._about(request, decision))
+            return True
+        self.site.decisions["denied"] += 1
+        self.log("denied", **self._about(request, decision), enforced=not self.observing)
+        return self.observing
+
+    def would_allow(self, request: Request) -> bool:
+        """`allows` with nothing logged, for filtering lists and for reading ahead."""
+        return self.observing or self._decide(request).allowed
+
+    def still_allows(self, request: Request) -> bool:
+        """For `rules_changed`: whether something under way may go on. Logs `revoked` if not."""
+        if self.would_allow(request):
+            return True
+        self.log("revoked", **self._about(request, self._decide(request)))
+        return False
+
+    def allows_any(self, action: str, kind: str) -> bool:
+        """Whether some name of this kind is open to `action`. Logs nothing."""
+        return self.observing or self.site.snapshot.policy.allows_any(self.subject, action, kind)
+
+    def key_test(self, request: Request) -> Callable[[str], bool] | None:
+        """A quick test of plain routing keys on one resource, good until `rules_changed`.
+
+        None means that every key is allowed. Where the test says no, ask `allows` with the key.
+        """
+        if self.observing:
+            return lambda key: False
+        return self.site.snapshot.policy.key_test(self.subject, request)
+
+    def forbid(self, reason: str, request: Request | None = None) -> None:
+        """Log a refusal that no rule lifts. It holds for super users and in observe mode."""
+        self.site.decisions["denied"] += 1
+        about = self._about(request, None) if request else {}
+        self.log("denied", **about, reason=reason, enforced=True)
+
+    def _decide(self, request: Request) -> Decision:
+        decision = self._decisions.get(request)
+        if decision is None:
+            decision = self.site.snapshot.policy.decide(self.subject, request)
+            if len(str(request.name)) <= _LONGEST_CACHED_NAME:
+                if len(self._decisions) >= _CACHED_DECISIONS:
+                    self._decisions.clear()
+                self._decisions[request] = decision
+        return decision
+
+    def _about(self, request: Request, decision: Decision | None) -> dict[str, object]:
+        key = request.routing_key
+        return {
+            "action": request.action,
+            "kind": request.kind,
+            "resource": str(request.name),
+            "vhost": request.vhost,
+            "routing_key": None if key is None else str(key),
+            "rule": decision and decision.rule and decision.rule.label,
+        }
+
+
+class Exchange:
+    """The server's side of one SASL conversation."""
+
+    def __init__(self, session: Session, attempt: Attempt) -> None:
+        self.done = False
+        self._session = session
+        self._attempt = attempt
+        self._mechanism: Mechanism | None = None
+        self._reply = b""
+
+    async def step(self, token: bytes) -> bytes:
+        """The answer to the client's token. Once `done` is set, the client is logged in."""
+        self.done = await self._session._settle(self._attempt, self._step(token))
+        return self._reply
+
+    async def _step(self, token: bytes) -> Login | None:
+        if self.done or self._attempt.mechanism not in self._session.listener.mechanisms:
+            raise BadLogin("the listener does not offer this mechanism")
+        self._mechanism = self._mechanism or start_mechanism(self._attempt)
+        self._reply, login = await self._mechanism.step(token)
+        return login

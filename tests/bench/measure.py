@@ -1,0 +1,80 @@
+"""What every benchmark shares. A module `bench_NAME.py` beside this one has `rows(folder)`."""
+
+import contextlib
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tests.harness.processes import HOST, accepts, free_port, running
+
+
+@dataclass
+class Row:
+    """mqgate beside one peer. The two lists hold the same rounds of one run, in order."""
+
+    name: str
+    unit: str
+    ours: list
+    peer: str
+    theirs: list
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def ratios(self):
+        return [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+
+    @property
+    def ratio(self):
+        return statistics.median(self.ratios)
+
+    @property
+    def met(self):
+        return (self.at_most is None or self.ratio <= self.at_most) and (
+            self.at_least is None or self.ratio >= self.at_least
+        )
+
+
+def _family(pid):
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]
+
+
+def cpu_seconds(pid):
+    """CPU time of a process's live threads and children, from the scheduler's own clock."""
+    total = 0
+    for process in _family(pid):
+        for task in Path(f"/proc/{process.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                total += int((task / "schedstat").read_text().split()[0])
+    return total / 1e9
+
+
+def resident_mb(pid):
+    return sum(process.memory_info().rss for process in _family(pid)) / 1e6
+
+
+def filler_rules(kind, count=1000, **narrowing):
+    """Rules about other names, for a benchmark to carry."""
+    return [
+        {"users": "*", "allow": "read", kind: f"team{number}.*", **narrowing}
+        for number in range(count)
+    ]
+
+
+@contextlib.contextmanager
+def haproxy(folder, upstream_port, port=None, pem=None):
+    """HAProxy in TCP mode on one thread, ending TLS if given a `pem`. Yields port and pid."""
+    port = port or free_port()
+    config = Path(folder) / f"haproxy-{port}.cfg"
+    config.write_text(
+        "global\n nbthread 1\n maxconn 2000\n"
+        "defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n"
+        f"listen relay\n bind {HOST}:{port}{f' ssl crt {pem}' if pem else ''}\n"
+        f" server broker {HOST}:{upstream_port}\n"
+    )
+    argv = ["haproxy", "-db", "-f", config]
+    with running(argv, config.with_suffix(".log"), lambda: accepts(port)) as process:
+        yield port, process.pid
