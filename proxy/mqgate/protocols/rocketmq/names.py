@@ -1,0 +1,112 @@
+"""What RocketMQ's names mean to the rules, for remoting and gRPC alike.
+
+Each function returns the requests that must all be allowed. It raises `ValueError`, with a cause
+that is safe to log and to send, for a name that RocketMQ does not accept.
+"""
+
+import re
+from collections.abc import Iterable
+
+from mqgate.policy.request import Request
+
+Needs = tuple[Request, ...]
+
+RETRY = "%RETRY%"
+DEAD_LETTERS = "%DLQ%"
+# Brokers copy this topic's settings to one that a send creates.
+TEMPLATE_TOPIC = "TBW102"
+
+_NAME = re.compile(r"[%|a-zA-Z0-9_-]+")
+_LONGEST_TOPIC = 127
+# Brokers from 5.3 stop at 120, earlier ones here.
+_LONGEST_GROUP = 255
+
+_SYSTEM_TOPIC = re.compile(
+    r"(rmq_sys_|RMQ_SYS_).*|.*_REPLY_TOPIC|TBW102|SCHEDULE_TOPIC_XXXX|BenchmarkTest"
+    r"|TRANS_CHECK_MAX_TIME_TOPIC|SELF_TEST_TOPIC|OFFSET_MOVED_EVENT|CHECKPOINT_TOPIC"
+)
+_SYSTEM_GROUP_PREFIX = "CID_RMQ_SYS_"
+
+# With these, a broker acts on a name other than the message's topic: the first two file the
+# message under further queues, and the last cancels a delayed message of any topic.
+FORBIDDEN_PROPERTIES = frozenset(
+    {"INNER_MULTI_DISPATCH", "INNER_MULTI_QUEUE_OFFSET", "TIMER_DEL_UNIQKEY"}
+)
+
+
+def _checked(what: str, name: str, longest: int) -> str:
+    if len(name) > longest or not _NAME.fullmatch(name):
+        raise ValueError(f"a {what} name is 1 to {longest} letters, digits or any of % | _ -")
+    return name
+
+
+def _plain_topic(action: str, name: str) -> Request:
+    _checked("topic", name, _LONGEST_TOPIC)
+    return Request(action, "topic", name, reserved=bool(_SYSTEM_TOPIC.fullmatch(name)))
+
+
+def group(action: str, name: str) -> Needs:
+    _checked("group", name, _LONGEST_GROUP)
+    reserved = name.startswith(_SYSTEM_GROUP_PREFIX)
+    return (Request(action, "consumer_group", name, reserved=reserved),)
+
+
+def transaction(producer_group: str, action: str = "write") -> Needs:
+    return (Request(action, "transaction", _checked("group", producer_group, _LONGEST_GROUP)),)
+
+
+def cluster(action: str) -> Needs:
+    return (Request(action, "cluster"),)
+
+
+def follows_group(name: str) -> bool:
+    """Whether this is a retry or dead-letter topic."""
+    return name.startswith((RETRY, DEAD_LETTERS))
+
+
+def topic(action: str, name: str) -> Needs:
+    """`action` on a topic. A retry or dead-letter topic stands for its group."""
+    if not follows_group(name):
+        return (_plain_topic(action, name),)
+    # Handing a message back for another try is a part of consuming.
+    action = "read" if action == "write" else action
+    if name.startswith(DEAD_LETTERS):
+        return group(action, name.removeprefix(DEAD_LETTERS))
+    owner, popped, origin = name.removeprefix(RETRY).partition("+")
+    if not popped:
+        return group(action, owner)
+    if origin == RETRY + owner:
+        return group(action, owner)
+    return (*group(action, owner), _plain_topic("read" if action == "read" else "describe", origin))
+
+
+def consume(group_name: str, topic_name: str, action: str = "read") -> Needs:
+    """To receive from a topic as a member of a group, or to see or move its offsets there."""
+    return tuple(dict.fromkeys(group(action, group_name) + topic(action, topic_name)))
+
+
+def acknowledge(group_name: str, topic_name: str) -> Needs:
+    """Like `consume`, for a popped message, which may have come from `%RETRY%group_topic`.
+
+    That is also how the retry topic of a group named `group_topic` is spelled, so `consume` does
+    not read it this way.
+    """
+    return consume(group_name, topic_name.removeprefix(f"{RETRY}{group_name}_"))
+
+
+def check_properties(keys: Iterable[str]) -> None:
+    """Raises `ValueError` if a message with these properties may not be sent by anyone."""
+    if found := FORBIDDEN_PROPERTIES.intersection(keys):
+        raise ValueError(f"the message property {min(found)} reaches beyond the message's topic")
+
+
+def read_request(request: Request) -> Request:
+    """For `Frontend.read_request`."""
+    name = str(request.name)
+    if request.kind == "topic":
+        return topic(request.action, name)[0]
+    if request.kind == "consumer_group":
+        return group(request.action, name)[0]
+    if request.kind == "transaction":
+        return transaction(name, request.action)[0]
+    return request
