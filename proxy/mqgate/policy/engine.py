@@ -1,0 +1,157 @@
+"""The decision."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mqgate.policy import explain, keys
+from mqgate.policy.globs import Undecided
+from mqgate.policy.index import Index, Ranked
+from mqgate.policy.pattern import Pattern
+from mqgate.policy.request import Request, Subject
+from mqgate.policy.rule import CONNECT, Rule
+
+
+class Decision(NamedTuple):
+    allowed: bool
+    rule: Rule | None
+    reason: str
+
+    def __bool__(self) -> bool:
+        """As a plain tuple, even a denial would be true."""
+        return self.allowed
+
+
+_SUPER = Decision(True, None, "a super user skips the rules")
+_NO_MATCH = Decision(False, None, "no rule allows it")
+_NOT_SPELT_OUT = Decision(False, None, "the broker reserves this name, and no allow spells it out")
+_LOGIN_IS_ENOUGH = Decision(True, None, "no rule denies the connection")
+_NOTHING_IN_VHOST = Decision(False, None, "no rule allows this user anything in the vhost")
+
+
+def _by(rule: Rule) -> Decision:
+    return Decision(rule.allow, rule, "a rule allows it" if rule.allow else "a rule denies it")
+
+
+class Policy:
+    """A set of rules, which never changes."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = tuple(rules)
+        self._index = Index(self.rules)
+
+    def __reduce__(self) -> tuple[type["Policy"], tuple[tuple[Rule, ...]]]:
+        return Policy, (self.rules,)
+
+    def decide(self, subject: Subject, request: Request) -> Decision:
+        if subject.super:
+            return _SUPER
+        if request.action == CONNECT:
+            return self.connect(subject, request.vhost)
+        decision = self._decide_name(subject, request)
+        if decision is not _NO_MATCH:
+            return decision
+        if request.reserved:
+            return _NOT_SPELT_OUT
+        if request.or_cluster:
+            cluster = Request(request.or_cluster, "cluster", vhost=request.vhost)
+            decision = self._decide_name(subject, cluster)
+            if decision.rule:
+                verb = "allows" if decision.allowed else "denies"
+                return decision._replace(reason=f"a rule {verb} {cluster.action} on the cluster")
+        return decision
+
+    def _decide_name(self, subject: Subject, request: Request) -> Decision:
+        for _, _, rule, pattern in self._index.about(
+            subject, request.vhost, request.kind, request.name
+        ):
+            try:
+                if _matches_resource(rule, pattern, subject, request) and rule.hits_key(
+                    request.routing_key, subject.user
+                ):
+                    return _by(rule)
+            except Undecided as error:
+                return Decision(False, rule, str(error))
+        return _NO_MATCH
+
+    def connect(self, subject: Subject, vhost: str | None) -> Decision:
+        """Whether the user may log in or, given a vhost, enter it."""
+        if subject.super:
+            return _SUPER
+        if found := _first(self._index.connects(subject, vhost), subject, vhost):
+            return found[1]
+        if vhost is None:
+            return _LOGIN_IS_ENOUGH
+        firsts = [_first(ranked, subject, vhost) for ranked in self._index.allows(subject, vhost)]
+        return min(filter(None, firsts), default=(0, _NOTHING_IN_VHOST))[1]
+
+    def allows_any(self, subject: Subject, action: str, kind: str) -> bool:
+        """Whether some allow of `action` on this kind is not wholly undone by a deny."""
+        if subject.super:
+            return True
+        for ranked in self._index.allows(subject, None):
+            for _, rule in ranked:
+                patterns = rule.patterns_on(kind)
+                if not patterns or action not in rule.actions_on(kind) or rule.routing_keys:
+                    continue
+                if rule.applies(subject, None) and any(
+                    self._survives(rule, subject, Request(action, kind, each.sample(subject.user)))
+                    for each in patterns
+                    if rule.usable(each, subject.user)
+                ):
+                    return True
+        return False
+
+    def _survives(self, allow: Rule, subject: Subject, sample: Request) -> bool:
+        decision = self._decide_name(subject, sample)
+        # A regex need not match its own sample, so a weaker deny may be what decided.
+        return decision.allowed or not decision.rule or decision.rule.strength < allow.strength
+
+    def key_test(self, subject: Subject, request: Request) -> keys.KeyTest | None:
+        """`decide` for `request` with each plain routing key. None if every key is allowed."""
+        if subject.super:
+            return None
+        if request.or_cluster:
+            return lambda key: self.decide(subject, request._replace(routing_key=key)).allowed
+        steps: list[keys.Step] = []
+        user, last = subject.user, None
+        try:
+            for _, _, rule, pattern in self._index.about(
+                subject, request.vhost, request.kind, request.name
+            ):
+                if rule is last or not _matches_resource(rule, pattern, subject, request):
+                    continue
+                if not rule.routing_keys:
+                    return keys.build(steps, otherwise=rule.allow)
+                last = rule
+                for key in rule.routing_keys:
+                    if rule.usable(key, user):
+                        steps.append((rule.allow, key.matcher(user)))
+        except Undecided:
+            pass  # `decide` denies every key that gets this far
+        return keys.build(steps, otherwise=False)
+
+    def explain(self, subject: Subject, request: Request) -> list[str]:
+        """Lines on the rules that matched and lost, and on those that nearly matched."""
+        if subject.super:
+            return []
+        return explain.lines(self.rules, subject, request, self.decide(subject, request).rule)
+
+
+def _matches_resource(rule: Rule, pattern: Pattern, subject: Subject, request: Request) -> bool:
+    return (
+        request.action in rule.actions_on(request.kind)
+        and rule.applies(subject, request.vhost)
+        and rule.hits_name(pattern, request, subject.user)
+    )
+
+
+def _first(
+    ranked: Sequence[Ranked], subject: Subject, vhost: str | None
+) -> tuple[int, Decision] | None:
+    for rank, rule in ranked:
+        try:
+            if rule.applies(subject, vhost):
+                return rank, _by(rule)
+        except Undecided as error:
+            return rank, Decision(False, rule, str(error))
+    return None

@@ -1,0 +1,177 @@
+"""A pattern as a rule spells it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+from mqgate.policy import regexes
+from mqgate.policy.globs import Gap, Glob, Part, Undecided
+from mqgate.policy.regexes import USER, Regex
+from mqgate.policy.request import EVERY_KEY, Wildcard
+
+Form = Literal["glob", "regex", "literal"]
+
+# Stands where a name may hold anything. No broker's name holds it, so no rule spells it.
+STRANGE = "\uffff"
+
+_SPECIAL = re.compile(r"(\*+|(?<![^.])\+(?![^.])|(?:\A|\.)>\Z|\$\{user\})")
+_VARIABLE = re.compile(r"\$\{(?!user\})[^}]*\}?")
+_REGEX_VARIABLE = re.compile(r"(?<!\\)\$\{(?!user\})[A-Za-z][^}]*\}?")
+
+
+class Anchor(NamedTuple):
+    """How every match starts and ends. With no `end`, `start` is the only match."""
+
+    start: str
+    end: str | None
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Nothing is compiled until it is needed. Call `check` on text from outside."""
+
+    text: str
+    form: Form = "glob"
+
+    def __reduce__(self) -> tuple[type["Pattern"], tuple[str, Form]]:
+        return Pattern, (self.text, self.form)
+
+    def __str__(self) -> str:
+        return self.text if self.form == "glob" else f"{{{self.form}: {self.text}}}"
+
+    def check(self) -> None:
+        """Raises ValueError with the cause."""
+        if self.form == "literal":
+            return
+        if not self.text:
+            raise ValueError('a pattern cannot be empty; the empty name is {literal: ""}')
+        if found := (_VARIABLE if self.form == "glob" else _REGEX_VARIABLE).search(self.text):
+            raise ValueError(f"unknown variable {found[0]!r}: the only one is {USER}")
+        if self.form == "regex":
+            try:
+                Regex(self.text, "user")
+            except ValueError as error:
+                raise ValueError(f"{self.text!r} is not a valid regex: {error}") from None
+            return
+        words = self.text.split(".")
+        if "#" in words:
+            raise ValueError(
+                f"{self.text!r} has a '#' word: write '>' for a name and all below it, as in"
+                " 'orders.>', or {literal: ...} for the character itself"
+            )
+        if ">" in words[:-1]:
+            raise ValueError(
+                f"{self.text!r} has '>' before its last word: write '*' for any run of characters"
+            )
+
+    @property
+    def personal(self) -> bool:
+        """Whether it holds `${user}`."""
+        return self.form != "literal" and USER in self.text
+
+    @property
+    def anchor(self) -> Anchor:
+        if self.form == "regex":
+            return Anchor(regexes.literal_prefix(self.text), "")
+        pieces = self._pieces()
+        return Anchor(pieces[0], pieces[-1] if len(pieces) > 1 else None)
+
+    @property
+    def only_name(self) -> str | None:
+        """The one name that it spells out, if that is all it does."""
+        return self.text if self.form != "regex" and len(self._pieces()) == 1 else None
+
+    @cached_property
+    def matches_everything(self) -> bool:
+        if self.form == "regex":
+            return regexes.matches_everything(self.text)
+        return self._parts(STRANGE) == [Gap.RUN]
+
+    def user_borders(self) -> list[str]:
+        """What parts `${user}` from the rest, for each side of it that holds a wildcard.
+
+        An item is the separating characters, and is empty where the wildcard touches the name.
+        """
+        if not self.personal:
+            return []
+        if self.form == "regex":
+            return regexes.user_borders(self.text)
+        pieces = self._pieces()
+        wild = [at for at in range(1, len(pieces), 2) if pieces[at] != USER]
+        borders = []
+        for at in range(1, len(pieces), 2):
+            if pieces[at] == USER and wild and wild[0] < at:
+                borders.append(pieces[at - 1][-1:])
+            if pieces[at] == USER and wild and wild[-1] > at:
+                borders.append(pieces[at + 1][:1] or ("." if pieces[at + 2] == ".>" else ""))
+        return borders
+
+    def _pieces(self) -> list[str]:
+        """Texts, perhaps empty, with a marker between each two."""
+        return [self.text] if self.form == "literal" else _SPECIAL.split(self.text)
+
+    def _parts(self, user: str) -> list[Part]:
+        parts: list[Part] = []
+        for at, piece in enumerate(self._pieces()):
+            if at % 2 and piece != USER:
+                gap = {"+": Gap.WORD, ".>": Gap.BELOW}.get(piece, Gap.RUN)
+                if gap is Gap.WORD or parts[-1:] != [Gap.RUN]:
+                    parts.append(gap)
+            elif text := user if at % 2 else piece:
+                if parts and isinstance(parts[-1], str):
+                    parts[-1] += text
+                else:
+                    parts.append(text)
+        return parts
+
+    def sample(self, user: str) -> str:
+        """A name that a glob matches and few others do. For a regex, only its start is right."""
+        if self.form == "regex":
+            return self.anchor.start + STRANGE
+        fill = {Gap.RUN: STRANGE, Gap.WORD: STRANGE, Gap.BELOW: "." + STRANGE}
+        return "".join(part if isinstance(part, str) else fill[part] for part in self._parts(user))
+
+    def matcher(self, user: str) -> Glob | Regex:
+        return self._shared or _personal_matcher(self, user)
+
+    @cached_property
+    def _shared(self) -> Glob | Regex | None:
+        return None if self.personal else self._compile("")
+
+    def _compile(self, user: str) -> Glob | Regex:
+        if self.form != "regex":
+            return Glob(self._parts(user))
+        if self.matches_everything:
+            return Glob([Gap.RUN])
+        try:
+            return Regex(self.text, user)
+        except ValueError:
+            raise Undecided("the regex is not valid with this user's name in it") from None
+
+    def covers(self, name: str | Wildcard, user: str, *, is_key: bool = False) -> bool:
+        """Whether an allow of this pattern grants `name`. Raises `Undecided`."""
+        matcher = self.matcher(user)
+        if isinstance(name, str):
+            return matcher.matches(name)
+        if self.form == "regex" and not is_key:
+            return False
+        if isinstance(matcher, Glob):
+            return matcher.covers(name)
+        # RabbitMQ's topic permissions read a binding key as text. Lookaround is how a regex
+        # makes exceptions, and `#` would pass them all.
+        if name == EVERY_KEY or regexes.has_lookaround(self.text):
+            return False
+        return matcher.matches(name.text)
+
+    def overlaps(self, name: str | Wildcard, user: str) -> bool:
+        """Whether a deny of this pattern touches `name`. Raises `Undecided`."""
+        matcher = self.matcher(user)
+        if isinstance(name, str):
+            return matcher.matches(name)
+        return isinstance(matcher, Regex) or matcher.overlaps(name)
+
+
+@lru_cache(maxsize=4096)
+def _personal_matcher(pattern: Pattern, user: str) -> Glob | Regex:
+    return pattern._compile(user)

@@ -1,0 +1,95 @@
+"""Regular expressions: matching under a time limit, and what their text plainly shows.
+
+The readings of the text are cautious. Where one is unsure, it claims nothing.
+"""
+
+import re
+from functools import lru_cache
+
+import regex
+
+from mqgate.policy.globs import Undecided
+
+TIME_LIMIT = 0.02  # seconds, for one match
+USER = "${user}"
+
+_PLAIN = r"[^\\.^$*+?{}\[\]|()]|\\[^0-9A-Za-z]"
+_PREFIX = re.compile(rf"\^?((?:(?:{_PLAIN})(?![*+?{{]))*)")
+_ALL_PLAIN = re.compile(rf"\^?(?:{_PLAIN}|\$\{{user\}})*\$?")
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_FLAG_OR_COMMENT = re.compile(r"\(\?[^:=!<>]")
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)
+_LOOKAROUND = re.compile(r"\(\?<?[=!]")
+_EVERYTHING = re.compile(r"(?:\^|\.\*)*\.\*(?:\$|\.\*)*")
+_MARK = rf"(?P<mark>{_PLAIN})|\[(?!\^)(?P<marks>(?:\\\W|[^\w\]\\]|_)+)\]"
+_MARK_AFTER = re.compile(rf"\)*(?:\((?:\?:)?(?:\$?\|)?)*(?:{_MARK})")
+_MARK_BEFORE = re.compile(rf"(?:{_MARK})(?:\)\??|\((?:\?:)?)*\Z")
+
+
+class Regex:
+    """Raises ValueError if `text` does not compile."""
+
+    name = start = None
+
+    def __init__(self, text: str, user: str) -> None:
+        self._fullmatch = _compile(text.replace(USER, f"(?:{regex.escape(user)})")).fullmatch
+
+    def matches(self, text: str) -> bool:
+        try:
+            return self._fullmatch(text, timeout=TIME_LIMIT) is not None
+        except (TimeoutError, MemoryError):
+            raise Undecided("the regex ran out of time") from None
+
+
+@lru_cache(maxsize=4096)  # so that a reload compiles only what has changed
+def _compile(text: str) -> "regex.Pattern[str]":
+    try:
+        # Without DOTALL, a newline in a name would slip past a deny of `secret.*`.
+        return regex.compile(text, regex.DOTALL, cache_pattern=False)
+    except regex.error as error:
+        raise ValueError(error.msg) from None
+    except (RecursionError, OverflowError, KeyError):
+        raise ValueError("it is too large, or its flags conflict") from None
+
+
+def literal_prefix(text: str) -> str:
+    """Text with which every match starts."""
+    if _FLAG_OR_COMMENT.search(text) or ("|" in text and _may_branch_at_top(text)):
+        return ""
+    found = _PREFIX.match(text)
+    return _ESCAPE.sub(r"\1", found[1]) if found else ""
+
+
+def _may_branch_at_top(text: str) -> bool:
+    if "[:" in text:  # a POSIX class, which nests brackets
+        return True
+    depth = 0
+    for letter in _ESCAPE_OR_CLASS.sub("", text):
+        depth += (letter == "(") - (letter == ")")
+        if letter == "|" and depth <= 0:
+            return True
+    return False
+
+
+def has_lookaround(text: str) -> bool:
+    return _LOOKAROUND.search(text) is not None
+
+
+def matches_everything(text: str) -> bool:
+    bare = text.replace("(?s)", "").replace("(?:", "").replace("(", "").replace(")", "")
+    return ")*" not in text and _EVERYTHING.fullmatch(bare) is not None
+
+
+def user_borders(text: str) -> list[str]:
+    """See `Pattern.user_borders`."""
+    borders = []
+    pieces = text.split(USER)
+    for cut in range(1, len(pieces)):
+        before, after = USER.join(pieces[:cut]), USER.join(pieces[cut:])
+        for side, found in (
+            (before, _MARK_BEFORE.search(before)),
+            (after, _MARK_AFTER.match(after)),
+        ):
+            if not _ALL_PLAIN.fullmatch(side.replace("(?:", "").strip("()")):
+                borders.append(_ESCAPE.sub(r"\1", found["mark"] or found["marks"]) if found else "")
+    return borders

@@ -1,0 +1,164 @@
+"""One rule, and whether it speaks of a given user and request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from mqgate.addresses import IPAddress, Network, within
+from mqgate.faults import Origin
+from mqgate.policy.pattern import Pattern
+from mqgate.policy.request import Request, Subject, Wildcard
+
+_CONFIGS = ("describe", "describe-configs", "alter-configs")
+KINDS: Mapping[str, tuple[str, ...]] = {
+    "queue": ("read", "write", "bind", "purge", "create", "delete", "describe"),
+    "exchange": ("read", "write", "bind", "create", "delete", "describe"),
+    "topic": ("read", "write", "create", "delete", "alter", *_CONFIGS),
+    "consumer_group": ("read", "create", "delete", "alter", *_CONFIGS),
+    "transaction": ("write", "describe"),
+    "temp": ("read", "write", "create", "delete"),
+    "cluster": ("create", "delete", "alter", *_CONFIGS, "cluster-action"),
+}
+ALL = "all"
+CONNECT = "connect"
+RESOURCE = "resource"
+ANY = "*"  # as a user, broker or listener
+DEFAULT_VHOST = "/"
+
+_IMPLIED = {
+    "read": "describe",
+    "write": "describe",
+    "delete": "describe",
+    "alter": "describe",
+    "alter-configs": "describe-configs",
+}
+
+
+def kinds_of(key: str) -> tuple[str, ...]:
+    """The kinds that a rule's key, a kind or `resource`, stands for."""
+    return tuple(kind for kind in KINDS if kind != "cluster") if key == RESOURCE else (key,)
+
+
+@cache
+def _actions_on(kind: str, written: tuple[str, ...], allow: bool) -> frozenset[str]:
+    actions = {action for action in KINDS[kind] if action in written or ALL in written}
+    if allow:
+        actions |= {_IMPLIED.get(action, action) for action in actions}
+    return frozenset(actions.intersection(KINDS[kind]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """The fields are as written, with the file's own narrowing filled in. Empty means left out."""
+
+    origin: Origin
+    allow: bool
+    actions: tuple[str, ...]
+    # By kind, or `resource`. The cluster's pattern is `*`.
+    resources: Mapping[str, tuple[Pattern, ...]] = field(default_factory=dict, hash=False)
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    name: str | None = None
+    priority: int | None = None
+    from_: tuple[Network, ...] = ()
+    not_from: tuple[Network, ...] = ()
+    brokers: tuple[str, ...] = ()
+    listeners: tuple[str, ...] = ()
+    vhosts: tuple[Pattern, ...] = ()
+    routing_keys: tuple[Pattern, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.origin} ({self.name})" if self.name else str(self.origin)
+
+    @property
+    def final(self) -> bool:
+        return not self.allow and self.priority is None
+
+    @property
+    def strength(self) -> tuple[bool, int, bool]:
+        """Of two rules that match, the stronger decides."""
+        return self.final, self.priority or 0, not self.allow
+
+    def actions_on(self, kind: str) -> frozenset[str]:
+        """With `all` spelt out and, in an allow, what the actions imply."""
+        return _actions_on(kind, self.actions, self.allow)
+
+    def patterns_on(self, kind: str) -> tuple[Pattern, ...]:
+        shared = () if kind == "cluster" else self.resources.get(RESOURCE, ())
+        return self.resources.get(kind, ()) + shared
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those that it names and has an action for."""
+        named = dict.fromkeys(kind for key in self.resources for kind in kinds_of(key))
+        return [kind for kind in named if self.actions_on(kind)]
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        names = [pattern for patterns in self.resources.values() for pattern in patterns]
+        return [*names, *self.vhosts, *self.routing_keys]
+
+    @cached_property
+    def separators(self) -> frozenset[str]:
+        """A user whose name holds one of these gets nothing from this allow's `${user}`."""
+        borders = [border for pattern in self.patterns for border in pattern.user_borders()]
+        return frozenset("".join(borders) if self.allow else "")
+
+    @cached_property
+    def _user_set(self) -> frozenset[str]:
+        return frozenset(self.users)
+
+    def names(self, subject: Subject) -> bool:
+        users = self._user_set
+        if ANY in users and not (self.allow and subject.anonymous):
+            return True
+        return subject.user in users or not subject.groups.isdisjoint(self.groups)
+
+    def holds_on(self, listener: str, broker: str) -> bool:
+        return (not self.brokers or broker in self.brokers or ANY in self.brokers) and (
+            not self.listeners or listener in self.listeners or ANY in self.listeners
+        )
+
+    def holds_from(self, address: IPAddress | None) -> bool:
+        if not self.from_ and not self.not_from:
+            return True
+        if address is None:
+            return not self.allow  # an unknown address is taken for the worst
+        inside = not self.from_ or within(address, self.from_)
+        return inside and not within(address, self.not_from)
+
+    def holds_in(self, vhost: str | None, user: str) -> bool:
+        if not self.vhosts:
+            return not self.allow or vhost is None or vhost == DEFAULT_VHOST
+        return vhost is not None and any(self.hits(each, vhost, user) for each in self.vhosts)
+
+    def applies(self, subject: Subject, vhost: str | None) -> bool:
+        """Everything but the action, the name and the key."""
+        return (
+            self.names(subject)
+            and self.holds_on(subject.listener, subject.broker)
+            and self.holds_from(subject.address)
+            and self.holds_in(vhost, subject.user)
+        )
+
+    def usable(self, pattern: Pattern, user: str) -> bool:
+        return not pattern.personal or self.separators.isdisjoint(user)
+
+    def hits(self, pattern: Pattern, name: str | Wildcard, user: str, is_key: bool = False) -> bool:
+        """An allow must cover a wildcard, and a deny need only overlap it."""
+        if not self.allow:
+            return pattern.overlaps(name, user)
+        return self.usable(pattern, user) and pattern.covers(name, user, is_key=is_key)
+
+    def hits_name(self, pattern: Pattern, request: Request, user: str) -> bool:
+        if request.reserved and self.allow:
+            return pattern.only_name == request.name
+        return self.hits(pattern, request.name, user)
+
+    def hits_key(self, key: str | Wildcard | None, user: str) -> bool:
+        if not self.routing_keys:
+            return True
+        return key is not None and any(
+            self.hits(pattern, key, user, is_key=True) for pattern in self.routing_keys
+        )
