@@ -35,6 +35,7 @@ class Glob:
         # The usual globs are one name, the names that start with some text, or both.
         self.name: str | None = None
         self.start: str | None = None
+        self.end: str | None = None  # set where the names that end with it are all that match
         self.matches: Callable[[str], bool]
         match parts:
             case [] | [str()]:
@@ -51,6 +52,7 @@ class Glob:
                 self.start = below = name + "."
                 self.matches = lambda text: text.startswith(below) or text == name
             case [Gap.RUN, str(end)]:
+                self.end = end
                 self.matches = lambda text: text.endswith(end)
             case _:
                 fullmatch = re.compile(_linear_regex(parts), re.DOTALL).fullmatch

@@ -112,16 +112,21 @@ class Index:
         return [(who, shelf) for who in whom for shelf in vhosts]
 
     def about(
-        self, subject: Subject, vhost: str | None, kind: str, name: str | Wildcard
+        self,
+        subject: Subject,
+        vhost: str | None,
+        kind: str,
+        name: str | Wildcard,
+        most: int | None = None,
     ) -> list[Entry]:
-        """In the order of decision."""
+        """In the order of decision. With `most`, only so many from each list, for a quick look."""
         places = self._places_of(subject, vhost)
         # An allow that covers a wildcard matches any one name that the wildcard stands for.
         shelves = self._names.find(name if isinstance(name, str) else _sample(name))
         found: list[Entry] = []
         for who, where in places:
             for shelf in shelves:
-                found += self._by_name.get((who, where, kind, shelf), ())
+                found += self._by_name.get((who, where, kind, shelf), ())[:most]
         if not isinstance(name, str):
             word = name.words[0]
             for who, where in places:
@@ -132,12 +137,12 @@ class Index:
         found.sort()
         return found
 
-    def connects(self, subject: Subject, vhost: str | None) -> list[Ranked]:
+    def connects(self, subject: Subject, vhost: str | None, most: int | None = None) -> list[Ranked]:
         """In the order of decision."""
         if not self._connects:
             return []
         places = self._places_of(subject, vhost)
-        return sorted(each for place in places for each in self._connects.get(place, ()))
+        return sorted(each for place in places for each in self._connects.get(place, ())[:most])
 
     def allows(self, subject: Subject, vhost: str | None) -> Iterator[list[Ranked]]:
         """Several lists, each in the order of decision."""

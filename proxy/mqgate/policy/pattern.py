@@ -171,6 +171,23 @@ class Pattern:
             return matcher.matches(name)
         return isinstance(matcher, Regex) or matcher.overlaps(name)
 
+    def within(self, wider: "Pattern") -> bool:
+        """Whether `wider` plainly matches all that this does. False where that is hard to tell."""
+        if self == wider or wider.matches_everything:
+            return True
+        if wider.personal:
+            return False
+        try:
+            matcher = wider.matcher("")
+            if self.only_name is not None:
+                return matcher.matches(self.only_name)
+        except Undecided:
+            return False
+        start, end = self.anchor
+        if matcher.start is not None:
+            return start.startswith(matcher.start)
+        return matcher.end is not None and (end or "").endswith(matcher.end)
+
 
 @lru_cache(maxsize=4096)
 def _personal_matcher(pattern: Pattern, user: str) -> Glob | Regex:

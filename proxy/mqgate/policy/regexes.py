@@ -29,7 +29,7 @@ _MARK_BEFORE = re.compile(rf"(?:{_MARK})(?:\)\??|\((?:\?:)?)*\Z")
 class Regex:
     """Raises ValueError if `text` does not compile."""
 
-    name = start = None
+    name = start = end = None
 
     def __init__(self, text: str, user: str) -> None:
         self._fullmatch = _compile(text.replace(USER, f"(?:{regex.escape(user)})")).fullmatch

@@ -1,6 +1,6 @@
 """One rule, and whether it speaks of a given user and request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
@@ -40,9 +40,9 @@ def kinds_of(key: str) -> tuple[str, ...]:
 
 
 @cache
-def _actions_on(kind: str, written: tuple[str, ...], allow: bool) -> frozenset[str]:
+def _actions_on(kind: str, written: tuple[str, ...], implied: bool) -> frozenset[str]:
     actions = {action for action in KINDS[kind] if action in written or ALL in written}
-    if allow:
+    if implied:
         actions |= {_IMPLIED.get(action, action) for action in actions}
     return frozenset(actions.intersection(KINDS[kind]))
 
@@ -80,9 +80,9 @@ class Rule:
         """Of two rules that match, the stronger decides."""
         return self.final, self.priority or 0, not self.allow
 
-    def actions_on(self, kind: str) -> frozenset[str]:
+    def actions_on(self, kind: str, *, implied: bool = True) -> frozenset[str]:
         """With `all` spelt out and, in an allow, what the actions imply."""
-        return _actions_on(kind, self.actions, self.allow)
+        return _actions_on(kind, self.actions, implied and self.allow)
 
     def patterns_on(self, kind: str) -> tuple[Pattern, ...]:
         shared = () if kind == "cluster" else self.resources.get(RESOURCE, ())
@@ -127,6 +127,13 @@ class Rule:
             return not self.allow  # an unknown address is taken for the worst
         inside = not self.from_ or within(address, self.from_)
         return inside and not within(address, self.not_from)
+
+    def comes_only_from(self, networks: Sequence[Network]) -> bool:
+        """Whether it has a `from`, each part of which lies in one of `networks`."""
+        return bool(self.from_) and all(
+            any(part[0] in network and part[-1] in network for network in networks)
+            for part in self.from_
+        )
 
     def holds_in(self, vhost: str | None, user: str) -> bool:
         if not self.vhosts:

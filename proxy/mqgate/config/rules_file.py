@@ -1,0 +1,264 @@
+"""A rules file: its rules, the narrowing that holds for them all, and its tests."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+
+from mqgate.addresses import IPAddress, parse_ip
+from mqgate.config.document import Document, FaultsAt, Place
+from mqgate.config.fields import ANY_SCALAR, Listed, Many, Model, Networks, Text, from_text, one_of
+from mqgate.faults import FileError, Origin, did_you_mean
+from mqgate.policy import KINDS, Pattern, Request, Rule
+from mqgate.policy.rule import ALL, ANY, CONNECT, RESOURCE, kinds_of
+
+_ACTIONS = (*sorted({action for actions in KINDS.values() for action in actions}), CONNECT)
+_FORMS: tuple[Literal["regex"], Literal["literal"]] = ("regex", "literal")
+_EVERYTHING = Pattern("*")
+_KIND_LIST = ", ".join(KINDS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleTest:
+    """What the test leaves out is taken from the top of its file, where that names it."""
+
+    origin: Origin
+    user: str
+    groups: frozenset[str] | None  # given inline, and then the user need not exist
+    anonymous: bool
+    address: IPAddress | None
+    listener: str | None
+    brokers: tuple[str, ...]  # empty for any
+    request: Request  # with plain names; for `connect`, only the action and vhost are set
+    expect: bool
+
+
+@dataclass(frozen=True)
+class RulesFile:
+    rules: list[Rule]
+    tests: list[RuleTest]
+
+
+def _pattern(value: object) -> Pattern:
+    pattern = Pattern(value) if isinstance(value, str) else None
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, text)] = value.items()
+        form = next((form for form in _FORMS if form == key.lower()), None)
+        if form is None:
+            hint = did_you_mean(key, _FORMS) or "; expected regex or literal"
+            raise ValueError(f"unknown key {key!r}{hint}")
+        pattern = Pattern(text, form) if isinstance(text, str) else None
+    if pattern is None:
+        raise ValueError('expected a pattern, {regex: "..."} or {literal: "..."}')
+    pattern.check()
+    return pattern
+
+
+def _cluster(text: str) -> Pattern:
+    if text.lower() not in (ANY, "true"):
+        raise ValueError('the cluster has no name: write cluster: "*", and narrow it by brokers')
+    return _EVERYTHING
+
+
+_PATTERN_SCHEMA = {
+    "anyOf": [
+        ANY_SCALAR,
+        *(
+            {
+                "type": "object",
+                "properties": {form: ANY_SCALAR},
+                "required": [form],
+                "additionalProperties": False,
+            }
+            for form in _FORMS
+        ),
+    ]
+}
+_RULE_ACTIONS = (*_ACTIONS, ALL)
+Actions = Many[Annotated[str, one_of(_RULE_ACTIONS), WithJsonSchema({"enum": [*_RULE_ACTIONS]})]]
+Patterns = Many[Annotated[Pattern, PlainValidator(_pattern), WithJsonSchema(_PATTERN_SCHEMA)]]
+Cluster = Annotated[Pattern, from_text(_cluster)]
+Name = Annotated[str, WithJsonSchema(ANY_SCALAR)]  # which, in a request, may be empty
+
+
+class _Scope(Model):
+    brokers: Many[Text] = ()
+    listeners: Many[Text] = ()
+    vhost: Patterns = ()
+
+
+class RuleModel(_Scope):
+    """Who may, or may not, do what to which names."""
+
+    name: Text | None = None
+    users: Many[Text] = ()
+    groups: Many[Text] = ()
+    allow: Actions = ()
+    deny: Actions = ()
+    priority: int | None = None
+    queue: Patterns = ()
+    exchange: Patterns = ()
+    topic: Patterns = ()
+    consumer_group: Patterns = ()
+    transaction: Patterns = ()
+    temp: Patterns = ()
+    cluster: Many[Cluster] = ()
+    resource: Patterns = ()
+    routing_key: Patterns = ()
+    from_: Networks = Field((), alias="from")
+    not_from: Networks = ()
+
+    def resources(self) -> dict[str, tuple[Pattern, ...]]:
+        return {key: found for key in (*KINDS, RESOURCE) if (found := getattr(self, key))}
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if faults := [*self._subject_faults(), *self._action_faults()]:
+            raise FaultsAt(*faults)
+        return self
+
+    def _subject_faults(self) -> Iterator[tuple[Place, str]]:
+        if not self.users and not self.groups:
+            yield (), 'a rule needs users or groups; users: "*" is everyone'
+        if ANY in self.groups:
+            yield ("groups",), 'groups are names, not patterns; users: "*" is everyone'
+
+    def _action_faults(self) -> Iterator[tuple[Place, str]]:
+        if bool(self.allow) == bool(self.deny):
+            both = ", not both: write two rules" if self.allow else ""
+            yield ("deny",), f"a rule needs allow or deny{both}"
+            return
+        key, actions = ("allow", self.allow) if self.allow else ("deny", self.deny)
+        kinds = [kind for each in self.resources() for kind in kinds_of(each)]
+        fitting = dict.fromkeys(action for kind in kinds for action in KINDS[kind])
+        for number, action in enumerate(actions):
+            if action == CONNECT:
+                if kinds or self.routing_key:
+                    cause = "connect takes no resource or routing key; give it a rule of its own"
+                    yield (key, number), cause
+            elif not kinds:
+                cause = f'the rule names no resource: add one of {_KIND_LIST}, or resource: "*"'
+                yield (key,), cause
+            elif action != ALL and action not in fitting:
+                named = " or ".join(self.resources())
+                yield (key, number), f"{action!r} does not fit {named}: use {', '.join(fitting)}"
+
+
+class TestModel(Model):
+    """A request, and the decision that `mqgate check` must find for it."""
+
+    user: Text
+    groups: Listed[Text] | None = None
+    anonymous: bool = False
+    from_: Annotated[IPAddress, from_text(parse_ip)] | None = Field(None, alias="from")
+    listener: Text | None = None
+    broker: Text | None = None
+    vhost: Text | None = None
+    action: Annotated[str, one_of(_ACTIONS), WithJsonSchema({"enum": [*_ACTIONS]})]
+    queue: Name | None = None
+    exchange: Name | None = None
+    topic: Name | None = None
+    consumer_group: Name | None = None
+    transaction: Name | None = None
+    temp: Name | None = None
+    cluster: Cluster | None = None
+    routing_key: Name | None = None
+    expect: Annotated[Literal["allow", "deny"], one_of(("allow", "deny"))]
+
+    def kinds(self) -> list[str]:
+        return [kind for kind in KINDS if getattr(self, kind) is not None]
+
+    @model_validator(mode="after")
+    def _asks_one_thing(self) -> Self:
+        kinds = self.kinds()
+        if self.action == CONNECT:
+            if kinds or self.routing_key is not None:
+                raise FaultsAt((("action",), "connect takes no resource or routing key"))
+        elif len(kinds) != 1:
+            raise FaultsAt(((), f"a test names exactly one of {_KIND_LIST}"))
+        elif self.action not in KINDS[kinds[0]]:
+            cause = f"{self.action!r} does not fit {kinds[0]}: use {', '.join(KINDS[kinds[0]])}"
+            raise FaultsAt((("action",), cause))
+        return self
+
+
+class RulesFileModel(_Scope):
+    """`brokers`, `listeners` and `vhost` hold for every rule and test in the file."""
+
+    rules: Listed[RuleModel] = ()
+    tests: Listed[TestModel] = ()
+    users: Any = None  # read with the users files
+
+
+FILE_MODEL = RulesFileModel
+
+
+def read_rules(document: Document) -> RulesFile:
+    """Raises `FileError`."""
+    file = document.validate(RulesFileModel, document.data)
+    keys = file.model_fields_set
+    if not keys & {"rules", "tests"} and keys != {"users"}:
+        # Most likely a file that was cut short after its first lines.
+        cause = "the key 'rules' is missing; write `rules: []` to mean none"
+        raise FileError(document.fault((), cause))
+    if faults := [
+        document.fault(("rules", number, key), f"{key}: {cause}")
+        for number, rule in enumerate(file.rules)
+        for key, cause in _widenings(file, rule)
+    ]:
+        raise FileError(*faults)
+    return RulesFile(
+        [_rule(file, each, document.origin(("rules", at))) for at, each in enumerate(file.rules)],
+        [_test(file, each, document.origin(("tests", at))) for at, each in enumerate(file.tests)],
+    )
+
+
+def _widenings(file: _Scope, rule: _Scope) -> Iterator[tuple[str, str]]:
+    outside = "is outside what the top of the file gives; a rule can only narrow that"
+    for key, whole, own in (
+        ("brokers", file.brokers, rule.brokers),
+        ("listeners", file.listeners, rule.listeners),
+    ):
+        if whole and ANY not in whole:
+            yield from ((key, f"{name!r} {outside}") for name in own if name not in whole)
+    for vhost in rule.vhost if file.vhost else ():
+        if not any(vhost.within(wider) for wider in file.vhost):
+            yield "vhost", f"'{vhost}' {outside}"
+
+
+def _rule(file: _Scope, rule: RuleModel, origin: Origin) -> Rule:
+    return Rule(
+        origin=origin,
+        allow=bool(rule.allow),
+        actions=rule.allow or rule.deny,
+        resources=rule.resources(),
+        users=rule.users,
+        groups=rule.groups,
+        name=rule.name,
+        priority=rule.priority,
+        from_=rule.from_,
+        not_from=rule.not_from,
+        brokers=rule.brokers or file.brokers,
+        listeners=rule.listeners or file.listeners,
+        vhosts=rule.vhost or file.vhost,
+        routing_keys=rule.routing_key,
+    )
+
+
+def _test(file: _Scope, test: TestModel, origin: Origin) -> RuleTest:
+    kind = "".join(test.kinds())
+    name = getattr(test, kind) if kind not in ("", "cluster") else ""
+    vhost = test.vhost or next(filter(None, (each.only_name for each in file.vhost)), None)
+    brokers = (test.broker,) if test.broker else file.brokers
+    return RuleTest(
+        origin=origin,
+        user=test.user,
+        groups=None if test.groups is None else frozenset(test.groups),
+        anonymous=test.anonymous,
+        address=test.from_,
+        listener=test.listener or next((each for each in file.listeners if each != ANY), None),
+        brokers=() if ANY in brokers else brokers,
+        request=Request(test.action, kind, name, vhost, test.routing_key),
+        expect=test.expect == "allow",
+    )
