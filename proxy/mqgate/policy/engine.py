@@ -16,10 +16,6 @@ class Decision(NamedTuple):
     rule: Rule | None
     reason: str
 
-    def __bool__(self) -> bool:
-        """As a plain tuple, even a denial would be true."""
-        return self.allowed
-
 
 _SUPER = Decision(True, None, "a super user skips the rules")
 _NO_MATCH = Decision(False, None, "no rule allows it")

@@ -8,7 +8,7 @@ from functools import cached_property
 from mqgate.policy.request import Wildcard, Words
 
 # Comparisons run in Python, on text that a client chose. AMQP names and keys end at 255 bytes.
-LONGEST_WILDCARD = 1024
+LONGEST_WILDCARD = 512
 _MOST_STEPS = 20_000
 
 

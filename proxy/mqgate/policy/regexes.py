@@ -10,7 +10,10 @@ import regex
 
 from mqgate.policy.globs import Undecided
 
-TIME_LIMIT = 0.02  # seconds, for one match
+# The library's clock counts every thread of the process, so a match that was merely put aside
+# while others hashed passwords can seem slow. It gets a second try.
+_TRIES = 2
+_SECONDS_A_TRY = 0.01
 USER = "${user}"
 
 _PLAIN = r"[^\\.^$*+?{}\[\]|()]|\\[^0-9A-Za-z]"
@@ -35,10 +38,12 @@ class Regex:
         self._fullmatch = _compile(text.replace(USER, f"(?:{regex.escape(user)})")).fullmatch
 
     def matches(self, text: str) -> bool:
-        try:
-            return self._fullmatch(text, timeout=TIME_LIMIT) is not None
-        except (TimeoutError, MemoryError):
-            raise Undecided("the regex ran out of time") from None
+        for _ in range(_TRIES):
+            try:
+                return self._fullmatch(text, concurrent=False, timeout=_SECONDS_A_TRY) is not None
+            except (TimeoutError, MemoryError):
+                continue
+        raise Undecided("the regex ran out of time")
 
 
 @lru_cache(maxsize=4096)  # so that a reload compiles only what has changed
