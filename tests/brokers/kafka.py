@@ -62,6 +62,9 @@ class Node:
             "process.roles": "broker,controller" if self.id == 1 else "broker",
             "controller.quorum.voters": f"1@{HOST}:{cluster.controller_port}",
             "controller.listener.names": "CONTROLLER",
+            "listener.security.protocol.map": (
+                "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SSL:SSL"
+            ),
             "log.dirs": self.folder / "data",
             "offsets.topic.replication.factor": copies,
             "transaction.state.log.replication.factor": copies,
