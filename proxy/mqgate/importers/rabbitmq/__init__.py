@@ -1,0 +1,5 @@
+"""RabbitMQ's exported definitions in, users and rules out."""
+
+from mqgate.importers.rabbitmq.conversion import convert
+
+__all__ = ["convert"]

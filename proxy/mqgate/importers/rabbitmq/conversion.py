@@ -1,0 +1,205 @@
+"""Each user, permission and topic permission as entries of mqgate's files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from mqgate.identity.attempt import MAX_NAME_BYTES
+from mqgate.identity.hashes import parse_hash
+from mqgate.importers.rabbitmq import pcre
+from mqgate.importers.rabbitmq.definitions import (
+    Definitions,
+    Permission,
+    TopicPermission,
+    User,
+    read_definitions,
+)
+from mqgate.importers.result import Imported
+from mqgate.policy import Pattern
+from mqgate.policy.globs import Undecided
+from mqgate.policy.regexes import has_lookaround
+
+_DEFAULT_EXCHANGE = "amq.default"
+_INTERNAL_EXCHANGES = ("amq.rabbitmq.trace", "amq.rabbitmq.log", "amq.rabbitmq.event")
+_BUILT_IN_TYPES = {
+    "amq.direct": "direct",
+    "amq.fanout": "fanout",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+}
+# From this release on, a passive declare needs a permission.
+_CHECKS_PASSIVE = (4, 2, 6)
+_KINDS = ("queue", "exchange")
+
+
+def convert(paths: Sequence[Path]) -> Imported:
+    """Of entries for the same thing the last holds, as when RabbitMQ loads several files."""
+    return _Conversion([read_definitions(path) for path in paths]).run()
+
+
+def _spelt(patterns: Sequence[Pattern]) -> object:
+    entries = [each.text if each.form == "glob" else {each.form: each.text} for each in patterns]
+    return entries[0] if len(entries) == 1 else entries
+
+
+def _match(patterns: Sequence[Pattern], name: str) -> bool:
+    try:
+        return any(pattern.covers(name, "") for pattern in patterns)
+    except Undecided:
+        return False
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,6}", version)[:3])
+
+
+class _Conversion:
+    def __init__(self, files: Sequence[Definitions]) -> None:
+        self._result = Imported()
+        self._note = self._result.notes.append
+        self._users = {user.name: user for file in files for user in file.users}
+        self._rows = {(row.user, row.vhost): row for file in files for row in file.permissions}
+        self._topics: dict[tuple[str, str], dict[str, TopicPermission]] = defaultdict(dict)
+        for topic in (topic for file in files for topic in file.topic_permissions):
+            self._topics[topic.user, topic.vhost][topic.exchange] = topic
+        self._types = {(x.vhost, x.name): x.type for file in files for x in file.exchanges}
+        self._releases = [_release(file.rabbit_version) for file in files if file.rabbit_version]
+        self._eavesdroppers: set[str] = set()
+
+    def run(self) -> Imported:
+        for user in self._users.values():
+            self._add_user(user)
+        for row in self._rows.values():
+            if row.user in self._result.users:
+                self._add_permission(row)
+            else:
+                self._note(f"the permissions of {row.user!r} are left out: there is no such user")
+        if self._eavesdroppers:
+            self._note(
+                f"{', '.join(map(repr, sorted(self._eavesdroppers)))} may, as before, bind to the"
+                " broker's trace, log or event exchange: see rules/rabbitmq-internal-exchanges.yaml"
+            )
+        if self._rows and not self._releases:
+            self._note(
+                "the file names no rabbit_version, so passive declares stay open to every user"
+                " of a vhost, as before RabbitMQ 4.2.6"
+            )
+        return self._result
+
+    def _add_user(self, user: User) -> None:
+        name = user.name
+        if name in ("", "*") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+            self._note(f"user {name[:100]!r} is left out: mqgate cannot use that name")
+            return
+        entry = self._result.users[name] = self._credentials(user)
+        if groups := [tag for tag in dict.fromkeys(user.tags) if tag not in ("", "*")]:
+            entry["groups"] = groups
+        if "impersonator" in user.tags:
+            entry["impersonator"] = True
+        if name == "guest":
+            entry["from"] = ["127.0.0.0/8", "::1"]
+            self._note("'guest' may log in from loopback only, which is RabbitMQ's default")
+        if user.limits:
+            self._note(f"the connection and channel limits of {name!r} are not carried over")
+
+    def _credentials(self, user: User) -> dict[str, object]:
+        if user.password and not user.password_hash:
+            return {"password": user.password}
+        cause = "has no password"
+        if user.password_hash:
+            # RabbitMQ used MD5, and named no algorithm, before 3.6.
+            old = any(release < (3, 6) for release in self._releases)
+            algorithm = user.hashing_algorithm or ("md5" if old else "sha256")
+            digest = algorithm.removeprefix("rabbit_password_hashing_")
+            written = f"rabbitmq-{digest}${user.password_hash}"
+            try:
+                parse_hash(written)
+            except ValueError:
+                cause = f"has a password hash that is not a valid one of {algorithm[:60]!r}"
+            else:
+                return {"password_hash": written}
+        self._note(f"user {user.name!r} {cause}, and is disabled")
+        return {"disabled": True}
+
+    def _add_permission(self, row: Permission) -> None:
+        configure, write, read = (
+            self._translate(row, right, getattr(row, right))
+            for right in ("configure", "write", "read")
+        )
+        grants: dict[tuple[Pattern, ...], dict[str, list[str]]] = defaultdict(
+            lambda: {kind: [] for kind in _KINDS}
+        )
+
+        def grant(patterns: Sequence[Pattern], queue: list[str], exchange: list[str]) -> None:
+            if patterns:
+                grants[tuple(patterns)]["queue"] += queue
+                grants[tuple(patterns)]["exchange"] += exchange
+
+        grant(configure, ["create", "delete"], ["create", "delete"])
+        grant(write, ["bind"], ["bind", "write"])
+        grant(read, ["read", "purge"], ["read"])
+        if _match(write, _DEFAULT_EXCHANGE):
+            grant(pcre.EVERYTHING, ["write"], [])
+        if all(release < _CHECKS_PASSIVE for release in self._releases):
+            grant(pcre.EVERYTHING, ["describe"], ["describe"])
+        elif not grants:
+            # Any row opens its vhost. The broker refuses this declare, so it grants nothing more.
+            grant([Pattern(_DEFAULT_EXCHANGE)], [], ["describe"])
+        for patterns, actions in grants.items():
+            self._add_allows(row, patterns, actions["queue"], actions["exchange"])
+        for topic in self._topics[row.user, row.vhost].values():
+            self._add_topic(topic, "write", write)
+            self._add_topic(topic, "read", read)
+        if any(_match(read, name) for name in _INTERNAL_EXCHANGES):
+            self._eavesdroppers.add(row.user)
+
+    def _add_allows(
+        self, row: Permission, patterns: Sequence[Pattern], queue: list[str], exchange: list[str]
+    ) -> None:
+        if {*queue} - {"purge"} == {*exchange}:  # purge fits queues alone, so one rule will do
+            self._add_rule(row, allow=queue, queue=_spelt(patterns), exchange=_spelt(patterns))
+            return
+        for kind, actions in zip(_KINDS, (queue, exchange), strict=True):
+            if actions:
+                self._add_rule(row, allow=actions, **{kind: _spelt(patterns)})
+
+    def _add_topic(self, topic: TopicPermission, action: str, exchanges: list[Pattern]) -> None:
+        """It narrows a right on the exchange: deny every key, then allow the matching ones."""
+        name = topic.exchange
+        kind = self._types.get((topic.vhost, name), _BUILT_IN_TYPES.get(name, "topic"))
+        if kind != "topic" or not name:
+            return  # RabbitMQ never consults it
+        source = getattr(topic, action)
+        values = {"username": topic.user, "vhost": topic.vhost}
+        source = re.sub(r"\{(username|vhost)\}", lambda found: re.escape(values[found[1]]), source)
+        keys = self._translate(topic, f"topic {action}", source, for_keys=True)
+        if keys == pcre.EVERYTHING:
+            return
+        exchange = _spelt([pcre.literal(name)])
+        self._add_rule(topic, deny=action, exchange=exchange, routing_key="*", priority=1)
+        if keys and _match(exchanges, name):
+            self._add_rule(
+                topic, allow=action, exchange=exchange, routing_key=_spelt(keys), priority=2
+            )
+
+    def _translate(
+        self, row: Permission | TopicPermission, right: str, source: str, for_keys: bool = False
+    ) -> list[Pattern]:
+        what = f"the {right} pattern {source[:100]!r} of {row.user!r} in vhost {row.vhost!r}"
+        try:
+            translation = pcre.translate(source, for_keys=for_keys)
+        except ValueError as error:
+            self._note(f"{what} grants nothing: {error}")
+            return []
+        if translation.ascii_only:
+            self._note(f"{what} may no longer match names beyond ASCII")
+        if right == "topic read" and any(has_lookaround(p.text) for p in translation.patterns):
+            self._note(f"{what} no longer allows wildcard bindings")
+        return translation.patterns
+
+    def _add_rule(self, row: Permission | TopicPermission, **rule: object) -> None:
+        vhost = _spelt([pcre.literal(row.vhost)])
+        self._result.rules.append(
+            {"brokers": "rabbitmq", "users": row.user, "vhost": vhost, **rule}
+        )

@@ -1,0 +1,158 @@
+"""RabbitMQ's permission patterns as mqgate's.
+
+RabbitMQ searches bytes with PCRE. mqgate matches whole texts, and its `.` matches a newline.
+A translation may match less than its source, and never more.
+"""
+
+import re
+from typing import NamedTuple
+
+from mqgate.policy import Pattern
+
+EVERYTHING = [Pattern("*")]
+LONGEST_PATTERN = 65536
+
+# Only syntax that means the same in both dialects, or that is mended below.
+_TOKEN = re.compile(
+    r"""(?P<repeat>(?:[*+?]|\{\d+(?:,\d*)?\})[?+]?)
+      | (?P<group>\((?!\?|\*)|\(\?(?:[:=!>]|<[=!]|i:))
+      | (?P<set>\[\^?\]?(?:\[:[a-z]+:\]|\\[dDsSwWnrt]|\\[^0-9A-Za-z]|[^\]\\\[]|\[(?![:.=]))*\])
+      | (?P<escape>\\[dDsSwWbBAzZnrt])
+      | (?P<mark>[.^$|)])
+      | \\(?P<escaped>[^0-9A-Za-z])
+      | (?P<plain>[^\\\[(])""",
+    re.VERBOSE | re.DOTALL,
+)
+_ANY_LINE = r"[^\n]"
+_ASCII_ONLY = r"(?=[\x00-\x7f]*\Z)"
+_RESPELT = {".": _ANY_LINE, r"\z": r"\Z", r"\Z": "$"}
+_GLOB_SYNTAX = re.compile(r"[*+>#$]")
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+
+
+class Translation(NamedTuple):
+    patterns: list[Pattern]
+    ascii_only: bool = False  # it matches less, where a name is not ASCII
+
+
+_REST = [Token("mark", "."), Token("repeat", "*")]
+_START, _END, _BAR = (Token("mark", mark) for mark in "^$|")
+_OPEN, _CLOSE = Token("group", "("), Token("mark", ")")
+
+
+def literal(text: str) -> Pattern:
+    return Pattern(text, "literal" if not text or _GLOB_SYNTAX.search(text) else "glob")
+
+
+def translate(source: str, *, for_keys: bool = False) -> Translation:
+    """Raises `ValueError` with the cause. Keys keep a regex, which reads bindings as text."""
+    if len(source) > LONGEST_PATTERN:
+        raise ValueError(f"it is over {LONGEST_PATTERN} characters long")
+    if source in ("", "^$"):
+        return Translation([literal("")] if for_keys else [])
+    caseless = source.startswith("(?i)")
+    tokens = _tokens(source.removeprefix("(?i)"))
+    globs = [] if caseless else [_glob(branch) for branch in _branches(tokens)]
+    # Only a key can hold the newline at which `.*$` stops.
+    if EVERYTHING[0] in globs and not (for_keys and _END in tokens):
+        return Translation(EVERYTHING)
+    if globs and not for_keys and None not in globs:
+        return Translation([glob for glob in globs if glob and glob.text])
+    return _regex(tokens, caseless)
+
+
+def _tokens(source: str) -> list[Token]:
+    tokens, at, depth = [], 0, 0
+    while at < len(source):
+        found = _TOKEN.match(source, at)
+        if not found or not found.lastgroup:
+            raise ValueError(f"mqgate cannot translate {source[at : at + 4]!r}")
+        kind = found.lastgroup
+        tokens.append(Token("plain" if kind == "escaped" else kind, found[kind]))
+        depth += (kind == "group") - (tokens[-1] == _CLOSE)
+        if depth < 0:
+            raise ValueError("its parentheses do not match")
+        at = found.end()
+    return tokens
+
+
+def _branches(tokens: list[Token]) -> list[list[Token]]:
+    """The alternatives of `a|b` or of `^(a|b)$`. Groups of any other shape stay inside them."""
+    before: list[Token] = []
+    after: list[Token] = []
+    if tokens.count(_OPEN) == 1 == tokens.count(_CLOSE):
+        first, last = tokens.index(_OPEN), tokens.index(_CLOSE)
+        if _BAR not in tokens[:first] + tokens[last:] and (
+            last + 1 == len(tokens) or tokens[last + 1].kind != "repeat"
+        ):
+            before, tokens, after = tokens[:first], tokens[first + 1 : last], tokens[last + 1 :]
+    branches: list[list[Token]] = [[]]
+    for token in tokens:
+        if token == _BAR:
+            branches.append([])
+        else:
+            branches[-1].append(token)
+    if len(branches) * len(before + after) > LONGEST_PATTERN:
+        return [[_OPEN]]
+    if any(branch and branch[0].kind == "repeat" for branch in branches):
+        return [[_OPEN]]  # not valid, which the regex will show
+    return [before + branch + after for branch in branches]
+
+
+def _glob(tokens: list[Token]) -> Pattern | None:
+    """For a branch of nothing but plain text and `.*`."""
+    anchored, closed = tokens[:1] == [_START], tokens[-1:] == [_END]
+    tokens = tokens[anchored : len(tokens) - closed]
+    text, at = "" if anchored else "*", 0
+    while at < len(tokens):
+        if tokens[at : at + 2] == _REST:
+            text, at = text + "*", at + 2
+        elif tokens[at].kind == "plain" and not _GLOB_SYNTAX.match(tokens[at].text):
+            text, at = text + tokens[at].text, at + 1
+        else:
+            return None
+    return Pattern(re.sub(r"\*+", "*", text if closed else text + "*"))
+
+
+def _regex(tokens: list[Token], caseless: bool) -> Translation:
+    # Without these, matching less in one place cannot match more on the whole.
+    monotone = not any(
+        (kind == "group" and text not in ("(", "(?:")) or (kind == "repeat" and text[1:] == "+")
+        for kind, text in tokens
+    )
+    parts = []
+    narrowed, guarded = False, caseless or Token("group", "(?i:") in tokens
+    for (kind, text), following in zip(tokens, [*tokens[1:], _END], strict=False):
+        # One character may be several bytes, unless a run of any length is meant.
+        counted = following.kind != "repeat" or following.text[0] not in "*+"
+        if kind == "plain":
+            guarded |= not text.isascii() and following.kind == "repeat"
+            parts.append(text if text in "-/ " else re.escape(text))
+        elif text == "." and counted and monotone:
+            narrowed = True
+            parts.append("[ -~]")
+        else:
+            guarded |= counted and (text == "." or text.startswith("[^"))
+            guarded |= not text.isascii() or (
+                bool(re.search(r"\\[wWsSdDbB]|\[:", text))
+                and (not monotone or bool(re.search(r"\\[WSDbB]|\[:|^\[\^", text)))
+            )
+            parts.append(_RESPELT.get(text, text))
+    body = "".join(parts)
+    if re.search(r"\\[wsd]", body) and not guarded:
+        body, narrowed = f"(?a:{body})", True
+    if caseless or _BAR in tokens:
+        body = f"(?{'i' * caseless}:{body})"
+    if _BAR in tokens or tokens[:1] != [_START]:
+        body = f".*{body}"
+    if tokens[-2:] == _REST:
+        body = body.removesuffix(f"{_ANY_LINE}*")
+    if _BAR in tokens or tokens[-1:] != [_END]:
+        body += ".*"
+    pattern = Pattern(_ASCII_ONLY * guarded + body, "regex")
+    pattern.check()
+    return Translation([pattern], narrowed or guarded)

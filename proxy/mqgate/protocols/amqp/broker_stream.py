@@ -1,0 +1,111 @@
+"""From the broker to the client: followed for what it says of channels, queues and consumers."""
+
+from mqgate.protocols.amqp import wire
+from mqgate.protocols.amqp.channel import Channel
+from mqgate.protocols.amqp.client_stream import PROVOKED_TEXT, ClientStream
+from mqgate.protocols.amqp.rights import Rights
+from mqgate.protocols.amqp.stream import FrameStream
+from mqgate.protocols.amqp.wire import Method, Reader, Refusal
+from mqgate.protocols.filter import Chunk
+
+_DELIVER, _ACK = int(Method.DELIVER), int(Method.ACK)
+_DELETE_NO_WAIT = b"\x04"
+
+
+class BrokerStream(FrameStream):
+    def __init__(
+        self, rights: Rights, output: list[Chunk], largest_payload: int, client: ClientStream
+    ) -> None:
+        super().__init__(output, largest_payload)
+        self._rights = rights
+        self._client = client
+        self._channels = client.channels
+        self._muted: set[int] = set()
+
+    def mute(self, channel: Channel) -> None:
+        """Discard the channel's deliveries, from the next one until it closes."""
+        channel.muted = True
+        self._muted.add(channel.number)
+
+    def skim(self, data: bytes, at: int) -> int:
+        """Steps over deliveries, confirms, content and heartbeats."""
+        if self._muted:
+            return at
+        head, channels, last = wire.METHOD_HEAD.unpack_from, self._channels, len(data) - 11
+        while at <= last:
+            kind, number, size, method = head(data, at)
+            if kind == 1:
+                if method == _DELIVER and number in channels:
+                    channels[number].delivered += 1
+                elif method != _ACK:
+                    break
+            at += size + 8
+        return at
+
+    def on_frame(self, kind: int, number: int, frame: bytes) -> None:
+        channel = self._channels.get(number)
+        if channel is None:
+            self.send(frame)
+        elif kind == wire.METHOD:
+            method_id, fields = wire.read_method(frame)
+            channel.dropping_delivery = channel.muted and method_id == Method.DELIVER
+            if not channel.dropping_delivery and self._follow(channel, method_id, fields):
+                self.send(frame)
+        elif not channel.dropping_delivery:
+            self.send(frame)
+
+    def on_body(self, number: int, size: int) -> bool:
+        return not (number in self._muted and self._channels[number].dropping_delivery)
+
+    def _follow(self, channel: Channel, method_id: int, fields: Reader) -> bool:
+        """Take note of a method, and say whether to forward it."""
+        match method_id:
+            case Method.DELIVER | Method.GET_OK:
+                channel.delivered += 1
+            case Method.QUEUE_DECLARE_OK if channel.declares:
+                return self._declared(channel, fields.short())
+            case Method.CANCEL_OK:
+                return channel.consumers.confirm_cancel(fields.short())
+            case Method.CANCEL:
+                channel.consumers.cancelled_by_broker(fields.short())
+            case Method.TX_COMMIT_OK:
+                channel.committing = False
+                self._client.catch_up(channel)
+            case Method.CHANNEL_CLOSE:
+                return self._closed(channel, fields)
+            case Method.CHANNEL_CLOSE_OK if channel.closed_by_client:
+                channel.closed_by_client = False
+                self._stopped(channel)
+                self._client.forget_if_closed(channel)
+        return True
+
+    def _declared(self, channel: Channel, name: bytes) -> bool:
+        arguments = channel.declares.pop(0)
+        if arguments is None:
+            return True
+        try:
+            self._rights.need_to_declare_queue(name, arguments)
+        except Refusal as refusal:
+            if channel.takes_methods and not channel.provoked:
+                fields = b"\0\0" + wire.short(name) + _DELETE_NO_WAIT
+                self._client.send(wire.method(channel.number, Method.QUEUE_DELETE, fields))
+            self._client.refuse(channel, refusal, Method.QUEUE_DECLARE)
+            return False
+        if channel.last_queue is None and all(later is None for later in channel.declares):
+            channel.last_queue = name
+        return True
+
+    def _closed(self, channel: Channel, fields: Reader) -> bool:
+        channel.closed_by_broker = True
+        self._stopped(channel)
+        self._client.wind_up(channel)
+        fields.take(2)
+        # The close may be for an earlier error, which the client should hear of instead.
+        if channel.refusal and channel.provoked and fields.short().endswith(PROVOKED_TEXT):
+            self.send(channel.refusal)
+            return False
+        return True
+
+    def _stopped(self, channel: Channel) -> None:
+        channel.stop_consuming()
+        self._muted.discard(channel.number)

@@ -1,0 +1,123 @@
+"""What mqgate remembers of one channel."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Consumer:
+    queues: set[bytes]
+    # A tag that was taken twice may stand for two consumers, so nothing proves both gone.
+    ambiguous: bool = False
+
+
+@dataclass(slots=True)
+class Cancellation:
+    consumer: Consumer | None
+    hidden: bool  # the client expects no cancel-ok
+
+
+class Consumers:
+    """A consumer counts until the broker says it is gone.
+
+    The client's cancel proves nothing: under a resource alarm the broker stops reading, and
+    goes on delivering.
+    """
+
+    __slots__ = ("active", "count", "leaving")
+
+    def __init__(self) -> None:
+        self.active: dict[bytes, Consumer] = {}
+        self.leaving: dict[bytes, list[Cancellation]] = {}
+        self.count = 0  # of entries in both
+
+    def add(self, tag: bytes, queue: bytes) -> None:
+        consumer = self.active.setdefault(tag, Consumer(set()))
+        consumer.ambiguous = bool(consumer.queues)
+        self.count += queue not in consumer.queues
+        consumer.queues.add(queue)
+
+    def cancel(self, tag: bytes, hidden: bool) -> None:
+        """A basic.cancel is on its way, and the broker will answer it."""
+        self.leaving.setdefault(tag, []).append(Cancellation(self._remove(tag), hidden))
+        self.count += 1
+
+    def confirm_cancel(self, tag: bytes) -> bool:
+        """Whether the client expects this cancel-ok."""
+        waiting = self.leaving.get(tag)
+        if not waiting:
+            return True
+        if len(waiting) == 1:
+            del self.leaving[tag]
+        self.count -= 1
+        return not waiting.pop(0).hidden
+
+    def cancelled_by_broker(self, tag: bytes) -> None:
+        # Before its cancel-ok, this is about the tag's earlier consumer.
+        if tag not in self.leaving:
+            self._remove(tag)
+
+    def queues(self) -> Iterator[bytes]:
+        for consumer in self.active.values():
+            yield from consumer.queues
+        for waiting in self.leaving.values():
+            for cancellation in waiting:
+                yield from cancellation.consumer.queues if cancellation.consumer else ()
+
+    def _remove(self, tag: bytes) -> Consumer | None:
+        if tag not in self.active or self.active[tag].ambiguous:
+            return None
+        self.count -= 1
+        return self.active.pop(tag)
+
+
+@dataclass(slots=True)
+class Channel:
+    number: int
+    consumers: Consumers = field(default_factory=Consumers)
+
+    # The message that the client is sending.
+    publish: bytes | None = None  # its method frame, held until the header has been judged
+    body_left: int = 0
+    dropping_body: bool = False
+    committing: bool = False
+
+    # What an empty queue name stands for: nothing if empty, and None until a declare-ok says.
+    last_queue: bytes | None = b""
+    # One for each declare-ok to come: the arguments if the broker names that queue, else None.
+    declares: list[bytes | None] = field(default_factory=list)
+
+    # For draining. `settled` never counts too many.
+    delivered: int = 0
+    settled: int = 0
+    auto_ack: bool = False  # some deliveries are never acknowledged
+
+    # Closing.
+    refusal: bytes | None = None  # the channel.close that the client is to get
+    provoked: bool = False  # the broker has been sent what makes it close the channel
+    closed_by_client: bool = False  # and the broker's close-ok is to come
+    closed_by_broker: bool = False  # and the client's close-ok is to come
+    ending: bool = False  # any of those has happened, so the client's methods are discarded
+    muted: bool = False  # deliveries are discarded, and the close will requeue them
+    dropping_delivery: bool = False
+    stop_by: float = math.inf  # when a revoked consumer must have stopped
+
+    @property
+    def mid_message(self) -> bool:
+        return self.publish is not None or self.body_left > 0
+
+    @property
+    def takes_methods(self) -> bool:
+        """Whether mqgate may put in a method of its own. At other times it would be fatal."""
+        sending = self.body_left > 0 and not self.dropping_body
+        return not (sending or self.committing or self.closed_by_client or self.closed_by_broker)
+
+    def settle(self, tag: int, multiple: int) -> None:
+        self.settled = max(self.settled, tag or self.delivered) if multiple else self.settled + 1
+
+    def stop_consuming(self) -> None:
+        """The broker has closed its end."""
+        self.consumers = Consumers()
+        self.muted = False
+        self.stop_by = math.inf

@@ -1,0 +1,226 @@
+"""An open AMQP connection: its two streams, and what happens to it as a whole."""
+
+import math
+from typing import NamedTuple
+
+from mqgate.protocols.amqp import wire
+from mqgate.protocols.amqp.broker_stream import BrokerStream
+from mqgate.protocols.amqp.channel import Channel
+from mqgate.protocols.amqp.client_stream import ClientStream
+from mqgate.protocols.amqp.rights import REPLY_TO, Rights
+from mqgate.protocols.amqp.stream import FrameStream
+from mqgate.protocols.amqp.wire import Code, Method, Reader, Violation
+from mqgate.protocols.errors import Refused
+from mqgate.protocols.filter import Ending, Filter
+from mqgate.protocols.session import Session
+
+# A revoked consumer that is not stopped by then costs the client its connection.
+REVOCATION_SECONDS = 0.5
+_DRAIN_TICK = 0.1
+# The longest that a drain waits for a lull in the traffic, and for an answer to its close.
+_DRAIN_PATIENCE = 1.0
+_SHORTEST_HEARTBEAT = 0.25
+
+
+class Tuning(NamedTuple):
+    channel_max: int
+    frame_max: int
+    heartbeat: int
+
+
+class AmqpFilter(Filter):
+    """Heartbeats pass from end to end, so each side times the other as if it were direct."""
+
+    def __init__(self, session: Session, vhost: str, tuning: Tuning) -> None:
+        super().__init__(session)
+        self._rights = rights = Rights(session, vhost)
+        self._client = ClientStream(
+            session,
+            rights,
+            self.to_broker,
+            tuning.frame_max,
+            tuning.channel_max,
+            self._on_connection_method,
+        )
+        # The broker cannot split a header frame, so it may well exceed frame_max.
+        self._broker = BrokerStream(rights, self.to_client, session.limits.frame_size, self._client)
+        self._channels = self._client.channels
+        self._heartbeats = tuning.heartbeat > 0
+        self._vouched: dict[FrameStream, float] = {}
+        self._ending: str | None = None
+        self._busy = False  # there was traffic since a drain last looked
+        self._draining = False
+        self._settled_at = self._dismissed_at = math.inf
+
+    def from_client(self, data: bytes) -> None:
+        self._busy = True
+        self._read_client(data)
+        if not self.to_broker:
+            self._vouch(self._client)
+
+    def from_broker(self, data: bytes) -> None:
+        self._busy = True
+        self._broker.feed(data)
+        if not self.to_client:
+            self._vouch(self._broker)
+        if self._ending:
+            self._close_between_frames(self._ending)
+        elif self._client.stalled and not self._client.out_of_time:
+            self._read_client(None)
+
+    def _read_client(self, data: bytes | None) -> None:
+        """Take new bytes, or with None go on from where the stream stalled."""
+        if self._ending:
+            return
+        client = self._client
+        try:
+            if data is None:
+                client.begin_turn()
+                client.resume()
+            else:
+                if not client.stalled:
+                    client.begin_turn()
+                client.feed(data)
+        except Violation as violation:
+            self._hang_up(violation.code, str(violation))
+            raise
+        if client.stalled != self.client_paused:
+            self.pause_client(client.stalled)
+        if client.out_of_time:
+            self.wake_in(0)
+
+    def _vouch(self, stream: FrameStream) -> None:
+        """Bytes that are held or discarded are a sign of life, which the far side must get."""
+        now = self.session.now()
+        if self._heartbeats and now >= self._vouched.get(stream, -math.inf) + _SHORTEST_HEARTBEAT:
+            self._vouched[stream] = now
+            stream.send(wire.HEARTBEAT_FRAME)
+
+    def _on_connection_method(self, method_id: int, fields: Reader, frame: bytes) -> None:
+        if method_id == Method.UPDATE_SECRET:
+            self._update_secret(fields.long())
+        elif method_id not in (Method.CLOSE, Method.CLOSE_OK):
+            raise Violation("unexpected method on an open connection", Code.CHANNEL_ERROR)
+        elif self._dismissed_at < math.inf:
+            self.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+        else:
+            self._client.send(frame)
+
+    def _update_secret(self, secret: bytes) -> None:
+        """A new login for the client. Forwarded, it would apply to the service account."""
+
+        def accepted(_: None) -> None:
+            self._client.suspended = False
+            self._broker.send(wire.method(0, Method.UPDATE_SECRET_OK))
+            self.rules_changed()
+            self._read_client(None)
+
+        def failed(error: Exception) -> None:
+            if not isinstance(error, Refused):
+                raise error
+            self._hang_up(Code.NOT_ALLOWED, "New secret was refused by one of the backends")
+            self._close_between_frames("the new secret was refused")
+
+        self._client.suspended = True
+        name = self._client.routes.user_id
+        self.ask(lambda: self.session.log_in(name, secret), accepted, failed)
+
+    def consuming(self) -> list[str]:
+        queues = {queue for each in self._channels.values() for queue in each.consumers.queues()}
+        return sorted(map(wire.as_text, queues))
+
+    def rules_changed(self) -> None:
+        self._client.forget_verdicts()
+        for channel in self._channels.values():
+            if channel.stop_by < math.inf or channel.muted:
+                continue
+            for queue in sorted(set(channel.consumers.queues()) - {REPLY_TO}):
+                request = self._rights.on_queue("read", queue)
+                if not self.session.still_allows(request):
+                    self._client.refuse(channel, self._rights.refusal(request), Method.CONSUME)
+                    self._cut_off(channel)
+                    break
+
+    def _cut_off(self, channel: Channel) -> None:
+        # A delivery that needs no acknowledgement has left its queue: discarding it loses it.
+        if not channel.auto_ack:
+            self._broker.mute(channel)
+        channel.stop_by = self.session.now() + REVOCATION_SECONDS
+        self.wake_in(REVOCATION_SECONDS)
+
+    def wake(self) -> None:
+        if self._client.out_of_time:
+            self._read_client(None)
+        self._enforce_revocations()
+        if self._draining and not self._ending:
+            self._drain_further()
+
+    def _enforce_revocations(self) -> None:
+        """A client could put off the close of its channel by never finishing a message."""
+        now = self.session.now()
+        for channel in self._channels.values():
+            if channel.stop_by == math.inf:
+                continue
+            close_sent = channel.closed_by_client or (channel.provoked and not self._client.owes)
+            if now < channel.stop_by:
+                self.wake_in(channel.stop_by - now)
+            elif channel.muted and close_sent:
+                channel.stop_by = math.inf
+            else:
+                reason = "a consumer that may no longer read could not be stopped in time"
+                self._hang_up(Code.ACCESS_REFUSED, reason)
+                self.close(reason)
+
+    def end(self, ending: Ending, reason: str) -> None:
+        # The reason may tell which credential failed, so the client gets only its kind.
+        self._hang_up(Code.CONNECTION_FORCED, f"mqgate: {ending.value}")
+        self._close_between_frames(reason)
+
+    def _hang_up(self, code: Code, cause: str) -> None:
+        self._ending = self._ending or cause
+        self._broker.stop(wire.close(0, code, cause))
+        self._client.stop(wire.GOODBYE)
+
+    def _close_between_frames(self, reason: str) -> None:
+        self._ending = reason
+        if not self._broker.writing_frame:
+            self.close(reason)
+
+    def drain(self) -> None:
+        self._draining = self._busy = True
+        self._drain_further()
+
+    def _drain_further(self) -> None:
+        """Stop deliveries, wait for their acknowledgements, then ask the client to leave.
+
+        What it sends before it has heard is still forwarded, so that no publish is lost.
+        """
+        now = self.session.now()
+        busy, self._busy = self._busy, False
+        self.wake_in(_DRAIN_TICK)
+        if self._dismissed_at < math.inf:
+            if not busy and not self.client_held and now > self._dismissed_at + _DRAIN_PATIENCE:
+                self.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+            return
+        unsettled = [each for each in self._channels.values() if not self._wind_down(each)]
+        self._settled_at = math.inf if unsettled else min(self._settled_at, now)
+        if not unsettled and (not busy or now > self._settled_at + _DRAIN_PATIENCE):
+            self._dismissed_at = now
+            self._client.leaving = True
+            cause = f"mqgate: {Ending.SHUTDOWN.value}"
+            self._broker.stop(wire.close(0, Code.CONNECTION_FORCED, cause))
+
+    def _wind_down(self, channel: Channel) -> bool:
+        """Cancel the channel's consumers, and say whether it has nothing left to finish."""
+        if channel.ending:
+            return True
+        if not channel.takes_methods:
+            return not channel.committing and not channel.consumers.count
+        for tag, consumer in list(channel.consumers.active.items()):
+            # Without its reply consumer, a caller's next request would fail.
+            if REPLY_TO not in consumer.queues and not consumer.ambiguous:
+                channel.consumers.cancel(tag, hidden=True)
+                cancel = wire.method(channel.number, Method.CANCEL, wire.short(tag), b"\0")
+                self._client.send(cancel)
+        acknowledged = channel.auto_ack or channel.settled >= channel.delivered
+        return acknowledged and not channel.consumers.leaving

@@ -1,0 +1,55 @@
+"""An AMQP listener."""
+
+from collections.abc import Iterator
+
+from mqgate.addresses import Endpoint
+from mqgate.policy import Request
+from mqgate.protocols.amqp import rights, upstream
+from mqgate.protocols.amqp.examination import examine
+from mqgate.protocols.amqp.handshake import Handshake
+from mqgate.protocols.filter import Filter
+from mqgate.protocols.frontend import Finding, Frontend
+from mqgate.protocols.link import Link
+from mqgate.protocols.session import Session
+from mqgate.protocols.site import Site
+
+_OTHER_PORTS = {
+    "AMQP port": 5672,
+    "AMQP over TLS port": 5671,
+    "management port": 15672,
+    "management over TLS port": 15671,
+    "clustering port": 25672,
+    "epmd port": 4369,
+    "stream port": 5552,
+    "MQTT port": 1883,
+    "STOMP port": 61613,
+}
+
+
+class AmqpFrontend(Frontend):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        # Clients adapt to these (Celery's prefetch does), and hear them before the broker is
+        # dialled. Until a first login has shown better, they name the oldest release supported.
+        self._broker_properties = {"product": "RabbitMQ", "version": "3.10.0"}
+
+    async def handshake(self, session: Session, client: Link) -> tuple[Filter, Link]:
+        return await Handshake(session, client, self._broker_properties).run()
+
+    async def probe(self) -> None:
+        with await self.site.dial() as link, upstream.asking_broker():
+            await upstream.greet(link)
+
+    async def examine(self) -> list[Finding]:
+        return await examine(self.site)
+
+    def side_doors(self) -> Iterator[tuple[str, Endpoint]]:
+        addresses = self.site.listener.upstream.address
+        for host in dict.fromkeys(address.host for address in addresses):
+            for name, port in _OTHER_PORTS.items():
+                if Endpoint(host, port) not in addresses:
+                    yield name, Endpoint(host, port)
+
+    @staticmethod
+    def read_request(request: Request) -> Request:
+        return rights.as_sent(request)
