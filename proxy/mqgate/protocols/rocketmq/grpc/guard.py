@@ -1,0 +1,124 @@
+"""Judges the messages of a call, in both directions."""
+
+from mqgate.protocols.rocketmq.grpc import rights, routes, schema
+from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
+from mqgate.protocols.rocketmq.grpc.framing import MAX_REQUEST, check_large_send
+from mqgate.protocols.rocketmq.grpc.rights import Rpc
+from mqgate.protocols.rocketmq.grpc.schema import Message
+from mqgate.protocols.rocketmq.names import Needs
+from mqgate.protocols.session import Session
+
+_MAX_NONCES = 64
+
+
+class Refusal(Exception):
+    """Ends one call with a RocketMQ status."""
+
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(text)
+        self.code = code
+
+
+class Guard:
+    """One call's. Its methods raise `Refusal`, or `ValueError` for a message that is malformed."""
+
+    __slots__ = ("_deliveries", "_nonces", "_request", "_session", "lasting", "rpc")
+
+    def __init__(self, rpc: Rpc, session: Session, deliveries: Deliveries) -> None:
+        self.rpc = rpc
+        self.lasting: Needs = ()  # what a long poll or a stream goes on needing
+        self._session = session
+        self._deliveries = deliveries
+        self._request: Message = None
+        self._nonces: tuple[bytes, ...] = ()
+
+    def request(self, data: bytes) -> bytes | None:
+        """What to send to the broker for this message of the client's, if anything."""
+        rpc, session = self.rpc, self._session
+        if len(data) > MAX_REQUEST:
+            check_large_send(data)
+        request = schema.parse(rpc.request, data)
+        request.DiscardUnknownFields()
+        try:
+            needs = rpc.needs(request)
+        except ValueError as error:
+            session.forbid(str(error))
+            raise Refusal(schema.BAD_REQUEST, str(error)) from None
+        # All are asked, so that the log shows everything that the request lacks.
+        if denied := [need for need in needs if not session.allows(need)]:
+            action, kind, name = denied[0][:3]
+            raise Refusal(schema.UNAUTHORIZED, f"no permission to {action} {kind} {name}")
+        if rpc is not rights.SEND and not self._note(request, needs):
+            return None
+        return bytes(request.SerializeToString())
+
+    def _note(self, request: Message, needs: Needs) -> bool:
+        rpc, session = self.rpc, self._session
+        if rpc is rights.ACK:
+            for entry in request.entries:
+                self._deliveries.settle(session.user, request.topic.name, entry.handle)
+        elif rpc is rights.DEAD_LETTER:
+            delivered = self._deliveries.holds(session.user, request.topic.name, request.handle)
+            if not delivered and not session.subject.super:
+                reason = "the receipt handle is not of a message that this user received"
+                session.forbid(reason, needs[-1])
+                raise Refusal(schema.INVALID_RECEIPT_HANDLE, reason)
+        elif rpc is rights.TELEMETRY:
+            choice = request.WhichOneof("choice")
+            if choice in ("stack", "verified"):
+                # Nonces count up from 0, so anybody could answer in another client's place.
+                return getattr(request, choice).nonce in self._nonces
+            if choice != "settings":
+                return False
+            self.lasting = needs
+        elif rpc is rights.RECEIVE:
+            self.lasting, self._request = needs, request
+        elif rpc is rights.ROUTE or rpc is rights.ASSIGN:
+            self._request = request
+        return True
+
+    def reply(self, data: bytes) -> bytes | None:
+        """What to send to the client for this message of the broker's, if anything."""
+        rpc = self.rpc
+        reply = schema.parse(rpc.reply, data)
+        if reply.status.code == schema.UNAUTHORIZED:
+            raise self._unavailable("the broker refuses mqgate's service account")
+        if rpc is rights.RECEIVE:
+            topic, handle = self._request.queue.topic.name, reply.message.system.handle
+            self._deliveries.add(self._session.user, topic, handle)
+        elif rpc is rights.TELEMETRY:
+            return self._command(reply)
+        elif rpc is rights.ROUTE:
+            return self._redirected(reply, list(reply.queues))
+        elif rpc is rights.ASSIGN:
+            return self._redirected(reply, [each.queue for each in reply.assignments])
+        return data
+
+    def _redirected(self, reply: Message, queues: list[Message]) -> bytes:
+        try:
+            routes.redirect(queues, routes.way_in(self._session, self._request.endpoints))
+        except ValueError as error:
+            raise self._unavailable(str(error)) from None
+        return bytes(reply.SerializeToString())
+
+    def _command(self, command: Message) -> bytes | None:
+        session = self._session
+        try:
+            needs = rights.pushed(command)
+        except ValueError as error:
+            session.forbid(str(error))
+            return None
+        # Asked quietly first: `learn` should not grant what a client was merely offered.
+        if not all(session.would_allow(need) or session.allows(need) for need in needs):
+            return None
+        choice = command.WhichOneof("choice")
+        if choice == "settings":
+            # Switched off, or the client would send its signed login to the collector.
+            command.settings.metric = b""
+        elif choice in ("print_stack", "verify"):
+            self._nonces = (getattr(command, choice).nonce, *self._nonces)[:_MAX_NONCES]
+        return bytes(command.SerializeToString())
+
+    def _unavailable(self, reason: str) -> Refusal:
+        self._session.log("upstream_failed", reason=reason)
+        return Refusal(schema.INTERNAL_SERVER_ERROR, reason)

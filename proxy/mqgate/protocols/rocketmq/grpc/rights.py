@@ -1,0 +1,149 @@
+"""What each call needs. A call that is not in `RPCS` is refused.
+
+A resource's `namespace` field is not read, because the broker acts on its `name` alone.
+"""
+
+import base64
+import re
+from collections.abc import Callable, Sized
+from typing import NamedTuple
+
+from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq.grpc.schema import Message, text
+from mqgate.protocols.rocketmq.names import Needs
+
+SERVICE = b"/apache.rocketmq.v2.MessagingService/"
+MAX_ENTRIES = 1024
+_MAX_PROPERTIES = 16384
+_TRANSACTIONAL = 4
+_CLIENT_TYPES = range(4)  # up to the simple consumer: a lite consumer subscribes by other calls
+# The broker stores properties as one text, and these two end a key and a value.
+_SEPARATORS = re.compile(rb"[\x01\x02]")
+_RECALL_HANDLE = re.compile(rb"v1 ([!-~]+) [!-~]+ [0-9]+ [!-~]+")
+
+
+class Rpc(NamedTuple):
+    """`needs` raises `ValueError` for a request that nobody may make."""
+
+    name: str
+    request: str  # its type in `schema`
+    needs: Callable[[Message], Needs]
+    reply: str = "Reply"
+
+
+def _few(entries: Sized) -> None:
+    if len(entries) > MAX_ENTRIES:
+        raise ValueError(f"a request has at most {MAX_ENTRIES} entries")
+
+
+def _publishing(topic: str, transactional: bool) -> Needs:
+    # The RocketMQ proxy gives a producer its topic's name as the producer group.
+    return names.topic("write", topic) + (names.transaction(topic) if transactional else ())
+
+
+def _send(request: Message) -> Needs:
+    messages = request.messages
+    if not messages:
+        raise ValueError("no message to send")
+    _few(messages)
+    targets = set()
+    properties = 0
+    for message in messages:
+        system = message.system
+        # The RocketMQ proxy checks a message's other texts for separators, but not these.
+        if _SEPARATORS.search(system.message_id + system.born_host + system.trace_context):
+            raise ValueError("a message's id, host and trace context hold no control characters")
+        if message.properties:
+            properties += len(message.properties)
+            if properties > _MAX_PROPERTIES:
+                raise ValueError(f"a send has at most {_MAX_PROPERTIES} properties")
+            names.check_properties(text(entry.key) for entry in message.properties)
+        targets.add((message.topic.name, system.type == _TRANSACTIONAL))
+    return tuple(need for topic, kind in targets for need in _publishing(text(topic), kind))
+
+
+def _route(request: Message) -> Needs:
+    _few(request.endpoints.addresses)
+    return names.topic("describe", text(request.topic.name))
+
+
+def _consume(request: Message) -> Needs:
+    return names.consume(text(request.group.name), text(request.topic.name))
+
+
+def _assign(request: Message) -> Needs:
+    _few(request.endpoints.addresses)
+    return _consume(request)
+
+
+def _ack(request: Message) -> Needs:
+    _few(request.entries)
+    return _consume(request)
+
+
+def _receive(request: Message) -> Needs:
+    return names.consume(text(request.group.name), text(request.queue.topic.name))
+
+
+def _presence(request: Message) -> Needs:
+    """A producer names no group. The broker refuses a consumer that names none."""
+    return names.group("read", text(request.group.name)) if request.group.name else ()
+
+
+def _end(request: Message) -> Needs:
+    return _publishing(text(request.topic.name), True)
+
+
+def _recall(request: Message) -> Needs:
+    # The handle's last word becomes a property of a message that the broker writes.
+    handle = base64.b64decode(request.handle, b"-_", validate=True)
+    match = _RECALL_HANDLE.fullmatch(handle)
+    if not match or match[1] != request.topic.name:
+        raise ValueError("not a recall handle for this topic")
+    return names.topic("write", text(request.topic.name))
+
+
+def _command(request: Message) -> Needs:
+    settings = request.settings
+    if settings.client_type not in _CLIENT_TYPES:
+        raise ValueError("mqgate serves producers, push consumers and simple consumers")
+    if settings.HasField("subscription"):
+        group, entries = text(settings.subscription.group.name), settings.subscription.entries
+        _few(entries)
+        reads = (need for entry in entries for need in names.topic("read", text(entry.topic.name)))
+        return (*names.group("read", group), *reads)
+    topics = settings.publishing.topics
+    _few(topics)
+    return tuple(need for topic in topics for need in names.topic("write", text(topic.name)))
+
+
+def pushed(command: Message) -> Needs:
+    """What a client needs to be handed the stored message in a command of the broker's."""
+    choice = command.WhichOneof("choice")
+    if choice not in ("orphan", "verify"):
+        return ()
+    resource = getattr(command, choice).message.topic
+    # Here the RocketMQ proxy has split the stored name.
+    topic = text(b"%".join(filter(None, (resource.namespace, resource.name))))
+    return _publishing(topic, True) if choice == "orphan" else names.topic("read", topic)
+
+
+ROUTE = Rpc("QueryRoute", "Route", _route, "Routes")
+ASSIGN = Rpc("QueryAssignment", "Assign", _assign, "Assignments")
+SEND = Rpc("SendMessage", "Send", _send)
+RECEIVE = Rpc("ReceiveMessage", "Receive", _receive, "Delivery")
+ACK = Rpc("AckMessage", "Ack", _ack)
+DEAD_LETTER = Rpc("ForwardMessageToDeadLetterQueue", "DeadLetter", _consume)
+TELEMETRY = Rpc("Telemetry", "Command", _command, "Command")
+
+RPCS = {
+    SERVICE + rpc.name.encode(): rpc
+    for rpc in (
+        *(ROUTE, ASSIGN, SEND, RECEIVE, ACK, DEAD_LETTER, TELEMETRY),
+        Rpc("ChangeInvisibleDuration", "Postpone", _consume),
+        Rpc("Heartbeat", "Presence", _presence),
+        Rpc("NotifyClientTermination", "Presence", _presence),
+        Rpc("EndTransaction", "End", _end),
+        Rpc("RecallMessage", "Recall", _recall),
+    )
+}
