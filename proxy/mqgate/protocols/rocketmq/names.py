@@ -27,10 +27,10 @@ _SYSTEM_TOPIC = re.compile(
 )
 _SYSTEM_GROUP_PREFIX = "CID_RMQ_SYS_"
 
-# With these, a broker acts on a name other than the message's topic: the first two file the
-# message under further queues, and the last cancels a delayed message of any topic.
+# With these, a broker acts on a name other than the message's topic: the first three file
+# the message under further queues, and the last cancels a delayed message of any topic.
 FORBIDDEN_PROPERTIES = frozenset(
-    {"INNER_MULTI_DISPATCH", "INNER_MULTI_QUEUE_OFFSET", "TIMER_DEL_UNIQKEY"}
+    {"INNER_MULTI_DISPATCH", "INNER_MULTI_QUEUE_OFFSET", "__LITE_TOPIC", "TIMER_DEL_UNIQKEY"}
 )
 
 
@@ -73,9 +73,7 @@ def topic(action: str, name: str) -> Needs:
     if name.startswith(DEAD_LETTERS):
         return group(action, name.removeprefix(DEAD_LETTERS))
     owner, popped, origin = name.removeprefix(RETRY).partition("+")
-    if not popped:
-        return group(action, owner)
-    if origin == RETRY + owner:
+    if not popped or origin == RETRY + owner:
         return group(action, owner)
     return (*group(action, owner), _plain_topic("read" if action == "read" else "describe", origin))
 

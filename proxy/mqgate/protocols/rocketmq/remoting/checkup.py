@@ -1,0 +1,84 @@
+"""Readiness, and what `mqgate doctor` finds out about RocketMQ."""
+
+from collections.abc import Iterator
+
+from mqgate.addresses import Endpoint
+from mqgate.protocols.errors import BrokerUnavailable
+from mqgate.protocols.frontend import Finding
+from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq.remoting import wire
+from mqgate.protocols.rocketmq.remoting.directory import Directory
+from mqgate.protocols.rocketmq.remoting.line import call_once, refuses_account
+from mqgate.protocols.rocketmq.remoting.wire import Command
+from mqgate.protocols.site import Site
+
+_BROKER_SETTINGS, _FIRST_OFFSET = 26, 31
+
+
+async def _greet(site: Site, address: Endpoint | None) -> None:
+    request = Command(_FIRST_OFFSET, {"topic": names.TEMPLATE_TOPIC, "queueId": "0"})
+    if refuses_account(await call_once(site, address, request)):
+        raise BrokerUnavailable("the broker refuses the service account")
+
+
+async def probe(site: Site, directory: Directory) -> None:
+    """In front of a cluster, one broker's absence must not take the way to the others down."""
+    await directory.refresh()
+    listener = site.listener
+    if not directory.is_name_server:
+        await _greet(site, None)
+    elif listener.broker_ports is None and not listener.sidecars:
+        if not (broker := directory.behind(listener.listen.port)):
+            raise BrokerUnavailable("the name server knows no broker")
+        await _greet(site, directory.addresses[broker])
+
+
+async def examine(site: Site, directory: Directory) -> list[Finding]:
+    await directory.refresh()
+    if not directory.is_name_server:
+        return await _examine_broker(site, "the broker", None)
+    findings = [Finding("ok", "the name server answers")]
+    if not directory.addresses:
+        remedy = "start one, with this name server as its namesrvAddr"
+        findings.append(Finding("problem", "the name server knows no broker", remedy))
+    for broker, reason in directory.left_out.items():
+        remedy = "give each broker a port of its own in broker_ports"
+        findings.append(Finding("problem", f"{broker} is left out of routes: {reason}", remedy))
+    for broker in list(directory.ports):
+        findings += await _examine_broker(site, str(broker), directory.addresses[broker])
+    return findings
+
+
+async def _examine_broker(site: Site, name: str, address: Endpoint | None) -> list[Finding]:
+    try:
+        await _greet(site, address)
+        reply = await call_once(site, address, Command(_BROKER_SETTINGS))
+    except BrokerUnavailable as error:
+        remedy = "check the broker's brokerIP1, and that upstream.username is a Super user there"
+        return [Finding("problem", f"{name}: {error}", remedy)]
+    findings = [Finding("ok", f"{name} answers the service account")]
+    if reply.code != wire.SUCCESS:
+        return findings
+    # These hold passwords. Only whether certain lines are there goes into a finding.
+    settings = set(reply.body.decode(errors="replace").splitlines())
+    if "enableRetryTopicV2=false" in settings:
+        text = f"{name} keeps the pop retries of group a, topic b where group a_b can read them"
+        remedy = "set enableRetryTopicV2=true on the broker"
+        findings.append(Finding("warning", text, remedy))
+    if "authenticationEnabled=false" in settings and not (address and address.is_loopback):
+        text = f"{name} asks for no login, so whoever reaches its port gets round the rules"
+        remedy = "set authenticationEnabled=true, with a Super user for mqgate"
+        findings.append(Finding("warning", text, remedy))
+    return findings
+
+
+def side_doors(site: Site, directory: Directory) -> Iterator[tuple[str, Endpoint]]:
+    """Brokers are known once `examine` has run."""
+    upstream = site.listener.upstream.address
+    brokers = upstream if directory.is_name_server is False else directory.addresses.values()
+    if directory.is_name_server is not False:
+        yield from (("name server port", address) for address in upstream)
+    for host, port in brokers:
+        yield "broker port", Endpoint(host, port)
+        yield "broker's second (VIP) port", Endpoint(host, port - 2)
+        yield "replication port", Endpoint(host, port + 1)

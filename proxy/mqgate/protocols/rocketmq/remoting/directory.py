@@ -1,0 +1,128 @@
+"""Which brokers the name server knows, and the way in that each has through mqgate."""
+
+import re
+import time
+import zlib
+from typing import Any, NamedTuple
+
+from mqgate.addresses import Endpoint
+from mqgate.protocols.errors import BrokerUnavailable
+from mqgate.protocols.rocketmq.remoting import bodies, wire
+from mqgate.protocols.rocketmq.remoting.line import call_once
+from mqgate.protocols.session import Session
+from mqgate.protocols.site import Site
+
+CLUSTER_INFO = 106
+MASTER = 0
+# Clients keep a route for 30 seconds. Only well after that may its port lead to another broker.
+_FORGET_SECONDS = 60
+_ORDINAL = re.compile(r"(?:([0-9]{1,9})|(?<![a-z])([a-z]))\Z", re.IGNORECASE)
+
+
+class Broker(NamedTuple):
+    name: str
+    id: int  # 0 is whichever replica is the master
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.id}" if self.id else self.name
+
+
+def port_in_range(broker: Broker, ports: range) -> int | None:
+    """Depends on nothing but the broker's name and id, so every replica of mqgate agrees.
+
+    `broker-a` and `broker-0` come first, `broker-b` and `broker-1` second. Each further replica
+    of a broker is a quarter of the range further on.
+    """
+    quarter = max(1, len(ports) // 4)
+    if not (ordinal := _ORDINAL.search(broker.name)):
+        place = zlib.crc32(broker.name.encode()) % quarter
+    elif ordinal[1]:
+        place = int(ordinal[1]) % len(ports)
+    else:
+        place = (ord(ordinal[2].lower()) - ord("a")) % len(ports)
+    place += broker.id * quarter
+    return ports[place] if 0 <= place < len(ports) else None
+
+
+class Directory:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.is_name_server: bool | None = None  # whether the upstream is one, once it has answered
+        self.addresses: dict[Broker, Endpoint] = {}
+        self.ports: dict[Broker, int] = {}
+        self.left_out: dict[Broker, str] = {}  # with the reason
+        self._seen: dict[Broker, float] = {}
+
+    async def refresh(self) -> None:
+        """Ask the upstream for all brokers. Raises `BrokerUnavailable`."""
+        reply = await call_once(self._site, None, wire.Command(CLUSTER_INFO))
+        if reply.code in (wire.NOT_SUPPORTED, wire.NO_PERMISSION):
+            self.is_name_server = False  # a name server checks no logins
+            return
+        try:
+            self.learn(list(bodies.read_reply(reply.body)["brokerAddrTable"].values()))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise BrokerUnavailable("the name server did not list its brokers") from None
+        self.is_name_server = True
+        for broker, seen in list(self._seen.items()):
+            if time.monotonic() - seen > _FORGET_SECONDS:
+                del self._seen[broker], self.addresses[broker]
+        self.assign()
+
+    def learn(self, entries: list[dict[str, Any]]) -> None:
+        """Take up the broker entries of a reply from the name server."""
+        for entry in sorted(entries, key=lambda entry: str(entry["brokerName"])):
+            for number, address in entry["brokerAddrs"].items():
+                broker = Broker(str(entry["brokerName"]), int(number))
+                host, _, port = address.rpartition(":")
+                self.addresses[broker] = Endpoint(host.strip("[]"), int(port))
+                self._seen[broker] = time.monotonic()
+
+    def assign(self) -> None:
+        """Give each broker its port. Of two that want the same, the one seen first keeps it."""
+        listener = self._site.listener
+        given, holders, left_out = listener.broker_ports, dict[int, Broker](), {}
+        for broker in () if listener.sidecars else self.addresses:
+            if given is None:
+                port = listener.listen.port if broker.id == MASTER else None
+            elif isinstance(given, range):
+                port = port_in_range(broker, given)
+            else:
+                port = given.get(str(broker))
+            if port is None:
+                if broker.id == MASTER:
+                    left_out[broker] = "broker_ports has no port for it"
+            elif holders.setdefault(port, broker) != broker:
+                left_out[broker] = f"port {port} leads to {holders[port]}; set broker_ports by name"
+        self.ports = {broker: port for port, broker in holders.items()}
+        self.left_out = left_out
+
+    async def open_ports(self) -> None:
+        """Listen for each broker, and log those that clients cannot be sent to."""
+        for broker, reason in self.left_out.items():
+            self._site.log("broker_left_out", broker=str(broker), reason=reason)
+        if self._site.listener.broker_ports is None:
+            return
+        for broker, port in list(self.ports.items()):
+            try:
+                await self._site.open_port(port)
+            except OSError as error:
+                self.ports.pop(broker, None)  # whatever holds that port must not get our clients
+                reason = f"cannot listen on port {port}: {error.strerror}"
+                self._site.log("broker_left_out", broker=str(broker), reason=reason)
+
+    def behind(self, port: int) -> Broker | None:
+        return next((broker for broker, own in self.ports.items() if own == port), None)
+
+    def way_in(self, broker: Broker, session: Session) -> str | None:
+        """The address to give this client for `broker`."""
+        listener = self._site.listener
+        if listener.sidecars:
+            return listener.sidecars.replace("{name}", broker.name).replace("{id}", str(broker.id))
+        if broker not in self.ports:
+            return None
+        advertise = listener.advertise
+        host = advertise.host if advertise else session.local.host
+        if listener.broker_ports is not None:
+            return str(Endpoint(host, self.ports[broker]))
+        return str(Endpoint(host, (advertise and advertise.port) or session.local.port))

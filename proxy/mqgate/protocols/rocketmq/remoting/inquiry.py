@@ -1,0 +1,174 @@
+"""What a request's own fields do not tell: facts asked of the broker, and replies to be edited."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import trio
+from pydantic_core import to_json
+
+from mqgate.addresses import Endpoint
+from mqgate.protocols.errors import BrokerUnavailable
+from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq.names import Needs
+from mqgate.protocols.rocketmq.remoting import bodies, messages, wire
+from mqgate.protocols.rocketmq.remoting.directory import Broker, Directory
+from mqgate.protocols.rocketmq.remoting.line import Line, refuses_account
+from mqgate.protocols.rocketmq.remoting.wire import Command
+from mqgate.protocols.session import Session
+
+Naming = Callable[[str, str], Needs]
+
+_VIEW_MESSAGE, _QUERY_QUEUE = 33, 321
+_TABLES: dict[Naming, tuple[int, str]] = {
+    names.topic: (21, "topicConfigTable"),
+    names.group: (201, "subscriptionGroupTable"),
+}
+_WHOLE_TABLES = {code for code, _ in _TABLES.values()}
+_LISTS: dict[str, Naming] = {
+    "topicList": names.topic,
+    "topicConfigTable": names.topic,
+    "topicQueueMappingDetailMap": names.topic,
+    "topicQueueMappingInfoMap": names.topic,
+    "groupList": names.group,
+    "subscriptionGroupTable": names.group,
+    "forbiddenTable": names.group,
+}
+_NAMES_IN_A_TURN = 200
+_BARE_IDS = re.compile(rb'"brokerAddrs":\{[0-9]')
+_ADDRESSES = re.compile(rb'"brokerAddrs":\{[^}]*')
+
+
+class Inquiry:
+    """One client connection's. Its lines are apart from the client's, so none can be spoofed."""
+
+    def __init__(self, session: Session, directory: Directory, address: Endpoint | None) -> None:
+        self._session = session
+        self._directory = directory
+        self.name_server = Line(session.site, None, session.links)
+        self._broker = Line(session.site, address, session.links)
+        self.unrouted = ""  # the last topic that the name server did not know
+
+    async def _ask(self, code: int, **fields: object) -> Command:
+        reply = await self._broker.call(Command(code, {k: str(v) for k, v in fields.items()}))
+        if refuses_account(reply):
+            raise BrokerUnavailable("the broker refuses the service account")
+        return reply
+
+    async def reading_at(self, offset: int) -> Needs:
+        """What it takes to read the message at this offset of the log that all topics share.
+
+        An offset can point into a body that is made to look like a message of the sender's topic,
+        long enough to take in its neighbours. So the queue that it claims must point back at it.
+        """
+        reply = await self._ask(_VIEW_MESSAGE, offset=offset)
+        if reply.code == wire.SUCCESS:
+            message = messages.read_stored(reply.body)
+            needs = names.topic("read", message.topic)
+            if not all(map(self._session.would_allow, needs)):
+                return needs
+            place = {"topic": message.topic, "queueId": message.queue, "index": message.position}
+            reply = await self._ask(_QUERY_QUEUE, **place, count=1)
+            entries = bodies.read_reply(reply.body or b"{}").get("queueData") or ()
+            if any(entry.get("physicOffset") == offset for entry in entries):
+                return needs
+        raise ValueError("no message starts at this offset")
+
+    async def writing_settings(self, naming: Naming, wanted: list[str]) -> Needs:
+        """One request both creates and alters, so which it is depends on what exists."""
+        session = self._session
+        creating = {name: naming("create", name) for name in wanted}
+        altering = {name: naming("alter", name) for name in wanted}
+        verdicts = {
+            session.would_allow(need)
+            for name in wanted
+            for need in (*creating[name], *altering[name])
+        }
+        existing: Iterable[str] = ()
+        if session.observing or len(verdicts) > 1:
+            code, table = _TABLES[naming]
+            existing = bodies.read_reply((await self._ask(code)).body).get(table) or {}
+            if not existing:  # a broker always has some of its own
+                raise BrokerUnavailable("the broker did not list what it holds")
+        return tuple(
+            need for name in wanted for need in (altering if name in existing else creating)[name]
+        )
+
+    async def point_at_gate(self, request: Command, reply: Command) -> None:
+        """Replace each broker's address in a route or a cluster listing with its way in."""
+        document = bodies.read_reply(reply.body)
+        table = document.get("brokerAddrTable") or {}
+        entries = [*(document.get("brokerDatas") or ()), *table.values()]
+        directory = self._directory
+        directory.learn(entries)
+        known = directory.ports
+        directory.assign()
+        if directory.ports != known:
+            await directory.open_ports()
+        for entry in entries:
+            brokers = (Broker(entry["brokerName"], int(number)) for number in entry["brokerAddrs"])
+            ways = {str(each.id): directory.way_in(each, self._session) for each in brokers}
+            entry["brokerAddrs"] = {number: way for number, way in ways.items() if way}
+        _leave_out(document, {each["brokerName"] for each in entries if not each["brokerAddrs"]})
+        body = to_json(document)
+        if _BARE_IDS.search(reply.body):
+            # Old Go clients split this part by hand, and expect it as their name server wrote it.
+            body = _ADDRESSES.sub(lambda part: re.sub(rb'"([0-9]+)":', rb"\1:", part[0]), body)
+        reply.body = body
+
+    async def hide_names(self, request: Command, reply: Command) -> None:
+        """Leave in a list of topics or groups only those that the user may describe."""
+        replica = self._session.would_allow(*names.cluster("cluster-action"))
+        if replica and request.code in _WHOLE_TABLES:
+            return  # a replica deletes whatever its master seems to lack
+        document = bodies.read_reply(reply.body)
+        document.pop("brokerAddr", None)  # the client would go on to ask there
+        for key in _LISTS.keys() & document.keys():
+            listed = document[key] or ()
+            shown = await self._visible(_LISTS[key], listed)
+            document[key] = {n: listed[n] for n in shown} if isinstance(listed, dict) else shown
+        reply.body = to_json(document)
+        reply.fields = {}  # the totals, by which a client would ask for further pages
+
+    async def _visible(self, naming: Naming, listed: Iterable[str]) -> list[str]:
+        shown = []
+        for count, name in enumerate(listed):
+            if count % _NAMES_IN_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
+            try:
+                needs = [need._replace(or_cluster="describe") for need in naming("describe", name)]
+            except ValueError:
+                continue
+            if all(map(self._session.would_allow, needs)):
+                shown.append(name)
+        return shown
+
+    async def hide_strays(self, request: Command, reply: Command) -> None:
+        """A query by key goes by a hash of topic and key, so it can find other topics' messages."""
+        topic = request.fields["topic"]
+        reply.body = b"".join(
+            data for message, data in messages.each_stored(reply.body) if _is_of(message, topic)
+        )
+        if not reply.body:
+            reply.code, reply.remark = wire.NOT_FOUND, "can not find message"
+
+
+def _is_of(message: messages.Stored, topic: str) -> bool:
+    """Delayed and uncommitted messages wait in topics of the broker's, which notes their own."""
+    if message.topic in ("SCHEDULE_TOPIC_XXXX", "rmq_sys_wheel_timer", "RMQ_SYS_TRANS_HALF_TOPIC"):
+        return topic in (
+            message.topic,
+            messages.read_properties(message.properties).get("REAL_TOPIC"),
+        )
+    return message.topic == topic
+
+
+def _leave_out(document: dict[str, Any], brokers: set[str]) -> None:
+    if "filterServerTable" in document:
+        document["filterServerTable"] = {}
+    for key in {"brokerDatas", "queueDatas"} & document.keys():
+        document[key] = [each for each in document[key] if each["brokerName"] not in brokers]
+    for name in brokers:
+        document.get("brokerAddrTable", {}).pop(name, None)
+    for members in document.get("clusterAddrTable", {}).values():
+        members[:] = [name for name in members if name not in brokers]

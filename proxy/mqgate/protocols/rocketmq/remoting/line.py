@@ -1,0 +1,86 @@
+"""A connection on which mqgate itself asks a name server or a broker, one request at a time."""
+
+import re
+
+import trio
+
+from mqgate.addresses import Endpoint
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.protocols.link import Link
+from mqgate.protocols.rocketmq.remoting import wire
+from mqgate.protocols.rocketmq.remoting.signing import signed_for
+from mqgate.protocols.rocketmq.remoting.wire import Command
+from mqgate.protocols.site import Site
+
+_ANSWER_SECONDS = 10.0
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"check signature failed|username cannot be null|^User:\S+ (is|has no permission)"
+)
+
+
+def refuses_account(reply: Command) -> bool:
+    """The same code also says that a topic is read-only, so only the remark tells."""
+    return reply.code == wire.NO_PERMISSION and bool(_ABOUT_THE_ACCOUNT.search(reply.remark or ""))
+
+
+class Line:
+    """Dials when first used. `links` holds its link, for whoever closes those in the end."""
+
+    __slots__ = ("_address", "_link", "_links", "_site", "_turn")
+
+    def __init__(self, site: Site, address: Endpoint | None, links: list[Link]) -> None:
+        self._site = site
+        self._address = address  # None for the listener's upstream
+        self._links = links
+        self._link: Link | None = None
+        self._turn = trio.Lock()
+
+    async def call(self, request: Command) -> Command:
+        """The reply, or for a one-way request an empty one. Raises `BrokerUnavailable`."""
+        frame = signed_for(self._site.listener, request)
+        try:
+            with trio.fail_after(_ANSWER_SECONDS):
+                async with self._turn:
+                    if self._link:
+                        try:
+                            return await self._exchange(frame, request)
+                        except Disconnected:
+                            pass  # servers close a connection that has been idle for a while
+                    return await self._exchange(frame, request)
+        except trio.TooSlowError:
+            raise BrokerUnavailable("RocketMQ did not answer in time") from None
+        except (Disconnected, ProtocolError) as error:
+            raise BrokerUnavailable(str(error)) from None
+
+    async def _exchange(self, frame: bytes, request: Command) -> Command:
+        link = self._link
+        if link is None:
+            link = self._link = await self._site.dial(self._address)
+            self._links.append(link)
+        try:
+            await link.send_all(frame)
+            if request.flag & wire.ONEWAY:
+                return Command(wire.SUCCESS)
+            data = await link.read_exactly(8)
+            size = wire.frame_size(data, 0, self._site.snapshot.limits.frame_size)
+            reply = wire.decode(data + await link.read_exactly(size - 8), 0, size)
+            if not reply.flag & wire.RESPONSE or reply.opaque != request.opaque:
+                raise ProtocolError("RocketMQ answered out of turn")
+        except BaseException:
+            self.close()
+            raise
+        return reply
+
+    def close(self) -> None:
+        if link := self._link:
+            self._link = None
+            self._links.remove(link)
+            link.close()
+
+
+async def call_once(site: Site, address: Endpoint | None, request: Command) -> Command:
+    line = Line(site, address, [])
+    try:
+        return await line.call(request)
+    finally:
+        line.close()

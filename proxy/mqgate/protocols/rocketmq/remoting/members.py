@@ -1,0 +1,110 @@
+"""Heartbeats: the groups that a connection joins, and the client id under which it does."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import to_json
+
+from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq.names import Needs
+from mqgate.protocols.rocketmq.remoting import bodies, wire
+from mqgate.protocols.rocketmq.remoting.operations import UNREGISTER, reading, text
+from mqgate.protocols.rocketmq.remoting.wire import Command
+from mqgate.protocols.session import Session
+
+MOST_GROUPS = 2000
+_LONGEST_CLIENT_ID = 255
+_MOST_CLIENT_IDS = 100_000
+_SILENT_SECONDS = 120  # after which the broker, too, forgets a client
+# Every Java client is in this producer group, so joining it claims nothing.
+_COMMON_PRODUCERS = "CLIENT_INNER_PRODUCER"
+
+
+class ClientIds:
+    """Whose each client id is. The broker sends replies to the producer that last claimed one."""
+
+    def __init__(self) -> None:
+        self._owners: dict[str, tuple[str, float]] = {}
+
+    def claim(self, client: str, session: Session) -> bool:
+        user, until = self._owners.get(client, ("", 0.0))
+        if until > session.now() and user != session.user:
+            return False
+        if until or len(self._owners) < _MOST_CLIENT_IDS:
+            self._owners[client] = session.user, session.now() + _SILENT_SECONDS
+        return True
+
+    def expire(self, now: float) -> None:
+        self._owners = {client: entry for client, entry in self._owners.items() if entry[1] > now}
+
+
+class Membership:
+    """One connection's. Methods that read a request raise `ValueError` if it is malformed."""
+
+    def __init__(self, session: Session, clients: ClientIds) -> None:
+        self._session = session
+        self._clients = clients
+        self.groups: dict[str, Needs] = {}
+        self._client = ""
+
+    def heartbeat(self, request: Command) -> dict[str, Needs]:
+        """Make the heartbeat safe to send, and return what it needs for each consumer group."""
+        body = bodies.reshape(request, bodies.HEARTBEAT)
+        joining: dict[str, Needs] = {}
+        for consumer in body.get("consumerDataSet", ()):
+            group = text(consumer, "groupName")
+            if group in joining:
+                raise ValueError("a heartbeat names a consumer group twice")
+            # A short heartbeat leaves the subscriptions as they were.
+            subscriptions = consumer.get("subscriptionDataSet")
+            kept = None if subscriptions else self.groups.get(group)
+            joining[group] = kept or reading(group, subscriptions or [])
+        if len(self.groups.keys() | joining) > MOST_GROUPS:
+            raise ValueError(f"a connection joins at most {MOST_GROUPS} consumer groups")
+        self._client = self._client_in(body, "clientID")
+        if producers := body.get("producerDataSet"):
+            groups = {self._producer_group(text(each, "groupName")) for each in producers}
+            body["producerDataSet"] = [{"groupName": group} for group in sorted(groups)]
+            if not self._owns(self._client):
+                body["producerDataSet"] = []
+            request.body = to_json(body)
+        return joining
+
+    def leave(self, request: Command) -> None:
+        fields = request.fields
+        self.groups.pop(fields.get("consumerGroup", ""), None)
+        if "producerGroup" in fields and not self._owns(self._client_in(fields, "clientID")):
+            del fields["producerGroup"]
+
+    def evictions(self) -> Iterator[Command]:
+        """Requests that take the connection out of groups it has lost, to free their queues."""
+        for group, needs in list(self.groups.items()):
+            if not all(map(self._session.still_allows, needs)):
+                del self.groups[group]
+                fields = {"clientID": self._client, "consumerGroup": group}
+                yield Command(UNREGISTER, fields, flag=wire.ONEWAY)
+
+    def _producer_group(self, group: str) -> str:
+        """A producer group's members are asked about its open transactions.
+
+        Plain producers name a group too and need no rule for it, but must not draw those checks
+        away: the broker discards a message whose checks go unanswered.
+        """
+        try:
+            allowed = self._session.would_allow(*names.transaction(group))
+        except ValueError:
+            allowed = False
+        return group if allowed else _COMMON_PRODUCERS
+
+    def _owns(self, client: str) -> bool:
+        if self._clients.claim(client, self._session):
+            return True
+        self._session.forbid("another user has this client id")
+        return False
+
+    @staticmethod
+    def _client_in(source: dict[str, Any], key: str) -> str:
+        client = text(source, key)
+        if len(client) > _LONGEST_CLIENT_ID:
+            raise ValueError(f"a client id is at most {_LONGEST_CLIENT_ID} characters")
+        return client

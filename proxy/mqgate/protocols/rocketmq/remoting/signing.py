@@ -1,0 +1,61 @@
+"""Signatures: HMAC-SHA1 over a request's field values, in the order of their keys, and its body."""
+
+import hmac
+from binascii import b2a_base64
+from collections.abc import Callable
+
+from mqgate.config import Listener
+from mqgate.protocols.rocketmq.remoting.wire import V4_9_3, Command
+from mqgate.protocols.session import Session
+
+_UNIQUE_KEY_QUERY = "_UNIQUE_KEY_QUERY"
+# Stock clients add these after signing: Java its zone and, up to 4.9.3, the query flag; Go a token.
+_ADDED_LATE = ({"__ZONE_NAME", "__ZONE_MODE"}, {_UNIQUE_KEY_QUERY}, {"SecurityToken"})
+
+
+def _signature(secret: bytes, fields: dict[str, str], body: bytes) -> bytes:
+    text = "".join([fields[key] for key in sorted(fields)]).encode()
+    return b2a_base64(hmac.digest(secret, text + body, "sha1"), newline=False)
+
+
+def _without(fields: dict[str, str], keys: set[str]) -> dict[str, str]:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+def take_signature(request: Command) -> Callable[[bytes], bool]:
+    """Remove the request's signature, and return a test of whether a password made it."""
+    fields, body = request.fields, request.body
+    given = fields.pop("Signature", "").encode()
+
+    def verifies(secret: bytes) -> bool:
+        return hmac.compare_digest(_signature(secret, fields, body), given) or any(
+            hmac.compare_digest(_signature(secret, _without(fields, late), body), given)
+            for late in _ADDED_LATE
+            if not late.isdisjoint(fields)
+        )
+
+    return verifies
+
+
+async def log_in(session: Session, name: str | None, verifies: Callable[[bytes], bool]) -> None:
+    if name is None:
+        await session.log_in_unnamed()
+    else:
+        await session.log_in_signed(name, verifies)
+
+
+def unsign(command: Command) -> None:
+    for key in ("AccessKey", "Signature", "SecurityToken"):
+        command.fields.pop(key, None)
+
+
+def signed_for(listener: Listener, request: Command) -> bytes:
+    """The frame to send upstream, with the service account's signature in place of any other."""
+    unsign(request)
+    name, password = listener.upstream.username, listener.upstream.password
+    if name is not None and password is not None:
+        fields = request.fields
+        fields["AccessKey"] = name
+        covered = _without(fields, {_UNIQUE_KEY_QUERY}) if request.version <= V4_9_3 else fields
+        fields["Signature"] = _signature(password, covered, request.body).decode()
+    return request.encode()

@@ -1,0 +1,152 @@
+"""The stock Java client and mqadmin, through mqgate to the real broker."""
+
+import pytest
+
+from tests.harness.processes import eventually
+from tests.rocketmq.clients.java import JavaError
+from tests.rocketmq.setting import address, guarding, users
+
+RULES = [
+    {"users": "alice", "allow": ["read", "write"], "topic": "j-*"},
+    {"users": "alice", "allow": "read", "consumer_group": "j-*"},
+    {"users": "alice", "allow": "write", "transaction": "j-payments"},
+    {"users": "alice", "allow": "write", "topic": "DefaultCluster_REPLY_TOPIC"},
+    {"users": "alice", "allow": "create", "topic": "j-new-*"},
+    {"users": "*", "deny": "all", "topic": "j-secret"},
+    {"users": "ops", "allow": "all", "topic": "j-*", "consumer_group": "j-*"},
+    {"users": "ops", "allow": "describe", "cluster": "*"},
+]
+
+
+@pytest.fixture(scope="module")
+def gate(broker, java, tmp_path_factory):
+    broker.create_topic("j-secret")
+    people = users("alice", "ops", root={"super": True})
+    with guarding(tmp_path_factory.mktemp("gate"), broker, people, RULES) as running:
+        yield running
+        java.stop_all()
+
+
+@pytest.fixture
+def server(gate):
+    return address(gate)
+
+
+def test_every_kind_of_send_reaches_every_kind_of_consumer(broker, java, gate, server):
+    broker.create_topic("j-all", kind="MIXED")
+    assert "success" in java.mqadmin(
+        server, "ops", "setConsumeMode -c DefaultCluster -t j-all -g j-pop -m POP"
+    )
+    kinds = ("push", "orderly", "lite", "pop")
+    for how in kinds:
+        java.consume(server, "alice", f"j-{how}", "j-all", how)
+    eventually(lambda: java.send(server, "alice", "j-all", "probe") and java.received("j-pop"), 60)
+    sends = ["plain", "oneway", "batch", "ordered", "delayed", "timed"]
+    for how in [*sends, "recalled"]:
+        java.send(server, "alice", "j-all", how, how)
+    for how in ("rollback", "commit", "commit-when-checked"):
+        java.send(server, "alice", "j-all", how, how, group="j-payments")
+    expected = {*sends, "batch-2", "commit", "commit-when-checked"}
+    for how in kinds:
+        eventually(lambda how=how: set(java.received(f"j-{how}")) - {"probe"} == expected, 90, how)
+    assert not gate.events("denied")
+    java.stop_all()
+
+
+def test_retries_and_dead_letters_need_no_rule_of_their_own(broker, java, gate, server):
+    broker.create_topic("j-retried")
+    java.send(server, "alice", "j-retried", "hard")
+    java.consume(server, "alice", "j-failing", "j-retried", "failing")
+    assert java.received("j-failing", 2) == ["hard", "hard"]
+    eventually(lambda: broker.stored("%DLQ%j-failing") == 1)
+    java.consume(server, "alice", "j-undertaker", "%DLQ%j-failing")
+    assert java.received("j-undertaker", 1) == ["hard"]
+    assert not gate.events("denied")
+    java.stop_all()
+
+
+def test_request_and_reply(broker, java, server):
+    broker.create_topic("j-questions")
+    java.consume(server, "alice", "j-answers", "j-questions", "replying")
+    assert java.send(server, "alice", "j-questions", "why", "request") == "re: why"
+    java.stop_all()
+
+
+def test_a_large_first_message(broker, java, server):
+    broker.create_topic("j-large")
+    java.send(server, "alice", "j-large", "x" * 3_000_000, group="j-large")
+    assert broker.stored("j-large") == 1
+
+
+def test_refusals_reach_the_application(broker, java, gate, server):
+    broker.create_topic("j-refused")
+    with pytest.raises(JavaError):
+        java.send(server, "alice", "j-secret", "x")
+    gate.wait_for("denied", user="alice", resource="j-secret")
+    with pytest.raises(JavaError):
+        java.send(server, "alice", "j-refused", "x", secret="wrong")
+    gate.wait_for("login_failed", user="alice")
+    with pytest.raises(JavaError, match="no permission to access Transaction:j-other"):
+        java.send(server, "alice", "j-refused", "x", "commit", group="j-other")
+    assert broker.stored("j-secret") == broker.stored("j-refused") == 0
+    java.stop_all()
+
+
+def test_a_send_creates_only_what_its_user_may_create(broker, java, gate, server):
+    java.send(server, "alice", "j-new-1", "x")
+    assert broker.request(351, {"topic": "j-new-1"})[0]["code"] == 0
+    with pytest.raises(JavaError, match="not exist"):
+        java.send(server, "alice", "j-unborn", "x")
+    assert broker.request(351, {"topic": "j-unborn"})[0]["code"] != 0
+    gate.wait_for("denied", action="create", resource="j-unborn")
+    java.stop_all()
+
+
+def test_mqadmin(broker, java, server):
+    def ops(command):
+        printed = java.mqadmin(server, "ops", command)
+        assert "Exception" not in printed, printed
+        return printed
+
+    assert "success" in ops("updateTopic -c DefaultCluster -t j-admin -r 1 -w 1")
+    assert "success" in ops("updateSubGroup -c DefaultCluster -g j-admins --retryMaxTimes 3")
+    assert b'"retryMaxTimes":3' in broker.request(352, {"group": "j-admins"})[1]
+    eventually(lambda: server in java.mqadmin(server, "ops", "topicRoute -t j-admin"))
+    listing = ops("clusterList")
+    assert server in listing
+    assert broker.host not in listing
+    assert "j-admin" in ops("topicList")
+    assert "j-secret" not in ops("topicList")
+    message_id = java.send(server, "alice", "j-admin", "a")
+    java.consume(server, "alice", "j-admins", "j-admin")
+    java.received("j-admins", 1)
+    assert "broker-a" in ops("topicStatus -t j-admin")
+    assert "j-admin" in ops("consumerProgress -g j-admins")
+    assert "JAVA" in ops("consumerConnection -g j-admins")
+    assert "putTps" in ops("brokerStatus -c DefaultCluster")
+    eventually(
+        lambda: message_id in java.mqadmin(server, "ops", "queryMsgByKey -t j-admin -k key-97")
+    )
+    assert "broker-a" in ops("resetOffsetByTime -g j-admins -t j-admin -s 0")
+    java.stop_all()
+    assert "success" in ops("deleteSubGroup -c DefaultCluster -g j-admins")
+    assert "success" in ops("deleteTopic -c DefaultCluster -t j-admin")
+    assert broker.request(351, {"topic": "j-admin"})[0]["code"] != 0
+
+
+@pytest.mark.parametrize(
+    ("user", "command"),
+    [
+        ("alice", "deleteTopic -c DefaultCluster -t j-secret"),
+        ("ops", "updateTopic -c DefaultCluster -t j-secret -r 2 -w 2"),
+        ("root", "listUser -c DefaultCluster"),
+        ("root", "createUser -c DefaultCluster -u intruder -p x"),
+        ("root", "updateBrokerConfig -c DefaultCluster -k authenticationEnabled -v false"),
+    ],
+)
+def test_mqadmin_is_refused(broker, java, server, user, command):
+    printed = java.mqadmin(server, user, command)
+    assert "CODE: 16" in printed
+    assert b'"readQueueNums":1' in broker.request(351, {"topic": "j-secret"})[1]
+    assert b"intruder" not in broker.request(3005)[1]
+    assert b"authenticationEnabled=true" in broker.request(26)[1]
