@@ -68,6 +68,12 @@ class Glob:
 
     def overlaps(self, wildcard: Wildcard) -> bool:
         """Whether some name that `wildcard` stands for matches."""
+        end, last = self.parts[-1] if self.parts else "", wildcard.words[-1]
+        if isinstance(end, str) and isinstance(last, str):
+            # Unlike a wrong start, a wrong end would show only after every word had been read.
+            last = "." + last
+            if not last.endswith(end) and not end.endswith(last):
+                return False
         return self.start == "" or self._automaton.overlaps(_words(wildcard))
 
 

@@ -137,7 +137,9 @@ class Index:
         found.sort()
         return found
 
-    def connects(self, subject: Subject, vhost: str | None, most: int | None = None) -> list[Ranked]:
+    def connects(
+        self, subject: Subject, vhost: str | None, most: int | None = None
+    ) -> list[Ranked]:
         """In the order of decision."""
         if not self._connects:
             return []

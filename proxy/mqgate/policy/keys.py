@@ -24,7 +24,7 @@ def build(steps: Sequence[Step], otherwise: bool) -> KeyTest | None:
         kept.pop()
     if not kept:
         return None if otherwise else lambda key: False
-    stages = [
+    stages: list[tuple[bool, KeyTest]] = [
         (verdict, _any_of([matcher for _, matcher in run]))
         for (verdict, _), run in itertools.groupby(kept, lambda step: (step[0], type(step[1])))
     ]

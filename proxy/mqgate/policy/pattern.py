@@ -15,6 +15,9 @@ Form = Literal["glob", "regex", "literal"]
 # Stands where a name may hold anything. No broker's name holds it, so no rule spells it.
 STRANGE = "\uffff"
 
+_LONGEST = 65_536
+_MOST_USERS = 32
+
 _SPECIAL = re.compile(r"(\*+|(?<![^.])\+(?![^.])|(?:\A|\.)>\Z|\$\{user\})")
 _VARIABLE = re.compile(r"\$\{(?!user\})[^}]*\}?")
 _REGEX_VARIABLE = re.compile(r"(?<!\\)\$\{(?!user\})[A-Za-z][^}]*\}?")
@@ -44,6 +47,10 @@ class Pattern:
         """Raises ValueError with the cause."""
         if self.form == "literal":
             return
+        if len(self.text) > _LONGEST or self.text.count(USER) > _MOST_USERS:
+            raise ValueError(
+                f"a pattern holds at most {_LONGEST:,} characters and {_MOST_USERS} of {USER}"
+            )
         if not self.text:
             raise ValueError('a pattern cannot be empty; the empty name is {literal: ""}')
         if found := (_VARIABLE if self.form == "glob" else _REGEX_VARIABLE).search(self.text):

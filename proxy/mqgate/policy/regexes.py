@@ -4,6 +4,7 @@ The readings of the text are cautious. Where one is unsure, it claims nothing.
 """
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 import regex
@@ -14,14 +15,18 @@ from mqgate.policy.globs import Undecided
 # while others hashed passwords can seem slow. It gets a second try.
 _TRIES = 2
 _SECONDS_A_TRY = 0.01
+_LARGEST_UNROLLED = 100_000
 USER = "${user}"
 
 _PLAIN = r"[^\\.^$*+?{}\[\]|()]|\\[^0-9A-Za-z]"
 _PREFIX = re.compile(rf"\^?((?:(?:{_PLAIN})(?![*+?{{]))*)")
-_ALL_PLAIN = re.compile(rf"\^?(?:{_PLAIN}|\$\{{user\}})*\$?")
+_TEXT = rf"(?:{_PLAIN}|\$\{{user\}})"
+_ALL_PLAIN = re.compile(rf"\^?{_TEXT}*\$?")
+_ONLY_A_START = re.compile(rf"\^?({_TEXT}+)\.\*\$?")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _FLAG_OR_COMMENT = re.compile(r"\(\?[^:=!<>]")
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", re.DOTALL)
+_ITEM = re.compile(r"\{([0-9]+)(?:,[0-9]*)?\}|.", re.DOTALL)
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 _EVERYTHING = re.compile(r"(?:\^|\.\*)*\.\*(?:\$|\.\*)*")
 _MARK = rf"(?P<mark>{_PLAIN})|\[(?!\^)(?P<marks>(?:\\\W|[^\w\]\\]|_)+)\]"
@@ -32,12 +37,21 @@ _MARK_BEFORE = re.compile(rf"(?:{_MARK})(?:\)\??|\((?:\?:)?)*\Z")
 class Regex:
     """Raises ValueError if `text` does not compile."""
 
-    name = start = end = None
+    name = end = None  # as in a `Glob`
 
     def __init__(self, text: str, user: str) -> None:
-        self._fullmatch = _compile(text.replace(USER, f"(?:{regex.escape(user)})")).fullmatch
+        self.start: str | None = None
+        self.matches: Callable[[str], bool]
+        if found := _ONLY_A_START.fullmatch(text):
+            # The commonest regex needs no time limit, whose clock costs more than the match.
+            pieces = found[1].split(USER)
+            self.start = start = user.join(_ESCAPE.sub(r"\1", piece) for piece in pieces)
+            self.matches = lambda name: name.startswith(start)
+        else:
+            self._fullmatch = _compile(text.replace(USER, f"(?:{regex.escape(user)})")).fullmatch
+            self.matches = self._matches_in_time
 
-    def matches(self, text: str) -> bool:
+    def _matches_in_time(self, text: str) -> bool:
         for _ in range(_TRIES):
             try:
                 return self._fullmatch(text, concurrent=False, timeout=_SECONDS_A_TRY) is not None
@@ -48,13 +62,32 @@ class Regex:
 
 @lru_cache(maxsize=4096)  # so that a reload compiles only what has changed
 def _compile(text: str) -> "regex.Pattern[str]":
+    if _unrolled_size(text) > _LARGEST_UNROLLED:
+        raise ValueError(f"its repeats come to more than {_LARGEST_UNROLLED:,} items")
     try:
         # Without DOTALL, a newline in a name would slip past a deny of `secret.*`.
         return regex.compile(text, regex.DOTALL, cache_pattern=False)
     except regex.error as error:
-        raise ValueError(error.msg) from None
+        raise ValueError(str(error)) from None
     except (RecursionError, OverflowError, KeyError):
         raise ValueError("it is too large, or its flags conflict") from None
+
+
+def _unrolled_size(text: str) -> int:
+    """Compiling copies what is repeated, so `((ab){1000}){1000}` would take most of a gigabyte."""
+    sizes, last = [0], 0  # of each open group, and of the item before a repeat
+    for item in _ITEM.finditer(_ESCAPE_OR_CLASS.sub("x", text)):
+        if item[0] == "(":
+            sizes.append(0)
+            continue
+        if item[1] or item[0] == "+":
+            last *= int(item[1][:12]) if item[1] else 1
+        else:
+            last = sizes.pop() if item[0] == ")" and len(sizes) > 1 else 1
+        sizes[-1] += last
+        if sizes[-1] > _LARGEST_UNROLLED:
+            break
+    return sum(sizes)
 
 
 def literal_prefix(text: str) -> str:
@@ -92,7 +125,7 @@ def user_borders(text: str) -> list[str]:
     for cut in range(1, len(pieces)):
         before, after = USER.join(pieces[:cut]), USER.join(pieces[cut:])
         for side, found in (
-            (before, _MARK_BEFORE.search(before)),
+            (before, _MARK_BEFORE.search(before[-100:])),
             (after, _MARK_AFTER.match(after)),
         ):
             if not _ALL_PLAIN.fullmatch(side.replace("(?:", "").strip("()")):
