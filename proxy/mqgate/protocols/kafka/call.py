@@ -1,0 +1,200 @@
+"""One request on the slow path, as its handler sees it.
+
+A handler is a coroutine that the filter steps itself, with no I/O: it stops to have a frame
+sent to the broker, to have some work awaited, or to let other connections have a turn.
+A broker serves a connection's requests one at a time, so a handler has the connection to itself.
+"""
+
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+import trio
+
+from mqgate.addresses import Endpoint
+from mqgate.policy import Request
+from mqgate.protocols.kafka import rights
+from mqgate.protocols.kafka.cluster import Cluster
+from mqgate.protocols.kafka.codec import Fields, Message, extend, requests, responses
+from mqgate.protocols.kafka.messages import Header
+from mqgate.protocols.kafka.sasl import Sasl
+from mqgate.protocols.session import Session
+
+T = TypeVar("T")
+Work = Callable[[], Awaitable[Any]]
+Stop = bytes | Work | None  # a frame for the broker, work to await, or a turn for the others
+
+TURN_SECONDS = 0.01
+LARGE = 32 * 1024  # a message that could take the codec longer than a turn
+_MANY = 500  # likewise, in entries
+_MOST_REMEMBERED = 4096
+_LONGEST_REMEMBERED = 255
+
+
+@types.coroutine
+def _stop(why: Stop) -> Generator[Stop, Any, Any]:
+    return (yield why)
+
+
+@dataclass(slots=True)
+class Allowed:
+    """The names that the fast path may pass, as on the wire. Replaced when the rules change."""
+
+    writes: set[bytes] = field(default_factory=set)
+    reads: set[bytes] = field(default_factory=set)
+    transactions: set[bytes] = field(default_factory=set)
+
+
+def remember(names: set[bytes], name: str) -> None:
+    if len(names) >= _MOST_REMEMBERED:
+        names.clear()
+    if len(name) <= _LONGEST_REMEMBERED:
+        names.add(name.encode())
+
+
+@dataclass(slots=True)
+class Poll:
+    """A Fetch request, whose response is streamed to the client unread."""
+
+    frame: bytes
+    topics: list[bytes]
+    refusals: bytes = b""  # a response with the topics that were taken out
+    revoked: frozenset[bytes] = frozenset()
+
+
+@dataclass(slots=True)
+class Unanswered:
+    """A Produce request with acks=0."""
+
+    frame: bytes
+
+
+Handler = Callable[["Call", Message], Coroutine[Any, Any, Message | Poll | Unanswered]]
+
+
+class Call:
+    def __init__(
+        self, session: Session, cluster: Cluster, sasl: Sasl, allowed: Allowed, header: Header
+    ) -> None:
+        self.session = session
+        self.cluster = cluster
+        self.sasl = sasl
+        self.allowed = allowed
+        self.header = header
+        self.version = header.version
+        self.hang_up: str | None = None  # why to close the connection after the answer
+        self._large = False
+        self._steps = 0
+        self._turn_ends = session.now() + TURN_SECONDS
+
+    # Waiting
+
+    async def wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        return cast(T, await self._pause(work))
+
+    async def pace(self) -> None:
+        """Call for each entry of a loop that a peer can make long."""
+        self._steps += 1
+        if self.session.now() > self._turn_ends:
+            await self._pause(None)
+
+    async def compute(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call a pure function, on another thread if this request has grown large."""
+        if self._large or self._steps > _MANY:
+            return await self.wait(lambda: trio.to_thread.run_sync(function, *arguments))
+        return function(*arguments)
+
+    async def read(self, reader: Callable[[bytes], Message], frame: bytes) -> Message:
+        self._large = self._large or len(frame) > LARGE
+        return await self.compute(reader, frame)
+
+    async def _pause(self, why: Stop) -> Any:
+        result = await _stop(why)
+        self._turn_ends = self.session.now() + TURN_SECONDS
+        return result
+
+    # The broker
+
+    async def forward(self, request: Message, header: Header | None = None) -> Message:
+        header = header or self.header
+        frame = await self._pause(await self.compute(header.write_request, request))
+        return await self.read(header.read_response, frame)
+
+    async def ask(self, api: str, version: int, **fields: Any) -> Message:
+        """A request of mqgate's own."""
+        return await self.forward(requests(api)(**fields), Header(api, version))
+
+    def answer(self, **fields: Any) -> Message:
+        """A response of mqgate's own."""
+        return responses(self.header.api)(**fields)
+
+    async def ways_in(self, nodes: list[int]) -> dict[int, Endpoint]:
+        """Where the client reaches these brokers. mqgate listens there before it says so."""
+        if ports := self.cluster.unopened(nodes):
+            await self.wait(lambda: self.cluster.open(ports))
+        ways = {node: self.cluster.way_in(node, self.session.local) for node in set(nodes)}
+        return {node: way for node, way in ways.items() if way}
+
+    # The rules
+
+    async def split(
+        self, entries: Iterable[T], needs: Callable[[T], Request]
+    ) -> tuple[list[T], list[T]]:
+        """The entries that are allowed and those that are denied, each one audited."""
+        allowed: list[T] = []
+        denied: list[T] = []
+        for entry in entries:
+            await self.pace()
+            (allowed if self.session.allows(needs(entry)) else denied).append(entry)
+        return allowed, denied
+
+    async def visible(self, entries: Iterable[T], needs: Callable[[T], Request]) -> list[T]:
+        """The entries of a list that the user may see. Hiding one is not a denial."""
+        shown = []
+        for entry in entries:
+            await self.pace()
+            if self.session.would_allow(needs(entry)):
+                shown.append(entry)
+        return shown
+
+    async def operations(self, theirs: int, kind: str, name: str = "") -> int:
+        """An "authorized operations" field, narrowed from the service account to the user."""
+        if theirs == rights.NOT_ASKED:
+            return theirs
+        await self.pace()
+        reserved = kind == "topic" and name in rights.INTERNAL_TOPICS
+        ours = sum(
+            bit
+            for action, bit in rights.OPERATIONS.items()
+            if theirs & bit
+            and self.session.would_allow(
+                Request(action, kind, name, reserved=reserved and not action.startswith("describe"))
+            )
+        )
+        if kind != "cluster":
+            return ours
+        if not ours & rights.OPERATIONS["describe"]:
+            return 0
+        # No action of mqgate's matches this bit, so it goes with having all the others.
+        return theirs if ours == theirs & ~rights.IDEMPOTENT_WRITE else ours
+
+    async def refuse(
+        self, response: Message, name: str, entries: Iterable[T], refusal: Callable[[T], Fields]
+    ) -> Message:
+        """`response`, with the refusal of each entry added to its array `name`."""
+        await self.compute(lambda: extend(response, name, list(map(refusal, entries))))
+        return response
+
+    async def serve_part(
+        self,
+        request: Message,
+        arrays: tuple[str, str],
+        needs: Callable[[Any], Request],
+        refusal: Callable[[Any], Fields],
+    ) -> Message:
+        """Forward the allowed entries of `arrays[0]`; refuse the rest in the response's `[1]`."""
+        allowed, denied = await self.split(getattr(request, arrays[0]), needs)
+        setattr(request, arrays[0], allowed)
+        response = await self.forward(request) if allowed or not denied else self.answer()
+        return await self.refuse(response, arrays[1], denied, refusal)

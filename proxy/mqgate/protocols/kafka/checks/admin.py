@@ -1,0 +1,195 @@
+"""Creating and deleting topics, settings, and work on the cluster as a whole."""
+
+import re
+from collections.abc import Callable
+
+from mqgate.policy import Request
+from mqgate.protocols.kafka import codes, rights
+from mqgate.protocols.kafka.call import Call, Handler
+from mqgate.protocols.kafka.codec import Fields, Message
+
+_TOPIC, _BROKER, _GROUP = 2, 4, 32  # any other kind of settings is the cluster's
+_ADDRESSES = re.compile(r"(.*\.)?(listeners|voters|servers|connect|host\.name)")
+# With these, a user could open a port or make a login that leads round mqgate.
+_GUARDS = re.compile(
+    r"\s*(listener|advertised\.|ssl\.|sasl\.|security\.|principal\.|config\.providers|metric\.rep)"
+)
+
+
+def _topic_denied(name: str | None) -> Fields:
+    return {"name": name, "error_code": codes.TOPIC_DENIED, "error_message": codes.DENIED}
+
+
+async def create_topics(call: Call, request: Message) -> Message:
+    response = await call.serve_part(
+        request,
+        ("topics", "topics"),
+        lambda topic: rights.topic("create", topic.name),
+        lambda topic: _topic_denied(topic.name),
+    )
+    for topic in response.topics:
+        await call.pace()
+        describes = rights.topic("describe-configs", topic.name)
+        if not topic.error_code and not call.session.would_allow(describes):
+            topic.topic_config_error_code = codes.TOPIC_DENIED
+            topic.configs, topic.num_partitions, topic.replication_factor = [], -1, -1
+    return response
+
+
+async def create_partitions(call: Call, request: Message) -> Message:
+    return await call.serve_part(
+        request,
+        ("topics", "results"),
+        lambda topic: rights.topic("alter", topic.name),
+        lambda topic: _topic_denied(topic.name),
+    )
+
+
+async def delete_topics(call: Call, request: Message) -> Message:
+    by_name = call.version < 6
+    wanted = (
+        [(name, None) for name in request.topic_names]
+        if by_name
+        else [(topic.name, topic.topic_id) for topic in request.topics]
+    )
+    names = {}
+    if ids := [{"topic_id": key, "name": None} for _, key in wanted if key]:
+        known = await call.ask("Metadata", 12, topics=ids, allow_auto_topic_creation=False)
+        names = {topic.topic_id: topic.name for topic in known.topics}
+    allowed, refusals = [], []
+    for index, (given, key) in enumerate(wanted):
+        await call.pace()
+        name = names.get(key) if key else given
+        if (given is None) == (key is None):
+            refusals.append({"name": given, "topic_id": key, "error_code": codes.INVALID_REQUEST})
+        elif name is None:
+            # Not forwarded: the controller may know an id that this broker has yet to hear of.
+            refusals.append({"name": None, "topic_id": key, "error_code": codes.UNKNOWN_TOPIC_ID})
+        elif not call.session.allows(rights.topic("describe", name)._replace(or_cluster="delete")):
+            refusals.append({**_topic_denied(given), "topic_id": key})
+        elif not call.session.allows(rights.topic("delete", name)):
+            refusals.append({**_topic_denied(name), "topic_id": key})
+        else:
+            allowed.append(given if by_name else request.topics[index])
+    setattr(request, "topic_names" if by_name else "topics", allowed)
+    response = await call.forward(request) if allowed else call.answer()
+    return await call.refuse(response, "responses", refusals, dict)
+
+
+def _settings_need(action: str) -> Callable[[Message], Request]:
+    def needs(resource: Message) -> Request:
+        if resource.resource_type == _TOPIC:
+            return rights.topic(action, resource.resource_name)
+        if resource.resource_type == _GROUP:
+            return rights.group(action, resource.resource_name)
+        return rights.cluster(action)
+
+    return needs
+
+
+def _settings_denied(resource: Message) -> Fields:
+    by_kind = {_TOPIC: codes.TOPIC_DENIED, _GROUP: codes.GROUP_DENIED}
+    return {
+        "resource_type": resource.resource_type,
+        "resource_name": resource.resource_name,
+        "error_code": by_kind.get(resource.resource_type, codes.CLUSTER_DENIED),
+        "error_message": codes.DENIED,
+    }
+
+
+async def describe_configs(call: Call, request: Message) -> Message:
+    response = await call.serve_part(
+        request, ("resources", "results"), _settings_need("describe-configs"), _settings_denied
+    )
+    for result in response.results:
+        await call.pace()
+        for config in result.configs if result.resource_type == _BROKER else ():
+            if _ADDRESSES.fullmatch(config.name):
+                config.value, config.is_sensitive, config.synonyms = None, True, []
+    return response
+
+
+async def alter_configs(call: Call, request: Message) -> Message:
+    """AlterConfigs and IncrementalAlterConfigs."""
+    harmless, forbidden = [], []
+    for resource in request.resources:
+        await call.pace()
+        names = (config.name for config in resource.configs)
+        guarded = resource.resource_type == _BROKER and any(map(_GUARDS.match, names))
+        (forbidden if guarded else harmless).append(resource)
+    if forbidden:
+        reason = "a broker's listeners and logins are not changed through mqgate"
+        call.session.forbid(reason, rights.cluster("alter-configs"))
+    request.resources = harmless
+    response = call.answer()
+    if harmless:
+        arrays = ("resources", "responses")
+        needs = _settings_need("alter-configs")
+        response = await call.serve_part(request, arrays, needs, _settings_denied)
+    return await call.refuse(response, "responses", forbidden, _settings_denied)
+
+
+def _on_cluster(action: str, refusal: Callable[[Message], Fields]) -> Handler:
+    async def handle(call: Call, request: Message) -> Message:
+        if call.session.allows(rights.cluster(action)):
+            return await call.forward(request)
+        return await call.compute(lambda: call.answer(**refusal(request)))
+
+    return handle
+
+
+_DENIED = {"error_code": codes.CLUSTER_DENIED}
+
+
+def _no_election(request: Message) -> Fields:
+    results = [
+        {
+            "topic": topic.topic,
+            "partition_result": [{"partition_id": each, **_DENIED} for each in topic.partitions],
+        }
+        for topic in request.topic_partitions or ()
+    ]
+    return {"replica_election_results": results, **_DENIED}
+
+
+def _each_partition(indexes: list[int]) -> list[Fields]:
+    return [{"partition_index": index, **_DENIED} for index in indexes]
+
+
+def _no_reassignment(request: Message) -> Fields:
+    results = [
+        {
+            "name": topic.name,
+            "partitions": _each_partition([each.partition_index for each in topic.partitions]),
+        }
+        for topic in request.topics
+    ]
+    return {"responses": results, "error_message": codes.DENIED, **_DENIED}
+
+
+def _no_reassignments_listed(request: Message) -> Fields:
+    topics = [
+        {
+            "name": topic.name,
+            "partitions": [{"partition_index": index} for index in topic.partition_indexes],
+        }
+        for topic in request.topics or ()
+    ]
+    return {"topics": topics, "error_message": codes.DENIED, **_DENIED}
+
+
+def _no_move(request: Message) -> Fields:
+    results = [
+        {"topic_name": topic.name, "partitions": _each_partition(topic.partitions)}
+        for folder in request.dirs
+        for topic in folder.topics
+    ]
+    return {"results": results}
+
+
+elect_leaders = _on_cluster("alter", _no_election)
+alter_reassignments = _on_cluster("alter", _no_reassignment)
+list_reassignments = _on_cluster("describe", _no_reassignments_listed)
+alter_log_dirs = _on_cluster("alter", _no_move)
+describe_cluster_state = _on_cluster("describe", lambda request: _DENIED)
+list_config_resources = _on_cluster("describe-configs", lambda request: _DENIED)

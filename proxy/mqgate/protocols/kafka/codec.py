@@ -1,0 +1,166 @@
+"""Message bodies to objects and back, by kafka-python's code generator.
+
+The library is written for clients, which trust their peer. The decoders made here also refuse
+nulls where none may stand, endless varints and huge arrays, and read tags without copying.
+A request is always forwarded as encoded again, so the broker sees exactly what was checked.
+"""
+
+import functools
+import io
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from kafka.protocol.data_container import DataContainer
+from kafka.protocol.schemas import StructField
+from kafka.protocol.schemas.fields.codecs import EncodeBuffer
+from kafka.protocol.schemas.fields.codegen import CodegenContext
+
+from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.kafka.framing import read_varint
+from mqgate.protocols.kafka.schemas import describe
+
+# A message or a part of one, with an attribute for each field. A field that was never set reads
+# as a default shared by all, so lists are replaced and never changed in place.
+Message = Any
+Fields = dict[str, Any]
+
+MOST_ENTRIES = 100_000  # array elements and tags in one request
+_budget = threading.local()  # large messages are decoded on other threads
+
+
+def _counted(count: int) -> range:
+    _budget.left -= count
+    if count < 0 or _budget.left < 0:
+        raise ValueError(f"an array count of {count} is negative or passes the limit of entries")
+    return range(count)
+
+
+def _read_tags(known: dict[int, Any], into: Message, data: memoryview, at: int) -> int:
+    count, at = read_varint(data, at)
+    for _ in _counted(count):
+        tag, at = read_varint(data, at)
+        size, at = read_varint(data, at)
+        if field := known.get(tag):
+            source = io.BytesIO(data[at : at + size])
+            setattr(into, field.name, field.decode(source, into.version, True, None))
+        at += size
+    return at
+
+
+class _Source(CodegenContext):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.globs.update(range=_counted, read_tags=_read_tags)
+
+    def emit(self, indent: str, line: str) -> None:
+        super().emit(indent, line)
+        shift, _, step = line.partition(" += ")
+        if step == "7" and shift.lstrip().startswith("_sh"):
+            super().emit(indent, f"    if {shift} > 28: raise ValueError('a varint is too long')")
+
+
+def _harden(field: Any, from_client: bool, element: bool = False) -> None:
+    emit_plain = field.emit_decode_from
+
+    def emit_checked(source: _Source, name: str, indent: str, version: int, **how: Any) -> None:
+        emit_plain(source, name, indent, version=version, **how)
+        if element or not field.nullable_for_version_q(version):
+            source.emit(indent, f"if {name} is None: raise ValueError('{field.name} is null')")
+
+    def emit_tags(source: _Source, name: str, indent: str, version: int) -> None:
+        # In the versions that are served, only brokers have a use for a request's tags.
+        known = source.next_var()
+        source.globs[known] = {} if from_client else field.tagged_fields(version)._tags
+        source.emit(indent, f"pos = read_tags({known}, {name}, data, pos)")
+
+    if field.is_array() or field.type_str in ("string", "bytes"):
+        field.emit_decode_from = emit_checked
+    if field.is_array():
+        _harden(field.array_of, from_client, element=True)
+    elif field.is_struct():
+        field._emit_tagged_decode = emit_tags
+        for inner in field.fields.values():
+            _harden(inner, from_client)
+
+
+def _build(shape: Any, fields: Fields) -> Message:
+    message = shape.data_class()
+    for name, value in fields.items():
+        field = shape.fields[name]
+        if field.is_struct_array() and value:
+            value = [_build(field, each) if isinstance(each, dict) else each for each in value]
+        elif isinstance(value, dict):
+            value = _build(field, value)
+        setattr(message, name, value)
+    return message
+
+
+def extend(message: Message, name: str, entries: list[Fields]) -> None:
+    """Add entries, given as plain dictionaries, to one of a message's arrays."""
+    added = [_build(message.fields[name], entry) for entry in entries]
+    setattr(message, name, [*getattr(message, name), *added])
+
+
+class Codec:
+    """The requests or the responses of one API."""
+
+    def __init__(self, api: str, side: str) -> None:
+        spec = describe(api, side)
+        self.name: str = spec["name"]
+        self.key: int = spec["apiKey"]
+        first = spec["flexibleVersions"].rstrip("+")
+        self.flexible_from = 2**15 if first == "none" else int(first)
+        self._from_client = side == "Request"
+        self._shape = StructField(spec)
+        self._shape.set_data_class(type(self.name, (DataContainer,), {"_struct": self._shape}))
+        _harden(self._shape, self._from_client)
+        self._decoders: dict[int, Callable[[memoryview, int], tuple[Message, int]]] = {}
+
+    def __call__(self, **fields: Any) -> Message:
+        """A new message. Entries of its arrays may be plain dictionaries."""
+        return _build(self._shape, fields)
+
+    def encode(self, message: Message, version: int) -> bytes:
+        flexible = version >= self.flexible_from
+        out = EncodeBuffer(256)
+        self._shape.compiled_encode_into(version, flexible, flexible)(message, out)
+        return bytes(memoryview(out.buf)[: out.pos])
+
+    def decode(self, data: bytes, at: int, version: int) -> Message:
+        """Like the broker, this ignores bytes after the last field, which librdkafka sends."""
+        decoder = self._decoders.get(version) or self._compile(version)
+        _budget.left = MOST_ENTRIES if self._from_client else len(data)
+        cause = "it is cut short"
+        try:
+            message, end = decoder(memoryview(data), at)
+            if end <= len(data):
+                return message
+        except (IndexError, struct.error):
+            pass
+        except UnicodeDecodeError:
+            cause = "a string is not UTF-8"
+        except (ValueError, AssertionError) as error:
+            cause = str(error)
+        raise ProtocolError(f"malformed {self.name} v{version}: {cause}")
+
+    def _compile(self, version: int) -> Callable[[memoryview, int], tuple[Message, int]]:
+        flexible = version >= self.flexible_from
+        source = _Source()
+        source.emit("", "def decode(data, pos):")
+        self._shape.emit_decode_from(source, "obj", " ", version, flexible, flexible)
+        source.emit(" ", "return obj, pos")
+        exec(compile(source.source(), f"<{self.name} v{version}>", "exec"), source.globs)
+        self._decoders[version] = source.globs["decode"]
+        return self._decoders[version]
+
+
+@functools.cache
+def requests(api: str) -> Codec:
+    return Codec(api, "Request")
+
+
+@functools.cache
+def responses(api: str) -> Codec:
+    return Codec(api, "Response")
