@@ -24,9 +24,7 @@ def parse_network(text: str) -> Network:
     try:
         interface = ipaddress.ip_interface(text.strip())
     except ValueError:
-        raise ValueError(
-            f"{text!r} is not an IP address or a network such as 10.0.0.0/8"
-        ) from None
+        raise ValueError(f"{text!r} is not an IP address or a network such as 10.0.0.0/8") from None
     network = interface.network
     if int(interface.ip) != int(network.network_address):
         raise ValueError(

@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 
 
 class Frontend(ABC):
-    """Lives as long as its listener's name, protocol, address and upstream address stay the same.
+    """Lives as long as its listener keeps its name, its protocol and one of its upstreams.
 
     Each worker has its own. Other settings change under it: read `site.listener` at each use.
     """

@@ -31,6 +31,7 @@ class Link:
         self.side = side  # "client" or "broker", for messages
         self.received = 0
         self.sent = 0
+        self.queued = 0  # all that ever went into the backlog
         self.allowance: int | None = None  # the most that `read_*` may receive in all
         self.backlog: deque[memoryview] = deque()
         self._socket = sock
@@ -151,6 +152,7 @@ class Link:
         for chunk in chunks:
             if sent < len(chunk):
                 self.backlog.append(memoryview(chunk)[sent:])
+                self.queued += len(chunk) - sent
                 sent = 0
             else:
                 sent -= len(chunk)

@@ -58,13 +58,14 @@ class Site:
         """
         upstream = self.listener.upstream
         addresses = (address,) if address else upstream.address
+        tls = upstream.tls.context(self.listener.traits.alpn) if upstream.tls else None
         causes = []
         first = self._answered_last
         for step in range(len(addresses)):
             index = (first + step) % len(addresses)
             try:
                 with trio.fail_after(DIAL_SECONDS):
-                    link = await connect(addresses[index], upstream.tls and upstream.tls.context)
+                    link = await connect(addresses[index], tls)
             except (OSError, trio.TooSlowError) as error:
                 cause = error if isinstance(error, OSError) else "timed out"
                 causes.append(f"{addresses[index]}: {cause}")

@@ -1,0 +1,62 @@
+"""`mqgate import`."""
+
+import importlib
+import os
+from pathlib import Path
+
+import click
+import yaml
+
+from mqgate.config.document import Document
+from mqgate.config.rules_file import read_rules
+from mqgate.config.users_file import read_users
+from mqgate.faults import Fault, FileError, Origin
+from mqgate.importers.result import Imported
+
+_BROKERS = ("rabbitmq", "activemq", "kafka", "rocketmq")
+
+
+@click.command("import")
+@click.argument("broker", type=click.Choice(_BROKERS, case_sensitive=False))
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path, file_okay=False), metavar="DIR"
+)
+@click.option("--force", is_flag=True, help="Replace the two files if they exist.")
+def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> None:
+    """Turn a broker's own users and ACLs into DIR/users.yaml and DIR/rules.yaml."""
+    imported: Imported = importlib.import_module(f"mqgate.importers.{broker}").convert(files)
+    users, rules = out / "users.yaml", out / "rules.yaml"
+    texts = {users: _dump("users", imported.users), rules: _dump("rules", imported.rules)}
+    read_users(Document.parse(f"{users} (not written)", texts[users]))
+    read_rules(Document.parse(f"{rules} (not written)", texts[rules]))
+    if not force and (taken := [path for path in texts if path.exists()]):
+        cause = "this file exists; choose another folder, or give --force"
+        raise FileError(*(Fault(Origin(str(path)), cause) for path in taken))
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        _save(users, texts[users], 0o600)
+        _save(rules, texts[rules], 0o644)
+    except OSError as error:
+        raise FileError(Fault(Origin(str(out)), f"cannot write: {error.strerror}")) from None
+    for note in imported.notes:
+        click.echo(f"note: {note if note.isprintable() else repr(note)}")
+    click.echo(f"wrote {len(imported.users)} users to {users}")
+    click.echo(f"wrote {len(imported.rules)} rules to {rules}")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _dump(key: str, entries: object) -> bytes:
+    text = yaml.dump({key: entries}, Dumper=_Dumper, sort_keys=False, default_flow_style=None)
+    return text.encode()
+
+
+def _save(path: Path, content: bytes, mode: int) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch(mode, exist_ok=False)
+    draft.write_bytes(content)
+    draft.replace(path)

@@ -1,0 +1,42 @@
+"""The `mqgate` command. A wrong file or call exits 2 with its cause, and no traceback."""
+
+import importlib
+from typing import Any
+
+import click
+
+from mqgate.faults import FileError
+
+# Imported on use, so that `run` does not carry the others' libraries.
+_COMMANDS = {
+    "run": "run:run",
+    "check": "check:check",
+    "explain": "explain:explain",
+    "import": "importing:import_",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"mqgate.cli.{module}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except* FileError as errors:
+            for error in errors.exceptions:
+                click.echo(str(error), err=True)
+        raise click.exceptions.Exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mqgate")
+def main() -> None:
+    """Logins, IP rules and ACLs in front of RabbitMQ, Kafka, ActiveMQ and RocketMQ."""

@@ -1,0 +1,9 @@
+"""Files in, one frozen snapshot out. Every fault names its file, line and cause."""
+
+from mqgate.config.files import Files
+from mqgate.config.listeners import Listener
+from mqgate.config.loader import load, withdraw_logins
+from mqgate.config.settings import Limits, Settings
+from mqgate.config.snapshot import Snapshot
+
+__all__ = ["Files", "Limits", "Listener", "Settings", "Snapshot", "load", "withdraw_logins"]

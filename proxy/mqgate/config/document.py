@@ -1,0 +1,211 @@
+"""A YAML file as plain data that remembers its lines.
+
+Every scalar stays the text that was typed, so `0123` and `no` are not a number and a boolean.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+import yaml
+from pydantic_core import ErrorDetails
+
+from mqgate.config.files import Files
+from mqgate.faults import Fault, FileError, Origin
+
+M = TypeVar("M", bound=pydantic.BaseModel)
+Place = Sequence[str | int]
+
+MAX_NESTING = 20
+_QUOTE_IT = "put a value that starts with * & ! % @ ` [ { > or | in quotes"
+_EXPECTED = {
+    "string_type": "expected a single value",
+    "tuple_type": "expected a list",
+    "list_type": "expected a list",
+    "dict_type": "expected `key: value` pairs",
+    "model_type": "expected `key: value` pairs",
+    "bool_parsing": "expected true or false",
+    "bool_type": "expected true or false",
+    "int_parsing": "expected a whole number",
+    "int_type": "expected a whole number",
+    "string_too_short": "the value is empty",
+    "too_short": "the list is empty",
+}
+
+
+class Pairs(dict[str, Any]):
+    __slots__ = ("lines",)
+    lines: dict[str, int]
+
+
+class Items(list[Any]):
+    __slots__ = ("lines",)
+    lines: list[int]
+
+
+class FaultsAt(ValueError):
+    """Raised by a validator, for faults that lie below the value that it was given."""
+
+    def __init__(self, *faults: tuple[Place, str]) -> None:
+        self.faults = faults
+
+
+@dataclass(frozen=True)
+class Document:
+    """`files` is None for a document from elsewhere, which may name no file or variable."""
+
+    name: str
+    data: Pairs
+    files: Files | None = None
+
+    @classmethod
+    def parse(cls, name: str, content: bytes, files: Files | None = None) -> "Document":
+        try:
+            data = _Builder(name).build(yaml.parse(content, yaml.CSafeLoader))
+        except yaml.MarkedYAMLError as error:
+            raise FileError(_syntax_fault(name, content, error)) from None
+        except yaml.reader.ReaderError as error:
+            origin = Origin(name, content.count(b"\n", 0, error.position) + 1)
+            raise FileError(Fault(origin, f"this is not UTF-8 text: {error.reason}")) from None
+        return cls(name, data, files)
+
+    @classmethod
+    def read(cls, path: Path, files: Files) -> "Document":
+        try:
+            return cls.parse(str(path), files.read(path), files)
+        except OSError as error:
+            raise FileError(Fault(Origin(str(path)), f"cannot read it: {error.strerror}")) from None
+
+    def resolve(self, path: str) -> Path:
+        """A path that this document names."""
+        return Path(self.name).parent / path
+
+    def origin(self, place: Place) -> Origin:
+        """The line of the deepest key or item that `place` leads to."""
+        node: object = self.data
+        line = 1
+        for step in place:
+            if isinstance(node, Items) and isinstance(step, int) and step < len(node):
+                line, node = node.lines[step], node[step]
+            elif isinstance(node, Pairs) and isinstance(step, str):
+                key = step if step in node else next((k for k in node if k.lower() == step), None)
+                if key is not None:
+                    line, node = node.lines[key], node[key]
+        return Origin(self.name, line)
+
+    def fault(self, place: Place, cause: str) -> Fault:
+        return Fault(self.origin(place), cause)
+
+    def validate(self, model: type[M], data: object, place: Place = ()) -> M:
+        """`data`, found at `place`, as a model. Validators get this document as their context."""
+        try:
+            return model.model_validate(data, context=self)
+        except pydantic.ValidationError as error:
+            details = error.errors(include_url=False, include_input=False)
+        raise FileError(*(fault for each in details for fault in self._faults(place, each)))
+
+    def _faults(self, place: Place, error: ErrorDetails) -> Iterator[Fault]:
+        place = (*place, *error["loc"])
+        raised = error.get("ctx", {}).get("error")
+        key = next((step for step in reversed(place) if isinstance(step, str)), None)
+        if isinstance(raised, FaultsAt):
+            yield from (self.fault((*place, *below), cause) for below, cause in raised.faults)
+        elif error["type"] == "missing":
+            yield self.fault(place, f"the key {key!r} is missing")
+        else:
+            cause = str(raised or _EXPECTED.get(error["type"], error["msg"]))
+            cause = cause.replace("Input should be", "expected")
+            yield self.fault(place, f"{key}: {cause}" if key else cause)
+
+
+def _syntax_fault(name: str, content: bytes, error: yaml.MarkedYAMLError) -> Fault:
+    # The parser's own message is a fixed phrase. The line is not shown: it may hold a password.
+    line = error.problem_mark.line if error.problem_mark else 0
+    unclosed = error.context_mark and any(
+        word in (error.context or "") for word in ("flow sequence", "flow map", "quoted", "simple")
+    )
+    if unclosed and error.context_mark:
+        line = error.context_mark.line
+    cause = " ".join(filter(None, (error.problem, error.context)))
+    text = b"".join(content.splitlines()[line : line + 1])
+    if b"\t" in text[: len(text) - len(text.lstrip())]:
+        cause = "indent with spaces, not tabs"
+    elif any(word in cause for word in ("alias", "anchor", "any token", "block scalar", "tag")):
+        cause += f"; {_QUOTE_IT}"
+    return Fault(Origin(name, line + 1), f"not valid YAML: {cause}")
+
+
+class _Builder:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._faults: list[Fault] = []
+
+    def build(self, events: Iterator[yaml.Event]) -> Pairs:
+        found = []
+        for event in events:
+            blank = isinstance(event, yaml.ScalarEvent) and not event.value
+            if isinstance(event, yaml.NodeEvent) and not blank:
+                found.append((_line(event), self._node(event, events, 0)))
+        if not found:
+            self._refuse(1, "the file is empty; write `rules: []` or `users: {}` to mean none")
+        elif len(found) > 1:
+            self._refuse(found[1][0], "a file holds one YAML document; remove the `---` above")
+        elif not isinstance(found[0][1], Pairs):
+            self._refuse(found[0][0], "expected `key: value` pairs, such as `rules:` or `users:`")
+        if self._faults:
+            raise FileError(*self._faults)
+        data: Pairs = found[0][1]
+        return data
+
+    def _node(self, event: Any, events: Iterator[yaml.Event], depth: int) -> Any:
+        if event.anchor is not None or event.tag is not None:  # an alias has only an anchor
+            self._refuse(_line(event), f"anchors, aliases and tags are not read; {_QUOTE_IT}")
+            if isinstance(event, yaml.AliasEvent | yaml.ScalarEvent):
+                return ""
+        if isinstance(event, yaml.ScalarEvent):
+            if not event.style and event.value in ("", "~", "null", "Null", "NULL"):
+                self._refuse(
+                    _line(event),
+                    "a value is missing or null: give one, leave the key out,"
+                    " or put text that holds `#`, `,` or `null` in quotes",
+                )
+            return event.value
+        if depth >= MAX_NESTING:
+            self._refuse(_line(event), f"nested more than {MAX_NESTING} deep")
+            raise FileError(*self._faults)
+        if isinstance(event, yaml.SequenceStartEvent):
+            return self._items(events, depth + 1)
+        return self._pairs(events, depth + 1)
+
+    def _items(self, events: Iterator[yaml.Event], depth: int) -> Items:
+        items = Items()
+        items.lines = []
+        while not isinstance(event := next(events), yaml.SequenceEndEvent):
+            items.lines.append(_line(event))
+            items.append(self._node(event, events, depth))
+        return items
+
+    def _pairs(self, events: Iterator[yaml.Event], depth: int) -> Pairs:
+        pairs = Pairs()
+        pairs.lines = {}
+        while not isinstance(event := next(events), yaml.MappingEndEvent):
+            key = self._node(event, events, depth)
+            value = self._node(next(events), events, depth)
+            if not isinstance(key, str):
+                self._refuse(_line(event), "a key must be text; put it in quotes")
+            elif key in pairs:
+                self._refuse(_line(event), f"{key!r} is already set on line {pairs.lines[key]}")
+            else:
+                pairs[key] = value
+                pairs.lines[key] = _line(event)
+        return pairs
+
+    def _refuse(self, line: int, cause: str) -> None:
+        self._faults.append(Fault(Origin(self._name, line), cause))
+
+
+def _line(event: Any) -> int:
+    line: int = event.start_mark.line + 1
+    return line

@@ -1,0 +1,179 @@
+"""One entry under `listeners`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
+
+from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
+from mqgate.config.document import FaultsAt, Place
+from mqgate.config.fields import Address, Many, Model, Networks, Secret, Text, from_text, one_of
+from mqgate.config.protocols import PROTOCOLS, Traits
+from mqgate.config.tls import ServerTls, UpstreamTls
+from mqgate.faults import did_you_mean
+from mqgate.identity import MECHANISMS
+
+MechanismName = Annotated[Text, AfterValidator(str.upper)]
+
+
+class Advertised(NamedTuple):
+    host: str
+    port: int | None
+
+
+def _advertised(text: str) -> Advertised:
+    if re.fullmatch(r"[\w.-]+", text):
+        return Advertised(text, None)
+    try:
+        return Advertised(str(parse_ip(text.strip("[]"))), None)
+    except ValueError:
+        return Advertised(*Endpoint.parse(text))
+
+
+def _port(text: object) -> int:
+    if not isinstance(text, str) or not text.strip().isdecimal() or not 0 < int(text) < 65536:
+        raise ValueError("expected a range such as 9100-9199, or {BROKER: PORT} pairs")
+    return int(text)
+
+
+def _broker_ports(value: object) -> range | dict[str, int]:
+    if isinstance(value, dict) and value:
+        ports = {name: _port(port) for name, port in value.items()}
+        if len(set(ports.values())) < len(ports):
+            raise ValueError("two brokers have the same port")
+        return ports
+    first, _, last = str(value).partition("-")
+    if not (span := range(_port(first), _port(last or first) + 1)):
+        raise ValueError("the range ends before it starts")
+    return span
+
+
+def _bindable(endpoint: Endpoint) -> Endpoint:
+    if endpoint.host.lower() == "localhost":
+        return Endpoint("127.0.0.1", endpoint.port)
+    return Endpoint(str(parse_ip(endpoint.host)), endpoint.port)
+
+
+Bindable = Annotated[Address, AfterValidator(_bindable)]
+BrokerPorts = Annotated[
+    range | dict[str, int],
+    PlainValidator(_broker_ports),
+    WithJsonSchema({"type": ["string", "integer", "object"]}),
+]
+
+
+class Upstream(Model):
+    address: Many[Address] = Field(description="The broker's HOST:PORT. A list is tried in turn.")
+    username: Text | None = Field(None, description="The service account.")
+    password: Secret | None = Field(None, repr=False)
+    mechanism: MechanismName = "PLAIN"
+    tls: UpstreamTls | None = None
+
+    @model_validator(mode="after")
+    def _whole_login(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("give both username and password, or neither")
+        return self
+
+
+class Listener(Model):
+    name: Text
+    protocol: Annotated[str, one_of(PROTOCOLS), WithJsonSchema({"enum": list(PROTOCOLS)})]
+    listen: Bindable = Field(description="The IP address and port that clients dial.")
+    upstream: Upstream
+    tls: ServerTls | None = None
+    plaintext: bool = Field(False, description="Needed to listen beyond loopback without tls.")
+    named_broker: Text | None = Field(None, alias="broker", description="The name in rules.")
+    named_mechanisms: Many[MechanismName] | None = Field(None, alias="mechanisms")
+    allow_from: Networks | None = None
+    deny_from: Networks = Field((), description="Wins over allow_from.")
+    anonymous: Text | None = Field(None, description="The user of a client without a login.")
+    proxy_protocol: Networks = Field((), description="Peers that must send a PROXY header.")
+    mode: Annotated[Literal["enforce", "observe"], one_of(("enforce", "observe"))] = "enforce"
+    advertise: Annotated[Advertised, from_text(_advertised)] | None = None
+    broker_ports: BrokerPorts | None = None
+    sidecars: Text | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return PROTOCOLS[self.protocol]
+
+    @property
+    def broker(self) -> str:
+        return self.named_broker or self.traits.broker
+
+    @property
+    def mechanisms(self) -> tuple[str, ...]:
+        return self.named_mechanisms or self.traits.mechanisms
+
+    @property
+    def ports(self) -> frozenset[int]:
+        """Every port that this listener may bind."""
+        more = self.broker_ports or ()
+        return frozenset((self.listen.port, *(more.values() if isinstance(more, dict) else more)))
+
+    def admits(self, peer: IPAddress) -> bool:
+        if within(peer, self.deny_from):
+            return False
+        return self.allow_from is None or within(peer, self.allow_from)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if faults := [*self._security_faults(), *self._cluster_faults()]:
+            raise FaultsAt(*faults)
+        return self
+
+    def _security_faults(self) -> Iterator[tuple[Place, str]]:
+        if not (self.tls or self.plaintext or self.listen.is_loopback):
+            yield (
+                ("listen",),
+                f"passwords would cross the network unencrypted to {self.listen}:"
+                " set `tls`, or `plaintext: true` to accept that",
+            )
+        traits = self.traits
+        known = {*traits.mechanisms, *(MECHANISMS if traits.sasl else ())}
+        for index, name in enumerate(self.named_mechanisms or ()):
+            if name not in known:
+                hint = did_you_mean(name, known) or f"; it has {', '.join(sorted(known))}"
+                yield ("mechanisms", index), f"{self.protocol} has no mechanism {name!r}{hint}"
+        if self.upstream.mechanism not in traits.upstream_mechanisms:
+            choices = " or ".join(traits.upstream_mechanisms)
+            yield ("upstream", "mechanism"), f"{self.protocol} logs in to its broker with {choices}"
+        if self.listen in self.upstream.address:
+            yield ("upstream", "address"), "this is the listener's own address, not the broker's"
+
+    def _cluster_faults(self) -> Iterator[tuple[Place, str]]:
+        placeholder = self.traits.broker_placeholder
+        applies = {
+            "advertise": self.traits.advertises,
+            "broker_ports": placeholder,
+            "sidecars": placeholder,
+        }
+        for key, applicable in applies.items():
+            if getattr(self, key) is not None and not applicable:
+                yield (key,), f"{key} does not apply to {self.protocol}"
+        if not placeholder:
+            return
+        if self.sidecars and self.broker_ports:
+            yield ("sidecars",), "give broker_ports or sidecars, not both"
+        if self.sidecars and not _is_template(self.sidecars, placeholder):
+            yield (
+                ("sidecars",),
+                f'expected HOST:PORT with {placeholder}, as "mq-{placeholder}:9092"',
+            )
+        if self.broker_ports and len(self.ports) == len(self.broker_ports):
+            yield ("broker_ports",), "broker_ports includes the listener's own port"
+        if isinstance(self.broker_ports, dict) and placeholder == "{id}":
+            for name in self.broker_ports:
+                if not name.isdecimal():
+                    yield ("broker_ports", name), f"{name!r} is not a broker's node id"
+
+
+def _is_template(text: str, placeholder: str) -> bool:
+    example = text.replace(placeholder, "1")
+    try:
+        Endpoint.parse(example)
+    except ValueError:
+        return False
+    return example != text and "{" not in example

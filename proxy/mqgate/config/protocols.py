@@ -1,0 +1,48 @@
+"""What the settings need to know about each protocol."""
+
+from typing import NamedTuple
+
+_SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
+_JMS = ("queue", "topic", "temp", "cluster")
+_LOGS = ("topic", "consumer_group", "transaction", "cluster")
+
+
+class Traits(NamedTuple):
+    broker: str  # the default name, which rules use
+    kinds: tuple[str, ...]  # of resource
+    mechanisms: tuple[str, ...]  # the default ones
+    sasl: bool = False  # whether it can carry any SASL mechanism
+    upstream_mechanisms: tuple[str, ...] = ("PLAIN",)
+    # Set where clients are told of each broker's address: what `sidecars` calls a broker.
+    broker_placeholder: str | None = None
+    advertises: bool = False
+    # Its checks need state across connections, so one worker serves all of its listeners.
+    one_worker: bool = False
+    alpn: str | None = None
+
+
+PROTOCOLS = {
+    "amqp": Traits("rabbitmq", ("queue", "exchange"), ("PLAIN", "AMQPLAIN"), sasl=True),
+    "kafka": Traits(
+        "kafka",
+        _LOGS,
+        ("PLAIN", *_SCRAM),
+        sasl=True,
+        upstream_mechanisms=("PLAIN", *_SCRAM),
+        broker_placeholder="{id}",
+        advertises=True,
+    ),
+    "openwire": Traits("activemq", _JMS, ("PLAIN",), one_worker=True),
+    "stomp": Traits("activemq", _JMS, ("PLAIN",), one_worker=True),
+    "rocketmq": Traits(
+        "rocketmq",
+        _LOGS,
+        ("SIGNATURE",),
+        broker_placeholder="{name}",
+        advertises=True,
+        one_worker=True,
+    ),
+    "rocketmq-grpc": Traits(
+        "rocketmq", _LOGS, ("SIGNATURE",), advertises=True, one_worker=True, alpn="h2"
+    ),
+}

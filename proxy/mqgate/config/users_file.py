@@ -1,0 +1,86 @@
+"""A users file."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from mqgate.config.document import Document, FaultsAt
+from mqgate.config.fields import Listed, Many, Model, Networks, Secret, Text, from_text
+from mqgate.faults import Fault, FileError, did_you_mean
+from mqgate.identity import User
+from mqgate.identity.attempt import MAX_NAME_BYTES
+from mqgate.identity.hashes import PasswordHash, ScramVerifier, parse_hash
+
+# One file may hold users and rules, so the keys of a rules file are at home here too.
+RULES_KEYS = frozenset({"rules", "tests", "brokers", "listeners", "vhost"})
+
+
+class UserEntry(Model):
+    password: Many[Secret] = Field((), repr=False, description="Serves every mechanism.")
+    password_hash: Many[Annotated[PasswordHash, from_text(parse_hash)]] = Field((), repr=False)
+    groups: Listed[Text] = ()
+    networks: Networks | None = Field(None, alias="from", description="Where they may log in.")
+    disabled: bool = False
+    super: bool = Field(False, description="Skips the rules, never login or IP checks.")
+    impersonator: bool = Field(False, description="May set another's AMQP user_id.")
+
+    @model_validator(mode="after")
+    def _one_salt(self) -> Self:
+        salts: dict[str, tuple[bytes, int]] = {}
+        for index, each in enumerate(self.password_hash):
+            if isinstance(each, ScramVerifier):
+                own = (each.salt, each.iterations)
+                if salts.setdefault(each.mechanism, own) != own:
+                    cause = (
+                        f"a user's {each.mechanism} verifiers must share their salt and"
+                        " iterations; `mqgate user rotate` writes them so"
+                    )
+                    raise FaultsAt((("password_hash", index), cause))
+        return self
+
+
+class UsersFile(Model):
+    """The shape of the file, for editors."""
+
+    users: dict[str, UserEntry]
+
+
+def read_users(document: Document) -> list[User]:
+    """Raises `FileError` with every fault. A file that holds only rules has no users."""
+    faults: list[Fault] = []
+    users = []
+    sections = [key for key in document.data if key.lower() == "users"]
+    for key in document.data:
+        if key.lower() not in RULES_KEYS and key not in sections[:1]:
+            hint = did_you_mean(key, {"users", *RULES_KEYS})
+            cause = "'users' is set twice" if key in sections else f"unknown key {key!r}{hint}"
+            faults.append(document.fault((key,), cause))
+    entries = document.data[sections[0]] if sections else {}
+    if not isinstance(entries, dict):
+        raise FileError(*faults, document.fault(("users",), "users: expected `NAME: {…}` pairs"))
+    for name, data in entries.items():
+        try:
+            users.append(_user(document, sections[0], name, data))
+        except FileError as error:
+            faults += error.faults
+    if faults:
+        raise FileError(*faults)
+    return users
+
+
+def _user(document: Document, section: str, name: str, data: object) -> User:
+    place = (section, name)
+    if name in ("", "*") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        cause = f"a user's name is 1 to {MAX_NAME_BYTES} bytes of printable text, and not `*`"
+        raise FileError(document.fault(place, cause))
+    entry = document.validate(UserEntry, data, place)
+    return User(
+        name,
+        frozenset(entry.groups),
+        (*entry.password, *entry.password_hash),
+        entry.networks,
+        entry.disabled,
+        entry.super,
+        entry.impersonator,
+        document.origin(place),
+    )

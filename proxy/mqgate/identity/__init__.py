@@ -1,0 +1,19 @@
+"""Who a client is: users, their passwords, and the mechanisms that prove them."""
+
+from mqgate.identity.attempt import Attempt
+from mqgate.identity.authenticator import Authenticator
+from mqgate.identity.mechanisms import MECHANISMS, Mechanism, start_mechanism
+from mqgate.identity.users import BadLogin, Credential, Directory, Login, User
+
+__all__ = [
+    "MECHANISMS",
+    "Attempt",
+    "Authenticator",
+    "BadLogin",
+    "Credential",
+    "Directory",
+    "Login",
+    "Mechanism",
+    "User",
+    "start_mechanism",
+]

@@ -1,0 +1,165 @@
+"""Stored password hashes: reading them, and checking a password against one."""
+
+import base64
+import binascii
+import hashlib
+import hmac
+import re
+import secrets
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+SCRAM_DIGESTS = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
+# Kafka accepts 4,096 to 16,384, and a SCRAM client pays this on every connection.
+SCRAM_ITERATIONS = 4096
+SALT_BYTES = 16
+
+_MAX_SCRAM_ITERATIONS = 5_000_000
+_MAX_BCRYPT_COST = 16
+_MAX_ARGON2_KIB = 2**20
+_MAX_ARGON2_PASSES = 64
+_BCRYPT_BYTES = 72
+_RABBITMQ_SALT_BYTES = 4
+
+
+class PasswordHash(ABC):
+    """Two hashes are equal when they are written alike."""
+
+    slow = True  # checked in a thread, and remembered once it has matched
+
+    @abstractmethod
+    def matches(self, password: bytes) -> bool: ...
+
+
+@dataclass(frozen=True)
+class ScramVerifier(PasswordHash):
+    """RFC 5802's stored and server keys, written as in RFC 5803."""
+
+    mechanism: str
+    iterations: int
+    salt: bytes = field(repr=False)
+    stored_key: bytes = field(repr=False)
+    server_key: bytes = field(repr=False)
+
+    @classmethod
+    def derive(
+        cls,
+        mechanism: str,
+        password: bytes,
+        salt: bytes | None = None,
+        iterations: int = SCRAM_ITERATIONS,
+    ) -> "ScramVerifier":
+        salt = salt or secrets.token_bytes(SALT_BYTES)
+        client_key, server_key = scram_keys(mechanism, password, salt, iterations)
+        stored_key = hashlib.new(SCRAM_DIGESTS[mechanism], client_key).digest()
+        return cls(mechanism, iterations, salt, stored_key, server_key)
+
+    def matches(self, password: bytes) -> bool:
+        other = self.derive(self.mechanism, password, self.salt, self.iterations)
+        return hmac.compare_digest(other.stored_key, self.stored_key)
+
+    @property
+    def text(self) -> str:
+        salt, stored, server = (
+            base64.b64encode(part).decode()
+            for part in (self.salt, self.stored_key, self.server_key)
+        )
+        return f"{self.mechanism}${self.iterations}:{salt}${stored}:{server}"
+
+
+def scram_keys(
+    mechanism: str, password: bytes, salt: bytes, iterations: int
+) -> tuple[bytes, bytes]:
+    """The client and server keys. Like Kafka, this takes a password's bytes without SASLprep."""
+    digest = SCRAM_DIGESTS[mechanism]
+    salted = hashlib.pbkdf2_hmac(digest, password, salt, iterations)
+    return hmac.digest(salted, b"Client Key", digest), hmac.digest(salted, b"Server Key", digest)
+
+
+@dataclass(frozen=True)
+class Argon2Hash(PasswordHash):
+    text: str = field(repr=False)
+
+    def matches(self, password: bytes) -> bool:
+        import argon2
+
+        try:
+            return argon2.PasswordHasher().verify(self.text, password)
+        except argon2.exceptions.VerificationError:
+            return False
+
+
+@dataclass(frozen=True)
+class BcryptHash(PasswordHash):
+    text: str = field(repr=False)
+
+    def matches(self, password: bytes) -> bool:
+        import bcrypt
+
+        # The tools that write these hashes read only the first 72 bytes.
+        return bcrypt.checkpw(password[:_BCRYPT_BYTES], self.text.encode())
+
+
+@dataclass(frozen=True)
+class RabbitMQHash(PasswordHash):
+    digest: str
+    salted: bytes = field(repr=False)
+    slow = False
+
+    def matches(self, password: bytes) -> bool:
+        salt, expected = self.salted[:_RABBITMQ_SALT_BYTES], self.salted[_RABBITMQ_SALT_BYTES:]
+        return hmac.compare_digest(hashlib.new(self.digest, salt + password).digest(), expected)
+
+
+def parse_hash(text: str) -> PasswordHash:
+    """Raises `ValueError`, which never quotes the hash."""
+    text = text.strip()
+    scheme, _, rest = text.partition("$")
+    if scheme.upper() in SCRAM_DIGESTS:
+        return _scram(scheme.upper(), rest)
+    if scheme.lower() in ("rabbitmq-sha256", "rabbitmq-sha512", "rabbitmq-md5"):
+        digest = scheme.lower().removeprefix("rabbitmq-")
+        size = _RABBITMQ_SALT_BYTES + hashlib.new(digest).digest_size
+        return RabbitMQHash(digest, _decode(rest, size))
+    if text.startswith("$argon2"):
+        return _argon2(text)
+    if match := re.fullmatch(r"\$2[aby]\$(\d\d)\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}", text):
+        if not 4 <= int(match[1]) <= _MAX_BCRYPT_COST:
+            raise ValueError(f"a bcrypt cost must be between 4 and {_MAX_BCRYPT_COST}")
+        return BcryptHash(text)
+    raise ValueError(
+        "expected a whole hash that starts with SCRAM-SHA-256$, SCRAM-SHA-512$, $argon2, $2b$"
+        " or rabbitmq-sha256$; a password as typed goes under `password`"
+    )
+
+
+def _scram(mechanism: str, rest: str) -> ScramVerifier:
+    match = re.fullmatch(r"(\d{1,9}):([^$]+)\$([^:]+):(.+)", rest)
+    if not match:
+        raise ValueError(f"expected {mechanism}$ITERATIONS:SALT$STORED_KEY:SERVER_KEY")
+    if not 0 < int(match[1]) <= _MAX_SCRAM_ITERATIONS:
+        raise ValueError(f"SCRAM iterations must be between 1 and {_MAX_SCRAM_ITERATIONS:,}")
+    size = hashlib.new(SCRAM_DIGESTS[mechanism]).digest_size
+    keys = _decode(match[3], size), _decode(match[4], size)
+    return ScramVerifier(mechanism, int(match[1]), _decode(match[2]), *keys)
+
+
+def _argon2(text: str) -> Argon2Hash:
+    match = re.fullmatch(
+        r"\$argon2(?:id|i|d)\$(?:v=\d+\$)?m=(\d+),t=(\d+),p=\d+(?:\$[A-Za-z0-9+/]{11,}){2}", text
+    )
+    if not match:
+        raise ValueError("this argon2 hash is incomplete; in { } or [ ], put it in quotes")
+    if int(match[1]) > _MAX_ARGON2_KIB or int(match[2]) > _MAX_ARGON2_PASSES:
+        raise ValueError(f"an argon2 hash may take at most 1 GiB and {_MAX_ARGON2_PASSES} passes")
+    return Argon2Hash(text)
+
+
+def _decode(text: str, size: int | None = None) -> bytes:
+    try:
+        data = base64.b64decode(text, validate=True)
+    except (binascii.Error, ValueError):
+        raise ValueError("the hash holds invalid base64") from None
+    if size is not None and len(data) != size:
+        raise ValueError("the hash has the wrong length for its algorithm")
+    return data

@@ -1,0 +1,141 @@
+"""Users, and whether a login that was made earlier still holds."""
+
+import hmac
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from mqgate.addresses import IPAddress, Network, within
+from mqgate.faults import Origin
+from mqgate.identity.hashes import PasswordHash, ScramVerifier
+
+# A password as typed, or a hash of one.
+Credential = bytes | PasswordHash
+
+_PROCESS_KEY = secrets.token_bytes(32)
+
+
+class BadLogin(Exception):
+    """The message is for the audit log. The client is told nothing of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    name: str
+    groups: frozenset[str] = frozenset()
+    credentials: tuple[Credential, ...] = field(default=(), repr=False)
+    networks: tuple[Network, ...] | None = None  # None is anywhere
+    disabled: bool = False
+    super: bool = False
+    impersonator: bool = False
+    origin: Origin | None = None
+
+    @property
+    def passwords(self) -> list[bytes]:
+        return [each for each in self.credentials if isinstance(each, bytes)]
+
+    def verifiers(self, mechanism: str) -> list[ScramVerifier]:
+        return [
+            each
+            for each in self.credentials
+            if isinstance(each, ScramVerifier) and each.mechanism == mechanism
+        ]
+
+    def narrowed_by(self, newer: "User") -> "User":
+        """This user, less what `newer` withdraws and without anything that it adds.
+
+        Groups stay as they are, since leaving one can lift a deny.
+        """
+        return replace(
+            self,
+            credentials=tuple(each for each in self.credentials if each in newer.credentials),
+            networks=_common(self.networks, newer.networks),
+            disabled=self.disabled or newer.disabled,
+            super=self.super and newer.super,
+            impersonator=self.impersonator and newer.impersonator,
+        )
+
+
+def _common(
+    ours: tuple[Network, ...] | None, theirs: tuple[Network, ...] | None
+) -> tuple[Network, ...] | None:
+    if ours is None or theirs is None or ours == theirs:
+        return theirs if ours is None else ours
+    # Two blocks that overlap are nested, so what they share is the smaller one.
+    shared = (
+        max(one, other, key=lambda network: network.prefixlen)
+        for one in ours
+        for other in theirs
+        if one.version == other.version and one.overlaps(other)
+    )
+    return tuple(dict.fromkeys(shared))
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    """Proof that a client is `user`. It holds for as long as `Directory.renew` accepts it."""
+
+    user: User
+    mechanism: str
+    credential: Credential | None = field(default=None, repr=False)  # the one that matched
+    anonymous: bool = False
+    expires: float | None = None  # Unix time
+
+    @property
+    def secret(self) -> bytes | None:
+        return self.credential if isinstance(self.credential, bytes) else None
+
+    @property
+    def uses_old_password(self) -> bool:
+        """Whether the user lists a credential of the same kind before this one, so a newer one."""
+        kind = _kind(self.credential)
+        newest = next((each for each in self.user.credentials if _kind(each) == kind), None)
+        return self.credential is not None and self.credential != newest
+
+
+def _kind(credential: Credential | None) -> object:
+    return credential.mechanism if isinstance(credential, ScramVerifier) else type(credential)
+
+
+class Directory:
+    """All users of one snapshot."""
+
+    def __init__(self, users: Iterable[User] = ()) -> None:
+        self.users: Mapping[str, User] = {user.name: user for user in users}
+        self._with_credentials = [user for user in self.users.values() if user.credentials]
+        # Made-up salts must be as steady as stored ones, across restarts and replicas too.
+        stored = (
+            each.server_key
+            for user in self._with_credentials
+            for each in user.credentials
+            if isinstance(each, ScramVerifier)
+        )
+        self._key = next(stored, _PROCESS_KEY)
+
+    def made_up(self, purpose: str, name: str) -> bytes:
+        """64 bytes that are the same for the same arguments, and that no client can predict."""
+        return hmac.digest(self._key, f"mqgate {purpose} {name}".encode(), "sha512")
+
+    def stand_in(self, name: str) -> User:
+        """A real user whose hashes an unknown name is tried against, to take as long as they do."""
+        if not self._with_credentials:
+            return User(name)
+        choice = int.from_bytes(self.made_up("stand-in", name)[:8])
+        return self._with_credentials[choice % len(self._with_credentials)]
+
+    def renew(self, login: Login, peer: IPAddress, anonymous_user: str | None) -> Login:
+        """`login` with its user as they are now. Compares credentials and hashes nothing."""
+        user = self.users.get(login.user.name)
+        if user is None:
+            raise BadLogin("the user was removed")
+        if user.disabled:
+            raise BadLogin("the user is disabled")
+        if user.networks is not None and not within(peer, user.networks):
+            raise BadLogin("the user may not log in from this address")
+        if login.credential is not None and login.credential not in user.credentials:
+            raise BadLogin("the password was withdrawn")
+        if login.anonymous:
+            if user.name != anonymous_user:
+                raise BadLogin("this is no longer the listener's anonymous user")
+            user = replace(user, super=False, impersonator=False)
+        return replace(login, user=user)

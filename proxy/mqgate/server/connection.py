@@ -1,0 +1,164 @@
+"""One client's life in a worker: TLS, handshake, relay, close."""
+
+import socket
+import time
+from typing import NamedTuple
+
+import trio
+
+from mqgate.addresses import Endpoint, IPAddress
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
+from mqgate.protocols.filter import Ending, Filter
+from mqgate.protocols.frontend import Frontend
+from mqgate.protocols.link import Link, tune
+from mqgate.protocols.session import Session
+from mqgate.server.log import Fields, describe_bug
+from mqgate.server.relay import Relay
+
+# How long a closing connection waits for its peers to take its last bytes.
+LINGER_SECONDS = 2
+
+
+class Arrival(NamedTuple):
+    """A client that the hub has let in."""
+
+    id: str
+    listener: str
+    peer: IPAddress
+    peer_port: int
+    local: Endpoint
+    login_seconds: float  # what is left of limits.login_time
+
+
+class Connection:
+    def __init__(self, frontend: Frontend, sock: socket.socket, arrival: Arrival) -> None:
+        self.frontend = frontend
+        self.client = Link(sock, "client")
+        self.session = Session(
+            frontend.site, arrival.id, arrival.peer, arrival.peer_port, arrival.local
+        )
+        self._socket = sock
+        self._since = time.time()
+        self._handshake = trio.move_on_after(arrival.login_seconds)
+        self._relay: Relay | None = None
+        self._ended: str | None = None
+
+    async def run(self) -> None:
+        """Raises nothing: a fault here, a bug of ours included, closes this connection alone."""
+        session = self.session
+        session.links.append(self.client)
+        try:
+            if reason := await self._outcome():
+                self._log_close(reason)
+            with trio.move_on_after(LINGER_SECONDS):
+                async with trio.open_nursery() as nursery:
+                    for link in session.links:
+                        nursery.start_soon(link.finish)
+        except Exception as error:
+            session.log("internal_error", **describe_bug(error))
+        finally:
+            self._relay = None
+            for link in session.links:
+                link.close()
+
+    async def _outcome(self) -> str:
+        """Why the connection ended. Empty for a peer that left without a word, as probes do."""
+        try:
+            return await self._serve()
+        except Disconnected as error:
+            return str(error) if self.client.received else ""
+        except BrokerUnavailable as error:
+            self.session.log("broker_unavailable", reason=str(error))
+            return f"the broker is unavailable: {error}"
+        except (ProtocolError, Refused) as error:
+            return str(error)
+        except Exception as error:
+            self.session.log("internal_error", **describe_bug(error))
+            return "internal error"
+
+    async def _serve(self) -> str:
+        with self._handshake:
+            filter, broker = await self._shake_hands()
+        if self._handshake.cancel_called:
+            late = "the broker did not answer" if self.session.login else "no login"
+            return self._ended or f"{late} within limits.login_time"
+        if self.session.login is None:
+            raise RuntimeError("the handshake returned without a login")
+        self.client.allowance = None
+        self._relay = Relay(filter, self.client, broker)
+        return await self._relay.run()
+
+    async def _shake_hands(self) -> tuple[Filter, Link]:
+        session, listener = self.session, self.session.listener
+        try:
+            tune(self._socket)
+            if listener.tls:
+                await self.client.start_tls(listener.tls.context(listener.traits.alpn))
+                session.certificate = self.client.certificate
+        except OSError as error:
+            cause = getattr(error, "reason", None)
+            if cause in (None, "UNEXPECTED_EOF_WHILE_READING"):
+                raise Disconnected("the client left before its TLS handshake") from None
+            detail = getattr(error, "verify_message", "")
+            raise ProtocolError(f"TLS handshake failed: {cause} {detail}".strip()) from None
+        self.client.allowance = session.limits.login_bytes
+        return await self.frontend.handshake(session, self.client)
+
+    def _log_close(self, reason: str) -> None:
+        totals: Fields = {}
+        if self.session.login:
+            totals = {
+                "seconds": round(time.time() - self._since, 3),
+                "bytes_in": self.client.received,
+                "bytes_out": self.client.sent,
+            }
+        self.session.log("closed", reason=reason, **totals)
+
+    def review(self) -> None:
+        """Take up the site's new snapshot."""
+        if self._ended is not None:
+            return
+        try:
+            self.session.review()
+        except Refused as error:
+            self.session.log("revoked", vhost=self.session.vhost, reason=str(error))
+            self.end(Ending.REVOKED, "access was revoked")
+        except Exception as error:
+            self.session.log("internal_error", **describe_bug(error))
+            self.end(Ending.CLOSED, "internal error")
+        else:
+            if self._relay:
+                self._relay.call(self._relay.filter.rules_changed)
+
+    def drain(self) -> None:
+        if self._relay is None:
+            self.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+        elif self._ended is None:
+            self._relay.call(self._relay.filter.drain)
+
+    def end(self, ending: Ending, reason: str) -> None:
+        self._ended = self._ended or reason
+        self._handshake.cancel()
+        if self._relay:
+            self._relay.end(ending, reason)
+
+    def describe(self) -> Fields:
+        """A row of the connection list."""
+        session, login = self.session, self.session.login
+        return {
+            "id": session.id,
+            "listener": session.listener.name,
+            "protocol": session.listener.protocol,
+            "user": login and login.user.name,
+            "mechanism": login and login.mechanism,
+            "old_password": bool(login and login.uses_old_password),
+            "peer": str(session.peer),
+            "peer_port": session.peer_port,
+            "vhost": session.vhost,
+            "client_name": session.client_name,
+            "client_version": session.client_version,
+            "since": self._since,
+            "bytes_in": self.client.received,
+            "bytes_out": self.client.sent,
+            "consuming": self._relay.filter.consuming() if self._relay else [],
+        }

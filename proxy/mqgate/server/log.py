@@ -1,0 +1,156 @@
+"""The log: one line an event, repeats counted, and never a wait for whoever reads it."""
+
+import os
+import select
+import threading
+import traceback
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import structlog
+import trio
+
+Fields = dict[str, object]
+
+REPEAT_SECONDS = 2
+MAX_TEXT = 2048
+_MAX_UNWRITTEN = 8 * 2**20
+_MAX_REMEMBERED = 100_000
+# A client can cause these at will. Logins and their closes are always printed.
+_NEVER_COUNTED = frozenset({"login", "revoked", "ready", "reloaded", "reload_failed"})
+_WARNINGS = frozenset({"denied", "login_failed", "refused", "revoked", "restart_needed"})
+_ERRORS = frozenset({"internal_error", "reload_failed", "worker_died", "broker_unavailable"})
+
+
+def describe_bug(error: BaseException) -> Fields:
+    """Where an exception arose, without its message, which could quote a client's secret."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    frames = traceback.extract_tb(error.__traceback__)[-12:]
+    return {
+        "error": type(error).__name__,
+        "stack": [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames],
+    }
+
+
+class Output:
+    """Writes from a thread. When the reader stalls, lines past a bound are counted and dropped."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.dropped = 0
+        self._descriptor = descriptor
+        self._unwritten = bytearray()
+        self._changed = threading.Condition()
+        threading.Thread(target=self._write, name="log", daemon=True).start()
+
+    def msg(self, line: str) -> None:
+        with self._changed:
+            if len(self._unwritten) > _MAX_UNWRITTEN:
+                self.dropped += 1
+                return
+            self._unwritten += f"{line}\n".encode(errors="backslashreplace")
+            self._changed.notify_all()
+
+    info = warning = error = msg
+
+    def flush(self, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unwritten, seconds)
+
+    def _write(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._unwritten)
+                batch = bytes(self._unwritten[:65536])
+            try:
+                select.select([], [self._descriptor], [])
+                written = os.write(self._descriptor, batch)
+            except BlockingIOError:
+                continue
+            except OSError:
+                written = len(batch)  # the reader is gone, and traffic must not follow it
+            with self._changed:
+                del self._unwritten[:written]
+                self._changed.notify_all()
+
+
+class Log:
+    def __init__(self, descriptor: int = 1) -> None:
+        self.output = Output(descriptor)
+        # Called with each line's fields, as printed.
+        self.sinks: list[Callable[[Fields], None]] = []
+        self._repeats: dict[str, tuple[str, Fields, int]] = {}
+        self._allowed: set[int] = set()
+        self._dropped = 0
+        renderer = (
+            structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False)
+            if os.isatty(descriptor)
+            else structlog.processors.JSONRenderer()
+        )
+        self._logger = structlog.wrap_logger(
+            self.output,
+            [
+                structlog.processors.add_log_level,
+                structlog.processors.TimeStamper("iso", utc=True),
+                self._to_sinks,
+                renderer,
+            ],
+        ).bind()
+
+    def write(self, event: str, fields: Fields) -> None:
+        fields = {
+            key: f"{value[:MAX_TEXT]}…" if isinstance(value, str) and value[MAX_TEXT:] else value
+            for key, value in fields.items()
+            if value is not None
+        }
+        if event in _NEVER_COUNTED or (event == "closed" and "user" in fields):
+            return self._print(event, fields)
+        key = repr((event, [item for item in fields.items() if item[0] != "connection"]))
+        if event == "allowed":
+            return self._print_once(hash(key), fields)
+        if repeated := self._repeats.get(key):
+            self._repeats[key] = (event, fields, repeated[2] + 1)
+            return None
+        if len(self._repeats) >= _MAX_REMEMBERED:
+            self.print_repeats()
+        self._repeats[key] = (event, fields, 0)
+        return self._print(event, fields)
+
+    def _print_once(self, key: int, fields: Fields) -> None:
+        if key not in self._allowed:
+            if len(self._allowed) >= _MAX_REMEMBERED:
+                self._allowed.clear()
+            self._allowed.add(key)
+            self._print("allowed", fields)
+
+    def print_repeats(self) -> None:
+        repeats, self._repeats = self._repeats, {}
+        for event, fields, count in repeats.values():
+            if count:
+                self._print(event, {**fields, "repeats": count})
+        if dropped := self.output.dropped - self._dropped:
+            before = self.output.dropped
+            self._print("log_dropped", {"lines": dropped})
+            # This line too is dropped for as long as the reader stalls.
+            self._dropped = before if self.output.dropped == before else self._dropped + 1
+
+    async def run(self) -> None:
+        while True:
+            await trio.sleep(REPEAT_SECONDS)
+            self.print_repeats()
+
+    def close(self) -> None:
+        self.print_repeats()
+        self.output.flush(1)
+
+    def _print(self, event: str, fields: Fields) -> None:
+        level = "error" if event in _ERRORS else "warning" if event in _WARNINGS else "info"
+        getattr(self._logger, level)(event, **fields)
+
+    def _to_sinks(
+        self, logger: object, level: str, line: MutableMapping[str, Any]
+    ) -> MutableMapping[str, Any]:
+        line = {"timestamp": line["timestamp"], "event": line["event"], **line}
+        for sink in self.sinks:
+            sink(dict(line))
+        return line

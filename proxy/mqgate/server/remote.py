@@ -1,0 +1,114 @@
+"""The hub's side of a worker process: starts it, speaks for it, and replaces it when it dies."""
+
+import contextlib
+import pickle
+import socket
+import subprocess
+import sys
+from collections import Counter
+from typing import Any
+
+import trio
+
+from mqgate.config import Snapshot
+from mqgate.protocols.errors import Disconnected
+from mqgate.server.channel import Channel
+from mqgate.server.connection import Arrival
+from mqgate.server.hub import Hub
+from mqgate.server.log import Fields
+from mqgate.server.worker import Counts
+
+_RESTART_SECONDS = 0.5
+_HANDOVER_SECONDS = 5
+
+
+class RemoteWorker:
+    """A call to a worker that has died does nothing, and finds nothing."""
+
+    def __init__(self, hub: Hub, channel: Channel, sockets: socket.socket) -> None:
+        self._hub = hub
+        self._channel = channel
+        self._sockets = sockets
+        self._turn = trio.Lock()
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        with contextlib.suppress(Disconnected):
+            return await self._channel.call(method, *arguments)
+
+    async def use(self, snapshot: Snapshot) -> None:
+        await self._call("use", await trio.to_thread.run_sync(pickle.dumps, snapshot))
+
+    async def adopt(self, sock: socket.socket, arrival: Arrival) -> None:
+        with sock, trio.move_on_after(_HANDOVER_SECONDS):
+            async with self._turn:
+                with contextlib.suppress(OSError, ValueError, trio.ClosedResourceError):
+                    await trio.lowlevel.wait_writable(self._sockets)
+                    socket.send_fds(self._sockets, [pickle.dumps(arrival)], [sock.fileno()])
+                    return
+        self._hub.release(arrival.id)
+
+    async def drain(self, seconds: float) -> None:
+        await self._call("drain", seconds)
+
+    async def close(self, connection: str) -> None:
+        await self._call("close", connection)
+
+    async def connections(self) -> list[Fields]:
+        return await self._call("connections") or []
+
+    async def take_counts(self) -> Counts:
+        return await self._call("take_counts") or Counter()
+
+
+async def keep_worker(hub: Hub, number: int) -> None:
+    while not hub.draining:
+        try:
+            status: object = await _run_process(hub, number)
+        except OSError as error:
+            status = error.strerror
+        hub.record("worker_died", {"worker": number, "status": status})
+        await trio.sleep(_RESTART_SECONDS)
+
+
+async def _run_process(hub: Hub, number: int) -> int:
+    calls, their_calls = socket.socketpair()
+    sockets, their_sockets = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    sockets.setblocking(False)
+    with calls, sockets:
+        with their_calls, their_sockets:
+            passed = (their_calls.fileno(), their_sockets.fileno())
+            process = await trio.lowlevel.open_process(
+                [
+                    sys.executable,
+                    "-Pm",
+                    "mqgate.server.worker_process",
+                    *map(str, (number, *passed)),
+                ],
+                stdin=subprocess.DEVNULL,
+                pass_fds=passed,
+                # A signal for the terminal's or container's group is for the hub to act on.
+                start_new_session=True,
+            )
+        try:
+            async with trio.open_nursery() as nursery:
+                channel = Channel(calls, hub, nursery)
+                worker = RemoteWorker(hub, channel, sockets)
+                nursery.start_soon(_enlist, hub, number, worker, process.pid)
+                await channel.run()
+                nursery.cancel_scope.cancel()
+        finally:
+            hub.lose_worker(number)
+            trio.lowlevel.notify_closing(sockets)
+            process.kill()
+            with trio.CancelScope(shield=True):
+                status = await process.wait()
+    return status
+
+
+async def _enlist(hub: Hub, number: int, worker: RemoteWorker, pid: int) -> None:
+    sent = None
+    while sent is not hub.snapshot:  # a reload can come while it starts
+        sent = hub.snapshot
+        await worker.use(sent)
+    hub.workers[number] = worker
+    hub.record("worker_started", {"worker": number, "pid": pid})

@@ -1,0 +1,166 @@
+"""Serves the connections that the hub hands it."""
+
+import socket
+import time
+from collections import Counter
+from typing import Protocol
+
+import trio
+
+from mqgate.config import Listener, Snapshot
+from mqgate.identity import Authenticator
+from mqgate.protocols import frontend_for
+from mqgate.protocols.filter import Ending
+from mqgate.protocols.frontend import Frontend
+from mqgate.protocols.site import Hub, Site
+from mqgate.server.connection import Arrival, Connection
+from mqgate.server.log import Fields, describe_bug
+
+# (listener, what was counted): "bytes_in", "bytes_out", "allowed" or "denied".
+Counts = Counter[tuple[str, str]]
+
+_TURN_SECONDS = 0.005
+
+
+class WorkersHub(Hub, Protocol):
+    def release(self, connection: str) -> None:
+        """A connection has ended."""
+
+
+class Worker:
+    """The hub calls these methods directly, or through `remote.RemoteWorker`."""
+
+    def __init__(self, hub: WorkersHub, nursery: trio.Nursery, first: bool) -> None:
+        self._hub = hub
+        self._nursery = nursery
+        self._first = first  # the first worker alone serves the protocols that need one worker
+        self._authenticator = Authenticator()
+        self._frontends: dict[str, Frontend] = {}
+        self._background: dict[Frontend, trio.CancelScope] = {}
+        self._connections: dict[str, Connection] = {}
+        self._closed: Counts = Counter()
+        self._reported: Counts = Counter()
+
+    async def use(self, snapshot: Snapshot) -> None:
+        """Swap the snapshot in, and put every connection to it."""
+        for frontend in self._background:
+            frontend.site.snapshot = snapshot
+        for name, frontend in list(self._frontends.items()):
+            listener = snapshot.listeners.get(name)
+            if listener and _same_broker(frontend.site.listener, listener):
+                frontend.site.listener = listener
+            else:
+                self._nursery.start_soon(self._retire, self._frontends.pop(name))
+        for name, listener in snapshot.listeners.items():
+            if name not in self._frontends and (self._first or not listener.traits.one_worker):
+                site = Site(snapshot, name, self._hub, self._authenticator)
+                self._frontends[name] = frontend = frontend_for(listener.protocol)(site)
+                self._background[frontend] = scope = trio.CancelScope()
+                self._nursery.start_soon(self._run_frontend, frontend, scope)
+        async for connection in _Turns(self._connections):
+            connection.review()
+
+    async def _run_frontend(self, frontend: Frontend, scope: trio.CancelScope) -> None:
+        with scope:
+            while True:
+                try:
+                    return await frontend.run()
+                except Exception as error:
+                    frontend.site.log("internal_error", **describe_bug(error))
+                await trio.sleep(1)
+
+    async def _retire(self, frontend: Frontend) -> None:
+        await self._drain(frontend.site.snapshot.limits.drain_time, frontend)
+        self._background.pop(frontend).cancel()
+        self._closed.update(_decisions(frontend))
+
+    async def adopt(self, sock: socket.socket, arrival: Arrival) -> None:
+        """Take over a client's socket."""
+        frontend = self._frontends.get(arrival.listener)
+        if frontend is None:
+            sock.close()
+            self._hub.release(arrival.id)
+            return
+        self._connections[arrival.id] = connection = Connection(frontend, sock, arrival)
+        # A reload may have come between the hub's check of the address and now.
+        connection.review()
+        self._nursery.start_soon(self._serve, connection)
+
+    async def _serve(self, connection: Connection) -> None:
+        await connection.run()
+        del self._connections[connection.session.id]
+        self._closed.update(_bytes(connection))
+        self._hub.release(connection.session.id)
+
+    async def drain(self, seconds: float) -> None:
+        """Returns when every connection has ended."""
+        await self._drain(seconds, None)
+
+    async def _drain(self, seconds: float, only: Frontend | None) -> None:
+        leaving = {
+            key: each for key, each in self._connections.items() if only in (None, each.frontend)
+        }
+
+        async def all_gone() -> None:
+            while not self._connections.keys().isdisjoint(leaving):
+                await trio.sleep(0.05)
+
+        with trio.move_on_after(seconds):
+            async for connection in _Turns(leaving):
+                connection.drain()
+            await all_gone()
+        async for connection in _Turns(leaving):
+            connection.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+        await all_gone()
+
+    async def close(self, connection: str) -> None:
+        if found := self._connections.get(connection):
+            found.end(Ending.CLOSED, Ending.CLOSED.value)
+
+    async def connections(self) -> list[Fields]:
+        return [connection.describe() async for connection in _Turns(self._connections)]
+
+    async def take_counts(self) -> Counts:
+        """What has been counted since the last call."""
+        totals = self._closed.copy()
+        for frontend in self._background:
+            totals.update(_decisions(frontend))
+        for connection in self._connections.values():
+            for key, count in _bytes(connection).items():
+                totals[key] += count
+        fresh, self._reported = totals - self._reported, totals
+        return fresh
+
+
+def _same_broker(before: Listener, after: Listener) -> bool:
+    shared = set(before.upstream.address) & set(after.upstream.address)
+    return before.protocol == after.protocol and bool(shared)
+
+
+def _bytes(connection: Connection) -> dict[tuple[str, str], int]:
+    name, client = connection.session.listener.name, connection.client
+    return {(name, "bytes_in"): client.received, (name, "bytes_out"): client.sent}
+
+
+def _decisions(frontend: Frontend) -> dict[tuple[str, str], int]:
+    site = frontend.site
+    return {(site.listener.name, result): count for result, count in site.decisions.items()}
+
+
+class _Turns:
+    """Goes through the connections there are now, and lets traffic through in between."""
+
+    def __init__(self, connections: dict[str, Connection]) -> None:
+        self._left = list(reversed(connections.values()))
+        self._began = time.monotonic()
+
+    def __aiter__(self) -> "_Turns":
+        return self
+
+    async def __anext__(self) -> Connection:
+        if time.monotonic() - self._began > _TURN_SECONDS:
+            await trio.lowlevel.checkpoint()
+            self._began = time.monotonic()
+        if not self._left:
+            raise StopAsyncIteration
+        return self._left.pop()

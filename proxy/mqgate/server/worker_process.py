@@ -1,0 +1,87 @@
+"""A worker in a process of its own. It ends when the hub does."""
+
+import pickle
+import signal
+import socket
+import sys
+
+import trio
+
+from mqgate.server.channel import Channel
+from mqgate.server.log import Fields
+from mqgate.server.runtime import prepare_process
+from mqgate.server.worker import Worker
+
+# While the hub is this many messages behind, events are counted instead of sent.
+_MAX_UNSENT = 100_000
+
+
+class HubLine:
+    """The hub, as the worker sees it."""
+
+    def __init__(self) -> None:
+        self.channel: Channel
+        self._dropped = 0
+
+    def record(self, event: str, fields: Fields) -> None:
+        if len(self.channel.link.backlog) > _MAX_UNSENT:
+            self._dropped += 1
+            return
+        if self._dropped:
+            self.channel.tell("record", "log_dropped", {"lines": self._dropped})
+            self._dropped = 0
+        self.channel.tell("record", event, fields)
+
+    def release(self, connection: str) -> None:
+        self.channel.tell("release", connection)
+
+    async def claim(self, connection: str, user: str) -> bool:
+        return bool(await self.channel.call("claim", connection, user))
+
+    async def open_port(self, listener: str, port: int) -> None:
+        await self.channel.call("open_port", listener, port)
+
+
+class Requests:
+    """The worker, as the hub sees it."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    async def use(self, pickled: bytes) -> None:
+        await self._worker.use(await trio.to_thread.run_sync(pickle.loads, pickled))
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._worker, name)
+
+
+async def _take_sockets(sockets: socket.socket, worker: Worker, hub: HubLine) -> None:
+    while True:
+        await trio.lowlevel.wait_readable(sockets)
+        message, descriptors, _, _ = socket.recv_fds(sockets, 65536, 1)
+        if not message:
+            return
+        arrival = pickle.loads(message)
+        if descriptors:
+            await worker.adopt(socket.socket(fileno=descriptors[0]), arrival)
+        else:  # the kernel drops a descriptor for which there is no room
+            hub.release(arrival.id)
+
+
+async def _serve(number: int, calls: socket.socket, sockets: socket.socket) -> None:
+    async with trio.open_nursery() as nursery:
+        hub = HubLine()
+        worker = Worker(hub, nursery, first=number == 0)
+        hub.channel = Channel(calls, Requests(worker), nursery)
+        nursery.start_soon(_take_sockets, sockets, worker, hub)
+        await hub.channel.run()
+        nursery.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    # A service manager signals every process. Draining and reloading are the hub's to order.
+    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(each, signal.SIG_IGN)
+    prepare_process()
+    index, calls, sockets = map(int, sys.argv[1:])
+    trio.run(_serve, index, socket.socket(fileno=calls), socket.socket(fileno=sockets))
