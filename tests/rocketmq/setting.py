@@ -1,13 +1,19 @@
-"""What the remoting tests share: users, and an mqgate in front of the broker."""
+"""What the remoting tests share: users, an mqgate in front of the broker, a filter on its own."""
 
+import trio
+from trio.testing import MockClock
+
+from mqgate.protocols.rocketmq.remoting.filter import Peer, RemotingFilter
+from mqgate.protocols.rocketmq.remoting.frontend import RemotingFrontend
 from tests.harness.gate import gate
 from tests.harness.processes import HOST
+from tests.harness.sessions import Rig, take
+from tests.rocketmq.clients.raw import DENIED, frames
 
 
 def users(*names, **details):
-    return {
-        name: {"password": f"{name}-pw", **details.get(name, {})} for name in (*names, *details)
-    }
+    everyone = (*names, *details)
+    return {name: {"password": f"{name}-pw", **details.get(name, {})} for name in everyone}
 
 
 def guarding(folder, broker, people, rules, **listener):
@@ -17,3 +23,47 @@ def guarding(folder, broker, people, rules, **listener):
 
 def address(running):
     return f"{HOST}:{running.port}"
+
+
+def remoting_rig(rules, **listener):
+    upstream = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "service-secret"}
+    people = users("alice", "bob", root={"super": True})
+    return Rig("rocketmq", rules, people, {"upstream": upstream, **listener})
+
+
+class Tap:
+    """Alice's connection. It stands in for the relay, and gives what comes out as frames."""
+
+    def __init__(self, rig, frontend=None, peer=None):
+        self.frontend = frontend or RemotingFrontend(rig.site)
+        self.filter = RemotingFilter(rig.session(), self.frontend.shared, peer or Peer())
+
+    def output(self):
+        """What the client got, and what the broker got."""
+        while self.filter.questions:
+            work, answer, failure = self.filter.questions.pop(0)
+            try:
+                result = trio.run(work, clock=MockClock(autojump_threshold=0))
+            except Exception as error:
+                failure(error)
+            else:
+                answer(result)
+        return frames(take(self.filter.to_client)), frames(take(self.filter.to_broker))
+
+    def from_client(self, data):
+        self.filter.from_client(data)
+        return self.output()
+
+    def from_broker(self, data):
+        self.filter.from_broker(data)
+        return self.output()[0]
+
+    def passed(self, data):
+        answers, forwarded = self.from_client(data)
+        assert (answers, len(forwarded)) == ([], 1), data
+        return forwarded[0]
+
+    def refused(self, data, code=DENIED):
+        answers, forwarded = self.from_client(data)
+        assert ([answer.code for answer in answers], forwarded) == ([code], []), data
+        return answers[0]

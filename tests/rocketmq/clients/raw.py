@@ -54,10 +54,10 @@ def frame(code, fields=None, body=b"", user="alice", secret=None, **header):
 
 
 def binary_frame(code, fields, body=b"", user="alice", opaque=1):
-    pairs = b"".join(
-        struct.pack(">H", len(key)) + key.encode() + struct.pack(">I", len(value)) + value.encode()
-        for key, value in signed(fields, body, user).items()
-    )
+    pairs = b""
+    for key, value in signed(fields, body, user).items():
+        pairs += struct.pack(">H", len(key)) + key.encode()
+        pairs += struct.pack(">I", len(value.encode())) + value.encode()
     return packed(struct.pack(">hBhiiII", code, 9, 317, opaque, 0, 0, len(pairs)) + pairs, body, 1)
 
 

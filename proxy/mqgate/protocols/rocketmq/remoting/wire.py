@@ -94,7 +94,7 @@ def frame_size(data: bytes, start: int, largest: int) -> int:
         raise ProtocolError(f"a header of {header_size} bytes is over {LARGEST_HEADER}")
     if header_size + 4 > length:
         raise ProtocolError("a header is longer than its frame")
-    return length + 4
+    return int(length) + 4
 
 
 def decode(data: bytes, start: int, end: int) -> Command:
@@ -144,7 +144,7 @@ def _from_binary(header: bytes, body: bytes) -> Command:
     at += 4
     if at + size != len(header):
         raise ValueError
-    fields = {}
+    fields: dict[str, str] = {}
     for _ in range(MOST_FIELDS + 1):
         if at == len(header):
             name = _LANGUAGES.get(language, "OTHER")

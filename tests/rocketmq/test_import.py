@@ -1,0 +1,100 @@
+"""`mqgate import rocketmq`. The parity suite runs it on a real broker's tables too."""
+
+from pathlib import Path
+
+import pytest
+
+from mqgate.faults import FileError
+from mqgate.importers.rocketmq import convert
+from mqgate.protocols.rocketmq import names
+from tests.harness.sessions import Rig
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+def may(imported, user, action, topic, peer="10.0.0.1"):
+    session = Rig("rocketmq", imported.rules, imported.users).session(user, peer)
+    return all(map(session.would_allow, names.topic(action, topic)))
+
+
+def converted(folder, text):
+    (folder / "input").write_bytes(text.encode())
+    return convert([folder / "input"])
+
+
+def test_plain_acl():
+    imported = convert([SAMPLES / "plain_acl.yml"])
+    assert imported.users["billing"] == {"password": "01234567"}
+    topics = ("ledger", "orders", "invoices", "other", "%RETRY%billers", "%RETRY%others")
+    rights = {
+        topic: [action for action in ("read", "write") if may(imported, "billing", action, topic)]
+        for topic in topics
+    }
+    assert rights == {
+        "ledger": [],
+        "orders": ["read"],
+        "invoices": ["read", "write"],
+        "other": ["write"],
+        "%RETRY%billers": ["read", "write"],
+        "%RETRY%others": [],
+    }
+    assert not may(imported, "billing", "describe", "ledger")
+    assert may(imported, "billing", "write", "RMQ_SYS_TRACE_TOPIC")
+    assert may(imported, "operator", "delete", "ledger")
+
+
+def test_white_lists_are_reported_and_grant_nothing():
+    imported = convert([SAMPLES / "plain_acl.yml"])
+    for listed in ("10.9.0.*", "10.2.0.1-50"):
+        assert any(listed in note and "not carried over" in note for note in imported.notes)
+    assert "10." not in repr((imported.users, imported.rules))
+    assert "secret" not in " ".join(imported.notes)
+
+
+def test_a_permission_that_rocketmq_does_not_know_denies(tmp_path):
+    imported = converted(
+        tmp_path, (SAMPLES / "plain_acl.yml").read_text().replace("=PUB|", "=ALL|")
+    )
+    assert not may(imported, "billing", "write", "invoices")
+    assert any("'ALL|SUB'" in note for note in imported.notes)
+
+
+def test_acl2_as_tables_or_json():
+    imported = convert([SAMPLES / "acl2.json"])
+    assert imported == convert([SAMPLES / "mqadmin.txt"])
+    assert imported.users["bob"] == {"password": "0123", "disabled": True}
+    assert may(imported, "alice", "write", "orders-eu", "10.1.9.9")
+    assert not may(imported, "alice", "write", "orders-eu")
+    assert may(imported, "alice", "write", "other")
+
+
+def test_a_user_named_star_is_not_everyone(tmp_path):
+    imported = converted(tmp_path, '[{"username": "*", "password": "x", "userType": "Super"}]')
+    assert (imported.users, imported.rules) == ({}, [])
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+def test_files_as_windows_saves_them(tmp_path, sample):
+    text = "\ufeff" + sample.read_text().replace("\n", "\r\n\r\n")
+    assert converted(tmp_path, text) == convert([sample])
+
+
+@pytest.mark.parametrize(
+    ("sample", "old", "new", "line", "cause"),
+    [
+        ("plain_acl.yml", "topicPerms", "topicperms", 10, "did you mean 'topicPerms'"),
+        ("plain_acl.yml", "ledger=DENY", "ledger", 11, "NAME=PERMISSION"),
+        ("plain_acl.yml", "01234567", "*01234567", 5, "not valid YAML"),
+        ("acl2.json", '"sourceIps"', '"sourceIp"', 7, "did you mean 'sourceIps'"),
+        ("acl2.json", '"Deny"', '"Never"', 7, "a decision is one of"),
+        ("acl2.json", '"disable"}', '"disable"', 5, "not valid JSON"),
+        ("mqadmin.txt", "[Pub, Sub]", "Pub", 6, "not a row"),
+        ("mqadmin.txt", "10.9.0.1", "10.9.0.*", 7, "10.9.0.*"),
+    ],
+)
+def test_bad_input_is_named_by_line(tmp_path, sample, old, new, line, cause):
+    with pytest.raises(FileError) as raised:
+        converted(tmp_path, (SAMPLES / sample).read_text().replace(old, new))
+    assert f"input:{line}: " in str(raised.value)
+    assert cause in str(raised.value)
+    assert "01234567" not in str(raised.value)
