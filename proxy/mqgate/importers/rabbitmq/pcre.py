@@ -121,7 +121,7 @@ def _glob(tokens: list[Token]) -> Pattern | None:
 def _regex(tokens: list[Token], caseless: bool) -> Translation:
     # Without these, matching less in one place cannot match more on the whole.
     monotone = not any(
-        (kind == "group" and text not in ("(", "(?:")) or (kind == "repeat" and text[1:] == "+")
+        (kind == "group" and text not in ("(", "(?:")) or (kind == "repeat" and text[1:].endswith("+"))
         for kind, text in tokens
     )
     parts = []

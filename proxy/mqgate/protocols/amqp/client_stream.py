@@ -100,7 +100,8 @@ class ClientStream(FrameStream):
                     at = body + length + 8
                 else:
                     self._expect_body(idle[number], length, dropping=False)
-                    return body
+                    at = body
+                    break
         except (struct.error, IndexError, Violation, Refusal):
             pass
         return at

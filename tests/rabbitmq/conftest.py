@@ -1,0 +1,109 @@
+import contextlib
+import uuid
+
+import pika
+import pytest
+import trustme
+
+from tests.brokers.rabbitmq import ACCOUNT, PASSWORD, rabbitmq, with_service_account
+from tests.harness.gate import gate
+from tests.harness.processes import HOST
+from tests.harness.sessions import Rig
+from tests.rabbitmq import parity_cases
+from tests.rabbitmq.driven import RULES as FILTER_RULES
+from tests.rabbitmq.driven import Driven
+
+USERS = {
+    "alice": {"password": "alice-pw"},
+    "bob": {"password": "bob-pw"},
+    "relay": {"password": "relay-pw", "impersonator": True},
+}
+RULES = [
+    {"users": "*", "allow": "all", "queue": ["${user}.*", "amq.gen-*"], "exchange": "${user}.*"},
+    {"users": "*", "allow": "write", "queue": ["alice.rpc*", "amq.rabbitmq.reply-to.*"]},
+    {
+        "users": "alice",
+        "allow": ["read", "write"],
+        "exchange": "amq.topic",
+        "routing_key": "orders.>",
+    },
+    {"users": "alice", "allow": "all", "queue": "*", "vhost": "missing"},
+]
+
+
+@pytest.fixture(scope="package")
+def authority(tmp_path_factory):
+    """Paths of a CA, and of a certificate for loopback with its key."""
+    folder, ca = tmp_path_factory.mktemp("tls"), trustme.CA()
+    issued = ca.issue_cert(HOST)
+    parts = {"ca": ca.cert_pem, "cert": issued.cert_chain_pems[0], "key": issued.private_key_pem}
+    for name, part in parts.items():
+        part.write_to_path(folder / name)
+    return tuple(str(folder / name) for name in parts)
+
+
+@pytest.fixture(scope="package")
+def node(tmp_path_factory, authority):
+    definitions = with_service_account(parity_cases.definitions())
+    with rabbitmq(tmp_path_factory.mktemp("node"), definitions, tls=authority) as running:
+        yield running
+
+
+def guard(folder, node, rules=RULES, users=USERS, listener=None, **settings):
+    listener = {"protocol": "amqp", "upstream": node.upstream, **(listener or {})}
+    return gate(folder, listener, users, rules, **settings)
+
+
+@pytest.fixture(scope="package")
+def guarded(tmp_path_factory, node):
+    """Shared by the tests that change no files."""
+    with guard(tmp_path_factory.mktemp("gate"), node) as running:
+        yield running
+
+
+@contextlib.contextmanager
+def connect(port, user="alice", password=None, vhost="/", **options):
+    credentials = pika.PlainCredentials(user, password or f"{user}-pw")
+    connection = pika.BlockingConnection(
+        pika.ConnectionParameters(HOST, port, vhost, credentials, **options)
+    )
+    try:
+        yield connection
+    finally:
+        with contextlib.suppress(pika.exceptions.AMQPError):
+            connection.close()
+
+
+@pytest.fixture
+def direct(node):
+    """A channel to the broker itself, for seeing what reached it."""
+    with connect(node.port, ACCOUNT, PASSWORD) as connection:
+        yield connection.channel()
+
+
+@pytest.fixture
+def queue(direct):
+    """Makes an empty queue whose name begins as asked."""
+
+    def make(prefix="alice.", **options):
+        return direct.queue_declare(prefix + uuid.uuid4().hex, **options).method.queue
+
+    return make
+
+
+def drained(channel, name):
+    """Takes every message in a queue, and returns their bodies."""
+    bodies = []
+    while (got := channel.basic_get(name, auto_ack=True))[0]:
+        bodies.append(got[2])
+    return bodies
+
+
+@pytest.fixture
+def rig():
+    return Rig("amqp", FILTER_RULES)
+
+
+@pytest.fixture
+def driven(rig):
+    return Driven(rig.session())
