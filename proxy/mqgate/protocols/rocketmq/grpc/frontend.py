@@ -48,7 +48,9 @@ class GrpcFrontend(Frontend):
                 client.push(calls.to_client)
                 calls.to_client.clear()
                 await client.flush()
-        return calls, await session.dial()
+        broker = await session.dial()
+        calls.rules_changed()  # the server tells only a filter that it has been given
+        return calls, broker
 
     async def probe(self) -> None:
         await checkup.probe(self.site)

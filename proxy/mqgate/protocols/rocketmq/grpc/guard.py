@@ -120,5 +120,5 @@ class Guard:
         return bytes(command.SerializeToString())
 
     def _unavailable(self, reason: str) -> Refusal:
-        self._session.log("upstream_failed", reason=reason)
+        self._session.log("broker_unavailable", reason=reason)
         return Refusal(schema.INTERNAL_SERVER_ERROR, reason)

@@ -1,0 +1,67 @@
+"""What the tests on the real broker share."""
+
+import contextlib
+import queue
+
+import grpc
+
+from tests.harness.gate import gate
+from tests.rocketmq.grpc import official
+from tests.rocketmq.grpc.official import METHODS, OK, MessagingServiceStub, login
+
+PATIENCE = 60
+
+
+def guarding(folder, broker, people, rules, **listener):
+    listener = {"protocol": "rocketmq-grpc", "upstream": broker.upstream(broker.grpc), **listener}
+    return gate(folder, listener, people, rules)
+
+
+def everything(user, prefix):
+    return {"users": user, "allow": ["read", "write"], "resource": f"{prefix}*"}
+
+
+class Stub(contextlib.AbstractContextManager):
+    """Calls made one by one with grpcio, on a connection of their own."""
+
+    def __init__(self, address, user, password=None):
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]
+        self._channel = grpc.insecure_channel(address, options)
+        self._stub = MessagingServiceStub(self._channel)
+        self._metadata = list(login(user, password, f"stub-{id(self)}").items())
+        self._streams = []
+
+    def __exit__(self, *error):
+        self._channel.close()
+        for commands in self._streams:
+            commands.put(None)
+
+    def call(self, rpc, request):
+        """The reply, or an iterator over the replies. Telemetry stays open."""
+        if rpc == "Telemetry":
+            self._streams.append(commands := queue.Queue())
+            commands.put(request)
+            request = iter(commands.get, None)
+        return getattr(self._stub, rpc)(request, metadata=self._metadata, timeout=PATIENCE)
+
+    def status(self, label, request):
+        rpc = label.partition("/")[0]
+        reply = self.call(rpc, request)
+        return (next(reply) if METHODS[rpc].server_streaming else reply).status.code
+
+    def subscribe(self, topic, group):
+        stream = self.call("Telemetry", official.subscribing(topic, group))
+        assert next(stream).status.code == OK
+        self.stream = stream
+
+    def receive(self, topic, group):
+        replies = self.call("ReceiveMessage", official.receive(topic, group))
+        return [reply.message for reply in replies if reply.HasField("message")]
+
+    def read(self, topic, group, until):
+        """The messages in a topic, up to the one whose body is `until`."""
+        self.subscribe(topic, group)
+        messages = []
+        while until not in [message.body for message in messages]:
+            messages += self.receive(topic, group)
+        return messages

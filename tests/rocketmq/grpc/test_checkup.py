@@ -1,0 +1,24 @@
+"""What `/readyz` and `doctor` learn from the real broker."""
+
+import pytest
+
+from mqgate.protocols.errors import Disconnected, ProtocolError
+from mqgate.protocols.rocketmq.grpc.frontend import GrpcFrontend
+from tests.rocketmq.grpc.wire import rig
+
+
+def frontend(upstream):
+    return GrpcFrontend(rig(upstream=upstream).site)
+
+
+async def test_the_probe_knows_the_grpc_port_from_the_brokers_own(broker):
+    await frontend(broker.upstream(broker.grpc)).probe()
+    with pytest.raises((Disconnected, ProtocolError)):
+        await frontend(broker.upstream(broker.broker)).probe()
+
+
+@pytest.mark.parametrize(("change", "level"), [({}, "ok"), ({"password": "guess"}, "problem")])
+async def test_doctor_tries_the_service_account(broker, change, level):
+    examined = frontend({**broker.upstream(broker.grpc), **change})
+    assert [finding.level for finding in await examined.examine()] == [level]
+    assert broker.broker in {str(address) for _, address in examined.side_doors()}

@@ -1,0 +1,155 @@
+"""Reloads, shutdowns and bad clients, with the real broker."""
+
+import itertools
+import signal
+import socket
+import threading
+
+import grpc
+import pytest
+
+from tests.brokers.rocketmq import PASSWORD, USERNAME
+from tests.harness.gate import serve, write_files
+from tests.harness.processes import HOST, eventually
+from tests.rocketmq.grpc import official
+from tests.rocketmq.grpc.official import OK, UNAUTHORIZED, login, send
+from tests.rocketmq.grpc.real import Stub, everything, guarding
+from tests.rocketmq.grpc.wire import Peer, call_headers
+from tests.rocketmq.setting import address, users
+
+RULES = [everything("*", "g-f-")]
+
+
+@pytest.fixture
+def gate(broker, tmp_path):
+    with guarding(tmp_path, broker, users("alice", "bob"), RULES) as running:
+        yield running
+
+
+@pytest.fixture
+def topic(broker, numbers=itertools.count()):  # noqa: B008
+    name = f"g-f-{next(numbers)}"
+    broker.create_topic(name)
+    broker.create_group(name)
+    return name
+
+
+def test_a_withdrawn_right_ends_a_long_poll_and_its_stream(broker, gate, topic):
+    with Stub(address(gate), "alice") as alice, Stub(address(gate), "bob") as bob:
+        alice.subscribe(topic, topic)
+        poll = alice.call("ReceiveMessage", official.receive(topic, topic, 20))
+        # Calls on one connection are read in order, so the poll is under way after this.
+        assert alice.status("Heartbeat", official.api.HeartbeatRequest()) != UNAUTHORIZED
+        gate.change(rules=[*RULES, {"users": "alice", "deny": "read", "topic": topic}])
+        assert bob.status("SendMessage", send(topic)) == OK
+        assert [reply.status.code for reply in poll] == [UNAUTHORIZED]
+        assert [reply.status.code for reply in alice.stream] == [UNAUTHORIZED]
+        assert alice.status("SendMessage", send(topic)) == OK
+    gate.wait_for("revoked", user="alice", resource=topic)
+    assert len(gate.events("login")) == 2
+
+
+def test_a_disabled_user_is_cut_off(broker, gate, topic):
+    with Stub(address(gate), "alice") as alice:
+        alice.subscribe(topic, topic)
+        gate.change(users=users("bob", alice={"disabled": True}))
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            next(alice.stream)
+        assert alice.status("SendMessage", send(topic)) == UNAUTHORIZED
+    assert broker.stored(topic) == 0
+
+
+class Numbers(threading.Thread):
+    """Sends numbered messages one after another, and notes which were acknowledged."""
+
+    def __init__(self, gate, topic):
+        super().__init__(daemon=True)
+        self.stub, self.topic = Stub(address(gate), "alice"), topic
+        self.acknowledged, self.failed = [], []
+        self.done = threading.Event()
+        self.start()
+
+    def run(self):
+        with self.stub:
+            for number in itertools.count():
+                try:
+                    status = self.stub.status("SendMessage", send(self.topic, b"%d" % number))
+                except grpc.RpcError:
+                    status = None
+                (self.acknowledged if status == OK else self.failed).append(number)
+                if self.done.wait(0.005 if status == OK else 0.1):
+                    return
+
+    def wait_for_more(self):
+        wanted = len(self.acknowledged) + 20
+        eventually(lambda: len(self.acknowledged) >= wanted, 120)
+
+    def stored(self, broker):
+        self.done.set()
+        self.join()
+        with Stub(broker.grpc, USERNAME, PASSWORD) as stub:
+            assert stub.status("SendMessage", send(self.topic, b"end")) == OK
+            return [int(each.body) for each in stub.read(self.topic, self.topic, b"end")[:-1]]
+
+
+def test_reloads_and_a_drain_under_load_lose_and_repeat_nothing(broker, gate, topic):
+    numbers = Numbers(gate, topic)
+    for _ in range(5):
+        numbers.wait_for_more()
+        with gate.reloading():
+            gate.process.send_signal(signal.SIGHUP)
+    assert numbers.failed == []
+    gate.process.terminate()
+    assert gate.process.wait(60) == 0
+    assert numbers.stored(broker) == numbers.acknowledged
+
+
+def test_a_killed_broker_loses_nothing_that_was_acknowledged(broker, gate, topic):
+    numbers = Numbers(gate, topic)
+    numbers.wait_for_more()
+    broker.stop()
+    broker.start()
+    numbers.wait_for_more()
+    stored = numbers.stored(broker)
+    assert numbers.failed
+    assert [number for number in stored if number not in numbers.failed] == numbers.acknowledged
+    assert not gate.events("login_failed")
+
+
+def test_a_client_cut_off_in_a_message_stores_nothing(broker, gate, topic):
+    client = Peer(True)
+    client.call("SendMessage", send(topic, bytes(5000)), login("alice"))
+    with socket.create_connection((HOST, gate.port)) as sock:
+        sock.sendall(client.output()[:-100])
+        gate.wait_for("login")
+    gate.wait_for("closed", user="alice")
+    assert broker.stored(topic) == 0
+
+
+def test_a_flood_of_streams_ends_only_its_own_connection(broker, gate, topic):
+    flooder = Peer(True)
+    for stream in range(1, 4000, 2):
+        flooder.h2.send_headers(stream, call_headers("SendMessage", login("bob")))
+    with Stub(address(gate), "alice") as alice, socket.create_connection((HOST, gate.port)) as sock:
+        assert alice.status("SendMessage", send(topic)) == OK
+        sock.sendall(flooder.output())
+        reason = "the client sent over 1024 HTTP/2 streams at once"
+        gate.wait_for("closed", user="bob", reason=reason)
+        assert alice.status("SendMessage", send(topic)) == OK
+    assert len(gate.events("login", user="alice")) == 1
+
+
+def test_nothing_is_dialled_before_a_login(tmp_path):
+    with socket.create_server((HOST, 0)) as upstream:
+        listener = {
+            "protocol": "rocketmq-grpc",
+            "upstream": {"address": f"{HOST}:{upstream.getsockname()[1]}"},
+        }
+        with (
+            serve(write_files(tmp_path, listener, users("alice"), RULES)) as gate,
+            Stub(address(gate), "alice", "guess") as stub,
+        ):
+            assert stub.status("SendMessage", send("g-f-0")) == UNAUTHORIZED
+        upstream.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            upstream.accept()
