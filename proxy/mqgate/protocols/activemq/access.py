@@ -1,0 +1,152 @@
+"""The rights that each operation needs, whichever protocol carried it."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from mqgate.policy import Request
+from mqgate.protocols.activemq.catalog import Catalog
+from mqgate.protocols.activemq.destinations import Part
+from mqgate.protocols.activemq.owners import owners_at
+from mqgate.protocols.session import Session
+
+LONGEST_ID = 1024
+ROLLED_BACK = "The transaction was rolled back, because a part of it was not authorized"
+_MOST_DURABLES = 1000  # remembered for one client id
+_MOST_TEMPORARIES = 10_000  # remembered for one connection
+_VERBS = {"read": "read from", "write": "write to", "create": "create", "delete": "remove"}
+
+
+class Denied(Exception):
+    """One operation is refused and logged. The message is for the client, in the broker's words."""
+
+
+class Access:
+    """One connection's checks. Each raises `Denied`, or `BadName`, which is yet to be logged."""
+
+    def __init__(
+        self,
+        session: Session,
+        catalog: Catalog,
+        client_id: bytes | None,
+        connection_id: str | None = None,
+    ) -> None:
+        self.session = session
+        self.catalog = catalog
+        self.owners = owners_at(session.site)
+        self.client_id = client_id
+        self._connection_id = connection_id
+        self._temporaries: set[Part] = set()
+
+    def forbid(self, reason: str, request: Request | None = None) -> NoReturn:
+        self.session.forbid(reason, request)
+        raise Denied(f"User {self.session.user} is not authorized: {reason}")
+
+    def use_client_id(self) -> None:
+        """Whoever holds a client id can drain or delete its durable subscriptions."""
+        client_id, subject = self.client_id, self.session.subject
+        if client_id is None:
+            return
+        if len(client_id) > LONGEST_ID:
+            self.forbid(f"the client id is longer than {LONGEST_ID} bytes")
+        if self.owners.client_ids.foreign(client_id, subject.user) and not subject.super:
+            self.forbid("the client id has another user's durable subscriptions")
+
+    def send(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            self._use("write", part)
+        for part in parts:
+            # A send never makes a temporary destination, except through an alias.
+            if part.alias or not (part.temporary or self.catalog.exists(part)):
+                self._need("create", part)
+
+    def consume(self, parts: Sequence[Part], durable: bytes | None) -> None:
+        for part in parts:
+            self._own("read", part)
+            self._use("read", part)
+        for part in parts:
+            if self._made_by_consumer(part, alone=len(parts) == 1 or durable is not None):
+                self._need("create", part)
+        if durable is not None and self.client_id is not None:
+            self.use_client_id()
+            names = self.owners.client_ids.claim(self.client_id, self.session.user).subscriptions
+            if len(names) < _MOST_DURABLES:
+                names.add(hash(durable))
+
+    def _made_by_consumer(self, part: Part, alone: bool) -> bool:
+        if part.temporary:
+            return part not in self._temporaries
+        if self.catalog.exists(part):
+            return False
+        # The one pattern that becomes a queue is a consumer queue of virtual topics.
+        if part.wildcard:
+            return part.name != ">" and part.virtual_topic() is not None
+        return alone
+
+    def may_go_on(self, parts: Sequence[Part]) -> bool:
+        """Whether a consumer survives a change of rules."""
+        return all(
+            self.session.still_allows(each.request("read"))
+            for part in parts
+            for each in self._with_denied_topic("read", part)
+        )
+
+    def unsubscribe(self, client_id: bytes | None, durable: bytes | None) -> None:
+        """The command names no topic, so the subscription's owner is all there is to check."""
+        if client_id is None or client_id != self.client_id:
+            self.forbid("the durable subscription belongs to another client id")
+        self.use_client_id()
+        if claim := self.owners.client_ids.get(client_id):
+            claim.subscriptions.discard(hash(durable))
+            if not claim.subscriptions:
+                self.owners.client_ids.release(client_id)
+        elif not self.session.allows_any("read", "topic"):
+            self.forbid("removing a durable subscription needs the right to read some topic")
+
+    def create(self, part: Part) -> None:
+        self._own("create", part)
+        if part.wildcard:
+            self.forbid("a wildcard cannot be created", part.request("read"))
+        self._need("create", part)
+        if part.temporary and not part.alias and len(self._temporaries) < _MOST_TEMPORARIES:
+            self._temporaries.add(part)
+
+    def delete(self, part: Part) -> None:
+        self._own("delete", part)
+        self._need("delete", part)
+        self._temporaries.discard(part)
+        # Ahead of the advisory, or a send right behind this command would make it again.
+        if not part.temporary and not self.session.would_allow(part.request("create")):
+            self.catalog.note(part, exists=False)
+
+    def use_xa(self) -> None:
+        if not self.session.allows(Request("write", "transaction", "xa")):
+            raise Denied(f"User {self.session.user} is not authorized to use XA transactions")
+
+    def refusal(self, action: str, *parts: Part) -> str:
+        names = ",".join(map(str, parts))
+        return f"User {self.session.user} is not authorized to {_VERBS[action]}: {names}"
+
+    def _own(self, action: str, part: Part) -> None:
+        if part.temporary and not part.alias:
+            owner, _, number = part.name.rpartition(":")
+            if owner != self._connection_id or not number:
+                reason = "the temporary destination belongs to another connection"
+                self.forbid(reason, part.request(action))
+
+    def _use(self, action: str, part: Part) -> None:
+        for each in self._with_denied_topic(action, part):
+            self._need(action, each)
+
+    def _with_denied_topic(self, action: str, part: Part) -> tuple[Part, ...]:
+        """A consumer queue needs no right on its virtual topic, but a deny on the topic holds."""
+        topic = part.virtual_topic()
+        if topic is not None:
+            policy = self.session.site.snapshot.policy
+            decision = policy.decide(self.session.subject, topic.request(action))
+            if not decision.allowed and decision.rule is not None:
+                return part, topic
+        return (part,)
+
+    def _need(self, action: str, part: Part) -> None:
+        if not self.session.allows(part.request(action)):
+            raise Denied(self.refusal(action, part))

@@ -1,0 +1,42 @@
+"""What exists on the broker, as its advisory messages tell it."""
+
+import re
+
+from mqgate.protocols.activemq.destinations import Kind, Part
+
+# The broker makes these itself, and announces none of them.
+_GENERAL_ADVISORY = re.compile(r"ActiveMQ\.Advisory\.(Connection|(Temp)?(Queue|Topic))")
+_DESTINATION_ADVISORY = re.compile(
+    r"ActiveMQ\.Advisory\.(?:Consumer|Producer)\.(?P<kind>Queue|Topic)\.(?P<name>.+)"
+)
+
+
+class Catalog:
+    """Empty while the broker is not being watched, so that nothing is taken to exist."""
+
+    def __init__(self) -> None:
+        # Rises when a destination goes, which voids the verdicts that relied on it.
+        self.losses = 0
+        # The address that each live connection gave, by its id, whichever way it came in.
+        self.connections: dict[bytes, bytes] = {}
+        self._destinations: set[Part] = set()
+
+    def exists(self, part: Part) -> bool:
+        if part.kind is Kind.TOPIC:
+            if _GENERAL_ADVISORY.fullmatch(part.name):
+                return True
+            if about := _DESTINATION_ADVISORY.fullmatch(part.name):
+                part = Part(Kind[about["kind"].upper()], about["name"])
+        return part in self._destinations
+
+    def note(self, part: Part, exists: bool) -> None:
+        if exists:
+            self._destinations.add(part)
+        else:
+            self._destinations.discard(part)
+            self.losses += 1
+
+    def forget(self) -> None:
+        self._destinations.clear()
+        self.connections.clear()
+        self.losses += 1

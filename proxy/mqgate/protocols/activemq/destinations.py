@@ -1,0 +1,114 @@
+"""Destination names, read as the broker reads them, and refused where it would alter them."""
+
+import enum
+import re
+from typing import NamedTuple
+
+from mqgate.policy import Request
+from mqgate.policy.request import Wildcard
+
+LONGEST_NAME = 4096
+MOST_PARTS = 100
+# What Java's `trim` removes. Python's `strip` has another idea of space.
+PADDING = "".join(map(chr, range(0x21)))
+
+_CONTROL = re.compile(r"[\x00-\x1f]")
+# The broker matches both by prefix, ignoring case, and answers to the message's reply-to.
+_SCHEDULER = re.compile(r"ActiveMQ\.Scheduler\.Management", re.IGNORECASE)
+_STATISTICS = re.compile(r"ActiveMQ\.Statistics\.", re.IGNORECASE)
+
+
+class BadName(ValueError):
+    """A destination that no rule can allow."""
+
+
+class Kind(enum.Enum):
+    """Each value is the prefix of a qualified name."""
+
+    QUEUE = "queue://"
+    TOPIC = "topic://"
+    TEMP_QUEUE = "temp-queue://"
+    TEMP_TOPIC = "temp-topic://"
+
+
+class Part(NamedTuple):
+    """One destination, alone or out of a composite."""
+
+    kind: Kind
+    name: str
+    # A STOMP client's own word for a temporary destination, which the broker makes at first use.
+    alias: bool = False
+
+    @property
+    def temporary(self) -> bool:
+        return self.kind in (Kind.TEMP_QUEUE, Kind.TEMP_TOPIC)
+
+    @property
+    def wildcard(self) -> bool:
+        return not self.alias and not {"*", ">"}.isdisjoint(self.name.split("."))
+
+    @property
+    def answered_by_broker(self) -> bool:
+        return bool(_SCHEDULER.match(self.name) or _STATISTICS.match(self.name))
+
+    def request(self, action: str) -> Request:
+        """Raises `BadName` if this cannot be the object of `action`."""
+        # A destination named `*.x` would match other people's subscriptions.
+        if self.wildcard and (self.temporary or action in ("write", "delete")):
+            raise BadName("a wildcard can only be used to consume from queues or topics")
+        return Request(
+            action,
+            "temp" if self.temporary else self.kind.name.lower(),
+            self.name if self.alias else Wildcard.read(self.name, one="*", many=">"),
+            reserved=action == "write" and bool(_SCHEDULER.match(self.name)),
+        )
+
+    def virtual_topic(self) -> "Part | None":
+        """The topic whose messages the broker may copy here, by the name `Consumer.NAME.TOPIC`."""
+        words = self.name.split(".")
+        if self.kind is not Kind.QUEUE or words[0] not in ("Consumer", "*", ">"):
+            return None
+        if len(words) > 2:
+            return Part(Kind.TOPIC, ".".join(words[2:]))
+        return Part(Kind.TOPIC, ">") if words[-1] == ">" else None
+
+    def __str__(self) -> str:
+        return self.kind.value + self.name
+
+
+def qualified(name: str) -> Kind | None:
+    return next((kind for kind in Kind if name.startswith(kind.value)), None)
+
+
+def split(name: str) -> list[str]:
+    """The pieces between commas, untrimmed."""
+    if len(name) > LONGEST_NAME:
+        raise BadName(f"a destination is longer than {LONGEST_NAME} characters")
+    pieces = name.split(",")
+    if len(pieces) > MOST_PARTS:
+        raise BadName(f"a composite destination has more than {MOST_PARTS} parts")
+    return pieces
+
+
+def single(kind: Kind, name: str) -> Part:
+    """A name with no comma in it."""
+    if not name:
+        raise BadName("a destination has no name")
+    if name != name.strip(PADDING) or "?" in name or _CONTROL.search(name):
+        raise BadName("a destination has padding, options or control characters in its name")
+    if ">" in name.split(".")[:-1]:
+        raise BadName("'>' can only end a destination")
+    return Part(kind, name)
+
+
+def read(kind: Kind, name: str) -> tuple[Part, ...]:
+    """Each destination that a name stands for. Only within a composite can a prefix set a kind."""
+    pieces = split(name)
+    if len(pieces) == 1:
+        return (single(kind, name),)
+    parts = []
+    # The Java client sends `a, b` as it was typed.
+    for piece in (piece.strip(PADDING) for piece in pieces):
+        own = qualified(piece)
+        parts.append(single(own, piece.removeprefix(own.value)) if own else single(kind, piece))
+    return tuple(parts)

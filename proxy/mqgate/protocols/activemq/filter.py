@@ -1,0 +1,139 @@
+"""What the two filters share: gathering frames, taking turns, timers and draining."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+from mqgate.protocols.activemq.access import Access
+from mqgate.protocols.filter import Ending, Filter
+
+MOST_OPEN = 10_000  # consumers, producers or transactions on one connection
+CACHED_VERDICTS = 256
+LONGEST_CACHED = 1024
+
+_TURN_SECONDS = 0.02
+_MOST_HELD_REPLIES = 100
+_QUIET_SECONDS = 0.25
+
+
+class ActiveMqFilter(Filter):
+    """A client's frames are checked whole. The broker's stream through, so replies may wait."""
+
+    def __init__(self, access: Access) -> None:
+        super().__init__(access.session)
+        self.access = access
+        self.client_reads = 0
+        self.draining = False
+        self._inbox: list[bytes] = []
+        self._missing = 0
+        self._turn_ends = 0.0
+        self._losses = access.catalog.losses
+        self._replies: list[bytes] = []
+        self._resting = False
+        self._deaf = False
+        self._timers: dict[Callable[[], None], float] = {}
+
+    @abstractmethod
+    def read_frames(self, data: bytes) -> tuple[int, int]:
+        """Deal with whole frames while `has_time`. Returns the bytes used, and those missing.
+
+        What was not used is offered again once that many more have come.
+        """
+
+    @abstractmethod
+    def forget_verdicts(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def between_frames(self) -> bool:
+        """Whether what has gone to the client ends with a whole frame."""
+
+    @abstractmethod
+    def send_barrier(self) -> None:
+        """Ask the broker for an answer that follows all others, and `end` when it comes."""
+
+    @abstractmethod
+    def farewell(self, ending: Ending, reason: str) -> bytes: ...
+
+    def from_client(self, data: bytes) -> None:
+        if self._deaf:
+            return
+        self.client_reads += 1
+        self._inbox.append(data)
+        self._missing -= len(data)
+        if self._missing <= 0 and not self._resting:
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        if self._losses != self.access.catalog.losses:
+            self._losses = self.access.catalog.losses
+            self.forget_verdicts()
+        self._turn_ends = self.session.now() + _TURN_SECONDS
+        data = b"".join(self._inbox)
+        used, self._missing = self.read_frames(data)
+        self._inbox = [data[used:]] if used < len(data) else []
+        if self._resting:
+            self.after(0, self._resume)
+        self._pace()
+
+    def has_time(self) -> bool:
+        self._resting = self.session.now() > self._turn_ends
+        return not self._resting
+
+    def _resume(self) -> None:
+        self._resting = False
+        self._take_turn()
+
+    def _pace(self) -> None:
+        paused = self._resting or self._deaf or len(self._replies) > _MOST_HELD_REPLIES
+        if paused != self.client_paused:
+            self.pause_client(paused)
+
+    def reply(self, frame: bytes) -> None:
+        (self.to_client if self.between_frames else self._replies).append(frame)
+
+    def release_replies(self) -> None:
+        """To be called where a frame of the broker's that was streamed has ended."""
+        if self._replies:
+            self.to_client.extend(self._replies)
+            self._replies.clear()
+            self._pace()
+
+    def after(self, seconds: float, action: Callable[[], None]) -> None:
+        self._timers[action] = self.session.now() + seconds
+        self.wake_in(seconds)
+
+    def wake(self) -> None:
+        now = self.session.now()
+        for action in [action for action, due in self._timers.items() if due <= now]:
+            del self._timers[action]
+            action()
+        if self._timers:
+            self.wake_in(max(0, min(self._timers.values()) - now))
+
+    def drain(self) -> None:
+        """Wait for the client to fall quiet, for half the time at most, then for the broker."""
+        self.draining = True
+        deadline = self.session.now() + self.session.limits.drain_time / 2
+        seen = self.client_reads
+
+        def look() -> None:
+            nonlocal seen
+            if seen != self.client_reads and self.session.now() < deadline:
+                seen = self.client_reads
+                self.after(_QUIET_SECONDS, look)
+            else:
+                self._stop_listening()
+                self.send_barrier()
+
+        self.after(_QUIET_SECONDS, look)
+
+    def _stop_listening(self) -> None:
+        self._deaf = True
+        self._inbox = []
+        self._pace()
+
+    def end(self, ending: Ending, reason: str) -> None:
+        # Hanging up is what makes the broker roll back, and take back unacknowledged messages.
+        self._stop_listening()
+        self.reply(self.farewell(ending, reason))
+        self.close(reason)

@@ -1,0 +1,135 @@
+"""What the two frontends share: the watch on the broker, and `explain`'s reading of names."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+
+import trio
+
+from mqgate.addresses import Endpoint
+from mqgate.policy import Request
+from mqgate.protocols.activemq import destinations
+from mqgate.protocols.activemq.catalog import Catalog
+from mqgate.protocols.activemq.destinations import Kind
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.protocols.frontend import Finding, Frontend
+from mqgate.protocols.site import Site
+
+BROKER_FAULTS = (BrokerUnavailable, Disconnected, ProtocolError, trio.TooSlowError)
+ANSWER_SECONDS = 10.0
+_RETRY_SECONDS = 5.0
+_LASTING_RETRY_SECONDS = 60.0
+_CATALOG_PATIENCE = 3.0
+
+_KINDS = {"queue": Kind.QUEUE, "topic": Kind.TOPIC, "temp": Kind.TEMP_QUEUE}
+_USUAL_PORTS = {
+    61616: "OpenWire port",
+    61613: "STOMP port",
+    5672: "AMQP port",
+    1883: "MQTT port",
+    61614: "WebSocket port",
+    8161: "web console",
+    1099: "JMX port",
+}
+
+
+class NoAdvisories(BrokerUnavailable):
+    """The broker is up and will not say what exists, so asking again soon is of no use."""
+
+
+class ActiveMqFrontend(Frontend):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.catalog = Catalog()
+        self._watching = False
+        self._retry = trio.Event()
+        self._tried = trio.Event()
+
+    @abstractmethod
+    async def watch(self, caught_up: Callable[[], None]) -> None:
+        """Keep `catalog` true until the broker is lost, which raises one of `BROKER_FAULTS`."""
+
+    @abstractmethod
+    async def log_in_once(self, as_service: bool) -> None:
+        """Log in as the service account or as nobody, and leave."""
+
+    async def run(self) -> None:
+        last_cause, lasting = None, False
+        while True:
+            try:
+                await self.watch(self._caught_up)
+            except BROKER_FAULTS as error:
+                lasting = isinstance(error, NoAdvisories)
+                cause = str(error) or "the broker did not answer"
+                if cause != last_cause or self._watching:
+                    self.site.log("destinations_unknown", reason=cause)
+                last_cause = cause
+            finally:
+                self._watching = False
+                self.catalog.forget()
+            self._tried.set()
+            if lasting:
+                await trio.sleep(_LASTING_RETRY_SECONDS)
+            self._tried, self._retry = trio.Event(), trio.Event()
+            await trio.sleep(0.1)
+            with trio.move_on_after(_RETRY_SECONDS):
+                await self._retry.wait()
+
+    def _caught_up(self) -> None:
+        self._watching = True
+        self._tried.set()
+
+    async def catalog_settled(self) -> None:
+        """Wait for the watch, so that the first clients after a restart need no `create`."""
+        if not self._tried.is_set():
+            self._retry.set()
+            with trio.move_on_after(_CATALOG_PATIENCE):
+                await self._tried.wait()
+
+    async def examine(self) -> list[Finding]:
+        await self.log_in_once(as_service=True)
+        return [
+            Finding("ok", "the broker accepts mqgate's login"),
+            await self._examine_watch(),
+            await self._examine_anonymous(),
+        ]
+
+    async def _examine_watch(self) -> Finding:
+        try:
+            with trio.CancelScope() as scope:
+                await self.watch(scope.cancel)
+        except BROKER_FAULTS as error:
+            return Finding(
+                "warning",
+                f"mqgate cannot learn which destinations exist ({error}),"
+                " so every producer and consumer needs `create`",
+                "leave advisorySupport on, and let the service account use ActiveMQ.Advisory.>;"
+                " beside a stomp listener, add an openwire listener of the same broker",
+            )
+        return Finding("ok", "the broker tells mqgate which destinations exist")
+
+    async def _examine_anonymous(self) -> Finding:
+        try:
+            await self.log_in_once(as_service=False)
+        except BROKER_FAULTS:
+            return Finding("ok", "the broker refuses clients that have no login")
+        return Finding(
+            "warning",
+            "the broker accepts clients that have no login",
+            "bind its connectors to loopback, or give it an authentication plugin",
+        )
+
+    def side_doors(self) -> Iterable[tuple[str, Endpoint]]:
+        upstreams = self.site.listener.upstream.address
+        for host in dict.fromkeys(address.host for address in upstreams):
+            for port, name in _USUAL_PORTS.items():
+                if Endpoint(host, port) not in upstreams:
+                    yield name, Endpoint(host, port)
+
+    @staticmethod
+    def read_request(request: Request) -> Request:
+        if request.kind not in _KINDS:
+            return request
+        part, *others = destinations.read(_KINDS[request.kind], str(request.name))
+        if others:
+            raise ValueError("a composite needs the right on each of its parts: ask about each")
+        return part.request(request.action)

@@ -1,0 +1,116 @@
+"""Frames to records and back. A record is a dict of a layout's fields, with its `type`."""
+
+import struct
+from collections.abc import Container
+from typing import Any
+
+from mqgate.protocols.activemq.openwire.layouts import LAYOUTS, NEWEST, SLOTS, Type
+from mqgate.protocols.errors import ProtocolError
+
+Record = dict[str, Any]
+
+_NUMBERS = {code: struct.Struct(f">{form}") for code, form in zip("byil", "?biq", strict=True)}
+_DEEPEST = 8
+
+
+class _Reader:
+    def __init__(self, frame: bytes, version: int, from_client: bool) -> None:
+        self._data = frame
+        self._layouts = LAYOUTS[version]
+        self._from_client = from_client
+        self.at = 4
+
+    def _take(self, size: int) -> bytes:
+        start, self.at = self.at, self.at + size
+        if self.at > len(self._data):
+            raise ProtocolError("a frame ends before its fields do")
+        return self._data[start : self.at]
+
+    def _size(self, width: int) -> int:
+        return int.from_bytes(self._take(width))
+
+    def record(self, allowed: Container[int], place: str, depth: int) -> Record:
+        number = self._size(1)
+        if number not in allowed:
+            what = "a nested object" if depth else "an unknown or forbidden command"
+            raise ProtocolError(f"{what} of type {number}{place}")
+        if depth > _DEEPEST:
+            raise ProtocolError(f"objects are nested more than {_DEEPEST} deep")
+        record: Record = {"type": number}
+        data = self._data
+        for name, code, required in self._layouts[number]:
+            if form := _NUMBERS.get(code):
+                (record[name],) = form.unpack(self._take(form.size))
+            elif self.at < len(data) and not data[self.at]:
+                if required:
+                    raise ProtocolError(f"{Type(number).name.lower()} has no {name}")
+                self.at += 1
+                record[name] = None
+            else:
+                record[name] = self._value(name, code, depth)
+        return record
+
+    def _value(self, name: str, code: str, depth: int) -> Any:
+        if not self._size(1):
+            return None
+        if code in ("s", "B"):
+            return self._take(self._size(2 if code == "s" else 4))
+        if code == "t":
+            return self._value(name, "s", depth), self._value(name, "s", depth)
+        if code.startswith("["):
+            count = self._size(2)
+            if count and self._from_client:
+                raise ProtocolError(f"only a network bridge fills in a {name}")
+            return [self._value(name, code[1:-1], depth) for _ in range(count)]
+        allowed = () if code == "advice" and self._from_client else SLOTS[code]
+        return self.record(allowed, f" is not allowed as {name}", depth + 1)
+
+
+def decode(frame: bytes, version: int, client_may_send: Container[int] | None = None) -> Record:
+    """One whole frame, length included. Without `client_may_send`, it is the broker's."""
+    reader = _Reader(frame, version, client_may_send is not None)
+    record = reader.record(LAYOUTS[version] if client_may_send is None else client_may_send, "", 0)
+    # The broker ignores the length, and would run what is left over as another command.
+    if reader.at != len(frame):
+        raise ProtocolError(f"a frame has {len(frame) - reader.at} surplus bytes")
+    return record
+
+
+def _write_record(out: list[bytes], record: Record, version: int) -> None:
+    out.append(record["type"].to_bytes(1))
+    for name, code, _ in LAYOUTS[version][record["type"]]:
+        if form := _NUMBERS.get(code):
+            out.append(form.pack(record.get(name, 0)))
+        else:
+            _write_value(out, code, record.get(name), version)
+
+
+def _write_value(out: list[bytes], code: str, value: Any, version: int) -> None:
+    if value is None:
+        out.append(b"\0")
+        return
+    out.append(b"\1")
+    if code in ("s", "B"):
+        out += len(value).to_bytes(2 if code == "s" else 4), value
+    elif code == "t":
+        for text in value:
+            _write_value(out, "s", text, version)
+    elif code.startswith("["):
+        out.append(len(value).to_bytes(2))
+        for item in value:
+            _write_value(out, code[1:-1], item, version)
+    else:
+        _write_record(out, value, version)
+
+
+def encode(record: Record, version: int = NEWEST) -> bytes:
+    """A whole frame. Fields that `record` lacks are zero or null."""
+    out = [b""]
+    _write_record(out, record, version)
+    out[0] = sum(map(len, out)).to_bytes(4)
+    return b"".join(out)
+
+
+def nested(record: Record) -> bytes:
+    """An id or a destination, as it stands inside a frame."""
+    return b"\1" + encode(record)[4:]

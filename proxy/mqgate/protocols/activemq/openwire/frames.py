@@ -1,0 +1,81 @@
+"""The frames that mqgate itself writes, and the opening exchange."""
+
+from typing import NamedTuple
+
+from mqgate.protocols.activemq import destinations
+from mqgate.protocols.activemq.destinations import Kind, Part
+from mqgate.protocols.activemq.openwire import maps
+from mqgate.protocols.activemq.openwire.codec import Record, decode, encode
+from mqgate.protocols.activemq.openwire.layouts import DESTINATIONS, NEWEST, OLDEST, Type
+from mqgate.protocols.activemq.openwire.text import from_java, to_java
+from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.link import Link
+
+SECURITY = b"java.lang.SecurityException"
+KEEP_ALIVE = encode({"type": Type.KEEP_ALIVE})
+SHUTDOWN = encode({"type": Type.SHUTDOWN})
+KINDS: dict[int, Kind] = dict(zip(DESTINATIONS, Kind, strict=True))
+USUAL_IDLE_MS = 30_000
+
+_MAGIC = int.from_bytes(b"ActiveMQ")
+_LONGEST_TEXT = 2000
+
+
+class Offer(NamedTuple):
+    version: int
+    idle_ms: int  # the silence after which a peer is given up; 0 for never
+    software: str
+    release: str
+
+
+def offer(version: int, idle_ms: int, frame_size: int = 2**63 - 1) -> bytes:
+    """An option holds only if both sides offer it, so leaving one out forces it off."""
+    options: dict[bytes, int | bytes] = {
+        b"TcpNoDelayEnabled": True,
+        b"MaxFrameSize": frame_size,
+        b"MaxInactivityDuration": idle_ms,
+        b"MaxInactivityDurationInitalDelay": 10_000,  # spelt so by the broker
+        b"ProviderName": b"mqgate",
+    }
+    tagged = maps.write({key: maps.tagged(value) for key, value in options.items()})
+    return encode(
+        {"type": Type.WIRE_FORMAT, "magic": _MAGIC, "version": version, "options": tagged}
+    )
+
+
+async def read_frame(link: Link, most: int) -> bytes:
+    prefix = await link.read_exactly(4)
+    return prefix + await link.read_exactly(checked_size(int.from_bytes(prefix), most))
+
+
+def checked_size(size: int, most: int) -> int:
+    if size > most:
+        raise ProtocolError(f"a frame of {size} bytes is over the limit of {most}")
+    return size
+
+
+async def read_offer(link: Link, most: int) -> Offer:
+    info = decode(await read_frame(link, most), NEWEST, (Type.WIRE_FORMAT,))
+    if info["magic"] != _MAGIC:
+        raise ProtocolError(f"the {link.side} does not speak OpenWire")
+    if info["version"] < OLDEST:
+        raise ProtocolError(f"OpenWire version {info['version']} is older than {OLDEST}")
+    options = maps.read(info["options"]) if info["options"] else {}
+    return Offer(
+        min(info["version"], NEWEST),
+        max(0, maps.number(options.get(b"MaxInactivityDuration"))),
+        maps.string(options.get(b"ProviderName")),
+        maps.string(options.get(b"ProviderVersion")),
+    )
+
+
+def failure(command: Record | None, text: str, java_class: bytes = SECURITY) -> bytes:
+    """What the broker sends when a command fails: its answer, or else a word to the connection."""
+    error = (java_class, to_java(text[:_LONGEST_TEXT]))
+    if command and command["wants_answer"]:
+        return encode({"type": Type.EXCEPTION, "answers": command["command"], "error": error})
+    return encode({"type": Type.CONNECTION_ERROR, "error": error})
+
+
+def parts_of(destination: Record) -> tuple[Part, ...]:
+    return destinations.read(KINDS[destination["type"]], from_java(destination["name"]))

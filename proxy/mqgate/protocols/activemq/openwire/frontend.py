@@ -1,0 +1,145 @@
+"""An OpenWire listener: negotiate, log the client in, then log in to the broker in its place."""
+
+import contextlib
+from collections.abc import Callable
+from urllib.parse import quote
+
+import trio
+
+from mqgate.addresses import Endpoint
+from mqgate.protocols.activemq.access import LONGEST_ID, Access, Denied
+from mqgate.protocols.activemq.frontend import BROKER_FAULTS, ActiveMqFrontend
+from mqgate.protocols.activemq.openwire import frames, upstream
+from mqgate.protocols.activemq.openwire.codec import Record, decode, encode
+from mqgate.protocols.activemq.openwire.filter import OpenWireFilter
+from mqgate.protocols.activemq.openwire.layouts import NEWEST, Type
+from mqgate.protocols.activemq.openwire.text import from_java
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
+from mqgate.protocols.filter import Filter
+from mqgate.protocols.frontend import Finding
+from mqgate.protocols.link import Link
+from mqgate.protocols.session import Session
+
+_BEFORE_LOGIN = (Type.CONNECTION, Type.KEEP_ALIVE, Type.SHUTDOWN)
+_LINGER_SECONDS = 1.0
+
+
+class OpenWireFrontend(ActiveMqFrontend):
+    async def handshake(self, session: Session, client: Link) -> tuple[Filter, Link]:
+        limits = session.limits
+        await client.send_all(frames.offer(NEWEST, frames.USUAL_IDLE_MS, limits.frame_size))
+        offer = await frames.read_offer(client, limits.login_bytes)
+        idle_ms = min(offer.idle_ms, frames.USUAL_IDLE_MS)
+        login = await _read_login(client, offer.version, limits.login_bytes)
+        try:
+            session.identify_client(offer.software, offer.release)
+            access = await self._admit(session, login)
+            broker = await session.dial()
+            broker_idle_ms = await upstream.greet(broker, offer.version, idle_ms)
+            login.update(upstream.service_account(self.site), address=_address(session))
+            answer = await upstream.log_in(broker, offer.version, login)
+            if answer["type"] == Type.EXCEPTION:
+                await client.send_all(encode(answer))
+                session.log("refused", reason="the broker refused the client id")
+                await _linger(client)
+                raise Disconnected("the broker refused the client id")
+        except (Refused, Denied) as refusal:
+            await client.send_all(frames.failure(login, str(refusal)))
+            await _linger(client)
+            if isinstance(refusal, Denied):
+                raise Refused(str(refusal)) from None
+            raise
+        except BrokerUnavailable:
+            await _linger(client)
+            raise
+        if login["wants_answer"]:
+            await client.send_all(encode(answer))
+        idle = idle_ms / 1000, broker_idle_ms / 1000
+        return OpenWireFilter(access, offer.version, login, *idle), broker
+
+    async def _admit(self, session: Session, login: Record) -> Access:
+        name: bytes = login["id"]["connection"]
+        text = from_java(name)
+        if login["client_id"] is not None:
+            from_java(login["client_id"])
+        if login["user"] is None and login["password"] is None:
+            await session.log_in_unnamed()
+        else:
+            user, password = (from_java(login[key] or b"").encode() for key in ("user", "password"))
+            await session.log_in(user, password)
+        await self.catalog_settled()
+
+        access = Access(session, self.catalog, login["client_id"], text)
+        access.use_client_id()
+        # The broker ends the older of two connections with one id, and hands over what it had.
+        # Its own list covers those that came by STOMP, through another mqgate, or directly.
+        address = self.catalog.connections.get(name)
+        elsewhere = address is not None and not address.endswith(_user_mark(session))
+        if elsewhere or access.owners.connections.foreign(name, session.user):
+            access.forbid("the connection id is another user's")
+        access.owners.connections.claim(name, session.user)
+        return access
+
+    async def watch(self, caught_up: Callable[[], None]) -> None:
+        await upstream.watch(self.site, self.catalog, caught_up)
+
+    async def log_in_once(self, as_service: bool) -> None:
+        async with upstream.own_connection(self.site, as_service):
+            pass
+
+    async def probe(self) -> None:
+        with await self.site.dial() as link:
+            await upstream.greet(link, NEWEST, frames.USUAL_IDLE_MS)
+            await link.send_all(frames.SHUTDOWN)
+            await link.finish()
+
+    async def examine(self) -> list[Finding]:
+        return [*await super().examine(), await self._examine_stamp()]
+
+    async def _examine_stamp(self) -> Finding:
+        try:
+            kept = await upstream.keeps_user_stamp(self.site)
+        except BROKER_FAULTS as error:
+            return Finding(
+                "problem",
+                f"the service account cannot use temporary destinations: {error}",
+                "name its group in the broker's tempDestinationAuthorizationEntry",
+            )
+        if kept:
+            return Finding("ok", "JMSXUserID names the real user")
+        return Finding(
+            "problem",
+            "the broker overwrites JMSXUserID with the service account",
+            "remove populateJMSXUserID from <broker>",
+        )
+
+
+async def _read_login(client: Link, version: int, most: int) -> Record:
+    while True:
+        command = decode(await frames.read_frame(client, most), version, _BEFORE_LOGIN)
+        if command["type"] == Type.SHUTDOWN:
+            raise Disconnected("the client left before its login")
+        if command["type"] == Type.KEEP_ALIVE:
+            await client.send_all(frames.KEEP_ALIVE)
+        elif command["master_connector"]:
+            raise ProtocolError("only a broker may connect as a master connector")
+        elif not 0 < len(command["id"]["connection"]) <= LONGEST_ID:
+            raise ProtocolError(f"a connection id is empty or over {LONGEST_ID} bytes")
+        else:
+            return command
+
+
+async def _linger(client: Link) -> None:
+    """A `failover:` client redials at once when a connection that had opened is closed."""
+    with trio.move_on_after(_LINGER_SECONDS), contextlib.suppress(Disconnected, ProtocolError):
+        while True:
+            await client.read_some()
+
+
+def _user_mark(session: Session) -> bytes:
+    return f"?user={quote(session.user, safe='')}".encode()
+
+
+def _address(session: Session) -> bytes:
+    """What the broker shows as the client's address, and what tells other mqgates its user."""
+    return f"tcp://{Endpoint(str(session.peer), session.peer_port)}".encode() + _user_mark(session)

@@ -1,0 +1,89 @@
+"""Maps of primitives: a message's properties, and the options of a WireFormatInfo."""
+
+import struct
+from collections.abc import Mapping
+
+from mqgate.protocols.activemq.openwire.text import from_java
+from mqgate.protocols.errors import ProtocolError
+
+MOST_VALUES = 10_000
+DEEPEST = 16
+
+_BOOLEAN, _INT, _LONG, _STRING, _BYTES, _MAP, _LIST, _BIG_STRING = 1, 5, 6, 9, 10, 11, 12, 13
+_FIXED = {0: 0, _BOOLEAN: 1, 2: 1, 3: 2, 4: 2, _INT: 4, _LONG: 8, 7: 8, 8: 4}
+_count = struct.Struct(">I").unpack_from
+_NO_MAP = 0xFFFFFFFF
+
+
+def _walk(
+    data: bytes, at: int, keyed: bool, depth: int, budget: int, found: dict[bytes, bytes] | None
+) -> tuple[int, int]:
+    """Step over a map or a list. Returns where it ends, and how many more values may follow."""
+    (count,) = _count(data, at)
+    at += 4
+    if count == _NO_MAP and keyed:
+        return at, budget
+    budget -= count
+    if budget < 0:
+        raise ProtocolError(f"a map has more than {MOST_VALUES} values")
+    if depth > DEEPEST:
+        raise ProtocolError(f"a map is nested more than {DEEPEST} deep")
+    for _ in range(count):
+        key_at = at + 2
+        if keyed:
+            at = key_at + (data[at] << 8 | data[at + 1])
+        value_at, tag = at, data[at]
+        if tag == _STRING:
+            at += 3 + (data[at + 1] << 8 | data[at + 2])
+        elif tag in _FIXED:
+            at += 1 + _FIXED[tag]
+        elif tag in (_BYTES, _BIG_STRING):
+            at += 5 + _count(data, at + 1)[0]
+        elif tag in (_MAP, _LIST):
+            at, budget = _walk(data, at + 1, tag == _MAP, depth + 1, budget, None)
+        else:
+            raise ProtocolError(f"a map holds a value of unknown type {tag}")
+        if found is not None:
+            key = data[key_at:value_at]
+            if not key.isascii():
+                from_java(key)
+            found[key] = data[value_at:at]
+    return at, budget
+
+
+def read(data: bytes) -> dict[bytes, bytes]:
+    """Each key with its value, still tagged and encoded."""
+    found: dict[bytes, bytes] = {}
+    try:
+        end, _ = _walk(data, 0, True, 1, MOST_VALUES, found)
+    except (IndexError, struct.error):
+        end = -1
+    if end != len(data):
+        raise ProtocolError("a map does not end where its length says")
+    return found
+
+
+def write(entries: Mapping[bytes, bytes]) -> bytes:
+    pairs = (len(key).to_bytes(2) + key + value for key, value in entries.items())
+    return len(entries).to_bytes(4) + b"".join(pairs)
+
+
+def tagged(value: int | bytes) -> bytes:
+    if isinstance(value, bytes):
+        return struct.pack(">BH", _STRING, len(value)) + value
+    if isinstance(value, bool):
+        return bytes((_BOOLEAN, value))
+    return struct.pack(">Bq", _LONG, value)
+
+
+def number(value: bytes | None) -> int:
+    """A missing option is 0, as it is to the broker."""
+    if value is None:
+        return 0
+    if value[0] not in (_INT, _LONG):
+        raise ProtocolError("a wire format option is not a number")
+    return int.from_bytes(value[1:], signed=True)
+
+
+def string(value: bytes | None) -> str:
+    return from_java(value[3:]) if value and value[0] == _STRING else ""

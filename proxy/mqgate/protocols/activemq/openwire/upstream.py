@@ -1,0 +1,174 @@
+"""mqgate as a client of the broker: the service account's login, and its own consumers."""
+
+import contextlib
+import itertools
+import secrets
+from collections.abc import AsyncIterator, Callable
+
+import trio
+
+from mqgate.protocols.activemq.catalog import Catalog
+from mqgate.protocols.activemq.destinations import Part
+from mqgate.protocols.activemq.frontend import ANSWER_SECONDS, NoAdvisories
+from mqgate.protocols.activemq.openwire import frames
+from mqgate.protocols.activemq.openwire.codec import Record, decode, encode
+from mqgate.protocols.activemq.openwire.layouts import NEWEST, Type
+from mqgate.protocols.activemq.openwire.text import from_java, to_java
+from mqgate.protocols.errors import BrokerUnavailable, ProtocolError
+from mqgate.protocols.link import Link
+from mqgate.protocols.site import Site
+
+_LONGEST_FRAME = 1 << 20
+_ANSWERS = (Type.RESPONSE, Type.EXCEPTION)
+_STANDARD_ACK = 2
+_STAMP = b"mqgate-doctor"
+
+
+def service_account(site: Site) -> Record:
+    upstream = site.listener.upstream
+    if upstream.username is None:
+        return {"user": None, "password": None}
+    password = (upstream.password or b"").decode(errors="replace")
+    return {"user": to_java(upstream.username), "password": to_java(password)}
+
+
+async def greet(link: Link, version: int, idle_ms: int) -> int:
+    """Agree on the wire format. Returns the idle time that holds on this leg."""
+    await link.send_all(frames.offer(version, idle_ms))
+    theirs = await frames.read_offer(link, _LONGEST_FRAME)
+    if theirs.version < version:
+        raise BrokerUnavailable(f"the broker speaks OpenWire {theirs.version}, not {version}")
+    return min(idle_ms, theirs.idle_ms)
+
+
+async def log_in(link: Link, version: int, login: Record) -> Record:
+    """Send a ConnectionInfo and return its answer. Frames ahead of that are left to be read."""
+    await link.send_all(encode({**login, "wants_answer": True}, version))
+    earlier = b""
+    while (frame := await frames.read_frame(link, _LONGEST_FRAME))[4] not in _ANSWERS:
+        earlier += frame
+    link.unread(earlier)
+    answer = decode(frame, version)
+    if answer["type"] == Type.EXCEPTION and not _about_client_id(answer):
+        raise BrokerUnavailable(f"the broker refused the service account ({_class_of(answer)})")
+    return answer
+
+
+def _class_of(answer: Record) -> str:
+    name: bytes = (answer["error"] or (None,))[0] or b"no cause given"
+    return name.decode(errors="replace")
+
+
+def _about_client_id(answer: Record) -> bool:
+    return _class_of(answer).endswith(".InvalidClientIDException")
+
+
+class OwnConnection:
+    """One session, whose messages are acknowledged and handed to `on_message`."""
+
+    def __init__(self, link: Link) -> None:
+        self.on_message: Callable[[Record], None] = lambda message: None
+        self.name = f"ID:mqgate-{secrets.token_hex(8)}".encode()
+        self.idle_ms = 0
+        self._link = link
+        self._numbers = itertools.count(1)
+
+    def new_id(self, kind: Type) -> Record:
+        return {"type": kind, "connection": self.name, "session": 1, "value": next(self._numbers)}
+
+    async def call(self, kind: Type, **fields: object) -> None:
+        await self._link.send_all(encode({"type": kind, "wants_answer": True, **fields}))
+        with trio.fail_after(ANSWER_SECONDS):
+            while (answer := await self.step())["type"] not in _ANSWERS:
+                pass
+        if answer["type"] == Type.EXCEPTION:
+            raise BrokerUnavailable(
+                f"the broker refused a {kind.name.lower()} ({_class_of(answer)})"
+            )
+
+    async def consume(self, kind: Type, name: bytes) -> None:
+        # With dispatch not asynchronous, what the broker replays comes ahead of its answer.
+        destination = {"type": kind, "name": name}
+        consumer = self.new_id(Type.CONSUMER_ID)
+        await self.call(Type.CONSUMER, id=consumer, destination=destination, prefetch=32766)
+
+    async def step(self) -> Record:
+        with trio.fail_after(self.idle_ms / 500 or float("inf")):
+            command = decode(await frames.read_frame(self._link, _LONGEST_FRAME), NEWEST)
+        if command["type"] == Type.DISPATCH and (message := command["message"]):
+            self.on_message(message)
+            ack = {"type": Type.ACK, "kind": _STANDARD_ACK, "last": message["id"], "count": 1}
+            await self._link.send_all(encode({**command, **ack}))
+        elif command["type"] == Type.KEEP_ALIVE:
+            # The broker sends these only when idle, and otherwise gets acknowledgements.
+            await self._link.send_all(frames.KEEP_ALIVE)
+        return command
+
+
+@contextlib.asynccontextmanager
+async def own_connection(site: Site, as_service: bool = True) -> AsyncIterator[OwnConnection]:
+    with await site.dial() as link:
+        own = OwnConnection(link)
+        login = {
+            "type": Type.CONNECTION,
+            "id": own.new_id(Type.CONNECTION_ID),
+            "client_id": own.name,
+        }
+        with trio.fail_after(ANSWER_SECONDS):
+            own.idle_ms = await greet(link, NEWEST, frames.USUAL_IDLE_MS)
+            await log_in(link, NEWEST, {**login, **(service_account(site) if as_service else {})})
+        await own.call(Type.SESSION, id=own.new_id(Type.SESSION_ID))
+        yield own
+        await link.send_all(frames.SHUTDOWN)
+
+
+async def watch(site: Site, catalog: Catalog, caught_up: Callable[[], None]) -> None:
+    def note(message: Record) -> None:
+        match message["advice"]:
+            case {"type": Type.DESTINATION, "destination": named, "operation": removed}:
+                # A name that no client of ours may use must not end the watch.
+                with contextlib.suppress(ProtocolError):
+                    part = Part(frames.KINDS[named["type"]], from_java(named["name"]))
+                    catalog.note(part, exists=not removed)
+            case {"type": Type.CONNECTION, "id": {"connection": name}, "address": address}:
+                catalog.connections[name] = address or b""
+            case {"type": Type.REMOVE, "id": {"connection": name}}:
+                catalog.connections.pop(name, None)
+
+    async with own_connection(site) as own:
+        own.on_message = note
+        try:
+            await own.consume(Type.TOPIC, b"ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
+            await own.consume(Type.TOPIC, b"ActiveMQ.Advisory.Connection")
+        except BrokerUnavailable as error:
+            raise NoAdvisories(str(error)) from None
+        with trio.move_on_after(ANSWER_SECONDS):
+            while own.name not in catalog.connections:
+                await own.step()
+        if own.name not in catalog.connections:
+            raise NoAdvisories("the broker sends no advisories")
+        caught_up()
+        while True:
+            await own.step()
+
+
+async def keeps_user_stamp(site: Site) -> bool:
+    """Whether JMSXUserID survives the broker, tried on a temporary queue."""
+    async with own_connection(site) as own:
+        received: list[Record] = []
+        own.on_message = received.append
+        queue = {"type": Type.TEMP_QUEUE, "name": own.name + b":1"}
+        producer = own.new_id(Type.PRODUCER_ID)
+        await own.call(
+            Type.DESTINATION, connection=own.new_id(Type.CONNECTION_ID), destination=queue
+        )
+        await own.consume(Type.TEMP_QUEUE, own.name + b":1")
+        await own.call(Type.PRODUCER, id=producer)
+        message_id = {"type": Type.MESSAGE_ID, "producer": producer, "sequence": 1}
+        await own.call(
+            Type.MESSAGE, id=message_id, producer=producer, destination=queue, user=_STAMP
+        )
+        with trio.fail_after(ANSWER_SECONDS):
+            while not received:
+                await own.step()
+    return bool(received[0]["user"] == _STAMP)

@@ -1,0 +1,209 @@
+"""Every frame that a logged-in STOMP client may send, and what is checked or changed in each."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mqgate.protocols.activemq.access import LONGEST_ID, ROLLED_BACK, Access, Denied
+from mqgate.protocols.activemq.destinations import BadName, Part
+from mqgate.protocols.activemq.filter import CACHED_VERDICTS, LONGEST_CACHED, MOST_OPEN
+from mqgate.protocols.activemq.stomp import names, wire
+from mqgate.protocols.activemq.stomp.wire import Head, Headers
+from mqgate.protocols.errors import ProtocolError
+
+_DURABLE = b"activemq.subscriptionName"
+# Any `activemq.*` header calls the setter of that name on the broker's ConsumerInfo.
+_OPTIONS = {
+    _DURABLE,
+    b"activemq.dispatchAsync",
+    b"activemq.exclusive",
+    b"activemq.maximumPendingMessageLimit",
+    b"activemq.noLocal",
+    b"activemq.prefetchSize",
+    b"activemq.priority",
+    b"activemq.retroactive",
+}
+
+
+@dataclass(slots=True)
+class Subscription:
+    id: bytes
+    parts: tuple[Part, ...]
+
+
+class Commands:
+    def __init__(
+        self,
+        access: Access,
+        version: bytes,
+        forward: Callable[[bytes], None],
+        reply: Callable[[bytes], None],
+    ) -> None:
+        self._access = access
+        self._version = version
+        self._forward = forward
+        self._reply = reply
+        self._numbers = itertools.count(1)
+        self._sendable: dict[bytes, bytes] = {}  # a destination header, and its canonical form
+        self._doomed: set[bytes] = set()
+        self._open: set[bytes] = set()  # transactions
+        self._stopped: set[bytes] = set()
+        self.subscriptions: dict[bytes, Subscription] = {}
+        # Those whose id was used again. They still deliver, and no frame can cancel them.
+        self.nameless: list[Subscription] = []
+
+    def forget_verdicts(self) -> None:
+        self._sendable.clear()
+
+    def take(self, head: Head) -> bytes | None:
+        """The head to forward, or None if the frame has been dealt with here."""
+        command, headers = head
+        handler = self._HANDLERS.get(command)
+        if handler is None:
+            raise ProtocolError("an unknown or repeated STOMP command")
+        for name in (b"id", b"transaction"):
+            check_id(headers.get(name, b""))
+        try:
+            try:
+                if b"transformation" in headers:
+                    self._access.forbid("a transformation has the broker deserialise objects")
+                passes = handler(self, headers)
+            except BadName as error:
+                self._access.forbid(str(error))
+        except Denied as denial:
+            if headers.get(b"transaction") in self._open:
+                self._doomed.add(headers[b"transaction"])
+            self._reply(wire.error(str(denial), self._version, headers.get(b"receipt")))
+            return None
+        return wire.write_head(command, headers, self._version) if passes else None
+
+    @staticmethod
+    def _note(table: set[bytes], key: bytes) -> None:
+        table.add(key)
+        if len(table) > MOST_OPEN:
+            raise ProtocolError(f"more than {MOST_OPEN} transactions or subscriptions are open")
+
+    def _pass(self, headers: Headers) -> bool:
+        return True
+
+    def _send(self, headers: Headers) -> bool:
+        given = headers.get(b"destination", b"")
+        headers[b"destination"] = self._sendable.get(given) or self._check_send(given, headers)
+        if b"reply-to" in headers:
+            for alias in names.aliases(headers[b"reply-to"]):
+                self._access.create(alias)
+        return True
+
+    def _check_send(self, given: bytes, headers: Headers) -> bytes:
+        parts = names.read(given)
+        self._access.send(parts)
+        canonical = names.write(parts)
+        if any(part.answered_by_broker for part in parts):
+            if b"JMSReplyTo" in headers:
+                self._access.forbid("the broker would answer to JMSReplyTo; use reply-to")
+            if b"reply-to" in headers:
+                reply_to = names.read(headers[b"reply-to"])
+                self._access.send(reply_to)
+                headers[b"reply-to"] = names.write(reply_to)
+        elif len(given) <= LONGEST_CACHED:
+            if len(self._sendable) >= CACHED_VERDICTS:
+                self._sendable.clear()
+            self._sendable[given] = canonical
+        return canonical
+
+    def _subscribe(self, headers: Headers) -> bool:
+        if any(name.startswith(b"activemq.") and name not in _OPTIONS for name in headers):
+            self._access.forbid("a subscription has an activemq.* header that is not allowed")
+        parts = names.read(headers.get(b"destination", b""))
+        self._access.consume(parts, headers.get(_DURABLE))
+        headers[b"destination"] = names.write(parts)
+        # 1.0 lets a client leave the id out, and revocation needs one.
+        key = headers.setdefault(b"id", b"mqgate-%d" % next(self._numbers))
+        if key in self.subscriptions:
+            self.nameless.append(self.subscriptions[key])
+        self.subscriptions[key] = Subscription(key, parts)
+        self._stopped.discard(key)
+        if len(self.subscriptions) + len(self.nameless) > MOST_OPEN:
+            raise ProtocolError(f"more than {MOST_OPEN} subscriptions are open")
+        return True
+
+    def _unsubscribe(self, headers: Headers) -> bool:
+        # The broker creates a temporary destination that is named here, so it gets only ids.
+        destination = headers.pop(b"destination", None)
+        if _DURABLE in headers:
+            # This deletes the durable subscription, and cancels nothing. In 1.0 the broker takes
+            # the name for the client id as well.
+            durable = headers[_DURABLE]
+            client_id = durable if self._version == wire.OLDEST else self._access.client_id
+            self._access.unsubscribe(client_id, durable)
+            headers.setdefault(b"id", b"durable")
+            return True
+        if b"id" not in headers and destination is not None:
+            parts = names.read(destination)
+            ids = (each.id for each in self.subscriptions.values() if each.parts == parts)
+            if (key := next(ids, None)) is not None:
+                headers[b"id"] = key
+        if headers.get(b"id") in self._stopped:
+            self._stopped.remove(headers[b"id"])
+            if b"receipt" in headers:
+                receipt = {b"receipt-id": headers[b"receipt"]}
+                self._reply(wire.frame(b"RECEIPT", receipt, self._version))
+            return False
+        if b"id" in headers:
+            self.subscriptions.pop(headers[b"id"], None)
+        return True
+
+    def stop(self, subscription: Subscription, receipt: bytes) -> None:
+        """Cancel it at the broker, which takes back what was not acknowledged."""
+        del self.subscriptions[subscription.id]
+        self._note(self._stopped, subscription.id)
+        # An ACK need not name its subscription, so any open transaction may have lost a part.
+        self._doomed |= self._open
+        headers = {b"id": subscription.id, b"receipt": receipt}
+        self._forward(wire.frame(b"UNSUBSCRIBE", headers, self._version))
+        self._reply(wire.error(self._access.refusal("read", *subscription.parts), self._version))
+
+    def _ack(self, headers: Headers) -> bool:
+        # The broker would refuse this one, and commit the rest.
+        if b"transaction" in headers and headers.get(b"subscription") in self._stopped:
+            raise Denied("the subscription was stopped by a change of rules")
+        return True
+
+    def _begin(self, headers: Headers) -> bool:
+        if b"transaction" in headers:
+            self._note(self._open, headers[b"transaction"])
+        return True
+
+    def _abort(self, headers: Headers) -> bool:
+        if b"transaction" in headers:
+            self._doomed.discard(headers[b"transaction"])
+            self._open.discard(headers[b"transaction"])
+        return True
+
+    def _commit(self, headers: Headers) -> bool:
+        doomed = headers.get(b"transaction") in self._doomed
+        self._abort(headers)
+        if doomed:
+            aborted = {b"transaction": headers[b"transaction"]}
+            self._forward(wire.frame(b"ABORT", aborted, self._version))
+            self._reply(wire.error(ROLLED_BACK, self._version, headers.get(b"receipt")))
+        return not doomed
+
+    _HANDLERS: ClassVar[dict[bytes, Callable[["Commands", Headers], bool]]] = {
+        b"SEND": _send,
+        b"SUBSCRIBE": _subscribe,
+        b"UNSUBSCRIBE": _unsubscribe,
+        b"ACK": _ack,
+        b"NACK": _ack,
+        b"BEGIN": _begin,
+        b"COMMIT": _commit,
+        b"ABORT": _abort,
+        b"DISCONNECT": _pass,
+    }
+
+
+def check_id(value: bytes) -> None:
+    """To the broker all invalid bytes are one character, so two such ids could be the same."""
+    if len(value) > LONGEST_ID or value.decode(errors="replace").encode() != value:
+        raise ProtocolError(f"a STOMP id is not UTF-8, or is longer than {LONGEST_ID} bytes")

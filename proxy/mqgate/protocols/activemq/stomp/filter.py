@@ -1,0 +1,151 @@
+"""A STOMP connection after its login: framing, heart-beats and revocation."""
+
+import secrets
+
+from mqgate.protocols.activemq.access import Access
+from mqgate.protocols.activemq.filter import CACHED_VERDICTS, LONGEST_CACHED, ActiveMqFilter
+from mqgate.protocols.activemq.stomp import wire
+from mqgate.protocols.activemq.stomp.commands import Commands
+from mqgate.protocols.activemq.stomp.follower import Follower
+from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.filter import Chunk, Ending
+
+# A broker that is holding back a producer reads nothing more from that connection, not even our
+# UNSUBSCRIBE, and goes on delivering.
+_CANCEL_SECONDS = 3.0
+_COPIED_UP_TO = 4096
+
+
+class StompFilter(ActiveMqFilter):
+    def __init__(self, access: Access, version: bytes) -> None:
+        super().__init__(access)
+        self._version = version
+        self._commands = Commands(access, version, self.to_broker.append, self.reply)
+        self._token = b"mqgate-" + secrets.token_hex(8).encode()
+        self._follower = Follower(self.to_client, self._token, self._receipt, self.release_replies)
+        self._cancelling = 0
+        # The heads of allowed SENDs, each with its canonical form and its content-length.
+        self._sends: dict[bytes, tuple[bytes, int | None]] = {}
+        # A frame whose body is still coming. It is judged when whole, by the rules of that time.
+        self._head: bytes | None = None
+        self._length: int | None = None
+        self._body: list[Chunk] = []
+        self._gathered = 0
+
+    def read_frames(self, data: bytes) -> tuple[int, int]:
+        out, sends, size = self.to_broker, self._sends, len(data)
+        most = min(self.session.limits.frame_size, wire.LONGEST_FRAME)
+        before = len(out)
+        at = 0 if self._head is None else self._gather(data, 0, most)
+        while at < size:
+            if data[at] in b"\r\n":
+                at = text.start() if (text := wire.NOT_BLANK.search(data, at)) else size
+                continue
+            found = wire.HEAD_END.search(data, at, at + wire.LONGEST_HEAD)
+            if found is None:
+                if size - at >= wire.LONGEST_HEAD:
+                    raise ProtocolError(f"STOMP headers are longer than {wire.LONGEST_HEAD} bytes")
+                break
+            head_end, body = found.span()
+            head = data[at:head_end]
+            if known := sends.get(head):
+                end = data.find(b"\0", body) if known[1] is None else body + known[1]
+                if body <= end < size and not data[end] and end - body <= most:
+                    at = end + 1
+                    source = data if end - body <= _COPIED_UP_TO else memoryview(data)
+                    out += known[0], source[body:at]
+                    continue
+            if not self.has_time():
+                break
+            self._head = head
+            parsed = wire.read_head(head, self._version)
+            self._length = wire.content_length(parsed.headers)
+            at = self._gather(data, body, most, parsed)
+        if len(out) == before:
+            # The broker must hear of a client that is alive, whatever became of its bytes.
+            out.append(b"\n")
+        return at, 0
+
+    def _gather(self, data: bytes, at: int, most: int, parsed: wire.Head | None = None) -> int:
+        """Take the body of the frame in hand from `data`. Returns how far that got."""
+        length = self._length
+        end = data.find(b"\0", at) if length is None else at + length - self._gathered
+        whole = 0 <= end < len(data)
+        end = end if whole else len(data)
+        self._gathered += end - at
+        if max(self._gathered, length or 0) > most:
+            raise ProtocolError(f"a STOMP body is over the limit of {most} bytes")
+        self._body.append(data[at : end + 1])
+        if not whole:
+            return end
+        if data[end]:
+            raise ProtocolError("a STOMP frame does not end where its content-length says")
+        head, body, gathered = self._head or b"", self._body, self._gathered
+        self._head, self._body, self._gathered = None, [], 0
+        self._judge(head, parsed or wire.read_head(head, self._version), body, gathered)
+        return end + 1
+
+    def _judge(self, head: bytes, parsed: wire.Head, body: list[Chunk], size: int) -> None:
+        is_send = parsed.command == b"SEND"
+        # The broker ends any other frame at its first NUL, whatever its content-length.
+        if size and not is_send:
+            raise ProtocolError("only SEND may have a body")
+        if self._length is not None:
+            parsed.headers[b"content-length"] = b"%d" % self._length
+        canonical = self._commands.take(parsed)
+        if canonical is None:
+            return
+        self.to_broker.append(canonical)
+        self.to_broker.extend(body)
+        if is_send and len(head) <= LONGEST_CACHED:
+            if len(self._sends) >= CACHED_VERDICTS:
+                self._sends.clear()
+            self._sends[head] = canonical, self._length
+
+    def from_broker(self, data: bytes) -> None:
+        self._follower.feed(data)
+
+    @property
+    def between_frames(self) -> bool:
+        return self._follower.between_frames
+
+    def forget_verdicts(self) -> None:
+        self._sends.clear()
+        self._commands.forget_verdicts()
+
+    def rules_changed(self) -> None:
+        self.forget_verdicts()
+        commands = self._commands
+        if not all(self.access.may_go_on(each.parts) for each in commands.nameless):
+            self.end(Ending.REVOKED, "a subscription that shares its id was revoked")
+            return
+        # Messages already on their way still go out: with `ack:auto` the broker has let them go.
+        for subscription in list(commands.subscriptions.values()):
+            if not self.access.may_go_on(subscription.parts):
+                commands.stop(subscription, self._token + b"cancel")
+                if not self._cancelling:
+                    self.after(_CANCEL_SECONDS, self._check_cancelled)
+                self._cancelling += 1
+
+    def _check_cancelled(self) -> None:
+        if self._cancelling:
+            self.end(Ending.REVOKED, "the broker did not cancel a revoked subscription in time")
+
+    def _receipt(self, purpose: bytes) -> None:
+        if purpose == b"cancel":
+            self._cancelling = max(0, self._cancelling - 1)
+        else:
+            self.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+
+    def consuming(self) -> list[str]:
+        subscriptions = [*self._commands.subscriptions.values(), *self._commands.nameless]
+        return sorted({str(part) for each in subscriptions for part in each.parts})
+
+    def send_barrier(self) -> None:
+        receipt = {b"receipt": self._token + b"drain"}
+        self.to_broker.append(wire.frame(b"DISCONNECT", receipt, self._version))
+
+    def farewell(self, ending: Ending, reason: str) -> bytes:
+        if ending is Ending.SHUTDOWN:
+            return wire.error("The server is shutting down; connect again", self._version)
+        return wire.error(f"The connection was {ending.value}", self._version)

@@ -1,0 +1,76 @@
+"""Follows the broker's frames as a client would, to know where one of ours may go between."""
+
+import re
+from collections.abc import Callable
+
+from mqgate.protocols.filter import Chunk
+
+_CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,10})\n")
+_LONGEST_HEAD = 1 << 20
+
+
+class Follower:
+    """Never fails. The broker does not escape all that producers write, so its frames can be odd.
+
+    Receipts that carry `token` are mqgate's own, and go to `on_receipt` instead of the client.
+    """
+
+    def __init__(
+        self,
+        out: list[Chunk],
+        token: bytes,
+        on_receipt: Callable[[bytes], None],
+        on_boundary: Callable[[], None],
+    ) -> None:
+        self.in_body = False
+        self._out = out
+        self._ours = b"\nreceipt-id:" + token
+        self._on_receipt = on_receipt
+        self._on_boundary = on_boundary
+        self._head = b""
+        self._counted = 0  # bytes of the body that cannot be its end
+        self._hidden = False
+
+    def feed(self, data: bytes) -> None:
+        at = 0
+        if self.in_body:
+            at = self._past_body(data, 0)
+            if not self._hidden:
+                self._out.append(data[:at])
+            if self.in_body:
+                return
+            self._on_boundary()
+        elif self._head:
+            data, self._head = self._head + data, b""
+        run, size, view = at, len(data), memoryview(data)
+        while True:
+            while at < size and data[at] == 10:  # a heart-beat, or the line end after a frame
+                at += 1
+            body = data.find(b"\n\n", at) + 2
+            if body == 1:
+                if size - at <= _LONGEST_HEAD:
+                    break
+                body = size
+            counted = _CONTENT_LENGTH.search(data, at, body)
+            self._counted = int(counted[1]) if counted else 0
+            # A MESSAGE is never hidden, whatever its producer put into it.
+            ours = -1 if data[at] == 77 else data.find(self._ours, at, body)
+            self._hidden = ours >= 0
+            start, at = at, self._past_body(data, body)
+            if self._hidden:
+                self._out.append(view[run:start])
+                run = at
+                self._on_receipt(data[ours + len(self._ours) : data.index(b"\n", ours + 1)])
+        if run < at:
+            self._out.append(view[run:at])
+        self._head = data[at:]
+
+    @property
+    def between_frames(self) -> bool:
+        return not self.in_body or self._hidden
+
+    def _past_body(self, data: bytes, at: int) -> int:
+        end = data.find(b"\0", at + self._counted)
+        self._counted = max(0, at + self._counted - len(data))
+        self.in_body = end < 0
+        return len(data) if end < 0 else end + 1

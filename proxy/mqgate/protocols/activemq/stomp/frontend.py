@@ -1,0 +1,119 @@
+"""A STOMP listener: log the client in, then log in to the broker in its place."""
+
+import re
+from collections.abc import Callable
+
+from mqgate.addresses import Endpoint
+from mqgate.protocols.activemq.access import Access, Denied
+from mqgate.protocols.activemq.frontend import ActiveMqFrontend
+from mqgate.protocols.activemq.openwire import upstream as openwire
+from mqgate.protocols.activemq.openwire.text import to_java
+from mqgate.protocols.activemq.stomp import upstream, wire
+from mqgate.protocols.activemq.stomp.commands import check_id
+from mqgate.protocols.activemq.stomp.filter import StompFilter
+from mqgate.protocols.errors import BrokerUnavailable, ProtocolError, Refused
+from mqgate.protocols.filter import Filter
+from mqgate.protocols.link import Link
+from mqgate.protocols.session import Session
+from mqgate.protocols.site import Site
+
+# Any `activemq.*` header would call the setter of that name on the broker's ConnectionInfo.
+_PASSED_ON = (b"client-id", b"heart-beat", b"receipt", b"request-id")
+_HEART_BEAT = re.compile(rb"(\d{1,15}) *, *(\d{1,15})")
+
+
+class StompFrontend(ActiveMqFrontend):
+    async def handshake(self, session: Session, client: Link) -> tuple[Filter, Link]:
+        receipt = None
+        try:
+            (command, headers), body = await wire.read_frame(client, session.limits.login_bytes)
+            receipt = headers.get(b"receipt")
+            if command not in (b"CONNECT", b"STOMP") or body:
+                raise ProtocolError("the first STOMP frame must be CONNECT, with no body")
+            connect = _connect_headers(headers, session)
+            return await self._admit(session, headers, connect)
+        except BrokerUnavailable:
+            await client.send_all(wire.error("The broker is not available", wire.OLDEST, receipt))
+            raise
+        except (ProtocolError, Refused, Denied) as refusal:
+            await client.send_all(wire.error(str(refusal), wire.OLDEST, receipt))
+            if isinstance(refusal, Denied):
+                raise Refused(str(refusal)) from None
+            raise
+
+    async def _admit(
+        self, session: Session, headers: wire.Headers, connect: wire.Headers
+    ) -> tuple[Filter, Link]:
+        session.identify_client("", "")  # STOMP has no place for either
+        if b"login" in headers or b"passcode" in headers:
+            await session.log_in(headers.get(b"login", b""), headers.get(b"passcode", b""))
+        else:
+            await session.log_in_unnamed()
+        await self.catalog_settled()
+        access = Access(session, self.catalog, _as_java(headers.get(b"client-id")))
+        access.use_client_id()
+
+        broker = await session.dial()
+        answer = await upstream.connect(broker, connect | upstream.service_account(self.site))
+        if answer.command != b"CONNECTED":
+            session.log("refused", reason="the broker refused the client id")
+            raise Refused("The client id is already connected")
+        version = connect[b"accept-version"]
+        if answer.headers.get(b"version") != version:
+            raise BrokerUnavailable("the broker chose another version of STOMP")
+        # Without a client id of its own, a client is given one that is no use to anybody else.
+        if access.client_id is None:
+            access.client_id = answer.headers.get(b"session")
+        return StompFilter(access, version), broker
+
+    async def watch(self, caught_up: Callable[[], None]) -> None:
+        if site := self._openwire_site():
+            await openwire.watch(site, self.catalog, caught_up)
+        else:
+            await upstream.watch(self.site, self.catalog, caught_up)
+
+    def _openwire_site(self) -> Site | None:
+        """Any broker tells what exists over OpenWire, but over STOMP only one that has XStream."""
+        site, own = self.site, self.site.listener
+        hosts = {address.host for address in own.upstream.address}
+        names = {
+            each.upstream.address: each.name
+            for each in site.snapshot.listeners.values()
+            if (each.protocol, each.broker) == ("openwire", own.broker)
+            and {address.host for address in each.upstream.address} == hosts
+        }
+        if len(names) != 1:
+            return None
+        return Site(site.snapshot, names.popitem()[1], site.hub, site.authenticator)
+
+    async def log_in_once(self, as_service: bool) -> None:
+        with await self.site.dial() as link:
+            await upstream.log_in(link, upstream.service_account(self.site) if as_service else {})
+            await link.send_all(wire.frame(b"DISCONNECT", {}, wire.NEWEST))
+
+    async def probe(self) -> None:
+        await self.log_in_once(as_service=True)
+
+
+def _as_java(client_id: bytes | None) -> bytes | None:
+    """As OpenWire spells it, since the two protocols share the broker's client ids."""
+    if client_id is None:
+        return None
+    check_id(client_id)
+    return to_java(client_id.decode())
+
+
+def _connect_headers(headers: wire.Headers, session: Session) -> wire.Headers:
+    offered = {word.strip() for word in headers.get(b"accept-version", wire.OLDEST).split(b",")}
+    if offered.isdisjoint(wire.VERSIONS):
+        raise ProtocolError("the supported versions of STOMP are 1.0, 1.1 and 1.2")
+    connect = {name: headers[name] for name in _PASSED_ON if name in headers}
+    if b"heart-beat" in connect:
+        times = _HEART_BEAT.fullmatch(connect[b"heart-beat"])
+        if times is None:
+            raise ProtocolError("heart-beat is not two numbers")
+        connect[b"heart-beat"] = b"%s,%s" % times.groups()
+    connect[b"accept-version"] = max(offered.intersection(wire.VERSIONS))
+    # Newer brokers show this as the client's address.
+    connect[b"host"] = f"stomp://{Endpoint(str(session.peer), session.peer_port)}".encode()
+    return connect

@@ -1,0 +1,93 @@
+"""mqgate as a STOMP client of the broker: the service account's login, and the advisories."""
+
+import math
+from collections.abc import Callable
+
+import trio
+
+from mqgate.protocols.activemq.catalog import Catalog
+from mqgate.protocols.activemq.destinations import Kind, Part
+from mqgate.protocols.activemq.frontend import ANSWER_SECONDS, NoAdvisories
+from mqgate.protocols.activemq.stomp import wire
+from mqgate.protocols.errors import BrokerUnavailable, ProtocolError
+from mqgate.protocols.link import Link
+from mqgate.protocols.site import Site
+
+_LONGEST_FRAME = 1 << 20
+_FIRST_ADVISORY_SECONDS = 2.0
+_REPLAY_PAUSE = 0.2
+_KINDS = {"ActiveMQQueue": Kind.QUEUE, "ActiveMQTopic": Kind.TOPIC}
+
+
+def service_account(site: Site) -> wire.Headers:
+    upstream = site.listener.upstream
+    if upstream.username is None:
+        return {}
+    return {b"login": upstream.username.encode(), b"passcode": upstream.password or b""}
+
+
+async def connect(link: Link, headers: wire.Headers) -> wire.Head:
+    """Send CONNECT, which the broker reads as 1.0, and leave its answer to be read again."""
+    await link.send_all(wire.frame(b"CONNECT", headers, wire.OLDEST))
+    answer = await link.read_until(b"\0", _LONGEST_FRAME)
+    link.unread(answer)
+    # An ERROR's message can span lines, so its headers are not parsed.
+    command, _, rest = answer.lstrip(b"\r\n").partition(b"\n")
+    if command == b"CONNECTED":
+        return wire.read_head(command + b"\n" + rest.partition(b"\n\n")[0], wire.OLDEST)
+    if command == b"ERROR" and b".jms.InvalidClientIDException" in rest:
+        return wire.Head(command, {})
+    raise BrokerUnavailable("the broker refused the service account")
+
+
+async def log_in(link: Link, account: wire.Headers) -> None:
+    with trio.fail_after(ANSWER_SECONDS):
+        await connect(link, {b"accept-version": wire.NEWEST, **account})
+        await link.read_until(b"\0", _LONGEST_FRAME)
+
+
+async def _subscribe(link: Link, *topics: bytes) -> None:
+    headers = {
+        b"id": topics[0],
+        b"destination": b",".join(b"/topic/ActiveMQ.Advisory." + topic for topic in topics),
+        b"transformation": b"jms-advisory-xml",
+    }
+    await link.send_all(wire.frame(b"SUBSCRIBE", headers, wire.NEWEST))
+
+
+async def _advice(link: Link, catalog: Catalog, patience: float) -> bool:
+    """Take in one advisory, if one comes in time."""
+    # Imported here, because beside an OpenWire listener it is never needed.
+    from defusedxml import ElementTree
+
+    with trio.move_on_after(patience):
+        frame = await link.read_until(b"\0", _LONGEST_FRAME)
+        if not frame.lstrip().startswith(b"MESSAGE"):
+            raise NoAdvisories("the broker refused a subscription to its advisories")
+        try:
+            info = ElementTree.fromstring(frame.partition(b"\n\n")[2][:-1])
+        except (ElementTree.ParseError, ValueError):
+            raise ProtocolError("an advisory is not the XML that was asked for") from None
+        named = info.find("destination")
+        if named is not None and (kind := _KINDS.get(named.get("class", ""))):
+            part = Part(kind, named.findtext(".//string", ""))
+            catalog.note(part, exists=info.findtext("operationType") == "0")
+        return True
+    return False
+
+
+async def watch(site: Site, catalog: Catalog, caught_up: Callable[[], None]) -> None:
+    with await site.dial() as link:
+        await log_in(link, service_account(site))
+        # This topic always has something to replay, so silence means that none will come.
+        await _subscribe(link, b"Connection")
+        if not await _advice(link, catalog, _FIRST_ADVISORY_SECONDS):
+            raise NoAdvisories("the broker sends no advisories over STOMP, which takes XStream")
+        await link.send_all(wire.frame(b"UNSUBSCRIBE", {b"id": b"Connection"}, wire.NEWEST))
+        await _subscribe(link, b"Queue", b"Topic")
+        # Nothing marks the end of the replay.
+        while await _advice(link, catalog, _REPLAY_PAUSE):
+            pass
+        caught_up()
+        while True:
+            await _advice(link, catalog, math.inf)

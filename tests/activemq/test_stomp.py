@@ -1,0 +1,153 @@
+"""stomp.py, through mqgate, against the real broker."""
+
+import queue
+
+import pytest
+
+from tests.activemq.jms import receive
+from tests.activemq.setting import RULES, SERVICE, USERS, contents
+from tests.activemq.stompers import PATIENCE, StompError
+from tests.harness import gate as harness
+
+every_version = pytest.mark.parametrize("stomp_version", ["1.0", "1.1", "1.2"])
+
+
+@pytest.fixture
+def port(gate):
+    return gate.ports["stomp"]
+
+
+def denied(about="not authorized"):
+    return pytest.raises(StompError, match=about)
+
+
+@every_version
+def test_text_and_binary_bodies_arrive(stomper, port, name, stomp_version):
+    alice = stomper(port, "alice", version=stomp_version)
+    alice.subscribe(f"/queue/{name}")
+    binary = b"\0\n\nSEND\ndestination:/queue/closed.g\n\n\0" + bytes(range(256)) * 2000
+    alice.send(f"/queue/{name}", binary, **{"content-length": len(binary)})
+    alice.send(name, "text", note="a:b")
+    assert alice.receive().body == binary
+    message = alice.receive()
+    assert (message.body, message.headers["note"]) == (b"text", "a:b")
+    assert "content-length" not in message.headers
+
+
+@pytest.mark.parametrize(("user", "password"), [("alice", "no"), ("remote", None), (None, None)])
+def test_bad_logins_are_refused(stomper, port, user, password):
+    with denied("invalid user name or password"):
+        stomper(port, user, password)
+
+
+@every_version
+def test_a_denial_is_an_error_with_the_receipt_id(stomper, port, direct, name, stomp_version):
+    alice = stomper(port, "alice", version=stomp_version)
+    with denied("User alice is not authorized to write to: queue://closed.h"):
+        alice.send(f"/queue/{name},/queue/closed.h")
+    with denied("read from: topic://closed.h"):
+        alice.subscribe("/topic/closed.h")
+    with denied("create"):
+        alice.send("/queue/existing.not")
+    alice.send("/queue/existing.q")
+    alice.send(f"/queue/{name}", "allowed")
+    assert contents(direct, name) == ["allowed"]
+    assert contents(direct, "closed.h") == []
+
+
+@pytest.mark.parametrize("receipt", [{}, {"receipt": "r0"}])
+def test_half_a_transaction_never_commits(stomper, port, direct, name, receipt):
+    alice = stomper(port, "alice")
+    alice.connection.begin("t")
+    alice.connection.send(name, "half", transaction="t")
+    if receipt:
+        with denied():
+            alice.send("closed.i", transaction="t")
+    else:
+        alice.connection.send("closed.i", "denied", transaction="t")
+    with denied("rolled back"):
+        alice.call("COMMIT", {"transaction": "t"})
+    alice.connection.begin("t")
+    alice.send(name, "whole", transaction="t")
+    alice.call("COMMIT", {"transaction": "t"})
+    assert contents(direct, name) == ["whole"]
+
+
+def test_request_and_reply(stomper, port, name):
+    alice, bob = stomper(port, "alice"), stomper(port, "bob")
+    alice.subscribe("/temp-queue/answers")
+    bob.subscribe(name)
+    alice.send(name, "ping", **{"reply-to": "/temp-queue/answers"})
+    reply_to = bob.receive().headers["reply-to"]
+    with denied("another connection"):
+        bob.subscribe(reply_to)
+    bob.send(reply_to, "pong")
+    assert alice.receive().body == b"pong"
+    with denied("create"):
+        stomper(port, "carol").send("open.public.q", **{"reply-to": "/temp-queue/mine"})
+
+
+def test_nobody_can_claim_another_user_in_jmsxuserid(java, stomper, gate, port, direct, name):
+    alice = stomper(port, "alice")
+    alice.send(name, JMSXUserID="root")
+    consumer = direct.consumer(name)
+    assert receive(consumer).getStringProperty("JMSXUserID") is None
+    consumer.close()
+    alice.subscribe(name)
+    java.connect(gate.port, "bob").send(name, JMSXUserID="root")
+    assert alice.receive().headers["JMSXUserID"] == "bob"
+
+
+def test_durable_subscriptions_stay_with_their_user(java, stomper, gate, port, name):
+    durable, client = {"activemq.subscriptionName": name}, {"client-id": name}
+    alice = stomper(port, "alice", headers=client)
+    alice.subscribe(f"/topic/{name}", **durable)
+    with denied("already connected"):
+        stomper(port, "alice", headers=client)
+    alice.close()
+    bob = stomper(port, "bob", version="1.0")
+    bob.send(f"/topic/{name}")
+    with denied("another client id"):
+        bob.call("UNSUBSCRIBE", {"id": "1", **durable})
+    with denied("another user's durable"):
+        stomper(port, "bob", headers=client)
+
+    alice = stomper(port, "alice", headers=client)
+    subscription = alice.subscribe(f"/topic/{name}", **durable)
+    assert alice.receive().body == b"hello"
+    alice.call("UNSUBSCRIBE", {"id": subscription})
+    alice.call("UNSUBSCRIBE", {"id": subscription, **durable})
+
+
+def test_heart_beats_pass_both_ways(stomper, port, name):
+    alice = stomper(port, "alice", heartbeats=(1000, 1000), heart_beat_receive_scale=10)
+    beats = queue.Queue()
+    alice.on_heartbeat = lambda: beats.put(None)
+    for _ in range(4):
+        beats.get(timeout=PATIENCE)
+    alice.send(name)
+
+
+def test_revocation_stops_one_subscription(stomper, own_gate, direct, name):
+    alice = stomper(own_gate.ports["stomp"], "alice", version="1.0")
+    alice.call("SUBSCRIBE", {"destination": name, "ack": "client"})
+    alice.subscribe(f"{name}.other")
+    alice.send(name, "unacknowledged")
+    alice.receive()
+    own_gate.change(rules=[*RULES, {"users": "alice", "deny": "read", "queue": name}])
+    assert "not authorized to read" in alice.errors.get(timeout=PATIENCE).headers["message"]
+    alice.send(f"{name}.other")
+    assert alice.receive().body == b"hello"
+    assert contents(direct, name) == ["unacknowledged"]
+    stomper(own_gate.ports["stomp"]).send("open.public.anonymous-stomp")
+
+
+def test_a_stomp_listener_alone_needs_xstream_to_know_what_exists(stomper, broker, tmp_path):
+    with harness.gate(tmp_path, broker.listener("stomp", **SERVICE), USERS, RULES) as gate:
+        alice = stomper(gate.port, "alice")
+        if broker.version == "6":
+            alice.send("existing.q")
+        else:
+            assert "XStream" in gate.wait_for("destinations_unknown")["reason"]
+            with denied("create"):
+                alice.send("existing.q")
