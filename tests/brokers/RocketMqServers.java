@@ -2,18 +2,21 @@ import org.apache.rocketmq.broker.BrokerStartup;
 import org.apache.rocketmq.namesrv.NamesrvStartup;
 import org.apache.rocketmq.proxy.ProxyStartup;
 
-/** A name server and brokers in one JVM. Arguments: "grpc" or "plain", then broker names. */
+/** A name server and brokers in one JVM. Arguments: the gRPC proxy's mode, then broker names. */
 public class RocketMqServers {
     public static void main(String[] args) {
         ProcessHandle.current().parent().get().onExit().thenRun(() -> Runtime.getRuntime().halt(1));
         NamesrvStartup.main0(new String[] {"-c", "namesrv.conf"});
         for (int i = 1; i < args.length; i++) {
             String conf = args[i] + ".conf";
-            if (i == 1 && args[0].equals("grpc")) {
+            if (i == 1 && args[0].equals("local")) {
                 ProxyStartup.main(new String[] {"-pm", "local", "-bc", conf, "-pc", "proxy.json"});
             } else {
                 BrokerStartup.main(new String[] {"-c", conf});
             }
+        }
+        if (args[0].equals("cluster")) {
+            ProxyStartup.main(new String[] {"-pm", "cluster", "-pc", "proxy.json"});
         }
         System.out.println("all servers started");
     }

@@ -62,6 +62,7 @@ class RocketMq:
         self.broker = f"{self.host}:{BROKER_PORT}"
         self.grpc = f"{self.host}:{GRPC_PORT}" if grpc else None
         self.process = None
+        self._proxy_mode = {False: "none", True: "local"}.get(grpc, grpc)
         self._java = java
         self._running = contextlib.ExitStack()
 
@@ -100,6 +101,9 @@ class RocketMq:
             "namesrvAddr": self.namesrv,
             "grpcServerPort": GRPC_PORT,
             "enableTopicMessageTypeCheck": False,
+            "rocketMQClusterName": CLUSTER,
+            "useEndpointPortFromRequest": True,
+            "enableAclRpcHookForClusterMode": acl is not None,
             "enablePrintJstack": False,
             **switches,
             "authenticationMetadataProvider": f"{_PROXY_AUTH}.ProxyAuthenticationMetadataProvider",
@@ -121,7 +125,7 @@ class RocketMq:
             "-cp",
             compiled(classpath(), Path(__file__).with_name("RocketMqServers.java")),
             "RocketMqServers",
-            "grpc" if self.grpc else "plain",
+            self._proxy_mode,
             *self.ports,
         ]
         server = running(
@@ -213,7 +217,8 @@ def rocketmq(
 ):
     """`acl` is None, "authentication", or "authorization" for all of ACL 2.0.
 
-    `settings` go into each broker's file. The gRPC proxy runs inside the first broker.
+    `settings` go into each broker's file. With `grpc=True` the gRPC proxy runs inside the first
+    broker; with `grpc="cluster"` it stands before them all.
     """
     with netns.namespace() as space:
         server = RocketMq(Path(folder).resolve(), space, brokers, grpc, java)

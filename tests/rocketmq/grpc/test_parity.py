@@ -92,6 +92,7 @@ def test_a_forged_receipt_handle_copies_another_topics_message_only_without_mqga
     request = official.dead_letter(TOPIC, GROUP, message.system_properties.receipt_handle)
     for target, status, copies in ((address(gate), BAD_HANDLE, 0), (broker.grpc, OK, 1)):
         with Stub(target, "g-consumer") as stub:
+            stub.subscribe(TOPIC, GROUP)
             assert stub.status("ForwardMessageToDeadLetterQueue", request) == status
         assert broker.stored(f"%DLQ%{GROUP}") == copies
 
