@@ -2,8 +2,19 @@
 
 from mqgate.config.files import Files
 from mqgate.config.listeners import Listener
-from mqgate.config.loader import load, withdraw_logins
+from mqgate.config.loader import load
 from mqgate.config.settings import Limits, Settings
 from mqgate.config.snapshot import Snapshot
+from mqgate.config.sources import Copies
+from mqgate.config.withdrawal import withdraw_logins
 
-__all__ = ["Files", "Limits", "Listener", "Settings", "Snapshot", "load", "withdraw_logins"]
+__all__ = [
+    "Copies",
+    "Files",
+    "Limits",
+    "Listener",
+    "Settings",
+    "Snapshot",
+    "load",
+    "withdraw_logins",
+]

@@ -1,7 +1,7 @@
 """One entry under `listeners`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, mode
 from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config.document import FaultsAt, Place
 from mqgate.config.fields import Address, Many, Model, Networks, Secret, Text, from_text, one_of
+from mqgate.config.logins import BarredClient
 from mqgate.config.protocols import PROTOCOLS, Traits
 from mqgate.config.tls import ServerTls, UpstreamTls
 from mqgate.faults import did_you_mean
-from mqgate.identity import MECHANISMS
 
 MechanismName = Annotated[Text, AfterValidator(str.upper)]
 
@@ -94,6 +94,7 @@ class Listener(Model):
     advertise: Annotated[Advertised, from_text(_advertised)] | None = None
     broker_ports: BrokerPorts | None = None
     sidecars: Text | None = None
+    refuse_clients: Many[BarredClient] = Field((), description="Client software to turn away.")
 
     @property
     def traits(self) -> Traits:
@@ -105,7 +106,18 @@ class Listener(Model):
 
     @property
     def mechanisms(self) -> tuple[str, ...]:
-        return self.named_mechanisms or self.traits.mechanisms
+        certified = self.protocol == "amqp" and self.tls and self.tls.user_from
+        return self.named_mechanisms or (*self.traits.mechanisms, *["EXTERNAL"] * bool(certified))
+
+    def unknown_mechanisms(self, sasl: Collection[str]) -> Iterator[tuple[Place, str]]:
+        """`sasl` holds the mechanisms that these settings make possible."""
+        known = {*self.traits.mechanisms, *(sasl if self.traits.sasl else ())}
+        for index, name in enumerate(self.named_mechanisms or ()):
+            if name not in known:
+                hint = did_you_mean(name, known) or f"; it has {', '.join(sorted(known))}"
+                yield ("mechanisms", index), f"{self.protocol} has no mechanism {name!r}{hint}"
+            elif name == "EXTERNAL" and not (self.tls and self.tls.user_from):
+                yield ("mechanisms", index), "EXTERNAL needs client_ca and user_from under tls"
 
     @property
     def ports(self) -> frozenset[int]:
@@ -132,11 +144,6 @@ class Listener(Model):
                 " set `tls`, or `plaintext: true` to accept that",
             )
         traits = self.traits
-        known = {*traits.mechanisms, *(MECHANISMS if traits.sasl else ())}
-        for index, name in enumerate(self.named_mechanisms or ()):
-            if name not in known:
-                hint = did_you_mean(name, known) or f"; it has {', '.join(sorted(known))}"
-                yield ("mechanisms", index), f"{self.protocol} has no mechanism {name!r}{hint}"
         if self.upstream.mechanism not in traits.upstream_mechanisms:
             choices = " or ".join(traits.upstream_mechanisms)
             yield ("upstream", "mechanism"), f"{self.protocol} logs in to its broker with {choices}"

@@ -2,59 +2,33 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from mqgate.config.document import Document
+from mqgate.config.document import Document, Place
 from mqgate.config.files import Files
+from mqgate.config.plugins import Plugins
+from mqgate.config.remote import document_copy, holds, keys_copy, keys_in, lapsed
 from mqgate.config.rules_file import RuleTest, read_rules
 from mqgate.config.settings import Settings
 from mqgate.config.snapshot import Snapshot
+from mqgate.config.sources import Copies, Source
 from mqgate.config.users_file import read_users
 from mqgate.faults import Fault, FileError, did_you_mean
 from mqgate.identity import Directory, User
+from mqgate.identity.tokens import Key, read_keys
 from mqgate.policy import Policy, Rule
 
 
-def load(path: Path, files: Files | None = None) -> Snapshot:
-    """Raises `FileError` with the faults of every file."""
-    return _Loader(path, files or Files()).snapshot()
-
-
-def withdraw_logins(snapshot: Snapshot, files: Files) -> Snapshot:
-    """For when `load` fails: `snapshot`, less the logins that valid users files now withdraw."""
-    readable: dict[str, User] = {}
-    broken: set[str] = set()
-    for source in snapshot.settings.users:
-        try:
-            paths = files.expand(snapshot.path.parent / source)
-        except OSError:
-            return snapshot
-        for path in paths:
-            try:
-                document = Document.read(path, files)
-                if not _holds(document, "users"):
-                    broken.add(str(path))
-                for user in read_users(document):
-                    readable[user.name] = user.narrowed_by(readable.get(user.name, user))
-            except FileError:
-                broken.add(str(path))
-    before = list(snapshot.users.users.values())
-    after = [
-        user.narrowed_by(readable[user.name]) if user.name in readable else user
-        for user in before
-        if user.name in readable or (user.origin and user.origin.file in broken)
-    ]
-    return snapshot if after == before else replace(snapshot, users=Directory(after))
-
-
-def _holds(document: Document, section: str) -> bool:
-    return any(key.lower() == section for key in document.data)
+def load(path: Path, files: Files | None = None, copies: Copies | None = None) -> Snapshot:
+    """Raises `FileError` with the faults of every file. Fetches what `copies` lacks."""
+    return _Loader(path, files or Files(), copies or Copies()).snapshot()
 
 
 class _Loader:
-    def __init__(self, path: Path, files: Files) -> None:
+    def __init__(self, path: Path, files: Files, copies: Copies) -> None:
         self._path = path
+        self._copies = copies
+        self._warnings: list[Fault] = []
         self._files = files
         self._main = Document.read(path, files)
         self._faults: list[Fault] = []
@@ -65,15 +39,16 @@ class _Loader:
     def snapshot(self) -> Snapshot:
         main = self._main
         settings = main.validate(Settings, main.data)
+        plugins = Plugins(settings.plugins)
+        self._copies.wanted = set()
         for document, roles in self._documents(settings):
             self._check_roles(document, roles)
-            with self._collecting():
-                self._add_users(read_users(document))
-            if "rules" in roles and (_holds(document, "rules") or _holds(document, "tests")):
-                with self._collecting():
-                    found = read_rules(document)
-                    self._rules += found.rules
-                    self._tests += found.tests
+            self._add(document, roles)
+        self._add_remote(settings, plugins)
+        issuers = tuple(
+            entry.trusted(self._keys(index, entry.jwks, plugins), settings.tokens)
+            for index, entry in enumerate(settings.tokens)
+        )
         if not self._faults:
             self._check_anonymous_users(settings)
         self._check_brokers_named(settings)
@@ -84,7 +59,56 @@ class _Loader:
             for index, listener in enumerate(settings.listeners)
         }
         users, policy = Directory(self._users.values()), Policy(self._rules)
-        return Snapshot(self._path, settings, users, policy, tuple(self._tests), origins)
+        tests, warnings = tuple(self._tests), tuple(self._warnings)
+        return Snapshot(
+            self._path, settings, users, policy, tests, origins, issuers, plugins, warnings
+        )
+
+    def _add(self, document: Document, roles: set[str], expired: bool = False) -> None:
+        """A document that is too old allows nothing, but its denies stay."""
+        with self._collecting():
+            users = read_users(document)
+            self._add_users(lapsed(users) if expired else users)
+        if "rules" in roles and (holds(document, "rules") or holds(document, "tests")):
+            with self._collecting():
+                found = read_rules(document)
+                self._rules += (rule for rule in found.rules if not (expired and rule.allow))
+                self._tests += found.tests
+
+    def _add_remote(self, settings: Settings, plugins: Plugins) -> None:
+        named: dict[Source, list[Place]] = {}
+        for place, source in settings.remote_sources():
+            if place[0] != "tokens":
+                named.setdefault(source, []).append(place)
+        for source, places in named.items():
+            roles = {str(place[0]) for place in places}
+            copy = document_copy(self._copies, plugins, source, roles)
+            if copy.content is None:
+                cause = f"cannot use {source.label}: {copy.failure}"
+                self._faults.append(self._main.fault(places[0], cause))
+                continue
+            with self._collecting():
+                document = Document.parse(source.label, copy.content)
+                self._check_roles(document, roles)
+                self._add(document, roles, copy.expired)
+
+    def _keys(self, index: int, jwks: str | Source, plugins: Plugins) -> tuple[Key, ...]:
+        """An issuer that is down must not keep everyone else out, so that is only a warning."""
+        place = ("tokens", index, "jwks")
+        try:
+            if isinstance(jwks, str):
+                return read_keys(self._files.read(self._main.resolve(jwks)))
+            copy = keys_copy(self._copies, plugins, jwks)
+            if copy.content is None:
+                cause = f"no token is accepted until {jwks.label} can be used: {copy.failure}"
+                self._warnings.append(self._main.fault(place, cause))
+            return keys_in(copy)
+        except OSError as error:
+            cause = f"cannot read {error.filename}: {error.strerror}"
+        except ValueError as error:
+            cause = str(error)
+        self._faults.append(self._main.fault(place, f"jwks: {cause}"))
+        return ()
 
     @contextlib.contextmanager
     def _collecting(self) -> Iterator[None]:
@@ -96,7 +120,7 @@ class _Loader:
     def _documents(self, settings: Settings) -> Iterator[tuple[Document, set[str]]]:
         """Each users or rules file once, with the keys of the settings that name it."""
         found: dict[Path, tuple[Path, set[str]]] = {}
-        for role, sources in (("users", settings.users), ("rules", settings.rules)):
+        for role, sources in (("users", settings.user_sources), ("rules", settings.rule_sources)):
             for path in self._paths(role, sources):
                 found.setdefault(path.resolve(), (path, set()))[1].add(role)
         found.pop(self._path.resolve(), None)
@@ -106,8 +130,10 @@ class _Loader:
             except FileError as error:
                 self._faults += error.faults
 
-    def _paths(self, role: str, sources: Sequence[str]) -> Iterator[Path]:
+    def _paths(self, role: str, sources: Sequence[str | Source]) -> Iterator[Path]:
         for index, source in enumerate(sources):
+            if not isinstance(source, str):
+                continue
             path = self._main.resolve(source)
             try:
                 paths = self._files.expand(path)
@@ -123,11 +149,11 @@ class _Loader:
             self._faults.append(self._main.fault((role, index), f"{role}: {cause}"))
 
     def _check_roles(self, document: Document, roles: set[str]) -> None:
-        held = {role for role in ("users", "rules") if _holds(document, role)}
+        held = {role for role in ("users", "rules") if holds(document, role)}
         for role in held - roles:
             cause = f"this file holds {role}, but `{role}` in {self._path.name} does not name it"
             self._faults.append(document.fault((role,), cause))
-        if not held & roles and not ("rules" in roles and _holds(document, "tests")):
+        if not held & roles and not ("rules" in roles and holds(document, "tests")):
             keys = " or ".join(f"`{role}:`" for role in sorted(roles))
             self._faults.append(document.fault((), f"expected {keys} in this file"))
 

@@ -4,15 +4,20 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from mqgate.addresses import Endpoint
 from mqgate.config.document import FaultsAt, Place
 from mqgate.config.fields import Count, Many, Model, Seconds, Size, Text
 from mqgate.config.listeners import Bindable, Listener
+from mqgate.config.logins import Tokens, Webhook, issuer_clashes
+from mqgate.config.plugins import NamedPlugin, Plugins
+from mqgate.config.sources import PathOrSource, Source
 from mqgate.config.tls import ServerTls
+from mqgate.faults import did_you_mean
 
 MAX_LOGIN_SECONDS = 10
+_SOURCES = "A file, a folder of them, {url: …}, {plugin: …}, or a list of these."
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -24,6 +29,7 @@ class Limits(Model):
     login_bytes: Size = Field(64 * 2**10, description="What a client may send before its login.")
     frame_size: Size = Field(128 * 2**20, description="The largest frame that a client may send.")
     drain_time: Seconds = Field(20, description="From SIGTERM to closing what is still open.")
+    slow_guesses: bool = Field(True, description="Slow down addresses and names that fail.")
 
     @field_validator("login_time")
     @classmethod
@@ -50,18 +56,92 @@ class Admin(Model):
 
 
 class Settings(Model):
-    users: Many[Text] = Field(description="A file, a folder of them, or a list of either.")
-    rules: Many[Text] = Field(description="A file, a folder of them, or a list of either.")
+    user_sources: Many[PathOrSource] = Field((), alias="users", description=_SOURCES)
+    rule_sources: Many[PathOrSource] = Field(alias="rules", description=_SOURCES)
+    tokens: Many[Tokens] = Field((), description="Issuers whose JWTs are logins.")
+    plugins: Many[NamedPlugin] = ()
+    webhook: Webhook | None = Field(None, description="Where audit events are posted.")
     listeners: Many[Listener]
     admin: Admin | None = None
     workers: Annotated[int, Field(gt=0, le=256)] = 1
     limits: Limits = Field(default_factory=Limits)
 
+    @property
+    def users(self) -> tuple[str, ...]:
+        """The local files and folders of users."""
+        return tuple(each for each in self.user_sources if isinstance(each, str))
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """The local files and folders of rules."""
+        return tuple(each for each in self.rule_sources if isinstance(each, str))
+
+    def remote_sources(self) -> Iterator[tuple[Place, Source]]:
+        named: list[tuple[Place, str | Source]] = [
+            *((("users", index), each) for index, each in enumerate(self.user_sources)),
+            *((("rules", index), each) for index, each in enumerate(self.rule_sources)),
+            *((("tokens", index, "jwks"), each.jwks) for index, each in enumerate(self.tokens)),
+        ]
+        return ((place, each) for place, each in named if isinstance(each, Source))
+
+    @field_validator("listeners")
+    @classmethod
+    def _offer_tokens(
+        cls, listeners: tuple[Listener, ...], info: ValidationInfo
+    ) -> tuple[Listener, ...]:
+        def offering(listener: Listener) -> Listener:
+            if listener.protocol != "kafka" or listener.named_mechanisms:
+                return listener
+            if not any(each.serves(listener.name) for each in info.data.get("tokens", ())):
+                return listener
+            mechanisms = (*listener.mechanisms, "OAUTHBEARER")
+            return listener.model_copy(update={"named_mechanisms": mechanisms})
+
+        return tuple(map(offering, listeners))
+
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        if faults := list(self._clashes()):
+        faults = [
+            *self._clashes(),
+            *self._login_faults(),
+            *self._source_faults(),
+            *issuer_clashes(self.tokens),
+        ]
+        if faults:
             raise FaultsAt(*faults)
         return self
+
+    def _login_faults(self) -> Iterator[tuple[Place, str]]:
+        try:
+            mechanisms = Plugins(self.plugins).mechanisms
+        except ValueError as error:
+            yield ("plugins",), f"plugins: {error}"
+            return
+        names = [listener.name for listener in self.listeners]
+        for index, listener in enumerate(self.listeners):
+            for place, cause in listener.unknown_mechanisms(mechanisms):
+                yield ("listeners", index, *place), cause
+            served = any(each.serves(listener.name) for each in self.tokens)
+            if "OAUTHBEARER" in listener.mechanisms and not served:
+                yield ("listeners", index, "mechanisms"), "OAUTHBEARER needs an issuer in `tokens`"
+        for index, issuer in enumerate(self.tokens):
+            for name in set(issuer.listeners).difference(names):
+                cause = f"there is no listener {name!r}{did_you_mean(name, names)}"
+                yield ("tokens", index, "listeners"), cause
+        unlisted = any(each.tls and each.tls.unlisted_users for each in self.listeners)
+        if not (self.user_sources or self.tokens or unlisted):
+            yield (), "the key 'users' is missing"
+
+    def _source_faults(self) -> Iterator[tuple[Place, str]]:
+        plugins = [each.name for each in self.plugins]
+        for (_, first), (place, second) in combinations(self.remote_sources(), 2):
+            if first.key == second.key and first != second:
+                yield place, f"{second.label} is named twice, with different settings"
+            elif first.key != second.key and first.label == second.label:
+                yield place, f"two sources are called {first.label}; give one a `name`"
+        for place, source in self.remote_sources():
+            if source.plugin and source.plugin not in plugins:
+                yield place, f"the plug-in {source.plugin!r} is not switched on under `plugins`"
 
     def _clashes(self) -> Iterator[tuple[Place, str]]:
         for (_, first), (index, second) in combinations(enumerate(self.listeners), 2):

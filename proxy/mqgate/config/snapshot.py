@@ -1,16 +1,19 @@
 """Everything that the files say, frozen."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from mqgate.config.listeners import Listener
+from mqgate.config.plugins import Plugins
 from mqgate.config.rules_file import RuleTest
 from mqgate.config.settings import Limits, Settings
-from mqgate.faults import Origin
+from mqgate.config.sources import Source
+from mqgate.faults import Fault, Origin
 from mqgate.identity import Directory
-from mqgate.policy import Policy
+from mqgate.identity.tokens import Issuer
+from mqgate.policy import Decision, Policy, Request, Subject
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class Snapshot:
     policy: Policy
     tests: tuple[RuleTest, ...]
     listener_origins: Mapping[str, Origin]
+    issuers: tuple[Issuer, ...] = ()  # one for each entry of `settings.tokens`
+    plugins: Plugins = field(default_factory=Plugins)
+    warnings: tuple[Fault, ...] = ()
 
     @cached_property
     def listeners(self) -> Mapping[str, Listener]:
@@ -31,3 +37,27 @@ class Snapshot:
     @property
     def limits(self) -> Limits:
         return self.settings.limits
+
+    @cached_property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(source for _, source in self.settings.remote_sources())
+
+    @property
+    def open_world(self) -> bool:
+        """Whether there may be users and groups that no local file names."""
+        settings = self.settings
+        unlisted = any(each.tls and each.tls.unlisted_users for each in settings.listeners)
+        return bool(settings.tokens or unlisted or settings.users != settings.user_sources)
+
+    def is_remote(self, origin: Origin) -> bool:
+        return any(source.label == origin.file for source in self.sources)
+
+    def issuers_for(self, listener: str) -> list[Issuer]:
+        return [each for each in self.issuers if not each.listeners or listener in each.listeners]
+
+    def decide(self, subject: Subject, request: Request) -> Decision:
+        """The rules' decision, unless a plug-in denies what they allow."""
+        decision = self.policy.decide(subject, request)
+        checked = decision.allowed and request.action != "connect"
+        objection = checked and self.plugins.objection(subject, request)
+        return Decision(False, None, objection) if objection else decision

@@ -2,14 +2,33 @@
 
 import contextlib
 import os
+import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, GetPydanticSchema, WithJsonSchema, model_validator
 
-from mqgate.config.fields import FileContent, Model
+from mqgate.config.fields import FileContent, Model, from_text, one_of
+from mqgate.identity.certificates import PARTS, Naming, Revocations, check_chain
+
+_CrlFile = Annotated[
+    Revocations,
+    GetPydanticSchema(lambda _, schema_of: schema_of(FileContent)),
+    AfterValidator(Revocations.read),
+]
+_Part = Annotated[str, one_of(PARTS), WithJsonSchema({"enum": list(PARTS)})]
+
+
+def _name_pattern(text: str) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if pattern.groups > 1:
+        raise ValueError("put the user's name in one group, and write any other as (?:…)")
+    return pattern
 
 
 class ServerTls(Model):
@@ -18,11 +37,45 @@ class ServerTls(Model):
     client_ca: FileContent | None = Field(
         None, description="Require client certificates that this CA has signed."
     )
+    crl: _CrlFile | None = Field(None, description="The revocation list of each issuing CA.")
+    user_from: _Part | None = Field(None, description="Makes a client certificate a login.")
+    user_pattern: Annotated[re.Pattern[str], from_text(_name_pattern)] | None = Field(
+        None, description="A regular expression for the whole value. Its group is the name."
+    )
+    unlisted_users: bool = Field(False, description="Admit names that no users file has.")
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        self.context()
+        if self.client_ca is None and (self.crl or self.user_from):
+            raise ValueError("crl and user_from need client_ca")
+        if self.user_from is None and (self.user_pattern or self.unlisted_users):
+            raise ValueError("user_pattern and unlisted_users need user_from")
+        self._prepare()
+        if self.crl and self.client_ca:
+            self.crl.check_signed_by(self.client_ca)
         return self
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Do now, in the thread that loads the settings, what would hold up the first client."""
+        self.context()
+        if self.crl or self.user_from:
+            import cryptography.x509  # noqa: F401
+
+    @property
+    def naming(self) -> Naming | None:
+        if self.user_from is None:
+            return None
+        return Naming(self.user_from, self.user_pattern, self.unlisted_users)
+
+    def recheck(self, chain: Sequence[bytes], before: "ServerTls | None") -> None:
+        """Raises `BadLogin` if a client that passed under `before` would not pass now."""
+        unchanged = before and (before.client_ca, before.crl) == (self.client_ca, self.crl)
+        if self.client_ca is not None and not unchanged:
+            check_chain(chain, self.client_ca, self.crl)
 
     def context(self, alpn: str | None = None) -> ssl.SSLContext:
         return _server_context(self, alpn)
@@ -52,6 +105,12 @@ def _server_context(tls: ServerTls, alpn: str | None) -> ssl.SSLContext:
     if tls.client_ca is not None:
         context.verify_mode = ssl.CERT_REQUIRED
         _trust(context, tls.client_ca, "client_ca")
+        # A resumed session skips the checks, and has no chain to judge after a reload.
+        context.options |= ssl.OP_NO_TICKET
+        context.num_tickets = 0
+    if tls.crl is not None:
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        _trust(context, tls.crl.pem, "crl")
     return context
 
 

@@ -8,8 +8,8 @@ from mqgate.config.document import Document, FaultsAt
 from mqgate.config.fields import Listed, Many, Model, Networks, Secret, Text, from_text
 from mqgate.faults import Fault, FileError, did_you_mean
 from mqgate.identity import User
-from mqgate.identity.attempt import MAX_NAME_BYTES
 from mqgate.identity.hashes import PasswordHash, ScramVerifier, parse_hash
+from mqgate.identity.users import MAX_NAME_BYTES, is_name
 
 # One file may hold users and rules, so the keys of a rules file are at home here too.
 RULES_KEYS = frozenset({"rules", "tests", "brokers", "listeners", "vhost"})
@@ -70,7 +70,7 @@ def read_users(document: Document) -> list[User]:
 
 def _user(document: Document, section: str, name: str, data: object) -> User:
     place = (section, name)
-    if name in ("", "*") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+    if not is_name(name):
         cause = f"a user's name is 1 to {MAX_NAME_BYTES} bytes of printable text, and not `*`"
         raise FileError(document.fault(place, cause))
     entry = document.validate(UserEntry, data, place)

@@ -3,7 +3,7 @@
 from mqgate.identity.attempt import Attempt
 from mqgate.identity.authenticator import Authenticator
 from mqgate.identity.mechanisms import MECHANISMS, Mechanism, start_mechanism
-from mqgate.identity.users import BadLogin, Credential, Directory, Login, User
+from mqgate.identity.users import BadLogin, Credential, Directory, Login, TooManyGuesses, User
 
 __all__ = [
     "MECHANISMS",
@@ -14,6 +14,7 @@ __all__ = [
     "Directory",
     "Login",
     "Mechanism",
+    "TooManyGuesses",
     "User",
     "start_mechanism",
 ]

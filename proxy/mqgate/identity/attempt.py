@@ -1,22 +1,35 @@
 """One try at logging in: what a mechanism has to work with."""
 
+import contextlib
+import secrets
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import trio
 
 from mqgate.addresses import IPAddress
 from mqgate.identity.authenticator import Authenticator
-from mqgate.identity.users import BadLogin, Directory, Login, User
+from mqgate.identity.certificates import Naming
+from mqgate.identity.guesses import ANY_LANE, Lane
+from mqgate.identity.tokens import Issuer, issuer_of
+from mqgate.identity.users import (
+    MAX_NAME_BYTES,
+    BadLogin,
+    Directory,
+    Login,
+    TooManyGuesses,
+    User,
+)
 
-MAX_NAME_BYTES = 1024
 # Every refusal takes at least this long, so that its timing does not tell its cause.
 _REFUSAL_SECONDS = 0.25
 
 
 @dataclass
 class Attempt:
-    """Its methods raise `BadLogin`. A `Login` proves who the client is, and no more:
-    whether that user may come in is for `Directory.renew` and the rules to say.
+    """Its methods raise `BadLogin` or `TooManyGuesses`. A `Login` proves who the client is, and
+    no more: whether that user may come in is for `renew` and the rules to say.
     """
 
     authenticator: Authenticator
@@ -26,7 +39,12 @@ class Attempt:
     certificate: bytes | None = None
     anonymous_user: str | None = None
     name: str | None = None  # whom the client claims to be, for the log
+    issuers: Sequence[Issuer] = ()
+    naming: Naming | None = None  # set where a certificate is a login
+    ticket: str = ""  # tells this try from all others under way
+    lane: Lane = ANY_LANE
     _began: float = field(default_factory=time.monotonic)
+    _guessing = False
 
     def claim(self, name: bytes | str) -> tuple[str, User | None]:
         """The name that the client gives, and its user if there is one."""
@@ -40,20 +58,54 @@ class Attempt:
         self.name = text
         return text, self.directory.users.get(text)
 
-    async def by_password(self, name: bytes, password: bytes) -> Login:
+    async def guess(self, name: bytes | str) -> tuple[str, User | None]:
+        """`claim`, and wait for this name's turn. Call it just before checking a secret."""
         text, user = self.claim(name)
+        if ledger := self.authenticator.ledger:
+            self.ticket = self.ticket or secrets.token_hex(12)
+            self._guessing = True
+            ledger.line_up(self.ticket, self.peer, text)
+            turn = await ledger.await_turn(self.ticket)
+            if turn.wait:
+                await trio.sleep(turn.wait)
+            if turn.refused:
+                raise TooManyGuesses
+            self.lane = turn.lane
+            self._began = time.monotonic()
+        return text, user
+
+    @contextlib.contextmanager
+    def judged(self, proved: Callable[[], bool] = lambda: True) -> Iterator[None]:
+        """Put round each step of a login. To leave it by any exception counts as a failure."""
+        good: bool | None = False
+        try:
+            yield
+            good = proved() or None
+        finally:
+            if self._guessing and self.authenticator.ledger:
+                self._guessing = False
+                self.authenticator.ledger.end_turn(self.ticket, good)
+
+    async def by_password(self, name: bytes, password: bytes) -> Login:
+        """A token serves as a password, and the name is then ignored."""
+        if issuer := issuer_of(password, self.issuers):
+            return self._by_token(password, issuer)
+        text, user = await self.guess(name)
         if not password:
             raise BadLogin("the password is empty")
         if user is None or not user.credentials:
-            await self.authenticator.match(self.directory.stand_in(text), password)
+            # Spoilt, since the stand-in's own password would be answered sooner from memory.
+            spoilt = secrets.token_hex(8).encode() + password
+            await self.authenticator.match(self.directory.stand_in(text), spoilt, self.lane)
             raise BadLogin("unknown user" if user is None else "the user has no password")
-        credential = await self.authenticator.match(user, password)
+        credential = await self.authenticator.match(user, password, self.lane)
         if credential is None:
             raise BadLogin("wrong password")
         return Login(user, self.mechanism, credential)
 
-    async def by_signature(self, name: str, verifies: Callable[[bytes], bool]) -> Login:
-        _, user = self.claim(name)
+    async def by_signature(self, name: bytes | str, verifies: Callable[[bytes], bool]) -> Login:
+        """`verifies` is given each of the user's passwords."""
+        _, user = await self.guess(name)
         if user is None:
             raise BadLogin("unknown user")
         if not user.passwords:
@@ -63,12 +115,49 @@ class Attempt:
                 return Login(user, self.mechanism, password)
         raise BadLogin("wrong signature")
 
+    def by_token(self, token: bytes) -> Login:
+        if (issuer := issuer_of(token, self.issuers)) is None:
+            raise BadLogin("this is no token of an issuer that the listener trusts")
+        return self._by_token(token, issuer)
+
+    def _by_token(self, token: bytes, issuer: Issuer) -> Login:
+        grant = issuer.verify(token)
+        self.name = issuer.name_in(grant)
+        user = issuer.user_of(grant, self.directory)
+        return Login(user, self.mechanism, expires=grant.expires, grant=grant)
+
+    def by_certificate(self) -> Login:
+        if self.naming is None or self.certificate is None:
+            raise BadLogin("the listener takes no user from a certificate")
+        self.name = next(iter(self.naming.names(self.certificate)), None)
+        user = self.naming.user_of(self.certificate, self.directory)
+        self.name = user.name
+        return Login(user, "EXTERNAL", expires=self.naming.expiry(self.certificate), certified=True)
+
     async def unnamed(self) -> Login:
+        if self.naming:
+            return self.by_certificate()
         user = self.directory.users.get(self.anonymous_user or "")
         if user is None:
             raise BadLogin("the client gave no login, and the listener has no anonymous user")
         self.name = user.name
         return Login(user, "ANONYMOUS", anonymous=True)
+
+    def renew(self, login: Login) -> Login:
+        """`login`, made now or earlier, as this attempt's users and settings see it."""
+        before = login.user
+        if before.origin and before.name not in self.directory.users:
+            raise BadLogin("the user was removed")
+        if grant := login.grant:
+            issuer = next((each for each in self.issuers if each.name == grant.issuer), None)
+            if issuer is None:
+                raise BadLogin("the token's issuer is no longer trusted")
+            login = replace(login, user=issuer.user_of(grant, self.directory))
+        elif login.certified:
+            login = replace(login, user=self.by_certificate().user)
+        if login.user.name != before.name:
+            raise BadLogin("the login now names another user")
+        return self.directory.renew(login, self.peer, self.anonymous_user)
 
     def failed(self) -> float:
         """How many seconds to wait before telling the client."""

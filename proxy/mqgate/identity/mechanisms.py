@@ -1,10 +1,11 @@
 """SASL mechanisms: the server's side of each conversation."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from mqgate.identity.attempt import Attempt
-from mqgate.identity.scram import ScramServer
+from mqgate.identity.scram import ScramServer, sasl_name
 from mqgate.identity.users import BadLogin, Login
 
 
@@ -39,15 +40,49 @@ class Anonymous:
         return b"", await self._attempt.unnamed()
 
 
+class External:
+    """RFC 4422, by the TLS client certificate. As on RabbitMQ, the token is ignored."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    async def step(self, token: bytes) -> tuple[bytes, Login | None]:
+        return b"", self._attempt.by_certificate()
+
+
+class OAuthBearer:
+    """RFC 7628. A refusal ends the exchange at once, with no error challenge first."""
+
+    _MESSAGE = re.compile(rb"[ny],(?:a=([^,\x01]+))?,\x01((?:[A-Za-z]+=[^\x01]*\x01)+)\x01")
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+
+    async def step(self, token: bytes) -> tuple[bytes, Login | None]:
+        message = self._MESSAGE.fullmatch(token)
+        pairs = message[2].split(b"\x01") if message else []
+        found = [pair[5:].split() for pair in pairs if pair.startswith(b"auth=")]
+        if not message or len(found) != 1 or [*map(bytes.lower, found[0][:-1])] != [b"bearer"]:
+            raise BadLogin("malformed OAUTHBEARER message")
+        login = self._attempt.by_token(found[0][-1])
+        if message[1] and sasl_name(message[1]) != login.user.name.encode():
+            raise BadLogin("a client cannot act as another user")
+        return b"", login
+
+
 MECHANISMS: dict[str, Callable[[Attempt], Mechanism]] = {
     "PLAIN": Plain,
     "ANONYMOUS": Anonymous,
+    "EXTERNAL": External,
+    "OAUTHBEARER": OAuthBearer,
     "SCRAM-SHA-256": ScramServer,
     "SCRAM-SHA-512": ScramServer,
 }
 
 
-def start_mechanism(attempt: Attempt) -> Mechanism:
-    if attempt.mechanism not in MECHANISMS:
+def start_mechanism(
+    attempt: Attempt, known: Mapping[str, Callable[[Attempt], Mechanism]] = MECHANISMS
+) -> Mechanism:
+    if attempt.mechanism not in known:
         raise BadLogin("unknown mechanism")
-    return MECHANISMS[attempt.mechanism](attempt)
+    return known[attempt.mechanism](attempt)

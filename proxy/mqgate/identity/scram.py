@@ -37,6 +37,10 @@ _SERVER_FIRST = re.compile(
 _MAX_MESSAGE = 4096
 
 
+def sasl_name(escaped: bytes) -> bytes:
+    return escaped.replace(b"=2C", b",").replace(b"=3D", b"=")
+
+
 def _xor(one: bytes, other: bytes) -> bytes:
     return (int.from_bytes(one) ^ int.from_bytes(other)).to_bytes(len(one))
 
@@ -70,7 +74,7 @@ class ScramServer:
         if not first:
             raise BadLogin("malformed SCRAM message, or one that asks for channel binding")
         attempt = self._attempt
-        name, self._user = attempt.claim(first["name"].replace(b"=2C", b",").replace(b"=3D", b"="))
+        name, self._user = attempt.claim(sasl_name(first["name"]))
         if first["acting_as"] not in (None, first["name"]):
             raise BadLogin("a client cannot act as another user")
         if b",tokenauth=true" in first["extensions"].lower():
@@ -88,7 +92,7 @@ class ScramServer:
         return self._challenge
 
     async def _finish(self, first: re.Match[bytes], token: bytes) -> tuple[bytes, Login]:
-        self._attempt.claim(self._attempt.name or "")  # the refusal is timed from this step
+        await self._attempt.guess(self._attempt.name or "")
         final = _CLIENT_FINAL.fullmatch(token)
         if not final or base64.b64decode(final["header"]) != first["header"]:
             raise BadLogin("malformed SCRAM message")
@@ -118,9 +122,9 @@ class ScramServer:
             (verifier, verifier) for verifier in user.verifiers(mechanism)
         ]
         for password in user.passwords:
-            found.append(
-                (password, await derive(mechanism, password, self._salt, self._iterations))
-            )
+            lane = self._attempt.lane
+            verifier = await derive(mechanism, password, self._salt, self._iterations, lane)
+            found.append((password, verifier))
         return found
 
 

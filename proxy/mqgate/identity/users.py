@@ -4,6 +4,7 @@ import hmac
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mqgate.addresses import IPAddress, Network, within
 from mqgate.faults import Origin
@@ -12,11 +13,20 @@ from mqgate.identity.hashes import PasswordHash, ScramVerifier
 # A password as typed, or a hash of one.
 Credential = bytes | PasswordHash
 
+MAX_NAME_BYTES = 1024
 _PROCESS_KEY = secrets.token_bytes(32)
 
 
 class BadLogin(Exception):
     """The message is for the audit log. The client is told nothing of it."""
+
+
+class TooManyGuesses(Exception):
+    """The try was not checked, so the client may make it again later."""
+
+
+def is_name(text: str) -> bool:
+    return text not in ("", "*") and text.isprintable() and len(text.encode()) <= MAX_NAME_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +39,7 @@ class User:
     super: bool = False
     impersonator: bool = False
     origin: Origin | None = None
+    lapsed: bool = False  # disabled because the copy of their directory is too old
 
     @property
     def passwords(self) -> list[bytes]:
@@ -53,6 +64,7 @@ class User:
             disabled=self.disabled or newer.disabled,
             super=self.super and newer.super,
             impersonator=self.impersonator and newer.impersonator,
+            lapsed=self.lapsed or newer.lapsed,
         )
 
 
@@ -72,14 +84,26 @@ def _common(
 
 
 @dataclass(frozen=True, slots=True)
+class Grant:
+    """What a verified token says. The token itself is not kept."""
+
+    issuer: str
+    key: str = field(repr=False)  # the public key that verified it
+    claims: Mapping[str, Any] = field(repr=False, hash=False)
+    expires: float
+
+
+@dataclass(frozen=True, slots=True)
 class Login:
-    """Proof that a client is `user`. It holds for as long as `Directory.renew` accepts it."""
+    """Proof that a client is `user`. It holds for as long as `Attempt.renew` accepts it."""
 
     user: User
     mechanism: str
     credential: Credential | None = field(default=None, repr=False)  # the one that matched
     anonymous: bool = False
     expires: float | None = None  # Unix time
+    grant: Grant | None = None  # set for a token
+    certified: bool = False  # the client's certificate named the user
 
     @property
     def secret(self) -> bytes | None:
@@ -126,8 +150,12 @@ class Directory:
     def renew(self, login: Login, peer: IPAddress, anonymous_user: str | None) -> Login:
         """`login` with its user as they are now. Compares credentials and hashes nothing."""
         user = self.users.get(login.user.name)
-        if user is None:
+        if user is None and not (login.grant or login.certified):
             raise BadLogin("the user was removed")
+        if user is None or login.grant:
+            user = login.user  # whom the issuer or the CA vouches for
+        if user.lapsed:
+            raise BadLogin("the copy of the user's directory has reached its max_age")
         if user.disabled:
             raise BadLogin("the user is disabled")
         if user.networks is not None and not within(peer, user.networks):

@@ -100,7 +100,7 @@ def _answer(snapshot: Snapshot, inquiry: Inquiry, user: User, way: _Way) -> Answ
         # Asked with no address, the question is about a client that has got in.
         if rule and not entry.allowed and (address or not (rule.from_ or rule.not_from)):
             decision = entry._replace(reason="a rule denies the connection")
-    return Answer(decision or snapshot.policy.decide(subject, request), way.name, subject, request)
+    return Answer(decision or snapshot.decide(subject, request), way.name, subject, request)
 
 
 def _turned_away(

@@ -72,6 +72,15 @@ class Link:
         sock = self._socket
         return sock.getpeercert(binary_form=True) if isinstance(sock, ssl.SSLSocket) else None
 
+    @property
+    def chain(self) -> list[bytes]:
+        """The peer's verified certificate and then its CAs, as DER."""
+        if (own := self.certificate) is None:
+            return []
+        # Public from Python 3.13 on. A resumed session has no chain.
+        verified = self._socket._sslobj.get_verified_chain() or ()  # type: ignore[attr-defined]
+        return [own, *(ssl.PEM_cert_to_DER_cert(each.public_bytes()) for each in verified[1:])]
+
     async def receive(self, most: int = READ_SIZE) -> bytes:
         """The next bytes, never none. Raises `Disconnected` at the end."""
         if self._unread:

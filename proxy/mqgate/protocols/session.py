@@ -1,14 +1,18 @@
 """One client connection: who it is, and what it may do. Every answer given here is audited."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
 
 from mqgate.addresses import Endpoint, IPAddress
 from mqgate.config import Limits, Listener
-from mqgate.identity import Attempt, BadLogin, Login, start_mechanism
+from mqgate.config.plugins import PLUGIN_REASON
+from mqgate.config.tls import ServerTls
+from mqgate.identity import Attempt, BadLogin, Login, TooManyGuesses, start_mechanism
+from mqgate.plugins import Client
 from mqgate.policy import Decision, Request, Subject
 from mqgate.protocols.errors import LoginRefused, OverLimit, Refused
 from mqgate.protocols.link import Link
@@ -50,6 +54,8 @@ class Session:
         self.login: Login | None = None
         self.links: list[Link] = []  # closed when the connection ends
         self._subject: Subject | None = None
+        # The client's certificates, and the settings under which they were last accepted.
+        self._presented: tuple[Sequence[bytes], ServerTls | None] | None = None
         self._decisions: dict[Request, Decision] = {}
 
     @property
@@ -87,24 +93,51 @@ class Session:
 
     # Logging in
 
+    def present(self, chain: Sequence[bytes], tls: ServerTls | None) -> None:
+        """Note what the TLS handshake, if there was one, has verified. Raises `Refused`."""
+        self.certificate = chain[0] if chain else None
+        # OpenSSL has looked up the client's own certificate in the CRL, but not its CAs.
+        self._presented = chain, None if tls and tls.crl else tls
+        try:
+            self._check_certificate()
+        except BadLogin as error:
+            self.log("login_failed", reason=str(error))
+            raise Refused(str(error)) from None
+
+    def _check_certificate(self) -> None:
+        if self._presented and (tls := self.listener.tls):
+            tls.recheck(*self._presented)
+            self._presented = self._presented[0], tls
+
     def identify_client(self, name: str, version: str) -> None:
         """Note the software that the client says it is. Raises `Refused` if it is barred."""
         self.client_name, self.client_version = name[:100], version[:100]
+        self._check_client()
+
+    def _check_client(self) -> None:
+        if refusal := self._client_refusal():
+            self.log("refused", client=self.client_name or None, reason=refusal)
+            raise Refused(refusal)
+
+    def _client_refusal(self) -> str | None:
+        name, version = self.client_name, self.client_version
+        refusals = (barred.refusal(name, version) for barred in self.listener.refuse_clients)
+        return next(filter(None, refusals), None)
 
     async def log_in(self, name: bytes, password: bytes, mechanism: str = "PLAIN") -> None:
         """With a password, or a token in its place."""
         attempt = self._attempt(mechanism)
-        await self._settle(attempt, attempt.by_password(name, password))
+        await self._settle(attempt, partial(attempt.by_password, name, password))
 
     async def log_in_unnamed(self) -> None:
         """For a client that offers no login: as its certificate's user, or the anonymous one."""
         attempt = self._attempt("ANONYMOUS")
-        await self._settle(attempt, attempt.unnamed())
+        await self._settle(attempt, attempt.unnamed)
 
     async def log_in_signed(self, name: str, verifies: Callable[[bytes], bool]) -> None:
         """With a signature that `verifies` for one of the user's passwords. May change user."""
         attempt = self._attempt("SIGNATURE")
-        await self._settle(attempt, attempt.by_signature(name, verifies), same_user=False)
+        await self._settle(attempt, partial(attempt.by_signature, name, verifies), same_user=False)
 
     def signed_by_user(self, name: str, verifies: Callable[[bytes], bool]) -> bool:
         """Whether a later request is signed as the current login was. If not, log in again."""
@@ -131,24 +164,32 @@ class Session:
             self.peer,
             self.certificate,
             self.listener.anonymous,
+            issuers=site.snapshot.issuers_for(self.listener.name),
+            naming=self.listener.tls.naming if self.listener.tls else None,
+            ticket=self.id,
         )
 
     async def _settle(
-        self, attempt: Attempt, outcome: Awaitable[Login | None], same_user: bool = True
+        self, attempt: Attempt, step: Callable[[], Awaitable[Login | None]], same_user: bool = True
     ) -> bool:
         """Await a step of a login, and admit the user if it was the last."""
+        self._check_client()  # for one that never said what it is
+        login = None
         try:
-            login = await outcome
-            if login is None:
-                return False
-            if same_user and self.login and self.login.user.name != login.user.name:
-                raise BadLogin("a connection cannot change its user")
-            # Judged before and after the wait: the files can change during any of them.
-            self._welcome(login)
+            with attempt.judged(lambda: login is not None):
+                if (login := await step()) is None:
+                    return False
+                if same_user and self.login and self.login.user.name != login.user.name:
+                    raise BadLogin("a connection cannot change its user")
+                # Judged before and after the waits: the files can change during any of them.
+                await self.site.snapshot.plugins.check_login(self._welcome(login), self._client)
             if not await self.site.hub.claim(self.id, login.user.name):
                 self.log("refused", user=login.user.name, reason="limits.connections_per_user")
                 raise OverLimit("too many connections for this user")
             login = self._welcome(login)
+        except TooManyGuesses:
+            self.log("refused", user=attempt.name, reason="too many failed logins")
+            raise OverLimit("too many failed logins; try again later") from None
         except BadLogin as error:
             self.log(
                 "login_failed", user=attempt.name, mechanism=attempt.mechanism, reason=str(error)
@@ -156,12 +197,18 @@ class Session:
             await trio.sleep(attempt.failed())
             raise LoginRefused from None
         self._become(login)
-        self.log("login", mechanism=login.mechanism, client=self.client_name or None)
+        issuer = login.grant and login.grant.issuer
+        self.log("login", mechanism=login.mechanism, client=self.client_name or None, issuer=issuer)
         return True
+
+    @property
+    def _client(self) -> Client:
+        software = self.client_name, self.client_version
+        return Client(self.listener.name, self.peer, *software, self.certificate)
 
     def _welcome(self, login: Login) -> Login:
         """`login` as the current files see it. Raises `BadLogin` if they no longer accept it."""
-        login = self.site.snapshot.users.renew(login, self.peer, self.listener.anonymous)
+        login = self._attempt(login.mechanism).renew(login)
         if not self._may_connect(self._subject_of(login)):
             raise BadLogin("the rules do not let this user connect")
         return login
@@ -204,11 +251,14 @@ class Session:
         """Take up a new snapshot. Raises `Refused`, with the reason for the log, if unwelcome."""
         if not self.listener.admits(self.peer):
             raise Refused("the listener no longer accepts this address")
-        if self.login:
-            try:
+        if (self.login or self.client_name) and (refusal := self._client_refusal()):
+            raise Refused(refusal)
+        try:
+            self._check_certificate()
+            if self.login:
                 self._become(self._welcome(self.login))
-            except BadLogin as error:
-                raise Refused(str(error)) from None
+        except BadLogin as error:
+            raise Refused(str(error)) from None
 
     # Asking the rules
 
@@ -244,7 +294,7 @@ class Session:
 
         None means that every key is allowed. Where the test says no, ask `allows` with the key.
         """
-        if self.observing:
+        if self.observing or self.site.snapshot.plugins.check_requests:
             return lambda key: False
         return self.site.snapshot.policy.key_test(self.subject, request)
 
@@ -257,7 +307,7 @@ class Session:
     def _decide(self, request: Request) -> Decision:
         decision = self._decisions.get(request)
         if decision is None:
-            decision = self.site.snapshot.policy.decide(self.subject, request)
+            decision = self.site.snapshot.decide(self.subject, request)
             if len(str(request.name)) <= _LONGEST_CACHED_NAME:
                 if len(self._decisions) >= _CACHED_DECISIONS:
                     self._decisions.clear()
@@ -273,7 +323,12 @@ class Session:
             "vhost": request.vhost,
             "routing_key": None if key is None else str(key),
             "rule": decision and decision.rule and decision.rule.label,
+            **({"reason": decision.reason} if decision and _by_plugin(decision) else {}),
         }
+
+
+def _by_plugin(decision: Decision) -> bool:
+    return decision.rule is None and decision.reason.startswith(PLUGIN_REASON)
 
 
 class Exchange:
@@ -288,12 +343,13 @@ class Exchange:
 
     async def step(self, token: bytes) -> bytes:
         """The answer to the client's token. Once `done` is set, the client is logged in."""
-        self.done = await self._session._settle(self._attempt, self._step(token))
+        self.done = await self._session._settle(self._attempt, partial(self._step, token))
         return self._reply
 
     async def _step(self, token: bytes) -> Login | None:
         if self.done or self._attempt.mechanism not in self._session.listener.mechanisms:
             raise BadLogin("the listener does not offer this mechanism")
-        self._mechanism = self._mechanism or start_mechanism(self._attempt)
+        known = self._session.site.snapshot.plugins.mechanisms
+        self._mechanism = self._mechanism or start_mechanism(self._attempt, known)
         self._reply, login = await self._mechanism.step(token)
         return login

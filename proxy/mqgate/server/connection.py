@@ -94,13 +94,13 @@ class Connection:
             tune(self._socket)
             if listener.tls:
                 await self.client.start_tls(listener.tls.context(listener.traits.alpn))
-                session.certificate = self.client.certificate
         except OSError as error:
             cause = getattr(error, "reason", None)
             if cause in (None, "UNEXPECTED_EOF_WHILE_READING"):
                 raise Disconnected("the client left before its TLS handshake") from None
             detail = getattr(error, "verify_message", "")
             raise ProtocolError(f"TLS handshake failed: {cause} {detail}".strip()) from None
+        session.present(self.client.chain, listener.tls)
         self.client.allowance = session.limits.login_bytes
         return await self.frontend.handshake(session, self.client)
 

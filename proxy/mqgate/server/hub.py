@@ -14,6 +14,7 @@ import trio
 
 from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config import Listener, Snapshot
+from mqgate.identity.guesses import Guesses, Turn
 from mqgate.protocols.errors import Disconnected, ProtocolError
 from mqgate.server.connection import Arrival
 from mqgate.server.doors import Doors
@@ -63,6 +64,7 @@ class Hub:
         self._by_user: Counter[str] = Counter()
         self._by_worker: Counter[int] = Counter()
         self._counts: Counts = Counter()
+        self._guesses = Guesses()
 
     # For the workers
 
@@ -83,6 +85,16 @@ class Hub:
         self._by_user[user] += 1
         return True
 
+    def line_up(self, ticket: str, peer: IPAddress, name: str) -> None:
+        if self.snapshot.limits.slow_guesses:
+            self._guesses.line_up(ticket, peer, name)
+
+    async def await_turn(self, ticket: str) -> Turn:
+        return await self._guesses.await_turn(ticket)
+
+    def end_turn(self, ticket: str, good: bool | None) -> None:
+        self._guesses.end_turn(ticket, good)
+
     async def open_port(self, listener: str, port: int) -> None:
         found = self.snapshot.listeners.get(listener)
         if found is None or port not in found.ports or self.draining:
@@ -90,6 +102,7 @@ class Hub:
         self.doors.open(Endpoint(found.listen.host, port), listener)
 
     def release(self, connection: str) -> None:
+        self._guesses.end_turn(connection, None)  # its worker may have died in mid-login
         if guest := self._guests.pop(connection, None):
             _count_down(self._by_peer, guest.peer)
             _count_down(self._by_user, guest.user)

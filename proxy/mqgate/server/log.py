@@ -18,7 +18,10 @@ _MAX_UNWRITTEN = 8 * 2**20
 _MAX_REMEMBERED = 100_000
 # A client can cause these at will. Logins and their closes are always printed.
 _NEVER_COUNTED = frozenset({"login", "revoked", "ready", "reloaded", "reload_failed"})
-_WARNINGS = frozenset({"denied", "login_failed", "refused", "revoked", "restart_needed"})
+_WARNINGS = frozenset(
+    {"denied", "login_failed", "refused", "revoked", "restart_needed"}
+    | {"source_failed", "source_expired", "webhook_failed", "webhook_dropped"}
+)
 _ERRORS = frozenset({"internal_error", "reload_failed", "worker_died", "broker_unavailable"})
 
 

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import trio
 
+from mqgate.config import Copies
 from mqgate.server.hub import Hub
 from mqgate.server.log import Log
 from mqgate.server.reload import Reloader, first_load
 from mqgate.server.remote import keep_worker
 from mqgate.server.runtime import prepare_process
+from mqgate.server.webhook import Poster
 from mqgate.server.worker import Worker
 
 # Runs beside the proxy, such as the admin server. It sets itself up, starts its tasks in the
@@ -30,11 +32,13 @@ def run(path: Path, services: Sequence[Service] = ()) -> None:
 async def _serve(path: Path, services: Sequence[Service], log: Log) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         prepare_process()
-        snapshot, stamps = await first_load(path)
+        copies = Copies()
+        snapshot, stamps = await first_load(path, copies)
         async with trio.open_nursery() as nursery:
             hub = Hub(snapshot, log, nursery)
-            reloader = Reloader(hub, stamps)
+            reloader = Reloader(hub, stamps, copies)
             nursery.start_soon(log.run)
+            nursery.start_soon(Poster(hub).run)
             nursery.start_soon(_obey, signals, hub, reloader, nursery)
             for service in services:
                 await service(hub, reloader, nursery)

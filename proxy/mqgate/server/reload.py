@@ -5,12 +5,13 @@ from pathlib import Path
 
 import trio
 
-from mqgate.config import Files, Snapshot, load, withdraw_logins
+from mqgate.config import Copies, Files, Snapshot, load, withdraw_logins
 from mqgate.config.files import Stamp, stamp
 from mqgate.faults import Fault, FileError, Origin
 from mqgate.protocols import frontend_for
 from mqgate.server.hub import Hub
 from mqgate.server.log import describe_bug
+from mqgate.server.polling import Poller, SourceState
 
 # A file cut short can be valid YAML that lacks its deny rules, so a change must lie still first.
 STILL_SECONDS = 0.4
@@ -30,18 +31,18 @@ def _youth(stamps: Stamps) -> float:
     return min(STILL_SECONDS, STILL_SECONDS - (time.time_ns() - newest) / 1e9)
 
 
-async def first_load(path: Path) -> tuple[Snapshot, Stamps]:
+async def first_load(path: Path, copies: Copies | None = None) -> tuple[Snapshot, Stamps]:
     """Raises `FileError`."""
     while True:
         files = Files()
-        snapshot = load(path, files)
+        snapshot = load(path, files, copies)
         await trio.sleep(max(0, _youth(files.stamps)))
         if _look(files.stamps) == files.stamps:
             return snapshot, files.stamps
 
 
 class Reloader:
-    def __init__(self, hub: Hub, stamps: Stamps) -> None:
+    def __init__(self, hub: Hub, stamps: Stamps, copies: Copies | None = None) -> None:
         self.loaded_at = time.time()  # of the last good load
         self.faults: list[Fault] = []  # of the last load
         self._hub = hub
@@ -49,10 +50,16 @@ class Reloader:
         self._stamps = stamps
         self._wanted = trio.Event()
         self._done = trio.Event()
+        self._copies = copies or Copies()
+        self._poller = Poller(hub, self._copies, lambda: self._wanted.set())
 
     def ask(self) -> None:
-        """Reload even if nothing seems to have changed."""
+        """Reload even if nothing seems to have changed, and poll every source now."""
         self._wanted.set()
+        self._poller.hurry()
+
+    def sources(self) -> list[SourceState]:
+        return self._poller.states()
 
     async def reload(self) -> list[Fault]:
         """`ask`, and wait for the outcome: no faults means that the files are in force."""
@@ -62,6 +69,11 @@ class Reloader:
         return self.faults
 
     async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._poller.run)
+            await self._watch()
+
+    async def _watch(self) -> None:
         while True:
             with trio.move_on_after(_POLL_SECONDS):
                 await self._wanted.wait()
@@ -77,6 +89,7 @@ class Reloader:
                 self._hub.record("internal_error", describe_bug(error))
                 self._stamps = seen
                 self._report([Fault(Origin(str(self._hub.snapshot.path)), "internal error")])
+            self._poller.forget_unused()
             done.set()
 
     async def _load_when_still(self, seen: Stamps) -> bool:
@@ -95,7 +108,9 @@ class Reloader:
                 await self._hub.use(snapshot)
             except FileError as error:
                 faults = error.faults
-                snapshot = await trio.to_thread.run_sync(withdraw_logins, self._hub.snapshot, files)
+                snapshot = await trio.to_thread.run_sync(
+                    withdraw_logins, self._hub.snapshot, files, self._copies
+                )
         if faults and snapshot is not self._hub.snapshot:
             await self._hub.use(snapshot)
             self._hub.record("logins_withdrawn", {})
@@ -106,9 +121,9 @@ class Reloader:
         """The snapshot to use, whether the files are good or not."""
         current = self._hub.snapshot
         try:
-            snapshot = load(current.path, files)
+            snapshot = load(current.path, files, self._copies)
         except FileError as error:
-            return withdraw_logins(current, files), error.faults
+            return withdraw_logins(current, files, self._copies), error.faults
         for listener in snapshot.settings.listeners:
             frontend_for(listener.protocol)  # a first import is slow, so it is done off the loop
         return snapshot, []

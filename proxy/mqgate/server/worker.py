@@ -9,6 +9,7 @@ import trio
 
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
+from mqgate.identity.guesses import Ledger
 from mqgate.protocols import frontend_for
 from mqgate.protocols.filter import Ending
 from mqgate.protocols.frontend import Frontend
@@ -22,7 +23,7 @@ Counts = Counter[tuple[str, str]]
 _TURN_SECONDS = 0.005
 
 
-class WorkersHub(Hub, Protocol):
+class WorkersHub(Hub, Ledger, Protocol):
     def release(self, connection: str) -> None:
         """A connection has ended."""
 
@@ -34,7 +35,7 @@ class Worker:
         self._hub = hub
         self._nursery = nursery
         self._first = first  # the first worker alone serves the protocols that need one worker
-        self._authenticator = Authenticator()
+        self._authenticator = Authenticator(hub)
         self._frontends: dict[str, Frontend] = {}
         self._background: dict[Frontend, trio.CancelScope] = {}
         self._connections: dict[str, Connection] = {}

@@ -7,6 +7,8 @@ import sys
 
 import trio
 
+from mqgate.addresses import IPAddress
+from mqgate.identity.guesses import Turn
 from mqgate.server.channel import Channel
 from mqgate.server.log import Fields
 from mqgate.server.runtime import prepare_process
@@ -37,6 +39,16 @@ class HubLine:
 
     async def claim(self, connection: str, user: str) -> bool:
         return bool(await self.channel.call("claim", connection, user))
+
+    def line_up(self, ticket: str, peer: IPAddress, name: str) -> None:
+        self.channel.tell("line_up", ticket, peer, name)
+
+    async def await_turn(self, ticket: str) -> Turn:
+        turn: Turn = await self.channel.call("await_turn", ticket)
+        return turn
+
+    def end_turn(self, ticket: str, good: bool | None) -> None:
+        self.channel.tell("end_turn", ticket, good)
 
     async def open_port(self, listener: str, port: int) -> None:
         await self.channel.call("open_port", listener, port)

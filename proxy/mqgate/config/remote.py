@@ -1,0 +1,52 @@
+"""What a load makes of a source: its document or keys, and what is left of them when too old."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import partial
+
+from mqgate.config.document import Document
+from mqgate.config.plugins import Plugins
+from mqgate.config.rules_file import read_rules
+from mqgate.config.sources import Copies, Copy, HttpSource, Source
+from mqgate.config.users_file import read_users
+from mqgate.faults import FileError
+from mqgate.identity import User
+from mqgate.identity.tokens import Key, read_keys
+
+MAX_JWKS_BYTES = 2**20
+
+
+def holds(document: Document, section: str) -> bool:
+    return any(key.lower() == section for key in document.data)
+
+
+def document_copy(copies: Copies, plugins: Plugins, source: Source, roles: Collection[str]) -> Copy:
+    fetcher = plugins.named[source.plugin] if source.plugin else HttpSource(source)
+    return copies.get(source, fetcher, partial(_check_document, source.label, roles))
+
+
+def _check_document(name: str, roles: Collection[str], content: bytes) -> None:
+    document = Document.parse(name, content)
+    for role in ("users", "rules"):
+        if holds(document, role) and role not in roles:
+            cause = f"this holds {role}, but `{role}` in the settings does not name it"
+            raise FileError(document.fault((role,), cause))
+        if role in roles and not holds(document, role):
+            raise FileError(document.fault((), f"expected `{role}:` in this document"))
+    read_users(document)
+    if "rules" in roles:
+        read_rules(document)
+
+
+def keys_copy(copies: Copies, plugins: Plugins, source: Source) -> Copy:
+    fetcher = plugins.named[source.plugin] if source.plugin else HttpSource(source, MAX_JWKS_BYTES)
+    return copies.get(source, fetcher, read_keys)
+
+
+def keys_in(copy: Copy) -> tuple[Key, ...]:
+    return () if copy.content is None or copy.expired else read_keys(copy.content)
+
+
+def lapsed(users: Iterable[User]) -> list[User]:
+    """They keep their names, so that no token or certificate can take one."""
+    return [replace(user, disabled=True, lapsed=True) for user in users]

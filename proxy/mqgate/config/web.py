@@ -1,0 +1,121 @@
+"""An HTTP endpoint in the settings, and the one way in which mqgate calls one."""
+
+import contextlib
+import re
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+import trio
+from pydantic import Field, model_validator
+
+from mqgate.addresses import Endpoint
+from mqgate.config.document import FaultsAt
+from mqgate.config.fields import Model, Secret
+from mqgate.config.tls import UpstreamTls
+from mqgate.plugins import SourceError
+
+if TYPE_CHECKING:
+    import httpx
+
+REQUEST_SECONDS = 10
+
+
+class Url(NamedTuple):
+    """Its user, password, path and query may each be a secret."""
+
+    scheme: str
+    server: Endpoint
+    path: str
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Url":
+        try:
+            parts = urlsplit(text.decode())
+            port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+            if parts.scheme in ("http", "https") and parts.hostname and not re.search(rb"\s", text):
+                return cls(parts.scheme, Endpoint(parts.hostname, port), parts.path)
+        except (ValueError, KeyError):
+            pass
+        raise ValueError("url: expected one that starts with https://, with no spaces")
+
+    @property
+    def site(self) -> str:
+        return f"{self.scheme}://{self.server}"
+
+
+class WebEndpoint(Model):
+    url: Secret | None = Field(None, repr=False)
+    token: Secret | None = Field(None, repr=False, description="Sent as a bearer token.")
+    tls: UpstreamTls | None = Field(None, description="A private CA, or a client certificate.")
+    plaintext: bool = Field(False, description="Needed for http:// beyond loopback.")
+
+    @model_validator(mode="after")
+    def _private(self) -> Self:
+        if self.token and not re.fullmatch(rb"[!-~]+", self.token):
+            raise FaultsAt((("token",), "token: expected printable ASCII with no spaces"))
+        if self.url is None:
+            return self
+        try:
+            url = Url.parse(self.url)
+        except ValueError as error:
+            raise FaultsAt((("url",), str(error))) from None
+        if url.scheme == "http" and self.tls:
+            raise FaultsAt((("tls",), "tls needs a url that starts with https://"))
+        if url.scheme == "http" and not (self.plaintext or url.server.is_loopback):
+            cause = (
+                f"this would cross the network unencrypted to {url.server}:"
+                " use https://, or set `plaintext: true` to accept that"
+            )
+            raise FaultsAt((("url",), cause))
+        return self
+
+    async def client(self) -> "httpx.AsyncClient":
+        """The caller closes it. It is made in a thread, since the first import is slow."""
+        return await trio.to_thread.run_sync(self._client)
+
+    def _client(self) -> "httpx.AsyncClient":
+        import httpx
+
+        # A reply is never unpacked, so its size on the wire bounds its size in memory.
+        headers = {"User-Agent": "mqgate", "Accept-Encoding": "identity"}
+        if self.token:
+            headers["Authorization"] = f"Bearer {self.token.decode()}"
+        secure = Url.parse(self.url or b"").scheme == "https"
+        return httpx.AsyncClient(
+            headers=headers,
+            verify=(self.tls or UpstreamTls()).context() if secure else False,
+            timeout=None,
+            trust_env=secure,  # HTTPS_PROXY is followed; a proxy never sees plain text
+        )
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self, client: "httpx.AsyncClient", method: str, headers: Mapping[str, str], **more: Any
+    ) -> AsyncIterator["httpx.Response"]:
+        """Raises `SourceError`, which quotes neither URL nor reply. Follows no redirect."""
+        import httpx
+
+        url = (self.url or b"").decode()
+        try:
+            with trio.fail_after(REQUEST_SECONDS):
+                async with client.stream(method, url, headers=headers, **more) as response:
+                    yield response
+        except trio.TooSlowError:
+            raise SourceError(f"no complete answer within {REQUEST_SECONDS}s") from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+            raise SourceError(_cause(error)) from None
+
+
+def _cause(error: BaseException) -> str:
+    import httpx
+
+    inner: BaseException | None = error
+    while inner is not None:
+        if isinstance(inner, ssl.SSLError):
+            return f"TLS failed: {getattr(inner, 'verify_message', None) or inner.reason}"
+        inner = inner.__cause__ or inner.__context__
+    if isinstance(error, httpx.ConnectError):
+        return "cannot connect"
+    return f"the exchange broke off ({type(error).__name__})"

@@ -1,0 +1,172 @@
+"""Client certificates: whom one names, and whether one that TLS accepted still holds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from mqgate.identity.users import BadLogin, Directory, User, is_name
+
+if TYPE_CHECKING:
+    from cryptography import x509
+
+PARTS = ("cn", "subject", "dns", "email", "uri", "spiffe")
+_LONGEST_CHAIN = 10
+_PEM_CRL = re.compile(rb"-----BEGIN X509 CRL-----[^-]*-----END X509 CRL-----")
+
+
+@dataclass(frozen=True)
+class Naming:
+    """Where in a certificate its user's name stands."""
+
+    part: str
+    pattern: re.Pattern[str] | None = None  # its group, if it has one, is the name
+    unlisted: bool = False  # whether a name that no users file has may log in
+
+    def user_of(self, certificate: bytes, directory: Directory) -> User:
+        names = self.names(certificate)
+        if len(names) > 1:
+            names = [name for name in names if name in directory.users] or names
+        if len(names) != 1:
+            count = "more than one" if names else "no"
+            raise BadLogin(f"the certificate has {count} {self.part} that could name its user")
+        user = directory.users.get(names[0]) or (User(names[0]) if self.unlisted else None)
+        if user is None:
+            raise BadLogin("the certificate names an unknown user")
+        return user
+
+    def names(self, certificate: bytes) -> list[str]:
+        found = _read(certificate, self.part)[0]
+        if self.pattern:
+            matches = filter(None, map(self.pattern.fullmatch, found))
+            found = tuple(match[match.re.groups] or "" for match in matches)
+        return [name for name in dict.fromkeys(found) if is_name(name)]
+
+    def expiry(self, certificate: bytes) -> float:
+        return _read(certificate, self.part)[1]
+
+
+@lru_cache(maxsize=4096)
+def _read(der: bytes, part: str) -> tuple[tuple[str, ...], float]:
+    from cryptography import x509
+
+    try:
+        certificate = x509.load_der_x509_certificate(der)
+        return tuple(_values(certificate, part)), certificate.not_valid_after_utc.timestamp()
+    except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+        raise BadLogin("the certificate is malformed") from None
+
+
+def _values(certificate: "x509.Certificate", part: str) -> list[str]:
+    from cryptography import x509
+
+    subject = certificate.subject
+    if part == "subject":
+        return [subject.rfc4514_string()]
+    if part == "cn":
+        return [str(each.value) for each in subject.get_attributes_for_oid(x509.OID_COMMON_NAME)]
+    try:
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:
+        return []
+    if part == "dns":
+        return names.get_values_for_type(x509.DNSName)
+    if part == "email":
+        return names.get_values_for_type(x509.RFC822Name)
+    uris = names.get_values_for_type(x509.UniformResourceIdentifier)
+    # An X.509-SVID has exactly one URI.
+    return uris if part == "uri" or (len(uris) == 1 and uris[0].startswith("spiffe://")) else []
+
+
+@dataclass(frozen=True)
+class Revocations:
+    """What a CRL file says."""
+
+    pem: bytes = field(repr=False)
+    serials: frozenset[tuple[str, int]] = field(compare=False, repr=False)  # with their issuers
+
+    @classmethod
+    def read(cls, content: bytes) -> "Revocations":
+        """One CRL as DER, or any number as PEM. Raises `ValueError`."""
+        from cryptography.hazmat.primitives.serialization import Encoding
+
+        lists = _lists(content)
+        issuers = [each.issuer.rfc4514_string() for each in lists]
+        serials = frozenset(
+            (issuer, entry.serial_number)
+            for issuer, each in zip(issuers, lists, strict=True)
+            for entry in each
+        )
+        return cls(b"".join(each.public_bytes(Encoding.PEM) for each in lists), serials)
+
+    def check_signed_by(self, authorities: bytes) -> None:
+        """Raises `ValueError` for a CRL of some other CA, which would revoke nothing."""
+        for each in _lists(self.pem):
+            if not any(
+                ca.subject == each.issuer and each.is_signature_valid(ca.public_key())  # type: ignore[arg-type]
+                for ca in _authorities(authorities)
+            ):
+                issuer = each.issuer.rfc4514_string()
+                raise ValueError(f"the crl of {issuer} is not signed by a CA in client_ca")
+
+
+def _lists(content: bytes) -> list["x509.CertificateRevocationList"]:
+    from cryptography import x509
+
+    blocks = _PEM_CRL.findall(content)
+    if len(blocks) != content.count(b"-----BEGIN X509 CRL"):
+        raise ValueError("the last CRL in the file is cut short")
+    try:
+        return list(map(x509.load_pem_x509_crl, blocks)) or [x509.load_der_x509_crl(content)]
+    except ValueError:
+        raise ValueError("expected a certificate revocation list, as PEM or DER") from None
+
+
+@lru_cache(maxsize=16)
+def _authorities(pem: bytes) -> list["x509.Certificate"]:
+    from cryptography import x509
+
+    return x509.load_pem_x509_certificates(pem)
+
+
+def check_chain(chain: Sequence[bytes], authorities: bytes, revoked: Revocations | None) -> None:
+    """Raises `BadLogin` unless a chain that TLS once verified leads to one of `authorities`
+    through no revoked certificate. `chain` starts with the client's own.
+    """
+    from cryptography import x509
+
+    if not chain:
+        raise BadLogin("the listener requires a client certificate")
+    try:
+        certificate, *sent = map(x509.load_der_x509_certificate, chain)
+        trusted = _authorities(authorities)
+        for _ in range(_LONGEST_CHAIN):
+            issuer = certificate.issuer
+            if revoked and (issuer.rfc4514_string(), certificate.serial_number) in revoked.serials:
+                raise BadLogin("the certificate is revoked")
+            if issuer == certificate.subject and certificate in trusted:
+                return
+            signers = (each for each in (*trusted, *sent) if _signed(each, certificate, sent))
+            if (signer := next(signers, None)) is None:
+                break
+            certificate = signer
+    except ValueError:
+        raise BadLogin("the certificate is malformed") from None
+    raise BadLogin("the certificate's CA is no longer in client_ca")
+
+
+def _signed(
+    ca: "x509.Certificate", certificate: "x509.Certificate", verified: Sequence["x509.Certificate"]
+) -> bool:
+    from cryptography.exceptions import InvalidSignature
+
+    if ca.subject != certificate.issuer or ca == certificate:
+        return False
+    if ca in verified:
+        return True  # TLS has checked that signature
+    try:
+        certificate.verify_directly_issued_by(ca)
+    except (InvalidSignature, ValueError, TypeError):
+        return False
+    return True

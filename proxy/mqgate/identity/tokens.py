@@ -1,0 +1,199 @@
+"""JSON Web Tokens: an issuer's keys, and the user that a signed token stands for."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mqgate.identity.users import BadLogin, Directory, Grant, User, is_name
+
+MAX_TOKEN_BYTES = 32 * 1024
+# For an issuer whose clock runs ahead. An expiry gets no such grace.
+_CLOCK_SKEW_SECONDS = 60
+_LONGEST_LIFE_SECONDS = 10 * 365 * 86400
+_SMALLEST_RSA_BITS = 2048
+_SHAPE = re.compile(rb"e[\w-]+\.e[\w-]+\.[\w-]*")
+# Signatures only. With a shared secret, whoever can check a token could also forge one.
+_ALGORITHMS = {
+    "RSA": ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
+    "P-256": ("ES256",),
+    "P-384": ("ES384",),
+    "P-521": ("ES512",),
+    "Ed25519": ("EdDSA",),
+    "Ed448": ("EdDSA",),
+}
+_PUBLIC_PARTS = ("kty", "crv", "n", "e", "x", "y")
+
+
+class Key:
+    """One entry of a JWKS. Raises `ValueError` for one that cannot check a signature."""
+
+    def __init__(self, jwk: Mapping[str, Any]) -> None:
+        import jwt
+
+        family = _ALGORITHMS.get(str(jwk.get("crv", jwk.get("kty"))), ())
+        self.algorithms = [each for each in family if jwk.get("alg", each) == each]
+        if not self.algorithms or jwk.get("use", "sig") != "sig":
+            raise ValueError("not a public key for signatures")
+        public = {part: jwk[part] for part in _PUBLIC_PARTS if part in jwk}
+        try:
+            self.public = jwt.PyJWK(public, self.algorithms[0]).key
+        except (jwt.PyJWTError, TypeError) as error:
+            raise ValueError("a malformed key") from error
+        if jwk["kty"] == "RSA" and self.public.key_size < _SMALLEST_RSA_BITS:
+            raise ValueError("an RSA key that is too short")
+        self.id = jwk.get("kid")
+        self.material = json.dumps(public)
+        self._jwk = {**public, **{part: jwk[part] for part in ("kid", "alg") if part in jwk}}
+
+    def __reduce__(self) -> tuple[type["Key"], tuple[object, ...]]:
+        return Key, (self._jwk,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and self._jwk == other._jwk
+
+    def __hash__(self) -> int:
+        return hash(self.material)
+
+
+def read_keys(content: bytes) -> tuple[Key, ...]:
+    """The usable keys of a JWKS. Raises `ValueError`. `{"keys": []}` withdraws every key."""
+    try:
+        entries = json.loads(content)["keys"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        entries = None
+    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+        raise ValueError('expected a JWKS, which is JSON of the form {"keys": [...]}')
+    keys = []
+    for entry in entries:
+        try:
+            keys.append(Key(entry))
+        except ValueError:
+            continue  # issuers publish their encryption keys in the same set
+    if entries and not keys:
+        raise ValueError("the JWKS has no signing key: RSA of 2048 bits or more, EC or EdDSA")
+    return tuple(keys)
+
+
+@dataclass(frozen=True)
+class Issuer:
+    name: str
+    audiences: tuple[str, ...]
+    keys: tuple[Key, ...] = field(repr=False)
+    user_claim: str = "sub"
+    groups_claim: str = "groups"
+    prefix: str = ""
+    same_people: bool = False
+    listeners: tuple[str, ...] = ()  # none is all
+    others: tuple[str, ...] = ()  # the prefixes of other issuers, which are not this one's to use
+
+    def verify(self, token: bytes) -> Grant:
+        """Raises `BadLogin`, which never quotes the token."""
+        import jwt
+
+        try:
+            return self._verify(token)
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
+            raise BadLogin("the token is malformed") from None
+
+    def _verify(self, token: bytes) -> Grant:
+        import jwt
+
+        header = jwt.get_unverified_header(token)
+        keys = [key for key in self.keys if header.get("kid") in (None, key.id) or not key.id]
+        if not keys:
+            raise BadLogin("the token's key is not in the issuer's JWKS")
+        for key in keys:
+            try:
+                claims = jwt.decode(
+                    token,
+                    key.public,
+                    key.algorithms,
+                    {"require": ["iss", "aud", "exp"], "verify_sub": False, "verify_jti": False},
+                    issuer=self.name,
+                    audience=self.audiences,
+                    leeway=_CLOCK_SKEW_SECONDS,
+                )
+            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+                continue
+            except jwt.ExpiredSignatureError:
+                raise BadLogin("the token has expired") from None
+            except jwt.ImmatureSignatureError:
+                raise BadLogin("the token is not valid yet") from None
+            except jwt.InvalidAudienceError:
+                raise BadLogin("the token is for another audience") from None
+            except jwt.MissingRequiredClaimError as error:
+                raise BadLogin(f"the token has no `{error.claim}`") from None
+            return Grant(self.name, key.material, claims, _expiry(claims["exp"]))
+        raise BadLogin("the token is not signed by the issuer's key")
+
+    def name_in(self, grant: Grant) -> str:
+        name = _claim(grant.claims, self.user_claim)
+        if not isinstance(name, str) or not name or not is_name(self.prefix + name):
+            raise BadLogin(f"the token has no user name in `{self.user_claim}`")
+        if self.user_claim == "email" and grant.claims.get("email_verified") in (False, "false"):
+            raise BadLogin("the token's email address is not verified")
+        return self.prefix + name
+
+    def user_of(self, grant: Grant, directory: Directory) -> User:
+        """Whom a verified token stands for under these settings. It checks no signature."""
+        if all(key.material != grant.key for key in self.keys):
+            raise BadLogin("the token's key was withdrawn")
+        audience = grant.claims["aud"]
+        if set(self.audiences).isdisjoint([audience] if isinstance(audience, str) else audience):
+            raise BadLogin("the token is for another audience")
+        name = self.name_in(grant)
+        groups = frozenset(self.prefix + group for group in self._groups(grant.claims))
+        if any(each.startswith(self.others) for each in (name, *groups)):
+            raise BadLogin("the token names a user or group of another issuer")
+        local = directory.users.get(name)
+        if local is None:
+            return User(name, groups)
+        if not self.same_people:
+            raise BadLogin("the token names a user of the users files, and same_people is not set")
+        return replace(local, groups=local.groups | groups)
+
+    def _groups(self, claims: Mapping[str, Any]) -> list[str]:
+        found = _claim(claims, self.groups_claim)
+        # Entra ID leaves out a long list, and a missing group could lift a deny.
+        if found is None and self.groups_claim in (claims.get("_claim_names") or ()):
+            raise BadLogin("the token's groups are held elsewhere")
+        if isinstance(found, str):
+            return found.split() if self.groups_claim in ("scope", "scp") else [found]
+        if found is None or (isinstance(found, list) and all(type(x) is str for x in found)):
+            return found or []
+        raise BadLogin(f"the token's `{self.groups_claim}` is not a list of names")
+
+
+def _claim(claims: Mapping[str, Any], path: str) -> Any:
+    """A claim of that very name, or else one nested as in `realm_access.roles`."""
+    if path in claims:
+        return claims[path]
+    found: Any = claims
+    for step in path.split("."):
+        found = found.get(step) if isinstance(found, dict) else None
+    return found
+
+
+def _expiry(claim: object) -> float:
+    if not isinstance(claim, int | float) or not math.isfinite(claim):
+        raise BadLogin("the token is malformed")
+    if claim <= time.time():
+        raise BadLogin("the token has expired")
+    return min(claim, time.time() + _LONGEST_LIFE_SECONDS)
+
+
+def issuer_of(token: bytes, issuers: Sequence[Issuer]) -> Issuer | None:
+    """Which of these the token claims to come from. None for what is no token of theirs."""
+    if not issuers or len(token) > MAX_TOKEN_BYTES or not _SHAPE.fullmatch(token):
+        return None
+    import jwt
+
+    try:
+        claimed = json.loads(jwt.utils.base64url_decode(token.split(b".")[1])).get("iss")
+    except (ValueError, AttributeError, RecursionError):
+        return None
+    return next((issuer for issuer in issuers if issuer.name == claimed), None)
