@@ -83,8 +83,12 @@ def test_a_broker_without_logins_gets_no_signature():
 def test_other_clients_ways_of_writing_a_header(tap):
     assert tap.passed(binary_frame(310, send_fields("mine", i=""), b"go")).fields["b"] == "mine"
     fields = signed(send_fields("mine"), b"", "alice")
-    for more in ({"e": 0}, {"__ZONE_NAME": "z", "__ZONE_MODE": "true"}, {"SecurityToken": "t"}):
-        assert tap.passed(frame(310, extFields=fields | more)).fields["e"] == "0"
+    for language, more in [
+        ("CPP", {"e": 0}),
+        ("JAVA", {"__ZONE_NAME": "z", "__ZONE_MODE": "true"}),
+        ("GO", {"SecurityToken": "t"}),
+    ]:
+        assert tap.passed(frame(310, extFields=fields | more, language=language)).fields["e"] == "0"
 
 
 @pytest.mark.parametrize(
@@ -196,6 +200,13 @@ def test_a_body_is_sent_as_it_was_checked(tap):
     assert sent == {"consumerGroup": "ours", "mqSet": [{"topic": "mine"}]}
     for bad in (b"", b"[]", b"[" * 5000, b'{"consumerGroup":"ours","mqSet":{"topic":"secret"}}'):
         tap.refused(frame(41, body=bad))
+
+
+def test_an_oversized_body_is_refused_and_the_connection_lives(tap):
+    tap.refused(frame(41, body=queues("ours", *(f"mine{number}" for number in range(5000)))))
+    tap.refused(frame(105, {"topic": "mine"}, bytes(2 << 20)))
+    tap.refused(send("mine", batch_entry(b"") * 50_001, m="true"))
+    tap.passed(send("mine", bytes(4 << 20)))
 
 
 def test_no_code_outside_the_table_passes_even_for_a_super_user(tap):

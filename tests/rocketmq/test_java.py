@@ -1,8 +1,9 @@
 """The stock Java client and mqadmin, through mqgate to the real broker."""
 
 import pytest
+import trustme
 
-from tests.harness.processes import eventually
+from tests.harness.processes import HOST, eventually
 from tests.rocketmq.clients.java import JavaError
 from tests.rocketmq.setting import address, guarding, users
 
@@ -33,7 +34,7 @@ def server(gate):
 
 
 def test_every_kind_of_send_reaches_every_kind_of_consumer(broker, java, gate, server):
-    broker.create_topic("j-all", kind="MIXED")
+    broker.create_topic("j-all")
     assert "success" in java.mqadmin(
         server, "ops", "setConsumeMode -c DefaultCluster -t j-all -g j-pop -m POP"
     )
@@ -76,6 +77,17 @@ def test_a_large_first_message(broker, java, server):
     broker.create_topic("j-large")
     java.send(server, "alice", "j-large", "x" * 3_000_000, group="j-large")
     assert broker.stored("j-large") == 1
+
+
+def test_tls(broker, java, tmp_path):
+    broker.create_topic("j-private")
+    trustme.CA().issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(tmp_path / "tls.pem")
+    tls = {"cert": "tls.pem", "key": "tls.pem"}
+    with guarding(tmp_path, broker, users("alice"), RULES, tls=tls) as running:
+        java.send(f"tls:{address(running)}", "alice", "j-private", "hush")
+        java.consume(f"tls:{address(running)}", "alice", "j-private", "j-private")
+        assert java.received("j-private", 1) == ["hush"]
+        java.stop_all()
 
 
 def test_refusals_reach_the_application(broker, java, gate, server):
@@ -121,7 +133,7 @@ def test_mqadmin(broker, java, server):
     java.consume(server, "alice", "j-admins", "j-admin")
     java.received("j-admins", 1)
     assert "broker-a" in ops("topicStatus -t j-admin")
-    assert "j-admin" in ops("consumerProgress -g j-admins")
+    assert "j-admin" in ops("consumerProgress -g j-admins -t j-admin")
     assert "JAVA" in ops("consumerConnection -g j-admins")
     assert "putTps" in ops("brokerStatus -c DefaultCluster")
     eventually(
@@ -141,7 +153,7 @@ def test_mqadmin(broker, java, server):
         ("ops", "updateTopic -c DefaultCluster -t j-secret -r 2 -w 2"),
         ("root", "listUser -c DefaultCluster"),
         ("root", "createUser -c DefaultCluster -u intruder -p x"),
-        ("root", "updateBrokerConfig -c DefaultCluster -k authenticationEnabled -v false"),
+        ("root", "updateBrokerConfig -c DefaultCluster -k traceOn -v false"),
     ],
 )
 def test_mqadmin_is_refused(broker, java, server, user, command):
@@ -149,4 +161,4 @@ def test_mqadmin_is_refused(broker, java, server, user, command):
     assert "CODE: 16" in printed
     assert b'"readQueueNums":1' in broker.request(351, {"topic": "j-secret"})[1]
     assert b"intruder" not in broker.request(3005)[1]
-    assert b"authenticationEnabled=true" in broker.request(26)[1]
+    assert b"traceOn=true" in broker.request(26)[1]

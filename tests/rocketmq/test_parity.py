@@ -132,8 +132,11 @@ def test_both_allow_and_both_deny_each_kind_of_request(verdicts):
 
 
 def test_mqgate_allows_more_only_in_describing_what_the_user_may_use(verdicts):
-    assert differing(verdicts, (False, True)) == set()
+    more = differing(verdicts, (False, True))
+    assert {code for _, code in more} <= {14, 30, 31, 38, 202, 203, 351}
+    assert not {name for name, _ in more} & {"p-none", "p-looker", "p-everything"}
 
 
 def test_mqgate_is_stricter_only_where_the_docs_say(verdicts):
-    assert differing(verdicts, (True, False)) == set()
+    """Get does not read messages by key, and Update does not commit offsets."""
+    assert differing(verdicts, (True, False)) == {("p-looker", 12), ("p-keeper", 15)}

@@ -58,7 +58,8 @@ public class Driver {
     }
 
     static void configure(ClientConfig client, JSONObject order) {
-        client.setNamesrvAddr(order.getString("server"));
+        client.setNamesrvAddr(order.getString("server").replace("tls:", ""));
+        client.setUseTLS(order.getString("server").startsWith("tls:"));
         client.setMqClientApiTimeout(PATIENCE);
         client.setPollNameServerInterval(1000);
         client.setHeartbeatBrokerInterval(1000);

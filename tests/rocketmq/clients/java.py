@@ -15,7 +15,7 @@ class JavaError(Exception):
 
 
 class JavaClient:
-    """`server` is a name server's address. A user's secret key is their name and `-pw`."""
+    """`server` is a name server's address, maybe after `tls:`. A secret key is `USER-pw`."""
 
     def __init__(self, process):
         self._process = process
@@ -57,6 +57,7 @@ def java_client(folder):
         "-Xmx256m",
         f"-Duser.home={folder}",
         f"-Drocketmq.home.dir={folder}",
+        "-Drocketmq.client.rebalance.waitInterval=500",
         "-cp",
         compiled(classpath(), Path(__file__).with_name("Driver.java")),
         "Driver",

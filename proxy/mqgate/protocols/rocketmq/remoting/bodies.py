@@ -13,6 +13,7 @@ from mqgate.protocols.rocketmq.remoting.wire import Command
 
 LARGEST_BODY = 1 << 20
 MOST_VALUES = 50_000
+MOST_NAMES = 4000  # each costs a decision
 
 # A shape is a plain value, a list of one shape, or an object with a shape for each known key.
 Shape = str | list["Shape"] | dict[str, "Shape"]
@@ -70,6 +71,8 @@ def reshape(request: Command, shape: Shape) -> dict[str, Any]:
     body = request.body
     if len(body) > LARGEST_BODY or body.count(b",") > MOST_VALUES:
         raise ValueError(f"the body is over {LARGEST_BODY} bytes or {MOST_VALUES} values")
+    if body.count(b"{") > MOST_NAMES:
+        raise ValueError(f"the body has over {MOST_NAMES} entries")
     try:
         document = from_json(body, allow_inf_nan=False)
     except ValueError:

@@ -15,9 +15,12 @@ from mqgate.protocols.site import Site
 _BROKER_SETTINGS, _FIRST_OFFSET = 26, 31
 
 
+def _greeting() -> Command:
+    return Command(_FIRST_OFFSET, {"topic": names.TEMPLATE_TOPIC, "queueId": "0"})
+
+
 async def _greet(site: Site, address: Endpoint | None) -> None:
-    request = Command(_FIRST_OFFSET, {"topic": names.TEMPLATE_TOPIC, "queueId": "0"})
-    if refuses_account(await call_once(site, address, request)):
+    if refuses_account(await call_once(site, address, _greeting())):
         raise BrokerUnavailable("the broker refuses the service account")
 
 
@@ -52,20 +55,18 @@ async def examine(site: Site, directory: Directory) -> list[Finding]:
 async def _examine_broker(site: Site, name: str, address: Endpoint | None) -> list[Finding]:
     try:
         await _greet(site, address)
-        reply = await call_once(site, address, Command(_BROKER_SETTINGS))
+        settings = await call_once(site, address, Command(_BROKER_SETTINGS))
+        stranger = await call_once(site, address, _greeting(), signed=False)
     except BrokerUnavailable as error:
         remedy = "check the broker's brokerIP1, and that upstream.username is a Super user there"
         return [Finding("problem", f"{name}: {error}", remedy)]
     findings = [Finding("ok", f"{name} answers the service account")]
-    if reply.code != wire.SUCCESS:
-        return findings
-    # These hold passwords. Only whether certain lines are there goes into a finding.
-    settings = set(reply.body.decode(errors="replace").splitlines())
-    if "enableRetryTopicV2=false" in settings:
+    if b"enableRetryTopicV2=false" in settings.body:
         text = f"{name} keeps the pop retries of group a, topic b where group a_b can read them"
         remedy = "set enableRetryTopicV2=true on the broker"
         findings.append(Finding("warning", text, remedy))
-    if "authenticationEnabled=false" in settings and not (address and address.is_loopback):
+    hosts = [address] if address else site.listener.upstream.address
+    if stranger.code == wire.SUCCESS and not all(host.is_loopback for host in hosts):
         text = f"{name} asks for no login, so whoever reaches its port gets round the rules"
         remedy = "set authenticationEnabled=true, with a Super user for mqgate"
         findings.append(Finding("warning", text, remedy))

@@ -51,6 +51,7 @@ class Directory:
         self.addresses: dict[Broker, Endpoint] = {}
         self.ports: dict[Broker, int] = {}
         self.left_out: dict[Broker, str] = {}  # with the reason
+        self._open: set[int] = set()
         self._seen: dict[Broker, float] = {}
 
     async def refresh(self) -> None:
@@ -97,19 +98,26 @@ class Directory:
         self.ports = {broker: port for port, broker in holders.items()}
         self.left_out = left_out
 
-    async def open_ports(self) -> None:
-        """Listen for each broker, and log those that clients cannot be sent to."""
-        for broker, reason in self.left_out.items():
-            self._site.log("broker_left_out", broker=str(broker), reason=reason)
+    async def open_new_ports(self) -> None:
         if self._site.listener.broker_ports is None:
             return
         for broker, port in list(self.ports.items()):
+            if port in self._open:
+                continue
             try:
                 await self._site.open_port(port)
             except OSError as error:
-                self.ports.pop(broker, None)  # whatever holds that port must not get our clients
-                reason = f"cannot listen on port {port}: {error.strerror}"
-                self._site.log("broker_left_out", broker=str(broker), reason=reason)
+                self.left_out[broker] = f"cannot listen on port {port}: {error.strerror}"
+            else:
+                self._open.add(port)
+
+    async def follow(self) -> None:
+        """Open a port for each broker there is now, and log those that have none."""
+        await self.refresh()
+        self._open &= self._site.listener.ports  # a reload closes those that are no longer named
+        await self.open_new_ports()
+        for broker, reason in self.left_out.items():
+            self._site.log("broker_left_out", broker=str(broker), reason=reason)
 
     def behind(self, port: int) -> Broker | None:
         return next((broker for broker, own in self.ports.items() if own == port), None)
@@ -124,5 +132,6 @@ class Directory:
         advertise = listener.advertise
         host = advertise.host if advertise else session.local.host
         if listener.broker_ports is not None:
-            return str(Endpoint(host, self.ports[broker]))
+            port = self.ports[broker]
+            return str(Endpoint(host, port)) if port in self._open else None
         return str(Endpoint(host, (advertise and advertise.port) or session.local.port))

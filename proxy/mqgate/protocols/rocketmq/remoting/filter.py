@@ -10,7 +10,7 @@ from mqgate.protocols.errors import BrokerUnavailable, LoginRefused, OverLimit, 
 from mqgate.protocols.filter import Filter
 from mqgate.protocols.rocketmq import names
 from mqgate.protocols.rocketmq.names import Needs
-from mqgate.protocols.rocketmq.remoting import messages, operations, sending, signing, wire
+from mqgate.protocols.rocketmq.remoting import bodies, messages, operations, sending, signing, wire
 from mqgate.protocols.rocketmq.remoting.directory import Broker, Directory
 from mqgate.protocols.rocketmq.remoting.inquiry import Inquiry
 from mqgate.protocols.rocketmq.remoting.line import refuses_account
@@ -188,6 +188,8 @@ class RemotingFilter(Filter):
             self._forbid(request, "RocketMQ's own settings, users and ACLs are closed to clients")
         elif operation is None:
             self._forbid(request, "mqgate does not know this request", wire.NOT_SUPPORTED)
+        elif len(request.body) > bodies.LARGEST_BODY and code != operations.REGISTER_BROKER:
+            self._forbid(request, f"the body is over {bodies.LARGEST_BODY} bytes")
         elif code == operations.ROUTE and request.fields.get("topic") == names.TEMPLATE_TOPIC:
             self._route_template(request, operation.edit)
         else:
@@ -267,7 +269,8 @@ class RemotingFilter(Filter):
         if not request.flag & ONEWAY:
             if len(self._waiting) >= MOST_UNANSWERED:
                 raise ProtocolError(f"the client has over {MOST_UNANSWERED} requests unanswered")
-            self._waiting[ours] = theirs, request.code, needs, handler
+            reads = request.code in operations.READS
+            self._waiting[ours] = theirs, request.code, needs if reads else (), handler
         request.opaque = ours
         self.to_broker.append(signing.signed_for(self.session.listener, request))
         request.opaque = theirs

@@ -131,8 +131,7 @@ class RemotingFrontend(Frontend):
             if not self.site.listener.sidecars:
                 # Readiness, and each client that is turned away, already tell of an outage.
                 with contextlib.suppress(BrokerUnavailable):
-                    await self.directory.refresh()
-                await self.directory.open_ports()
+                    await self.directory.follow()
             self.shared.clients.expire(time.monotonic())
             await trio.sleep(_REFRESH_SECONDS)
 

@@ -101,10 +101,8 @@ class Inquiry:
         entries = [*(document.get("brokerDatas") or ()), *table.values()]
         directory = self._directory
         directory.learn(entries)
-        known = directory.ports
         directory.assign()
-        if directory.ports != known:
-            await directory.open_ports()
+        await directory.open_new_ports()
         for entry in entries:
             brokers = (Broker(entry["brokerName"], int(number)) for number in entry["brokerAddrs"])
             ways = {str(each.id): directory.way_in(each, self._session) for each in brokers}

@@ -35,9 +35,9 @@ class Line:
         self._link: Link | None = None
         self._turn = trio.Lock()
 
-    async def call(self, request: Command) -> Command:
+    async def call(self, request: Command, *, signed: bool = True) -> Command:
         """The reply, or for a one-way request an empty one. Raises `BrokerUnavailable`."""
-        frame = signed_for(self._site.listener, request)
+        frame = signed_for(self._site.listener, request) if signed else request.encode()
         try:
             with trio.fail_after(_ANSWER_SECONDS):
                 async with self._turn:
@@ -78,9 +78,11 @@ class Line:
             link.close()
 
 
-async def call_once(site: Site, address: Endpoint | None, request: Command) -> Command:
+async def call_once(
+    site: Site, address: Endpoint | None, request: Command, *, signed: bool = True
+) -> Command:
     line = Line(site, address, [])
     try:
-        return await line.call(request)
+        return await line.call(request, signed=signed)
     finally:
         line.close()

@@ -12,7 +12,7 @@ from mqgate.protocols.rocketmq.remoting.operations import UNREGISTER, reading, t
 from mqgate.protocols.rocketmq.remoting.wire import Command
 from mqgate.protocols.session import Session
 
-MOST_GROUPS = 2000
+MOST_SUBSCRIPTIONS = 4000
 _LONGEST_CLIENT_ID = 255
 _MOST_CLIENT_IDS = 100_000
 _SILENT_SECONDS = 120  # after which the broker, too, forgets a client
@@ -59,8 +59,8 @@ class Membership:
             subscriptions = consumer.get("subscriptionDataSet")
             kept = None if subscriptions else self.groups.get(group)
             joining[group] = kept or reading(group, subscriptions or [])
-        if len(self.groups.keys() | joining) > MOST_GROUPS:
-            raise ValueError(f"a connection joins at most {MOST_GROUPS} consumer groups")
+        if sum(map(len, (self.groups | joining).values())) > MOST_SUBSCRIPTIONS:
+            raise ValueError(f"a connection has at most {MOST_SUBSCRIPTIONS} groups and topics")
         self._client = self._client_in(body, "clientID")
         if producers := body.get("producerDataSet"):
             groups = {self._producer_group(text(each, "groupName")) for each in producers}

@@ -16,9 +16,11 @@ Reader = Callable[[Command], Needs]
 Lookup = Callable[[Inquiry, Command], Awaitable[Needs]]
 Editor = Callable[[Inquiry, Command, Command], Awaitable[None]]
 
-HEARTBEAT, UNREGISTER, END_TRANSACTION, ROUTE = 34, 35, 37, 105
+HEARTBEAT, UNREGISTER, END_TRANSACTION, REGISTER_BROKER, ROUTE = 34, 35, 37, 103, 105
 # The broker holds these until a message comes.
 POLLS = frozenset({11, 361, 200050, 200054})
+# The replies to these bring messages, so they are withheld from a user who has lost the right.
+READS = POLLS | {33, 200052}
 # These settle messages that a client already has, so they are served during a drain.
 SETTLING = frozenset({15, UNREGISTER, 36, END_TRANSACTION, 42, 200051, 200053, 200151})
 # The servers' own settings, users and ACLs. They reveal passwords, or switch the logins off.
@@ -119,6 +121,8 @@ def _topic_list(request: Command) -> Needs:
 def _deleting(naming: Naming, shape: bodies.Shape, key: str) -> Reader:
     def read(request: Command) -> Needs:
         listed = bodies.reshape(request, shape).get(key, ())
+        if len(listed) > bodies.MOST_NAMES:
+            raise ValueError(f"the body has over {bodies.MOST_NAMES} entries")
         return tuple(need for name in listed for need in naming("delete", text({key: name}, key)))
 
     return read
@@ -196,7 +200,7 @@ NAME_SERVER = _table(
         # Take away and give back a broker's leave to accept messages.
         (205, 327): _needing(_cluster("alter")),
         # A broker registers, leaves, adds a topic, compares versions, finds its replicas, beats.
-        (103, 104, 217, 322, 901, 904): _needing(_cluster("cluster-action")),
+        (REGISTER_BROKER, 104, 217, 322, 901, 904): _needing(_cluster("cluster-action")),
     }
 )
 

@@ -9,8 +9,6 @@ from mqgate.protocols.rocketmq.remoting.wire import V4_9_3, Command
 from mqgate.protocols.session import Session
 
 _UNIQUE_KEY_QUERY = "_UNIQUE_KEY_QUERY"
-# Stock clients add these after signing: Java its zone and, up to 4.9.3, the query flag; Go a token.
-_ADDED_LATE = ({"__ZONE_NAME", "__ZONE_MODE"}, {_UNIQUE_KEY_QUERY}, {"SecurityToken"})
 
 
 def _signature(secret: bytes, fields: dict[str, str], body: bytes) -> bytes:
@@ -28,13 +26,20 @@ def take_signature(request: Command) -> Callable[[bytes], bool]:
     given = fields.pop("Signature", "").encode()
 
     def verifies(secret: bytes) -> bool:
-        return hmac.compare_digest(_signature(secret, fields, body), given) or any(
-            hmac.compare_digest(_signature(secret, _without(fields, late), body), given)
-            for late in _ADDED_LATE
-            if not late.isdisjoint(fields)
-        )
+        if hmac.compare_digest(_signature(secret, fields, body), given):
+            return True
+        covered = _without(fields, _added_late(request))
+        return covered != fields and hmac.compare_digest(_signature(secret, covered, body), given)
 
     return verifies
+
+
+def _added_late(request: Command) -> set[str]:
+    """The fields that this sender's library adds after it has signed."""
+    if request.language == "GO":
+        return {"SecurityToken"}
+    old = {_UNIQUE_KEY_QUERY} if request.version <= V4_9_3 else set()
+    return {"__ZONE_NAME", "__ZONE_MODE", *old}
 
 
 async def log_in(session: Session, name: str | None, verifies: Callable[[bytes], bool]) -> None:
