@@ -45,6 +45,7 @@ class Node:
         self.port = port or free_port()
         self.sasl_port = free_port()
         self.tls_port = free_port()
+        self.other_ports = {name: free_port() for name in cluster.advertising}
         self.address = f"{HOST}:{self.port}"
         self.sasl_address = f"{HOST}:{self.sasl_port}"
         self.folder = cluster.folder / f"node{number}"
@@ -54,6 +55,7 @@ class Node:
     def settings(self):
         cluster = self.cluster
         listeners = {"PLAINTEXT": self.port}
+        with_logins = ("SASL_PLAINTEXT", *self.other_ports)
         copies = min(len(cluster.nodes), 3)
         settings = {
             **QUICK,
@@ -62,9 +64,8 @@ class Node:
             "process.roles": "broker,controller" if self.id == 1 else "broker",
             "controller.quorum.voters": f"1@{HOST}:{cluster.controller_port}",
             "controller.listener.names": "CONTROLLER",
-            "listener.security.protocol.map": (
-                "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SSL:SSL"
-            ),
+            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL"
+            + "".join(f",{name}:SASL_PLAINTEXT" for name in with_logins),
             "log.dirs": self.folder / "data",
             "offsets.topic.replication.factor": copies,
             "transaction.state.log.replication.factor": copies,
@@ -72,16 +73,18 @@ class Node:
         if cluster.users:
             listeners["SASL_PLAINTEXT"] = self.sasl_port
             entries = " ".join(f'user_{name}="{word}"' for name, word in cluster.users.items())
-            jaas = "listener.name.sasl_plaintext.{}.sasl.jaas.config".format
-            settings |= {
-                "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-                jaas("plain"): f"{PLAIN_MODULE} required {entries};",
-                jaas("scram-sha-256"): f"{SCRAM_MODULE} required;",
-                jaas("scram-sha-512"): f"{SCRAM_MODULE} required;",
-            }
+            settings["sasl.enabled.mechanisms"] = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512"
+            for name in with_logins:
+                jaas = f"listener.name.{name.lower()}.{{}}.sasl.jaas.config".format
+                settings |= {
+                    jaas("plain"): f"{PLAIN_MODULE} required {entries};",
+                    jaas("scram-sha-256"): f"{SCRAM_MODULE} required;",
+                    jaas("scram-sha-512"): f"{SCRAM_MODULE} required;",
+                }
         if "ssl.keystore.location" in cluster.settings:
             listeners["SSL"] = self.tls_port
-        settings["advertised.listeners"] = _listed(listeners)
+        settings["advertised.listeners"] = _listed(listeners | cluster.advertising)
+        listeners |= self.other_ports
         if self.id == 1:
             listeners["CONTROLLER"] = cluster.controller_port
         return {**settings, "listeners": _listed(listeners), **cluster.settings}
@@ -131,11 +134,12 @@ def _listed(listeners):
 
 
 class Cluster:
-    def __init__(self, folder, version, users, settings, java, prefix):
+    def __init__(self, folder, version, users, settings, advertising, java, prefix):
         self.folder = Path(folder)
         self.version = version
         self.users = users
         self.settings = settings
+        self.advertising = advertising
         self.java = java
         self.prefix = prefix
         self.id = base64.b64encode(uuid.uuid4().bytes, b"AB").decode().rstrip("=")
@@ -165,6 +169,7 @@ def kafka(
     users=None,
     authorizer=False,
     settings=None,
+    advertising=None,
     port=None,
     java=(*JAVA, "-Xmx384m"),
     prefix=(),
@@ -172,6 +177,8 @@ def kafka(
     """A running cluster. `users` maps names to PLAIN passwords; `prefix` goes before `java`.
 
     With `authorizer`, Kafka's own ACLs hold for those users, and `port` is a super user's way in.
+    `advertising` adds SASL listeners, each by name with the port of a relay that it sends clients
+    to; `Node.other_ports` has the ports that they listen on.
     """
     settings = dict(settings or {})
     if authorizer:
@@ -179,7 +186,7 @@ def kafka(
             "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
         )
         settings.setdefault("super.users", "User:ANONYMOUS")
-    cluster = Cluster(folder, version, users, settings, java, prefix)
+    cluster = Cluster(folder, version, users, settings, advertising or {}, java, prefix)
     for number in range(nodes):
         cluster.add_node(port if number == 0 else None)
     try:

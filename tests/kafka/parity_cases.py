@@ -16,7 +16,7 @@ UNKNOWN_ID = uuid.UUID(int=77)
 FIRST = {"partition_index": 0}
 
 
-def each(topics, key="name", **fields):
+def each(topics, key="name", /, **fields):
     return [{key: name, **fields} for name in topics]
 
 
@@ -151,7 +151,7 @@ def resources(**fields):
 
 
 def consumer_group_heartbeat(_, names):
-    # An unknown member is refused after the ACLs. Kafka 3.9.1 checks the topics too.
+    # An unknown member is refused after the ACLs.
     member = {"member_id": "stranger", "member_epoch": 5}
     return [
         {"group_id": group, "subscribed_topic_names": topics, **member}

@@ -59,7 +59,8 @@ def test_franz_go(shared_gate, direct):
     sources = sorted((CLIENTS / "go").iterdir())
 
     def build(folder):
-        run_tool(["go", "build", "-o", folder / "client"], cwd=CLIENTS / "go")
+        unoptimised = "-gcflags=all=-N -l"  # which compiles much sooner
+        run_tool(["go", "build", unoptimised, "-o", folder / "client"], cwd=CLIENTS / "go")
 
     program = cached([source.read_text() for source in sources], build) / "client"
     assert outcomes([program, f"{HOST}:{shared_gate.port}"]) == {"denied": "true", "read": "hello"}

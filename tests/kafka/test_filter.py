@@ -176,7 +176,10 @@ def test_a_wildcard_does_not_open_the_brokers_own_topics():
     gate = Driven(rig([{"users": "alice", "allow": "all", "topic": "*", "cluster": "*"}]))
     assert gate.exchange(frame("Produce", 9, **producing("__consumer_offsets")))[0] is None
     assert gate.exchange(frame("Fetch", 12, **fetching("__transaction_state")))[0] is None
-    assert gate.exchange(frame("DeleteTopics", 5, topic_names=["__consumer_offsets"]))[0] is None
+    sent = gate.client(frame("DeleteTopics", 5, topic_names=["__consumer_offsets"]))
+    assert header_of(sent).api == "Metadata"
+    assert gate.broker(answer_to(sent))
+    assert gate.forwarded() == b""
 
 
 @pytest.mark.parametrize("version", [0, 3, 4, 12])

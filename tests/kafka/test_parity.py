@@ -7,12 +7,13 @@ import pytest
 
 from mqgate.importers.kafka import convert
 from mqgate.protocols.kafka.apis import APIS
-from tests.brokers.kafka import CURRENT, classpath
+from mqgate.protocols.kafka.codec import Record
+from tests.brokers.kafka import CURRENT, PREVIOUS, classpath
 from tests.harness.gate import gate
 from tests.harness.java import JAVA, run_tool
 from tests.harness.processes import eventually
 from tests.kafka.conftest import NAMES, listener
-from tests.kafka.parity_cases import CASES, each, offset_commit
+from tests.kafka.parity_cases import CASES, each
 from tests.kafka.wire import CLUSTER, GROUP, TOPIC, TRANSACTION, Wire
 
 KINDS = (TOPIC, GROUP, TRANSACTION)
@@ -23,7 +24,7 @@ ACLS = [
     ("alice", "allow", "create", TOPIC, "made-*"),
     ("reader", "allow", "read", TOPIC, "ok-*"),
     ("reader", "allow", "read", GROUP, "*"),
-    ("reader", "deny", "describe", GROUP, "no-g"),
+    ("reader", "deny", "describe", GROUP, "ok-missing"),
     ("reader", "allow", "describe", CLUSTER, "kafka-cluster"),
     *(("admin", "allow", "all", kind, "*") for kind in KINDS),
     *(
@@ -37,6 +38,13 @@ UNSTABLE = {
     *("current_voters", "observers"),
 }
 LOGINS = {"SaslHandshake", "SaslAuthenticate", "ApiVersions"}
+# Where the broker itself gives no proper answer, and mqgate gives the usual denial.
+EXEMPT = {
+    # Advertised for the sake of old clients, but the broker hangs up on them.
+    CURRENT: {("Produce", 0), ("Produce", 1), ("Produce", 2)},
+    # The new group protocol is off, and a denied OffsetFetch v1 comes back with no error.
+    PREVIOUS: {("ConsumerGroupHeartbeat", 0), ("ConsumerGroupDescribe", 0), ("OffsetFetch", 1)},
+}
 
 
 def prepare(direct, is_current):
@@ -45,7 +53,8 @@ def prepare(direct, is_current):
     direct.create(*topics)
     assert direct.produce("ok-full", b"one", b"two") == 0
     for group in ("ok-g", "no-g", "seen", "ok-spare", "no-spare"):
-        direct.ask("OffsetCommit", 8, **{**offset_commit()[2], "group_id": group})
+        offsets = each(topics, partitions=[{"partition_index": 0, "committed_offset": 1}])
+        direct.ask("OffsetCommit", 8, group_id=group, topics=offsets)
     for name in ("ok-x", "no-x", "seen"):
         ask = {"transactional_id": name, "transaction_timeout_ms": 900_000}
         eventually(lambda ask=ask: direct.ask("InitProducerId", 4, **ask).error_code == 0)
@@ -89,10 +98,8 @@ def sides(request, tmp_path_factory):
 
 
 def comparable(value):
-    if hasattr(value, "to_dict"):
-        value = value.to_dict(json=False)
-    if isinstance(value, dict):
-        return {key: comparable(item) for key, item in value.items() if key not in UNSTABLE}
+    if isinstance(value, Record):
+        return {key: comparable(getattr(value, key)) for key in value.fields if key not in UNSTABLE}
     if isinstance(value, list):
         return sorted(map(comparable, value), key=repr)
     return value
@@ -105,6 +112,9 @@ def ask(port, user, wires, api, version, fields):
         wires.pop((port, user)).__exit__()
     elif api == "InitProducerId":
         answer.producer_id = answer.producer_id >= 0
+    elif api == "CreateTopics":
+        for topic in answer.topics:
+            topic.topic_id = bool(topic.topic_id)
     return comparable(answer)
 
 
@@ -121,7 +131,7 @@ def test_every_advertised_version_answers_as_kafka_does(sides):
     for entry in advertised:
         api = APIS[entry.api_key].name
         for version in range(entry.min_version, entry.max_version + 1) if api in CASES else ():
-            for user in NAMES:
+            for user in () if (api, version) in EXEMPT[cluster.version] else NAMES:
                 names = SimpleNamespace(
                     ids=ids, is_admin=user == "admin", is_current=cluster.version == CURRENT
                 )

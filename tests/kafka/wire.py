@@ -107,12 +107,13 @@ class Wire:
         named = [{"name": name} for name in topics]
         return self.ask("Metadata", 9, topics=named, allow_auto_topic_creation=False)
 
-    def create(self, *topics, partitions=1, brokers=None):
+    def create(self, *topics, brokers=None, settings=None):
         """Create topics, and wait until this broker leads them, or knows them if `brokers` do."""
-        shape = {"num_partitions": partitions, "replication_factor": 1}
+        shape = {"num_partitions": 1, "replication_factor": 1}
         if brokers:
             placed = [{"partition_index": 0, "broker_ids": brokers}]
             shape = {"num_partitions": -1, "replication_factor": -1, "assignments": placed}
+        shape["configs"] = [{"name": k, "value": str(v)} for k, v in (settings or {}).items()]
         made = self.ask("CreateTopics", 5, topics=[{"name": name, **shape} for name in topics])
         assert {topic.error_code for topic in made.topics} <= {0, 36}
 

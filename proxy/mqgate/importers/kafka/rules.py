@@ -23,14 +23,19 @@ _MEANINGLESS = {
     "transaction": set(OPERATIONS) - {"write", "describe"},
     "cluster": {"read", "write"},
 }
-_EVERYTHING = dict.fromkeys(_KINDS.values(), "*")
+# Kafka's wildcard covers its internal topics, and mqgate's does not.
+_EVERY_TOPIC = ("*", *sorted(INTERNAL_TOPICS))
 # Each outranks those before it. A resource that has any ACL is closed to everyone else.
 _OPEN, _CLOSED, _ALLOWED, _DENIED, _SUPER = range(5)
 
 
+def _everything() -> dict[str, object]:
+    return {**dict.fromkeys(_KINDS.values(), "*"), "topic": list(_EVERY_TOPIC)}
+
+
 def _pattern(acl: Acl) -> object:
     if acl.kind == "cluster" or (acl.name == "*" and not acl.prefixed):
-        return "*"
+        return list(_EVERY_TOPIC) if acl.kind == "topic" and acl.allows else "*"
     if re.fullmatch(r"[\w.-]+", acl.name):
         return acl.name + "*" * acl.prefixed
     return {"regex": re.escape(acl.name) + ".*"} if acl.prefixed else {"literal": acl.name}
@@ -73,7 +78,7 @@ def translate(
     """Add the rules to `imported`, and return the users that they name."""
     rules = imported.rules
     if open_by_default:
-        rules.append(_rule("*", _OPEN, allow="all", **_EVERYTHING))
+        rules.append(_rule("*", _OPEN, allow="all", **_everything()))
     # One rule holds all of a user's operations on a resource.
     merged: dict[tuple[object, ...], list[str]] = {}
     closed, users = set(), set()
@@ -111,7 +116,6 @@ def translate(
     # `User:*` is a wildcard in an ACL, but not in super.users.
     chiefs = [user for each in supers if (user := _user(each, imported)) and user != "*"]
     if chiefs:
-        every = {**_EVERYTHING, "topic": ["*", *sorted(INTERNAL_TOPICS)]}
-        rules.append({"name": "super-users", **_rule(chiefs, _SUPER, allow="all", **every)})
+        rules.append({"name": "super-users", **_rule(chiefs, _SUPER, allow="all", **_everything())})
     imported.notes[:] = dict.fromkeys(imported.notes)
     return (users | set(chiefs)) - {"*"}

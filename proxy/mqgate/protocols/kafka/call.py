@@ -172,12 +172,7 @@ class Call:
                 Request(action, kind, name, reserved=reserved and not action.startswith("describe"))
             )
         )
-        if kind != "cluster":
-            return ours
-        if not ours & rights.OPERATIONS["describe"]:
-            return 0
-        # No action of mqgate's matches this bit, so it goes with having all the others.
-        return theirs if ours == theirs & ~rights.IDEMPOTENT_WRITE else ours
+        return ours if kind != "cluster" or ours & rights.OPERATIONS["describe"] else 0
 
     async def refuse(
         self, response: Message, name: str, entries: Iterable[T], refusal: Callable[[T], Fields]

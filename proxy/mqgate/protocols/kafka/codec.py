@@ -10,24 +10,38 @@ import io
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any
-
-from kafka.protocol.data_container import DataContainer
-from kafka.protocol.schemas import StructField
-from kafka.protocol.schemas.fields.codecs import EncodeBuffer
-from kafka.protocol.schemas.fields.codegen import CodegenContext
+from typing import Any, ClassVar
 
 from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.kafka.framing import read_varint
+from mqgate.protocols.kafka.library import CodegenContext, EncodeBuffer, StructField
 from mqgate.protocols.kafka.schemas import describe
 
-# A message or a part of one, with an attribute for each field. A field that was never set reads
-# as a default shared by all, so lists are replaced and never changed in place.
-Message = Any
+Message = Any  # a `Record`, whose fields are known only at run time
 Fields = dict[str, Any]
 
 MOST_ENTRIES = 100_000  # array elements and tags in one request
 _budget = threading.local()  # large messages are decoded on other threads
+
+
+class Record:
+    """A message or a part of one, with an attribute for each field.
+
+    A field that was never set reads as a default shared by all, so lists are replaced and never
+    changed in place.
+    """
+
+    __slots__ = ("_version", "tags", "unknown_tags")  # which the generated code sets
+    fields: ClassVar[dict[str, Any]]
+
+    def __init__(self, version: int | None = None, **values: object) -> None:
+        for name in values.keys() & self.fields.keys():
+            setattr(self, name, values[name])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.fields:
+            raise AttributeError(name)
+        return self.fields[name].default
 
 
 def _counted(count: int) -> range:
@@ -44,7 +58,7 @@ def _read_tags(known: dict[int, Any], into: Message, data: memoryview, at: int) 
         size, at = read_varint(data, at)
         if field := known.get(tag):
             source = io.BytesIO(data[at : at + size])
-            setattr(into, field.name, field.decode(source, into.version, True, None))
+            setattr(into, field.name, field.decode(source, into._version, True, None))
         at += size
     return at
 
@@ -61,7 +75,7 @@ class _Source(CodegenContext):  # type: ignore[misc]
             super().emit(indent, f"    if {shift} > 28: raise ValueError('a varint is too long')")
 
 
-def _harden(field: Any, from_client: bool, element: bool = False) -> None:
+def _prepare(field: Any, from_client: bool, element: bool = False) -> None:
     emit_plain = field.emit_decode_from
 
     def emit_checked(source: _Source, name: str, indent: str, version: int, **how: Any) -> None:
@@ -78,11 +92,13 @@ def _harden(field: Any, from_client: bool, element: bool = False) -> None:
     if field.is_array() or field.type_str in ("string", "bytes"):
         field.emit_decode_from = emit_checked
     if field.is_array():
-        _harden(field.array_of, from_client, element=True)
+        _prepare(field.array_of, from_client, element=True)
     elif field.is_struct():
         field._emit_tagged_decode = emit_tags
+        members = {"__slots__": tuple(field.fields), "fields": field.fields}
+        field.set_data_class(type(field.type_str, (Record,), members))
         for inner in field.fields.values():
-            _harden(inner, from_client)
+            _prepare(inner, from_client)
 
 
 def _build(shape: Any, fields: Fields) -> Message:
@@ -114,8 +130,7 @@ class Codec:
         self.flexible_from = 2**15 if first == "none" else int(first)
         self._from_client = side == "Request"
         self._shape = StructField(spec)
-        self._shape.set_data_class(type(self.name, (DataContainer,), {"_struct": self._shape}))
-        _harden(self._shape, self._from_client)
+        _prepare(self._shape, self._from_client)
         self._decoders: dict[int, Callable[[memoryview, int], tuple[Message, int]]] = {}
 
     def __call__(self, **fields: Any) -> Message:

@@ -38,6 +38,7 @@ class KafkaFilter(Filter):
         self._needed = 4  # what the inbox must hold for the next step
         self._replies = Replies(self, self._proceed)
         self._task: Coroutine[Stop, Any, None] | None = None
+        self._task_key = -1
         self._resting = False  # the task has given up its turn
         self._draining = False
         self._reading: list[bytes] = []
@@ -48,7 +49,7 @@ class KafkaFilter(Filter):
 
     def from_broker(self, data: bytes) -> None:
         self._replies.feed(data)
-        if self._inbox.size >= self._needed or self._draining:
+        if self._inbox.size >= self._needed or self.client_paused:
             self._proceed()
 
     def wake(self) -> None:
@@ -86,7 +87,9 @@ class KafkaFilter(Filter):
         backed_up = inbox.size >= self._needed
         if self._draining and not (backed_up or self._task or self._replies.waiting):
             self.close(Ending.SHUTDOWN.value)
-        if self.client_paused != (backed_up or self._draining):
+        # A producer with acks=0 may hang up at once, which must not be seen before its records go.
+        writing = self._task is not None and self._task_key == apis.PRODUCE
+        if self.client_paused != (backed_up or writing or self._draining):
             self.pause_client(not self.client_paused)
 
     def _next(self, now: float) -> bool:
@@ -124,7 +127,7 @@ class KafkaFilter(Filter):
         if too_new:
             self.to_client.append(apis.too_new(correlation))
         else:
-            self._task = self._serve(api, frame)
+            self._task, self._task_key = self._serve(api, frame), key
             self._step()
         return True
 

@@ -18,7 +18,6 @@ OPERATIONS = {
     "describe-configs": 1 << 10,
     "alter-configs": 1 << 11,
 }
-IDEMPOTENT_WRITE = 1 << 12
 NOT_ASKED = -(2**31)
 
 

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from kafka.protocol.schemas import load_json
+from mqgate.protocols.kafka.library import load_json
 
 Spec = dict[str, Any]
 

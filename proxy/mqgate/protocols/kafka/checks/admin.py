@@ -56,7 +56,9 @@ async def delete_topics(call: Call, request: Message) -> Message:
     if ids := [{"topic_id": key, "name": None} for _, key in wanted if key]:
         known = await call.ask("Metadata", 12, topics=ids, allow_auto_topic_creation=False)
         names = {topic.topic_id: topic.name for topic in known.topics}
-    allowed, refusals = [], []
+    allowed = []
+    refusals: list[Fields] = []
+    kept: list[Fields] = []
     for index, (given, key) in enumerate(wanted):
         await call.pace()
         name = names.get(key) if key else given
@@ -68,12 +70,20 @@ async def delete_topics(call: Call, request: Message) -> Message:
         elif not call.session.allows(rights.topic("describe", name)._replace(or_cluster="delete")):
             refusals.append({**_topic_denied(given), "topic_id": key})
         elif not call.session.allows(rights.topic("delete", name)):
-            refusals.append({**_topic_denied(name), "topic_id": key})
+            kept.append({**_topic_denied(name), "topic_id": key})
         else:
             allowed.append(given if by_name else request.topics[index])
     setattr(request, "topic_names" if by_name else "topics", allowed)
     response = await call.forward(request) if allowed else call.answer()
-    return await call.refuse(response, "responses", refusals, dict)
+    if kept:
+        # One who may describe a topic is told that it is missing, rather than denied.
+        named = [{"name": each["name"]} for each in kept]
+        known = await call.ask("Metadata", 4, topics=named, allow_auto_topic_creation=False)
+        missing = {topic.name for topic in known.topics if topic.error_code == codes.UNKNOWN_TOPIC}
+        for each in kept:
+            if each["name"] in missing:
+                each.update(error_code=codes.UNKNOWN_TOPIC, error_message=None)
+    return await call.refuse(response, "responses", refusals + kept, dict)
 
 
 def _settings_need(action: str) -> Callable[[Message], Request]:

@@ -99,25 +99,25 @@ async def refuse_offsets(call: Call, request: Message, code: int) -> Message:
     return await call.refuse(call.answer(), "topics", request.topics, refusal)
 
 
-async def _change_offsets(call: Call, request: Message) -> Message:
-    return await call.serve_part(
-        request,
-        ("topics", "topics"),
-        lambda topic: rights.topic("read", topic.name),
-        partial(by_partition, code=codes.TOPIC_DENIED),
-    )
+def _reads(topic: Message) -> Request:
+    return rights.topic("read", topic.name)
+
+
+_unreadable = partial(by_partition, code=codes.TOPIC_DENIED)
 
 
 async def offset_commit(call: Call, request: Message) -> Message:
     if call.session.allows(rights.group("read", request.group_id)):
-        return await _change_offsets(call, request)
+        return await call.serve_part(request, ("topics", "topics"), _reads, _unreadable)
     return await refuse_offsets(call, request, codes.GROUP_DENIED)
 
 
 async def offset_delete(call: Call, request: Message) -> Message:
     if not call.session.allows(rights.group("delete", request.group_id)):
         return call.answer(error_code=codes.GROUP_DENIED)
-    return await _change_offsets(call, request)
+    request.topics, denied = await call.split(request.topics, _reads)
+    response = await call.forward(request)  # even with no topic left: the group may not exist
+    return await call.refuse(response, "topics", [] if response.error_code else denied, _unreadable)
 
 
 def _describes(topic: Message) -> Request:

@@ -1,0 +1,117 @@
+"""Several real brokers, behind one proxy or a sidecar each."""
+
+import contextlib
+
+import psutil
+import pytest
+
+from tests.brokers.kafka import kafka
+from tests.harness.gate import gate, serve, write_files
+from tests.harness.processes import HOST, accepts, eventually, free_port
+from tests.kafka.conftest import RULES, USERS
+from tests.kafka.librdkafka import Numbered, consumer, take
+from tests.kafka.wire import Wire, producing
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    settings = {"min.insync.replicas": 2, "broker.session.timeout.ms": 4000}
+    with kafka(tmp_path_factory.mktemp("cluster"), nodes=3, settings=settings) as running:
+        yield running
+
+
+def behind(node, **more):
+    return {"protocol": "kafka", "upstream": {"address": node.address}, **more}
+
+
+def ways_in(port):
+    with Wire(port, "alice") as wire:
+        return {each.node_id: (each.host, each.port) for each in wire.metadata().brokers}
+
+
+def partition_of(cluster, topic):
+    with Wire(cluster.port) as wire:
+        return wire.metadata(topic).topics[0].partitions[0]
+
+
+def replicated(cluster, topic, brokers):
+    with Wire(cluster.port) as wire:
+        eventually(lambda: len(wire.metadata().brokers) >= 3, 60)
+        wire.create(topic, brokers=brokers)
+    eventually(lambda: len(partition_of(cluster, topic).isr_nodes) == len(brokers), 60)
+
+
+def dialled_directly(cluster):
+    """This process's connections to any broker's own port."""
+    ports = {node.port for node in cluster.nodes}
+    return [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port in ports]
+
+
+def read_back(port, topic, count):
+    with consumer(port, topic) as reader:
+        return [take(reader).value() for _ in range(count)]
+
+
+def test_sidecars_send_clients_to_each_other(cluster, tmp_path):
+    replicated(cluster, "ok-sidecars", [3, 1, 2])
+    tens = free_port(20) // 10 + 1
+    ports = {node.id: tens * 10 + node.id for node in cluster.nodes}
+    with contextlib.ExitStack() as stack:
+        for node in cluster.nodes:
+            shape = {"listen": f"{HOST}:{ports[node.id]}", "sidecars": f"{HOST}:{tens}{{id}}"}
+            stack.enter_context(gate(tmp_path / str(node.id), behind(node, **shape), USERS, RULES))
+        assert ways_in(ports[1]) == {node: (HOST, port) for node, port in ports.items()}
+        numbered = Numbered(ports[1], "ok-sidecars")
+        numbered.keep_on()
+        sent = numbered.finish()
+        assert read_back(ports[2], "ok-sidecars", len(sent)) == sent
+        assert not dialled_directly(cluster)
+
+
+def test_a_leader_stops_under_load_and_no_acknowledged_record_is_lost(cluster, tmp_path):
+    topic, first = "ok-failover", free_port(10)
+    replicated(cluster, topic, [2, 3, 1])
+    shape = behind(cluster.nodes[0], broker_ports=f"{first}-{first + 9}")
+    with gate(tmp_path, shape, USERS, RULES, workers=2) as running:
+        # The broker's refusal names the leader's address here, and mqgate's does not.
+        answers = []
+        for port, user in ((cluster.port, None), (running.port, "alice")):
+            with Wire(port, user) as wire:
+                answers.append(wire.ask("Produce", 11, **producing(topic)))
+        assert [len(answer.node_endpoints) for answer in answers] == [1, 0]
+
+        numbered = Numbered(running.port, topic)
+        numbered.keep_on()
+        leader = cluster.nodes[1]
+        for end in (leader.process.terminate, cluster.nodes[2].kill):
+            stopped = partition_of(cluster, topic).leader_id
+            end()
+            eventually(
+                lambda was=stopped: (
+                    numbered.send() or partition_of(cluster, topic).leader_id != was
+                ),
+                120,
+            )
+            node = cluster.nodes[stopped - 1]
+            node.process.wait(120)
+            node.start()
+            eventually(lambda: len(partition_of(cluster, topic).isr_nodes) == 3, 120)
+            numbered.keep_on()
+        sent = numbered.finish()
+        assert read_back(running.port, topic, len(sent)) == sent
+        assert not dialled_directly(cluster)
+
+
+def test_a_broker_that_joins_gets_a_port_and_keeps_it_across_restarts(cluster, tmp_path):
+    first = free_port(10)
+    shape = behind(cluster.nodes[0], broker_ports=f"{first}-{first + 9}")
+    config = write_files(tmp_path, shape, USERS, RULES)
+    with serve(config) as running:
+        assert 4 not in ways_in(running.port)
+        cluster.add_node().start()
+        assert eventually(lambda: ways_in(running.port).get(4), 60) == (HOST, first + 4)
+        replicated(cluster, "ok-joined", [4, 1])
+    with serve(config):
+        eventually(lambda: accepts(first + 4))
+        with Wire(first + 4, "alice") as wire:
+            eventually(lambda: wire.produce("ok-joined", b"x") == 0)
