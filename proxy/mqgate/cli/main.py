@@ -11,8 +11,16 @@ from mqgate.faults import FileError
 _COMMANDS = {
     "run": "run:run",
     "check": "check:check",
+    "health": "health:health",
     "explain": "explain:explain",
+    "who-can": "who_can:who_can",
+    "init": "init:init",
+    "user": "user:user",
+    "rule": "rule:rule",
     "import": "importing:import_",
+    "learn": "learn:learn",
+    "doctor": "doctor:doctor",
+    "schema": "init:schema",
 }
 
 

@@ -1,0 +1,1 @@
+"""The admin server: health, metrics, the API and the page."""

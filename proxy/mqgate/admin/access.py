@@ -1,0 +1,109 @@
+"""Who may use the page and the API."""
+
+import base64
+import time
+from collections import Counter
+
+import trio
+
+from mqgate.addresses import IPAddress, parse_ip
+from mqgate.admin.http import Refusal, Request
+from mqgate.admin.proxy import Hub
+from mqgate.config.settings import Admin
+from mqgate.identity import Attempt, Authenticator, BadLogin, Login
+from mqgate.policy import Subject
+
+LISTENER = "(admin)"  # stands for the admin server in audit events and metrics
+MAX_FAILURES_A_MINUTE = 20
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="mqgate", charset="UTF-8"'}
+
+
+def check_host(request: Request, settings: Admin) -> None:
+    """Against DNS rebinding: another site can point its own name at the loopback address.
+
+    With TLS the certificate settles the name, and `plaintext` says that something else does.
+    """
+    if settings.tls or settings.plaintext:
+        return
+    host = request.headers.get("host", "localhost").lower()
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    try:
+        if name != "localhost":
+            parse_ip(name)
+    except ValueError:
+        cause = "use localhost or an IP address, or set admin.tls or admin.plaintext"
+        raise Refusal(421, cause) from None
+
+
+def check_site(request: Request) -> None:
+    """Against request forgery: a browser adds a remembered password to any site's requests."""
+    headers = request.headers
+    if "sec-fetch-site" in headers:
+        own = headers["sec-fetch-site"] in ("same-origin", "none")
+    elif "origin" in headers:
+        own = headers["origin"].partition("://")[2].lower() == headers.get("host", "?").lower()
+    else:
+        # Over plain HTTP a browser may send neither. No other site can make it add a header.
+        browser = headers.get("user-agent", "").startswith("Mozilla/")
+        if browser and "x-requested-with" not in headers:
+            raise Refusal(403, "a request from a browser needs an X-Requested-With header")
+        own = True
+    if not own:
+        raise Refusal(403, "another site may not call this API")
+
+
+class Admins:
+    """HTTP Basic against the users in force. Each request logs in anew, so revoking is instant."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._authenticator = Authenticator()
+        self._failures: Counter[IPAddress] = Counter()
+        self._forget_at = 0.0
+
+    async def log_in(self, request: Request) -> str:
+        """The administrator's name. Raises `Refusal`, the same one whatever was wrong."""
+        name, password = _credentials(request)
+        self._check_failures(request.peer)
+        attempt = Attempt(self._authenticator, self._hub.snapshot.users, "PLAIN", request.peer)
+        try:
+            return self._admit(await attempt.by_password(name, password), request.peer)
+        except BadLogin as error:
+            self._failures[request.peer] += 1
+            about = {"listener": LISTENER, "peer": str(request.peer), "user": attempt.name}
+            self._hub.record("login_failed", {**about, "reason": str(error)})
+        await trio.sleep(attempt.failed())
+        raise Refusal(401, "wrong name or password, or not an administrator", _CHALLENGE)
+
+    def _check_failures(self, peer: IPAddress) -> None:
+        now = time.monotonic()
+        if now >= self._forget_at or not self._failures:
+            self._failures.clear()
+            self._forget_at = now + 60
+        if self._failures[peer] >= MAX_FAILURES_A_MINUTE:
+            wait = {"Retry-After": str(int(self._forget_at - now) + 1)}
+            raise Refusal(429, "too many failed logins from this address", wait)
+
+    def _admit(self, login: Login, peer: IPAddress) -> str:
+        snapshot = self._hub.snapshot  # read again: a reload can come while a hash is checked
+        if login.credential is None:
+            raise BadLogin("an administrator logs in with a password")
+        user = snapshot.users.renew(login, peer, None).user
+        admin = snapshot.settings.admin
+        if admin is None or user.groups.isdisjoint(admin.groups):
+            raise BadLogin("the user is in none of admin.groups")
+        subject = Subject(user.name, user.groups, peer, LISTENER, LISTENER, super=user.super)
+        if not snapshot.policy.connect(subject, None).allowed:
+            raise BadLogin("the rules do not let this user connect")
+        return user.name
+
+
+def _credentials(request: Request) -> tuple[bytes, bytes]:
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        raise Refusal(401, "log in with HTTP Basic", _CHALLENGE)
+    try:
+        name, _, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
+    except ValueError:
+        raise Refusal(401, "the credentials are not Base64", _CHALLENGE) from None
+    return name, password

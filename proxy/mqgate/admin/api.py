@@ -1,0 +1,153 @@
+"""The JSON API. The caller has checked that the request is an administrator's."""
+
+import json
+import time
+from collections.abc import Collection
+from urllib.parse import parse_qsl
+
+import trio
+
+from mqgate.addresses import parse_ip
+from mqgate.admin.access import LISTENER
+from mqgate.admin.http import JSON, Refusal, Request, Response
+from mqgate.admin.proxy import Fields, Hub, Reloader
+from mqgate.admin.readiness import Readiness
+from mqgate.admin.recent import Denials, Traffic
+from mqgate.faults import did_you_mean
+from mqgate.policy import KINDS, explain
+from mqgate.policy import Request as Question
+from mqgate.policy.rule import CONNECT
+from mqgate.protocols.inquiry import Inquiry, inquire
+
+_ROWS_A_TURN = 200
+_MOST_FAULTS = 100
+_SEARCHED = ("id", "listener", "user", "peer", "vhost", "client_name", "consuming")
+_EXPLAIN = ("user", "action", "kind", "name", "from", "listener", "vhost", "routing_key")
+
+
+class Api:
+    def __init__(self, hub: Hub, reloader: Reloader, readiness: Readiness) -> None:
+        self.denied = Denials()
+        self.traffic = Traffic(hub)
+        self._hub = hub
+        self._reloader = reloader
+        self._readiness = readiness
+
+    async def connections(self, request: Request, admin: str) -> Response:
+        query = _parameters(request, ("user", "listener", "search", "limit"))
+        limit = query.pop("limit", "999999999")
+        if not (limit.isascii() and limit.isdecimal() and len(limit) < 10):
+            raise Refusal(400, "limit must be a whole number")
+        search = query.pop("search", "").casefold()
+        rows = await self._hub.connections()
+        rows.sort(key=lambda row: row["since"], reverse=True)  # type: ignore[arg-type, return-value]
+        total, listed = 0, []
+        for number, row in enumerate(rows):
+            if number % _ROWS_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
+            if query.items() <= row.items() and (not search or _mentions(row, search)):
+                total += 1
+                if total <= int(limit):
+                    listed.append(json.dumps(row))
+        body = f'{{"total": {total}, "connections": [{", ".join(listed)}]}}\n'
+        return Response(body.encode(), JSON)
+
+    async def close(self, request: Request, admin: str) -> Response:
+        connection = request.path.rpartition("/")[2]
+        if not await self._hub.close(connection):
+            raise Refusal(404, "there is no such connection")
+        self._audit(request, admin, action="close", connection=connection)
+        return Response(b"", status=204)
+
+    async def reload(self, request: Request, admin: str) -> Response:
+        self._audit(request, admin, action="reload")
+        faults = await self._reloader.reload()
+        return Response.json(self._reload_state(), 422 if faults else 200)
+
+    async def denials(self, request: Request, admin: str) -> Response:
+        return Response.json({"denials": self.denied.newest_first()})
+
+    async def status(self, request: Request, admin: str) -> Response:
+        snapshot, connections = self._hub.snapshot, self._hub.open_connections()
+        listeners = [
+            {
+                "name": name,
+                "protocol": listener.protocol,
+                "listen": str(listener.listen),
+                "mode": listener.mode,
+                "broker_up": self._readiness.answers.get(name),
+                "connections": connections[name],
+                "kinds": {kind: KINDS[kind] for kind in listener.traits.kinds},
+            }
+            for name, listener in snapshot.listeners.items()
+        ]
+        return Response.json(
+            {
+                "user": admin,
+                "time": time.time(),
+                "obstacles": self._readiness.obstacles(),
+                "workers": len(self._hub.workers),
+                "listeners": listeners,
+                "reload": self._reload_state(),
+                "traffic": list(self.traffic.samples),
+            }
+        )
+
+    async def explain(self, request: Request, admin: str) -> Response:
+        snapshot = self._hub.snapshot
+        try:
+            answer = inquire(snapshot, _inquiry(_parameters(request, _EXPLAIN)))
+        except ValueError as error:
+            raise Refusal(400, str(error)) from None
+        allowed, rule, reason = answer.decision
+        # This reads every rule, so it runs beside the event loop.
+        rules = () if answer.subject.super else snapshot.policy.rules
+        notes = await trio.to_thread.run_sync(
+            explain.lines, rules, answer.subject, answer.request, rule
+        )
+        verdict = {"allowed": allowed, "reason": reason, "rule": rule and rule.label}
+        return Response.json({**verdict, "listener": answer.listener, "notes": notes})
+
+    def _reload_state(self) -> Fields:
+        snapshot, faults = self._hub.snapshot, self._reloader.faults
+        return {
+            "ok": not faults,
+            "errors": [str(fault) for fault in faults[:_MOST_FAULTS]],
+            "loaded_at": self._reloader.loaded_at,
+            "users": len(snapshot.users.users),
+            "rules": len(snapshot.policy.rules),
+        }
+
+    def _audit(self, request: Request, admin: str, **fields: object) -> None:
+        about = {"listener": LISTENER, "peer": str(request.peer), "user": admin}
+        self._hub.record("admin_action", {**about, **fields})
+
+
+def _mentions(row: Fields, search: str) -> bool:
+    return any(search in str(row[key] or "").casefold() for key in _SEARCHED)
+
+
+def _parameters(request: Request, known: Collection[str]) -> dict[str, str]:
+    """A misspelt one is refused: ignoring it would answer another question than was asked."""
+    query: dict[str, str] = {}
+    for name, value in parse_qsl(request.query, keep_blank_values=True, errors="surrogateescape"):
+        if name not in known:
+            hint = did_you_mean(name[:100], known) or f"; use {', '.join(known)}"
+            raise Refusal(400, f"unknown parameter {name[:100]!r}{hint}")
+        if name in query:
+            raise Refusal(400, f"{name} is given twice")
+        query[name] = value
+    return query
+
+
+def _inquiry(query: dict[str, str]) -> Inquiry:
+    action, kind = query.get("action", "").lower(), query.get("kind", "").lower()
+    needed = ["user", "action"]
+    if action != CONNECT:
+        needed += ["kind"] if kind == "cluster" else ["kind", "name"]
+    if missing := [name for name in needed if name not in query]:
+        raise ValueError(f"give {', '.join(missing)}")
+    name = query["name"] if "name" in needed else ""
+    question = Question(action, kind, name, query.get("vhost"), query.get("routing_key"))
+    address = parse_ip(query["from"]) if "from" in query else None
+    return Inquiry(query["user"], question, address, query.get("listener"))

@@ -1,0 +1,215 @@
+"""HTTP/1.1 on h11. It shares the proxy's event loop, so each client gets little of it."""
+
+import contextlib
+import json
+import socket
+import ssl
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import NamedTuple
+
+import h11
+import trio
+
+from mqgate.addresses import IPAddress, parse_ip
+from mqgate.protocols.errors import Disconnected
+from mqgate.protocols.link import Link, tune
+
+MAX_REQUEST_BYTES = 16 * 1024
+MAX_CLIENTS = 32  # within the file descriptors that the hub keeps free
+REQUEST_SECONDS = 10
+_ANSWER_SECONDS = 60
+_LINGER_SECONDS = 1
+# Between two accepts, and between two requests of one client.
+_PAUSE_SECONDS = 0.005
+_TLS_HANDSHAKE = b"\x16"
+JSON = "application/json"
+
+_ALWAYS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self';"
+        " img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+        " require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    query: str
+    headers: Mapping[str, str]  # by lower-case name
+    peer: IPAddress
+    tls: bool
+
+
+@dataclass
+class Response:
+    body: bytes
+    type: str = "text/plain; charset=utf-8"
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def json(cls, value: object, status: int = 200) -> "Response":
+        return cls(f"{json.dumps(value)}\n".encode(), JSON, status)
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, cause: str, headers: dict[str, str] | None = None) -> None:
+        self.response = Response.json({"error": cause}, status)
+        self.response.headers = headers or {}
+
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+
+class Server:
+    """`tls` is asked for each new client. With a context, the port speaks both TLS and plain HTTP,
+    and the handler decides what a plain request may have.
+    """
+
+    def __init__(
+        self,
+        handler: Handler,
+        tls: Callable[[], ssl.SSLContext | None],
+        report_bug: Callable[[Exception], None],
+    ) -> None:
+        self._handler = handler
+        self._tls = tls
+        self._report_bug = report_bug
+        self._clients: dict[trio.CancelScope, IPAddress] = {}  # the oldest first
+
+    async def run(self, listening: socket.socket) -> None:
+        async with trio.open_nursery() as nursery:
+            while True:
+                await trio.sleep(_PAUSE_SECONDS)
+                await trio.lowlevel.wait_readable(listening)
+                try:
+                    sock, (host, *_) = listening.accept()
+                except OSError:  # the client has left, or there is no descriptor for it yet
+                    await trio.sleep(0.1)
+                    continue
+                self._make_room()
+                scope = trio.CancelScope()
+                self._clients[scope] = parse_ip(host)
+                nursery.start_soon(self._serve, sock, scope, self._clients[scope])
+
+    def _make_room(self) -> None:
+        """Drops an old client, not the new one: idle sockets must not fail a liveness probe."""
+        if len(self._clients) >= MAX_CLIENTS:
+            [(greediest, _)] = Counter(self._clients.values()).most_common(1)
+            scope = next(each for each, peer in self._clients.items() if peer == greediest)
+            del self._clients[scope]
+            scope.cancel()
+
+    async def _serve(self, sock: socket.socket, scope: trio.CancelScope, peer: IPAddress) -> None:
+        try:
+            with scope, Link(sock, "client") as link:
+                tune(sock)
+                with trio.fail_after(REQUEST_SECONDS):
+                    tls = await self._secure(sock, link)
+                await self._converse(link, peer, tls)
+                with trio.move_on_after(_LINGER_SECONDS):
+                    await link.finish()
+        except (Disconnected, OSError, trio.TooSlowError):
+            pass
+        except Exception as error:
+            self._report_bug(error)
+        finally:
+            self._clients.pop(scope, None)
+
+    async def _secure(self, sock: socket.socket, link: Link) -> bool:
+        await trio.lowlevel.wait_readable(sock)
+        context = self._tls()
+        if context is None or sock.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
+            return False
+        await link.start_tls(context)
+        return True
+
+    async def _converse(self, link: Link, peer: IPAddress, tls: bool) -> None:
+        parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
+        while True:
+            try:
+                head = await _read_request(parser, link)
+            except Refusal as refusal:
+                refusal.response.headers["Connection"] = "close"
+                return await _send(parser, link, refusal.response, with_body=True)
+            if head is None:
+                return None
+            path, _, query = head.target.decode("latin-1").partition("?")
+            headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+            method = "GET" if head.method == b"HEAD" else head.method.decode()
+            response = await self._answer(Request(method, path, query, headers, peer, tls))
+            await _send(parser, link, response, with_body=head.method != b"HEAD")
+            if parser.our_state is not h11.DONE or parser.their_state is not h11.DONE:
+                return None
+            parser.start_next_cycle()
+            await trio.sleep(_PAUSE_SECONDS)
+
+    async def _answer(self, request: Request) -> Response:
+        try:
+            return await self._handler(request)
+        except Refusal as refusal:
+            return refusal.response
+        except trio.TooSlowError:
+            return Refusal(503, "a worker does not answer").response
+        except Exception as error:
+            self._report_bug(error)
+            return Refusal(500, "internal error").response
+
+
+async def _read_request(parser: h11.Connection, link: Link) -> h11.Request | None:
+    """None if the client has no more to ask. No request has a use for a body, so it is dropped."""
+    head = None
+    began = link.received - len(parser.trailing_data[0])
+    with trio.move_on_after(REQUEST_SECONDS):
+        while True:
+            try:
+                event = parser.next_event()
+            except h11.RemoteProtocolError as error:
+                # h11's own message quotes the line, which could hold a password.
+                status = error.error_status_hint
+                raise (_too_large(head) if status == 431 else _malformed(status)) from None
+            if isinstance(event, h11.Request):
+                head = event
+            elif isinstance(event, h11.EndOfMessage):
+                return head
+            elif event is h11.NEED_DATA:
+                if (room := MAX_REQUEST_BYTES - (link.received - began)) <= 0:
+                    raise _too_large(head)
+                parser.receive_data(await link.receive(room))
+    if link.received == began:
+        return None
+    raise Refusal(408, f"the request took over {REQUEST_SECONDS} seconds to arrive")
+
+
+def _malformed(status: int) -> Refusal:
+    return Refusal(status, "this is not a valid HTTP/1.1 request")
+
+
+def _too_large(head: h11.Request | None) -> Refusal:
+    return Refusal(413 if head else 431, f"the request is over {MAX_REQUEST_BYTES} bytes")
+
+
+async def _send(parser: h11.Connection, link: Link, response: Response, with_body: bool) -> None:
+    headers = {**_ALWAYS, **response.headers}
+    if response.status != HTTPStatus.NO_CONTENT:
+        headers |= {"Content-Type": response.type, "Content-Length": str(len(response.body))}
+    reason = HTTPStatus(response.status).phrase
+    head = h11.Response(status_code=response.status, reason=reason, headers=list(headers.items()))
+    chunks = [parser.send(head)]
+    # The refusal of a HEAD request that broke off may not have a body either.
+    with contextlib.suppress(h11.LocalProtocolError):
+        if with_body and response.body:
+            chunks.append(parser.send(h11.Data(response.body)))
+        parser.send(h11.EndOfMessage())
+    link.push(chunks)
+    with trio.fail_after(_ANSWER_SECONDS):
+        await link.flush()

@@ -1,0 +1,94 @@
+"""Whether each listener's broker answers. Asked in the background, never because a probe came."""
+
+from collections.abc import Callable
+
+import trio
+
+from mqgate.admin.proxy import Fields, Hub
+from mqgate.identity import Authenticator
+from mqgate.protocols import frontend_for
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
+from mqgate.protocols.frontend import Frontend
+from mqgate.protocols.site import Site
+
+_EVERY_SECONDS = 2
+_ANSWER_SECONDS = 10
+
+
+class _Aside:
+    """The hub of a site that serves no client."""
+
+    def record(self, event: str, fields: Fields) -> None:
+        """The listener's own site logs the same."""
+
+    async def claim(self, connection: str, user: str) -> bool:
+        return False
+
+    async def open_port(self, listener: str, port: int) -> None:
+        raise OSError("a probe opens no port")
+
+
+class Readiness:
+    def __init__(self, hub: Hub, report_bug: Callable[[Exception], None]) -> None:
+        self.answers: dict[str, bool] = {}  # by listener, once it has been asked
+        self.asked = trio.Event()  # set after the first round
+        self._hub = hub
+        self._report_bug = report_bug
+        self._frontends: dict[str, Frontend] = {}
+        self._listening = trio.Event()
+
+    def observe(self, event: str, fields: Fields) -> None:
+        if event == "ready":
+            self._listening.set()
+
+    def obstacles(self) -> list[str]:
+        """Why clients should go elsewhere. Anyone may read this, so the causes are only logged."""
+        if self._hub.draining:
+            return ["draining"]
+        if not self.asked.is_set():
+            return ["starting"]
+        if not self._hub.workers:
+            return ["no worker is up"]
+        return [
+            f"{name}: the broker does not answer" for name, up in self.answers.items() if not up
+        ]
+
+    async def run(self) -> None:
+        await self._listening.wait()
+        while not self._hub.draining:
+            listeners = self._hub.snapshot.listeners
+            for name in self._frontends.keys() - listeners.keys():
+                del self._frontends[name], self.answers[name]
+            async with trio.open_nursery() as nursery:
+                for name in listeners:
+                    nursery.start_soon(self._ask, name, self._frontend(name))
+            self.asked.set()
+            await trio.sleep(_EVERY_SECONDS)
+
+    def _frontend(self, name: str) -> Frontend:
+        """Kept while its settings are, since it remembers which upstream answered last."""
+        snapshot = self._hub.snapshot
+        listener, known = snapshot.listeners[name], self._frontends.get(name)
+        if known is None or known.site.listener != listener:
+            site = Site(snapshot, name, _Aside(), Authenticator())
+            self._frontends[name] = known = frontend_for(listener.protocol)(site)
+        known.site.snapshot = snapshot
+        return known
+
+    async def _ask(self, name: str, frontend: Frontend) -> None:
+        cause: str | None = f"no answer in {_ANSWER_SECONDS} seconds"
+        try:
+            with trio.move_on_after(_ANSWER_SECONDS):
+                await frontend.probe()
+                cause = None
+        except (BrokerUnavailable, Disconnected, ProtocolError, Refused) as error:
+            cause = str(error)
+        except Exception as error:
+            self._report_bug(error)
+            cause = "internal error"
+        up = cause is None
+        if self.answers.get(name) != up:
+            self._hub.record(
+                "broker_up" if up else "broker_down", {"listener": name, "reason": cause}
+            )
+        self.answers[name] = up

@@ -1,0 +1,61 @@
+"""What happened lately, for the page: refusals, and the traffic of the last minutes."""
+
+import time
+from collections import Counter, deque
+
+import trio
+
+from mqgate.admin.proxy import Fields, Hub
+
+KEPT_OF_EACH_EVENT = 100
+_LONGEST_TEXT = 500
+_SAMPLE_SECONDS = 2
+_SAMPLES = 151
+
+
+class Denials:
+    """Repeats are counted. Each event has its own room, so a port scan hides no denial."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, dict[object, Fields]] = {
+            event: {} for event in ("denied", "revoked", "login_failed", "refused")
+        }
+
+    def observe(self, event: str, fields: Fields) -> None:
+        kept = self._kept.get(event)
+        if kept is None:
+            return
+        entry = {name: _clipped(value) for name, value in fields.items() if value is not None}
+        key = repr([item for item in entry.items() if item[0] != "connection"])
+        before = kept.pop(key, {}).get("count")
+        count = before + 1 if isinstance(before, int) else 1
+        kept[key] = {"event": event, "time": time.time(), "count": count, **entry}
+        if len(kept) > KEPT_OF_EACH_EVENT:
+            del kept[next(iter(kept))]
+
+    def newest_first(self) -> list[Fields]:
+        entries = [entry for kept in self._kept.values() for entry in kept.values()]
+        return sorted(entries, key=lambda entry: entry["time"], reverse=True)  # type: ignore[arg-type, return-value]
+
+
+def _clipped(value: object) -> object:
+    too_long = isinstance(value, str) and len(value) > _LONGEST_TEXT
+    return f"{str(value)[:_LONGEST_TEXT]}…" if too_long else value
+
+
+class Traffic:
+    """`samples` hold totals since the start, over all listeners."""
+
+    def __init__(self, hub: Hub) -> None:
+        self.samples: deque[dict[str, float]] = deque(maxlen=_SAMPLES)
+        self._hub = hub
+
+    async def run(self) -> None:
+        while True:
+            admin = self._hub.snapshot.settings.admin
+            if admin and admin.groups:  # otherwise nobody can look
+                totals: Counter[str] = Counter(bytes_in=0, bytes_out=0, denied=0)
+                for (_, what), count in (await self._hub.counts()).items():
+                    totals[what] += count
+                self.samples.append({"time": time.time(), **totals})
+            await trio.sleep(_SAMPLE_SECONDS)
