@@ -8,7 +8,7 @@ from typing import Any
 
 from mqgate.addresses import IPAddress, Network, within
 from mqgate.faults import Origin
-from mqgate.identity.hashes import PasswordHash, ScramVerifier
+from mqgate.identity.hashes import SCRAM_DIGESTS, PasswordHash, ScramVerifier
 
 # A password as typed, or a hash of one.
 Credential = bytes | PasswordHash
@@ -44,6 +44,14 @@ class User:
     @property
     def passwords(self) -> list[bytes]:
         return [each for each in self.credentials if isinstance(each, bytes)]
+
+    @property
+    def old_credentials(self) -> tuple[Credential, ...]:
+        """The newest is listed first: one credential, or a SCRAM verifier for each mechanism."""
+        newest = list(self.credentials[:1])
+        if newest and isinstance(newest[0], ScramVerifier):
+            newest = [each for name in SCRAM_DIGESTS for each in self.verifiers(name)[:1]]
+        return tuple(each for each in self.credentials if each not in newest)
 
     def verifiers(self, mechanism: str) -> list[ScramVerifier]:
         return [
@@ -111,14 +119,7 @@ class Login:
 
     @property
     def uses_old_password(self) -> bool:
-        """Whether the user lists a credential of the same kind before this one, so a newer one."""
-        kind = _kind(self.credential)
-        newest = next((each for each in self.user.credentials if _kind(each) == kind), None)
-        return self.credential is not None and self.credential != newest
-
-
-def _kind(credential: Credential | None) -> object:
-    return credential.mechanism if isinstance(credential, ScramVerifier) else type(credential)
+        return self.credential in self.user.old_credentials
 
 
 class Directory:

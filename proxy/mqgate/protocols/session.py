@@ -13,7 +13,7 @@ from mqgate.config.plugins import PLUGIN_REASON
 from mqgate.config.tls import ServerTls
 from mqgate.identity import Attempt, BadLogin, Login, TooManyGuesses, start_mechanism
 from mqgate.plugins import Client
-from mqgate.policy import Decision, Request, Subject
+from mqgate.policy import Decision, Request, Subject, Wildcard
 from mqgate.protocols.errors import LoginRefused, OverLimit, Refused
 from mqgate.protocols.link import Link
 from mqgate.protocols.site import Site
@@ -216,15 +216,17 @@ class Session:
     def _may_connect(self, subject: Subject) -> bool:
         policy = self.site.snapshot.policy
         decision = policy.connect(subject, self.vhost)
+        about = {"user": subject.user, "action": "connect", "vhost": self.vhost}
         if decision.allowed:
+            if self.observing:
+                self.log("allowed", **about, **self._for_learning(subject))
             return True
         # A `deny: connect` is an IP check or a lock-out, so it holds in observe mode too.
         enforced = not self.observing or decision.rule is not None
         self.log(
             "denied",
-            user=subject.user,
-            action="connect",
-            vhost=self.vhost,
+            **about,
+            **self._for_learning(subject),
             rule=decision.rule and decision.rule.label,
             enforced=enforced,
         )
@@ -324,6 +326,21 @@ class Session:
             "routing_key": None if key is None else str(key),
             "rule": decision and decision.rule and decision.rule.label,
             **({"reason": decision.reason} if decision and _by_plugin(decision) else {}),
+            **(self._for_learning(self.subject, request) if decision else {}),
+        }
+
+    def _for_learning(self, subject: Subject, request: Request | None = None) -> dict[str, object]:
+        """What `learn` and `check --replay` need besides, to ask the same question again."""
+        if not self.observing:
+            return {}
+        names = {"resource": request.name, "routing_key": request.routing_key} if request else {}
+        listed = subject.user in self.site.snapshot.users.users
+        return {
+            "broker": subject.broker,
+            "anonymous": subject.anonymous or None,
+            "groups": None if listed else sorted(subject.groups),
+            "wildcard": next((key for key, it in names.items() if isinstance(it, Wildcard)), None),
+            "reserved": (request and request.reserved) or None,
         }
 
 
