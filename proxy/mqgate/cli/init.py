@@ -1,0 +1,88 @@
+"""`mqgate init` and `mqgate schema`."""
+
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from mqgate.addresses import Endpoint
+from mqgate.cli.common import TEXT, Refusal
+from mqgate.config import Files, load
+from mqgate.config.protocols import PROTOCOLS
+from mqgate.editing import saving, schemas, starter, users
+from mqgate.faults import Fault, FileError, Origin
+
+
+@click.command()
+@click.argument("protocol", type=click.Choice(list(starter.STARTERS), case_sensitive=False))
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
+@click.option("--listen", metavar="IP:PORT", type=Endpoint.parse, help="Default: on loopback.")
+@click.option("--upstream", metavar="HOST:PORT", type=Endpoint.parse, help="The broker.")
+@click.option("--plaintext", is_flag=True, help="Accept listening beyond loopback without TLS.")
+@click.option("--observe", is_flag=True, help="Start in observe mode.")
+@click.option("--user", type=TEXT, default="app", show_default=True, help="The first user.")
+def init(
+    protocol: str,
+    folder: Path,
+    listen: Endpoint | None,
+    upstream: Endpoint | None,
+    plaintext: bool,
+    observe: bool,
+    user: str,
+) -> None:
+    """Write settings, a first user and example rules into DIR."""
+    defaults = starter.STARTERS[protocol]
+    listen = listen or Endpoint("127.0.0.1", defaults.port)
+    upstream = upstream or Endpoint("127.0.0.1", defaults.broker_port)
+    if not listen.is_loopback and not plaintext:
+        raise Refusal(
+            f"passwords would cross the network unencrypted to {listen}: give --plaintext to"
+            " accept that, or leave --listen out and set it in the file together with `tls`"
+        )
+    config, password = folder / "mqgate.yaml", users.random_password()
+    settings = starter.settings(protocol, listen, upstream, plaintext=plaintext, observe=observe)
+    public = {config: settings.encode(), folder / "rules.yaml": starter.rules(protocol).encode()}
+    for kind in schemas.KINDS:
+        path = folder / starter.SCHEMAS / f"{kind}.schema.json"
+        public[path] = schemas.schema_text(kind).encode()
+    stored = users.stored(password.encode(), "SIGNATURE" in PROTOCOLS[protocol].mechanisms)
+    private = {folder / "users.yaml": starter.users(user, stored)}
+    if defaults.needs_account:
+        private[folder / starter.ACCOUNT_FILE] = f"{users.random_password()}\n".encode()
+    load(config, Files(public | private))
+    _write(folder, public, private)
+
+    click.echo(f"wrote {config}, users.yaml and rules.yaml")
+    click.echo(f"user: {user}\npassword, shown only now: {password}\n")
+    if defaults.needs_account:
+        secret = shlex.quote(str(folder / starter.ACCOUNT_FILE))
+        click.echo(
+            "Give mqgate its account on the broker:\n"
+            f"  rabbitmqctl add_user {starter.ACCOUNT} < {secret}\n"
+            f"  rabbitmqctl set_permissions {starter.ACCOUNT} '.*' '.*' '.*'\n"
+            f"  rabbitmqctl set_user_tags {starter.ACCOUNT} impersonator"
+        )
+    quoted = shlex.quote(str(config))
+    click.echo(f"Check, start, and point clients at {listen}:")
+    click.echo(f"  mqgate doctor {quoted}\n  mqgate run {quoted}")
+
+
+def _write(folder: Path, public: dict[Path, bytes], private: dict[Path, bytes]) -> None:
+    with saving.blaming(folder, "write there"):
+        folder.mkdir(parents=True, exist_ok=True)
+        with saving.locked([folder]):
+            ours = [path for path in public | private if path.parent == folder]
+            if taken := [path for path in ours if os.path.lexists(path)]:
+                cause = "this file exists; choose another folder"
+                raise FileError(*(Fault(Origin(str(path)), cause) for path in taken))
+            (folder / starter.SCHEMAS).mkdir(exist_ok=True)
+            saving.save(private, saving.PRIVATE)
+            saving.save(public, saving.PUBLIC)
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(schemas.KINDS, case_sensitive=False))
+def schema(kind: str) -> None:
+    """Print the JSON Schema of a kind of file, for editors."""
+    click.echo(schemas.schema_text(kind), nl=False)

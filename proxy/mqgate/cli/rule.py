@@ -1,0 +1,195 @@
+"""`mqgate rule`."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from mqgate.cli import common
+from mqgate.cli.common import TEXT, config_option, file_option, json_option, warn
+from mqgate.config import Snapshot, load
+from mqgate.config.document import Document
+from mqgate.config.rules_file import read_rules
+from mqgate.editing import rules
+from mqgate.editing.rules import Selection
+from mqgate.editing.spelling import one_or_list, spell
+from mqgate.editing.workspace import EditError, Workspace
+from mqgate.faults import FileError
+from mqgate.policy import KINDS, Rule
+from mqgate.policy.rule import RESOURCE
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NAMED = (*(kind for kind in KINDS if kind != "cluster"), RESOURCE)
+_force = click.option("--force", is_flag=True, help="Save even if a rules test then fails.")
+
+
+def _resource_options(metavar: str, multiple: bool) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        function = click.option("--cluster", is_flag=True)(function)
+        for kind in reversed(_NAMED):
+            flag = f"--{kind.replace('_', '-')}"
+            function = click.option(flag, metavar=metavar, type=TEXT, multiple=multiple)(function)
+        return function
+
+    return decorate
+
+
+def _filters(function: F) -> F:
+    function = _resource_options("NAME", multiple=False)(function)
+    for flag in ("--name", "--broker", "--vhost", "--group", "--user"):
+        function = click.option(flag, type=TEXT)(function)
+    return function
+
+
+def _select(snapshot: Snapshot, options: dict[str, Any]) -> tuple[Selection, list[Rule]]:
+    names = {kind: options[kind] for kind in _NAMED if options[kind]}
+    names |= {"cluster": "*"} if options["cluster"] else {}
+    parts = {key: options[key] for key in ("user", "group", "vhost", "broker")}
+    selection = Selection(**parts, names=names)
+    found = selection.among(snapshot)
+    return selection, [each for each in found if options["name"] in (None, each.name)]
+
+
+def _line(found: Rule) -> str:
+    keys = rules.as_written(found).items()
+    short = {key: one_or_list(value) if isinstance(value, list) else value for key, value in keys}
+    return f"{found.origin}: {spell(short)}"
+
+
+def _save(workspace: Workspace, before: Snapshot, force: bool) -> None:
+    after = workspace.snapshot()
+    warnings, failures = common.news(before, after)
+    if failures and not force:
+        listed = "".join(f"\n{each}" for each in failures)
+        raise EditError(f"nothing was saved; change these tests, or give --force:{listed}")
+    workspace.save()
+    for each in (*warnings, *failures):
+        warn(each)
+
+
+@click.group()
+def rule() -> None:
+    """Add, remove and list rules. A running mqgate takes each change up by itself."""
+
+
+@rule.command("add")
+@config_option
+@click.option("--name", type=TEXT, help="Shown in the log.")
+@click.option("--user", "users", type=TEXT, multiple=True, help='"*" is everyone.')
+@click.option("--group", "groups", type=TEXT, multiple=True)
+@click.option("--allow", metavar="ACTIONS", multiple=True, help="Such as read,write.")
+@click.option("--deny", metavar="ACTIONS", multiple=True)
+@_resource_options("PATTERN", multiple=True)
+@click.option("--routing-key", metavar="PATTERN", type=TEXT, multiple=True)
+@click.option("--regex", is_flag=True, help="Names and keys are regular expressions.")
+@click.option("--literal", is_flag=True, help="Names and keys hold no wildcards.")
+@click.option("--vhost", metavar="PATTERN", type=TEXT, multiple=True)
+@click.option("--broker", "brokers", type=TEXT, multiple=True)
+@click.option("--listener", "listeners", type=TEXT, multiple=True)
+@click.option("--from", "from", metavar="NETWORK", type=TEXT, multiple=True)
+@click.option("--not-from", metavar="NETWORK", type=TEXT, multiple=True)
+@click.option("--priority", type=int)
+@file_option
+@_force
+def add(config: Path, file: Path | None, force: bool, **options: Any) -> None:
+    """Add a rule. Each option that is a list in a rules file may be repeated."""
+    entry = _entry(options)
+    try:
+        read_rules(Document.parse("", spell({"rules": [entry]}).encode()))
+    except FileError as error:
+        raise common.Refusal("; ".join(fault.cause for fault in error.faults)) from None
+    with common.changing(config, "rules") as workspace:
+        draft = workspace.open_for_adding(file)
+        before = workspace.snapshot()
+        rules.add(draft, entry)
+        *others, added = _in_file(workspace.snapshot().policy.rules, draft.path)
+        written = rules.as_written(added)
+        if same := [each for each in others if rules.as_written(each) == written]:
+            click.echo(f"already there: {_line(same[0])}")
+            return
+        _save(workspace, before, force)
+    click.echo(f"added {_line(added)}")
+
+
+def _in_file(found: Iterable[Rule], path: Path) -> list[Rule]:
+    found = list(found)
+    names = {each.origin.file for each in found}
+    same = {name for name in names if Path(name).resolve() == path.resolve()}
+    return [each for each in found if each.origin.file in same]
+
+
+def _entry(options: dict[str, Any]) -> dict[str, object]:
+    forms = [form for form in ("regex", "literal") if options[form]]
+    if len(forms) > 1:
+        raise click.UsageError("give --regex or --literal, not both")
+    lists = {key: options[key] for key in ("users", "groups")}
+    for key in ("allow", "deny"):
+        lists[key] = [word.strip().lower() for each in options[key] for word in each.split(",")]
+    lists["cluster"] = ["*"] if options["cluster"] else []
+    for key in (*_NAMED, "routing_key"):
+        lists[key] = [{forms[0]: each} if forms else each for each in options[key]]
+    lists |= {key: options[key] for key in ("vhost", "brokers", "listeners", "from", "not_from")}
+    entry = {
+        "name": options["name"],
+        **{key: one_or_list(values) for key, values in lists.items() if values},
+        "priority": options["priority"],
+    }
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+@rule.command("remove")
+@config_option
+@click.argument("place", metavar="[FILE:LINE]", required=False)
+@_filters
+@click.option("--denies", is_flag=True, help="Let the filters pick denies too.")
+@click.option("--all", "every", is_flag=True, help="Needed to remove more than one.")
+@_force
+def remove(
+    config: Path, place: str | None, denies: bool, every: bool, force: bool, **options: Any
+) -> None:
+    """Remove the rule at FILE:LINE or with a --name, or the allows that the filters pick.
+
+    A rule that others share only loses the --user or --group. One that reaches beyond the other
+    filters is left, and shown.
+    """
+    if not place and not any(options.values()):
+        raise click.UsageError("say which rule: FILE:LINE, --name, or filters")
+    with common.changing(config, "rules") as workspace:
+        before = workspace.snapshot()
+        selection, found = _select(before, options)
+        if place:
+            path, _, line = place.rpartition(":")
+            found = [each for each in _in_file(found, Path(path)) if str(each.origin.line) == line]
+        elif not (denies or options["name"]):
+            found = [each for each in found if each.allow]  # removing a deny grants
+        picked = [each for each in found if selection.holds_all_of(each)]
+        left = "".join(
+            f"\nleft {_line(each)}" for each in found if not selection.holds_all_of(each)
+        )
+        if not picked:
+            raise EditError(f"no rule is about just that; see `mqgate rule list`{left}")
+        if len(picked) > 1 and not every:
+            listed = "".join(f"\n{_line(each)}" for each in picked)
+            raise EditError(f"give --all to remove these {len(picked)} rules:{listed}")
+        rules.remove(workspace, before, picked, selection)
+        _save(workspace, before, force)
+    for each in picked:
+        verb = "narrowed" if selection.leaves_others_in(each) else "removed"
+        click.echo(f"{verb} {_line(each)}")
+    click.echo(left.lstrip(), nl=bool(left))
+
+
+@rule.command("list")
+@config_option
+@_filters
+@json_option
+def list_(config: Path, as_json: bool, **options: Any) -> None:
+    """List the rules that bear on all of the filters. A user's include those of their groups."""
+    _, found = _select(load(config), options)
+    if as_json:
+        common.print_json([each.origin._asdict() | rules.as_written(each) for each in found])
+    else:
+        for each in found:
+            click.echo(_line(each))

@@ -1,0 +1,1 @@
+"""Looking an installation over: its brokers, its ports and certificates, and who can do what."""

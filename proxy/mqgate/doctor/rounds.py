@@ -1,0 +1,75 @@
+"""Every examination, for every listener at once."""
+
+import trio
+
+from mqgate.config import Listener, Snapshot
+from mqgate.doctor import ports, secrecy
+from mqgate.identity import Authenticator
+from mqgate.protocols import frontend_for
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.protocols.frontend import Finding, Frontend
+from mqgate.protocols.site import Site
+
+ANSWER_SECONDS = 30
+
+
+class _NoHub:
+    """Nothing is served, so there is nothing to log, count or bind."""
+
+    def record(self, event: str, fields: dict[str, object]) -> None:
+        return None
+
+    async def claim(self, connection: str, user: str) -> bool:
+        return False
+
+    async def open_port(self, listener: str, port: int) -> None:
+        return None
+
+
+async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
+    """Each finding, with the name of its listener or `admin`."""
+    found: dict[str, list[Finding]] = {name: [] for name in snapshot.listeners}
+
+    async def visit(listener: Listener) -> None:
+        site = Site(snapshot, listener.name, _NoHub(), Authenticator())
+        frontend = frontend_for(listener.protocol)(site)
+        findings = found[listener.name]
+        findings += await _ask_broker(frontend)
+        findings += await ports.examine(snapshot.settings, listener, frontend.side_doors())
+        findings += secrecy.of_listener(listener)
+        if listener.mode == "observe":
+            text = "the listener only observes, so the rules deny nothing"
+            remedy = "once `mqgate check --replay` passes, remove `mode: observe`"
+            findings.append(Finding("warning", text, remedy))
+
+    async with trio.open_nursery() as nursery:
+        for listener in snapshot.listeners.values():
+            nursery.start_soon(visit, listener)
+    admin = snapshot.settings.admin
+    return [
+        *((name, each) for name, findings in found.items() for each in findings),
+        *(("admin", each) for each in (secrecy.of_admin(admin) if admin else ())),
+    ]
+
+
+async def _ask_broker(frontend: Frontend) -> list[Finding]:
+    site = frontend.site
+    findings, reached = [], False
+    for address in site.listener.upstream.address:
+        try:
+            with await site.dial(address) as link:
+                reached = True
+                findings += [secrecy.of_broker(link.certificate)] if link.certificate else []
+        except BrokerUnavailable as error:
+            remedy = "start the broker, or correct upstream.address and upstream.tls"
+            findings.append(Finding("problem", f"cannot reach the broker at {error}", remedy))
+    remedy = (
+        f"check that upstream.address is the broker's {site.listener.protocol} port, whether that"
+        " expects TLS, and upstream.username and upstream.password"
+    )
+    try:
+        with trio.fail_after(ANSWER_SECONDS):
+            findings += await frontend.examine() if reached else []
+    except (BrokerUnavailable, Disconnected, ProtocolError, trio.TooSlowError) as error:
+        findings.append(Finding("problem", str(error) or "the broker does not answer", remedy))
+    return list(dict.fromkeys(findings))

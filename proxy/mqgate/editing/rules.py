@@ -1,0 +1,124 @@
+"""Finding rules, showing them, and taking them out of their files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mqgate.config import Snapshot
+from mqgate.editing.draft import Draft
+from mqgate.editing.spelling import plain
+from mqgate.editing.workspace import EditError, Workspace
+from mqgate.policy import KINDS, Pattern, Rule
+from mqgate.policy.globs import Undecided
+from mqgate.policy.rule import ANY, DEFAULT_VHOST
+
+
+def as_written(rule: Rule) -> dict[str, object]:
+    """The rule's keys, with what the top of its file adds. All but two hold lists."""
+    lists: dict[str, Sequence[object]] = {
+        "users": rule.users,
+        "groups": rule.groups,
+        "allow" if rule.allow else "deny": rule.actions,
+        **{key: [plain(each) for each in found] for key, found in rule.resources.items()},
+        "routing_key": [plain(each) for each in rule.routing_keys],
+        "vhost": [plain(each) for each in rule.vhosts],
+        "brokers": rule.brokers,
+        "listeners": rule.listeners,
+        "from": [str(each) for each in rule.from_],
+        "not_from": [str(each) for each in rule.not_from],
+    }
+    return {
+        **({"name": rule.name} if rule.name else {}),
+        **{key: list(values) for key, values in lists.items() if values},
+        **({} if rule.priority is None else {"priority": rule.priority}),
+    }
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a command asks for. A part that is None selects every rule."""
+
+    user: str | None = None
+    group: str | None = None
+    vhost: str | None = None
+    broker: str | None = None
+    # By kind, or `resource` for any kind: a name, or a pattern as a rule spells it.
+    names: dict[str, str] = field(default_factory=dict)
+
+    def among(self, snapshot: Snapshot) -> list[Rule]:
+        """The rules that bear on all that is asked for. A user's include their groups'."""
+        known = snapshot.users.users.get(self.user or "")
+        groups = known.groups if known else frozenset()
+        return [rule for rule in snapshot.policy.rules if self._touches(rule, groups)]
+
+    def _touches(self, rule: Rule, groups: frozenset[str]) -> bool:
+        everyone = ANY in rule.users
+        if self.user and not (everyone or self.user in rule.users or groups & {*rule.groups}):
+            return False
+        if self.group and not (everyone or self.group in rule.groups):
+            return False
+        if self.broker and rule.brokers and {self.broker, ANY}.isdisjoint(rule.brokers):
+            return False
+        unsaid = Pattern(DEFAULT_VHOST if rule.allow else "*")
+        if self.vhost and not self._any_fits(rule.vhosts or [unsaid], self.vhost):
+            return False
+        return all(self._any_fits(_patterns(rule, key), name) for key, name in self.names.items())
+
+    def _any_fits(self, patterns: Sequence[Pattern], name: str) -> bool:
+        try:
+            return any(each.text == name or each.covers(name, self.user or "") for each in patterns)
+        except Undecided:
+            return True
+
+    def holds_all_of(self, rule: Rule) -> bool:
+        """Whether a rule from `among` speaks of no other vhost, broker or name."""
+        vhosts = [each.text for each in rule.vhosts] or [DEFAULT_VHOST if rule.allow else ANY]
+        texts = {each.text for found in rule.resources.values() for each in found}
+        one_kind = "resource" in self.names or rule.resources.keys() == self.names.keys()
+        return (
+            (not self.vhost or vhosts == [self.vhost])
+            and (not self.broker or rule.brokers == (self.broker,))
+            and (not self.names or (one_kind and texts <= {*self.names.values()}))
+            and (not self.user or self.user in rule.users)
+            and (not self.group or self.group in rule.groups)
+        )
+
+    def leaves_others_in(self, rule: Rule) -> bool:
+        """Whether the rule is also for users or groups that were not asked about."""
+        others = {*rule.users} - {self.user} or {*rule.groups} - {self.group}
+        return bool((self.user or self.group) and others)
+
+
+def _patterns(rule: Rule, key: str) -> list[Pattern]:
+    kinds = [key] if key in KINDS else KINDS
+    return [each for kind in kinds if kind in rule.kinds for each in rule.patterns_on(kind)]
+
+
+def add(draft: Draft, rule: dict[str, object]) -> None:
+    draft.add(draft.keyword((), "rules"), rule)
+
+
+def remove(
+    workspace: Workspace, snapshot: Snapshot, rules: Sequence[Rule], selection: Selection
+) -> None:
+    """A rule that others share only loses the selection's user and group."""
+    if remote := [rule for rule in rules if snapshot.is_remote(rule.origin)]:
+        raise EditError(f"the rule at {remote[0].origin} does not come from a local file")
+    doomed = {id(rule) for rule in rules}
+    for file in dict.fromkeys(rule.origin.file for rule in rules):
+        draft = workspace.open(Path(file))
+        section = draft.keyword((), "rules")
+        single = not isinstance(draft.at(section), list)
+        in_file = [rule for rule in snapshot.policy.rules if rule.origin.file == file]
+        for index, rule in reversed(list(enumerate(in_file))):
+            if id(rule) not in doomed:
+                continue
+            place = section if single else (*section, index)
+            if selection.leaves_others_in(rule):
+                for word, name in (("users", selection.user), ("groups", selection.group)):
+                    key = draft.keyword(place, word)
+                    draft.keep(key, [each != name for each in draft.values(key)])
+            elif single:
+                draft.set(section, [])
+            else:
+                draft.remove(place)

@@ -1,0 +1,141 @@
+"""The files that `mqgate init` writes."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from mqgate.addresses import Endpoint
+from mqgate.editing.draft import Draft
+from mqgate.editing.spelling import spell
+
+ACCOUNT = "mqgate"
+ACCOUNT_FILE = "broker-password"
+GROUP = "apps"
+SCHEMAS = ".schemas"  # hidden, so that it is never read as users or rules
+
+
+class Starter(NamedTuple):
+    port: int
+    broker_port: int
+    rules: str
+    more_settings: str = ""
+    needs_account: bool = False  # whether the broker, as it is installed, asks for a login
+
+
+_AMQP = (
+    """\
+  # Declare, fill and drain queues and exchanges whose names start with "app.", in the vhost /.
+  # Publishing to the default exchange needs `write` on the queue that the routing key names.
+  - name: apps
+    groups: apps
+    allow: [read, write, create, bind]
+    queue: "app.*"
+    exchange: "app.*"
+  # A deny wins over every allow.
+  - {name: secrets, users: "*", deny: all, queue: app.secret}
+""",
+    "queue",
+    "app.orders",
+    "app.secret",
+)
+_JMS = (
+    """\
+  # Use queues and topics below "app". The first use of one creates it.
+  - name: apps
+    groups: apps
+    allow: [read, write, create]
+    queue: "app.>"
+    topic: "app.>"
+  # Temporary destinations, for request and reply. Only its creator can read one.
+  - {name: replies, groups: apps, allow: all, temp: "*"}
+  # A deny wins over every allow.
+  - {name: secrets, users: "*", deny: all, queue: app.secret}
+""",
+    "queue",
+    "app.orders",
+    "app.secret",
+)
+_LOGS = (
+    """\
+  # Create, produce to and consume from topics whose names start with "app-". A consumer also
+  # needs `read` on its group, and a transactional producer `write` on its transaction.
+  - name: apps
+    groups: apps
+    allow: [read, write, create]
+    topic: "app-*"
+    consumer_group: "app-*"
+    transaction: "app-*"
+  # A deny wins over every allow.
+  - {name: secrets, users: "*", deny: all, topic: app-secret}
+""",
+    "topic",
+    "app-orders",
+    "app-secret",
+)
+_PORTS = "    # broker_ports: 9100-9199  # for a cluster: each broker gets one of these\n"
+
+
+def _rules(rules: str, kind: str, name: str, secret: str) -> str:
+    asks = f"{{user: someone, groups: {GROUP}, action:"
+    return f"""\
+# What no rule allows is denied. The order of the rules does not matter.
+rules:
+{rules}
+# `mqgate check` runs these. With `groups` given, the user need not exist.
+tests:
+  - {asks} write, {kind}: {name}, expect: allow}}
+  - {asks} read, {kind}: {secret}, expect: deny}}
+  - {asks} read, {kind}: payroll, expect: deny}}
+"""
+
+
+STARTERS = {
+    "amqp": Starter(5673, 5672, _rules(*_AMQP), needs_account=True),
+    "kafka": Starter(9292, 9092, _rules(*_LOGS), _PORTS),
+    "openwire": Starter(61716, 61616, _rules(*_JMS)),
+    "stomp": Starter(61713, 61613, _rules(*_JMS)),
+    "rocketmq": Starter(9976, 9876, _rules(*_LOGS), _PORTS),
+    "rocketmq-grpc": Starter(8181, 8081, _rules(*_LOGS)),
+}
+
+
+def _head(kind: str) -> str:
+    return f"# yaml-language-server: $schema={SCHEMAS}/{kind}.schema.json\n"
+
+
+def settings(
+    protocol: str, listen: Endpoint, upstream: Endpoint, *, plaintext: bool, observe: bool
+) -> str:
+    starter = STARTERS[protocol]
+    account = "" if starter.needs_account else "# "
+    return f"""{_head("settings")}\
+# Paths start at this file. A running mqgate takes up changes to any of these files by itself.
+users: users.yaml
+rules: rules.yaml
+listeners:
+  - name: {protocol}
+    protocol: {protocol}
+    listen: {spell(str(listen))}  # what clients dial
+    upstream:
+      address: {spell(str(upstream))}  # the broker
+      # mqgate's own account there, if the broker asks for a login.
+      {account}username: {ACCOUNT}
+      {account}password: {{file: {ACCOUNT_FILE}}}
+    # Listening beyond loopback needs one of these two.
+    # tls: {{cert: tls.crt, key: tls.key}}
+    {"" if plaintext else "# "}plaintext: true
+    {"" if observe else "# "}mode: observe  # log what the rules would deny, and let it through
+    # allow_from: [10.0.0.0/8]
+{starter.more_settings}\
+# admin: {{listen: "127.0.0.1:9464", groups: [ops]}}  # health, metrics and the admin page
+"""
+
+
+def users(name: str, password: dict[str, object]) -> bytes:
+    text = f"{_head('users')}# Add more with `mqgate user add NAME`.\nusers: {{}}\n"
+    draft = Draft(Path("users.yaml"), text.encode())
+    draft.set(("users", name), {**password, "groups": [GROUP]})
+    return draft.content
+
+
+def rules(protocol: str) -> str:
+    return _head("rules") + STARTERS[protocol].rules

@@ -1,0 +1,127 @@
+"""One command's changes to a set of files: locked, validated as a whole, then saved."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from mqgate.config import Copies, Files, Settings, Snapshot, load
+from mqgate.config.document import Document
+from mqgate.editing import saving
+from mqgate.editing.draft import Draft
+from mqgate.faults import Fault, FileError, Origin
+
+_EMPTY = {"users": b'{"users": {}}\n', "rules": b'{"rules": []}\n'}
+_EMPTY_YAML = {"users": b"users: {}\n", "rules": b"rules: []\n"}
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class EditError(Exception):
+    """A change that cannot be made as asked. The message is shown, and holds no secret."""
+
+
+class _DraftFiles(Files):
+    """The files as they will be, under whichever name the settings reach them."""
+
+    def __init__(self, contents: dict[Path, bytes]) -> None:
+        super().__init__()
+        self._planned = contents
+
+    def read(self, path: Path) -> bytes:
+        return self._planned.get(path.resolve()) or super().read(path)
+
+    def expand(self, path: Path) -> list[Path]:
+        new = [each for each in self._planned if each.parent == path.resolve()]
+        return [*super().expand(path), *(path / each.name for each in new if not each.exists())]
+
+
+class Workspace:
+    """`role` is the key of the settings, `users` or `rules`, whose files are to change."""
+
+    def __init__(self, config: Path, role: str) -> None:
+        self._config = config
+        self._role = role
+        main = Document.read(config, Files())
+        settings = main.validate(Settings, main.data)
+        self._sources = [main.resolve(each) for each in getattr(settings, role)]
+        self._every_source = [main.resolve(each) for each in (*settings.users, *settings.rules)]
+        self._copies = Copies()
+        self._drafts: dict[Path, Draft] = {}
+        self._found: dict[Path, bytes | None] = {}
+
+    def folders(self) -> list[Path]:
+        """Other settings may share some of the files, so each file's own folder counts."""
+        files = self._expand(self._every_source)
+        return [path.resolve().parent for path in (self._config, *files)]
+
+    def snapshot(self) -> Snapshot:
+        """With the changes so far. Raises `FileError`."""
+        contents = {path: draft.content for path, draft in self._drafts.items()}
+        return load(self._config, _DraftFiles(contents), self._copies)
+
+    def open(self, path: Path) -> Draft:
+        target = path.resolve()
+        if target not in self._drafts:
+            self._found[target] = found = _read(path)
+            empty = _EMPTY if path.suffix.lower() == ".json" else _EMPTY_YAML
+            self._drafts[target] = Draft(path, empty[self._role] if found is None else found)
+        return self._drafts[target]
+
+    def open_for_adding(self, wanted: Path | None) -> Draft:
+        """The file that was asked for, which may be new, or else the only one there is."""
+        if not self._sources:
+            raise EditError(f"`{self._role}` in {self._config} names no local file or folder")
+        files = self._expand(self._sources)
+        if wanted is not None:
+            return self.open(self._among(wanted, files))
+        if len(files) > 1:
+            files = [path for path in files if self._holds_role(path)] or files
+        if len(files) > 1:
+            raise EditError(f"give --file, to choose among {', '.join(map(str, files))}")
+        return self.open(files[0] if files else self._sources[0] / f"{self._role}.yaml")
+
+    def _holds_role(self, path: Path) -> bool:
+        return any(key.lower() == self._role for key in Document.read(path, Files()).data)
+
+    def _among(self, wanted: Path, files: list[Path]) -> Path:
+        if known := [path for path in files if path.resolve() == wanted.resolve()]:
+            return known[0]
+        folders = [source.resolve() for source in self._sources if source.is_dir()]
+        listed = wanted.suffix.lower() in _SUFFIXES and not wanted.name.startswith(".")
+        if not listed or wanted.resolve().parent not in folders:
+            raise EditError(
+                f"mqgate would not read {wanted}: `{self._role}` in {self._config} names"
+                f" {', '.join(map(str, self._sources))}"
+            )
+        return wanted
+
+    def _expand(self, sources: list[Path]) -> list[Path]:
+        found: dict[Path, Path] = {}
+        for source in sources:
+            with saving.blaming(source, "read it"):
+                found |= {path.resolve(): path for path in Files().expand(source)}
+        found.pop(self._config.resolve(), None)
+        return list(found.values())
+
+    def save(self) -> None:
+        """For after `snapshot` has accepted the changes."""
+        changed = {}
+        for target, draft in self._drafts.items():
+            if _read(target) != self._found[target]:
+                cause = "another program changed this file meanwhile; nothing was saved"
+                raise FileError(Fault(Origin(str(draft.path)), cause))
+            if draft.content != self._found[target]:
+                changed[draft.path] = draft.content
+        saving.save(changed, saving.PRIVATE if self._role == "users" else saving.PUBLIC)
+
+
+def _read(path: Path) -> bytes | None:
+    with saving.blaming(path, "read it"):
+        return Files().read(path) if path.exists() else None
+
+
+@contextlib.contextmanager
+def editing(config: Path, role: str) -> Iterator[Workspace]:
+    """Nothing is written unless the block calls `save`."""
+    workspace = Workspace(config, role)
+    with saving.locked(workspace.folders()):
+        yield workspace

@@ -1,0 +1,136 @@
+"""The accesses that a log records, read a line at a time."""
+
+import contextlib
+import gzip
+import json
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from tqdm import tqdm
+
+from mqgate.addresses import IPAddress, parse_ip
+from mqgate.faults import Fault, FileError, Origin
+from mqgate.policy import EVERY_KEY, KINDS, Request, Wildcard
+from mqgate.policy.rule import ANY, CONNECT
+
+MAX_LINE_BYTES = 2**20
+_TEXTS = ("user", "listener", "broker", "action", "peer")
+_OPTIONAL_TEXTS = ("kind", "resource", "vhost", "routing_key")
+
+
+class Sighting(NamedTuple):
+    user: str
+    listener: str
+    broker: str
+    peer: IPAddress
+    anonymous: bool
+    groups: frozenset[str] | None  # of a user whom no file lists, such as a token's
+    request: Request
+
+
+class Reader:
+    """Yields what observe mode let through. Raises `FileError`, also if there is nothing."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+        self._unread = 0
+        self._first_unread: Origin | None = None
+        self._dropped = 0
+
+    def __iter__(self) -> Iterator[Sighting]:
+        seen = False
+        total = sum(path.stat().st_size for path in self._paths if path.is_file()) or None
+        # Shown on a terminal only, and only if the reading takes a while.
+        with tqdm(total=total, unit="B", unit_scale=True, disable=None, delay=0.5) as progress:
+            for path in self._paths:
+                for number, line in enumerate(_lines(path, progress), 1):
+                    if sighting := self._read(line, path, number):
+                        seen = True
+                        yield sighting
+        if not seen:
+            cause = (
+                "no traffic from observe mode is in this log: set `mode: observe` on the listener,"
+                " and save what `mqgate run` prints, as UTF-8 (to a terminal it prints no JSON)"
+            )
+            raise FileError(*(Fault(Origin(str(path)), cause) for path in self._paths))
+
+    def notes(self) -> Iterator[str]:
+        """Reasons to think that the log is not the whole story."""
+        if self._unread:
+            yield f"skipped {self._unread} lines that are not JSON, from {self._first_unread} on"
+        if self._dropped:
+            yield f"mqgate dropped {self._dropped} lines while the reader of this log stalled"
+
+    def _read(self, line: bytes, path: Path, number: int) -> Sighting | None:
+        if not line.strip():
+            return None
+        try:
+            # Compose, kubectl and syslog each put something of their own before the line.
+            entry = json.loads(line[line.index(b"{") :].decode())
+        except (ValueError, RecursionError):
+            self._unread += 1
+            self._first_unread = self._first_unread or Origin(str(path), number)
+            return None
+        event = entry.get("event")
+        if event == "log_dropped" and isinstance(entry.get("lines"), int):
+            self._dropped += entry["lines"]
+        if event != "allowed" and (event != "denied" or entry.get("enforced") is not False):
+            return None
+        try:
+            return _sighting(entry)
+        except ValueError as error:
+            raise FileError(Fault(Origin(str(path), number), str(error))) from None
+
+
+def _lines(path: Path, progress: "tqdm[Any]") -> Iterator[bytes]:
+    number = 0
+    try:
+        with contextlib.ExitStack() as stack:
+            raw = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+            packed = path.suffix.lower() == ".gz"
+            file: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=raw) if packed else raw
+            start = progress.n
+            while line := file.readline(MAX_LINE_BYTES + 1):
+                number += 1
+                if len(line) > MAX_LINE_BYTES:
+                    cause = f"a line of mqgate's log is never over {MAX_LINE_BYTES >> 20} MiB"
+                    raise FileError(Fault(Origin(str(path), number), cause))
+                progress.update(start + raw.tell() - progress.n if packed else len(line))
+                yield line
+    except (OSError, EOFError, zlib.error) as error:
+        cause = f"cannot read it: {getattr(error, 'strerror', None) or error}"
+        raise FileError(Fault(Origin(str(path), number + 1), cause)) from None
+
+
+def _sighting(entry: dict[str, Any]) -> Sighting:
+    for key in (*_TEXTS, *(key for key in _OPTIONAL_TEXTS if key in entry)):
+        if not isinstance(entry.get(key), str) or (key in _TEXTS and not entry[key]):
+            raise ValueError(f"this `{entry['event']}` line has no text for `{key}`")
+    if entry["user"] == ANY or not entry["user"].isprintable():
+        raise ValueError("no rule can name this line's user")
+    action, kind = entry["action"], entry.get("kind", "")
+    if action not in (KINDS.get(kind, ()) if kind else (CONNECT,)):
+        raise ValueError(f"{action!r} is not an action on {kind or 'a connection'!r}")
+    name, key = entry.get("resource", ""), entry.get("routing_key")
+    if entry.get("wildcard") == "resource":
+        name = _wildcard(name, ">")
+    elif entry.get("wildcard") == "routing_key" and key is not None:
+        key = _wildcard(key, "#")
+    reserved, groups = entry.get("reserved") is True, entry.get("groups")
+    return Sighting(
+        entry["user"],
+        entry["listener"],
+        entry["broker"],
+        parse_ip(entry["peer"]),
+        entry.get("anonymous") is True,
+        frozenset(map(str, groups)) if isinstance(groups, list) else None,
+        Request(action, kind, name, entry.get("vhost"), key, reserved=reserved),
+    )
+
+
+def _wildcard(text: str, many: str) -> str | Wildcard:
+    """Only ActiveMQ has wildcard names, and only AMQP wildcard keys."""
+    return EVERY_KEY if text == EVERY_KEY.text else Wildcard.read(text, one="*", many=many)
