@@ -65,7 +65,7 @@ def filler_rules(kind, count=1000, **narrowing):
 
 
 @contextlib.contextmanager
-def haproxy(folder, upstream_port, port=None, pem=None):
+def haproxy(folder, upstream_port, port=None, pem=None, upstream_host=HOST, server_options=""):
     """HAProxy in TCP mode on one thread, ending TLS if given a `pem`. Yields port and pid."""
     port = port or free_port()
     config = Path(folder) / f"haproxy-{port}.cfg"
@@ -73,7 +73,7 @@ def haproxy(folder, upstream_port, port=None, pem=None):
         "global\n nbthread 1\n maxconn 2000\n"
         "defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n"
         f"listen relay\n bind {HOST}:{port}{f' ssl crt {pem}' if pem else ''}\n"
-        f" server broker {HOST}:{upstream_port}\n"
+        f" server broker {upstream_host}:{upstream_port} {server_options}\n"
     )
     argv = ["haproxy", "-db", "-f", config]
     with running(argv, config.with_suffix(".log"), lambda: accepts(port)) as process:

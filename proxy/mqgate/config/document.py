@@ -132,6 +132,10 @@ def _syntax_fault(name: str, content: bytes, error: yaml.MarkedYAMLError) -> Fau
     text = b"".join(content.splitlines()[line : line + 1])
     if b"\t" in text[: len(text) - len(text.lstrip())]:
         cause = "indent with spaces, not tabs"
+    elif "\N{NO-BREAK SPACE}".encode() in text:
+        cause = "this line holds a no-break space; type a plain one"
+    elif text.startswith(b"```"):
+        cause = "remove the ``` lines that came with a copy from Markdown"
     elif any(word in cause for word in ("alias", "anchor", "any token", "block scalar", "tag")):
         cause += f"; {_QUOTE_IT}"
     return Fault(Origin(name, line + 1), f"not valid YAML: {cause}")

@@ -24,6 +24,13 @@ def load(path: Path, files: Files | None = None, copies: Copies | None = None) -
     return _Loader(path, files or Files(), copies or Copies()).snapshot()
 
 
+def _as_written(settings: Document, key: str) -> list[str]:
+    """The paths under `key` in settings that are not valid as a whole."""
+    value = next((value for name, value in settings.data.items() if name.lower() == key), [])
+    paths = value if isinstance(value, list) else [value]
+    return [path for path in paths if isinstance(path, str) and path]
+
+
 class _Loader:
     def __init__(self, path: Path, files: Files, copies: Copies) -> None:
         self._path = path
@@ -38,12 +45,16 @@ class _Loader:
 
     def snapshot(self) -> Snapshot:
         main = self._main
-        settings = main.validate(Settings, main.data)
+        try:
+            settings = main.validate(Settings, main.data)
+        except FileError as error:
+            # The files that it names may have faults too, and all are told at once.
+            self._add_files(_as_written(main, "users"), _as_written(main, "rules"))
+            elsewhere = (fault for fault in self._faults if fault.origin.file != main.name)
+            raise FileError(*error.faults, *elsewhere) from None
         plugins = Plugins(settings.plugins)
         self._copies.wanted = set()
-        for document, roles in self._documents(settings):
-            self._check_roles(document, roles)
-            self._add(document, roles)
+        self._add_files(settings.user_sources, settings.rule_sources)
         self._add_remote(settings, plugins)
         issuers = tuple(
             entry.trusted(self._keys(index, entry.jwks, plugins), settings.tokens)
@@ -63,6 +74,11 @@ class _Loader:
         return Snapshot(
             self._path, settings, users, policy, tests, origins, issuers, plugins, warnings
         )
+
+    def _add_files(self, users: Sequence[str | Source], rules: Sequence[str | Source]) -> None:
+        for document, roles in self._documents({"users": users, "rules": rules}):
+            self._check_roles(document, roles)
+            self._add(document, roles)
 
     def _add(self, document: Document, roles: set[str], expired: bool = False) -> None:
         """A document that is too old allows nothing, but its denies stay."""
@@ -117,10 +133,12 @@ class _Loader:
         except FileError as error:
             self._faults += error.faults
 
-    def _documents(self, settings: Settings) -> Iterator[tuple[Document, set[str]]]:
+    def _documents(
+        self, named: dict[str, Sequence[str | Source]]
+    ) -> Iterator[tuple[Document, set[str]]]:
         """Each users or rules file once, with the keys of the settings that name it."""
         found: dict[Path, tuple[Path, set[str]]] = {}
-        for role, sources in (("users", settings.user_sources), ("rules", settings.rule_sources)):
+        for role, sources in named.items():
             for path in self._paths(role, sources):
                 found.setdefault(path.resolve(), (path, set()))[1].add(role)
         found.pop(self._path.resolve(), None)

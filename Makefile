@@ -1,0 +1,59 @@
+# Each target sets up what it needs: a virtual environment, pinned packages, and Debian's
+# packages for the brokers and tools (through sudo, unless you are root).
+
+PYTHON ?= python3
+BROKER ?= rabbitmq
+BIN := .venv/bin
+NEED := tests/need-packages
+
+JAVA := default-jdk-headless maven
+PACKAGES_rabbitmq := rabbitmq-server
+PACKAGES_kafka := $(JAVA)
+PACKAGES_activemq := $(JAVA) activemq
+PACKAGES_rocketmq := $(JAVA) iproute2
+BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haproxy
+
+.PHONY: demo test lint bench soak fuzz lock schemas
+
+demo: .venv/ready
+	$(if $(PACKAGES_$(BROKER)),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
+	@$(NEED) $(PACKAGES_$(BROKER))
+	$(BIN)/python -m tests.demo.$(BROKER)
+
+test: .venv/ready
+	@$(NEED) $(BROKERS) chromium golang-go kcat kubernetes-client nftables
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/ready
+	@$(NEED) $(BROKERS)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+soak: .venv/ready
+	@$(NEED) $(BROKERS)
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: .venv/ready
+	$(BIN)/pip install -q -r requirements/fuzz.txt
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+schemas: .venv/ready
+	for kind in settings users rules; do $(BIN)/mqgate schema $$kind > schemas/$$kind.schema.json; done
+
+COMPILE := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+lock: .venv/ready
+	$(COMPILE) --extra dev -o requirements/dev.txt
+	$(COMPILE) -c requirements/dev.txt -o requirements/run.txt
+	echo atheris | $(BIN)/uv pip compile -q - --no-header --no-annotate -o requirements/fuzz.txt
+
+.venv/ready: pyproject.toml requirements/dev.txt
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || $(NEED) python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements/dev.txt
+	$(BIN)/pip install -q --no-deps -e .
+	@touch $@

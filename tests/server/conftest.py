@@ -1,0 +1,41 @@
+"""The server's tests run over AMQP, against a real RabbitMQ."""
+
+import socket
+
+import pytest
+
+from tests.harness.processes import HOST
+from tests.rabbitmq.conftest import authority, direct, node, queue
+from tests.rabbitmq.frames import Connection, Exchange
+
+__all__ = ["authority", "direct", "node", "queue"]
+
+
+@pytest.fixture
+def broker_logins(node):
+    """Counts the connections that the broker has accepted since the test began."""
+
+    def total():
+        return node.log.read_text().count("accepting AMQP connection")
+
+    before = total()
+    return lambda: total() - before
+
+
+def is_served(client):
+    """Whether a request still makes the round trip to the broker."""
+    return bool(client.call(Exchange.Declare(exchange="alice.alive", auto_delete=True)))
+
+
+def is_told_to_leave(client):
+    return client.expect(Connection.Close).reply_code == 320
+
+
+def hangs_up(port, first_bytes=b"AMQP\0\0\x09\x01", source=HOST):
+    """Whether the port closes a connection without sending a byte."""
+    with socket.create_connection((HOST, port), 30, (source, 0)) as sock:
+        try:
+            sock.sendall(first_bytes)
+            return sock.recv(1) == b""
+        except ConnectionError:
+            return True
