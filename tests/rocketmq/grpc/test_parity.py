@@ -103,3 +103,24 @@ def test_a_send_creates_no_topic(broker, gate):
         route = api.QueryRouteRequest(topic={"name": "g-par-new"})
         assert stub.status("QueryRoute", route) == 40402
     assert b"g-par-new" not in broker.request(21)[1]  # every topic's settings
+
+
+SMUGGLED = "1\x02REAL_TOPIC\x01g-par-secret"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tag": SMUGGLED},
+        {"keys": [SMUGGLED]},
+        {"properties": {"colour": SMUGGLED}},
+        {"properties": {SMUGGLED: "red"}},
+        {"properties": {"REAL_TOPIC": SECRET}},
+        {"properties": {"TRAN_MSG": "true"}},
+    ],
+)
+def test_the_broker_refuses_the_properties_that_mqgate_leaves_to_it(broker, gate, fields):
+    before = broker.stored(TOPIC)
+    with Stub(address(gate), "g-producer") as stub:
+        assert stub.status("SendMessage", official.send(TOPIC, **fields)) in (40004, 40005, 40007)
+    assert broker.stored(TOPIC) == before

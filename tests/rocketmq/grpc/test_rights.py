@@ -96,6 +96,7 @@ def test_observe_mode_forwards_and_logs():
 
 
 INJECTED = "1\x02INNER_MULTI_DISPATCH\x01%LMQ%secret"
+LONG_LIST = {"addresses": [{"host": "mq.test"}] * 500}
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,12 @@ INJECTED = "1\x02INNER_MULTI_DISPATCH\x01%LMQ%secret"
         ("SendMessage", send("orders", message_id=INJECTED)),
         ("SendMessage", send("orders", born_host=INJECTED)),
         ("SendMessage", send("orders", trace_context=INJECTED)),
+        ("SendMessage", send("orders", message_group=INJECTED)),
+        ("SendMessage", send("orders", lite_topic="a")),
+        ("SendMessage", send("%RETRY%workers")),
+        ("SendMessage", send("%DLQ%workers")),
+        ("ReceiveMessage", official.receive("%RETRY%workers_secret", "workers")),
+        ("QueryRoute", api.QueryRouteRequest(topic={"name": "orders"}, endpoints=LONG_LIST)),
         ("SendMessage", send("orders ")),
         ("SendMessage", send("")),
         ("SendMessage", api.SendMessageRequest()),
@@ -129,11 +136,10 @@ def test_every_message_of_a_batch_is_checked():
     assert wire.forwarded == []
 
 
-def test_retry_and_dead_letter_topics_follow_their_group():
+def test_a_dead_letter_topic_follows_its_group():
     wire = Wire(SHARED)
-    for topic in ("%DLQ%others", "%RETRY%others"):
-        seen = wire.call("ReceiveMessage", official.receive(topic, "workers"))
-        assert (seen.statuses, wire.forwarded) == ([UNAUTHORIZED], [])
+    seen = wire.call("ReceiveMessage", official.receive("%DLQ%others", "workers"))
+    assert (seen.statuses, wire.forwarded) == ([UNAUTHORIZED], [])
     wire.call("ReceiveMessage", official.receive("%DLQ%workers", "workers"))
     assert len(wire.forwarded) == 1
 

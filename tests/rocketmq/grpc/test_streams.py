@@ -161,8 +161,8 @@ def opened(stream, rpc="SendMessage", **more):
     return frames.HeadersFrame(stream, block, flags=["END_HEADERS"]).serialize()
 
 
-def data(payload, *flags):
-    return frames.DataFrame(1, payload, flags=flags).serialize()
+def data(payload, stream=1):
+    return frames.DataFrame(stream, payload).serialize()
 
 
 UNFINISHED = frames.HeadersFrame(1, b"\x83").serialize()
@@ -173,6 +173,7 @@ MALFORMED = {
     "flood of HTTP/2 stream resets": b"".join(
         opened(stream) + frames.RstStreamFrame(stream).serialize() for stream in range(1, 4200, 2)
     ),
+    "over 8 telemetry streams": b"".join(opened(n, "Telemetry") for n in range(1, 19, 2)),
     "flood of .* settings": frames.SettingsFrame().serialize() * 2100,
     "headers of over 8192": opened(1, filler="x" * 9000),
     "headers of over": UNFINISHED + frames.ContinuationFrame(1, bytes(9000)).serialize() * 2,
@@ -212,9 +213,11 @@ def test_a_second_request_in_one_call_is_not_forwarded():
 
 def test_ignoring_flow_control_ends_the_connection():
     wire = Wire(SHARED)
-    wire.broker.reading = False
+    for stream in (1, 3, 5):  # the third must wait its turn
+        wire.feed(opened(stream) + data((12 * MB).to_bytes(5), stream))
+    wire.feed(data(bytes(16384), 3) * 5)
     with pytest.raises(ProtocolError, match="flow control"):
-        wire.feed(opened(1) + data((8 * MB).to_bytes(5)) + data(bytes(16384)) * 300)
+        wire.feed(data(bytes(16384), 5) * 5)
 
 
 @pytest.mark.parametrize(

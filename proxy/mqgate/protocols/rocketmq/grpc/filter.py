@@ -26,6 +26,7 @@ from mqgate.protocols.session import Session
 # A client may cancel all of its calls twice over at once, and this many a second after that.
 _UPSETS_AT_ONCE = 2 * MAX_STREAMS
 _UPSETS_A_SECOND = 200
+_MAX_TELEMETRY = 8  # a client has one, and each may hold many rights to ask again on reload
 _UNIMPLEMENTED, _INTERNAL, _UNAVAILABLE, _UNAUTHENTICATED = b"12", b"13", b"14", b"16"
 _REPLY_HEADERS = encode([(b":status", b"200"), (b"content-type", b"application/grpc")])
 _SUCCESS = encode([(b"grpc-status", b"0")])
@@ -152,10 +153,16 @@ class GrpcFilter(Filter):
             self.session.forbid(f"the call {schema.text(path[:100])} is not supported")
             self._answer_plainly(stream, _UNIMPLEMENTED, "mqgate does not support this call")
         else:
+            if rpc is rights.TELEMETRY:
+                self._count_telemetry()
             guard = Guard(rpc, self.session, self._deliveries)
             self._calls[stream] = Call(stream, headers, guard, self.session.limits.frame_size)
             if stream.peer_ended:
                 self._request_data(stream, b"")
+
+    def _count_telemetry(self) -> None:
+        if sum(c.guard.rpc is rights.TELEMETRY for c in self._calls.values()) >= _MAX_TELEMETRY:
+            raise ProtocolError(f"the client sent over {_MAX_TELEMETRY} telemetry streams at once")
 
     def _request_data(self, stream: Stream, data: bytes) -> None:
         call = self._calls.get(stream)

@@ -22,14 +22,15 @@ class Refusal(Exception):
 class Guard:
     """One call's. Its methods raise `Refusal`, or `ValueError` for a message that is malformed."""
 
-    __slots__ = ("_deliveries", "_nonces", "_request", "_session", "lasting", "rpc")
+    __slots__ = ("_deliveries", "_dialled", "_nonces", "_session", "_topic", "lasting", "rpc")
 
     def __init__(self, rpc: Rpc, session: Session, deliveries: Deliveries) -> None:
         self.rpc = rpc
         self.lasting: Needs = ()  # what a long poll or a stream goes on needing
         self._session = session
         self._deliveries = deliveries
-        self._request: Message = None
+        # Bytes, since a part of a parsed request would keep all of it in memory.
+        self._topic = self._dialled = b""
         self._nonces: tuple[bytes, ...] = ()
 
     def request(self, data: bytes) -> bytes | None:
@@ -72,9 +73,9 @@ class Guard:
                 return False
             self.lasting = needs
         elif rpc is rights.RECEIVE:
-            self.lasting, self._request = needs, request
+            self.lasting, self._topic = needs, request.queue.topic.name
         elif rpc is rights.ROUTE or rpc is rights.ASSIGN:
-            self._request = request
+            self._dialled = request.endpoints.SerializeToString()
         return True
 
     def reply(self, data: bytes) -> bytes | None:
@@ -84,8 +85,7 @@ class Guard:
         if reply.status.code == schema.UNAUTHORIZED:
             raise self._unavailable("the broker refuses mqgate's service account")
         if rpc is rights.RECEIVE:
-            topic, handle = self._request.queue.topic.name, reply.message.system.handle
-            self._deliveries.add(self._session.user, topic, handle)
+            self._deliveries.add(self._session.user, self._topic, reply.message.system.handle)
         elif rpc is rights.TELEMETRY:
             return self._command(reply)
         elif rpc is rights.ROUTE:
@@ -95,8 +95,9 @@ class Guard:
         return data
 
     def _redirected(self, reply: Message, queues: list[Message]) -> bytes:
+        way_in = routes.way_in(self._session, schema.parse("Endpoints", self._dialled))
         try:
-            routes.redirect(queues, routes.way_in(self._session, self._request.endpoints))
+            routes.redirect(queues, way_in)
         except ValueError as error:
             raise self._unavailable(str(error)) from None
         return bytes(reply.SerializeToString())

@@ -15,6 +15,7 @@ from mqgate.protocols.rocketmq.names import Needs
 SERVICE = b"/apache.rocketmq.v2.MessagingService/"
 MAX_ENTRIES = 1024
 _MAX_PROPERTIES = 16384
+_MAX_ENDPOINTS = 2048
 _TRANSACTIONAL = 4
 _CLIENT_TYPES = range(4)  # up to the simple consumer: a lite consumer subscribes by other calls
 # The broker stores properties as one text, and these two end a key and a value.
@@ -37,6 +38,9 @@ def _few(entries: Sized) -> None:
 
 
 def _publishing(topic: str, transactional: bool) -> Needs:
+    if names.follows_group(topic):
+        # Only remoting consumers need this, to hand a message back.
+        raise ValueError("gRPC clients do not send to retry and dead-letter topics")
     # The RocketMQ proxy gives a producer its topic's name as the producer group.
     return names.topic("write", topic) + (names.transaction(topic) if transactional else ())
 
@@ -51,8 +55,11 @@ def _send(request: Message) -> Needs:
     for message in messages:
         system = message.system
         # The RocketMQ proxy checks a message's other texts for separators, but not these.
-        if _SEPARATORS.search(system.message_id + system.born_host + system.trace_context):
-            raise ValueError("a message's id, host and trace context hold no control characters")
+        texts = system.message_id + system.born_host + system.trace_context + system.group
+        if _SEPARATORS.search(texts):
+            raise ValueError("a message's system properties hold no control characters")
+        if system.lite_topic:
+            raise ValueError("mqgate does not serve lite topics")
         if message.properties:
             properties += len(message.properties)
             if properties > _MAX_PROPERTIES:
@@ -62,8 +69,14 @@ def _send(request: Message) -> Needs:
     return tuple(need for topic, kind in targets for need in _publishing(text(topic), kind))
 
 
+def _check_endpoints(request: Message) -> None:
+    # The reply repeats them for every queue.
+    if request.endpoints.ByteSize() > _MAX_ENDPOINTS:
+        raise ValueError(f"a client's endpoints take at most {_MAX_ENDPOINTS} bytes")
+
+
 def _route(request: Message) -> Needs:
-    _few(request.endpoints.addresses)
+    _check_endpoints(request)
     return names.topic("describe", text(request.topic.name))
 
 
@@ -72,7 +85,7 @@ def _consume(request: Message) -> Needs:
 
 
 def _assign(request: Message) -> Needs:
-    _few(request.endpoints.addresses)
+    _check_endpoints(request)
     return _consume(request)
 
 
@@ -82,7 +95,11 @@ def _ack(request: Message) -> Needs:
 
 
 def _receive(request: Message) -> Needs:
-    return names.consume(text(request.group.name), text(request.queue.topic.name))
+    topic = text(request.queue.topic.name)
+    if topic.startswith(names.RETRY):
+        # `%RETRY%a_b` would pass as group a_b's, and holds group a's messages of topic b.
+        raise ValueError("retried messages come with their own topic")
+    return names.consume(text(request.group.name), topic)
 
 
 def _presence(request: Message) -> Needs:
