@@ -19,6 +19,7 @@ _PERMISSIONS = {
     "PUB|SUB": ("pub", "sub"),
     "SUB|PUB": ("pub", "sub"),
 }
+_NOT_YAML = "not valid YAML; look for tabs, no-break spaces, and values that need quotes"
 _NULL = "tag:yaml.org,2002:null"
 _WHITE_LIST = (
     "let clients in without a login. That is not carried over: give those clients a user, and"
@@ -32,7 +33,7 @@ def read(file: str, text: str, accounts: Accounts) -> None:
     except yaml.YAMLError as error:
         # Only the place is told: the parser's message can quote a secret key.
         mark = getattr(error, "problem_mark", None)
-        refuse(Origin(file, mark.line + 1 if mark else 1), "this is not valid YAML")
+        refuse(Origin(file, mark.line + 1 if mark else 1), _NOT_YAML)
     except RecursionError:
         refuse(Origin(file), "this is nested too deeply")
     if not isinstance(root, yaml.MappingNode):
