@@ -47,6 +47,7 @@ class Rig:
 
     def change_rules(self, rules, *filters):
         self.site.snapshot = self._snapshot(rules)
+        self.site.listener = self.site.snapshot.listeners[self.site.listener.name]
         for each in filters:
             each.session.review()
             each.rules_changed()
