@@ -16,9 +16,9 @@ from tests.harness.processes import HOST, free_port
 from tests.kafka.wire import Wire
 
 ROUNDS = 5
-STORED = 100_000  # records of 1 KB in the topic that is read
-RECORDS = {"produce": 100_000, "fetch": 4 * STORED}
-ONE_BY_ONE = 2000
+STORED = 50_000  # records of 1 KB in the topic that is read
+RECORDS = {"produce": 50_000, "fetch": 4 * STORED}
+ONE_BY_ONE = 1000
 # With the optimising compiler, unlike in the tests: a slow peer would flatter mqgate.
 JAVA = ("java", "-XX:+UseSerialGC", "-Xmx1g")
 USERS = {"alice": "alice-pw"}
@@ -77,7 +77,7 @@ def start_ways(stack, folder):
     listeners = [listener, {**listener, "name": "tls", "tls": {"cert": str(pem), "key": str(pem)}}]
     users = {name: {"password": password} for name, password in USERS.items()}
     ours = stack.enter_context(gate(folder / "gate", listeners, users, RULES))
-    return cluster, {
+    return {
         "direct": Way(node.sasl_port),
         "HAProxy": Way(*stack.enter_context(plain)),
         "mqgate": Way(ours.port, ours.process.pid),
@@ -104,7 +104,7 @@ def one_round(run, ways, figures):
 def rows(folder):
     figures = defaultdict(list)
     with contextlib.ExitStack() as stack:
-        cluster, ways = start_ways(stack, Path(folder))
+        ways = start_ways(stack, Path(folder))
         run = stack.enter_context(client(Path(folder) / "ca.pem"))
         run("produce", ways["direct"], "bench-read", STORED)
         one_round(run, ways, defaultdict(list))  # to warm the JVMs
