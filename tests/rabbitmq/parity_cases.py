@@ -46,17 +46,14 @@ def definitions():
 
 
 def _on_queue(name):
-    passive = method(Queue.Declare(queue=name, passive=True))
     return {
         "declare": method(Queue.Declare(queue=name)),
-        "declare passively": passive,
+        "declare passively": method(Queue.Declare(queue=name, passive=True)),
         "consume": method(Basic.Consume(queue=name, consumer_tag="t")),
         "get": method(Basic.Get(queue=name)),
         "purge": method(Queue.Purge(queue=name)),
         "delete": method(Queue.Delete(queue=name)),
-        "publish to": message("", name),
-        "purge by an empty name": passive + method(Queue.Purge(queue="")),
-        "bind by empty names": passive + method(Queue.Bind(queue="", exchange="app.x")),
+        "publish to queue": message("", name),
         "delete behind a newline": raw_method(1, 50, 40, b"\0\0", short(f"\n{name}"), b"\0"),
         "purge behind a newline": raw_method(1, 50, 30, b"\0\0", short(f"\n{name}"), b"\0"),
     }
@@ -98,6 +95,10 @@ def operations(name):
     }
     for queue in (*QUEUES, "app.absent"):
         cases |= {f"{title} {queue}": frames for title, frames in _on_queue(queue).items()}
+    for queue in QUEUES:
+        last = method(Queue.Declare(queue=queue, passive=True))
+        cases[f"purge {queue} by an empty name"] = last + method(Queue.Purge(queue=""))
+        cases[f"bind {queue} by empty names"] = last + method(Queue.Bind(exchange="app.x"))
     for exchange in (*EXCHANGES, "app.absent"):
         cases |= {f"{title} {exchange}": each for title, each in _on_exchange(exchange).items()}
     for key in ("topical.user.a", "topical.user.#", "public.*", "public", "#", "other.a", ""):

@@ -124,8 +124,8 @@ def test_consumers_that_are_gone_are_not_revoked(rig, driven):
 
 
 def test_consumers_are_bounded(driven):
-    driven.client(*(consume("mine", str(tag)) for tag in range(10_000)))
-    with pytest.raises(ProtocolError, match="over 10000 consumers"):
+    driven.client(*(consume("mine", str(tag)) for tag in range(5000)))
+    with pytest.raises(ProtocolError, match="over 5000 consumers"):
         driven.client(consume("mine", "last"))
 
 

@@ -1,4 +1,4 @@
-"""Numbered messages through faults: what was confirmed arrives in order, and nothing denied does."""
+"""Numbered messages through faults: what is confirmed arrives in order, nothing denied does."""
 
 import contextlib
 import signal
@@ -154,6 +154,8 @@ def assert_told_to_retry(gate):
 
 def test_upstream_addresses_are_tried_in_turn(tmp_path, node):
     upstream = {**node.upstream, "address": [f"{HOST}:{free_port()}", node.address]}
-    with guard(tmp_path, node, listener={"upstream": upstream}) as gate:
-        with Client(gate.port, "alice") as client:
-            assert client.call(Basic.Qos()).name == "Basic.QosOk"
+    with (
+        guard(tmp_path, node, listener={"upstream": upstream}) as gate,
+        Client(gate.port, "alice") as client,
+    ):
+        assert client.call(Basic.Qos()).name == "Basic.QosOk"

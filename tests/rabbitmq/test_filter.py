@@ -105,6 +105,7 @@ REFUSED = {
     "dead letters to any queue": (queue_with("mine", {DLX: ""}), "queue"),
     "dead letters to a queue": (queue_with("mine", {DLX: "", DLK: "theirs"}), "queue 'theirs'"),
     "dead letters unread": (queue_with("creatable", {DLX: "mine"}), "queue 'creatable'"),
+    "a long dead-letter key": (queue_with("mine", {DLX: "mine", DLK: "k" * 256}), "too long"),
     "two dead-letter exchanges": (
         declare("mine", text(DLX, b"other") + text(DLX, b"mine")),
         "is given twice",
@@ -242,6 +243,12 @@ def test_an_empty_name_waits_for_the_name_that_the_broker_makes(driven):
 def test_an_empty_name_after_a_nameless_no_wait_declare_is_refused(driven):
     driven.client(declare("mine"), declare("", flags=b"\x10"))
     assert is_provocation(driven.client(method(Basic.Get(queue=""))))
+
+
+def test_declares_wait_while_too_many_are_unanswered(driven):
+    assert len(decode(driven.client(declare("mine") * 20))) == 16
+    driven.broker(method(Queue.DeclareOk("mine", 0, 0)) * 16)
+    assert driven.to_broker() == declare("mine") * 4
 
 
 def test_a_made_up_name_that_is_denied_is_deleted_unseen(driven):

@@ -8,7 +8,7 @@ import pytest
 from tests.brokers.rabbitmq import ACCOUNT, PASSWORD
 from tests.harness.gate import mqgate
 from tests.rabbitmq.conftest import connect, guard
-from tests.rabbitmq.frames import Channel, Client, Exchange, Queue, Tx, method
+from tests.rabbitmq.frames import Channel, Client, Exchange, Queue, Tx, decode, method
 from tests.rabbitmq.parity_cases import (
     EXCHANGES,
     NATIVE,
@@ -17,6 +17,13 @@ from tests.rabbitmq.parity_cases import (
     RIGHTS,
     STRICTER,
     operations,
+)
+
+WORDED_APART = (
+    "publish to queue",  # RabbitMQ names amq.default
+    "declare a nameless queue",  # the name is made up
+    "declare a reserved name",  # RabbitMQ looks at the prefix first
+    "bind the default exchange",  # which RabbitMQ refuses to everyone
 )
 
 
@@ -34,17 +41,22 @@ def imported(tmp_path_factory, node):
 class Side:
     def __init__(self, keeper, client, vhost):
         self.keeper, self.client, self.vhost = keeper, client, vhost
-        self.restore()
-
-    def restore(self):
         for name in QUEUES:
-            self.keeper.call(Queue.Declare(queue=name))
+            keeper.call(Queue.Declare(queue=name))
         for name in EXCHANGES:
-            self.keeper.call(Exchange.Declare(exchange=name, exchange_type="fanout"))
-        for name in ("app.absent", "app.new.q"):
-            self.keeper.call(Queue.Delete(queue=name))
-        for name in ("app.absent", "app.new.x"):
-            self.keeper.call(Exchange.Delete(exchange=name))
+            keeper.call(Exchange.Declare(exchange=name, exchange_type="fanout"))
+
+    def undo(self, frames):
+        """Put back what an accepted operation declared or deleted."""
+        match decode(frames)[0]:
+            case Queue.Declare(queue=name, passive=False) if name and name not in QUEUES:
+                self.keeper.call(Queue.Delete(queue=name))
+            case Exchange.Declare(exchange=name, passive=False) if name not in EXCHANGES:
+                self.keeper.call(Exchange.Delete(exchange=name))
+            case Queue.Delete(queue=name) if name.strip() in QUEUES:
+                self.keeper.call(Queue.Declare(queue=name.strip()))
+            case Exchange.Delete(exchange=name) if name in EXCHANGES:
+                self.keeper.call(Exchange.Declare(exchange=name, exchange_type="fanout"))
 
     def attempt(self, frames):
         """None if the broker took the frames, else the code, method and words of its refusal."""
@@ -59,8 +71,7 @@ class Side:
         client.send(method(Channel.Close(200, "", 0, 0)))
         while not isinstance(client.receive(), Channel.CloseOk):
             pass
-        if frames[7:11] in (b"\0\x28\0\x0a", b"\0\x28\0\x14", b"\0\x32\0\x0a", b"\0\x32\0\x28"):
-            self.restore()  # after a declare or a delete
+        self.undo(frames)
         return None
 
 
@@ -74,10 +85,10 @@ def side(node, port, user, vhost):
         yield Side(keeper, client, vhost)
 
 
-def comparable(outcome):
-    """The words differ where mqgate names a queue, and RabbitMQ the default or a made-up one."""
-    if outcome and outcome[0] == 403 and ("'amq.gen-" in outcome[3] or outcome[1:3] == (60, 40)):
-        return (*outcome[:3], "topic '" in outcome[3])
+def comparable(title, outcome):
+    """Without the words, where the two refuse alike and rightly name different causes."""
+    if outcome and title.startswith(WORDED_APART):
+        return outcome[:3]
     return outcome
 
 
@@ -88,12 +99,16 @@ def test_operations_end_alike(node, imported, user):
         side(node, imported.port, user, PROXIED) as proxied,
     ):
         theirs, ours = (
-            {title: comparable(each.attempt(frames)) for title, frames in operations(user).items()}
+            {
+                title: comparable(title, each.attempt(frames))
+                for title, frames in operations(user).items()
+            }
             for each in (native, proxied)
         )
-    assert {
-        title: (ours[title], each) for title, each in theirs.items() if ours[title] != each
-    } == {}
+    differences = [
+        (title, ours[title], each) for title, each in theirs.items() if ours[title] != each
+    ]
+    assert not differences, "\n".join(map(str, differences))
     assert None in theirs.values()
 
 
@@ -119,5 +134,5 @@ def test_refused_connections_end_alike(node, imported, login):
     for port in (node.port, imported.port):
         with pytest.raises(pika.exceptions.AMQPConnectionError) as caught, connect(port, *login):
             pass
-        errors.append((caught.type, caught.value.args))
+        errors.append((caught.type, str(caught.value).replace(str(port), "PORT")))
     assert errors[0] == errors[1]

@@ -26,6 +26,8 @@ _TOKEN = re.compile(
 _ANY_LINE = r"[^\n]"
 _ASCII_ONLY = r"(?=[\x00-\x7f]*\Z)"
 _RESPELT = {".": _ANY_LINE, r"\z": r"\Z", r"\Z": "$"}
+_ASCII_SETS = {r"\w": "[0-9A-Za-z_]", r"\d": "[0-9]", r"\s": r"[ \t\n\r\f]"}
+_BY_LOCALE = re.compile(r"\\[wWsSdDbB]|\[:")
 _GLOB_SYNTAX = re.compile(r"[*+>#$]")
 
 
@@ -56,12 +58,12 @@ def translate(source: str, *, for_keys: bool = False) -> Translation:
         return Translation([literal("")] if for_keys else [])
     caseless = source.startswith("(?i)")
     tokens = _tokens(source.removeprefix("(?i)"))
-    globs = [] if caseless else [_glob(branch) for branch in _branches(tokens)]
+    globs = None if caseless else _globs(tokens)
     # Only a key can hold the newline at which `.*$` stops.
-    if EVERYTHING[0] in globs and not (for_keys and _END in tokens):
+    if globs and EVERYTHING[0] in globs and not (for_keys and _END in tokens):
         return Translation(EVERYTHING)
-    if globs and not for_keys and None not in globs:
-        return Translation([glob for glob in globs if glob and glob.text])
+    if globs and not for_keys:
+        return Translation([glob for glob in globs if glob.text])
     return _regex(tokens, caseless)
 
 
@@ -80,31 +82,28 @@ def _tokens(source: str) -> list[Token]:
     return tokens
 
 
-def _branches(tokens: list[Token]) -> list[list[Token]]:
-    """The alternatives of `a|b` or of `^(a|b)$`. Groups of any other shape stay inside them."""
+def _globs(tokens: list[Token]) -> list[Pattern] | None:
+    """For `a|b` or `^x(a|b)y$`, where each part is nothing but plain text and `.*`."""
     before: list[Token] = []
     after: list[Token] = []
-    if tokens.count(_OPEN) == 1 == tokens.count(_CLOSE):
+    if _OPEN in tokens and _CLOSE in tokens:
         first, last = tokens.index(_OPEN), tokens.index(_CLOSE)
-        if _BAR not in tokens[:first] + tokens[last:] and (
-            last + 1 == len(tokens) or tokens[last + 1].kind != "repeat"
-        ):
-            before, tokens, after = tokens[:first], tokens[first + 1 : last], tokens[last + 1 :]
+        before, tokens, after = tokens[:first], tokens[first + 1 : last], tokens[last + 1 :]
     branches: list[list[Token]] = [[]]
     for token in tokens:
         if token == _BAR:
             branches.append([])
         else:
             branches[-1].append(token)
-    if len(branches) * len(before + after) > LONGEST_PATTERN:
-        return [[_OPEN]]
-    if any(branch and branch[0].kind == "repeat" for branch in branches):
-        return [[_OPEN]]  # not valid, which the regex will show
-    return [before + branch + after for branch in branches]
+    if len(branches) * len(before + after) > LONGEST_PATTERN or any(
+        part[0].kind == "repeat" for part in (*branches, after) if part
+    ):
+        return None
+    globs = [glob for branch in branches if (glob := _glob(before + branch + after))]
+    return globs if len(globs) == len(branches) else None
 
 
 def _glob(tokens: list[Token]) -> Pattern | None:
-    """For a branch of nothing but plain text and `.*`."""
     anchored, closed = tokens[:1] == [_START], tokens[-1:] == [_END]
     tokens = tokens[anchored : len(tokens) - closed]
     text, at = "" if anchored else "*", 0
@@ -119,38 +118,38 @@ def _glob(tokens: list[Token]) -> Pattern | None:
 
 
 def _regex(tokens: list[Token], caseless: bool) -> Translation:
+    """Where bytes and characters would differ, it is narrowed to ASCII."""
     # Without these, matching less in one place cannot match more on the whole.
     monotone = not any(
-        (kind == "group" and text not in ("(", "(?:")) or (kind == "repeat" and text[1:].endswith("+"))
+        (kind == "group" and text not in ("(", "(?:"))
+        or (kind == "repeat" and text[1:].endswith("+"))
         for kind, text in tokens
     )
-    parts = []
-    narrowed, guarded = False, caseless or Token("group", "(?i:") in tokens
+    parts, narrowed = [], False
+    guarded = caseless or Token("group", "(?i:") in tokens
     for (kind, text), following in zip(tokens, [*tokens[1:], _END], strict=False):
-        # One character may be several bytes, unless a run of any length is meant.
-        counted = following.kind != "repeat" or following.text[0] not in "*+"
+        repeated = following.kind == "repeat"
+        # One character may be several bytes, which matters unless a run of any length is meant.
+        counted = not repeated or following.text[0] not in ("*+" if monotone else "*")
         if kind == "plain":
-            guarded |= not text.isascii() and following.kind == "repeat"
+            if repeated and not text.isascii():
+                raise ValueError(f"RabbitMQ would repeat only the last byte of {text!r}")
             parts.append(text if text in "-/ " else re.escape(text))
-        elif text == "." and counted and monotone:
+        elif monotone and (text in _ASCII_SETS or (text == "." and counted)):
             narrowed = True
-            parts.append("[ -~]")
+            parts.append(_ASCII_SETS.get(text, "[ -~]"))
         else:
             guarded |= counted and (text == "." or text.startswith("[^"))
-            guarded |= not text.isascii() or (
-                bool(re.search(r"\\[wWsSdDbB]|\[:", text))
-                and (not monotone or bool(re.search(r"\\[WSDbB]|\[:|^\[\^", text)))
-            )
+            guarded |= not text.isascii() or bool(_BY_LOCALE.search(text))
             parts.append(_RESPELT.get(text, text))
     body = "".join(parts)
-    if re.search(r"\\[wsd]", body) and not guarded:
-        body, narrowed = f"(?a:{body})", True
-    if caseless or _BAR in tokens:
+    grouped = caseless or _BAR in tokens
+    if grouped:
         body = f"(?{'i' * caseless}:{body})"
+    elif tokens[-2:] == _REST:
+        body = body.removesuffix(f"{_ANY_LINE}*")
     if _BAR in tokens or tokens[:1] != [_START]:
         body = f".*{body}"
-    if tokens[-2:] == _REST:
-        body = body.removesuffix(f"{_ANY_LINE}*")
     if _BAR in tokens or tokens[-1:] != [_END]:
         body += ".*"
     pattern = Pattern(_ASCII_ONLY * guarded + body, "regex")

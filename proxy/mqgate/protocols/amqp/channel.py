@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from mqgate.protocols.amqp.rights import QueueArguments
+
 
 @dataclass(slots=True)
 class Consumer:
@@ -86,7 +88,7 @@ class Channel:
     # What an empty queue name stands for: nothing if empty, and None until a declare-ok says.
     last_queue: bytes | None = b""
     # One for each declare-ok to come: the arguments if the broker names that queue, else None.
-    declares: list[bytes | None] = field(default_factory=list)
+    declares: list[QueueArguments | None] = field(default_factory=list)
 
     # For draining. `settled` never counts too many.
     delivered: int = 0

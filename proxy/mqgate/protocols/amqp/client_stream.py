@@ -13,7 +13,8 @@ from mqgate.protocols.amqp.wire import Code, Method, Reader, Refusal, Violation
 from mqgate.protocols.filter import Chunk
 from mqgate.protocols.session import Session
 
-MOST_CONSUMERS = 10_000
+# Each is judged again on a reload, in one turn of the event loop.
+MOST_CONSUMERS = 5000
 _TURN_SECONDS = 0.02
 _ACK_FIELDS = struct.Struct(">QBB")  # the tag, the flags and the frame's end
 _PUBLISH, _ACK = int(Method.PUBLISH), int(Method.ACK)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from mqgate.protocols.amqp import wire
 from mqgate.protocols.amqp.channel import Channel
-from mqgate.protocols.amqp.rights import REPLY_TO, Rights, sample_names, strip
+from mqgate.protocols.amqp.rights import REPLY_TO, Rights, queue_arguments, sample_names, strip
 from mqgate.protocols.amqp.stream import NotYet
 from mqgate.protocols.amqp.wire import Code, Method, Reader, Refusal, Violation, short
 
-MOST_AWAITED_DECLARES = 256
+MOST_AWAITED_DECLARES = 16  # on one channel; the next waits its turn
 _TICKET = b"\0\0"  # a reserved field that most methods begin with
 _PASSIVE = 0x01
 _DECLARE_NO_WAIT = 0x10
@@ -84,7 +84,8 @@ def _declare_queue(rights: Rights, channel: Channel, fields: Reader) -> None:
         raise NotYet
     written = _first_name(fields)
     name = strip(written)
-    flags, arguments = _flags_and_arguments(fields)
+    flags, table = _flags_and_arguments(fields)
+    arguments = {} if flags & _PASSIVE else queue_arguments(table)
     unnamed = not name and not flags & _PASSIVE
     if written.startswith(REPLY_TO):
         pass  # only asks whether a caller is still there

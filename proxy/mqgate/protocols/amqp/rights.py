@@ -13,6 +13,9 @@ _DEAD_LETTER_EXCHANGE = b"x-dead-letter-exchange"
 _DEAD_LETTER_KEY = b"x-dead-letter-routing-key"
 _ALTERNATE_EXCHANGE = b"alternate-exchange"
 _NAME_PREFIX = b"x-name-prefix"
+_LONGEST_NAME = 255
+
+QueueArguments = dict[bytes, bytes]
 
 
 def strip(name: bytes) -> bytes:
@@ -29,12 +32,19 @@ def _strings(arguments: bytes, *keys: bytes) -> dict[bytes, bytes]:
     for key, value in found.items():
         if value.kind != STRING:
             raise Refusal(Code.PRECONDITION_FAILED, f"invalid arg '{key.decode()}': not a string")
+        if len(value.raw) > _LONGEST_NAME:
+            raise Refusal(Code.PRECONDITION_FAILED, f"invalid arg '{key.decode()}': too long")
     return {key: value.raw for key, value in found.items()}
 
 
-def sample_names(arguments: bytes) -> list[bytes]:
+def queue_arguments(arguments: bytes) -> QueueArguments:
+    """Those that bear on access."""
+    return _strings(arguments, _DEAD_LETTER_EXCHANGE, _DEAD_LETTER_KEY, _NAME_PREFIX)
+
+
+def sample_names(arguments: QueueArguments) -> list[bytes]:
     """What a queue declared with no name may be called. Only some brokers heed the prefix."""
-    prefix = _strings(arguments, _NAME_PREFIX).get(_NAME_PREFIX)
+    prefix = arguments.get(_NAME_PREFIX)
     prefixes = [b"amq.gen", strip(prefix)] if prefix else [b"amq.gen"]
     return [prefix + _SAMPLE_SUFFIX for prefix in prefixes]
 
@@ -63,9 +73,8 @@ class Rights:
         if not self._session.allows(request):
             raise self.refusal(request)
 
-    def need_to_declare_queue(self, name: bytes, arguments: bytes) -> None:
+    def need_to_declare_queue(self, name: bytes, found: QueueArguments) -> None:
         self.need(self.on_queue("create", name))
-        found = _strings(arguments, _DEAD_LETTER_EXCHANGE, _DEAD_LETTER_KEY)
         if _DEAD_LETTER_EXCHANGE in found:
             self.need(self.on_queue("read", name))
             self.need(self.to_publish(found[_DEAD_LETTER_EXCHANGE], found.get(_DEAD_LETTER_KEY)))
@@ -84,7 +93,7 @@ class Rights:
         what = f"{request.kind} '{request.name}'"
         key = request.routing_key
         # RabbitMQ names the key only if the exchange itself is open to the user.
-        if key and self._session.would_allow(request._replace(routing_key=None)):
+        if key is not None and self._session.would_allow(request._replace(routing_key=None)):
             what = f"topic '{key}' in {what}"
         return Refusal(
             Code.ACCESS_REFUSED,

@@ -1,0 +1,152 @@
+"""AMQP through mqgate, with 1,000 rules loaded, beside HAProxy."""
+
+import contextlib
+import re
+import ssl
+import statistics
+import time
+
+import trustme
+
+from tests.bench import amqp_load
+from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
+from tests.brokers.rabbitmq import ACCOUNT, PASSWORD, rabbitmq
+from tests.harness import java
+from tests.harness.gate import gate
+from tests.harness.processes import HOST
+from tests.rabbitmq.frames import Basic, Client, Confirm, message
+
+ROUNDS = 5
+PERF_TEST = "com.rabbitmq:perf-test:2.22.1"
+PERF_TEST_SECONDS = 12
+USERS = {"alice": {"password": "alice-pw"}, ACCOUNT: {"password": PASSWORD}}
+RULES = [
+    *filler_rules("exchange"),
+    {"users": "*", "allow": "write", "exchange": "orders", "routing_key": "orders.>"},
+    {"users": "*", "allow": "all", "queue": "bench*", "exchange": "direct"},
+]
+
+
+@contextlib.contextmanager
+def proxies(folder, upstream_port, certificate=None):
+    """The port and process id of mqgate, then of HAProxy."""
+    folder.mkdir(parents=True, exist_ok=True)
+    upstream = {"address": f"{HOST}:{upstream_port}", "username": ACCOUNT, "password": PASSWORD}
+    listener, pem = {"protocol": "amqp", "upstream": upstream}, None
+    if certificate:
+        pem = folder / "tls.pem"
+        certificate.private_key_and_cert_chain_pem.write_to_path(pem)
+        listener["tls"] = {"cert": str(pem), "key": str(pem)}
+    with (
+        gate(folder, listener, USERS, RULES) as ours,
+        haproxy(folder, upstream_port, pem=pem) as peer,
+    ):
+        yield (ours.port, ours.process.pid), peer
+
+
+def in_turns(measure, sides, rounds=ROUNDS):
+    """A list of results for each side, taken in alternation."""
+    results = [[measure(*side) for side in sides] for _ in range(rounds)]
+    return [list(column) for column in zip(*results, strict=True)]
+
+
+def cpu_row(name, stand_in, sides, frames, at_most, *, inbound=True, tls=None):
+    stream, times = b"".join(frames), 10 if tls else 25
+    unit, amount = ("µs", len(frames) / 1e6) if not tls else ("ms", len(stream) / 1e9)
+
+    def measure(port, pid):
+        with stand_in.through(port, tls) as ends:
+            source, sink = ends if inbound else reversed(ends)
+            amqp_load.pump(source, sink, stream, 1)
+            before = cpu_seconds(pid)
+            amqp_load.pump(source, sink, stream, times)
+            return (cpu_seconds(pid) - before) / (amount * times)
+
+    ours, theirs = in_turns(measure, sides)
+    return Row(name, unit, ours, "HAProxy", theirs, at_most=at_most)
+
+
+def cpu_rows(folder):
+    stand_in = amqp_load.StandIn()
+    with stand_in.listener:
+        with proxies(folder / "plain", stand_in.port) as sides:
+            for label, size, at_most in (("1 KB", 1000, 3), ("100 KB", 100_000, 1.3)):
+                name = f"AMQP CPU a message, {label}"
+                frames = amqp_load.publishes(size)
+                yield cpu_row(f"{name}, publish", stand_in, sides, frames, at_most)
+                frames = amqp_load.deliveries(size)
+                yield cpu_row(f"{name}, deliver", stand_in, sides, frames, at_most, inbound=False)
+            name = "AMQP CPU a message, 1 KB, publish"
+            frames = amqp_load.publishes(1000, headers=True)
+            yield cpu_row(f"{name} with headers and user_id", stand_in, sides, frames, 8)
+            frames = amqp_load.publishes(1000, new_keys=True)
+            yield cpu_row(f"{name} with every key new", stand_in, sides, frames, 15)
+        authority, context = trustme.CA(), ssl.create_default_context()
+        authority.configure_trust(context)
+        with proxies(folder / "tls", stand_in.port, authority.issue_cert(HOST)) as sides:
+            name = "AMQP CPU a MB with TLS, 10 KB"
+            frames = amqp_load.publishes(10_000)
+            yield cpu_row(f"{name}, publish", stand_in, sides, frames, 2, tls=context)
+            frames = amqp_load.deliveries(10_000)
+            yield cpu_row(
+                f"{name}, deliver", stand_in, sides, frames, 2, inbound=False, tls=context
+            )
+
+
+def perf_test(port, pid):
+    """Messages a second, and the proxy's µs a message, under RabbitMQ's own load tool."""
+    options = {
+        "uri": f"amqp://{ACCOUNT}:{PASSWORD}@{HOST}:{port}/%2f",
+        "queue": "bench",
+        "size": 1000,
+        "confirm": 1000,
+        "qos": 1000,
+        "multi-ack-every": 100,
+        "time": PERF_TEST_SECONDS,
+        "metrics-format": "default",
+    }
+    argv = [*java.JAVA, "-Xmx256m", "-cp", java.jars(PERF_TEST), "com.rabbitmq.perf.PerfTest"]
+    before = cpu_seconds(pid)
+    output = java.run_tool([*argv, *(f"--{key}={value}" for key, value in options.items())])
+    rates = [int(rate) for rate in re.findall(r"received: (\d+) msg/s", output)]
+    return statistics.median(rates[2:]), (cpu_seconds(pid) - before) * 1e6 / sum(rates)
+
+
+def round_trips(ports, count=4000):
+    """For each port, the times in µs from a publish to its confirm, in order of length."""
+    frames = message("", "bench.nowhere", bytes(1000))
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Client(port, ACCOUNT, PASSWORD)) for port in ports]
+        times = [[] for _ in ports]
+        for client in clients:
+            client.call(Confirm.Select())
+        for _ in range(count):
+            for client, taken in zip(clients, times, strict=True):
+                began = time.perf_counter()
+                client.send(frames)
+                client.expect(Basic.Ack)
+                taken.append((time.perf_counter() - began) * 1e6)
+    return [sorted(taken) for taken in times]
+
+
+def broker_rows(folder):
+    with rabbitmq(folder) as node, proxies(folder / "broker", node.port) as sides:
+        rounds = [round_trips([*(port for port, _ in sides), node.port]) for _ in range(ROUNDS)]
+        for label, share in (("median", 0.5), ("p99", 0.99)):
+            points = [[times[int(len(times) * share)] for times in each] for each in rounds]
+            # Noise can put a proxy's p99 under that of the direct connection.
+            ours, theirs = ([max(each[side] - each[2], 1) for each in points] for side in (0, 1))
+            yield Row(f"AMQP added round trip, {label}", "µs", ours, "HAProxy", theirs, at_most=3)
+
+        results = in_turns(perf_test, [*sides, (node.port, node.process.pid)], rounds=3)
+        ours, theirs, direct = ([rate for rate, _ in each] for each in results)
+        name = "RabbitMQ throughput, PerfTest, 1 KB"
+        yield Row(name, "messages/s", ours, "HAProxy", theirs, at_least=0.9)
+        yield Row(name, "messages/s", ours, "direct", direct)
+        ours, theirs, _ = ([cost for _, cost in each] for each in results)
+        yield Row("AMQP CPU a message in and out, PerfTest, 1 KB", "µs", ours, "HAProxy", theirs)
+
+
+def rows(folder):
+    yield from cpu_rows(folder)
+    yield from broker_rows(folder)

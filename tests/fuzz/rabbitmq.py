@@ -1,0 +1,84 @@
+"""Fuzz targets for AMQP and for RabbitMQ's definitions."""
+
+import contextlib
+import functools
+import json
+import tempfile
+from pathlib import Path
+
+from mqgate.faults import FileError
+from mqgate.importers.rabbitmq import convert, pcre
+from mqgate.protocols.amqp import peer
+from mqgate.protocols.errors import ProtocolError
+from tests.harness.sessions import Rig
+from tests.rabbitmq import parity_cases
+from tests.rabbitmq.driven import RULES, Driven
+from tests.rabbitmq.frames import Basic, Channel, Queue, delivery, message, method, short, sized
+
+
+@functools.cache
+def _session():
+    rig = Rig("amqp", RULES)
+    rig.record = lambda event, fields: None
+    return rig.session()
+
+
+def _outcome(*pieces):
+    driven = Driven(_session())
+    with contextlib.suppress(ProtocolError):
+        for piece in pieces:
+            driven.filter.from_client(piece)
+    forwarded = driven.to_broker()
+    # A tag that mqgate makes up is random.
+    return None if b"amq.ctag-" in forwarded else forwarded, driven.to_client()
+
+
+def client_stream(data):
+    middle = len(data) // 2
+    assert _outcome(data) == _outcome(data[:middle], data[middle:])
+
+
+def broker_stream(data):
+    driven = Driven(_session())
+    driven.client(method(Queue.Declare(queue="")), method(Basic.Consume(0, "mine", "t")))
+    driven.client(message("other", "k", channel=2))
+    with contextlib.suppress(ProtocolError):
+        driven.broker(data)
+        driven.filter.drain()
+
+
+def login_tables(data):
+    with contextlib.suppress(ProtocolError):
+        peer.texts(data, "product")
+        peer.capabilities(data, "connection.blocked")
+        peer.amqplain(data)
+
+
+def pattern(data):
+    with contextlib.suppress(ValueError):
+        pcre.translate(data.decode(), for_keys=bool(len(data) % 2))
+
+
+def definitions(data):
+    with tempfile.NamedTemporaryFile() as file, contextlib.suppress(FileError):
+        Path(file.name).write_bytes(data)
+        convert([Path(file.name)])
+
+
+TARGETS = {
+    target.__name__: target
+    for target in (client_stream, broker_stream, login_tables, pattern, definitions)
+}
+SEEDS = {
+    "client_stream": [
+        message("topic", "ok.1", headers={"CC": ["ok.2"]}, user_id="alice") * 2,
+        *parity_cases.operations("alice").values(),
+    ],
+    "broker_stream": [
+        method(Queue.DeclareOk("amq.gen-1", 0, 0)) + delivery("t", 1) + method(Basic.Cancel("t")),
+        method(Channel.Close(403, "operation not permitted on the default exchange", 40, 10), 2),
+    ],
+    "login_tables": [b"".join(short(key) + b"S" + sized(b"x") for key in ("LOGIN", "PASSWORD"))],
+    "pattern": [each.encode() for rights in parity_cases.RIGHTS.values() for each in rights],
+    "definitions": [json.dumps(parity_cases.definitions()).encode()],
+}
