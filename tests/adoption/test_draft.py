@@ -30,7 +30,7 @@ users:
 
 # kept 5
 """,
-    "indentless": "---\nusers:\n    ann:\n        groups:\n        - a\n        -   b\n    bo: {}\n...\n",
+    "indentless": "---\nusers:\n   ann:\n    groups:\n    - a\n    -   b\n   bo: {}\n...\n",
     "flow": "users: {ann: {password: 0123, groups: [a, b]}, bo: {groups: []}}  # kept 1\n",
     "flow on lines": """\
 users: {  # kept 1

@@ -10,6 +10,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mqgate.learning import folding
 from mqgate.learning.folding import MOST_NAMES, Names, fold
 from mqgate.policy import Wildcard
 from tests.adoption.commands import AMQP, KAFKA, OPENWIRE, Site, run
@@ -176,6 +177,34 @@ def test_endless_names_take_bounded_memory(shape, expected):
     for number in range(10 * MOST_NAMES):
         names.add(shape.format(number=number, word="".join(letters.choices("ghijklmn", k=9))))
     assert [each.pattern.text for each in names.examples] == ["fixed", expected]
+
+
+def test_many_names_with_nothing_in_common_stay_as_they_are():
+    names, letters = Names(), random.Random(1)
+    for _ in range(5 * MOST_NAMES):
+        names.add("".join(letters.choices("ghijklmn", k=12)))
+    assert [each.why for each in names.examples] == [""] * 5 * MOST_NAMES
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_folding_never_loses_what_was_seen(monkeypatch, seed):
+    monkeypatch.setattr(folding, "MOST_NAMES", 20)
+    monkeypatch.setattr(folding, "MOST_UNRELATED_NAMES", 40)
+    dice = random.Random(seed)
+    words = [*"abcd*#+", "x1", "x22", "y-3", "123456", UUID, OTHER_UUID, "\udc80"]
+
+    def name():
+        text = ".".join(dice.choices(words, k=dice.randint(1, 3)))
+        return Wildcard.read(text, one="*", many="#") if dice.random() < 0.3 else text
+
+    names, pairs = Names(), [(name(), name()) for _ in range(200)]
+    for resource, key in pairs:
+        names.add(resource, key=key)
+    assert len(names.examples) <= 40
+    for resource, key in pairs:
+        fitting = [each for each in names.examples if each.pattern.covers(resource, "")]
+        keys = [each for found in fitting for each in names.keys[found].examples]
+        assert any(each.pattern.covers(key, "") for each in keys), (resource, key)
 
 
 def test_folded_exchanges_keep_their_keys(site):

@@ -62,9 +62,12 @@ def test_a_celery_worker(tmp_path):
 
         log = tmp_path / f"worker-{uuid.uuid4()}.log"
         argv = [sys.executable, "-m", "celery", "-A", "tasks", "worker", "--pool=solo", "-linfo"]
+        argv += ["--heartbeat-interval=1"]
         with running(argv, log, lambda: "ready." in log.read_text(), **login("worker")):
             caller = [sys.executable, "tasks.py"]
             done = subprocess.run(caller, capture_output=True, text=True, **login("web"))
+            # What is not seen is not learned, and a run can be shorter than a heartbeat.
+            eventually(lambda: "worker.heartbeat" in (tmp_path / "gate/mqgate.log").read_text())
         assert done.stdout.split() == ["42", "1"], done.stderr
 
     def channel(stack, port, user, password=None):

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from mqgate.editing.spelling import escape
@@ -11,6 +12,7 @@ from mqgate.policy import EVERY_KEY, Pattern, Wildcard, Words
 
 # More different names than this, for one use by one user, are taken to be made up as they go.
 MOST_NAMES = 200
+MOST_UNRELATED_NAMES = 10_000
 _CUT_AT = 2048  # where the log cuts a text short, and adds an ellipsis
 
 # Only the broker makes names that start so.
@@ -76,16 +78,23 @@ def fold(name: str | Wildcard, kind: str = "") -> Fold:
             return Fold(Pattern(f"{prefix}*"), why)
     if len(name) > _CUT_AT:
         return Fold(_starting(name[:_CUT_AT]), "the log holds only the start of this name")
+    return _by_tokens(name)
+
+
+def _by_tokens(name: str) -> Fold:
+    text, why = _template(name, _quoted)
+    return Fold(Pattern(text, "regex") if why else exactly(name), why)
+
+
+def _template(name: str, quote: Callable[[str], str]) -> tuple[str, str]:
+    """A regex that leaves the generated parts of `name` open, and what those are."""
     pieces, reasons, end = [], [], 0
     for found in _TOKEN.finditer(name):
         why, _, stand_in = _GENERATED[(found.lastindex or 1) - 1]
-        pieces += [_quoted(name[end : found.start()]), stand_in]
+        pieces += [quote(name[end : found.start()]), stand_in]
         reasons.append(why)
         end = found.end()
-    if not reasons:
-        return Fold(exactly(name))
-    text = "".join(pieces) + _quoted(name[end:])
-    return Fold(Pattern(text, "regex"), " and ".join(dict.fromkeys(reasons)))
+    return "".join(pieces) + quote(name[end:]), " and ".join(dict.fromkeys(reasons))
 
 
 def _quoted(text: str) -> str:
@@ -96,7 +105,7 @@ def _quoted(text: str) -> str:
 
 
 def _starting(prefix: str) -> Pattern:
-    if not prefix or exactly(prefix).form == "glob":
+    if exactly(prefix).form == "glob":
         return Pattern(f"{prefix}*")
     return Pattern(f"{_quoted(prefix)}.*", "regex")
 
@@ -117,62 +126,78 @@ class Names:
 
     def __init__(self) -> None:
         self.examples: dict[Fold, str | Wildcard] = {}
-        self._families: list[Fold] = []
+        self.keys: dict[Fold, Names] = {}  # the routing keys that were used with each
+        self._families: dict[Fold, None] = {}
+        self._room = MOST_NAMES
 
-    def add(self, name: str | Wildcard, kind: str = "") -> Fold:
-        """The pattern that now stands for `name`."""
+    def add(self, name: str | Wildcard, kind: str = "", key: str | Wildcard | None = None) -> None:
         found = fold(name, kind)
-        if found in self.examples:
-            return found
-        if family := self.family_of(name):
-            return family
-        self.examples[found] = name
-        if len(self.examples) > MOST_NAMES:
+        if found not in self.examples:
+            found = next((each for each in self._families if _takes_in(each, name)), found)
+            self.examples.setdefault(found, name)
+        if key is not None:
+            if found not in self.keys:
+                self.keys[found] = Names()
+            self.keys[found].add(key)
+        if len(self.examples) > self._room:
             self._thin_out()
-        return found if found in self.examples else self.family_of(name) or found
-
-    def family_of(self, name: str | Wildcard) -> Fold | None:
-        plain = isinstance(name, str)
-        return next((f for f in self._families if plain and f.pattern.covers(name, "")), None)
 
     def _thin_out(self) -> None:
-        """Fold the largest family, of the narrowest sort that takes in a good part of the names."""
-        names = [name for name in self.examples.values() if isinstance(name, str)]
+        """Fold the narrowest family that takes in a good part of the names, if there is one."""
         for sort in (_by_digits, _by_one_word, _by_start):
-            families = _families(names, sort)
-            large = [each for each in families.items() if len(each[1]) >= MOST_NAMES // 10]
+            families = defaultdict(list)
+            for member, example in self.examples.items():
+                for pattern in sort(member, example):
+                    families[pattern].append(member)
+            large = [each for each, members in families.items() if len(members) >= self._room // 10]
             if large:
-                # The longest is the narrowest, so `*` comes last of all.
-                pattern, members = max(large, key=lambda each: (len(each[0].text), each[0].text))
-                family = Fold(pattern, f"over {MOST_NAMES} different names were seen")
-                self._families.append(family)
-                gone = set(members)
-                self.examples = {f: n for f, n in self.examples.items() if n not in gone}
-                self.examples[family] = members[0]
-                return
+                narrowest = max(large, key=lambda each: (len(each.text), each.text))
+                return self._merge(families[narrowest], narrowest)
+        if self._room < MOST_UNRELATED_NAMES:
+            self._room = min(2 * self._room, MOST_UNRELATED_NAMES)
+            return None
+        return self._merge(list(self.examples), Pattern("*"))
+
+    def _merge(self, members: list[Fold], pattern: Pattern) -> None:
+        family = Fold(pattern, f"over {MOST_NAMES} different names were seen")
+        for member in members:
+            self.examples.setdefault(family, self.examples.pop(member))
+            self._families.pop(member, None)
+            if theirs := self.keys.pop(member, None):
+                ours = self.keys.setdefault(family, Names())
+                ours.examples |= theirs.examples
+                ours._families |= theirs._families
+        self._families[family] = None
 
 
-def _families(
-    names: list[str], sort: Callable[[str], Iterable[Pattern]]
-) -> dict[Pattern, list[str]]:
-    families = defaultdict(list)
-    for name in names:
-        for pattern in sort(name):
-            families[pattern].append(name)
-    return families
+def _takes_in(family: Fold, name: str | Wildcard) -> bool:
+    if isinstance(name, str):
+        return family.pattern.covers(name, "")
+    return family.pattern.form == "glob" and fold(name).pattern.within(family.pattern)
 
 
-def _by_digits(name: str) -> Iterable[Pattern]:
-    return [Pattern("[0-9]+".join(map(_quoted, re.split("[0-9]+", name))), "regex")]
+# Each of these gives patterns that match all that `member` does.
 
 
-def _by_one_word(name: str) -> Iterable[Pattern]:
-    words = name.split(".")
-    if 1 < len(words) <= 16 and exactly(name).form == "glob":
+def _by_digits(member: Fold, example: str | Wildcard) -> Iterator[Pattern]:
+    if isinstance(example, str) and member == _by_tokens(example):
+        yield Pattern(_template(example, _without_digits)[0], "regex")
+
+
+def _without_digits(text: str) -> str:
+    return "[0-9]+".join(map(_quoted, re.split("[0-9]+", text)))
+
+
+def _by_one_word(member: Fold, example: str | Wildcard) -> Iterator[Pattern]:
+    words = member.pattern.text.split(".")
+    if not member.why and member.pattern.form == "glob" and 1 < len(words) <= 16:
         for at in range(len(words)):
             yield Pattern(".".join([*words[:at], "+", *words[at + 1 :]]))
 
 
-def _by_start(name: str) -> Iterable[Pattern]:
-    ends = [found.end() for found in _SEPARATOR.finditer(name)][:8]
-    return [_starting(name[:end]) for end in (0, *ends)]
+def _by_start(member: Fold, example: str | Wildcard) -> Iterator[Pattern]:
+    start = member.pattern.anchor.start
+    for found in islice(_SEPARATOR.finditer(start), 8):
+        pattern = _starting(start[: found.end()])
+        if isinstance(example, str) or pattern.form == "glob":
+            yield pattern

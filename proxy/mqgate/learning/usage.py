@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mqgate.faults import Origin
 from mqgate.learning.folding import Fold, Names, exactly
 from mqgate.learning.log import Sighting
-from mqgate.policy import KINDS, Pattern, Request, Rule, Wildcard
+from mqgate.policy import KINDS, Pattern, Request, Rule
 from mqgate.policy.rule import CONNECT
 
 _CLUSTER = Fold(Pattern("*"))
@@ -40,28 +40,14 @@ class _Use:
     def __init__(self) -> None:
         self.names = Names()
         self.reserved: dict[Fold, str] = {}  # which only their own spelling grants
-        self.keys: dict[Fold, Names] = {}
 
     def add(self, request: Request) -> None:
         if request.kind == "cluster":
             self.reserved[_CLUSTER] = ""
         elif request.reserved and isinstance(request.name, str):
             self.reserved[Fold(exactly(request.name))] = request.name
-        elif request.routing_key is None:
-            self.names.add(request.name, request.kind)
         else:
-            before = self.names.examples
-            name = self.names.add(request.name, request.kind)
-            self.keys.setdefault(name, Names()).add(request.routing_key)
-            if self.names.examples is not before:
-                self._regroup_keys(before)
-
-    def _regroup_keys(self, before: dict[Fold, str | Wildcard]) -> None:
-        """Names have been folded into one, which takes over their keys."""
-        for name in [each for each in self.keys if each not in self.names.examples]:
-            family = self.keys.setdefault(self.names.add(before[name]), Names())
-            for key in self.keys.pop(name).examples.values():
-                family.add(key)
+            self.names.add(request.name, request.kind, request.routing_key)
 
 
 class Usage:
@@ -96,7 +82,7 @@ class Usage:
         needs: dict[tuple[str, Fold, tuple[Fold, ...]], dict[str, Request]] = defaultdict(dict)
         for (kind, action, _), use in self._uses[scope].items():
             for name, example in (use.names.examples | use.reserved).items():
-                keys = use.keys[name].examples if name in use.keys else {}
+                keys = use.names.keys[name].examples if name in use.names.keys else {}
                 ordered = tuple(sorted(keys, key=_order))
                 key = keys[ordered[0]] if keys else None
                 needs[kind, name, ordered][action] = Request(
