@@ -32,7 +32,7 @@ XML = """<?xml version="1.0" encoding="UTF-8"?>
 def classpath(version="5.17"):
     """The jars of the broker and of the JMS client."""
     if version == "6":
-        parts = ("broker", "spring", "stomp", "kahadb-store", "openwire-legacy")
+        parts = ("broker", "spring", "stomp", "jaas", "kahadb-store", "openwire-legacy")
         return jars(
             *(f"org.apache.activemq:activemq-{part}:{RELEASE_6}" for part in parts),
             # What the distribution adds to these.

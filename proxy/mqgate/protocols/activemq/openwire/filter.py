@@ -33,7 +33,7 @@ class _Pulse:
         self.silent = 0.0 if held or reads != self.reads else self.silent + seconds
         self.reads = reads
         # The broker's own check also takes up to twice the agreed time.
-        return 0 < 2 * self.idle < self.silent
+        return self.idle > 0 and self.silent > 2 * self.idle + frames.FIRST_PULSE_SECONDS
 
 
 class OpenWireFilter(ActiveMqFilter):

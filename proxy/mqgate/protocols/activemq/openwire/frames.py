@@ -16,6 +16,7 @@ KEEP_ALIVE = encode({"type": Type.KEEP_ALIVE})
 SHUTDOWN = encode({"type": Type.SHUTDOWN})
 KINDS: dict[int, Kind] = dict(zip(DESTINATIONS, Kind, strict=True))
 USUAL_IDLE_MS = 30_000
+FIRST_PULSE_SECONDS = 10  # a peer may wait this long before it starts its keep-alives
 
 _MAGIC = int.from_bytes(b"ActiveMQ")
 _LONGEST_TEXT = 2000
@@ -34,7 +35,7 @@ def offer(version: int, idle_ms: int, frame_size: int = 2**63 - 1) -> bytes:
         b"TcpNoDelayEnabled": True,
         b"MaxFrameSize": frame_size,
         b"MaxInactivityDuration": idle_ms,
-        b"MaxInactivityDurationInitalDelay": 10_000,  # spelt so by the broker
+        b"MaxInactivityDurationInitalDelay": FIRST_PULSE_SECONDS * 1000,  # spelt so by the broker
         b"ProviderName": b"mqgate",
     }
     tagged = maps.write({key: maps.tagged(value) for key, value in options.items()})

@@ -20,7 +20,8 @@ from mqgate.protocols.frontend import Finding
 from mqgate.protocols.link import Link
 from mqgate.protocols.session import Session
 
-_BEFORE_LOGIN = (Type.CONNECTION, Type.KEEP_ALIVE, Type.SHUTDOWN)
+# A `failover:` client opens each reconnection with a ConnectionControl that its login repeats.
+_BEFORE_LOGIN = (Type.CONNECTION, Type.CONNECTION_CONTROL, Type.KEEP_ALIVE, Type.SHUTDOWN)
 _LINGER_SECONDS = 1.0
 
 
@@ -119,7 +120,7 @@ async def _read_login(client: Link, version: int, most: int) -> Record:
         command = decode(await frames.read_frame(client, most), version, _BEFORE_LOGIN)
         if command["type"] == Type.SHUTDOWN:
             raise Disconnected("the client left before its login")
-        if command["type"] == Type.KEEP_ALIVE:
+        if command["type"] != Type.CONNECTION:
             await client.send_all(frames.KEEP_ALIVE)
         elif command["master_connector"]:
             raise ProtocolError("only a broker may connect as a master connector")

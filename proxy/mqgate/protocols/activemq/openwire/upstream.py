@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import secrets
 from collections.abc import AsyncIterator, Callable
 
@@ -93,7 +94,8 @@ class OwnConnection:
         await self.call(Type.CONSUMER, id=consumer, destination=destination, prefetch=32766)
 
     async def step(self) -> Record:
-        with trio.fail_after(self.idle_ms / 500 or float("inf")):
+        patience = 2 * self.idle_ms / 1000 + frames.FIRST_PULSE_SECONDS
+        with trio.fail_after(patience if self.idle_ms else math.inf):
             command = decode(await frames.read_frame(self._link, _LONGEST_FRAME), NEWEST)
         if command["type"] == Type.DISPATCH and (message := command["message"]):
             self.on_message(message)
@@ -142,9 +144,6 @@ async def watch(site: Site, catalog: Catalog, caught_up: Callable[[], None]) -> 
             await own.consume(Type.TOPIC, b"ActiveMQ.Advisory.Connection")
         except BrokerUnavailable as error:
             raise NoAdvisories(str(error)) from None
-        with trio.move_on_after(ANSWER_SECONDS):
-            while own.name not in catalog.connections:
-                await own.step()
         if own.name not in catalog.connections:
             raise NoAdvisories("the broker sends no advisories")
         caught_up()

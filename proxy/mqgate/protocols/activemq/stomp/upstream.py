@@ -9,12 +9,11 @@ from mqgate.protocols.activemq.catalog import Catalog
 from mqgate.protocols.activemq.destinations import Kind, Part
 from mqgate.protocols.activemq.frontend import ANSWER_SECONDS, NoAdvisories
 from mqgate.protocols.activemq.stomp import wire
-from mqgate.protocols.errors import BrokerUnavailable, ProtocolError
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.protocols.link import Link
 from mqgate.protocols.site import Site
 
 _LONGEST_FRAME = 1 << 20
-_FIRST_ADVISORY_SECONDS = 2.0
 _REPLAY_PAUSE = 0.2
 _KINDS = {"ActiveMQQueue": Kind.QUEUE, "ActiveMQTopic": Kind.TOPIC}
 
@@ -81,8 +80,11 @@ async def watch(site: Site, catalog: Catalog, caught_up: Callable[[], None]) -> 
         await log_in(link, service_account(site))
         # This topic always has something to replay, so silence means that none will come.
         await _subscribe(link, b"Connection")
-        if not await _advice(link, catalog, _FIRST_ADVISORY_SECONDS):
-            raise NoAdvisories("the broker sends no advisories over STOMP, which takes XStream")
+        try:
+            if not await _advice(link, catalog, ANSWER_SECONDS):
+                raise NoAdvisories("the broker sends no advisories")
+        except Disconnected:
+            raise NoAdvisories("the broker needs XStream to send advisories over STOMP") from None
         await link.send_all(wire.frame(b"UNSUBSCRIBE", {b"id": b"Connection"}, wire.NEWEST))
         await _subscribe(link, b"Queue", b"Topic")
         # Nothing marks the end of the replay.
