@@ -54,7 +54,10 @@ public class RemotingLoad {
     static void reachBrokerAt(String address) throws Exception {
         Field table = MQClientInstance.class.getDeclaredField("brokerAddrTable");
         table.setAccessible(true);
-        var brokers = (Map<String, HashMap<Long, String>>) table.get(producer.getDefaultMQProducerImpl().getMqClientFactory());
+        MQClientInstance client = producer.getDefaultMQProducerImpl().getMqClientFactory();
+        // The client forgets an address that none of its routes has.
+        client.getTopicRouteTable().get(topic).getBrokerDatas().get(0).setBrokerAddrs(new HashMap<>(Map.of(0L, address)));
+        var brokers = (Map<String, HashMap<Long, String>>) table.get(client);
         brokers.replaceAll((name, old) -> new HashMap<>(Map.of(0L, address)));
     }
 

@@ -107,7 +107,7 @@ class Directory:
             try:
                 await self._site.open_port(port)
             except OSError as error:
-                self.left_out[broker] = f"cannot listen on port {port}: {error.strerror}"
+                self.left_out[broker] = f"cannot listen on port {port}: {error.strerror or error}"
             else:
                 self._open.add(port)
 
@@ -126,7 +126,7 @@ class Directory:
         """The address to give this client for `broker`."""
         listener = self._site.listener
         if listener.sidecars:
-            return listener.sidecars.replace("{name}", broker.name).replace("{id}", str(broker.id))
+            return listener.sidecars.replace("{name}", broker.name) if broker.id == MASTER else None
         if broker not in self.ports:
             return None
         advertise = listener.advertise

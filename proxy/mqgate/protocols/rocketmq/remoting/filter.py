@@ -1,5 +1,6 @@
 """One client connection: each request is verified, checked, and signed again for the broker."""
 
+import contextlib
 import itertools
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
@@ -113,7 +114,13 @@ class RemotingFilter(Filter):
         verifies = signing.take_signature(request)
         if not self._signed if name is None else self.session.signed_by_user(name, verifies):
             self._check(request)
-            return
+        else:
+            self._log_in(request, name, verifies)
+
+    def _log_in(
+        self, request: Command, name: str | None, verifies: Callable[[bytes], bool]
+    ) -> None:
+        """Another user, another password, or a bad signature. Later requests wait their turn."""
 
         def welcome(_: None) -> None:
             self._logging_in, self._signed = False, name is not None
@@ -176,8 +183,8 @@ class RemotingFilter(Filter):
             self._forward(request, (), None)
 
     def _note_transaction(self, needs: Needs, reply: Command) -> None:
-        if message_id := reply.fields.get("msgId"):
-            offset = operations.offset_in(message_id)
+        with contextlib.suppress(ValueError):  # a send that failed has no id
+            offset = operations.offset_in(reply.fields.get("msgId", ""))
             self._shared.transactions.opened(self._peer.address, offset, needs)
         self.to_client.append(reply.encode())
 

@@ -1,5 +1,6 @@
 """Signatures: HMAC-SHA1 over a request's field values, in the order of their keys, and its body."""
 
+import functools
 import hmac
 from binascii import b2a_base64
 from collections.abc import Callable
@@ -11,9 +12,17 @@ from mqgate.protocols.session import Session
 _UNIQUE_KEY_QUERY = "_UNIQUE_KEY_QUERY"
 
 
+@functools.lru_cache(1024)
+def _keyed(secret: bytes) -> hmac.HMAC:
+    """Copying a keyed state is quicker than keying a new one."""
+    return hmac.new(secret, digestmod="sha1")
+
+
 def _signature(secret: bytes, fields: dict[str, str], body: bytes) -> bytes:
-    text = "".join([fields[key] for key in sorted(fields)]).encode()
-    return b2a_base64(hmac.digest(secret, text + body, "sha1"), newline=False)
+    mac = _keyed(secret).copy()
+    mac.update("".join([fields[key] for key in sorted(fields)]).encode())
+    mac.update(body)
+    return b2a_base64(mac.digest(), newline=False)
 
 
 def _without(fields: dict[str, str], keys: set[str]) -> dict[str, str]:
