@@ -1,8 +1,6 @@
 """Who may use the page and the API."""
 
 import base64
-import time
-from collections import Counter
 
 import trio
 
@@ -10,11 +8,10 @@ from mqgate.addresses import IPAddress, parse_ip
 from mqgate.admin.http import Refusal, Request
 from mqgate.admin.proxy import Hub
 from mqgate.config.settings import Admin
-from mqgate.identity import Attempt, Authenticator, BadLogin, Login
+from mqgate.identity import Attempt, Authenticator, BadLogin, Login, TooManyGuesses
 from mqgate.policy import Subject
 
 LISTENER = "(admin)"  # stands for the admin server in audit events and metrics
-MAX_FAILURES_A_MINUTE = 20
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="mqgate", charset="UTF-8"'}
 
 
@@ -57,37 +54,30 @@ class Admins:
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._authenticator = Authenticator()
-        self._failures: Counter[IPAddress] = Counter()
-        self._forget_at = 0.0
+        self._authenticator = Authenticator(hub)
 
     async def log_in(self, request: Request) -> str:
         """The administrator's name. Raises `Refusal`, the same one whatever was wrong."""
         name, password = _credentials(request)
-        self._check_failures(request.peer)
+        # It knows no issuer, so a token is only a wrong password.
         attempt = Attempt(self._authenticator, self._hub.snapshot.users, "PLAIN", request.peer)
         try:
-            return self._admit(await attempt.by_password(name, password), request.peer)
+            with attempt.judged():
+                return self._admit(await attempt.by_password(name, password), request.peer)
+        except TooManyGuesses:
+            self._audit("refused", attempt, "too many failed logins")
+            raise Refusal(429, "too many failed logins; try again later") from None
         except BadLogin as error:
-            self._failures[request.peer] += 1
-            about = {"listener": LISTENER, "peer": str(request.peer), "user": attempt.name}
-            self._hub.record("login_failed", {**about, "reason": str(error)})
+            self._audit("login_failed", attempt, str(error))
         await trio.sleep(attempt.failed())
         raise Refusal(401, "wrong name or password, or not an administrator", _CHALLENGE)
 
-    def _check_failures(self, peer: IPAddress) -> None:
-        now = time.monotonic()
-        if now >= self._forget_at or not self._failures:
-            self._failures.clear()
-            self._forget_at = now + 60
-        if self._failures[peer] >= MAX_FAILURES_A_MINUTE:
-            wait = {"Retry-After": str(int(self._forget_at - now) + 1)}
-            raise Refusal(429, "too many failed logins from this address", wait)
+    def _audit(self, event: str, attempt: Attempt, reason: str) -> None:
+        about = {"listener": LISTENER, "peer": str(attempt.peer), "user": attempt.name}
+        self._hub.record(event, {**about, "reason": reason})
 
     def _admit(self, login: Login, peer: IPAddress) -> str:
         snapshot = self._hub.snapshot  # read again: a reload can come while a hash is checked
-        if login.credential is None:
-            raise BadLogin("an administrator logs in with a password")
         user = snapshot.users.renew(login, peer, None).user
         admin = snapshot.settings.admin
         if admin is None or user.groups.isdisjoint(admin.groups):

@@ -116,6 +116,10 @@ class Api:
             "loaded_at": self._reloader.loaded_at,
             "users": len(snapshot.users.users),
             "rules": len(snapshot.policy.rules),
+            "sources": [
+                dict(zip(("name", "fetched_at", "failing", "expired"), source, strict=True))
+                for source in self._reloader.sources()
+            ],
         }
 
     def _audit(self, request: Request, admin: str, **fields: object) -> None:

@@ -42,8 +42,9 @@ HELP = {
     "users": "Users in force.",
     "rules": "Rules in force.",
     "certificate_expiry_timestamp_seconds": "When the first certificate of a chain expires.",
-    "source_fetches_total": "Polls of users, rules and keys over HTTP, by result.",
-    "source_expiries_total": "Times that a fetched copy passed its maximum age.",
+    "sources_failing": "Users, rules and key sets over HTTP whose last poll failed.",
+    "sources_expired": "Those of them whose copy is past its maximum age.",
+    "sources_oldest_fetch_timestamp_seconds": "The oldest of their last good polls.",
     "webhook_failures_total": "Failed deliveries to the audit webhook.",
     "webhook_dropped_events_total": "Audit events that the webhook never got.",
     "log_dropped_lines_total": "Log lines dropped while the reader stalled.",
@@ -63,9 +64,6 @@ _OF_A_LISTENER: dict[str, tuple[str, Labels]] = {
 _OF_THE_PROCESS: dict[str, tuple[str, Labels]] = {
     "reloaded": ("reloads_total", {"result": "ok"}),
     "reload_failed": ("reloads_total", {"result": "failed"}),
-    "source_fetched": ("source_fetches_total", {"result": "ok"}),
-    "source_failed": ("source_fetches_total", {"result": "failed"}),
-    "source_expired": ("source_expiries_total", {}),
     "webhook_failed": ("webhook_failures_total", {}),
     "webhook_dropped": ("webhook_dropped_events_total", {}),
     "worker_died": ("worker_deaths_total", {}),
@@ -106,7 +104,7 @@ class Metrics:
         return render([*self._of_process(), *self._of_listeners(counts), *self._of_certificates()])
 
     def _of_process(self) -> Iterator[Sample]:
-        hub, snapshot = self._hub, self._hub.snapshot
+        hub, snapshot, sources = self._hub, self._hub.snapshot, self._reloader.sources()
         values = {
             "ready": not self._readiness.obstacles(),
             "draining": hub.draining,
@@ -118,7 +116,11 @@ class Metrics:
             "users": len(snapshot.users.users),
             "rules": len(snapshot.policy.rules),
             "log_dropped_lines_total": self._log_dropped(),
+            "sources_failing": sum(failing for _, _, failing, _ in sources),
+            "sources_expired": sum(expired for _, _, _, expired in sources),
         }
+        if sources:
+            values["sources_oldest_fetch_timestamp_seconds"] = min(each[1] or 0 for each in sources)
         for name, value in values.items():
             yield name, {}, value
         for event, (name, labels) in _OF_THE_PROCESS.items():

@@ -1,16 +1,17 @@
 """What the admin server needs of the running proxy."""
 
 from collections import Counter
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from typing import Protocol
 
 from mqgate.config import Snapshot
 from mqgate.faults import Fault
+from mqgate.identity.guesses import Ledger
 
 Fields = dict[str, object]
 
 
-class Hub(Protocol):
+class Hub(Ledger, Protocol):
     snapshot: Snapshot
     draining: bool
     observers: list[Callable[[str, Fields], None]]
@@ -36,5 +37,8 @@ class Hub(Protocol):
 class Reloader(Protocol):
     loaded_at: float
     faults: list[Fault]
+
+    def sources(self) -> Sequence[tuple[str, float | None, bool, bool]]:
+        """Of each document fetched over HTTP: its name, last good fetch, failing, and expired."""
 
     async def reload(self) -> list[Fault]: ...

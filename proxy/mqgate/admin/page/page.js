@@ -138,7 +138,10 @@ function showReload(reload, now) {
     reload.ok ? badge("in force", "good") : badge("reload failed", "bad"),
     ` ${reload.ok ? "" : "Keeping "}${inForce}, loaded ${age(now - reload.loaded_at)} ago.`,
   );
-  $("reload-errors").replaceChildren(...items(reload.errors));
+  const sources = reload.sources
+    .filter((each) => each.failing || each.expired)
+    .map((each) => `${each.name}: ${each.expired ? "its copy has expired" : "cannot be fetched"}`);
+  $("reload-errors").replaceChildren(...items([...reload.errors, ...sources]));
 }
 
 function showConnections({ total, connections }, now) {

@@ -1,0 +1,31 @@
+# Headless, so that no address translation stands between a client and the IP rules.
+apiVersion: v1
+kind: Service
+metadata:
+  name: activemq
+spec:
+  clusterIP: None
+  selector:
+    app: activemq
+  ports:
+    - {name: openwire, port: 61617}
+    - {name: stomp, port: 61612}
+---
+# Whatever is not listed is shut: any connector, console or JMX port that is added later.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: activemq
+spec:
+  podSelector:
+    matchLabels: {app: activemq}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: 61617
+        - port: 61612
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports:
+        - port: 9464

@@ -1,0 +1,103 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: activemq
+spec:
+  serviceName: activemq
+  replicas: 1
+  selector:
+    matchLabels: {app: activemq}
+  template:
+    metadata:
+      labels: {app: activemq}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 90 # limits.drain_time, and then the broker's own stop
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: mqgate
+          image: mqgate
+          restartPolicy: Always # a native sidecar: it starts before the broker and stops after it
+          args: [run, /etc/mqgate/config/mqgate.yaml]
+          ports:
+            - {name: openwire, containerPort: 61617}
+            - {name: stomp, containerPort: 61612}
+            - {name: admin, containerPort: 9464}
+          # Not /readyz: the broker is only started once this has passed.
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          lifecycle:
+            preStop:
+              exec:
+                # A sidecar's own SIGTERM comes after the broker has gone, too late to drain.
+                command: [sh, -c, kill -TERM 1]
+          resources:
+            requests: {cpu: 250m, memory: 128Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          # Whole volumes: a subPath mount never sees an update.
+          volumeMounts:
+            - {name: config, mountPath: /etc/mqgate/config, readOnly: true}
+            - {name: users, mountPath: /etc/mqgate/secrets/users, readOnly: true}
+            - {name: tls, mountPath: /etc/mqgate/secrets/tls, readOnly: true}
+            - {name: account, mountPath: /etc/mqgate/secrets/account, readOnly: true}
+      containers:
+        - name: activemq
+          image: apache/activemq-classic:6.1.7
+          command:
+            - java
+            - -Xmx512m
+            - -Dactivemq.data=/data
+            - -jar
+            - /opt/apache-activemq/bin/activemq.jar
+            - start
+            - xbean:file:/etc/broker/config/activemq.xml
+          lifecycle:
+            preStop:
+              exec:
+                # Stays up until mqgate has drained and closed its admin port.
+                command: [timeout, "25", bash, -c, "while (: </dev/tcp/127.0.0.1/9464) 2>&-; do sleep 0.5; done"]
+          resources:
+            requests: {cpu: 500m, memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: broker-config, mountPath: /etc/broker/config, readOnly: true}
+            - {name: broker-secrets, mountPath: /etc/broker/secrets, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: activemq-mqgate}}
+        - {name: users, secret: {secretName: activemq-users, defaultMode: 0440}}
+        - {name: tls, secret: {secretName: activemq-tls, defaultMode: 0440}}
+        - {name: account, secret: {secretName: activemq-account, defaultMode: 0440}}
+        - {name: broker-config, configMap: {name: activemq-broker}}
+        - {name: broker-secrets, secret: {secretName: activemq-broker, defaultMode: 0440}}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 10Gi}

@@ -1,0 +1,28 @@
+#!/bin/bash
+# Starts node N of a cluster of $NODES, on the host kafka-N.$DOMAIN.
+set -euo pipefail
+
+id=${HOSTNAME##*-}
+host=kafka-$id.$DOMAIN
+voters=
+for ((node = 0; node < NODES; node++)); do
+    voters+=${voters:+,}$node@kafka-$node.$DOMAIN:9093
+done
+
+settings=/tmp/server.properties
+cat /etc/broker/config/server.properties - > $settings <<END
+node.id=$id
+controller.quorum.voters=$voters
+advertised.listeners=CLIENT://$host:9092,PEERS://$host:9094,CONTROLLER://$host:9093
+default.replication.factor=$NODES
+offsets.topic.replication.factor=$NODES
+transaction.state.log.replication.factor=$NODES
+min.insync.replicas=$((NODES / 2 + 1))
+transaction.state.log.min.isr=$((NODES / 2 + 1))
+END
+
+export KAFKA_OPTS=-Djava.security.auth.login.config=/etc/broker/secrets/jaas.conf
+export LOG_DIR=/tmp/logs
+/opt/kafka/bin/kafka-storage.sh format --ignore-formatted --config $settings \
+    --cluster-id "$(cat /etc/broker/secrets/cluster-id)"
+exec /opt/kafka/bin/kafka-server-start.sh $settings

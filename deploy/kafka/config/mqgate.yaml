@@ -1,0 +1,17 @@
+# The paths hold both in the checkout and in the container.
+users: ../secrets/users
+rules: rules.yaml
+listeners:
+  - name: kafka
+    protocol: kafka
+    listen: 0.0.0.0:9092
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    sidecars: "kafka-{id}.kafka.mq.svc:9092"
+    upstream:
+      address: 127.0.0.1:9095
+      username: mqgate
+      password: {file: ../secrets/account/password}
+admin:
+  listen: 0.0.0.0:9464
+  groups: admins
+  tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}

@@ -1,0 +1,30 @@
+# Headless, so that no address translation stands between a client and the IP rules.
+apiVersion: v1
+kind: Service
+metadata:
+  name: rabbitmq
+spec:
+  clusterIP: None
+  selector:
+    app: rabbitmq
+  ports:
+    - {name: amqps, port: 5671}
+---
+# Whatever is not listed is shut: management (15672), clustering (4369, 25672) and any plug-in's
+# port.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: rabbitmq
+spec:
+  podSelector:
+    matchLabels: {app: rabbitmq}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: 5671
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports:
+        - port: 9464

@@ -1,0 +1,103 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: rabbitmq
+spec:
+  serviceName: rabbitmq
+  replicas: 1
+  selector:
+    matchLabels: {app: rabbitmq}
+  template:
+    metadata:
+      labels: {app: rabbitmq}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 90 # limits.drain_time, and then the broker's own stop
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 999
+        runAsGroup: 999
+        fsGroup: 999
+        fsGroupChangePolicy: OnRootMismatch # or Erlang's cookie turns group-readable, and is refused
+        seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: mqgate
+          image: mqgate
+          restartPolicy: Always # a native sidecar: it starts before the broker and stops after it
+          args: [run, /etc/mqgate/config/mqgate.yaml]
+          ports:
+            - {name: amqps, containerPort: 5671}
+            - {name: admin, containerPort: 9464}
+          # Not /readyz: the broker is only started once this has passed.
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 3
+            timeoutSeconds: 3
+          lifecycle:
+            preStop:
+              exec:
+                # A sidecar's own SIGTERM comes after the broker has gone, too late to drain.
+                command: [sh, -c, kill -TERM 1]
+          resources:
+            requests: {cpu: 250m, memory: 128Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          # Whole volumes: a subPath mount never sees an update.
+          volumeMounts:
+            - {name: config, mountPath: /etc/mqgate/config, readOnly: true}
+            - {name: users, mountPath: /etc/mqgate/secrets/users, readOnly: true}
+            - {name: tls, mountPath: /etc/mqgate/secrets/tls, readOnly: true}
+            - {name: account, mountPath: /etc/mqgate/secrets/account, readOnly: true}
+      containers:
+        - name: rabbitmq
+          image: rabbitmq:4.1
+          command: [rabbitmq-server]
+          env:
+            - {name: RABBITMQ_NODENAME, value: rabbit@localhost}
+            - {name: ERL_EPMD_ADDRESS, value: 127.0.0.1}
+            - {name: RABBITMQ_ENABLED_PLUGINS_FILE, value: /tmp/enabled_plugins}
+            - {name: RABBITMQ_LOG_BASE, value: /tmp}
+          lifecycle:
+            preStop:
+              exec:
+                # Stays up until mqgate has drained and closed its admin port.
+                command: [timeout, "25", bash, -c, "while (: </dev/tcp/127.0.0.1/9464) 2>&-; do sleep 0.5; done"]
+          resources:
+            requests: {cpu: 500m, memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/rabbitmq}
+            - {name: broker-config, mountPath: /etc/rabbitmq/conf.d, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: rabbitmq-mqgate}}
+        - {name: users, secret: {secretName: rabbitmq-users, defaultMode: 0440}}
+        - {name: tls, secret: {secretName: rabbitmq-tls, defaultMode: 0440}}
+        - {name: account, secret: {secretName: rabbitmq-account, defaultMode: 0440}}
+        - name: broker-config
+          projected:
+            defaultMode: 0440
+            sources:
+              - configMap: {name: rabbitmq-broker}
+              - secret: {name: rabbitmq-broker}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 10Gi}

@@ -1,0 +1,16 @@
+# The paths hold both in the checkout and in the container.
+users: ../secrets/users
+rules: rules.yaml
+listeners:
+  - name: remoting
+    protocol: rocketmq
+    listen: 0.0.0.0:9876
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    upstream:
+      address: 127.0.0.1:9877
+      username: mqgate
+      password: {file: ../secrets/account/password}
+admin:
+  listen: 0.0.0.0:9464
+  groups: admins
+  tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}

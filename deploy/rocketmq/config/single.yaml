@@ -1,0 +1,17 @@
+# For Compose: one broker, and clients on the Docker host.
+users: ../secrets/users
+rules: rules.yaml
+listeners:
+  - name: remoting
+    protocol: rocketmq
+    listen: 0.0.0.0:9876
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    advertise: localhost
+    upstream:
+      address: 127.0.0.1:9877
+      username: mqgate
+      password: {file: ../secrets/account/password}
+admin:
+  listen: 0.0.0.0:9464
+  groups: admins
+  tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}

@@ -1,0 +1,30 @@
+# Headless, so that no address translation stands between a client and the IP rules.
+apiVersion: v1
+kind: Service
+metadata:
+  name: rocketmq
+spec:
+  clusterIP: None
+  selector:
+    app: rocketmq
+  ports:
+    - {name: remoting, port: 9876}
+---
+# Whatever is not listed is shut: the replication port (10912), which gives the whole message log
+# to anyone who asks.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: rocketmq
+spec:
+  podSelector:
+    matchLabels: {app: rocketmq}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: 9876
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports:
+        - port: 9464
