@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from mqgate.identity.attempt import MAX_NAME_BYTES
 from mqgate.identity.hashes import parse_hash
+from mqgate.identity.users import MAX_NAME_BYTES
 from mqgate.importers.rabbitmq import pcre
 from mqgate.importers.rabbitmq.definitions import (
     Definitions,
