@@ -106,6 +106,8 @@ class Attempt:
     async def by_signature(self, name: bytes | str, verifies: Callable[[bytes], bool]) -> Login:
         """`verifies` is given each of the user's passwords."""
         _, user = await self.guess(name)
+        if user is None or not user.passwords:
+            verifies(secrets.token_bytes(16))  # a large body takes long enough to tell a name by
         if user is None:
             raise BadLogin("unknown user")
         if not user.passwords:

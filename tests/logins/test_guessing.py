@@ -1,0 +1,25 @@
+"""The slowing of guesses, through a running proxy. tests/identity has the ledger itself."""
+
+from tests.harness.gate import gate
+from tests.harness.processes import eventually
+from tests.logins.setting import RULES, USERS, amqp, proves_alive
+from tests.rabbitmq.frames import Client
+
+FLOOD = 150
+
+
+def checked(running, event):
+    return sum(each.get("repeats", 1) for each in running.events(event, user="alice"))
+
+
+def test_a_flood_that_hangs_up_is_mostly_not_checked_and_locks_nobody_out(rabbit, tmp_path):
+    users = USERS | {"bob": {"password": "bob-pw", "groups": "team"}}
+    with gate(tmp_path, amqp(rabbit), users, RULES, workers=2) as running:
+        guessers = [Client(running.port) for _ in range(FLOOD)]
+        for number, guesser in enumerate(guessers):
+            with guesser:
+                guesser.start("PLAIN", f"\0alice\0guess-{number}")
+        assert proves_alive(Client(running.port, "bob"))
+        eventually(lambda: checked(running, "login_failed") + checked(running, "refused") == FLOOD)
+        running.wait_for("refused", reason="too many failed logins")
+        assert proves_alive(Client(running.port, "alice"))
