@@ -2,6 +2,7 @@
 
 import struct
 import tracemalloc
+import uuid
 
 import pytest
 
@@ -180,6 +181,38 @@ def test_a_wildcard_does_not_open_the_brokers_own_topics():
     assert header_of(sent).api == "Metadata"
     assert gate.broker(answer_to(sent))
     assert gate.forwarded() == b""
+
+
+def test_a_right_on_the_cluster_does_not_reach_a_denied_topic():
+    everything = {"users": "alice", "allow": "all", "cluster": "*"}
+    gate = Driven(rig([everything, {"users": "alice", "deny": "all", "topic": "no"}]))
+    both = [{"name": "any"}, {"name": "no"}]
+    sent, back = gate.exchange(frame("AlterPartitionReassignments", 0, topics=both))
+    assert (sent, back.error_code) == (None, 31)
+    assert gate.exchange(frame("AlterPartitionReassignments", 0, topics=both[:1]))[0]
+    sent, _ = gate.exchange(frame("CreateTopics", 5, topics=both))
+    assert [topic.name for topic in sent.topics] == ["any"]
+    _, back = gate.exchange(frame("DescribeLogDirs", 4, topics=None), results=[{"topics": both}])
+    assert [topic.name for topic in back.results[0].topics] == ["any"]
+
+
+def test_a_name_cannot_ride_along_with_topic_ids(gate):
+    asked = [{"name": "no"}, {"name": None, "topic_id": uuid.UUID(int=1)}]
+    known = [{"name": "no-too", "topic_id": uuid.UUID(int=1)}]
+    sent, back = gate.exchange(frame("Metadata", 12, topics=asked), topics=known)
+    assert [topic.name for topic in sent.topics] == [None]
+    assert [(topic.name, topic.error_code) for topic in back.topics] == [(None, 29)]
+
+
+def test_a_fetch_of_very_many_topics_is_sent_back_by_any_reload():
+    site = rig()
+    gate = Driven(site)
+    request = frame("Fetch", 12, **fetching(*(f"ok{number}" for number in range(3000))))
+    sent = gate.client(request)
+    site.change_rules(RULES, gate.filter)
+    back = header_of(request).read_response(gate.broker(answer_to(sent, **fetched("ok1"))))
+    assert (len(back.responses), set(codes(back).values())) == (3000, {6})
+    assert gate.client(request) == sent
 
 
 @pytest.mark.parametrize("version", [0, 3, 4, 12])

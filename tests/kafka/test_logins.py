@@ -69,7 +69,7 @@ def test_a_client_may_log_in_again_but_not_as_another(shared_gate, topics):
         assert wire.read_frame() is None
     with Wire(shared_gate.ports["open"]) as wire:
         wire.metadata()
-        assert wire.ask("SaslHandshake", 1, mechanism="PLAIN").error_code == 34
+        assert wire.ask("SaslHandshake", 1, mechanism="PLAIN") is None
 
 
 def test_a_login_left_half_done_stops_all_requests(shared_gate, direct, topics):

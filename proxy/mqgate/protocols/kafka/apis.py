@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mqgate.protocols.errors import ProtocolError, Refused
 from mqgate.protocols.kafka import codes
 from mqgate.protocols.kafka.call import Call, Handler
-from mqgate.protocols.kafka.checks import admin, groups, metadata, records, transactions
+from mqgate.protocols.kafka.checks import admin, groups, metadata, operations, records, transactions
 from mqgate.protocols.kafka.codec import Fields, Message, responses
 from mqgate.protocols.kafka.messages import Header
 from mqgate.protocols.session import Session
@@ -126,23 +126,23 @@ APIS = {
     28: Api("TxnOffsetCommit", 0, 5, transactions.offset_commit),
     32: Api("DescribeConfigs", 0, 4, admin.describe_configs),
     33: Api("AlterConfigs", 0, 2, admin.alter_configs),
-    34: Api("AlterReplicaLogDirs", 0, 2, admin.alter_log_dirs),
-    35: Api("DescribeLogDirs", 0, 5, admin.describe_cluster_state),
+    34: Api("AlterReplicaLogDirs", 0, 2, operations.alter_log_dirs),
+    35: Api("DescribeLogDirs", 0, 5, operations.describe_log_dirs),
     SASL_AUTHENTICATE: Api("SaslAuthenticate", 0, 2, _sasl_authenticate),
     37: Api("CreatePartitions", 0, 3, admin.create_partitions),
     42: Api("DeleteGroups", 0, 2, groups.delete_groups),
-    43: Api("ElectLeaders", 0, 2, admin.elect_leaders),
+    43: Api("ElectLeaders", 0, 2, operations.elect_leaders),
     44: Api("IncrementalAlterConfigs", 0, 1, admin.alter_configs),
-    45: Api("AlterPartitionReassignments", 0, 1, admin.alter_reassignments),
-    46: Api("ListPartitionReassignments", 0, 0, admin.list_reassignments),
+    45: Api("AlterPartitionReassignments", 0, 1, operations.alter_reassignments),
+    46: Api("ListPartitionReassignments", 0, 0, operations.list_reassignments),
     47: Api("OffsetDelete", 0, 0, groups.offset_delete),
-    55: Api("DescribeQuorum", 0, 1, admin.describe_cluster_state),  # 2 has controllers' addresses
+    55: Api("DescribeQuorum", 0, 1, operations.describe_quorum),  # 2 has controllers' addresses
     60: Api("DescribeCluster", 0, 2, metadata.describe_cluster),
     61: Api("DescribeProducers", 0, 0, records.describe_producers),
     65: Api("DescribeTransactions", 0, 0, transactions.describe),
     66: Api("ListTransactions", 0, 2, transactions.list_all),
     68: Api("ConsumerGroupHeartbeat", 0, 1, groups.consumer_group_heartbeat),
     69: Api("ConsumerGroupDescribe", 0, 1, groups.consumer_group_describe),
-    74: Api("ListConfigResources", 0, 1, admin.list_config_resources),
+    74: Api("ListConfigResources", 0, 1, operations.list_config_resources),
     75: Api("DescribeTopicPartitions", 0, 0, metadata.describe_topic_partitions),
 }

@@ -26,10 +26,19 @@ Work = Callable[[], Awaitable[Any]]
 Stop = bytes | Work | None  # a frame for the broker, work to await, or a turn for the others
 
 TURN_SECONDS = 0.01
-LARGE = 32 * 1024  # a message that could take the codec longer than a turn
+LARGE = 64 * 1024  # a message that could take the codec longer than a turn
 _MANY = 500  # likewise, in entries
 _MOST_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 255
+
+
+# One at a time: each such thread takes turns at the interpreter away from the event loop.
+_codec_thread = trio.CapacityLimiter(1)
+
+
+async def aside(function: Callable[..., T], *arguments: object) -> T:
+    """Do the codec's work on a large message on another thread."""
+    return await trio.to_thread.run_sync(function, *arguments, limiter=_codec_thread)
 
 
 @types.coroutine
@@ -60,6 +69,7 @@ class Poll:
     frame: bytes
     topics: list[bytes]
     refusals: bytes = b""  # a response with the topics that were taken out
+    withheld: bool = False  # the rules have changed, and the client is to get no records
     revoked: frozenset[bytes] = frozenset()
 
 
@@ -102,7 +112,7 @@ class Call:
     async def compute(self, function: Callable[..., T], *arguments: object) -> T:
         """Call a pure function, on another thread if this request has grown large."""
         if self._large or self._steps > _MANY:
-            return await self.wait(lambda: trio.to_thread.run_sync(function, *arguments))
+            return await self.wait(lambda: aside(function, *arguments))
         return function(*arguments)
 
     async def read(self, reader: Callable[[bytes], Message], frame: bytes) -> Message:

@@ -5,12 +5,10 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-import trio
-
 from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.filter import Filter
 from mqgate.protocols.kafka import codes, rights, walk
-from mqgate.protocols.kafka.call import LARGE, Poll
+from mqgate.protocols.kafka.call import LARGE, Poll, aside
 from mqgate.protocols.kafka.checks import records
 from mqgate.protocols.kafka.codec import extend, responses
 from mqgate.protocols.kafka.framing import (
@@ -27,6 +25,8 @@ Waiter = int | Poll | Callable[[bytes], None]
 
 _FIRST_PRODUCE_WITH_ADDRESSES = 10
 _FETCH_START = 24  # a Fetch response's bytes up to the end of its count of topics, at most
+# A Fetch of more topics is not checked again in one turn: its client is told to send it again.
+_MOST_REVIEWED = 1000
 _start = RESPONSE_START.unpack_from
 
 
@@ -58,13 +58,17 @@ class Replies:
     def review(self, poll: Poll) -> None:
         """After a change of rules, hold back a response that the user may no longer read."""
         session = self._owner.session
-        poll.revoked |= {
-            name
-            for name in set(poll.topics)
-            if not session.still_allows(rights.topic("read", name.decode()))
-        }
-        if poll.revoked and self.arriving and not self._discarding and self.waiting[0][1] is poll:
-            self._owner.close("a topic was revoked in the middle of a Fetch response")
+        if len(poll.topics) > _MOST_REVIEWED:
+            poll.withheld = True
+        else:
+            poll.revoked |= {
+                name
+                for name in set(poll.topics)
+                if not session.still_allows(rights.topic("read", name.decode()))
+            }
+            poll.withheld = bool(poll.revoked)
+        if poll.withheld and self.arriving and not self._discarding and self.waiting[0][1] is poll:
+            self._owner.close("the rules changed in the middle of a Fetch response")
 
     def _stream(self) -> None:
         data, at = self._inbox.front(1)
@@ -117,8 +121,8 @@ class Replies:
             waiter(inbox.take(4 + size))
 
     def _begin_fetch(self, poll: Poll, size: int) -> None:
-        self._discarding = bool(poll.revoked)
-        if poll.revoked:
+        self._discarding = poll.withheld
+        if poll.withheld:
             self._remake(partial(_revoked, poll), len(poll.frame), rest=size)
         elif not poll.refusals:
             self.arriving = size
@@ -149,7 +153,7 @@ class Replies:
             send(make())
         else:
             self._owner.pause_broker(True)
-            self._owner.ask(lambda: trio.to_thread.run_sync(make), resume)
+            self._owner.ask(lambda: aside(make), resume)
 
 
 def _without_leaders(header: Header, frame: bytes) -> bytes:

@@ -30,7 +30,10 @@ class Sasl:
         session = self._session
         offered: list[Any] = list(session.listener.mechanisms)
         if session.login:
-            if self._mechanism is None or session.now() < self._renewed + _SECONDS_BETWEEN_LOGINS:
+            if self._mechanism is None:
+                # It may only have been slow to begin, so it gets no error code to take as final.
+                raise ProtocolError("SaslHandshake came on a connection that began without it")
+            if session.now() < self._renewed + _SECONDS_BETWEEN_LOGINS:
                 return self._turn_away(codes.ILLEGAL_SASL_STATE, "a login is out of turn", offered)
             self._renewed = session.now()
             offered = [each for each in offered if each == self._mechanism]

@@ -1,11 +1,11 @@
-"""Creating and deleting topics, settings, and work on the cluster as a whole."""
+"""Creating and deleting topics, and settings."""
 
 import re
 from collections.abc import Callable
 
 from mqgate.policy import Request
 from mqgate.protocols.kafka import codes, rights
-from mqgate.protocols.kafka.call import Call, Handler
+from mqgate.protocols.kafka.call import Call
 from mqgate.protocols.kafka.codec import Fields, Message
 
 _TOPIC, _BROKER, _GROUP = 2, 4, 32  # any other kind of settings is the cluster's
@@ -121,7 +121,8 @@ async def describe_configs(call: Call, request: Message) -> Message:
 
 async def alter_configs(call: Call, request: Message) -> Message:
     """AlterConfigs and IncrementalAlterConfigs."""
-    harmless, forbidden = [], []
+    harmless: list[Message] = []
+    forbidden: list[Message] = []
     for resource in request.resources:
         await call.pace()
         names = (config.name for config in resource.configs)
@@ -137,69 +138,3 @@ async def alter_configs(call: Call, request: Message) -> Message:
         needs = _settings_need("alter-configs")
         response = await call.serve_part(request, arrays, needs, _settings_denied)
     return await call.refuse(response, "responses", forbidden, _settings_denied)
-
-
-def _on_cluster(action: str, refusal: Callable[[Message], Fields]) -> Handler:
-    async def handle(call: Call, request: Message) -> Message:
-        if call.session.allows(rights.cluster(action)):
-            return await call.forward(request)
-        return await call.compute(lambda: call.answer(**refusal(request)))
-
-    return handle
-
-
-_DENIED = {"error_code": codes.CLUSTER_DENIED}
-
-
-def _no_election(request: Message) -> Fields:
-    results = [
-        {
-            "topic": topic.topic,
-            "partition_result": [{"partition_id": each, **_DENIED} for each in topic.partitions],
-        }
-        for topic in request.topic_partitions or ()
-    ]
-    return {"replica_election_results": results, **_DENIED}
-
-
-def _each_partition(indexes: list[int]) -> list[Fields]:
-    return [{"partition_index": index, **_DENIED} for index in indexes]
-
-
-def _no_reassignment(request: Message) -> Fields:
-    results = [
-        {
-            "name": topic.name,
-            "partitions": _each_partition([each.partition_index for each in topic.partitions]),
-        }
-        for topic in request.topics
-    ]
-    return {"responses": results, "error_message": codes.DENIED, **_DENIED}
-
-
-def _no_reassignments_listed(request: Message) -> Fields:
-    topics = [
-        {
-            "name": topic.name,
-            "partitions": [{"partition_index": index} for index in topic.partition_indexes],
-        }
-        for topic in request.topics or ()
-    ]
-    return {"topics": topics, "error_message": codes.DENIED, **_DENIED}
-
-
-def _no_move(request: Message) -> Fields:
-    results = [
-        {"topic_name": topic.name, "partitions": _each_partition(topic.partitions)}
-        for folder in request.dirs
-        for topic in folder.topics
-    ]
-    return {"results": results}
-
-
-elect_leaders = _on_cluster("alter", _no_election)
-alter_reassignments = _on_cluster("alter", _no_reassignment)
-list_reassignments = _on_cluster("describe", _no_reassignments_listed)
-alter_log_dirs = _on_cluster("alter", _no_move)
-describe_cluster_state = _on_cluster("describe", lambda request: _DENIED)
-list_config_resources = _on_cluster("describe-configs", lambda request: _DENIED)

@@ -59,7 +59,8 @@ async def describe_groups(call: Call, request: Message) -> Message:
 
 async def consumer_group_describe(call: Call, request: Message) -> Message:
     response = await _describe(call, request, "group_ids")
-    shown, hidden = [], []
+    shown: list[Message] = []
+    hidden: list[Message] = []
     for group in response.groups:
         assigned = {
             topic.topic_name

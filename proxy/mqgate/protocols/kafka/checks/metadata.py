@@ -1,9 +1,10 @@
 """Which topics and brokers there are. Every address in these responses is replaced."""
 
 from mqgate.policy import Request
+from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.kafka import codes, rights
 from mqgate.protocols.kafka.call import Call
-from mqgate.protocols.kafka.codec import Fields, Message, requests
+from mqgate.protocols.kafka.codec import Fields, Message, extend
 
 _GROUP_KEY, _TRANSACTION_KEY = 0, 1
 _BROKER_CONFIG = 4
@@ -28,24 +29,30 @@ async def _readdressed(call: Call, brokers: list[Message], id_field: str) -> lis
     return reachable
 
 
-async def metadata(call: Call, request: Message) -> Message:
+async def _ask_metadata(call: Call, request: Message) -> Message:
     # Naming a missing topic creates it with the service account's rights, unless the request says
     # not to, which takes version 4.
-    header = call.header._replace(version=max(call.version, 4))
+    return await call.forward(request, call.header._replace(version=max(call.version, 4)))
+
+
+async def metadata(call: Call, request: Message) -> Message:
     creating, request.allow_auto_topic_creation = request.allow_auto_topic_creation, False
     if request.topics is None or (call.version == 0 and not request.topics):
         request.topics = None
-        response = await call.forward(request, header)
+        response = await _ask_metadata(call, request)
         response.topics = await call.visible(response.topics, _describes)
-    elif any(topic.topic_id or topic.name is None for topic in request.topics):
-        response = await call.forward(request, header)
+    elif call.version >= 12 and any(topic.topic_id for topic in request.topics):
+        request.topics = [topic for topic in request.topics if topic.topic_id]  # as the broker does
+        response = await _ask_metadata(call, request)
         await _hide_by_id(call, response)
+    elif any(topic.topic_id or topic.name is None for topic in request.topics):
+        raise ProtocolError(f"a topic in Metadata v{call.version} has no name, or has an id")
     else:
         distinct = {topic.name: topic for topic in request.topics}.values()
         request.topics, denied = await call.split(distinct, _describes)
-        response = await call.forward(request, header)
+        response = await _ask_metadata(call, request)
         if creating:
-            denied += await _create_missing(call, response)
+            denied += await _create_missing(call, request, response)
         await call.refuse(response, "topics", denied, _denied)
     for topic in response.topics:
         if topic.error_code != codes.TOPIC_DENIED and topic.name:
@@ -60,23 +67,16 @@ async def metadata(call: Call, request: Message) -> Message:
 
 async def _hide_by_id(call: Call, response: Message) -> None:
     """Ids create nothing, so the broker resolves them and its answer is checked."""
-    unnamed = [topic for topic in response.topics if not topic.name]
-    named = [topic for topic in response.topics if topic.name]
-    allowed, denied = await call.split(named, _describes)
-    response.topics = unnamed + allowed
-
-    def refusal(topic: Message) -> Fields:
-        # Before version 12 the broker takes no ids, and only echoes the request with an error.
-        if call.version < 12:
-            return {"name": topic.name, "topic_id": topic.topic_id, "error_code": topic.error_code}
-        return _denied(topic) | (
-            {"name": None, "topic_id": topic.topic_id} if topic.topic_id else {}
-        )
-
-    await call.refuse(response, "topics", denied, refusal)
+    unknown = [topic for topic in response.topics if not topic.name]
+    allowed, denied = await call.split((each for each in response.topics if each.name), _describes)
+    response.topics = unknown + allowed
+    refusal = {"name": None, "error_code": codes.TOPIC_DENIED}
+    await call.refuse(
+        response, "topics", denied, lambda topic: {"topic_id": topic.topic_id, **refusal}
+    )
 
 
-async def _create_missing(call: Call, response: Message) -> list[Message]:
+async def _create_missing(call: Call, request: Message, response: Message) -> list[Message]:
     """Ask again for the missing topics that the user may create. Returns those to deny."""
     missing = [topic for topic in response.topics if topic.error_code == codes.UNKNOWN_TOPIC]
     if not missing or (enabled := await _creates_topics(call, response.brokers)) is False:
@@ -87,13 +87,9 @@ async def _create_missing(call: Call, response: Message) -> list[Message]:
     answered = {topic.name for topic in allowed + denied}
     response.topics = [topic for topic in response.topics if topic.name not in answered]
     if allowed:
-        again = requests("Metadata")(
-            topics=[{"name": topic.name} for topic in allowed],
-            include_topic_authorized_operations=allowed[0].topic_authorized_operations
-            != rights.NOT_ASKED,
-        )
-        header = call.header._replace(version=max(call.version, 4))
-        response.topics += (await call.forward(again, header)).topics
+        request.topics, request.allow_auto_topic_creation = [], True
+        extend(request, "topics", [{"name": topic.name} for topic in allowed])
+        response.topics += (await _ask_metadata(call, request)).topics
     return denied
 
 

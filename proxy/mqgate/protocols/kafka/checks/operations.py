@@ -1,0 +1,129 @@
+"""Work on the cluster as a whole. The right to it does not reach a topic that a rule denies."""
+
+from collections.abc import Callable, Iterable
+
+from mqgate.policy import Request
+from mqgate.protocols.kafka import codes, rights
+from mqgate.protocols.kafka.call import Call
+from mqgate.protocols.kafka.codec import Fields, Message
+
+_DENIED = {"error_code": codes.CLUSTER_DENIED}
+_NAMED_SETTINGS = {2: "topic", 32: "consumer_group"}
+
+
+async def _serve(
+    call: Call,
+    request: Message,
+    action: str,
+    refusal: Callable[[Message], Fields] = lambda request: _DENIED,
+    topics: Iterable[str] = (),
+) -> Message:
+    if call.session.allows(rights.cluster(action)):
+        _, denied = await call.split(
+            topics, lambda name: Request(action, "topic", name, or_cluster=action)
+        )
+        if not denied:
+            return await call.forward(request)
+    return await call.compute(lambda: call.answer(**refusal(request)))
+
+
+async def _shown(call: Call, topics: list[Message], name: str, by: str) -> list[Message]:
+    return await call.visible(
+        topics, lambda topic: Request("describe", "topic", getattr(topic, name), or_cluster=by)
+    )
+
+
+def _no_election(request: Message) -> Fields:
+    results = [
+        {
+            "topic": topic.topic,
+            "partition_result": [{"partition_id": each, **_DENIED} for each in topic.partitions],
+        }
+        for topic in request.topic_partitions or ()
+    ]
+    return {"replica_election_results": results, **_DENIED}
+
+
+def _each_partition(indexes: list[int]) -> list[Fields]:
+    return [{"partition_index": index, **_DENIED} for index in indexes]
+
+
+def _no_reassignment(request: Message) -> Fields:
+    results = [
+        {
+            "name": topic.name,
+            "partitions": _each_partition([each.partition_index for each in topic.partitions]),
+        }
+        for topic in request.topics
+    ]
+    return {"responses": results, "error_message": codes.DENIED, **_DENIED}
+
+
+def _no_reassignments_listed(request: Message) -> Fields:
+    topics = [
+        {
+            "name": topic.name,
+            "partitions": [{"partition_index": index} for index in topic.partition_indexes],
+        }
+        for topic in request.topics or ()
+    ]
+    return {"topics": topics, "error_message": codes.DENIED, **_DENIED}
+
+
+def _no_move(request: Message) -> Fields:
+    results = [
+        {"topic_name": topic.name, "partitions": _each_partition(topic.partitions)}
+        for folder in request.dirs
+        for topic in folder.topics
+    ]
+    return {"results": results}
+
+
+async def elect_leaders(call: Call, request: Message) -> Message:
+    names = [topic.topic for topic in request.topic_partitions or ()]
+    response = await _serve(call, request, "alter", _no_election, names)
+    if request.topic_partitions is None:
+        results = response.replica_election_results
+        response.replica_election_results = await _shown(call, results, "topic", "alter")
+    return response
+
+
+async def alter_reassignments(call: Call, request: Message) -> Message:
+    names = (topic.name for topic in request.topics)
+    return await _serve(call, request, "alter", _no_reassignment, names)
+
+
+async def alter_log_dirs(call: Call, request: Message) -> Message:
+    names = (topic.name for folder in request.dirs for topic in folder.topics)
+    return await _serve(call, request, "alter", _no_move, names)
+
+
+async def list_reassignments(call: Call, request: Message) -> Message:
+    response = await _serve(call, request, "describe", _no_reassignments_listed)
+    if not response.error_code:
+        response.topics = await _shown(call, response.topics, "name", "describe")
+    return response
+
+
+async def describe_log_dirs(call: Call, request: Message) -> Message:
+    response = await _serve(call, request, "describe")
+    for folder in response.results:
+        folder.topics = await _shown(call, folder.topics, "name", "describe")
+    return response
+
+
+async def describe_quorum(call: Call, request: Message) -> Message:
+    return await _serve(call, request, "describe")
+
+
+async def list_config_resources(call: Call, request: Message) -> Message:
+    action = "describe-configs"
+
+    def needs(resource: Message) -> Request:
+        kind = _NAMED_SETTINGS.get(resource.resource_type)
+        named = kind and Request(action, kind, resource.resource_name, or_cluster=action)
+        return named or rights.cluster(action)
+
+    response = await _serve(call, request, action)
+    response.config_resources = await call.visible(response.config_resources, needs)
+    return response
