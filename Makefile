@@ -21,7 +21,9 @@ demo: .venv/ready
 	$(BIN)/python -m tests.demo.$(BROKER)
 
 test: .venv/ready
-	@$(NEED) $(BROKERS) chromium golang-go kcat kubernetes-client nftables
+	@$(NEED) $(BROKERS) bubblewrap chromium kcat nftables openssl
+	@command -v go >/dev/null || $(NEED) golang-go
+	@command -v kubectl >/dev/null || $(NEED) kubernetes-client
 	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 lint: .venv/ready

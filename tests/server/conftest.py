@@ -24,11 +24,18 @@ def broker_logins(node):
 
 def is_served(client):
     """Whether a request still makes the round trip to the broker."""
-    return bool(client.call(Exchange.Declare(exchange="alice.alive", auto_delete=True)))
+    reply = client.call(Exchange.Declare(exchange="alice.alive"))
+    return isinstance(reply, Exchange.DeclareOk)
 
 
 def is_told_to_leave(client):
     return client.expect(Connection.Close).reply_code == 320
+
+
+def is_told_to_retry(port):
+    with Client(port) as client, pytest.raises(AssertionError) as closed:
+        client.log_in("alice", "alice-pw")
+    return "CONNECTION_FORCED" in str(closed.value)
 
 
 def hangs_up(port, first_bytes=b"AMQP\0\0\x09\x01", source=HOST):

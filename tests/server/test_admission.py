@@ -14,8 +14,8 @@ from tests.bench.measure import haproxy
 from tests.harness.gate import mqgate, write_files
 from tests.harness.processes import HOST, eventually, free_port
 from tests.rabbitmq.conftest import RULES, USERS, guard
-from tests.rabbitmq.frames import Client, Connection
-from tests.server.conftest import hangs_up, is_served
+from tests.rabbitmq.frames import Client
+from tests.server.conftest import hangs_up, is_served, is_told_to_retry
 
 GREETING = b"AMQP\0\0\x09\x01"
 V2 = b"\r\n\r\n\0\r\nQUIT\n"
@@ -125,9 +125,7 @@ def test_a_broker_that_is_not_trusted_never_gets_the_password(tmp_path, node, au
     trustme.CA().cert_pem.write_to_path(tmp_path / "other")
     upstream = {**node.upstream, "address": f"{HOST}:{node.tls_port}", "tls": {"ca": "other"}}
     with guard(tmp_path, node, listener={"upstream": upstream}) as gate:
-        with Client(gate.port) as client:
-            client.start("PLAIN", "\0alice\0alice-pw")
-            assert client.expect(Connection.Close).reply_code != 403
+        assert is_told_to_retry(gate.port)
         assert "CERTIFICATE_VERIFY_FAILED" in gate.wait_for("broker_unavailable")["reason"]
         gate.settings["listeners"][0]["upstream"]["tls"] = {"ca": authority[0]}
         gate.change(settings={})
@@ -158,10 +156,8 @@ def test_a_users_limit_covers_all_workers_and_is_no_refused_login(tmp_path, node
     with (
         guard(tmp_path, node, limits={"connections_per_user": 1}, workers=2) as gate,
         Client(gate.port, "alice"),
-        Client(gate.port) as second,
     ):
-        second.start("PLAIN", "\0alice\0alice-pw")
-        assert second.expect(Connection.Close).reply_code != 403
+        assert is_told_to_retry(gate.port)
         with Client(gate.port, "bob"):
             gate.wait_for("refused", user="alice", reason="limits.connections_per_user")
 

@@ -16,13 +16,19 @@ REPEAT_SECONDS = 2
 MAX_TEXT = 2048
 _MAX_UNWRITTEN = 8 * 2**20
 _MAX_REMEMBERED = 100_000
-# A client can cause these at will. Logins and their closes are always printed.
-_NEVER_COUNTED = frozenset({"login", "revoked", "ready", "reloaded", "reload_failed"})
-_WARNINGS = frozenset(
-    {"denied", "login_failed", "refused", "revoked", "restart_needed"}
-    | {"source_failed", "source_expired", "webhook_failed", "webhook_dropped"}
+# No two of these are repeats of each other. Neither is the `closed` of a user.
+_NEVER_COUNTED = frozenset(
+    {"login", "revoked", "admin_action", "ready", "reloaded", "reload_failed"}
 )
-_ERRORS = frozenset({"internal_error", "reload_failed", "worker_died", "broker_unavailable"})
+_WARNINGS = frozenset(
+    {"denied", "login_failed", "refused", "revoked", "restart_needed", "accept_paused"}
+    | {"source_failed", "source_expired", "webhook_failed", "webhook_dropped", "log_dropped"}
+    | {"logins_withdrawn", "destinations_unknown"}
+)
+_ERRORS = frozenset(
+    {"internal_error", "reload_failed", "worker_died"}
+    | {"broker_unavailable", "broker_down", "broker_unmapped", "broker_port_failed"}
+)
 
 
 def describe_bug(error: BaseException) -> Fields:
