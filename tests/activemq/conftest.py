@@ -55,7 +55,9 @@ def java(_jvm):
 
 @pytest.fixture
 def direct(java, broker):
-    return java.connect(broker.openwire_port, "direct", url="tcp://{}?jms.watchTopicAdvisories=false")
+    return java.connect(
+        broker.openwire_port, "direct", url="tcp://{}?jms.watchTopicAdvisories=false"
+    )
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import select
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tests.harness.java import JAVA, compiled
 from tests.harness.processes import HOST, eventually
 
 PATIENCE_MS = 30_000
+FAILOVER = "failover:(tcp://{})?maxReconnectDelay=100"
 AUTO, CLIENT_ACKNOWLEDGE = 1, 2
 
 
@@ -48,6 +50,9 @@ class Jvm:
 
     def call(self, *words):
         print(*map(_word, words), file=self._process.stdin, flush=True)
+        # A `failover:` client can wait for ever, and then so would every later call.
+        if not select.select([self._process.stdout], [], [], 2 * PATIENCE_MS / 1000)[0]:
+            self._process.kill()
         return self._value(self._process.stdout.readline().strip())
 
     def _value(self, word):
@@ -139,6 +144,14 @@ class App:
     def close(self):
         with contextlib.suppress(JavaError):
             self.connection.close()
+
+
+def succeeds(action, *arguments):
+    try:
+        action(*arguments)
+    except JavaError:
+        return False
+    return True
 
 
 def receive(consumer):

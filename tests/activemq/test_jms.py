@@ -2,11 +2,10 @@
 
 import pytest
 
-from tests.activemq.jms import CLIENT_ACKNOWLEDGE, JavaError, receive, text
+from tests.activemq.jms import CLIENT_ACKNOWLEDGE, FAILOVER, JavaError, receive, succeeds, text
 from tests.activemq.setting import RULES, USERS, contents
 from tests.harness.processes import eventually
 
-FAILOVER = "failover:(tcp://{})?maxReconnectDelay=100"
 TMSUCCESS, TMJOIN, TMSTARTRSCAN = 0x4000000, 0x200000, 0x1000000
 
 
@@ -98,14 +97,6 @@ def test_browsing(java, gate, name):
     assert not browser.hasMoreElements()
 
 
-def succeeds(action, *arguments):
-    try:
-        action(*arguments)
-    except JavaError:
-        return False
-    return True
-
-
 def test_create_is_needed_only_while_a_destination_is_missing(java, gate, direct):
     alice = java.connect(gate.port, "alice")
     alice.send("existing.q")
@@ -119,7 +110,9 @@ def test_create_is_needed_only_while_a_destination_is_missing(java, gate, direct
     assert contents(direct, "existing.later") == ["hello", "hello"]
 
     direct.connection.destroyDestination(direct.to("existing.later"))
-    eventually(lambda: not succeeds(lambda: alice.session.createProducer(alice.to("existing.later"))))
+    eventually(
+        lambda: not succeeds(lambda: alice.session.createProducer(alice.to("existing.later")))
+    )
     with denied("create"):
         alice.send("existing.later")
 

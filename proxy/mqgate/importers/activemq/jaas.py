@@ -84,7 +84,9 @@ def _property_module(source: Source, flag: str, options: dict[str, str]) -> Modu
     files = []
     for kind in ("user", "group"):
         # A Windows path reads either kind of slash.
-        name = PureWindowsPath(options.get(f"{_PACKAGE}properties.{kind}", f"{kind}s.properties")).name
+        name = PureWindowsPath(
+            options.get(f"{_PACKAGE}properties.{kind}", f"{kind}s.properties")
+        ).name
         if name not in source.properties:
             raise source.error(f"the broker reads its {kind}s from {name}: give that file too")
         files.append(source.properties[name])

@@ -59,7 +59,9 @@ def _simple(source: Source, plugin: Element, users: Users) -> _Anonymous:
             _add(source, users, name, password, comma_separated(groups))
     if source.value(plugin, "anonymousAccessAllowed").strip().lower() not in ("true", "1"):
         return None
-    name, group = (source.value(plugin, f"anonymous{key}", "anonymous") for key in ("User", "Group"))
+    name, group = (
+        source.value(plugin, f"anonymous{key}", "anonymous") for key in ("User", "Group")
+    )
     return name, [group]
 
 

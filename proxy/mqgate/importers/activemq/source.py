@@ -84,7 +84,9 @@ class Source:
         """An attribute, with Spring's `${name}` filled in from the property files."""
 
         def fill(placeholder: re.Match[str]) -> str:
-            found = {each[placeholder[1]] for each in self.properties.values() if placeholder[1] in each}
+            found = {
+                each[placeholder[1]] for each in self.properties.values() if placeholder[1] in each
+            }
             if len(found) != 1:
                 raise Unknown(f"its {attribute} is a placeholder that no one file given defines")
             return found.pop()

@@ -118,7 +118,8 @@ class ActiveMqFilter(Filter):
 
         def look() -> None:
             nonlocal seen
-            if seen != self.client_reads and self.session.now() < deadline:
+            busy = seen != self.client_reads or self.client_held or self._resting
+            if busy and self.session.now() < deadline:
                 seen = self.client_reads
                 self.after(_QUIET_SECONDS, look)
             else:

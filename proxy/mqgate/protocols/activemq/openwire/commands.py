@@ -129,10 +129,11 @@ class Commands:
 
         message.update(user=self._user, target=None, bridged=False)
         if message["properties"]:
-            # To a STOMP consumer, this property would pass for the user.
+            # A STOMP consumer gets each name unescaped, and would take these for the user.
             properties = maps.read(message["properties"])
-            if properties.pop(USER_PROPERTY, None):
-                message["properties"] = maps.write(properties)
+            kept = {key: value for key, value in properties.items() if USER_PROPERTY not in key}
+            if len(kept) < len(properties):
+                message["properties"] = maps.write(kept)
         if not answered and not is_xa(message["transaction"]):
             self.fast.allow_send(message)
         return True

@@ -2,7 +2,7 @@
 
 A frame's head is its leading ids and destination. Each head in a cache went through the full
 decoder, and the fields after it are stepped over here. Whatever is unusual is left to that
-decoder, which alone refuses anything.
+decoder.
 """
 
 import re
@@ -109,8 +109,9 @@ class FastPath:
                 return False
             properties = data[first:last]
             if properties != self._properties:
-                if USER_PROPERTY in maps.read(properties):
+                if USER_PROPERTY in properties:
                     return False
+                maps.read(properties)
                 self._properties = properties
             at = last
         else:

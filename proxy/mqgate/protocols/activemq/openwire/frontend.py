@@ -53,6 +53,7 @@ class OpenWireFrontend(ActiveMqFrontend):
         except BrokerUnavailable:
             await _linger(client)
             raise
+        await self.catalog_settled()  # the broker may have come up since the last look
         if login["wants_answer"]:
             await client.send_all(encode(answer))
         idle = idle_ms / 1000, broker_idle_ms / 1000

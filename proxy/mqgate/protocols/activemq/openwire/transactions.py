@@ -22,7 +22,8 @@ class Operation(enum.IntEnum):
     END = 7
 
 
-_COMMITS = (Operation.PREPARE, Operation.COMMIT, Operation.COMMIT_PREPARED)
+# Once prepared, a transaction is whole and has been promised, whatever happens later.
+_COMMITS = (Operation.PREPARE, Operation.COMMIT)
 # What a transaction manager does to a transaction that may be older than this process.
 _RECOVERY = (Operation.COMMIT_PREPARED, Operation.ROLL_BACK, Operation.FORGET)
 

@@ -49,7 +49,6 @@ class StompFrontend(ActiveMqFrontend):
             await session.log_in(headers.get(b"login", b""), headers.get(b"passcode", b""))
         else:
             await session.log_in_unnamed()
-        await self.catalog_settled()
         access = Access(session, self.catalog, _as_java(headers.get(b"client-id")))
         access.use_client_id()
 
@@ -64,6 +63,7 @@ class StompFrontend(ActiveMqFrontend):
         # Without a client id of its own, a client is given one that is no use to anybody else.
         if access.client_id is None:
             access.client_id = answer.headers.get(b"session")
+        await self.catalog_settled()
         return StompFilter(access, version), broker
 
     async def watch(self, caught_up: Callable[[], None]) -> None:

@@ -1,0 +1,71 @@
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.util.Arrays;
+import java.util.concurrent.CountDownLatch;
+import javax.jms.BytesMessage;
+import javax.jms.Connection;
+import javax.jms.DeliveryMode;
+import javax.jms.JMSException;
+import javax.jms.MessageConsumer;
+import javax.jms.MessageProducer;
+import javax.jms.Session;
+import org.apache.activemq.ActiveMQConnectionFactory;
+
+/**
+ * The benchmark's JMS client, with default settings. It stays warm between lines of input:
+ * `stream PORT COUNT` prints the seconds taken, and `ping PORT COUNT` the median and the 99th
+ * percentile of the time from a send to its delivery, in microseconds.
+ */
+public class Load {
+    static final byte[] BODY = new byte[1024];
+
+    public static void main(String[] unused) throws Exception {
+        var input = new BufferedReader(new InputStreamReader(System.in));
+        for (String line; (line = input.readLine()) != null; ) {
+            String[] words = line.split(" ");
+            var factory = new ActiveMQConnectionFactory("tcp://127.0.0.1:" + words[1]);
+            try (Connection out = factory.createConnection("bench", "bench-pw");
+                 Connection in = factory.createConnection("bench", "bench-pw")) {
+                Session sending = out.createSession(false, Session.AUTO_ACKNOWLEDGE);
+                Session receiving = in.createSession(false, Session.AUTO_ACKNOWLEDGE);
+                MessageProducer producer = sending.createProducer(sending.createQueue("bench"));
+                producer.setDeliveryMode(DeliveryMode.NON_PERSISTENT);
+                MessageConsumer consumer = receiving.createConsumer(receiving.createQueue("bench"));
+                in.start();
+                int count = Integer.parseInt(words[2]);
+                System.out.println(words[0].equals("stream")
+                    ? stream(sending, producer, consumer, count)
+                    : ping(sending, producer, consumer, count));
+            }
+        }
+    }
+
+    static void send(Session session, MessageProducer producer) throws JMSException {
+        BytesMessage message = session.createBytesMessage();
+        message.writeBytes(BODY);
+        producer.send(message);
+    }
+
+    static String stream(Session session, MessageProducer producer, MessageConsumer consumer,
+            int count) throws Exception {
+        var left = new CountDownLatch(count);
+        consumer.setMessageListener(message -> left.countDown());
+        long began = System.nanoTime();
+        for (int i = 0; i < count; i++) send(session, producer);
+        left.await();
+        return String.valueOf((System.nanoTime() - began) / 1e9);
+    }
+
+    static String ping(Session session, MessageProducer producer, MessageConsumer consumer,
+            int count) throws Exception {
+        long[] times = new long[count];
+        for (int i = 0; i < count; i++) {
+            long began = System.nanoTime();
+            send(session, producer);
+            consumer.receive();
+            times[i] = System.nanoTime() - began;
+        }
+        Arrays.sort(times);
+        return times[count / 2] / 1e3 + " " + times[count * 99 / 100] / 1e3;
+    }
+}

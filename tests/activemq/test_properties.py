@@ -1,0 +1,104 @@
+"""What must hold for any stream, with the checks that the fuzzer uses."""
+
+import stomp.utils
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mqgate.protocols.activemq.openwire import maps
+from mqgate.protocols.activemq.openwire.codec import encode
+from mqgate.protocols.activemq.openwire.layouts import Type
+from mqgate.protocols.activemq.openwire.text import from_java, to_java
+from tests.activemq.commands import ack, consumer, dispatch, local, message, message_id, to
+from tests.fuzz import activemq as fuzz
+
+names = st.sampled_from(["open.a", "open.a", "open.b,topic://open.c", "closed", "open.a,closed"])
+texts = st.none() | st.binary(max_size=4)
+properties = st.dictionaries(
+    st.sampled_from([b"a", b"JMSXUserID"]), st.sampled_from([1, b"text"]).map(maps.tagged)
+).map(maps.write)
+transactions = st.sampled_from([None, None, local()])
+commands = st.one_of(
+    st.builds(
+        message,
+        names,
+        transaction=transactions,
+        group=texts,
+        correlation=texts,
+        jms_type=texts,
+        user=texts,
+        body=texts,
+        reply_to=st.none() | names.map(to),
+        properties=st.none() | properties,
+    ),
+    st.builds(ack, transaction=transactions, first=st.sampled_from([None, message_id()])),
+    st.builds(consumer, names, value=st.integers(1, 1000)),
+)
+cuts = st.lists(st.integers(1, 200), max_size=20)
+damage = st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 255)), max_size=2)
+
+
+def damaged(data, changes):
+    data = bytearray(data)
+    for place, value in changes:
+        data[place % len(data)] = value
+    return bytes(data)
+
+
+@settings(max_examples=300)
+@given(st.lists(commands, min_size=1, max_size=4), st.sampled_from([9, 12]), cuts, damage)
+def test_openwire_is_the_same_however_cut_and_by_either_path(records, version, sizes, changes):
+    data = b"".join(encode(record, version) for record in records)
+    fuzz.check_openwire(data + damaged(data, changes), version, sizes)
+
+
+def test_no_one_changed_byte_fools_the_fast_path():
+    full = message(group=b"g", correlation=b"c", reply_to=to("r"), user=b"u", jms_type=b"t")
+    full["properties"] = maps.write({b"a": maps.tagged(b"b")})
+    for frame in map(encode, (message(), full, ack(first=message_id()))):
+        for place in range(len(frame)):
+            for value in (0, 1, 2, 0xFF):
+                fuzz.check_openwire(frame + damaged(frame, [(place, value)]), 12, [])
+
+
+@given(st.lists(st.builds(dispatch, st.integers(1, 3), body=texts), max_size=6), cuts)
+def test_what_the_openwire_broker_sends_is_the_same_however_cut(records, sizes):
+    data = b"".join(map(encode, [*records, {"type": Type.BROKER_INFO, "url": b"tcp://x"}]))
+    assert fuzz.openwire_downstream(data, sizes) == fuzz.openwire_downstream(data, [])
+
+
+@given(st.text())
+def test_java_text_round_trips(text):
+    assert from_java(to_java(text)) == text
+
+
+lines = st.sampled_from(
+    [
+        b"destination:/queue/open.a",
+        b"destination:open.a,/topic/open.b\r",
+        b"destination:/queue/closed",
+        b"content-length:2",
+        b"receipt:1",
+        b"x:\\ndestination\\cclosed",
+        b"id:1",
+    ]
+)
+stomp_frames = st.builds(
+    lambda command, headers, body: b"\n".join([command, *headers, b"", body]),
+    st.sampled_from([b"SEND", b"SEND", b"\nSEND", b"SUBSCRIBE"]),
+    st.lists(lines, max_size=3),
+    st.sampled_from([b"\0", b"ab\0", b"\0\n\0"]),
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(stomp_frames, min_size=1, max_size=4).map(b"".join), cuts, damage)
+def test_stomp_is_the_same_however_cut_and_names_only_what_is_allowed(data, sizes, changes):
+    for head in fuzz.check_stomp(data + damaged(data, changes), sizes):
+        frame = stomp.utils.parse_frame(head.decode(errors="replace").encode() + b"\n\n")
+        for part in frame.headers["destination"].split(","):
+            assert part.startswith(("/queue/open", "/topic/open"))
+
+
+@given(st.lists(stomp_frames, max_size=4).map(b"".join), cuts)
+def test_what_the_stomp_broker_sends_passes_unchanged(data, sizes):
+    fuzz.check_stomp_downstream(data, sizes)
