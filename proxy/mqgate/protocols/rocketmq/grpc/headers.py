@@ -61,7 +61,8 @@ class Decoder:
             raise ValueError("malformed HTTP/2 headers") from None
 
     def _decode(self, block: bytes) -> Headers:
-        table, headers = self._table, {}
+        table = self._table
+        headers: Headers = {}
         at, end, room = 0, len(block), MAX_HEADER_BYTES
         while at < end:
             first = block[at]
