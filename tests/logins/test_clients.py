@@ -5,11 +5,12 @@ import socket
 import pika
 import pytest
 
+from mqgate.policy import Request
 from mqgate.protocols.errors import Refused
 from tests.harness.gate import gate
 from tests.harness.processes import HOST, free_port
 from tests.harness.sessions import Rig
-from tests.logins.setting import RULES, USERS, amqp, faults, is_cut_off, proves_alive, run
+from tests.logins.setting import RULES, USERS, amqp, faults, is_cut_off, proves_alive
 from tests.rabbitmq.frames import Client
 from tests.rocketmq.clients import raw
 
@@ -53,8 +54,11 @@ def test_a_client_is_judged_by_name_and_version(name, version, message):
 
 def test_a_client_that_does_not_say_what_it_is_can_be_refused(tmp_path):
     rig = Rig("kafka", RULES, listener={"refuse_clients": {"name": "unknown"}})
+    silent, late = rig.session(), rig.session()
     with pytest.raises(Refused, match="software unknown is refused"):
-        run(rig.session(None).log_in, b"alice", b"alice-pw")
+        silent.allows(Request("read", "queue", "ok-1", "/"))
+    late.identify_client("apache-kafka-java", "4.0.0")
+    assert late.allows(Request("read", "queue", "ok-1", "/"))
     assert "such as 2.8" in faults(tmp_path, {"refuse_clients": {"name": "x", "below": "<2"}})
 
 

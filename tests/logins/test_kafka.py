@@ -14,7 +14,7 @@ from tests.brokers.kafka import classpath, kafka
 from tests.harness.gate import gate
 from tests.harness.java import JAVA, compiled
 from tests.harness.processes import HOST, eventually
-from tests.kafka.wire import Wire
+from tests.kafka.wire import Wire, producing
 from tests.logins.installing import EXAMPLE
 from tests.logins.issuing import Pki, Signer, trusting
 from tests.logins.setting import USERS
@@ -46,9 +46,9 @@ def running(folder, direct, signer, pki, plugins):
     usual = {"protocol": "kafka", "upstream": {"address": direct.address}}
     listeners = [
         usual,
-        usual | {"name": "abc", "mechanisms": "ABC"},
+        usual | {"name": "abc", "mechanisms": "ABC", "refuse_clients": {"name": "unknown"}},
         usual | {"name": "ssl", "tls": pki.tls()},
-        usual | {"name": "picky", "refuse_clients": {"name": "apache-kafka-java", "below": "99"}},
+        usual | {"name": "picky", "refuse_clients": {"name": "*", "below": "99"}},
     ]
     settings = {"tokens": trusting(folder, signer), "plugins": "abc"}
     with gate(folder, listeners, USERS, RULES, **settings) as started:
@@ -217,8 +217,28 @@ def test_a_certificate_is_the_login_under_security_protocol_ssl(java, running, d
     running.wait_for("login", user="alice", mechanism="EXTERNAL")
 
 
-def test_barred_software_is_told_why(java, direct, topic, web, signer):
-    outcome = java("picky", topic, bearer(web, signer.token))
-    assert "apache-kafka-java" in outcome
-    assert "use 99 or later" in outcome
+def test_barred_software_is_refused(java, running, direct, topic, web, signer):
+    port = running.ports["picky"]
+    errors = []
+    producer = confluent_kafka.Producer(
+        {
+            "bootstrap.servers": f"{HOST}:{port}",
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "PLAIN",
+            "sasl.username": "alice",
+            "sasl.password": "alice-pw",
+            "error_cb": lambda error: errors.append(error.str()),
+        }
+    )
+    producer.produce(topic, b"hello")
+    eventually(lambda: producer.poll(0.1) >= 0 and "use 99 or later" in str(errors))
+    producer.purge()
+
+    # The Java client names itself after its login, in a request whose answer holds no text.
+    settings = bearer(web, signer.token) | {"max.block.ms": 3000}
+    assert java("picky", topic, settings).startswith("Timeout")
+    running.wait_for("refused", client="apache-kafka-java")
+
+    with Wire(port, "alice") as nameless:
+        assert nameless.ask("Produce", 9, **producing(topic)) is None
     assert direct.read(topic) == []

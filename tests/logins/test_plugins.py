@@ -3,6 +3,8 @@
 import hashlib
 import hmac
 import json
+import subprocess
+import sys
 import time
 
 import pytest
@@ -162,3 +164,14 @@ def test_a_source_and_a_mechanism_work_together_in_workers(rabbit, tmp_path):
         write_file(staff, "alice:another")
         assert is_cut_off(client)
         assert "alice-pw" not in json.dumps(running.events())
+
+
+def test_optional_parts_are_not_imported_until_they_are_set(tmp_path):
+    program = (
+        "import pathlib, sys, mqgate.config, mqgate.server.main;"
+        "mqgate.config.load(pathlib.Path(sys.argv[1])); print(*sys.modules)"
+    )
+    argv = [sys.executable, "-c", program, write_settings(tmp_path, NO_BROKER)]
+    loaded = set(subprocess.check_output(argv, text=True).split())
+    assert "mqgate.config.plugins" in loaded
+    assert loaded.isdisjoint({"httpx", "jwt", "cryptography", "argon2", "bcrypt", "mqgate_abc"})

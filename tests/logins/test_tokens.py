@@ -123,7 +123,7 @@ def test_a_token_makes_no_super_user_and_no_administrator(rig, signer):
     gate = rig()
     token = signer.token(super=True, impersonator=True, groups=["ops"])
     session = log_in(gate, token)
-    assert not (session.subject.super or session.login.user.impersonator)  # noqa: PT018
+    assert (session.subject.super, session.login.user.impersonator) == (False, False)
     # The admin server's attempts know no issuer.
     attempt = Attempt(gate.site.authenticator, gate.site.snapshot.users, "PLAIN", session.peer)
     with pytest.raises(BadLogin):

@@ -47,6 +47,14 @@ class Naming:
         return _read(certificate, self.part)[1]
 
 
+def _unreadable() -> tuple[type[Exception], ...]:
+    """What the library raises for a malformed certificate or CRL, when loading or later."""
+    from cryptography import x509
+
+    own = x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType
+    return ValueError, TypeError, KeyError, *own
+
+
 @lru_cache(maxsize=4096)
 def _read(der: bytes, part: str) -> tuple[tuple[str, ...], float]:
     from cryptography import x509
@@ -54,7 +62,7 @@ def _read(der: bytes, part: str) -> tuple[tuple[str, ...], float]:
     try:
         certificate = x509.load_der_x509_certificate(der)
         return tuple(_values(certificate, part)), certificate.not_valid_after_utc.timestamp()
-    except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+    except _unreadable():
         raise BadLogin("the certificate is malformed") from None
 
 
@@ -92,34 +100,30 @@ class Revocations:
         from cryptography.hazmat.primitives.serialization import Encoding
 
         lists = _lists(content)
-        issuers = [each.issuer.rfc4514_string() for each in lists]
-        serials = frozenset(
-            (issuer, entry.serial_number)
-            for issuer, each in zip(issuers, lists, strict=True)
-            for entry in each
-        )
-        return cls(b"".join(each.public_bytes(Encoding.PEM) for each in lists), serials)
+        serials = frozenset((issuer, it.serial_number) for issuer, each in lists for it in each)
+        return cls(b"".join(each.public_bytes(Encoding.PEM) for _, each in lists), serials)
 
     def check_signed_by(self, authorities: bytes) -> None:
         """Raises `ValueError` for a CRL of some other CA, which would revoke nothing."""
-        for each in _lists(self.pem):
+        for issuer, each in _lists(self.pem):
             if not any(
                 ca.subject == each.issuer and each.is_signature_valid(ca.public_key())  # type: ignore[arg-type]
                 for ca in _authorities(authorities)
             ):
-                issuer = each.issuer.rfc4514_string()
                 raise ValueError(f"the crl of {issuer} is not signed by a CA in client_ca")
 
 
-def _lists(content: bytes) -> list["x509.CertificateRevocationList"]:
+def _lists(content: bytes) -> list[tuple[str, "x509.CertificateRevocationList"]]:
+    """Each with the name of its issuer."""
     from cryptography import x509
 
     blocks = _PEM_CRL.findall(content)
     if len(blocks) != content.count(b"-----BEGIN X509 CRL"):
         raise ValueError("the last CRL in the file is cut short")
     try:
-        return list(map(x509.load_pem_x509_crl, blocks)) or [x509.load_der_x509_crl(content)]
-    except ValueError:
+        lists = list(map(x509.load_pem_x509_crl, blocks)) or [x509.load_der_x509_crl(content)]
+        return [(each.issuer.rfc4514_string(), each) for each in lists]
+    except _unreadable():
         raise ValueError("expected a certificate revocation list, as PEM or DER") from None
 
 
@@ -151,7 +155,7 @@ def check_chain(chain: Sequence[bytes], authorities: bytes, revoked: Revocations
             if (signer := next(signers, None)) is None:
                 break
             certificate = signer
-    except ValueError:
+    except _unreadable():
         raise BadLogin("the certificate is malformed") from None
     raise BadLogin("the certificate's CA is no longer in client_ca")
 

@@ -159,7 +159,7 @@ class Issuer:
     def _groups(self, claims: Mapping[str, Any]) -> list[str]:
         found = _claim(claims, self.groups_claim)
         # Entra ID leaves out a long list, and a missing group could lift a deny.
-        if found is None and self.groups_claim in (claims.get("_claim_names") or ()):
+        if found is None and _claim(claims, f"_claim_names.{self.groups_claim}"):
             raise BadLogin("the token's groups are held elsewhere")
         if isinstance(found, str):
             return found.split() if self.groups_claim in ("scope", "scp") else [found]

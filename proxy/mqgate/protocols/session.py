@@ -54,6 +54,7 @@ class Session:
         self.login: Login | None = None
         self.links: list[Link] = []  # closed when the connection ends
         self._subject: Subject | None = None
+        self._identified = False
         # The client's certificates, and the settings under which they were last accepted.
         self._presented: tuple[Sequence[bytes], ServerTls | None] | None = None
         self._decisions: dict[Request, Decision] = {}
@@ -115,6 +116,7 @@ class Session:
         self._check_client()
 
     def _check_client(self) -> None:
+        self._identified = True
         if refusal := self._client_refusal():
             self.log("refused", client=self.client_name or None, reason=refusal)
             raise Refused(refusal)
@@ -173,7 +175,6 @@ class Session:
         self, attempt: Attempt, step: Callable[[], Awaitable[Login | None]], same_user: bool = True
     ) -> bool:
         """Await a step of a login, and admit the user if it was the last."""
-        self._check_client()  # for one that never said what it is
         login = None
         try:
             with attempt.judged(lambda: login is not None):
@@ -253,7 +254,7 @@ class Session:
         """Take up a new snapshot. Raises `Refused`, with the reason for the log, if unwelcome."""
         if not self.listener.admits(self.peer):
             raise Refused("the listener no longer accepts this address")
-        if (self.login or self.client_name) and (refusal := self._client_refusal()):
+        if self._identified and (refusal := self._client_refusal()):
             raise Refused(refusal)
         try:
             self._check_certificate()
@@ -309,6 +310,9 @@ class Session:
     def _decide(self, request: Request) -> Decision:
         decision = self._decisions.get(request)
         if decision is None:
+            if not self._identified:
+                # Not judged sooner: Kafka's Java client says what it is only after its login.
+                self._check_client()
             decision = self.site.snapshot.decide(self.subject, request)
             if len(str(request.name)) <= _LONGEST_CACHED_NAME:
                 if len(self._decisions) >= _CACHED_DECISIONS:

@@ -1,0 +1,165 @@
+"""What a login costs, and whether a crowd gets in, through a real proxy to a real Kafka."""
+
+import contextlib
+import resource
+import statistics
+import time
+
+import bcrypt
+import trio
+
+from mqgate.identity.hashes import ScramVerifier
+from mqgate.identity.scram import ScramClient
+from mqgate.protocols.kafka.messages import Header
+from tests.bench.measure import Row, cpu_seconds
+from tests.brokers.kafka import kafka
+from tests.harness.gate import gate
+from tests.harness.processes import HOST
+from tests.kafka.wire import frame
+from tests.logins.issuing import Signer, trusting
+
+ROUNDS = 3
+LOGINS = 300
+CROWD = 2000
+GUESSERS = 200
+SCRAM = "SCRAM-SHA-256"
+ELSEWHERE = "127.0.0.2"
+
+
+async def _ask(stream, api, **fields):
+    await stream.send_all(frame(api, 1, **fields))
+    data = b""
+    while len(data) < 4 + int.from_bytes(data[:4]):
+        if not (more := await stream.receive_some()):
+            raise ConnectionError
+        data += more
+    answer = Header(api, 1, 1).read_response(data)
+    if answer.error_code:
+        raise PermissionError
+    return answer
+
+
+async def log_in(port, mechanism, name, secret, source=HOST, then=trio.lowlevel.checkpoint):
+    """The last answer comes only once mqgate has reached the broker."""
+    async with await trio.open_tcp_stream(HOST, port, local_address=source) as stream:
+
+        async def say(token):
+            return (await _ask(stream, "SaslAuthenticate", auth_bytes=token)).auth_bytes
+
+        await _ask(stream, "SaslHandshake", mechanism=mechanism)
+        if mechanism == SCRAM:
+            client = ScramClient(SCRAM, name, secret.encode())
+            client.check(await say(await client.answer(await say(client.first()))))
+        else:
+            await say(f"\0{name}\0{secret}".encode())
+        await then()
+
+
+def _cpu_ms(running, *login):
+    """For the whole connection: accepting it, the login, dialling the broker, log lines, close."""
+
+    async def several():
+        for _ in range(LOGINS // 10):
+            await log_in(running.port, *login)
+
+    async def load():
+        async with trio.open_nursery() as nursery:
+            for _ in range(10):
+                nursery.start_soon(several)
+
+    before = cpu_seconds(running.process.pid)
+    trio.run(load)
+    return (cpu_seconds(running.process.pid) - before) * 1000 / LOGINS
+
+
+async def _crowd(port, login_of):
+    """How many get in at their first try. Each stays until all have had their answer."""
+    outcomes, everyone = [], trio.Event()
+
+    async def answered(outcome=True):
+        outcomes.append(outcome)
+        if len(outcomes) == CROWD:
+            everyone.set()
+        await everyone.wait()
+
+    async def client(number):
+        try:
+            await log_in(port, *login_of(number), then=answered)
+        except (OSError, trio.BrokenResourceError):
+            await answered(False)
+
+    async with trio.open_nursery() as nursery:
+        for number in range(CROWD):
+            nursery.start_soon(client, number)
+    return sum(outcomes)
+
+
+async def _login_ms(port, names, guessers):
+    """The median time of first logins, each with a bcrypt hash to compute."""
+
+    async def guess(number):
+        while True:
+            with contextlib.suppress(OSError, trio.BrokenResourceError):
+                await log_in(port, "PLAIN", f"slow{number}", "wrong", ELSEWHERE)
+
+    times = []
+    async with trio.open_nursery() as nursery:
+        for number in range(guessers):
+            nursery.start_soon(guess, number)
+        await trio.sleep(2 if guessers else 0)
+        for name in names:
+            began = time.perf_counter()
+            await log_in(port, "PLAIN", name, "pw")
+            times.append((time.perf_counter() - began) * 1000)
+        nursery.cancel_scope.cancel()
+    return statistics.median(times)
+
+
+def _users():
+    def hashed():
+        return {"password_hash": bcrypt.hashpw(b"pw", bcrypt.gensalt(10)).decode()}
+
+    verifier, shared = ScramVerifier.derive(SCRAM, b"pw").text, hashed()
+    return {
+        **{f"user{number}": {"password_hash": verifier} for number in range(CROWD)},
+        **{f"slow{number}": shared for number in range(GUESSERS)},
+        **{f"first{number}": hashed() for number in range(10)},
+    }
+
+
+def rows(folder):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    signer, users = Signer("RS256"), _users()
+    logins = {
+        SCRAM: (SCRAM, "user0", "pw"),
+        "a remembered bcrypt password": ("PLAIN", "slow0", "pw"),
+        "an RS256 token": ("PLAIN", "", signer.token()),
+    }
+    crowds = {
+        "each its own SCRAM user": lambda number: (SCRAM, f"user{number}", "pw"),
+        "all one bcrypt user": lambda _: ("PLAIN", "slow1", "pw"),
+    }
+    cpu, admitted = {name: [] for name in logins}, {name: [] for name in crowds}
+    quiet, flooded = [], []
+    with kafka(folder / "kafka") as cluster:
+        listener = {"protocol": "kafka", "upstream": {"address": cluster.address}}
+        for _ in range(ROUNDS):
+            with gate(folder, listener, users, [], tokens=trusting(folder, signer)) as running:
+                for name, login in logins.items():
+                    trio.run(log_in, running.port, *login)
+                    cpu[name].append(_cpu_ms(running, *login))
+                for name, login_of in crowds.items():
+                    admitted[name].append(trio.run(_crowd, running.port, login_of))
+                firsts = [f"first{number}" for number in range(10)]
+                quiet.append(trio.run(_login_ms, running.port, firsts[:5], 0))
+                flooded.append(trio.run(_login_ms, running.port, firsts[5:], GUESSERS))
+    for name, ours in cpu.items():
+        target = None if "token" in name else 1
+        title = f"CPU of a whole connection with {name}"
+        yield Row(title, "ms", ours, "a budget", [1] * ROUNDS, at_most=target)
+    for name, ours in admitted.items():
+        title = f"{CROWD:,} clients at once, {name}: in at the first try"
+        yield Row(title, "clients", ours, "all", [CROWD] * ROUNDS, at_least=1)
+    title = f"A first bcrypt login while {GUESSERS} clients guess"
+    yield Row(title, "ms", flooded, "with none guessing", quiet)
