@@ -71,7 +71,8 @@ def test_the_schemas_accept_the_shipped_files():
     shipped = [("rules", path) for path in ROOT.glob("rules/*.yaml")]
     for kind, name in zip(KINDS, ("mqgate", "users", "rules"), strict=True):
         shipped += [(kind, path) for path in ROOT.glob(f"deploy/**/{name}.yaml")]
-    assert shipped
+    shipped += [("settings", path) for path in ROOT.glob("deploy/*/config/single.yaml")]
+    assert {kind for kind, _ in shipped} >= {"settings", "rules"}
     assert not {path: found for kind, path in shipped if (found := faults(kind, path.read_text()))}
 
 

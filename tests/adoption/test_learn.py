@@ -249,6 +249,12 @@ def test_a_bad_log_is_refused(site, content, cause):
         assert (result.stdout, cause in result.stderr) == ("", True)
 
 
+def test_a_user_whom_no_file_lists_is_replayed_with_the_groups_in_the_log(site):
+    site.rules.write_text("rules: {brokers: rabbitmq, groups: staff, allow: read, queue: q}")
+    site.replay(seen("read", "queue", "q", user="sso", groups=["staff"]), code=0)
+    site.replay(seen("read", "queue", "q", user="sso", groups=[]), code=1)
+
+
 def test_replay_says_what_would_be_denied_and_why(site):
     site.users.write_text("users: {ann: {from: 10.0.0.0/24}}")
     site.rules.write_text(

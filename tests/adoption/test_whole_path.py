@@ -24,6 +24,11 @@ from tests.rocketmq.clients.java import JavaError, java_client
 CLIENTS = Path(__file__).with_name("clients")
 
 
+def switch(gate, before, after):
+    with gate.reloading():
+        write_file(gate.config, gate.config.read_text().replace(f": {before}", f": {after}"))
+
+
 @contextlib.contextmanager
 def adopted(folder, protocol, upstream, users, application):
     """mqgate, enforcing what it learned from one run of `application`, after a second run."""
@@ -47,8 +52,7 @@ def adopted(folder, protocol, upstream, users, application):
         with gate.reloading():
             write_file(rules, run("learn", observed).stdout)
         run("check", config, "--strict", "--replay", observed)
-        with gate.reloading():
-            write_file(config, config.read_text().replace("mode: observe", "mode: enforce"))
+        switch(gate, "observe", "enforce")
         application(gate.port)
         assert not gate.events("denied", enforced=True), rules.read_text()
         yield gate
@@ -94,6 +98,16 @@ def test_a_celery_worker(tmp_path):
                 attempt(channel(stack, gate.port, user))
         for queue in ("payroll", "celery"):
             assert direct.queue_declare(queue, passive=True).method.message_count == 0
+
+        # The mode can go back and forth under open connections.
+        allowed, stray = channel(stack, gate.port, "web"), channel(stack, gate.port, "web")
+        switch(gate, "enforce", "observe")
+        stray.basic_publish("", "payroll", b"observed")
+        switch(gate, "observe", "enforce")
+        allowed.basic_publish("", "celery", b"x")
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="403"):
+            stray.basic_publish("", "payroll", b"enforced")
+        assert direct.queue_declare("payroll", passive=True).method.message_count == 1
 
 
 def test_a_transactional_kafka_pipeline(tmp_path):

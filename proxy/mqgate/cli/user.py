@@ -18,8 +18,8 @@ from mqgate.editing import users
 from mqgate.editing.spelling import one_or_list
 from mqgate.editing.workspace import EditError, Workspace
 from mqgate.identity import Credential, User
-from mqgate.identity.attempt import MAX_NAME_BYTES
 from mqgate.identity.hashes import ScramVerifier
+from mqgate.identity.users import MAX_NAME_BYTES
 
 MAX_PASSWORD_BYTES = 4096
 

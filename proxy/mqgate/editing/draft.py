@@ -258,8 +258,8 @@ class _Outline:
     def root(self) -> _Node:
         return self._node(next(e for e in self._events if isinstance(e, yaml.MappingStartEvent)))
 
-    def _offset(self, mark: yaml.Mark) -> int:
-        return self._lines[mark.line] + mark.column
+    def _offset(self, mark: Any) -> int:
+        return int(self._lines[mark.line] + mark.column)
 
     def _node(self, event: Any) -> _Node:
         start, end = self._offset(event.start_mark), self._offset(event.end_mark)
@@ -277,6 +277,6 @@ class _Outline:
                 child.lead = _end_of(_GAP, self._text, node.end)
             node.children[inner.value if is_mapping else len(node.children)] = child
             node.end = child.end
-        if node.flow and inner.end_mark:
+        if node.flow:
             node.end = self._offset(inner.end_mark)
         return node

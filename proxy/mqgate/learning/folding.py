@@ -112,7 +112,7 @@ def _starting(prefix: str) -> Pattern:
 
 def _covering(wildcard: Wildcard) -> Pattern:
     """A glob, since only that can cover a wildcard. Words that it cannot spell become `+`."""
-    words = []
+    words: list[str] = []
     for word in wildcard.words:
         if word is Words.ANY:
             return Pattern(".".join([*words, ">"]) if words and words != [""] else "*")

@@ -53,7 +53,8 @@ class Reader:
         if not seen:
             cause = (
                 "no traffic from observe mode is in this log: set `mode: observe` on the listener,"
-                " and save what `mqgate run` prints, as UTF-8 (to a terminal it prints no JSON)"
+                " and save what `mqgate run` prints as it is, a JSON object a line in UTF-8"
+                " (to a terminal it prints no JSON)"
             )
             raise FileError(*(Fault(Origin(str(path)), cause) for path in self._paths))
 
@@ -114,11 +115,12 @@ def _sighting(entry: dict[str, Any]) -> Sighting:
     action, kind = entry["action"], entry.get("kind", "")
     if action not in (KINDS.get(kind, ()) if kind else (CONNECT,)):
         raise ValueError(f"{action!r} is not an action on {kind or 'a connection'!r}")
-    name, key = entry.get("resource", ""), entry.get("routing_key")
+    name: str | Wildcard = entry.get("resource", "")
+    key: str | Wildcard | None = entry.get("routing_key")
     if entry.get("wildcard") == "resource":
-        name = _wildcard(name, ">")
+        name = _wildcard(str(name), ">")
     elif entry.get("wildcard") == "routing_key" and key is not None:
-        key = _wildcard(key, "#")
+        key = _wildcard(str(key), "#")
     reserved, groups = entry.get("reserved") is True, entry.get("groups")
     return Sighting(
         entry["user"],
