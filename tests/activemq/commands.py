@@ -9,6 +9,7 @@ from mqgate.protocols.activemq.openwire import frames
 from mqgate.protocols.activemq.openwire.codec import decode, encode
 from mqgate.protocols.activemq.openwire.filter import OpenWireFilter
 from mqgate.protocols.activemq.openwire.layouts import NEWEST, Type
+from mqgate.protocols.activemq.owners import Owners
 from mqgate.protocols.activemq.stomp.filter import StompFilter
 from tests.harness.processes import HOST
 
@@ -77,13 +78,18 @@ def decode_all(data, version=NEWEST):
     return found
 
 
-def openwire_filter(session, version=NEWEST, idle=0):
+def _access(session):
     access = Access(session, Catalog(), b"client", OWN.decode())
-    return OpenWireFilter(access, version, login(), idle, idle)
+    access.owners = Owners()  # so that filters on one session start alike
+    return access
+
+
+def openwire_filter(session, version=NEWEST, idle=0):
+    return OpenWireFilter(_access(session), version, login(), idle, idle)
 
 
 def stomp_filter(session, version=b"1.2"):
-    return StompFilter(Access(session, Catalog(), b"client"), version)
+    return StompFilter(_access(session), version)
 
 
 class Bare:

@@ -6,6 +6,7 @@ from mqgate.protocols.activemq.destinations import Kind, Part
 from mqgate.protocols.activemq.openwire import frames, maps
 from mqgate.protocols.activemq.openwire.codec import encode
 from mqgate.protocols.activemq.openwire.layouts import Type
+from mqgate.protocols.activemq.openwire.transactions import Operation
 from mqgate.protocols.errors import ProtocolError
 from tests.activemq.commands import (
     OTHER,
@@ -165,7 +166,7 @@ def test_a_message_cannot_ride_on_another_destinations_producer(gate):
 
 
 @pytest.mark.parametrize(
-    "name", ["ActiveMQ.Scheduler.Management", "actıvemq.ſcheduler.management2"]
+    "name", ["ActiveMQ.Scheduler.Management", "act\u0131vemq.\u017fcheduler.management2"]
 )
 def test_the_scheduler_needs_a_rule_that_spells_it_out(name):
     refusal(openwire_filter(Rig("openwire", EVERYTHING).session()), message(name))
@@ -229,6 +230,34 @@ def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(rig, gate):
     assert gate.consuming() == ["queue://open.b"]
     with pytest.raises(ProtocolError, match="used twice"):
         say(gate, consumer("open.b"))
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(rig, gate, prepared):
+    xid = {"type": Type.XA_TRANSACTION_ID, "global": b"g", "branch": b"b"}
+
+    def step(operation):
+        info = command(
+            Type.TRANSACTION, connection=CONNECTION, transaction=xid, operation=operation
+        )
+        return say(gate, info)[0][-1]["operation"]
+
+    step(Operation.BEGIN)
+    say(gate, consumer(), ack(transaction=xid))
+    if prepared:
+        step(Operation.PREPARE)
+    rig.change_rules(NO_READING, gate)
+    if prepared:
+        assert step(Operation.COMMIT_PREPARED) == Operation.COMMIT_PREPARED
+    else:
+        assert step(Operation.PREPARE) == Operation.ROLL_BACK
+
+
+def test_no_property_passes_for_the_user(gate):
+    names = (b"JMSXUserID", b"a:b\nJMSXUserID", b"colour")
+    forged = message(properties=maps.write(dict.fromkeys(names, maps.tagged(b"root"))))
+    forwarded, _ = say(gate, forged, forged)
+    assert [list(maps.read(each["properties"])) for each in forwarded] == [[b"colour"]] * 2
 
 
 def test_a_flood_is_worked_off_in_turns(rig):

@@ -115,5 +115,5 @@ def test_stomp(stomper, ports):
 def test_a_wrong_password_is_refused_by_both(java, stomper, ports, side):
     with pytest.raises(JavaError, match="JMSSecurityException"):
         java.connect(ports["openwire"][side], "clerk", password="wrong")
-    with pytest.raises(StompError, match="(?i)password"):
+    with pytest.raises(StompError, match=r"(?i)password"):
         stomper(ports["stomp"][side], "clerk", "wrong")

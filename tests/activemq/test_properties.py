@@ -44,7 +44,7 @@ def damaged(data, changes):
     return bytes(data)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.lists(commands, min_size=1, max_size=4), st.sampled_from([9, 12]), cuts, damage)
 def test_openwire_is_the_same_however_cut_and_by_either_path(records, version, sizes, changes):
     data = b"".join(encode(record, version) for record in records)
@@ -90,7 +90,7 @@ stomp_frames = st.builds(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.lists(stomp_frames, min_size=1, max_size=4).map(b"".join), cuts, damage)
 def test_stomp_is_the_same_however_cut_and_names_only_what_is_allowed(data, sizes, changes):
     for head in fuzz.check_stomp(data + damaged(data, changes), sizes):

@@ -9,6 +9,7 @@ from tests.harness.processes import HOST, ROOT, free_port, running
 
 VERSIONS = ("5.17", "6")
 RELEASE_6 = "6.3.3"
+DEBIAN = Path("/usr/share/activemq")
 MAIN = ROOT / "tests/activemq/clients/RunBroker.java"
 XML = """<?xml version="1.0" encoding="UTF-8"?>
 <beans xmlns="http://www.springframework.org/schema/beans"
@@ -32,8 +33,8 @@ XML = """<?xml version="1.0" encoding="UTF-8"?>
 def classpath(version="5.17"):
     """The jars of the broker and of the JMS client."""
     if version == "6":
-        parts = ("broker", "spring", "stomp", "jaas", "kahadb-store", "openwire-legacy")
-        return jars(
+        parts = ("broker", "spring", "stomp", "kahadb-store", "openwire-legacy")
+        fetched = jars(
             *(f"org.apache.activemq:activemq-{part}:{RELEASE_6}" for part in parts),
             # What the distribution adds to these.
             "org.springframework:spring-context:7.0.9",
@@ -41,7 +42,9 @@ def classpath(version="5.17"):
             "org.codehaus.jettison:jettison:1.5.7",
             "org.slf4j:slf4j-simple:2.0.17",
         )
-    packaged = sorted(Path("/usr/share/activemq").glob("lib/**/*.jar"))
+        # Principals and login modules, which do not depend on the broker's version.
+        return f"{fetched}:{DEBIAN / 'lib/activemq-jaas.jar'}"
+    packaged = sorted(DEBIAN.glob("lib/**/*.jar"))
     if not packaged:
         raise RuntimeError("Debian's activemq package is not installed")
     # The package ships some dangling links, and a second logging back end.
