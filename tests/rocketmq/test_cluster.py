@@ -75,7 +75,7 @@ def test_a_broker_with_no_port_is_left_out_and_logged(cluster, tmp_path):
         for body in (old_style, client.call(106).body):
             assert b"broker-a" not in body
             assert cluster.host.encode() not in body
-        running.wait_for("broker_left_out", broker="broker-a")
+        running.wait_for("broker_unmapped", broker="broker-a")
 
 
 def test_a_sidecar_beside_each_server(cluster, tmp_path):

@@ -107,7 +107,9 @@ class Directory:
             try:
                 await self._site.open_port(port)
             except OSError as error:
-                self.left_out[broker] = f"cannot listen on port {port}: {error.strerror or error}"
+                self._site.log(
+                    "broker_port_failed", broker=str(broker), port=port, reason=str(error)
+                )
             else:
                 self._open.add(port)
 
@@ -117,7 +119,7 @@ class Directory:
         self._open &= self._site.listener.ports  # a reload closes those that are no longer named
         await self.open_new_ports()
         for broker, reason in self.left_out.items():
-            self._site.log("broker_left_out", broker=str(broker), reason=reason)
+            self._site.log("broker_unmapped", broker=str(broker), reason=reason)
 
     def behind(self, port: int) -> Broker | None:
         return next((broker for broker, own in self.ports.items() if own == port), None)
