@@ -6,7 +6,7 @@ import socket
 
 import httpx
 import pika
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness.gate import gate
@@ -23,6 +23,7 @@ rules:
   - {name: no-cards, users: "*", deny: all, queue: orders.cards}
 """
 OLGA = ("olga", "olga-pw")
+expect.set_options(timeout=30_000)
 
 
 class Admin:
@@ -103,3 +104,17 @@ def chromium(*arguments):
         yield playwright.chromium.launch(
             executable_path=path, args=["--no-proxy-server", *arguments]
         )
+
+
+@contextlib.contextmanager
+def opened(browser, url):
+    login = {"username": OLGA[0], "password": OLGA[1]}
+    with browser.new_context(http_credentials=login) as context:
+        page = context.new_page()
+        page.fetched, errors = [], []
+        page.on("request", lambda request: page.fetched.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(url)
+        expect(page.locator("#state")).to_have_text("ready")
+        yield page
+        assert not errors

@@ -119,7 +119,12 @@ def test_tls_follows_reloads_and_leaves_probes_alone(admin):
     assert admin.http.get("/metrics").status_code == 400
 
     second.cert_pem.write_to_path(admin.gate.folder / "ca.pem")
-    new = present(second, client_ca="ca.pem")
+    with old.wrap_socket(
+        socket.create_connection((HOST, admin.port), 30), server_hostname=HOST
+    ) as kept:
+        new = present(second, client_ca="ca.pem")
+        kept.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert b"Connection: close" in kept.recv(4096)
     for unwelcome in (old, new):
         with pytest.raises(httpx.TransportError):
             status(unwelcome)

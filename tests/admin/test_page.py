@@ -1,6 +1,5 @@
 """The page, in Debian's Chromium."""
 
-import contextlib
 import functools
 import http.server
 import re
@@ -10,12 +9,11 @@ import pika
 import pytest
 from playwright.sync_api import expect
 
-from tests.admin.setting import OLGA, RULES, administered, be_denied, chromium
+from tests.admin.setting import RULES, administered, be_denied, chromium, opened
 from tests.harness.gate import write_file
 from tests.harness.processes import HOST, eventually
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -23,20 +21,6 @@ def browser():
     # Under a name of its own, a plain HTTP site gets no Sec-Fetch headers from the browser.
     with chromium(f"--host-resolver-rules=MAP *.test {HOST}") as running:
         yield running
-
-
-@contextlib.contextmanager
-def opened(browser, url):
-    login = {"username": OLGA[0], "password": OLGA[1]}
-    with browser.new_context(http_credentials=login) as context:
-        page = context.new_page()
-        page.fetched, errors = [], []
-        page.on("request", lambda request: page.fetched.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(url)
-        expect(page.locator("#state")).to_have_text("ready")
-        yield page
-        assert not errors
 
 
 def test_watching_and_closing_a_client_whose_names_are_markup(browser, admin):

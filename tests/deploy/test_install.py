@@ -22,6 +22,14 @@ def node(tmp_path_factory):
         yield started
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """Empty at first. The second install finds the first one's dependencies in it."""
+    folder = tmp_path_factory.mktemp("venv")
+    run_tool([sys.executable, "-m", "venv", "--without-pip", folder])
+    return folder
+
+
 def wheel(source):
     run_tool([*PIP, "wheel", "--no-deps", "--wheel-dir", source / "dist", source])
     return next(source.glob("dist/*.whl"))
@@ -35,14 +43,14 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_guards_a_broker(tmp_path, node, package):
-    source, venv = tmp_path / "source", tmp_path / "venv"
+def test_an_installed_copy_guards_a_broker(tmp_path, node, venv, package):
+    source, pip = tmp_path / "source", [*PIP, "--python", venv / "bin/python"]
     built = shutil.ignore_patterns("__pycache__", "*.egg-info")
     shutil.copytree(ROOT / "proxy", source / "proxy", ignore=built)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
-    run_tool([sys.executable, "-m", "venv", "--without-pip", venv])
-    run_tool([*PIP, "--python", venv / "bin/python", "install", "--no-compile", package(source)])
+    run_tool([*pip, "uninstall", "--yes", "mqgate"])
+    run_tool([*pip, "install", "--no-compile", package(source)])
     shutil.rmtree(source)
 
     admin = {"listen": f"{HOST}:{free_port()}", "groups": "ops"}

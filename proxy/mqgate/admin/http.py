@@ -135,6 +135,7 @@ class Server:
 
     async def _converse(self, link: Link, peer: IPAddress, tls: bool) -> None:
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
+        opened_with = self._tls()
         while True:
             try:
                 head = await _read_request(parser, link)
@@ -147,6 +148,8 @@ class Server:
             headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
             method = "GET" if head.method == b"HEAD" else head.method.decode()
             response = await self._answer(Request(method, path, query, headers, peer, tls))
+            if self._tls() is not opened_with:  # the next request must meet the new settings
+                response.headers["Connection"] = "close"
             await _send(parser, link, response, with_body=head.method != b"HEAD")
             if parser.our_state is not h11.DONE or parser.their_state is not h11.DONE:
                 return None

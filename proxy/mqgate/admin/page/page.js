@@ -82,11 +82,11 @@ function showTraffic(samples) {
   const last = rates.at(-1) ?? { time: 0, in: 0, out: 0, denied: 0 };
   $("rate-in").textContent = `${size(last.in)}/s`;
   $("rate-out").textContent = `${size(last.out)}/s`;
-  $("rate-denied").textContent = `${short(last.denied)}/s`;
+  $("rate-denied").textContent = `${Number(last.denied.toFixed(1))}/s`;
 
   const { width, height } = $("chart").getBoundingClientRect();
   const [left, right, top, bottom] = [64, width - 44, 8, height - 20];
-  const minutes = Math.min(5, Math.max(1, Math.ceil((last.time - (rates[0]?.time ?? 0)) / 60)));
+  const minutes = Math.min(5, Math.max(1, Math.round((last.time - (rates[0]?.time ?? 0)) / 60)));
   const shown = rates.filter((rate) => rate.time >= last.time - 60 * minutes);
   const mostBytes = ceiling(Math.max(1000, ...shown.flatMap((rate) => [rate.in, rate.out])));
   const mostDenied = ceiling(Math.max(4, ...shown.map((rate) => rate.denied)));
@@ -186,9 +186,10 @@ function showDenials({ denials }) {
   ]));
 }
 
+const withoutFolders = (line) => line.replace(/^(the \w+ at )?\/[^:]*\//, "$1");
+
 function ruleName(label) {
-  // The folder of the file is left to the tooltip.
-  return label && Object.assign(text(label.replace(/^[^:]*\//, "")), { title: label });
+  return label && Object.assign(text(withoutFolders(label)), { title: label });
 }
 
 function showTrouble(message) {
@@ -225,7 +226,7 @@ async function explain(event) {
       answer.allowed ? badge("allowed", "good") : badge("denied", "bad"),
       answer.reason,
       ...(answer.rule ? [": ", ruleName(answer.rule)] : []),
-      element("ul", "quiet", ...items(answer.notes)),
+      element("ul", "quiet", ...items(answer.notes.map(withoutFolders))),
     );
   } catch (error) {
     $("answer").replaceChildren(text(error.message, "bad"));
