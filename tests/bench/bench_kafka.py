@@ -121,5 +121,13 @@ def rows(folder):
         yield row(f"{job}, throughput", "MB/s", rate, "HAProxy", at_least=0.9)
         yield row(f"{job}, throughput", "MB/s", rate, "direct")
     for which in ("median", "p99"):
-        for peer in ("HAProxy", "direct"):
-            yield row(f"produce, round trip, {which}", "µs", ("trip", which), peer)
+        direct = figures["trip", which, "direct"]
+        # Noise can put a proxy's time under that of the direct connection.
+        ours, theirs = (
+            [
+                max(via - base, 1)
+                for via, base in zip(figures["trip", which, way], direct, strict=True)
+            ]
+            for way in ("mqgate", "HAProxy")
+        )
+        yield Row(f"Kafka added round trip, {which}", "µs", ours, "HAProxy", theirs, at_most=3)

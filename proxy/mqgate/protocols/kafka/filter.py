@@ -44,8 +44,13 @@ class KafkaFilter(Filter):
         self._reading: list[bytes] = []
 
     def from_client(self, data: bytes) -> None:
-        self._inbox.add(data)
-        self._proceed()
+        at = 0
+        # A steady producer's read is whole requests, which need not go through the inbox.
+        if not (self._inbox.size or self._task or self.closing) and self._unhindered():
+            at = self._pass_produce(data, 0)
+        if at < len(data):
+            self._inbox.add(data, at)
+            self._proceed()
 
     def from_broker(self, data: bytes) -> None:
         self._replies.feed(data)
@@ -79,7 +84,7 @@ class KafkaFilter(Filter):
         inbox, now = self._inbox, self.session.now
         began = now()
         while inbox.size >= self._needed and not self._task and not self.closing:
-            if not self._next(began):
+            if not self._next():
                 break
             if inbox.size >= self._needed and now() > began + TURN_SECONDS:
                 self.wake_in(0)
@@ -92,13 +97,18 @@ class KafkaFilter(Filter):
         if self.client_paused != (backed_up or writing or self._draining):
             self.pause_client(not self.client_paused)
 
-    def _next(self, now: float) -> bool:
+    def _unhindered(self) -> bool:
+        """Whether neither side is due or busy logging in again."""
+        return self.session.now() < self._renew_at and not self._sasl.under_way
+
+    def _next(self) -> bool:
         """Deal with what is at the front of the inbox. False if it must wait for the broker."""
         inbox, waiting = self._inbox, self._replies.waiting
         data, at = inbox.front(self._needed)
         self._needed = 4
-        fast = now < self._renew_at and not self._sasl.under_way
-        if fast and self._pass_produce(data, at):
+        fast = self._unhindered()
+        if fast and (end := self._pass_produce(data, at)) > at:
+            inbox.drop(end - at)
             return True
         (size,) = INT32.unpack_from(data, at)
         check_size(size, self.session.limits.frame_size)
@@ -131,8 +141,8 @@ class KafkaFilter(Filter):
             self._step()
         return True
 
-    def _pass_produce(self, data: bytes, start: int) -> bool:
-        """Forward a run of Produce requests that the walk accepts, if there is one."""
+    def _pass_produce(self, data: bytes, start: int) -> int:
+        """Forward the run of Produce requests that the walk accepts, and return its end."""
         waiting, allowed = self._replies.waiting, self._allowed
         topics, transactions = allowed.writes, allowed.transactions
         at, last = start, min(len(data), start + 4 + self.session.limits.frame_size)
@@ -152,11 +162,9 @@ class KafkaFilter(Filter):
                 at = end
         except walk.OVERRUN:
             pass
-        if at == start:
-            return False
-        self.to_broker.append(data if at - start == len(data) else memoryview(data)[start:at])
-        self._inbox.drop(at - start)
-        return True
+        if at > start:
+            self.to_broker.append(data if at - start == len(data) else memoryview(data)[start:at])
+        return at
 
     def _poll(self, correlation: int, poll: Poll) -> None:
         self.to_broker.append(poll.frame)

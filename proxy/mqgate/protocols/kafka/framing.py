@@ -61,14 +61,14 @@ class Inbox:
         self.size = 0
         self._chunks: deque[tuple[bytes, int]] = deque()  # each with the start of its unread part
 
-    def add(self, data: bytes) -> None:
-        self.size += len(data)
+    def add(self, data: bytes, start: int = 0) -> None:
+        self.size += len(data) - start
         chunks = self._chunks
         if chunks and len(data) < _SMALL_CHUNK and len(chunks[-1][0]) < _SMALL_CHUNK:
             # Or a peer that sends byte by byte would cost a hundred times what it sent.
-            chunks[-1] = (chunks[-1][0] + data, chunks[-1][1])
-        elif data:
-            chunks.append((data, 0))
+            chunks[-1] = (chunks[-1][0] + data[start:], chunks[-1][1])
+        elif start < len(data):
+            chunks.append((data, start))
 
     def front(self, needed: int) -> tuple[bytes, int]:
         """The first chunk and where to read it, made to hold `needed` bytes. They must be here."""

@@ -1,6 +1,5 @@
 """The broker's responses, matched to requests by their order."""
 
-import contextlib
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -46,7 +45,8 @@ class Replies:
             self.arriving -= len(data)
             self._owner.to_client.append(data)
             return
-        inbox.add(data)
+        at = 0 if inbox.size or self.arriving else self._pass_acknowledgements(data, 0)
+        inbox.add(data, at)
         while inbox.size and not self._owner.broker_paused:
             if self.arriving:
                 self._stream()
@@ -80,14 +80,11 @@ class Replies:
         if not self.arriving:
             self.waiting.popleft()
 
-    def _next(self) -> None:
-        """Pass on a run of plain Produce responses, or else take up one other response."""
-        inbox, waiting = self._inbox, self.waiting
-        data, start = inbox.front(self._needed)
-        self._needed = RESPONSE_START.size
-        at, last = start, len(data)
-        with contextlib.suppress(*walk.OVERRUN):
-            while waiting:
+    def _pass_acknowledgements(self, data: bytes, start: int) -> int:
+        """Pass on the run of plain Produce responses, and return its end."""
+        waiting, at, last = self.waiting, start, len(data)
+        try:
+            while waiting and at < last:
                 size, correlation = _start(data, at)
                 expected, waiter = waiting[0]
                 end = at + 4 + size
@@ -99,9 +96,19 @@ class Replies:
                     break
                 waiting.popleft()
                 at = end
+        except walk.OVERRUN:
+            pass
         if at > start:
             self._owner.to_client.append(data[start:at])
-            inbox.drop(at - start)
+        return at
+
+    def _next(self) -> None:
+        """Take up what is at the front of the inbox."""
+        inbox, waiting = self._inbox, self.waiting
+        data, at = inbox.front(self._needed)
+        self._needed = RESPONSE_START.size
+        if (end := self._pass_acknowledgements(data, at)) > at:
+            inbox.drop(end - at)
             return
         size, correlation = _start(data, at)
         if not waiting or correlation != waiting[0][0] or size < 4:
