@@ -18,7 +18,9 @@ def users(*names, **details):
 
 def guarding(folder, broker, people, rules, **listener):
     upstream = broker.upstream(broker.namesrv)
-    return gate(folder, {"protocol": "rocketmq", "upstream": upstream, **listener}, people, rules)
+    listener = {"protocol": "rocketmq", "upstream": upstream, **listener}
+    # A test may connect long before it sends the request that logs it in.
+    return gate(folder, listener, people, rules, limits={"login_time": "200s"})
 
 
 def address(running):
