@@ -11,6 +11,7 @@ from tests.rabbitmq.frames import (
     Channel,
     Connection,
     Tx,
+    content,
     content_header,
     decode,
     delivery,
@@ -102,6 +103,15 @@ DISGUISES = {
         ("client", consume("mine") + cancel() + consume("readable")),
         ("broker", cancel(nowait=True) + method(Basic.CancelOk("t"))),
     ],
+    "a timeout, from which RabbitMQ 4.3 lets it resume": [
+        ("client", consume("readable")),
+        ("broker", cancel(nowait=True)),
+        ("client", method(Basic.Ack(1))),
+    ],
+    "a timeout in the middle of a message": [
+        ("client", consume("readable") + publish("mine", "k") + content_header(1)),
+        ("broker", cancel(nowait=True)),
+    ],
     "no tag and no answer": [("client", consume("readable", "", nowait=True) + cancel(""))],
 }
 
@@ -119,12 +129,16 @@ def test_consumers_that_are_gone_are_not_revoked(rig, driven):
     assert not decode(driven.client(cancel("b", nowait=True)))[0].nowait
     told = method(Basic.CancelOk("a")) + cancel("c", nowait=True)
     assert driven.broker(method(Basic.CancelOk("b")), told) == told
+    assert driven.to_broker() == cancel("c")
+    assert not driven.client(method(Basic.CancelOk("c")))
+    assert not driven.broker(method(Basic.CancelOk("c")))
     rig.change_rules(WITHOUT_READABLE, driven.filter)
     assert not driven.to_broker()
 
 
 def test_consumers_are_bounded(driven):
     driven.client(*(consume("mine", str(tag)) for tag in range(5000)))
+    assert driven.client(cancel("0")) == cancel("0")
     with pytest.raises(ProtocolError, match="over 5000 consumers"):
         driven.client(consume("mine", "last"))
 
@@ -159,3 +173,18 @@ def test_a_drain_waits_for_acknowledgements_and_forwards_to_the_last(rig, driven
     assert driven.client(late, method(Basic.Get(queue="mine"))) == late
     assert names(driven.client(method(Connection.CloseOk(), 0))) == ["Connection.Close"]
     assert driven.filter.closing
+
+
+def test_a_drain_waits_for_a_message_that_has_left_its_queue(rig, driven):
+    driven.client(method(Basic.Get(queue="mine", no_ack=True)))
+    driven.filter.drain()
+    for _ in range(5):
+        after(rig, driven, 1)
+    assert not driven.to_client()
+    assert driven.to_broker() == cancel("")
+    assert not driven.client(method(Basic.Get(queue="mine", no_ack=True)))
+    fetched = method(Basic.GetOk(1, False, "", "mine", 0)) + content(b"x")
+    assert driven.broker(fetched, method(Basic.CancelOk(""))) == fetched
+    for _ in range(2):
+        after(rig, driven, 0.1)
+    assert decode(driven.to_client())[0].reply_code == 320

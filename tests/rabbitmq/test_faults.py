@@ -97,6 +97,27 @@ def test_a_drain_finishes_what_is_in_flight(tmp_path, node, direct, queue):
     assert drained(direct, work) == [b"1", b"2", b"last"]
 
 
+def test_a_drain_loses_no_message_that_is_fetched_without_acknowledgement(
+    tmp_path, node, direct, queue
+):
+    name, bodies = queue(), []
+    with guard(tmp_path, node, limits={"drain_time": "60s"}) as gate:
+        with Client(gate.port, "alice") as client:
+            # Each round puts one message in and takes it out, so a get is nearly always under way.
+            while True:
+                get = method(Basic.Get(queue=name, no_ack=True))
+                client.send(message("", name, b"%d" % len(bodies)), get)
+                if isinstance(reply := client.receive(), Connection.Close):
+                    break
+                bodies.append(client.read_body())
+                if len(bodies) == 10:
+                    gate.process.terminate()
+            assert reply.reply_code == 320
+            client.send(method(Connection.CloseOk(), 0))
+        assert gate.process.wait(30) == 0
+    assert bodies + eventually(lambda: drained(direct, name)) == numbered(len(bodies) + 1)
+
+
 def test_a_client_cut_off_in_a_frame_leaves_no_part_of_a_message(guarded, direct, queue):
     name, partial = queue(), message("", "alice.never", bytes(200_000))
     direct.queue_declare("alice.never")

@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+import trio
 
 from mqgate.protocols.errors import ProtocolError
 from tests.harness.sessions import Rig
@@ -133,7 +134,7 @@ REFUSED = {
 }
 FATAL = {
     "an unknown method": raw_method(1, 99, 10),
-    "a cancel-ok": method(Basic.CancelOk("t")),
+    "a broker's method": method(Basic.ConsumeOk("t")),
     "a second connection.open": method(Connection.Open("other"), 0),
     "a closed channel": message("mine", "k", channel=3),
     "a second channel.open": method(Channel.Open()),
@@ -283,6 +284,45 @@ def test_a_flood_gives_way_to_other_clients_and_loses_nothing(rig):
         turns.append(driven.to_broker())
     assert len(turns) > 8
     assert b"".join(turns) == flood
+
+
+def test_headers_that_are_slow_to_read_give_way_too(rig):
+    session = rig.session()
+    driven = Driven(session)
+    driven.client(message("topic", "ok.1"))
+    ticks = itertools.count()
+    session.now = lambda: next(ticks) / 1000
+    flood = with_headers(short("CC") + b"A" + sized(b"V" * 500)) * 50
+    assert len(driven.client(flood)) < len(flood)
+    assert driven.filter.client_paused
+
+
+def test_a_new_secret_has_consumers_judged_again_only_if_the_user_has_changed(rig, driven):
+    def renew():
+        driven.client(method(Connection.UpdateSecret("alice-pw", "routine"), 0))
+        question = driven.filter.questions.pop()
+        question.answer(trio.run(question.work))
+        assert names(driven.to_client()) == ["Connection.UpdateSecretOk"]
+
+    rig.users["alice"]["groups"] = ["readers"]
+    rig.change_rules([*RULES, {"groups": "readers", "allow": "read", "queue": "q"}], driven.filter)
+    driven.client(method(Basic.Consume(queue="q")), message("mine", "k"))
+    decisions = rig.site.decisions["allowed"]
+    renew()
+    driven.client(message("mine", "k"))
+    assert rig.site.decisions["allowed"] == decisions
+    del rig.users["alice"]["groups"]
+    rig.change_rules([*RULES, {"groups": "readers", "allow": "read", "queue": "q"}])
+    renew()
+    assert is_provocation(driven.to_broker())
+
+
+def test_a_new_secret_is_no_way_to_a_password_login_that_the_listener_lacks():
+    driven = Driven(Rig("amqp", RULES, listener={"mechanisms": ["SCRAM-SHA-256"]}).session())
+    with pytest.raises(ProtocolError):
+        driven.client(method(Connection.UpdateSecret("alice-pw", "routine"), 0))
+    assert decode(driven.to_client())[0].reply_code == 530
+    assert not driven.filter.questions
 
 
 def test_observing_forwards_denials_but_no_forged_user_id():

@@ -140,6 +140,19 @@ def test_passive_declares_follow_the_brokers_release(imported, version, open_to_
 
 
 @pytest.mark.parametrize(
+    ("version", "described"), [("4.2.6", "c"), ("4.3.0", "c"), ("4.2.7", "cwr"), ("4.3.1", "cwr")]
+)
+def test_no_other_right_opens_passive_declares(imported, version, described):
+    row = permission("alice", "/", "^c$", r"^(w|amq\.default)$", "^r$")
+    session = session_under(imported(rabbit_version=version, permissions=[row]))
+    for kind in ("queue", "exchange"):
+        allowed = [name for name in "cwrx" if session.allows(Request("describe", kind, name, "/"))]
+        assert allowed == list(described)
+    assert session.allows(Request("write", "queue", "x", "/"))
+    assert session.allows(Request("read", "queue", "r", "/"))
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ('{\n"users": [,]}', ":2: not JSON"),

@@ -1,6 +1,7 @@
 """The same operations against RabbitMQ's own permissions, and against mqgate's import of them."""
 
 import contextlib
+import re
 
 import pika
 import pytest
@@ -67,6 +68,7 @@ class Side:
         if isinstance(reply, Channel.Close):
             client.send(method(Channel.CloseOk()))
             words = reply.reply_text.replace(self.vhost, "VHOST")
+            words = re.sub(r"- \w+ access to", "- access to", words)  # 3.12 names the right
             return reply.reply_code, reply.class_id, reply.method_id, words
         client.send(method(Channel.Close(200, "", 0, 0)))
         while not isinstance(client.receive(), Channel.CloseOk):

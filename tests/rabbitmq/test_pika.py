@@ -143,6 +143,18 @@ def test_messages_interleave_across_channels(guarded, direct, queue):
     assert eventually(lambda: drained(direct, second)) == [b"two"]
 
 
+def test_a_deleted_queue_cancels_its_consumer_and_frees_the_tag(guarded, direct, queue):
+    doomed, other = queue(), queue()
+    with Client(guarded.port, "alice") as client:
+        client.call(Basic.Consume(0, doomed, "t"))
+        direct.queue_delete(doomed)
+        assert client.expect(Basic.Cancel).consumer_tag == "t"
+        client.send(method(Basic.CancelOk("t")))
+        client.call(Basic.Consume(0, other, "t"))
+        direct.basic_publish("", other, b"next")
+        assert client.expect(Basic.Deliver).consumer_tag == "t"
+
+
 def test_direct_reply_to(alice, guarded, queue):
     name = queue("alice.rpc")
     with connect(guarded.port, "bob") as bob:

@@ -30,6 +30,8 @@ _BUILT_IN_TYPES = {
 }
 # From this release on, a passive declare needs a permission.
 _CHECKS_PASSIVE = (4, 2, 6)
+# These want configure for it, and later ones any permission.
+_PASSIVE_NEEDS_CONFIGURE = ((4, 2, 6), (4, 3, 0))
 _KINDS = ("queue", "exchange")
 
 
@@ -139,13 +141,17 @@ class _Conversion:
         grant(configure, ["create", "delete"], ["create", "delete"])
         grant(write, ["bind"], ["bind", "write"])
         grant(read, ["read", "purge"], ["read"])
-        if _match(write, _DEFAULT_EXCHANGE):
+        if reaches_queues := _match(write, _DEFAULT_EXCHANGE):
             grant(pcre.EVERYTHING, ["write"], [])
         if all(release < _CHECKS_PASSIVE for release in self._releases):
             grant(pcre.EVERYTHING, ["describe"], ["describe"])
         elif not grants:
             # Any row opens its vhost. The broker refuses this declare, so it grants nothing more.
             grant([Pattern(_DEFAULT_EXCHANGE)], [], ["describe"])
+        elif any(release in _PASSIVE_NEEDS_CONFIGURE for release in self._releases):
+            self._confine_describe(row, _KINDS, configure)
+        elif reaches_queues:
+            self._confine_describe(row, ["queue"], [*configure, *write, *read])
         for patterns, actions in grants.items():
             self._add_allows(row, patterns, actions["queue"], actions["exchange"])
         for topic in self._topics[row.user, row.vhost].values():
@@ -163,6 +169,17 @@ class _Conversion:
         for kind, actions in zip(_KINDS, (queue, exchange), strict=True):
             if actions:
                 self._add_rule(row, allow=actions, **{kind: _spelt(patterns)})
+
+    def _confine_describe(
+        self, row: Permission, kinds: Sequence[str], patterns: Sequence[Pattern]
+    ) -> None:
+        """Take back what `read` and `write` imply here and do not in RabbitMQ."""
+        if pcre.EVERYTHING[0] in patterns:
+            return
+        self._add_rule(row, deny="describe", **dict.fromkeys(kinds, "*"), priority=1)
+        if patterns:
+            names = {kind: _spelt(list(dict.fromkeys(patterns))) for kind in kinds}
+            self._add_rule(row, allow="describe", **names, priority=2)
 
     def _add_topic(self, topic: TopicPermission, action: str, exchanges: list[Pattern]) -> None:
         """It narrows a right on the exchange: deny every key, then allow the matching ones."""

@@ -67,7 +67,7 @@ class BrokerStream(FrameStream):
             case Method.CANCEL_OK:
                 return channel.consumers.confirm_cancel(fields.short())
             case Method.CANCEL:
-                channel.consumers.cancelled_by_broker(fields.short())
+                self._cancelled(channel, fields.short())
             case Method.TX_COMMIT_OK:
                 channel.committing = False
                 self._client.catch_up(channel)
@@ -78,6 +78,11 @@ class BrokerStream(FrameStream):
                 self._stopped(channel)
                 self._client.forget_if_closed(channel)
         return True
+
+    def _cancelled(self, channel: Channel, tag: bytes) -> None:
+        """Make it true. From 4.3, a consumer that timed out resumes once it acknowledges."""
+        if channel.consumers.names_one(tag) and channel.takes_methods and not channel.ending:
+            self._client.cancel(channel, tag)
 
     def _declared(self, channel: Channel, name: bytes) -> bool:
         arguments = channel.declares.pop(0)

@@ -21,7 +21,7 @@ class Cancellation:
 
 
 class Consumers:
-    """A consumer counts until the broker says it is gone.
+    """A consumer counts until the broker has answered a cancel of it.
 
     The client's cancel proves nothing: under a resource alarm the broker stops reading, and
     goes on delivering.
@@ -55,10 +55,9 @@ class Consumers:
         self.count -= 1
         return not waiting.pop(0).hidden
 
-    def cancelled_by_broker(self, tag: bytes) -> None:
-        # Before its cancel-ok, this is about the tag's earlier consumer.
-        if tag not in self.leaving:
-            self._remove(tag)
+    def names_one(self, tag: bytes) -> bool:
+        """Whether the broker can mean only one consumer by `tag`, and not an earlier one too."""
+        return tag in self.active and not self.active[tag].ambiguous and tag not in self.leaving
 
     def queues(self) -> Iterator[bytes]:
         for consumer in self.active.values():
@@ -94,6 +93,7 @@ class Channel:
     delivered: int = 0
     settled: int = 0
     auto_ack: bool = False  # some deliveries are never acknowledged
+    fetching: bool = False  # such a message may be on its way, in answer to a basic.get
 
     # Closing.
     refusal: bytes | None = None  # the channel.close that the client is to get

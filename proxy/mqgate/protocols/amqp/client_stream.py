@@ -5,7 +5,13 @@ from collections.abc import Callable
 
 from mqgate.protocols.amqp import methods, wire
 from mqgate.protocols.amqp.channel import Channel
-from mqgate.protocols.amqp.content import BASIC_CLASS, HEADER_HEAD, TELLING_FLAGS, read_properties
+from mqgate.protocols.amqp.content import (
+    BASIC_CLASS,
+    HEADER_HEAD,
+    TELLING_FLAGS,
+    extra_keys,
+    read_properties,
+)
 from mqgate.protocols.amqp.rights import Rights
 from mqgate.protocols.amqp.routes import Routes, read_route
 from mqgate.protocols.amqp.stream import FrameStream, NotYet
@@ -38,7 +44,7 @@ class ClientStream(FrameStream):
         self.routes = Routes(session, rights)
         self.out_of_time = False
         self.suspended = False  # a new login is being checked
-        self.leaving = False  # the client has been told to go, and is sent nothing more
+        self.leaving = False  # the client is to go, and may take no more messages
         self._session = session
         self._rights = rights
         self._channel_max = channel_max
@@ -90,8 +96,8 @@ class ClientStream(FrameStream):
                 if not 14 <= size <= largest or data[body - 1] != 0xCE:
                     break
                 if flags & TELLING_FLAGS:
-                    user_id, keys = read_properties(data, header + 21, body - 1, flags)
-                    if keys or not (
+                    user_id, headers = read_properties(data, header + 21, body - 1, flags)
+                    if headers or not (
                         user_id is None or user_id == routes.user_id or routes.may_claim(user_id)
                     ):
                         break
@@ -103,7 +109,7 @@ class ClientStream(FrameStream):
                     self._expect_body(idle[number], length, dropping=False)
                     at = body
                     break
-        except (struct.error, IndexError, Violation, Refusal):
+        except (struct.error, IndexError, Violation):
             pass
         return at
 
@@ -167,6 +173,11 @@ class ClientStream(FrameStream):
         if not channel.ending and not channel.mid_message:
             self._idle[channel.number] = channel
 
+    def cancel(self, channel: Channel, tag: bytes) -> None:
+        """Cancel a consumer, and keep the answer from the client. The channel `takes_methods`."""
+        channel.consumers.cancel(tag, hidden=True)
+        self.send(wire.method(channel.number, Method.CANCEL, wire.short(tag), b"\0"))
+
     def forget_if_closed(self, channel: Channel) -> None:
         if not channel.closed_by_client and not channel.closed_by_broker:
             del self.channels[channel.number]
@@ -211,20 +222,24 @@ class ClientStream(FrameStream):
             self.send(frame)
         elif self.leaving and method_id in (Method.GET, Method.CONSUME):
             pass  # would take messages that nobody receives
+        elif method_id == Method.CANCEL_OK:
+            pass  # answers the broker's cancel, which mqgate has followed up already
         elif not channel.ending:
-            if method_id in (Method.CONSUME, Method.CANCEL):
-                self._count_consumer()
             try:
-                self.send(methods.judge(self._rights, channel, frame))
+                judged = methods.judge(self._rights, channel, frame)
             except Refusal as refusal:
                 self.refuse(channel, refusal, method_id)
+                return
+            if method_id in (Method.CONSUME, Method.CANCEL):
+                self._count_consumer()
+            self.send(judged)
 
     def _count_consumer(self) -> None:
-        if self._consumers >= MOST_CONSUMERS:
-            self._consumers = sum(each.consumers.count for each in self.channels.values())
-        if self._consumers >= MOST_CONSUMERS:
-            raise Violation(f"over {MOST_CONSUMERS} consumers", Code.NOT_ALLOWED)
         self._consumers += 1
+        if self._consumers > MOST_CONSUMERS:
+            self._consumers = sum(each.consumers.count for each in self.channels.values())
+        if self._consumers > MOST_CONSUMERS:
+            raise Violation(f"over {MOST_CONSUMERS} consumers", Code.NOT_ALLOWED)
 
     def _on_header(self, channel: Channel, frame: bytes) -> None:
         publish = channel.publish
@@ -249,10 +264,10 @@ class ClientStream(FrameStream):
         if not flags & TELLING_FLAGS:
             return
         if self._keys_left is None:
-            user_id, keys = read_properties(header, HEADER_HEAD.size, len(header) - 1, flags)
+            user_id, headers = read_properties(header, HEADER_HEAD.size, len(header) - 1, flags)
             if user_id is not None:
                 self.routes.need_to_claim(user_id)
-            self._keys_left = keys[::-1]
+            self._keys_left = extra_keys(headers)[::-1]
         exchange, _ = read_route(route)
         while self._keys_left:
             self.routes.need_key(exchange, self._keys_left.pop())

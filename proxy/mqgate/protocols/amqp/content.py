@@ -12,11 +12,10 @@ TELLING_FLAGS = 0x2013
 MOST_EXTRA_KEYS = 1000
 
 _LENGTH = struct.Struct(">I").unpack_from
-_NO_KEYS: list[bytes] = []
 
 
-def read_properties(data: bytes, at: int, end: int, flags: int) -> tuple[bytes | None, list[bytes]]:
-    """The user_id and the extra routing keys among the properties in `data[at:end]`.
+def read_properties(data: bytes, at: int, end: int, flags: int) -> tuple[bytes | None, bytes]:
+    """The user_id in `data[at:end]`, and the headers there if they may hold `extra_keys`.
 
     This runs for each message that has either, so it is unrolled, and steps over what it can.
     """
@@ -60,11 +59,11 @@ def read_properties(data: bytes, at: int, end: int, flags: int) -> tuple[bytes |
         raise Violation("a message's properties do not fit their frame")
     # An array named CC or BCC cannot be written without these bytes.
     if data.find(b"CCA", headers, headers_end) < 0:
-        return user_id, _NO_KEYS
-    return user_id, _extra_keys(data[headers:headers_end])
+        return user_id, b""
+    return user_id, data[headers:headers_end]
 
 
-def _extra_keys(headers: bytes) -> list[bytes]:
+def extra_keys(headers: bytes) -> list[bytes]:
     """The broker refuses a CC or BCC that is no array, and passes over items that are no text."""
     keys = [
         item.raw

@@ -20,6 +20,7 @@ _DRAIN_TICK = 0.1
 # The longest that a drain waits for a lull in the traffic, and for an answer to its close.
 _DRAIN_PATIENCE = 1.0
 _SHORTEST_HEARTBEAT = 0.25
+_BY_PASSWORD = frozenset({"PLAIN", "AMQPLAIN"})
 
 
 class Tuning(NamedTuple):
@@ -108,11 +109,14 @@ class AmqpFilter(Filter):
 
     def _update_secret(self, secret: bytes) -> None:
         """A new login for the client. Forwarded, it would apply to the service account."""
+        session = self.session
+        subject, by_token = session.subject, session.login and session.login.grant
 
         def accepted(_: None) -> None:
             self._client.suspended = False
             self._broker.send(wire.method(0, Method.UPDATE_SECRET_OK))
-            self.rules_changed()
+            if session.subject != subject:
+                self.rules_changed()
             self._read_client(None)
 
         def failed(error: Exception) -> None:
@@ -121,9 +125,11 @@ class AmqpFilter(Filter):
             self._hang_up(Code.NOT_ALLOWED, "New secret was refused by one of the backends")
             self._close_between_frames("the new secret was refused")
 
+        if not by_token and _BY_PASSWORD.isdisjoint(session.listener.mechanisms):
+            raise Violation("this listener takes no password as a new secret", Code.NOT_ALLOWED)
         self._client.suspended = True
         name = self._client.routes.user_id
-        self.ask(lambda: self.session.log_in(name, secret), accepted, failed)
+        self.ask(lambda: session.log_in(name, secret), accepted, failed)
 
     def consuming(self) -> list[str]:
         queues = {queue for each in self._channels.values() for queue in each.consumers.queues()}
@@ -204,9 +210,11 @@ class AmqpFilter(Filter):
             return
         unsettled = [each for each in self._channels.values() if not self._wind_down(each)]
         self._settled_at = math.inf if unsettled else min(self._settled_at, now)
-        if not unsettled and (not busy or now > self._settled_at + _DRAIN_PATIENCE):
+        if unsettled or (busy and now <= self._settled_at + _DRAIN_PATIENCE):
+            return
+        self._client.leaving = True
+        if not any(each.fetching and not each.ending for each in self._channels.values()):
             self._dismissed_at = now
-            self._client.leaving = True
             cause = f"mqgate: {Ending.SHUTDOWN.value}"
             self._broker.stop(wire.close(0, Code.CONNECTION_FORCED, cause))
 
@@ -215,12 +223,15 @@ class AmqpFilter(Filter):
         if channel.ending:
             return True
         if not channel.takes_methods:
-            return not channel.committing and not channel.consumers.count
+            fetching = channel.fetching and self._client.leaving
+            return not (channel.committing or channel.consumers.count or fetching)
         for tag, consumer in list(channel.consumers.active.items()):
             # Without its reply consumer, a caller's next request would fail.
             if REPLY_TO not in consumer.queues and not consumer.ambiguous:
-                channel.consumers.cancel(tag, hidden=True)
-                cancel = wire.method(channel.number, Method.CANCEL, wire.short(tag), b"\0")
-                self._client.send(cancel)
+                self._client.cancel(channel, tag)
+        if channel.fetching and self._client.leaving:
+            # This cancels nothing, but its answer comes after the last byte of any message.
+            channel.fetching = False
+            self._client.cancel(channel, b"")
         acknowledged = channel.auto_ack or channel.settled >= channel.delivered
         return acknowledged and not channel.consumers.leaving

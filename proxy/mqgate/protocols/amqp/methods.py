@@ -14,6 +14,7 @@ _TICKET = b"\0\0"  # a reserved field that most methods begin with
 _PASSIVE = 0x01
 _DECLARE_NO_WAIT = 0x10
 _CONSUME_NO_ACK = 0x02
+_GET_NO_ACK = 0x01
 
 # A judge raises `Refusal`, or returns the fields to forward in place of the client's, or None.
 Judge = Callable[[Rights, Channel, Reader], bytes | None]
@@ -131,7 +132,8 @@ def _delete_queue(rights: Rights, channel: Channel, fields: Reader) -> bytes:
 def _get(rights: Rights, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
     rights.need(rights.on_queue("read", queue))
-    channel.auto_ack |= bool(flags[0] & 1)
+    if flags[0] & _GET_NO_ACK:
+        channel.auto_ack = channel.fetching = True
     return _TICKET + short(queue) + flags
 
 
