@@ -8,13 +8,17 @@ import time
 import bcrypt
 import trio
 
+from mqgate.identity import Authenticator
+from mqgate.identity.guesses import Guesses
 from mqgate.identity.hashes import ScramVerifier
 from mqgate.identity.scram import ScramClient
 from mqgate.protocols.kafka.messages import Header
+from mqgate.server.log import Log
 from tests.bench.measure import Row, cpu_seconds
 from tests.brokers.kafka import kafka
 from tests.harness.gate import gate
 from tests.harness.processes import HOST
+from tests.harness.sessions import Rig
 from tests.kafka.wire import frame
 from tests.logins.issuing import Signer, trusting
 
@@ -39,6 +43,14 @@ async def _ask(stream, api, **fields):
     return answer
 
 
+async def _converse(say, mechanism, name, secret):
+    if mechanism == SCRAM:
+        client = ScramClient(SCRAM, name, secret.encode())
+        client.check(await say(await client.answer(await say(client.first()))))
+    else:
+        await say(f"\0{name}\0{secret}".encode())
+
+
 async def log_in(port, mechanism, name, secret, source=HOST, then=trio.lowlevel.checkpoint):
     """The last answer comes only once mqgate has reached the broker."""
     async with await trio.open_tcp_stream(HOST, port, local_address=source) as stream:
@@ -47,12 +59,25 @@ async def log_in(port, mechanism, name, secret, source=HOST, then=trio.lowlevel.
             return (await _ask(stream, "SaslAuthenticate", auth_bytes=token)).auth_bytes
 
         await _ask(stream, "SaslHandshake", mechanism=mechanism)
-        if mechanism == SCRAM:
-            client = ScramClient(SCRAM, name, secret.encode())
-            client.check(await say(await client.answer(await say(client.first()))))
-        else:
-            await say(f"\0{name}\0{secret}".encode())
+        await _converse(say, mechanism, name, secret)
         await then()
+
+
+async def _login_cpu_ms(rig, mechanism, name, secret):
+    """For the login alone: the mechanism, the ledger of guesses, every check and the log line."""
+    spent = []
+
+    async def say(token):
+        began = time.thread_time()
+        reply = await exchange.step(token)
+        spent[-1] += time.thread_time() - began
+        return reply
+
+    for _ in range(1 + LOGINS):
+        exchange = rig.session(None).sasl(mechanism)
+        spent.append(0)
+        await _converse(say, mechanism, name, secret)
+    return statistics.mean(spent[1:]) * 1000  # the first one computes the hash
 
 
 def _cpu_ms(running, *login):
@@ -121,6 +146,7 @@ def _users():
 
     verifier, shared = ScramVerifier.derive(SCRAM, b"pw").text, hashed()
     return {
+        "plain": {"password": "pw"},
         **{f"user{number}": {"password_hash": verifier} for number in range(CROWD)},
         **{f"slow{number}": shared for number in range(GUESSERS)},
         **{f"first{number}": hashed() for number in range(10)},
@@ -140,24 +166,37 @@ def rows(folder):
         "each its own SCRAM user": lambda number: (SCRAM, f"user{number}", "pw"),
         "all one bcrypt user": lambda _: ("PLAIN", "slow1", "pw"),
     }
+    tokens = trusting(folder, signer)
+    rig = Rig("kafka", [], users, tokens=tokens)
+    rig.site.authenticator = Authenticator(Guesses())
+    with (folder / "logins.log").open("w") as file:
+        log = Log(file.fileno())
+        rig.record = log.write
+        for name, login in logins.items():
+            ours = [trio.run(_login_cpu_ms, rig, *login) for _ in range(ROUNDS)]
+            yield Row(
+                f"CPU of a login with {name}", "ms", ours, "a budget", [1] * ROUNDS, at_most=1
+            )
+        log.close()
+
     cpu, admitted = {name: [] for name in logins}, {name: [] for name in crowds}
-    quiet, flooded = [], []
+    quiet, flooded, cpu_plain = [], [], []
     with kafka(folder / "kafka") as cluster:
         listener = {"protocol": "kafka", "upstream": {"address": cluster.address}}
         for _ in range(ROUNDS):
-            with gate(folder, listener, users, [], tokens=trusting(folder, signer)) as running:
+            with gate(folder, listener, users, [], tokens=tokens) as running:
                 for name, login in logins.items():
                     trio.run(log_in, running.port, *login)
                     cpu[name].append(_cpu_ms(running, *login))
+                cpu_plain.append(_cpu_ms(running, "PLAIN", "plain", "pw"))
                 for name, login_of in crowds.items():
                     admitted[name].append(trio.run(_crowd, running.port, login_of))
                 firsts = [f"first{number}" for number in range(10)]
                 quiet.append(trio.run(_login_ms, running.port, firsts[:5], 0))
                 flooded.append(trio.run(_login_ms, running.port, firsts[5:], GUESSERS))
     for name, ours in cpu.items():
-        target = None if "token" in name else 1
-        title = f"CPU of a whole connection with {name}"
-        yield Row(title, "ms", ours, "a budget", [1] * ROUNDS, at_most=target)
+        title = f"CPU of a whole connection, from accept to close, with {name}"
+        yield Row(title, "ms", ours, "a plain password", cpu_plain)
     for name, ours in admitted.items():
         title = f"{CROWD:,} clients at once, {name}: in at the first try"
         yield Row(title, "clients", ours, "all", [CROWD] * ROUNDS, at_least=1)

@@ -30,6 +30,11 @@ def signer():
     return Signer("RS256")
 
 
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("logins")
+
+
 @pytest.fixture
 def pki(tmp_path):
     return Pki(tmp_path)

@@ -15,11 +15,6 @@ from tests.logins.setting import RULES, USERS
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("activemq-logins")
-
-
-@pytest.fixture(scope="module")
 def pki(folder):
     return Pki(folder)
 

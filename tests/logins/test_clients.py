@@ -53,7 +53,7 @@ def test_a_client_is_judged_by_name_and_version(name, version, message):
 
 
 def test_a_client_that_does_not_say_what_it_is_can_be_refused(tmp_path):
-    rig = Rig("kafka", RULES, listener={"refuse_clients": {"name": "unknown"}})
+    rig = Rig("kafka", RULES, USERS, {"refuse_clients": {"name": "unknown"}})
     silent, late = rig.session(), rig.session()
     with pytest.raises(Refused, match="software unknown is refused"):
         silent.allows(Request("read", "queue", "ok-1", "/"))

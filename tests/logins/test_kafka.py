@@ -25,11 +25,6 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("kafka-logins")
-
-
-@pytest.fixture(scope="module")
 def pki(folder):
     return Pki(folder)
 

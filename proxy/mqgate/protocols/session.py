@@ -116,10 +116,10 @@ class Session:
         self._check_client()
 
     def _check_client(self) -> None:
-        self._identified = True
         if refusal := self._client_refusal():
             self.log("refused", client=self.client_name or None, reason=refusal)
             raise Refused(refusal)
+        self._identified = True
 
     def _client_refusal(self) -> str | None:
         name, version = self.client_name, self.client_version

@@ -1,6 +1,6 @@
 """What the server gives a protocol for one listener."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Protocol
 
 import trio
@@ -13,6 +13,9 @@ from mqgate.protocols.link import Link, connect
 
 # A broker that has not accepted by then is passed over, well inside the client's login time.
 DIAL_SECONDS = 3.0
+# Kafka queues 50 new connections. A crowd dialling at once would overflow that, and then
+# retry all at once too.
+_DIALS_AT_ONCE = 40
 
 
 class Hub(Protocol):
@@ -40,6 +43,9 @@ class Site:
         self.authenticator = authenticator
         self.decisions: Counter[str] = Counter()
         self._answered_last = 0
+        self._dialling: dict[Endpoint | None, trio.Semaphore] = defaultdict(
+            lambda: trio.Semaphore(_DIALS_AT_ONCE)
+        )
 
     def log(self, event: str, **fields: object) -> None:
         self.hub.record(event, {"listener": self.listener.name, **fields})
@@ -56,6 +62,10 @@ class Site:
 
         Upstreams are tried in turn from the one that accepted last. The caller closes the link.
         """
+        async with self._dialling[address]:
+            return await self._dial(address)
+
+    async def _dial(self, address: Endpoint | None) -> Link:
         upstream = self.listener.upstream
         addresses = (address,) if address else upstream.address
         tls = upstream.tls.context(self.listener.traits.alpn) if upstream.tls else None
