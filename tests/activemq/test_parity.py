@@ -27,6 +27,8 @@ STRICTER = {
     *((user, "read", "*.a") for user in USERS[:-1]),
     # It lets a message go to a destination named like a wildcard.
     *((user, "write", "STAFF.*") for user in ("clerk", "admin")),
+    # And to the advisories from which mqgate learns.
+    *((user, "write", "topic://ActiveMQ.Advisory.Connection") for user in USERS),
 }
 
 

@@ -24,19 +24,21 @@ public class Load {
         for (String line; (line = input.readLine()) != null; ) {
             String[] words = line.split(" ");
             var factory = new ActiveMQConnectionFactory("tcp://127.0.0.1:" + words[1]);
-            try (Connection out = factory.createConnection("bench", "bench-pw");
-                 Connection in = factory.createConnection("bench", "bench-pw")) {
-                Session sending = out.createSession(false, Session.AUTO_ACKNOWLEDGE);
-                Session receiving = in.createSession(false, Session.AUTO_ACKNOWLEDGE);
-                MessageProducer producer = sending.createProducer(sending.createQueue("bench"));
-                producer.setDeliveryMode(DeliveryMode.NON_PERSISTENT);
-                MessageConsumer consumer = receiving.createConsumer(receiving.createQueue("bench"));
-                in.start();
-                int count = Integer.parseInt(words[2]);
-                System.out.println(words[0].equals("stream")
-                    ? stream(sending, producer, consumer, count)
-                    : ping(sending, producer, consumer, count));
-            }
+            Connection out = factory.createConnection("bench", "bench-pw");
+            Connection in = factory.createConnection("bench", "bench-pw");
+            Session sending = out.createSession(false, Session.AUTO_ACKNOWLEDGE);
+            Session receiving = in.createSession(false, Session.AUTO_ACKNOWLEDGE);
+            MessageProducer producer = sending.createProducer(sending.createQueue("bench"));
+            producer.setDeliveryMode(DeliveryMode.NON_PERSISTENT);
+            MessageConsumer consumer = receiving.createConsumer(receiving.createQueue("bench"));
+            in.start();
+            int count = Integer.parseInt(words[2]);
+            String result = words[0].equals("stream")
+                ? stream(sending, producer, consumer, count)
+                : ping(sending, producer, consumer, count);
+            out.close();
+            in.close();
+            System.out.println(result);
         }
     }
 

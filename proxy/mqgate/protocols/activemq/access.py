@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mqgate.policy import Request
-from mqgate.protocols.activemq.catalog import Catalog
+from mqgate.protocols.activemq.catalog import GENERAL_ADVISORIES, Catalog
 from mqgate.protocols.activemq.destinations import Part
 from mqgate.protocols.activemq.owners import owners_at
 from mqgate.protocols.session import Session
@@ -53,6 +53,9 @@ class Access:
 
     def send(self, parts: Sequence[Part]) -> None:
         for part in parts:
+            # mqgate learns what exists from these, and over STOMP cannot tell a forgery.
+            if part in GENERAL_ADVISORIES:
+                self.forbid("only the broker may send this advisory", part.request("write"))
             self._use("write", part)
         for part in parts:
             # A send never makes a temporary destination, except through an alias.

@@ -4,8 +4,11 @@ import re
 
 from mqgate.protocols.activemq.destinations import Kind, Part
 
-# The broker makes these itself, and announces none of them.
-_GENERAL_ADVISORY = re.compile(r"ActiveMQ\.Advisory\.(Connection|(Temp)?(Queue|Topic))")
+# The broker makes these topics itself, and announces none of them.
+GENERAL_ADVISORIES = {
+    Part(Kind.TOPIC, f"ActiveMQ.Advisory.{name}")
+    for name in ("Connection", "Queue", "Topic", "TempQueue", "TempTopic")
+}
 _DESTINATION_ADVISORY = re.compile(
     r"ActiveMQ\.Advisory\.(?:Consumer|Producer)\.(?P<kind>Queue|Topic)\.(?P<name>.+)"
 )
@@ -22,12 +25,9 @@ class Catalog:
         self._destinations: set[Part] = set()
 
     def exists(self, part: Part) -> bool:
-        if part.kind is Kind.TOPIC:
-            if _GENERAL_ADVISORY.fullmatch(part.name):
-                return True
-            if about := _DESTINATION_ADVISORY.fullmatch(part.name):
-                part = Part(Kind[about["kind"].upper()], about["name"])
-        return part in self._destinations
+        if part.kind is Kind.TOPIC and (about := _DESTINATION_ADVISORY.fullmatch(part.name)):
+            part = Part(Kind[about["kind"].upper()], about["name"])
+        return part in self._destinations or part in GENERAL_ADVISORIES
 
     def note(self, part: Part, exists: bool) -> None:
         if exists:

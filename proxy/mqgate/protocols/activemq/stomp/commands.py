@@ -205,5 +205,6 @@ class Commands:
 
 def check_id(value: bytes) -> None:
     """To the broker all invalid bytes are one character, so two such ids could be the same."""
-    if len(value) > LONGEST_ID or value.decode(errors="replace").encode() != value:
+    is_text = value.isascii() or value.decode(errors="replace").encode() == value
+    if len(value) > LONGEST_ID or not is_text:
         raise ProtocolError(f"a STOMP id is not UTF-8, or is longer than {LONGEST_ID} bytes")

@@ -9,7 +9,7 @@ from mqgate.protocols.activemq.catalog import Catalog
 from mqgate.protocols.activemq.destinations import Kind, Part
 from mqgate.protocols.activemq.frontend import ANSWER_SECONDS, NoAdvisories
 from mqgate.protocols.activemq.stomp import wire
-from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.protocols.errors import BrokerUnavailable, Disconnected
 from mqgate.protocols.link import Link
 from mqgate.protocols.site import Site
 
@@ -66,7 +66,7 @@ async def _advice(link: Link, catalog: Catalog, patience: float) -> bool:
         try:
             info = ElementTree.fromstring(frame.partition(b"\n\n")[2][:-1])
         except (ElementTree.ParseError, ValueError):
-            raise ProtocolError("an advisory is not the XML that was asked for") from None
+            return True  # a name that XML cannot hold stays unknown
         named = info.find("destination")
         if named is not None and (kind := _KINDS.get(named.get("class", ""))):
             part = Part(kind, named.findtext(".//string", ""))
