@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness.processes import HOST
 from tests.rabbitmq.conftest import authority, direct, node, queue
-from tests.rabbitmq.frames import Connection, Exchange
+from tests.rabbitmq.frames import Client, Connection, Exchange
 
 __all__ = ["authority", "direct", "node", "queue"]
 

@@ -1,15 +1,16 @@
 """`mqgate import`."""
 
 import importlib
-import os
 from pathlib import Path
 
 import click
 import yaml
 
+from mqgate.cli.common import printable
 from mqgate.config.document import Document
 from mqgate.config.rules_file import read_rules
 from mqgate.config.users_file import read_users
+from mqgate.editing import saving
 from mqgate.faults import Fault, FileError, Origin
 from mqgate.importers.result import Imported
 
@@ -33,14 +34,12 @@ def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> Non
     if not force and (taken := [path for path in texts if path.exists()]):
         cause = "this file exists; choose another folder, or give --force"
         raise FileError(*(Fault(Origin(str(path)), cause) for path in taken))
-    try:
+    with saving.blaming(out, "make it"):
         out.mkdir(parents=True, exist_ok=True)
-        _save(users, texts[users], 0o600)
-        _save(rules, texts[rules], 0o644)
-    except OSError as error:
-        raise FileError(Fault(Origin(str(out)), f"cannot write: {error.strerror}")) from None
+    saving.save({users: texts[users]}, saving.PRIVATE)
+    saving.save({rules: texts[rules]}, saving.PUBLIC)
     for note in imported.notes:
-        click.echo(f"note: {note if note.isprintable() else repr(note)}")
+        click.echo(f"note: {printable(note)}")
     click.echo(f"wrote {len(imported.users)} users to {users}")
     click.echo(f"wrote {len(imported.rules)} rules to {rules}")
 
@@ -53,10 +52,3 @@ class _Dumper(yaml.SafeDumper):
 def _dump(key: str, entries: object) -> bytes:
     text = yaml.dump({key: entries}, Dumper=_Dumper, sort_keys=False, default_flow_style=None)
     return text.encode()
-
-
-def _save(path: Path, content: bytes, mode: int) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.touch(mode, exist_ok=False)
-    draft.write_bytes(content)
-    draft.replace(path)

@@ -4,47 +4,26 @@ from pathlib import Path
 
 import click
 
-from mqgate.addresses import parse_ip
+from mqgate.addresses import IPAddress
 from mqgate.cli import common
+from mqgate.cli.question import question
 from mqgate.config import load
 from mqgate.doctor.reach import holders
 from mqgate.policy import Request
-from mqgate.policy.rule import CONNECT
 
 
 @click.command("who-can")
-@click.argument("config", type=click.Path(path_type=Path))
-@click.option("--from", "address", metavar="IP", help="Default: from any address.")
-@click.option("--listener", help="Default: each that has this kind of resource.")
-@click.option("--vhost", help="On AMQP. Default: /.")
-@click.option("--routing-key", help="Default: with any key.")
 @common.json_option
-@click.argument("action", type=str.lower)
-@click.argument("kind", type=str.lower, default="")
-@click.argument("name", required=False)
+@question
 def who_can(
-    config: Path,
-    address: str | None,
-    listener: str | None,
-    vhost: str | None,
-    routing_key: str | None,
-    as_json: bool,
-    action: str,
-    kind: str,
-    name: str | None,
+    config: Path, request: Request, address: IPAddress | None, listener: str | None, as_json: bool
 ) -> None:
     """List the users whom the rules let do something, each with the rule that does.
 
-    `connect` takes no KIND, and `cluster` no NAME.
+    `connect` takes no KIND, and `cluster` no NAME. Without --from and --routing-key, any will do.
     """
-    if action != CONNECT and (not kind or (name is None and kind != "cluster")):
-        raise click.UsageError("give ACTION KIND NAME, as in: write queue orders")
     snapshot = load(config)
-    request = Request(action, kind, "" if kind == "cluster" else name or "", vhost, routing_key)
-    try:
-        found = list(holders(snapshot, request, parse_ip(address) if address else None, listener))
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
+    found = list(holders(snapshot, request, address, listener))
     if as_json:
         common.print_json([each._asdict() for each in found])
     elif found:

@@ -1,0 +1,47 @@
+"""The arguments with which `explain` and `who-can` describe a request."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mqgate.addresses import parse_ip
+from mqgate.policy import Request
+from mqgate.policy.rule import CONNECT
+
+
+def question(command: Callable[..., None]) -> Callable[..., None]:
+    """Calls `command` with `config`, `request`, `address` and `listener`.
+
+    A `ValueError` from it means that the question has no answer, which is a wrong call.
+    """
+
+    @click.argument("config", type=click.Path(path_type=Path))
+    @click.option("--from", "address", metavar="IP", help="The client's address.")
+    @click.option("--listener", help="Default: each that has this kind of resource.")
+    @click.option("--vhost", help="On AMQP. Default: /.")
+    @click.option("--routing-key")
+    @click.argument("action", type=str.lower)
+    @click.argument("kind", type=str.lower, default="")
+    @click.argument("name", required=False)
+    @functools.wraps(command)
+    def ask(
+        address: str | None,
+        vhost: str | None,
+        routing_key: str | None,
+        action: str,
+        kind: str,
+        name: str | None,
+        **others: Any,
+    ) -> None:
+        if action != CONNECT and (not kind or (name is None and kind != "cluster")):
+            raise click.UsageError("give ACTION KIND NAME, as in: write queue orders")
+        request = Request(action, kind, "" if kind == "cluster" else name or "", vhost, routing_key)
+        try:
+            command(request=request, address=parse_ip(address) if address else None, **others)
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+
+    return ask

@@ -1,0 +1,124 @@
+"""Memory and reloads, over AMQP to a stand-in broker, beside the stated bounds."""
+
+import base64
+import contextlib
+import os
+import resource
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.bench.amqp_load import StandIn
+from tests.bench.measure import Row, cpu_seconds, filler_rules, resident_mb
+from tests.brokers.rabbitmq import ACCOUNT, PASSWORD
+from tests.harness.gate import gate, write_file
+from tests.harness.processes import HOST, eventually, free_port
+from tests.rabbitmq.frames import message
+
+ROUNDS = 3
+IDLE_CONNECTIONS = 10_000
+ALICE = {"alice": {"password": "alice-pw"}}
+ALLOW = {"users": "alice", "allow": "write", "queue": "bench"}
+
+
+def users(count):
+    def verifier():
+        salt, stored, server = (base64.b64encode(os.urandom(n)).decode() for n in (16, 32, 32))
+        return f"SCRAM-SHA-256$4096:{salt}${stored}:{server}"
+
+    others = {f"user{n}": {"password_hash": verifier(), "groups": f"g{n}"} for n in range(count)}
+    return {**ALICE, **others}
+
+
+def guarding(folder, stand_in, count):
+    upstream = {"address": f"{HOST}:{stand_in.port}", "username": ACCOUNT, "password": PASSWORD}
+    rules = [ALLOW, *filler_rules("queue", count)]
+    return gate(folder, {"protocol": "amqp", "upstream": upstream}, users(count), rules)
+
+
+def bounded(name, unit, values, bound):
+    return Row(name, unit, values, "bound", [bound] * len(values), at_most=1)
+
+
+def idle_rows(folder):
+    nowhere = {"address": f"{HOST}:{free_port()}"}
+    for protocol in ("amqp", "kafka", "openwire", "stomp", "rocketmq", "rocketmq-grpc"):
+        listener = {"protocol": protocol, "upstream": nowhere}
+        admin = {"listen": f"{HOST}:{free_port()}"}
+        with gate(folder, listener, ALICE, filler_rules("resource"), admin=admin) as running:
+            time.sleep(2)
+            yield bounded(f"Idle memory, {protocol}", "MB", [resident_mb(running.process.pid)], 60)
+
+
+def connections_row(folder, stand_in):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    count = min(IDLE_CONNECTIONS, most // 2 - 100)
+    with guarding(folder, stand_in, 1000) as running, contextlib.ExitStack() as crowd:
+        before = resident_mb(running.process.pid)
+        for _ in range(count):
+            cross(*crowd.enter_context(stand_in.through(running.port)))
+        each = (resident_mb(running.process.pid) - before) * 1000 / count
+    return bounded(f"Memory for each of {count:,} idle connections", "KB", [each], 40)
+
+
+def cross(client, broker, frames=message("", "bench", bytes(1000))):  # noqa: B008
+    """The seconds that one message takes through the proxy."""
+    began, left = time.perf_counter(), len(frames)
+    client.sendall(frames)
+    while left:
+        left -= len(broker.recv(left) or frames)
+    return time.perf_counter() - began
+
+
+def reload_rows(folder, stand_in):
+    def touch(running):
+        with running.reloading():
+            (running.folder / "rules.yaml").touch()
+
+    def cost(running):
+        before = cpu_seconds(running.process.pid)
+        touch(running)
+        return cpu_seconds(running.process.pid) - before
+
+    def longest_wait(running):
+        with stand_in.through(running.port) as ends, ThreadPoolExecutor() as pool:
+            reloading, longest = pool.submit(touch, running), 0
+            while not reloading.done():
+                longest = max(longest, cross(*ends))
+                time.sleep(0.001)
+            reloading.result()
+        return longest * 1000
+
+    with (
+        guarding(folder / "small", stand_in, 1000) as small,
+        guarding(folder / "large", stand_in, 10_000) as large,
+    ):
+        name = "reload of 10,000 users and 10,000 rules"
+        ours, tenth = zip(*((cost(large), cost(small)) for _ in range(ROUNDS)), strict=True)
+        yield Row(f"CPU for a {name}", "s", ours, "1,000 of each", tenth, at_most=12)
+        waits = [longest_wait(large) for _ in range(ROUNDS)]
+        yield bounded(f"Longest wait of a message in a {name}", "ms", waits, 100)
+
+
+def revocation_row(folder, stand_in):
+    def measure():
+        with guarding(folder, stand_in, 1000) as running, contextlib.ExitStack() as crowd:
+            ends = [crowd.enter_context(stand_in.through(running.port)) for _ in range(1000)]
+            eventually(lambda: len(running.events("login")) == len(ends))
+            write_file(folder / "users.yaml", {"users": {**users(1000), "alice": {}}})
+            began = time.perf_counter()
+            for client, _ in ends:
+                client.recv(1)
+            return time.perf_counter() - began
+
+    name = "From an edit until 1,000 connections are revoked, at 1,000 users and rules"
+    return bounded(name, "s", [measure() for _ in range(ROUNDS)], 1)
+
+
+def rows(folder):
+    yield from idle_rows(folder / "idle")
+    stand_in = StandIn()
+    with stand_in.listener:
+        yield connections_row(folder / "connections", stand_in)
+        yield from reload_rows(folder, stand_in)
+        yield revocation_row(folder / "revocation", stand_in)
