@@ -19,8 +19,7 @@ def users(*names, **details):
 def guarding(folder, broker, people, rules, **listener):
     upstream = broker.upstream(broker.namesrv)
     listener = {"protocol": "rocketmq", "upstream": upstream, **listener}
-    # A test may connect long before it sends the request that logs it in.
-    return gate(folder, listener, people, rules, limits={"login_time": "200s"})
+    return gate(folder, listener, people, rules)
 
 
 def address(running):

@@ -35,12 +35,14 @@ def shared_gate(broker, tmp_path_factory):
 @pytest.fixture
 def alice(shared_gate):
     with Client(shared_gate.port) as client:
+        assert client.call(106).code == 0  # logs in, so that the connection may idle
         yield client
 
 
 @pytest.fixture
 def bob(shared_gate):
     with Client(shared_gate.port, "bob") as client:
+        assert client.call(106).code == 0  # logs in, so that the connection may idle
         yield client
 
 
@@ -49,12 +51,13 @@ def send_back(client, offset):
     return client.call(36, fields)
 
 
-def test_a_connection_lives_through_bad_logins_and_denials(broker, alice):
+def test_a_connection_lives_through_bad_logins_and_denials(broker, shared_gate):
     before = broker.stored("b-secret")
-    for _ in range(2):
-        assert alice.call(310, raw.send_fields("b-a"), b"x", secret="wrong").code == DENIED
-        assert alice.send("b-secret").code == DENIED
-        assert alice.send("b-a").code == 0
+    with Client(shared_gate.port) as alice:
+        for _ in range(2):  # before the first login, and after it
+            assert alice.call(310, raw.send_fields("b-a"), b"x", secret="wrong").code == DENIED
+            assert alice.send("b-secret").code == DENIED
+            assert alice.send("b-a").code == 0
     assert broker.stored("b-secret") == before
 
 
@@ -172,6 +175,7 @@ def test_a_change_ends_polls_and_logins_and_leaves_others_alone(broker, tmp_path
         Client(gate.port) as alice,
         Client(gate.port, "bob") as bob,
     ):
+        assert bob.call(106).code == 0
         assert alice.call(34, body=raw.heartbeat("c", "b-a-cut", "b-a-live")).code == 0
         assert members() == ["c"]
         cut = alice.start(11, raw.pull_fields("b-a-cut", "b-a-live", wait=120))

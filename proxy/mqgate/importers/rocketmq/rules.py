@@ -32,7 +32,7 @@ def translate(accounts: Accounts) -> Imported:
         result.rules.append(
             _rule(list(supers), allow="all", topic=["*", _TRACE_TOPIC], **everything)
         )
-    writers = {}
+    writers: dict[str, None] = {}
     for entry in accounts.entries:
         if entry.user in supers or entry.user == "*":
             continue
