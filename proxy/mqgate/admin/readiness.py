@@ -11,7 +11,8 @@ from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolErr
 from mqgate.protocols.frontend import Frontend
 from mqgate.protocols.site import Site
 
-_EVERY_SECONDS = 2
+# A broker may log each probe, so one that is up is left in peace for longer.
+_SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 5, 1
 _ANSWER_SECONDS = 10
 
 
@@ -63,7 +64,8 @@ class Readiness:
                 for name in listeners:
                     nursery.start_soon(self._ask, name, self._frontend(name))
             self.asked.set()
-            await trio.sleep(_EVERY_SECONDS)
+            all_up = all(self.answers.values())
+            await trio.sleep(_SECONDS_WHILE_UP if all_up else _SECONDS_WHILE_DOWN)
 
     def _frontend(self, name: str) -> Frontend:
         """Kept while its settings are, since it remembers which upstream answered last."""
