@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
+from mqgate.policy.rule import KINDS_OF_BROKER
+
 _SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
-_JMS = ("queue", "topic", "temp", "cluster")
-_LOGS = ("topic", "consumer_group", "transaction", "cluster")
 
 
 class Traits(NamedTuple):
     broker: str  # the default name, which rules use
-    kinds: tuple[str, ...]  # of resource
     mechanisms: tuple[str, ...]  # the default ones
     sasl: bool = False  # whether it can carry any SASL mechanism
     upstream_mechanisms: tuple[str, ...] = ("PLAIN",)
@@ -20,29 +19,31 @@ class Traits(NamedTuple):
     one_worker: bool = False
     alpn: str | None = None
 
+    @property
+    def kinds(self) -> set[str]:
+        return KINDS_OF_BROKER[self.broker]
+
 
 PROTOCOLS = {
-    "amqp": Traits("rabbitmq", ("queue", "exchange"), ("PLAIN", "AMQPLAIN"), sasl=True),
+    "amqp": Traits("rabbitmq", ("PLAIN", "AMQPLAIN"), sasl=True),
     "kafka": Traits(
         "kafka",
-        _LOGS,
         ("PLAIN", *_SCRAM),
         sasl=True,
         upstream_mechanisms=("PLAIN", *_SCRAM),
         broker_placeholder="{id}",
         advertises=True,
     ),
-    "openwire": Traits("activemq", _JMS, ("PLAIN",), one_worker=True),
-    "stomp": Traits("activemq", _JMS, ("PLAIN",), one_worker=True),
+    "openwire": Traits("activemq", ("PLAIN",), one_worker=True),
+    "stomp": Traits("activemq", ("PLAIN",), one_worker=True),
     "rocketmq": Traits(
         "rocketmq",
-        _LOGS,
         ("SIGNATURE",),
         broker_placeholder="{name}",
         advertises=True,
         one_worker=True,
     ),
     "rocketmq-grpc": Traits(
-        "rocketmq", _LOGS, ("SIGNATURE",), advertises=True, one_worker=True, alpn="h2"
+        "rocketmq", ("SIGNATURE",), advertises=True, one_worker=True, alpn="h2"
     ),
 }

@@ -6,17 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from mqgate.faults import Fault, did_you_mean
 from mqgate.policy.globs import Undecided
 from mqgate.policy.pattern import STRANGE, Pattern
-from mqgate.policy.rule import ANY, KINDS, Rule
+from mqgate.policy.rule import ANY, KINDS, KINDS_OF_BROKER, Rule
 from mqgate.policy.shadows import Shadows
 
-# By a broker's default name. Nothing is assumed of a broker that goes by another.
-_KINDS_OF_BROKER = {
-    "rabbitmq": {"queue", "exchange"},
-    "kafka": {"topic", "consumer_group", "transaction", "cluster"},
-    "activemq": {"queue", "topic", "temp", "cluster"},
-    "rocketmq": {"topic", "consumer_group", "cluster"},
-}
-_WITHOUT_VHOSTS = _KINDS_OF_BROKER.keys() - {"rabbitmq"}
+_WITHOUT_VHOSTS = KINDS_OF_BROKER.keys() - {"rabbitmq"}
 _INTERNAL_EXCHANGES = ("amq.rabbitmq.trace", "amq.rabbitmq.log", "amq.rabbitmq.event")
 _READ = frozenset({"read"})
 _MOST_SUGGESTIONS = 20  # each one reads every known name
@@ -110,7 +103,7 @@ class _Reviewer:
         where = " or ".join(sorted(brokers))
         if brokers <= _WITHOUT_VHOSTS and (rule.vhosts or rule.routing_keys):
             return f"no request to {where} has a {'vhost' if rule.vhosts else 'routing key'}"
-        offered = {kind for broker in brokers for kind in _KINDS_OF_BROKER.get(broker, KINDS)}
+        offered = {kind for broker in brokers for kind in KINDS_OF_BROKER.get(broker, KINDS)}
         if rule.kinds and offered.isdisjoint(rule.kinds):
             return f"no request to {where} is about a resource of kind {' or '.join(rule.kinds)}"
         return None

@@ -19,6 +19,13 @@ KINDS: Mapping[str, tuple[str, ...]] = {
     "temp": ("read", "write", "create", "delete"),
     "cluster": ("create", "delete", "alter", *_CONFIGS, "cluster-action"),
 }
+# By a broker's default name. Nothing is assumed of a broker that goes by another.
+KINDS_OF_BROKER = {
+    "rabbitmq": {"queue", "exchange"},
+    "kafka": {"topic", "consumer_group", "transaction", "cluster"},
+    "activemq": {"queue", "topic", "temp", "transaction"},
+    "rocketmq": {"topic", "consumer_group", "transaction", "cluster"},
+}
 ALL = "all"
 CONNECT = "connect"
 RESOURCE = "resource"
