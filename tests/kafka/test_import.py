@@ -78,10 +78,11 @@ def test_a_byte_order_mark_and_windows_line_ends_change_nothing(imported):
         (ACLS.replace("DENY)", "DE"), "7: expected `Current ACLs"),
         (ACLS.replace("=WRITE", "=SCRIBBLE"), "2: Kafka has no operation 'scribble'"),
         (PROPERTIES.replace("=false", "=maybe"), "4: allow.everyone.* must be true or false"),
+        (ACLS.replace("User:*", "\x1b[1mUser:*"), "7: this line holds a control character"),
         ("a shopping list", "1: this is not a JAAS file"),
         ("", "1: this is not a JAAS file"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_broken_file_is_named_with_its_line_and_no_secret(imported, text, fault):
     with pytest.raises(FileError, match=f"file0:{fault}") as caught:

@@ -63,6 +63,8 @@ def read(text: str, file: str) -> list[Acl]:
             continue
         if len(line) > _LONGEST_LINE:
             raise FileError(Fault(origin, f"this line has over {_LONGEST_LINE} characters"))
+        if re.search(r"[\0-\b\x0e-\x1f]", line):
+            raise FileError(Fault(origin, "this line holds a control character or a colour code"))
         if heading := _first(_RESOURCES, line):
             resource = heading
         elif resource and (entry := _first(_ENTRIES, line)):
