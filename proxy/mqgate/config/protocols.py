@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mqgate.policy.rule import KINDS_OF_BROKER
+from mqgate.policy.rule import KINDS, KINDS_OF_BROKER
 
 _SCRAM = ("SCRAM-SHA-256", "SCRAM-SHA-512")
 
@@ -20,8 +20,8 @@ class Traits(NamedTuple):
     alpn: str | None = None
 
     @property
-    def kinds(self) -> set[str]:
-        return KINDS_OF_BROKER[self.broker]
+    def kinds(self) -> list[str]:
+        return [kind for kind in KINDS if kind in KINDS_OF_BROKER[self.broker]]
 
 
 PROTOCOLS = {
