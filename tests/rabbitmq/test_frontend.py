@@ -41,8 +41,11 @@ def test_what_the_service_account_lacks_is_named(node, account, vhost, words):
     assert words in problems(node, account, vhost)
 
 
-def test_the_probe_needs_a_broker(node):
+def test_the_probe_needs_a_broker_and_its_login_but_not_every_vhost(node):
     trio.run(frontend(node.upstream).probe)
+    trio.run(frontend(node.upstream, "missing").probe)
+    with pytest.raises(BrokerUnavailable, match="refused the service account"):
+        trio.run(frontend({**node.upstream, "password": "wrong"}).probe)
     with pytest.raises(BrokerUnavailable):
         trio.run(frontend({"address": f"{HOST}:{free_port()}"}).probe)
 

@@ -1,5 +1,6 @@
-"""For `doctor`: what the service account may do, found without changing anything."""
+"""For `doctor` and readiness: what the service account may do, found without changing anything."""
 
+import contextlib
 import secrets
 import shlex
 
@@ -13,6 +14,19 @@ from mqgate.protocols.link import Link
 from mqgate.protocols.site import Site
 
 _USER_ID_FLAG = b"\x00\x10"
+
+
+async def probe(site: Site) -> dict[str, str]:
+    """Log in and out, and return what the broker says it is."""
+    with await site.dial() as link, upstream.asking_broker():
+        said, mechanisms = await upstream.greet(link)
+        offer = await upstream.log_in(link, site.listener, mechanisms, {"product": "mqgate"}, {})
+        # The broker takes a goodbye only in a vhost. One that is missing leaves the rest usable.
+        with contextlib.suppress(peer.Closed):
+            await upstream.open_vhost(link, offer, _vhosts(site)[0].encode())
+            await link.send_all(wire.GOODBYE)
+            await peer.expect(link, Method.CLOSE_OK)
+    return said
 
 
 async def examine(site: Site) -> list[Finding]:

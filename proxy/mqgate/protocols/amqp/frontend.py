@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from mqgate.addresses import Endpoint
 from mqgate.policy import Request
-from mqgate.protocols.amqp import rights, upstream
-from mqgate.protocols.amqp.examination import examine
+from mqgate.protocols.amqp import rights
+from mqgate.protocols.amqp.examination import examine, probe
 from mqgate.protocols.amqp.handshake import Handshake
 from mqgate.protocols.filter import Filter
 from mqgate.protocols.frontend import Finding, Frontend
@@ -30,15 +30,15 @@ class AmqpFrontend(Frontend):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         # Clients adapt to these (Celery's prefetch does), and hear them before the broker is
-        # dialled. Until a first login has shown better, they name the oldest release supported.
+        # dialled. Until a first login or probe has shown better, they name the oldest release
+        # supported.
         self._broker_properties = {"product": "RabbitMQ", "version": "3.10.0"}
 
     async def handshake(self, session: Session, client: Link) -> tuple[Filter, Link]:
         return await Handshake(session, client, self._broker_properties).run()
 
     async def probe(self) -> None:
-        with await self.site.dial() as link, upstream.asking_broker():
-            await upstream.greet(link)
+        self._broker_properties.update(await probe(self.site))
 
     async def examine(self) -> list[Finding]:
         return await examine(self.site)
