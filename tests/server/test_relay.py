@@ -12,6 +12,7 @@ from mqgate.addresses import Endpoint, parse_ip
 from mqgate.protocols.filter import Ending, Filter
 from mqgate.protocols.link import READ_SIZE, Link
 from mqgate.server.connection import Arrival, Connection
+from mqgate.server.poller import Poller
 from tests.harness.sessions import Rig
 
 
@@ -57,7 +58,7 @@ async def relayed(rig):
     frontend = Pairs(rig)
     (accepted, client), (frontend.upstream, broker) = tcp_pair(), tcp_pair()
     arrival = Arrival("1", "amqp", parse_ip("10.0.0.1"), 1, Endpoint("127.0.0.1", 2), 30)
-    connection = Connection(frontend, accepted, arrival)
+    connection = Connection(frontend, accepted, arrival, rig.poller)
     async with trio.open_nursery() as nursery, client, broker:
         nursery.start_soon(connection.run)
         await broker.send_all(b"!")
@@ -70,8 +71,11 @@ async def rest_of(stream):
 
 
 @pytest.fixture
-def rig():
-    return Rig("amqp", [])
+async def rig(nursery):
+    rig = Rig("amqp", [])
+    rig.poller = Poller()
+    nursery.start_soon(rig.poller.run)
+    return rig
 
 
 async def test_a_bug_of_ours_closes_its_connection_alone(rig):

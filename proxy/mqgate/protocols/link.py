@@ -1,7 +1,7 @@
 """One TCP connection, plain or TLS, made for relaying.
 
-Trio's own streams yield to the scheduler on every send and every TLS record. A link yields once
-for each batch that it reads, and writes without waiting, which is most of the cost of a hop.
+Trio's own streams yield to the scheduler on every send and every TLS record, which would be most
+of the cost of a hop. A link can also read and write without waiting.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from mqgate.protocols.errors import Disconnected, ProtocolError
 
 READ_SIZE = 256 * 1024
 _MAX_VECTORS = 1024  # IOV_MAX
+_FEW_VECTORS = 8  # more pieces than this are small ones, and cheaper to join
 _TLS_RECORD = 16 * 1024
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -91,23 +92,31 @@ class Link:
     async def _receive(self, most: int) -> bytes:
         while True:
             await trio.lowlevel.wait_readable(self._socket)
-            try:
-                data = self._decrypt(most) if self._tls else self._socket.recv(most)
-            except _WOULD_BLOCK:
-                continue
-            except OSError as error:
-                raise self._lost(error) from None
-            if not data:
-                raise Disconnected(f"the {self.side} closed the connection")
-            self.received += len(data)
-            return data
+            if data := self.receive_now(most, fresh=True):
+                return data
+
+    def receive_now(self, most: int = READ_SIZE, fresh: bool = False) -> bytes:
+        """Like `receive`, but empty if nothing has come. `fresh` skips what was put back."""
+        if self._unread and not fresh:
+            return self._take(len(self._unread))
+        try:
+            data = self._decrypt(most) if self._tls else self._socket.recv(most)
+        except _WOULD_BLOCK:
+            return b""
+        except OSError as error:
+            raise self._lost(error) from None
+        if not data:
+            raise Disconnected(f"the {self.side} closed the connection")
+        self.received += len(data)
+        return data
 
     def _decrypt(self, most: int) -> bytes:
         # Whole records only: a part left inside OpenSSL would not make the socket readable.
         read = self._socket.recv
         records = [read(_TLS_RECORD)]
         try:
-            while len(records[-1]) == _TLS_RECORD and len(records) * _TLS_RECORD < most:
+            # A short record is most likely the last.
+            while len(records[-1]) > _TLS_RECORD // 2 and len(records) * _TLS_RECORD < most:
                 records.append(read(_TLS_RECORD))
         except _WOULD_BLOCK:
             pass
@@ -145,6 +154,10 @@ class Link:
         self._unread[:0] = data
 
     @property
+    def has_unread(self) -> bool:
+        return bool(self._unread)
+
+    @property
     def _consumed(self) -> int:
         return self.received - len(self._unread)
 
@@ -153,10 +166,10 @@ class Link:
         del self._unread[:size]
         return data
 
-    def push(self, chunks: Sequence[bytes | memoryview]) -> None:
-        """Send what the kernel takes now, and leave the rest in `backlog` for `flush`."""
-        if len(chunks) == 1 or self._tls or len(chunks) > 8:
-            chunks = (chunks[0] if len(chunks) == 1 else b"".join(chunks),)
+    def push(self, chunks: Sequence[bytes | memoryview]) -> bool:
+        """Send what the kernel takes now. False if that leaves something in `backlog`."""
+        if len(chunks) > (1 if self._tls else _FEW_VECTORS):
+            chunks = (b"".join(chunks),)
         sent = 0 if self.backlog else self._write(chunks)
         for chunk in chunks:
             if sent < len(chunk):
@@ -165,17 +178,22 @@ class Link:
                 sent = 0
             else:
                 sent -= len(chunk)
+        return not self.backlog
 
-    async def flush(self) -> None:
-        """Wait until the backlog is sent. One task at a time."""
-        backlog = self.backlog
-        while backlog:
-            await trio.lowlevel.wait_writable(self._socket)
+    def send_backlog(self) -> None:
+        """As much of it as the kernel takes now."""
+        if backlog := self.backlog:
             sent = self._write(list(islice(backlog, 1 if self._tls else _MAX_VECTORS)))
             while backlog and sent >= len(backlog[0]):
                 sent -= len(backlog.popleft())
             if sent:
                 backlog[0] = backlog[0][sent:]
+
+    async def flush(self) -> None:
+        """Wait until the backlog is sent. One task at a time."""
+        while self.backlog:
+            await trio.lowlevel.wait_writable(self._socket)
+            self.send_backlog()
 
     async def send_all(self, data: bytes) -> None:
         self.push((data,))
@@ -215,6 +233,9 @@ class Link:
             self._tls = False
             while True:
                 await self._receive(READ_SIZE)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def close(self) -> None:
         if self._socket.fileno() >= 0:

@@ -13,6 +13,7 @@ from mqgate.protocols.frontend import Frontend
 from mqgate.protocols.link import Link, tune
 from mqgate.protocols.session import Session
 from mqgate.server.log import Fields, describe_bug
+from mqgate.server.poller import Poller
 from mqgate.server.relay import Relay
 
 # How long a closing connection waits for its peers to take its last bytes.
@@ -31,13 +32,16 @@ class Arrival(NamedTuple):
 
 
 class Connection:
-    def __init__(self, frontend: Frontend, sock: socket.socket, arrival: Arrival) -> None:
+    def __init__(
+        self, frontend: Frontend, sock: socket.socket, arrival: Arrival, poller: Poller
+    ) -> None:
         self.frontend = frontend
         self.client = Link(sock, "client")
         self.session = Session(
             frontend.site, arrival.id, arrival.peer, arrival.peer_port, arrival.local
         )
         self._socket = sock
+        self._poller = poller
         self._since = time.time()
         self._handshake = trio.move_on_after(arrival.login_seconds)
         self._relay: Relay | None = None
@@ -85,7 +89,7 @@ class Connection:
         if self.session.login is None:
             raise RuntimeError("the handshake returned without a login")
         self.client.allowance = None
-        self._relay = Relay(filter, self.client, broker)
+        self._relay = Relay(filter, self.client, broker, self._poller)
         return await self._relay.run()
 
     async def _shake_hands(self) -> tuple[Filter, Link]:

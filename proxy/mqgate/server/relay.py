@@ -1,40 +1,53 @@
 """The one loop for all protocols: read, call the filter, write."""
 
-import contextlib
 import math
 import time
 from collections.abc import Callable
+from functools import partial
+from select import EPOLLIN, EPOLLOUT
 
 import trio
 
 from mqgate.protocols.errors import Disconnected
 from mqgate.protocols.filter import Chunk, Ending, Filter, Question
 from mqgate.protocols.link import READ_SIZE, Link
+from mqgate.server.poller import Poller
 
 GOODBYE_SECONDS = 0.5
+
+
+class _Side:
+    __slots__ = ("echoed", "events", "feed", "link")
+
+    def __init__(self, link: Link, feed: Callable[[bytes], None]) -> None:
+        self.link = link
+        self.feed = feed
+        self.events = 0  # that the poller watches for
+        # What the filter has answered to this side itself, since that side last kept up.
+        self.echoed = 0
 
 
 class Relay:
     """A side is not read while the other has yet to take what was read before."""
 
-    def __init__(self, filter: Filter, client: Link, broker: Link) -> None:
+    def __init__(self, filter: Filter, client: Link, broker: Link, poller: Poller) -> None:
         self.filter = filter
-        self._client = client
-        self._broker = broker
+        self._client = _Side(client, filter.from_client)
+        self._broker = _Side(broker, filter.from_broker)
+        self._poller = poller
         self._nursery: trio.Nursery
         self._outcome: str | Exception | None = None
-        self._flushing: list[Link] = []
-        self._held = trio.lowlevel.ParkingLot()
         self._alarm = trio.CancelScope()
         self._goodbye: tuple[float, str] | None = None
 
     async def run(self) -> str:
         """Returns why the filter closed the connection, or raises what ended it."""
-        async with trio.open_nursery() as self._nursery:
-            self._nursery.start_soon(self._pump, self._client, self._broker)
-            self._nursery.start_soon(self._pump, self._broker, self._client)
-            self.call(lambda: None)  # what the handshake left in the filter
-            await self._keep_time()
+        try:
+            async with trio.open_nursery() as self._nursery:
+                self.call(self._watch)  # which also acts on what the handshake left in the filter
+                await self._keep_time()
+        finally:
+            self._stop("")
         if isinstance(self._outcome, Exception):
             raise self._outcome
         return self._outcome or ""
@@ -49,91 +62,99 @@ class Relay:
                 method(*arguments)
             finally:
                 if filter.to_broker:
-                    self._send(self._broker, filter.to_broker)
+                    self._send(self._broker.link, filter.to_broker)
                 if filter.to_client:
-                    self._send(self._client, filter.to_client)
-        except Exception as error:
-            self._stop(error)
-        else:
+                    self._send(self._client.link, filter.to_client)
             if filter.changed:
                 self._obey()
+        except Exception as error:
+            self._stop(error)
 
     def end(self, ending: Ending, reason: str) -> None:
         if self._goodbye is None:
-            self._goodbye = (self.filter.session.now() + GOODBYE_SECONDS, reason)
-            self._alarm.cancel()
+            self._leave_soon(reason)
             self.call(self.filter.end, ending, reason)
+
+    def _ready(self, side: _Side) -> None:
+        link = side.link
+        try:
+            if side.events != EPOLLIN:
+                self._catch_up(side)
+            if side.events & EPOLLIN and (data := link.receive_now()):
+                queued = link.queued
+                self.call(side.feed, data)
+                if link.backlog:
+                    side.echoed += link.queued - queued
+                    self._watch()
+        except Exception as error:
+            self._stop(error)
+
+    def _catch_up(self, side: _Side) -> None:
+        try:
+            side.link.send_backlog()
+        except Disconnected as error:
+            self._leave_soon(str(error))
+        if not side.link.backlog:
+            side.echoed = 0
+            self._watch()
 
     def _send(self, link: Link, chunks: list[Chunk]) -> None:
         try:
-            link.push(chunks)
-        except Disconnected:
-            # Its reader ends the relay, after what that side sent before it went.
-            self._held.unpark_all()
-            self._goodbye = self._goodbye or (
-                self.filter.session.now() + GOODBYE_SECONDS,
-                f"lost the {link.side}",
-            )
-            self._alarm.cancel()
+            if not link.push(chunks):
+                self._watch()
+        except Disconnected as error:
+            # Not at once: what that side sent before it went is still to be read.
+            self._leave_soon(str(error))
+            self._watch()
         chunks.clear()
-        if link.backlog and link not in self._flushing:
-            self._flushing.append(link)
-            self._nursery.start_soon(self._flush, link)
 
-    async def _flush(self, link: Link) -> None:
-        with contextlib.suppress(Disconnected):  # its reader finds out
-            await link.flush()
-        self._flushing.remove(link)
-        self._held.unpark_all()
+    def _watch(self) -> None:
+        """Tell the poller what each side now waits for."""
+        if self._outcome is not None:
+            return
+        filter, client, broker = self.filter, self._client, self._broker
+        filter.client_held = self._watch_side(client, broker, filter.client_paused)
+        filter.broker_held = self._watch_side(broker, client, filter.broker_paused)
+
+    def _watch_side(self, side: _Side, other: _Side, paused: bool) -> bool:
+        """Returns whether the side is held, so not read."""
+        link = side.link
+        held = paused or bool(other.link.backlog) or side.echoed > READ_SIZE
+        # What a handshake has put back makes no socket readable, but the socket is writable.
+        writing = link.backlog or (link.has_unread and not held)
+        events = (0 if held else EPOLLIN) | (EPOLLOUT if writing else 0)
+        if events != side.events:
+            side.events = events
+            if events:
+                self._poller.watch(link.fileno(), events, partial(self._ready, side))
+            else:  # epoll would go on reporting a hang-up
+                self._poller.forget(link.fileno())
+        return held
 
     def _obey(self) -> None:
         filter = self.filter
         filter.changed = False
         if filter.closing is not None:
             return self._stop(filter.closing)
-        for question in filter.questions:
-            self._nursery.start_soon(self._answer, question)
-        filter.questions.clear()
-        self._held.unpark_all()
+        while filter.questions:
+            self._nursery.start_soon(self._answer, filter.questions.pop(0))
+            self._poller.end_turn()
+        self._watch()
         return self._set_alarm()
+
+    def _leave_soon(self, reason: str) -> None:
+        self._goodbye = self._goodbye or (self.filter.session.now() + GOODBYE_SECONDS, reason)
+        self._set_alarm()
 
     def _stop(self, outcome: str | Exception) -> None:
         if self._outcome is None:
-            hung_up = self._goodbye and isinstance(outcome, Disconnected)
+            hung_up = isinstance(outcome, Disconnected)
             self._outcome = self._goodbye[1] if self._goodbye and hung_up else outcome
+            for side in (self._client, self._broker):
+                side.events = 0
+                self._poller.forget(side.link.fileno())
             self._nursery.cancel_scope.cancel()
-
-    async def _pump(self, source: Link, target: Link) -> None:
-        filter = self.filter
-        from_client = source is self._client
-        feed = filter.from_client if from_client else filter.from_broker
-        # What the filter has answered to this side itself, since that side last kept up.
-        echoed = 0
-        try:
-            while True:
-                data = await source.receive()
-                if filter.client_paused if from_client else filter.broker_paused:
-                    await self._hold(source, None)
-                queued = source.queued
-                self.call(feed, data)
-                del data  # an idle connection holds no buffer
-                echoed = echoed + source.queued - queued if source.backlog else 0
-                if echoed > READ_SIZE:
-                    await self._hold(source, source)
-                if target.backlog or (
-                    filter.client_paused if from_client else filter.broker_paused
-                ):
-                    await self._hold(source, target)
-        except Exception as error:
-            self._stop(error)
-
-    async def _hold(self, source: Link, slow: Link | None) -> None:
-        """Wait until `slow` has caught up and the filter wants to hear from `source`."""
-        filter, side = self.filter, source.side
-        setattr(filter, f"{side}_held", True)
-        while (slow and slow.backlog) or getattr(filter, f"{side}_paused"):
-            await self._held.park()
-        setattr(filter, f"{side}_held", False)
+            self._poller.end_turn()
 
     async def _answer(self, question: Question) -> None:
         try:
@@ -156,6 +177,8 @@ class Relay:
         due = min(self.filter.wake_at, self._goodbye[0] if self._goodbye else math.inf)
         wait = min(due - self.filter.session.now(), self._expires_in())
         self._alarm.deadline = trio.current_time() + wait
+        if wait <= 0:
+            self._poller.end_turn()
 
     async def _keep_time(self) -> None:
         filter, session = self.filter, self.filter.session

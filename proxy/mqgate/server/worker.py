@@ -16,6 +16,7 @@ from mqgate.protocols.frontend import Frontend
 from mqgate.protocols.site import Hub, Site
 from mqgate.server.connection import Arrival, Connection
 from mqgate.server.log import Fields, describe_bug
+from mqgate.server.poller import Poller
 
 # (listener, what was counted): "bytes_in", "bytes_out", "allowed" or "denied".
 Counts = Counter[tuple[str, str]]
@@ -41,6 +42,8 @@ class Worker:
         self._connections: dict[str, Connection] = {}
         self._closed: Counts = Counter()
         self._reported: Counts = Counter()
+        self._poller = Poller()
+        nursery.start_soon(self._poller.run)
 
     async def use(self, snapshot: Snapshot) -> None:
         """Swap the snapshot in, and put every connection to it."""
@@ -82,7 +85,9 @@ class Worker:
             sock.close()
             self._hub.release(arrival.id)
             return
-        self._connections[arrival.id] = connection = Connection(frontend, sock, arrival)
+        self._connections[arrival.id] = connection = Connection(
+            frontend, sock, arrival, self._poller
+        )
         # A reload may have come between the hub's check of the address and now.
         connection.review()
         self._nursery.start_soon(self._serve, connection)
