@@ -3,10 +3,10 @@
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md requirements/run.txt /src/
 COPY proxy /src/proxy
 RUN python3 -m venv /opt/mqgate \
- && /opt/mqgate/bin/pip install --no-cache-dir /src \
+ && /opt/mqgate/bin/pip install --no-cache-dir --constraint /src/run.txt /src \
  && /opt/mqgate/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}
