@@ -1,8 +1,13 @@
 """What a login costs, and whether a crowd gets in, through a real proxy to a real Kafka."""
 
+import base64
 import contextlib
+import functools
+import hashlib
+import hmac
 import resource
 import statistics
+import struct
 import time
 
 import bcrypt
@@ -10,16 +15,13 @@ import trio
 
 from mqgate.identity import Authenticator
 from mqgate.identity.guesses import Guesses
-from mqgate.identity.hashes import ScramVerifier
-from mqgate.identity.scram import ScramClient
-from mqgate.protocols.kafka.messages import Header
+from mqgate.identity.hashes import ScramVerifier, scram_keys
 from mqgate.server.log import Log
 from tests.bench.measure import Row, cpu_seconds
 from tests.brokers.kafka import kafka
 from tests.harness.gate import gate
 from tests.harness.processes import HOST
 from tests.harness.sessions import Rig
-from tests.kafka.wire import frame
 from tests.logins.issuing import Signer, trusting
 
 ROUNDS = 3
@@ -30,35 +32,49 @@ SCRAM = "SCRAM-SHA-256"
 ELSEWHERE = "127.0.0.2"
 
 
-async def _ask(stream, api, **fields):
-    await stream.send_all(frame(api, 1, **fields))
+# One process plays thousands of clients, so it frames by hand and derives each key only once.
+_keys = functools.cache(scram_keys)
+
+
+async def _ask(sock, api, body):
+    """What follows the error code in the answer."""
+    await sock.send(struct.pack(">ihhih", 10 + len(body), api, 0 if api == 36 else 1, 1, 0) + body)
     data = b""
     while len(data) < 4 + int.from_bytes(data[:4]):
-        if not (more := await stream.receive_some()):
+        if not (more := await sock.recv(4096)):
             raise ConnectionError
         data += more
-    answer = Header(api, 1, 1).read_response(data)
-    if answer.error_code:
+    if data[8:10] != b"\0\0":
         raise PermissionError
-    return answer
+    return data[10:]
 
 
 async def _converse(say, mechanism, name, secret):
-    if mechanism == SCRAM:
-        client = ScramClient(SCRAM, name, secret.encode())
-        client.check(await say(await client.answer(await say(client.first()))))
-    else:
-        await say(f"\0{name}\0{secret}".encode())
+    if mechanism != SCRAM:
+        return await say(f"\0{name}\0{secret}".encode())
+    first = f"n={name},r=nonce".encode()
+    challenge = await say(b"n,," + first)
+    nonce, salt, rounds = (part[2:] for part in challenge.split(b","))
+    key, _ = _keys(SCRAM, secret.encode(), base64.b64decode(salt), int(rounds))
+    final = b"c=biws,r=" + nonce
+    signed = hmac.digest(
+        hashlib.sha256(key).digest(), b",".join((first, challenge, final)), "sha256"
+    )
+    proof = (int.from_bytes(key) ^ int.from_bytes(signed)).to_bytes(len(key))
+    return await say(final + b",p=" + base64.b64encode(proof))
 
 
-async def log_in(port, mechanism, name, secret, source=HOST, then=trio.lowlevel.checkpoint):
+async def log_in(port, mechanism, name, secret, source=None, then=trio.lowlevel.checkpoint):
     """The last answer comes only once mqgate has reached the broker."""
-    async with await trio.open_tcp_stream(HOST, port, local_address=source) as stream:
 
-        async def say(token):
-            return (await _ask(stream, "SaslAuthenticate", auth_bytes=token)).auth_bytes
+    async def say(token):
+        return (await _ask(sock, 36, len(token).to_bytes(4) + token))[6:]  # SaslAuthenticate
 
-        await _ask(stream, "SaslHandshake", mechanism=mechanism)
+    with trio.socket.socket() as sock:
+        if source:
+            await sock.bind((source, 0))
+        await sock.connect((HOST, port))
+        await _ask(sock, 17, len(mechanism).to_bytes(2) + mechanism.encode())  # SaslHandshake
         await _converse(say, mechanism, name, secret)
         await then()
 
@@ -110,7 +126,7 @@ async def _crowd(port, login_of):
     async def client(number):
         try:
             await log_in(port, *login_of(number), then=answered)
-        except (OSError, trio.BrokenResourceError):
+        except OSError:
             await answered(False)
 
     async with trio.open_nursery() as nursery:
@@ -124,7 +140,7 @@ async def _login_ms(port, names, guessers):
 
     async def guess(number):
         while True:
-            with contextlib.suppress(OSError, trio.BrokenResourceError):
+            with contextlib.suppress(OSError):
                 await log_in(port, "PLAIN", f"slow{number}", "wrong", ELSEWHERE)
 
     times = []

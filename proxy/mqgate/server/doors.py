@@ -15,7 +15,8 @@ _BACKLOG = 4096
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
 # Taken in one turn, so that a rush of clients does not hold up those that are served.
-_ACCEPTS_A_TURN = 16
+# The rest wait in the kernel's queue, where their login time does not run.
+_ACCEPTS_A_TURN = 8
 
 
 def bind(address: Endpoint) -> socket.socket:
