@@ -67,7 +67,7 @@ def measure(folder):
         sends = LOADS["send"][0]
         expected = 1 + WARM_UP * sends + ROUNDS * len(ways) * (sends + ONE_BY_ONE)
         assert mq.stored(TOPIC, queues=4) == expected
-        assert gate.events("login")
+        assert len(gate.events("login")) == 2, "the producer or the consumer went round mqgate"
     return figures
 
 

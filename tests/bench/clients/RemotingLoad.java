@@ -30,7 +30,6 @@ public class RemotingLoad {
         consumer = new DefaultMQPullConsumer("load", login);
         for (var client : List.of(producer, consumer)) {
             client.setNamesrvAddr(arguments[0]);
-            client.setInstanceName("load");
             client.setMqClientApiTimeout(60_000);
             client.setPollNameServerInterval(Integer.MAX_VALUE);
         }
@@ -39,11 +38,13 @@ public class RemotingLoad {
         consumer.start();
         queues = producer.fetchPublishMessageQueues(topic);
         producer.send(new Message(topic, BODY));
+        consumer.pull(queues.get(0), "*", 0, 1);
         Thread.sleep(1000); // the one poll of the name server that a client makes at its start
         BufferedReader orders = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = orders.readLine()) != null; ) {
             String[] words = line.split(" ");
-            reachBrokerAt(words[1]);
+            reachBrokerAt(words[1], producer.getDefaultMQProducerImpl().getMqClientFactory());
+            reachBrokerAt(words[1], consumer.getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory());
             int count = Integer.parseInt(words[2]), threads = Integer.parseInt(words[3]);
             System.out.println(words[0].equals("trip") ? trips(count) : together(words[0], count, threads));
         }
@@ -51,10 +52,9 @@ public class RemotingLoad {
     }
 
     /** HAProxy cannot rewrite routes, so every way to the broker is set in the same manner. */
-    static void reachBrokerAt(String address) throws Exception {
+    static void reachBrokerAt(String address, MQClientInstance client) throws Exception {
         Field table = MQClientInstance.class.getDeclaredField("brokerAddrTable");
         table.setAccessible(true);
-        MQClientInstance client = producer.getDefaultMQProducerImpl().getMqClientFactory();
         // The client forgets an address that none of its routes has.
         client.getTopicRouteTable().get(topic).getBrokerDatas().get(0).setBrokerAddrs(new HashMap<>(Map.of(0L, address)));
         var brokers = (Map<String, HashMap<Long, String>>) table.get(client);
