@@ -77,6 +77,18 @@ def recall(topic, message_id="0A1B"):
     return api.RecallMessageRequest(topic={"name": topic}, recall_handle=urlsafe_b64encode(handle))
 
 
+def ack(topic, group, *handles):
+    entries = [{"receipt_handle": handle} for handle in handles]
+    return api.AckMessageRequest(topic={"name": topic}, group={"name": group}, entries=entries)
+
+
+def postpone(topic, group, handle=HANDLE):
+    both = {"topic": {"name": topic}, "group": {"name": group}}
+    return api.ChangeInvisibleDurationRequest(
+        **both, receipt_handle=handle, invisible_duration={"seconds": 30}
+    )
+
+
 def dead_letter(topic, group, handle=HANDLE):
     return api.ForwardMessageToDeadLetterQueueRequest(
         topic={"name": topic}, group={"name": group}, receipt_handle=handle, message_id="0A1B"
@@ -98,10 +110,8 @@ def every_request(topic, group):
         "RecallMessage": recall(topic),
         "QueryAssignment": api.QueryAssignmentRequest(**both, endpoints=endpoints),
         "ReceiveMessage": receive(topic, group),
-        "AckMessage": api.AckMessageRequest(**both, entries=[{"receipt_handle": HANDLE}]),
-        "ChangeInvisibleDuration": api.ChangeInvisibleDurationRequest(
-            **both, receipt_handle=HANDLE, invisible_duration={"seconds": 30}
-        ),
+        "AckMessage": ack(topic, group, HANDLE),
+        "ChangeInvisibleDuration": postpone(topic, group),
         "Heartbeat": api.HeartbeatRequest(**in_group, client_type="SIMPLE_CONSUMER"),
         "Heartbeat/producer": api.HeartbeatRequest(client_type="PRODUCER"),
         "Telemetry/producer": publishing(topic),

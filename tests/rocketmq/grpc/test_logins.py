@@ -76,6 +76,18 @@ def test_a_call_keeps_the_rights_of_who_signed_it():
     assert [b"alice's" in each.data for each in wire.forwarded] == [True]
 
 
+def test_an_anonymous_call_does_not_gain_the_rights_of_its_users_login():
+    rules = [{"users": "*", "allow": "write", "topic": "orders"}]
+    wire = Wire(rig(rules, anonymous="bob"))
+    unsigned = wire.call("SendMessage", None, login(None), end=False)
+    unsigned_stream = wire.last
+    wire.client.call("SendMessage", send("orders", b"signed"), login("bob"))
+    wire.client.write(unsigned_stream, framed(send("orders")), True)
+    wire.pump()
+    assert [b"signed" in each.data for each in wire.forwarded] == [True]
+    assert unsigned.headers["grpc-status"] == "14"
+
+
 def test_the_broker_sees_the_service_account_and_no_header_that_it_would_believe():
     wire = Wire(rig())
     claims = {"x-mq-authorization-ak": "root", "rpc-remote-address": "10.9.9.9:1"}

@@ -96,6 +96,7 @@ def test_observe_mode_forwards_and_logs():
 
 
 INJECTED = "1\x02INNER_MULTI_DISPATCH\x01%LMQ%secret"
+CROOKED = HANDLE.replace("broker-a", "a\x02REAL_TOPIC\x01secret\x02")
 LONG_LIST = {"addresses": [{"host": "mq.test"}] * 500}
 
 
@@ -111,6 +112,11 @@ LONG_LIST = {"addresses": [{"host": "mq.test"}] * 500}
         ("SendMessage", send("%RETRY%workers")),
         ("SendMessage", send("%DLQ%workers")),
         ("ReceiveMessage", official.receive("%RETRY%workers_secret", "workers")),
+        ("AckMessage", official.ack("%RETRY%workers_secret", "workers", HANDLE)),
+        ("ChangeInvisibleDuration", official.postpone("%RETRY%workers_secret", "workers")),
+        ("AckMessage", official.ack("orders", "workers", HANDLE, CROOKED)),
+        ("ChangeInvisibleDuration", official.postpone("orders", "workers", CROOKED)),
+        ("ForwardMessageToDeadLetterQueue", official.dead_letter("orders", "workers", CROOKED)),
         ("QueryRoute", api.QueryRouteRequest(topic={"name": "orders"}, endpoints=LONG_LIST)),
         ("SendMessage", send("orders ")),
         ("SendMessage", send("")),
@@ -197,6 +203,67 @@ def test_only_a_delivered_message_can_be_sent_to_the_dead_letter_queue():
     assert len(wire.forwarded) == 1
     first.call("AckMessage", REQUESTS["AckMessage"])
     assert forward(HANDLE) == [BAD_HANDLE]
+
+
+def test_one_groups_acknowledgement_leaves_anothers_delivery_open():
+    wire = Wire(rig([{"users": "*", "allow": "read", "resource": "*"}]))
+    for group in ("workers", "auditors"):
+        wire.call("ReceiveMessage", official.receive("orders", group))
+        wire.reply(delivery())
+    wire.call("AckMessage", official.ack("orders", "workers", HANDLE))
+    seen = wire.call("ForwardMessageToDeadLetterQueue", official.dead_letter("orders", "auditors"))
+    wire.reply()
+    assert seen.statuses == [OK]
+
+
+def test_a_handle_that_the_sender_stored_in_a_message_proves_no_delivery():
+    """The broker adds the true offset to a stored POP_CK, and later reads the ninth word."""
+    wire = Wire(SHARED)
+    wire.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
+    wire.reply(delivery(HANDLE + " 8192"))
+    request = official.dead_letter("orders", "workers", HANDLE + " 8192")
+    assert wire.call("ForwardMessageToDeadLetterQueue", request).statuses == [BAD_HANDLE]
+    assert len(wire.forwarded) == 1
+
+
+def readers(**sources):
+    return [
+        {"users": user, "allow": "read", "topic": topic, "consumer_group": group}
+        for user, (topic, group) in sources.items()
+    ]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_names_that_spell_anothers_retry_topic_are_refused(step):
+    alices, bobs = [("eu_orders", "shop"), ("orders", "shop_eu")][::step]
+    site, deliveries = rig(readers(alice=alices, bob=bobs)), Deliveries()
+    alice, bob = Wire(site, deliveries), Wire(site, deliveries)
+    waiting = bob.call("ReceiveMessage", official.receive(*bobs), login("bob"))
+    alice.call("ReceiveMessage", official.receive(*alices))
+    alice.reply(delivery())
+    bob.reply(api.ReceiveMessageResponse(status={"code": OK}), delivery())
+    assert (waiting.statuses, b"hello" in waiting.data) == ([UNAUTHORIZED], False)
+    for rpc, request in (
+        ("ReceiveMessage", official.receive(*bobs)),
+        ("ChangeInvisibleDuration", official.postpone(*bobs)),
+    ):
+        assert bob.call(rpc, request, login("bob")).statuses == [UNAUTHORIZED]
+    alice.call("ReceiveMessage", official.receive(*alices))
+    assert (len(alice.forwarded), len(bob.forwarded)) == (2, 1)
+    assert "%RETRY%shop_eu_orders" in site.events("denied")[0]["reason"]
+
+    site.change_rules(readers(bob=bobs) + readers(bob=alices), bob.filter)
+    bob.call("ReceiveMessage", official.receive(*bobs), login("bob"))
+    assert len(bob.forwarded) == 2
+
+
+def test_a_user_with_many_groups_pushes_out_only_their_own():
+    deliveries = Deliveries()
+    deliveries.add("alice", (b"a", b"b_c"), HANDLE.encode())
+    for source in [(b"a", b"b_c"), (b"x", b"y_z"), *((b"%d" % n, b"t") for n in range(4096))]:
+        deliveries.add("bob", source, HANDLE.encode())
+    assert deliveries.sharing_retries((b"a_b", b"c")) == [(b"a", b"b_c")]
+    assert deliveries.sharing_retries((b"x_y", b"z")) == []
 
 
 def test_every_settings_message_of_a_stream_is_checked():

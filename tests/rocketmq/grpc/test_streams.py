@@ -1,5 +1,8 @@
 """HTTP/2 under the calls: flow control, endings, floods and malformed frames."""
 
+import gc
+import tracemalloc
+
 import hpack
 import pytest
 from h2.errors import ErrorCodes
@@ -82,6 +85,54 @@ def test_a_client_that_stops_reading_holds_the_broker_back_and_loses_nothing():
     wire.pump()
     assert seen.messages(api.ReceiveMessageResponse) == deliveries
     assert seen.headers["grpc-status"] == "0"
+
+
+def test_interleaved_large_deliveries_pass_within_bounded_memory():
+    wire = Wire(SHARED)
+    polls = [wire.call("ReceiveMessage", POLL) for _ in range(40)]
+    reply, broker = framed(delivery(bytes(MB // 2))), wire.broker
+    for stream in broker.streams:
+        broker.h2.send_headers(stream, [(":status", "200")])
+        broker.write(stream, reply[:-1])
+    wire.pump()
+    assert sum(len(call.replies._held) for call in wire.filter._calls.values()) < 7 * MB
+    for stream in broker.streams:
+        broker.write(stream, reply[-1:], [("grpc-status", "0")])
+    wire.pump()
+    assert [poll.ended and poll.data == reply for poll in polls] == [True] * 40
+
+
+def test_busy_telemetry_streams_do_not_hold_up_a_large_delivery():
+    wire = Wire(SHARED)
+    command = api.TelemetryCommand(status={"message": "x" * 100_000})
+    for _ in range(8):
+        stream = wire.call("Telemetry", official.publishing("orders"))
+        wire.reply(command, end=False)
+        assert stream.messages(api.TelemetryCommand) == [command]
+    poll = wire.call("ReceiveMessage", POLL)
+    wire.reply(delivery(bytes(MB)))
+    assert poll.headers["grpc-status"] == "0"
+
+
+def test_made_up_settings_are_not_kept():
+    wire = Wire(SHARED)
+    batches = (dict.fromkeys(range(start, start + 32), 1) for start in range(16, 240, 32))
+    flood = b"".join(frames.SettingsFrame(0, batch).serialize() for batch in batches)
+    tracemalloc.start()
+    try:
+        wire.feed(flood)
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 50_000
+    finally:
+        tracemalloc.stop()
+    assert wire.filter.to_client == [frames.SettingsFrame(flags=["ACK"]).serialize()] * 7
+
+
+def test_a_ping_is_answered_and_its_answer_is_not():
+    wire = Wire(SHARED)
+    answer = frames.PingFrame(0, b"12345678", flags=["ACK"]).serialize()
+    wire.feed(frames.PingFrame(0, b"12345678").serialize() + answer)
+    assert wire.filter.to_client == [answer]
 
 
 def test_a_change_of_the_initial_window_reaches_open_streams():
@@ -180,7 +231,9 @@ MALFORMED = {
     "unfinished HTTP/2 header block": UNFINISHED + frames.ContinuationFrame(1).serialize(),
     "unfinished HTTP/2": UNFINISHED + PING,
     "malformed HTTP/2 headers": frames.HeadersFrame(1, b"\xfe", flags=["END_HEADERS"]).serialize(),
-    "malformed ping": b"\0\0\1\6\0\0\0\0\0x",
+    "over 32 HTTP/2 settings": frames.SettingsFrame(0, dict.fromkeys(range(9, 42), 1)).serialize(),
+    "malformed HTTP/2 settings": b"\0\0\6\4\0\0\0\0\0" + b"\0\4\x80\0\0\0",
+    "frame of type 6": b"\0\0\1\6\0\0\0\0\0x",
     "never opened": data(b"x"),
     "stream that was never": opened(2),
     "second header block": opened(1) * 2,

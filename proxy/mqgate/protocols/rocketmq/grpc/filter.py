@@ -5,18 +5,27 @@ from urllib.parse import quote
 
 from h2.errors import ErrorCodes
 
+from mqgate.policy import Subject
 from mqgate.protocols.errors import OverLimit, ProtocolError, Refused
 from mqgate.protocols.filter import Ending, Filter
 from mqgate.protocols.rocketmq.grpc import rights, schema
 from mqgate.protocols.rocketmq.grpc.caller import Caller
 from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
-from mqgate.protocols.rocketmq.grpc.framing import MAX_REQUEST, MAX_SEND, Intake, Reader, frame
+from mqgate.protocols.rocketmq.grpc.framing import (
+    MAX_REQUEST,
+    MAX_SEND,
+    Intake,
+    LongReplies,
+    Reader,
+    frame,
+)
 from mqgate.protocols.rocketmq.grpc.guard import Guard, Refusal
 from mqgate.protocols.rocketmq.grpc.headers import Headers, encode
 from mqgate.protocols.rocketmq.grpc.http2 import (
     CONNECTION_WINDOW,
     MAX_STREAMS,
     MAX_WINDOW,
+    STREAM_WINDOW,
     Connection,
     Handler,
     Stream,
@@ -63,6 +72,7 @@ class GrpcFilter(Filter):
         self._client = Connection(requests, self.to_client, server=True)
         self._broker = Connection(replies, self.to_broker, server=False)
         self._intake = Intake(self._client)
+        self._long_replies = LongReplies(self._broker)
         self._caller = Caller(session)
         self._deliveries = deliveries
         self._calls: dict[Stream, Call] = {}
@@ -114,16 +124,16 @@ class GrpcFilter(Filter):
             self._begin(stream, headers)
             return
         self._client.held = True
-        earlier_user = self.session.user if self.session.login else None
+        earlier = self.session.subject if self.session.login else None
         self.ask(
             partial(self._caller.log_in, headers),
-            lambda _: self._logged_in(stream, headers, earlier_user),
+            lambda _: self._logged_in(stream, headers, earlier),
             partial(self._not_logged_in, stream, headers),
         )
 
-    def _logged_in(self, stream: Stream, headers: Headers, earlier_user: str | None) -> None:
-        if earlier_user != self.session.user:
-            # A session watches over one user's rights.
+    def _logged_in(self, stream: Stream, headers: Headers, earlier: Subject | None) -> None:
+        if earlier != self.session.subject:
+            # A session watches over one user's rights, which differ with and without a login.
             for call in list(self._calls.values()):
                 self._fail(call, _UNAVAILABLE, "another user logged in on this connection")
         self._begin(stream, headers)
@@ -230,8 +240,11 @@ class GrpcFilter(Filter):
             raise ProtocolError(f"the broker sent {error}") from None
         if stream.peer_ended:
             self._fail(call, _INTERNAL, "the broker's reply has no status")
-        elif stream.credit < CONNECTION_WINDOW:
-            self._broker.widen(stream, MAX_WINDOW)
+        elif stream.credit < STREAM_WINDOW // 2:
+            if call.guard.rpc is rights.TELEMETRY:
+                self._broker.widen(stream, MAX_WINDOW)  # it would keep its turn for ever
+            else:
+                self._long_replies.join(stream)
 
     def _reset(self, stream: Stream, code: int) -> None:
         call = self._forwarded[stream]
@@ -251,6 +264,7 @@ class GrpcFilter(Filter):
         if call.upstream:
             del self._forwarded[call.upstream]
             self._broker.reset(call.upstream, ErrorCodes.CANCEL)
+            self._long_replies.forget(call.upstream)
 
     def _finish(self, call: Call, trailers: bytes) -> None:
         self._drop(call)

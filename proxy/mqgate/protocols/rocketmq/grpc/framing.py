@@ -1,11 +1,14 @@
 """gRPC's messages inside an HTTP/2 stream, and the bounds on what is held of them."""
 
-from mqgate.protocols.rocketmq.grpc.http2 import STREAM_WINDOW, Connection, Stream
+from itertools import islice
+
+from mqgate.protocols.rocketmq.grpc.http2 import MAX_WINDOW, STREAM_WINDOW, Connection, Stream
 
 MAX_SEND = 16 << 20  # RocketMQ's own limit on a frame between proxy and broker
 MAX_REQUEST = 1 << 20  # any other request, and all of a send but its bodies
 _MAX_FIELDS = 16384
 _LARGE_AT_ONCE = 2 * MAX_SEND
+_LONG_REPLIES_AT_ONCE = 8
 _PREFIX = 5
 _BODY = 4 << 3 | 2  # the tag of a message's body
 
@@ -79,6 +82,30 @@ class Intake:
             if room < 0:
                 return
             self._connection.widen(stream, reader.missing)
+
+
+class LongReplies:
+    """Lets a few replies at a time run past their first window, and those without a pause.
+
+    The broker interleaves its streams too, so every poll could hold a large message half received.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._line: dict[Stream, bool] = {}
+
+    def join(self, stream: Stream) -> None:
+        self._line[stream] = True
+        self._admit()
+
+    def forget(self, stream: Stream) -> None:
+        if self._line.pop(stream, False):
+            self._admit()
+
+    def _admit(self) -> None:
+        for stream in islice(self._line, _LONG_REPLIES_AT_ONCE):
+            if stream.credit < STREAM_WINDOW:
+                self._connection.widen(stream, MAX_WINDOW)
 
 
 def check_large_send(data: bytes) -> None:

@@ -1,10 +1,11 @@
 """Judges the messages of a call, in both directions."""
 
+from mqgate.protocols.rocketmq import names
 from mqgate.protocols.rocketmq.grpc import rights, routes, schema
-from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
+from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries, Source
 from mqgate.protocols.rocketmq.grpc.framing import MAX_REQUEST, check_large_send
 from mqgate.protocols.rocketmq.grpc.rights import Rpc
-from mqgate.protocols.rocketmq.grpc.schema import Message
+from mqgate.protocols.rocketmq.grpc.schema import Message, text
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.session import Session
 
@@ -14,15 +15,15 @@ _MAX_NONCES = 64
 class Refusal(Exception):
     """Ends one call with a RocketMQ status."""
 
-    def __init__(self, code: int, text: str) -> None:
-        super().__init__(text)
+    def __init__(self, code: int, reason: str) -> None:
+        super().__init__(reason)
         self.code = code
 
 
 class Guard:
     """One call's. Its methods raise `Refusal`, or `ValueError` for a message that is malformed."""
 
-    __slots__ = ("_deliveries", "_dialled", "_nonces", "_session", "_topic", "lasting", "rpc")
+    __slots__ = ("_deliveries", "_dialled", "_nonces", "_session", "_source", "lasting", "rpc")
 
     def __init__(self, rpc: Rpc, session: Session, deliveries: Deliveries) -> None:
         self.rpc = rpc
@@ -30,7 +31,8 @@ class Guard:
         self._session = session
         self._deliveries = deliveries
         # Bytes, since a part of a parsed request would keep all of it in memory.
-        self._topic = self._dialled = b""
+        self._source: Source = b"", b""
+        self._dialled = b""
         self._nonces: tuple[bytes, ...] = ()
 
     def request(self, data: bytes) -> bytes | None:
@@ -56,10 +58,12 @@ class Guard:
     def _note(self, request: Message, needs: Needs) -> bool:
         rpc, session = self.rpc, self._session
         if rpc is rights.ACK:
+            source = request.group.name, request.topic.name
             for entry in request.entries:
-                self._deliveries.settle(session.user, request.topic.name, entry.handle)
+                self._deliveries.settle(session.user, source, entry.handle)
         elif rpc is rights.DEAD_LETTER:
-            delivered = self._deliveries.holds(session.user, request.topic.name, request.handle)
+            source = request.group.name, request.topic.name
+            delivered = self._deliveries.holds(session.user, source, request.handle)
             if not delivered and not session.subject.super:
                 reason = "the receipt handle is not of a message that this user received"
                 session.forbid(reason, needs[-1])
@@ -73,19 +77,35 @@ class Guard:
                 return False
             self.lasting = needs
         elif rpc is rights.RECEIVE:
-            self.lasting, self._topic = needs, request.queue.topic.name
+            self.lasting, self._source = needs, (request.group.name, request.queue.topic.name)
+            self._check_retry_topic(self._source)
+        elif rpc is rights.POSTPONE:
+            self._check_retry_topic((request.group.name, request.topic.name))
         elif rpc is rights.ROUTE or rpc is rights.ASSIGN:
             self._dialled = request.endpoints.SerializeToString()
         return True
+
+    def _check_retry_topic(self, source: Source) -> None:
+        """Judged by the names: a reply does not say where a retried message came from."""
+        for group, topic in self._deliveries.sharing_retries(source):
+            for need in names.consume(text(group), text(topic)):
+                if not self._session.would_allow(need):
+                    shared = names.RETRY + text(b"_".join(source))
+                    reason = f"{shared} also holds the retries of another group and topic"
+                    self._session.forbid(reason, need)
+                    raise Refusal(schema.UNAUTHORIZED, reason)
 
     def reply(self, data: bytes) -> bytes | None:
         """What to send to the client for this message of the broker's, if anything."""
         rpc = self.rpc
         reply = schema.parse(rpc.reply, data)
-        if reply.status.code == schema.UNAUTHORIZED:
+        code = reply.status.code
+        if code == schema.UNAUTHORIZED:
             raise self._unavailable("the broker refuses mqgate's service account")
         if rpc is rights.RECEIVE:
-            self._deliveries.add(self._session.user, self._topic, reply.message.system.handle)
+            if code == schema.OK:  # messages follow, and the other may have begun during the poll
+                self._check_retry_topic(self._source)
+            self._deliveries.add(self._session.user, self._source, reply.message.system.handle)
         elif rpc is rights.TELEMETRY:
             return self._command(reply)
         elif rpc is rights.ROUTE:

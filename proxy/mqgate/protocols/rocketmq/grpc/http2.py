@@ -1,12 +1,14 @@
 """One side's HTTP/2 connection, with no I/O.
 
-h2 runs the connection itself: preface, settings and pings. The frames of streams are walked here,
-because h2's objects for them cost more than a call costs the client and the broker together.
+h2 writes the preface, and reads and acknowledges settings. None of its connections is kept: one
+takes 16 KB, and 800 bytes more for each setting that a peer makes up. The other frames are walked
+here, because h2's objects for them cost more than a call costs the client and the broker together.
 """
 
 import struct
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from time import perf_counter
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ import h2.exceptions
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
+from h2.events import RemoteSettingsChanged
 from h2.settings import SettingCodes, Settings
 
 from mqgate.protocols.errors import ProtocolError
@@ -25,22 +28,37 @@ STREAM_WINDOW = 65535  # HTTP/2's default, with which every stream and connectio
 CONNECTION_WINDOW = 4 << 20
 MAX_WINDOW = 2**31 - 1
 _MAX_FRAME = 16384
+_MAX_SETTINGS = 32  # in one frame, of 6 bytes each; HTTP/2 defines six
 _TURN_SECONDS = 0.01
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DATA, _HEADERS, _PRIORITY, _RESET, _SETTINGS, _PUSH, _PING, _GOAWAY, _WINDOW, _MORE = range(10)
 _END_STREAM, _END_HEADERS, _PADDED, _WEIGHTED = 0x1, 0x4, 0x8, 0x20
+_ACK = 0x1
 _FRAME = struct.Struct(">IBI")  # length and type, flags, stream
 _NO_TABLE = b"\x20"  # HPACK: our table has size 0, which suits any setting of the peer's
+
+
+@cache
+def _greeting(server: bool) -> bytes:
+    settings = {SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES}
+    if server:
+        settings[SettingCodes.MAX_CONCURRENT_STREAMS] = MAX_STREAMS
+    else:
+        settings[SettingCodes.ENABLE_PUSH] = 0
+    control = H2Connection(H2Configuration(client_side=not server))
+    control.local_settings = Settings(not server, settings)
+    control.initiate_connection()
+    return control.data_to_send()
 
 
 class Stream:
     __slots__ = ("credit", "id", "peer_ended", "waiting", "we_ended", "window")
 
-    def __init__(self, stream_id: int, window: int, credit: int) -> None:
+    def __init__(self, stream_id: int, window: int) -> None:
         self.id = stream_id
         self.window = window  # what we may send
-        self.credit = credit  # what the peer may send
+        self.credit = STREAM_WINDOW  # what the peer may send
         self.peer_ended = False
         self.we_ended = False
         # Frames, as type, flags and payload, that stand behind flow control.
@@ -77,17 +95,7 @@ class Connection:
         self._credit = STREAM_WINDOW
         self._blocked: dict[int, Stream] = {}
         self._window_grew = False
-
-        settings = {SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES}
-        if server:
-            settings[SettingCodes.MAX_CONCURRENT_STREAMS] = MAX_STREAMS
-        else:
-            settings |= {SettingCodes.ENABLE_PUSH: 0, SettingCodes.INITIAL_WINDOW_SIZE: MAX_WINDOW}
-        self._control = H2Connection(H2Configuration(client_side=not server))
-        self._control.local_settings = Settings(not server, settings)
-        self._control.initiate_connection()
-        self._control.receive_data(self._preface)
-        self._send(self._control.data_to_send())
+        self._send(_greeting(server))
         self.replenish()
 
     # Receiving
@@ -142,26 +150,32 @@ class Connection:
                 self._forget(stream)
                 self._handler.on_reset(stream, int.from_bytes(payload))
         elif kind == _GOAWAY and len(payload) >= 8 and not stream_id:
-            # Not given to h2, which would refuse the pings that follow a graceful goodbye.
             self._handler.on_goaway(int.from_bytes(payload[:4]) & MAX_WINDOW)
-        elif kind in (_SETTINGS, _PING):
-            self._control_frame(kind, flags, stream_id, payload)
+        elif kind == _PING and len(payload) == 8 and not stream_id:
+            if not flags & _ACK:
+                self._write(_PING, _ACK, 0, payload)
+        elif kind == _SETTINGS and not stream_id:
+            if payload or not flags & _ACK:
+                self._settings(flags, payload)
         elif kind != _PRIORITY and kind <= _MORE:  # HTTP/2 has unknown types dropped
             raise self._fault(f"a malformed or unexpected HTTP/2 frame of type {kind}")
 
-    def _control_frame(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+    def _settings(self, flags: int, payload: bytes) -> None:
+        if len(payload) > 6 * _MAX_SETTINGS:
+            raise self._fault(f"over {_MAX_SETTINGS} HTTP/2 settings in one frame")
+        control = H2Connection(H2Configuration(client_side=not self._server))
+        frame = _FRAME.pack(len(payload) << 8 | _SETTINGS, flags, 0) + payload
         try:
-            frame = _FRAME.pack(len(payload) << 8 | kind, flags, stream_id) + payload
-            self._control.receive_data(frame)
+            [event] = control.receive_data(_PREFACE + frame if self._server else frame)
         except h2.exceptions.H2Error:
-            raise self._fault("malformed HTTP/2 settings, or a malformed ping") from None
-        if answer := self._control.data_to_send():
-            self._send(answer)
-        if kind == _SETTINGS:
-            self.greeted = self._window_grew = True
-            self.upsets += 1
-            change = self._control.remote_settings.initial_window_size - self._first_window
-            self._first_window += change
+            raise self._fault("malformed HTTP/2 settings") from None
+        assert isinstance(event, RemoteSettingsChanged)
+        self._send(control.data_to_send())
+        self.greeted = True
+        self.upsets += 1
+        if window := event.changed_settings.get(SettingCodes.INITIAL_WINDOW_SIZE):
+            change = window.new_value - self._first_window
+            self._first_window, self._window_grew = window.new_value, True
             for stream in self.streams.values():
                 stream.window += change
 
@@ -210,7 +224,7 @@ class Connection:
         if self._server and stream_id > self._last_stream and stream_id & 1:
             if len(self.streams) >= MAX_STREAMS:
                 raise self._fault(f"over {MAX_STREAMS} HTTP/2 streams at once")
-            stream = self._add(stream_id, STREAM_WINDOW)
+            stream = self._add(stream_id)
         elif (found := self._find(stream_id)) is None:
             return
         elif self._server:
@@ -245,7 +259,7 @@ class Connection:
     # Sending
 
     def open(self, block: bytes) -> Stream:
-        stream = self._add(self._last_stream + 2, MAX_WINDOW)
+        stream = self._add(self._last_stream + 2)
         self.send_headers(stream, block)
         return stream
 
@@ -327,9 +341,9 @@ class Connection:
     def _write(self, kind: int, flags: int, stream_id: int, payload: Chunk) -> None:
         self._send(_FRAME.pack(len(payload) << 8 | kind, flags, stream_id) + payload)
 
-    def _add(self, stream_id: int, credit: int) -> Stream:
+    def _add(self, stream_id: int) -> Stream:
         self._last_stream = stream_id
-        stream = self.streams[stream_id] = Stream(stream_id, self._first_window, credit)
+        stream = self.streams[stream_id] = Stream(stream_id, self._first_window)
         return stream
 
     def _conclude(self, stream: Stream, both_ended: bool) -> None:

@@ -80,26 +80,39 @@ def _route(request: Message) -> Needs:
     return names.topic("describe", text(request.topic.name))
 
 
-def _consume(request: Message) -> Needs:
-    return names.consume(text(request.group.name), text(request.topic.name))
+def _consuming(group: Message, topic: Message) -> Needs:
+    name = text(topic.name)
+    if name.startswith(names.RETRY):
+        # `%RETRY%a_b` would pass as group a_b's, and holds group a's messages of topic b.
+        raise ValueError("retried messages come with their own topic")
+    return names.consume(text(group.name), name)
+
+
+def _check_handle(handle: bytes) -> None:
+    # A word of it becomes a property of a delayed message that the broker writes to itself.
+    if _SEPARATORS.search(handle):
+        raise ValueError("a receipt handle holds no control characters")
 
 
 def _assign(request: Message) -> Needs:
     _check_endpoints(request)
-    return _consume(request)
+    return _consuming(request.group, request.topic)
 
 
 def _ack(request: Message) -> Needs:
     _few(request.entries)
-    return _consume(request)
+    for entry in request.entries:
+        _check_handle(entry.handle)
+    return _consuming(request.group, request.topic)
+
+
+def _hand_back(request: Message) -> Needs:
+    _check_handle(request.handle)
+    return _consuming(request.group, request.topic)
 
 
 def _receive(request: Message) -> Needs:
-    topic = text(request.queue.topic.name)
-    if topic.startswith(names.RETRY):
-        # `%RETRY%a_b` would pass as group a_b's, and holds group a's messages of topic b.
-        raise ValueError("retried messages come with their own topic")
-    return names.consume(text(request.group.name), topic)
+    return _consuming(request.group, request.queue.topic)
 
 
 def _presence(request: Message) -> Needs:
@@ -150,14 +163,14 @@ ASSIGN = Rpc("QueryAssignment", "Assign", _assign, "Assignments")
 SEND = Rpc("SendMessage", "Send", _send)
 RECEIVE = Rpc("ReceiveMessage", "Receive", _receive, "Delivery")
 ACK = Rpc("AckMessage", "Ack", _ack)
-DEAD_LETTER = Rpc("ForwardMessageToDeadLetterQueue", "DeadLetter", _consume)
+DEAD_LETTER = Rpc("ForwardMessageToDeadLetterQueue", "DeadLetter", _hand_back)
+POSTPONE = Rpc("ChangeInvisibleDuration", "Postpone", _hand_back)
 TELEMETRY = Rpc("Telemetry", "Command", _command, "Command")
 
 RPCS = {
     SERVICE + rpc.name.encode(): rpc
     for rpc in (
-        *(ROUTE, ASSIGN, SEND, RECEIVE, ACK, DEAD_LETTER, TELEMETRY),
-        Rpc("ChangeInvisibleDuration", "Postpone", _consume),
+        *(ROUTE, ASSIGN, SEND, RECEIVE, ACK, DEAD_LETTER, POSTPONE, TELEMETRY),
         Rpc("Heartbeat", "Presence", _presence),
         Rpc("NotifyClientTermination", "Presence", _presence),
         Rpc("EndTransaction", "End", _end),
