@@ -26,7 +26,7 @@ def load(path: Path, files: Files | None = None, copies: Copies | None = None) -
 
 def _as_written(settings: Document, key: str) -> list[str]:
     """The paths under `key` in settings that are not valid as a whole."""
-    value: object = next((value for name, value in settings.data.items() if name.lower() == key), [])
+    value: object = next((it for name, it in settings.data.items() if name.lower() == key), [])
     paths = value if isinstance(value, list) else [value]
     return [path for path in paths if isinstance(path, str) and path]
 
