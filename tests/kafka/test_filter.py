@@ -196,6 +196,42 @@ def test_a_right_on_the_cluster_does_not_reach_a_denied_topic():
     assert [topic.name for topic in back.results[0].topics] == ["any"]
 
 
+def test_an_election_for_all_partitions_passes_over_a_denied_topic():
+    everything = {"users": "alice", "allow": "alter", "cluster": "*"}
+    gate = Driven(rig([everything, {"users": "alice", "deny": "alter", "topic": "no"}]))
+    request = frame("ElectLeaders", 2, election_type=1, topic_partitions=None)
+    partitions = [{"partition_index": 0}, {"partition_index": 1}]
+    topics = [{"name": name, "partitions": partitions} for name in ("any", "no")]
+    gate.broker(answer_to(gate.client(request), topics=topics))
+    sent = gate.forwarded()
+    assert [(t.topic, t.partitions) for t in decoded(sent).topic_partitions] == [("any", [0, 1])]
+    outcomes = [{"partition_id": 0, "error_code": 84}, {"partition_id": 1}]
+    results = [{"topic": "any", "partition_result": outcomes}]
+    back = gate.broker(answer_to(sent, replica_election_results=results))
+    [result] = header_of(request).read_response(back).replica_election_results
+    assert [each.partition_id for each in result.partition_result] == [1]
+
+
+def test_an_id_that_the_broker_fails_to_name_is_not_deleted():
+    gate = Driven(rig([{"users": "alice", "allow": "delete", "topic": "*"}]))
+    topic = {"topic_id": uuid.UUID(int=1)}
+    request = frame("DeleteTopics", 6, topics=[topic])
+    _, back = gate.exchange(request, topics=[{**topic, "name": "", "error_code": -1}])
+    assert back.responses[0].error_code == 100
+    assert gate.forwarded() == b""
+
+
+def test_a_port_that_a_reload_closed_is_opened_again():
+    site = rig(listener={"broker_ports": "9100-9199"})
+    gate = Driven(site)
+    for ports in ("9100-9199", "9200-9299", "9100-9199"):
+        site.listener["broker_ports"] = ports
+        site.change_rules(RULES, gate.filter)
+        for _ in ("opened", "known"):
+            gate.exchange(frame("Metadata", 12, topics=[]), brokers=[BROKER])
+    assert site.opened_ports == [9101, 9201, 9101]
+
+
 def test_a_name_cannot_ride_along_with_topic_ids(gate):
     asked = [{"name": "no"}, {"name": None, "topic_id": uuid.UUID(int=1)}]
     known = [{"name": "no-too", "topic_id": uuid.UUID(int=1)}]
@@ -318,6 +354,7 @@ def test_a_long_request_gives_others_their_turns():
         (raw(42, 0, struct.pack(">i", MOST_ENTRIES + 1) + bytes(300_000)), "limit of entries"),
         (raw(3, 12, b"\0" + b"\xff" * 300_000), "varint is too long"),
         (raw(12, 4, b"\0\3ok\0\0\0\0\1\0\xff\xff\x7f" + bytes(1000)), "limit of entries"),
+        (frame("Heartbeat", 4, group_id="ok" + "é" * 16_383), "group_id is too long"),
         (raw(12, 4, b"\x7f"), "tags in a header"),
         (raw(12, 0, b"\xff\xff" + bytes(6)), "group_id is null"),
         (raw(42, 0, b"\0\0\0\1\xff\xff"), "groups_names is null"),

@@ -64,6 +64,23 @@ def test_a_resource_without_acls_is_open_if_the_broker_says_so(imported):
     assert not may("alice", topic("read", "orders.x"))
 
 
+def test_no_password_works_that_the_broker_would_not_take(imported):
+    result = imported("""KafkaServer {
+        org.apache.kafka.common.security.scram.ScramLoginModule required user_idle="ignored";
+        org.apache.kafka.common.security.plain.PlainLoginModule required
+        user_alice="replaced" user_alice="current";
+    };""")
+    assert result.users == {"alice": {"password": "current"}, "idle": {}}
+    assert "no password for idle" in result.notes[0]
+
+
+def test_acls_that_may_grant_more_than_they_did_are_pointed_out(imported):
+    assert not [note for note in imported(ACLS).notes if "--principal" in note or "range" in note]
+    ranged = imported(ACLS.replace("10.0.0.7", "10.0.0.0/24"))
+    assert "allows a range of hosts" in " ".join(ranged.notes)
+    assert "without --principal" in imported("ACLs for principal `User:bob`\n" + ACLS).notes[0]
+
+
 def test_a_byte_order_mark_and_windows_line_ends_change_nothing(imported):
     saved = ["\ufeff" + text.replace("\n", "\r\n") for text in (JAAS, PROPERTIES, ACLS)]
     assert imported(*saved) == imported(JAAS, PROPERTIES, ACLS)

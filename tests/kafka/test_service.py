@@ -1,10 +1,15 @@
 """mqgate at work before a real broker: creation, revocation, reloads and faults."""
 
+import os
+import signal
+
+import psutil
+
 from tests.harness.gate import gate, serve, write_files
 from tests.harness.processes import eventually
 from tests.kafka.conftest import RULES, USERS, listener
 from tests.kafka.librdkafka import Numbered, consumer, take
-from tests.kafka.wire import Wire, batch, fetching, frame, producing
+from tests.kafka.wire import Wire, batch, fetching, frame, producing, values
 
 
 def test_naming_a_topic_creates_it_only_for_one_who_may_create(shared_gate, direct):
@@ -41,6 +46,27 @@ def test_no_setting_shows_the_brokers_address(shared_gate, broker):
     assert b"num.io.threads" in answer
     for port in (broker.port, broker.nodes[0].sasl_port, broker.controller_port):
         assert b":%d" % port not in answer
+
+
+def test_replacing_a_brokers_settings_does_not_remove_a_listeners(shared_gate, direct):
+    node, name = {"resource_type": 4, "resource_name": "1"}, "listener.name.ssl.max.connections"
+
+    def change(operation):
+        configs = [{"name": name, "config_operation": operation, "value": "500"}]
+        direct.ask("IncrementalAlterConfigs", 1, resources=[{**node, "configs": configs}])
+
+    def is_set():
+        answer = direct.ask("DescribeConfigs", 4, resources=[{**node, "configuration_keys": None}])
+        return any(each.name == name for each in answer.results[0].configs)
+
+    with Wire(shared_gate.port, "root") as wire:
+        change(0)
+        eventually(is_set)
+        assert wire.ask("AlterConfigs", 2, resources=[node]).responses[0].error_code == 31
+        assert is_set()
+        change(1)
+        eventually(lambda: not is_set())
+        assert wire.ask("AlterConfigs", 2, resources=[node]).responses[0].error_code == 0
 
 
 def test_a_large_batch_with_acks_0_survives_a_prompt_hang_up(shared_gate, direct, topics):
@@ -104,3 +130,33 @@ def test_reloads_and_a_drain_under_load_lose_nothing(broker, direct, topics, tmp
     with serve(config):
         numbered.keep_on()
         assert numbered.finish() == direct.read(topics[0])
+
+
+def test_a_killed_worker_loses_nothing_acknowledged(broker, direct, topics, tmp_path):
+    with gate(tmp_path, listener(broker), USERS, RULES, workers=2) as running:
+        numbered = Numbered(running.port, topics[0])
+        numbered.keep_on()
+        numbered.send()
+        for started in running.events("worker_started"):
+            os.kill(started["pid"], signal.SIGKILL)
+        eventually(lambda: len(running.events("worker_started")) == 4, 60)
+        numbered.keep_on()
+        assert numbered.finish() == direct.read(topics[0])
+
+
+def test_a_consumer_that_stops_reading_holds_up_only_itself(shared_gate, direct, topics):
+    payload, polls = bytes(900_000), 100
+    assert direct.produce(topics[0], payload) == 0
+    memory = psutil.Process(shared_gate.process.pid).memory_info
+    with Wire(shared_gate.port, "reader") as stalled, Wire(shared_gate.port, "alice") as other:
+        assert stalled.read(topics[0]) == [payload]
+        before = memory().rss
+        stalled.socket.sendall(frame("Fetch", 12, **fetching(topics[0])) * polls)
+        # As long as it takes to read all that the first has asked for.
+        for _ in range(polls):
+            other.send("Fetch", 12, **fetching(topics[0]))
+            assert len(other.read_frame()) > len(payload)
+        assert memory().rss - before < polls * len(payload) / 4
+        for _ in range(polls):
+            records = stalled.receive("Fetch", 12).responses[0].partitions[0].records
+            assert values(records) == [payload]

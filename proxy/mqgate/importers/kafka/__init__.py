@@ -12,6 +12,7 @@ from mqgate.importers.kafka.rules import translate
 from mqgate.importers.result import Imported, read_text
 
 _LISTING = re.compile(r"^\s*(Current ACLs for resource|\(principal=)", re.I | re.M)
+_ONE_PRINCIPAL = re.compile(r"^ACLs for principal ", re.M)
 _JAAS_SECTION = re.compile(r"^[ \t]*[\w.-]+\s*\{", re.M)
 _BROKER_KEYS = ("broker.id", "node.id", "listeners", "log.dirs", "authorizer.class.name")
 _SUPER_USERS = "super.users"
@@ -27,6 +28,11 @@ def convert(paths: Sequence[Path]) -> Imported:
         text = read_text(path)
         if _LISTING.search(text):
             entries += acls.read(text, str(path))
+            if _ONE_PRINCIPAL.search(text):
+                imported.notes.append(
+                    f"{path} lists only some principals' ACLs, so a deny for User:* may be missing:"
+                    " list them again without --principal."
+                )
         elif _JAAS_SECTION.search(text):
             passwords += jaas.read_file(text, Origin(str(path)))
         else:

@@ -13,6 +13,7 @@ _TOKEN = re.compile(
     re.S | re.X,
 )
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[0-7]{1,2}|.)", re.S)
+_PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 _CONTROLS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 
 
@@ -38,23 +39,31 @@ def _tokens(text: str, origin: Origin) -> Iterator[tuple[str, str, Origin]]:
 
 def _users(text: str, origin: Origin, section: str | None) -> Iterator[tuple[str, str]]:
     tokens = _tokens(text, origin)
-    inline, previous = section is not None, ""
+    inline, previous, module = section is not None, "", ""
+    users: dict[str, str] = {}  # of one module, in which the last of a repeated option counts
     for kind, value, origin in tokens:
+        if kind in ("{", "}", ";"):
+            yield from users.items()
+            users, module = {}, ""
         if kind == "{":
             section = previous
         elif kind == "}":
             section = None
+        elif kind == "value":
+            module = module or value
         elif kind == "=":
             kind, value, _ = next(tokens, ("", "", origin))
             if kind != "value" or not previous or section is None:
                 raise FileError(Fault(origin, 'expected NAME="VALUE" inside a section'))
             # Other sections hold ZooKeeper's users, or a client's.
             if previous.startswith("user_") and section.rpartition(".")[2] == "KafkaServer":
-                yield previous.removeprefix("user_"), value
+                # Other modules ignore the option, so that password has never worked.
+                users[previous.removeprefix("user_")] = value if module == _PLAIN_MODULE else ""
             kind = "="
         previous = value if kind == "value" else ""
     if section is not None and not inline:
         raise FileError(Fault(origin, "the file ends inside a section"))
+    yield from users.items()
 
 
 def read_file(text: str, origin: Origin) -> list[tuple[str, str]]:

@@ -96,6 +96,11 @@ def translate(
         user, action = _user(acl.principal, imported), _action(acl, kind)
         if user is None or action is None:
             continue
+        if acl.allows and "/" in acl.host:
+            imported.notes.append(
+                f"{acl.origin} allows a range of hosts. Kafka 4.4 does so too, but 3.9 matched"
+                " no client with it: remove that rule if it is not meant to hold."
+            )
         if acl.host != "*":
             try:
                 resource["from"] = str(parse_network(acl.host))

@@ -6,7 +6,8 @@ A broker serves a connection's requests one at a time, so a handler has the conn
 """
 
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -14,6 +15,7 @@ import trio
 
 from mqgate.addresses import Endpoint
 from mqgate.policy import Request
+from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.kafka import rights
 from mqgate.protocols.kafka.cluster import Cluster
 from mqgate.protocols.kafka.codec import Fields, Message, extend, requests, responses
@@ -27,7 +29,9 @@ Stop = bytes | Work | None  # a frame for the broker, work to await, or a turn f
 
 TURN_SECONDS = 0.01
 LARGE = 64 * 1024  # a message that could take the codec longer than a turn
-_MANY = 500  # likewise, in entries
+_MANY = 500  # likewise, in names that were checked
+_HEAVY = 3000  # and in entries, each of which may be four bytes and need a refusal of its own
+_MOST_REPEATS = 16
 _MOST_REMEMBERED = 4096
 _LONGEST_REMEMBERED = 255
 
@@ -117,7 +121,9 @@ class Call:
 
     async def read(self, reader: Callable[[bytes], Message], frame: bytes) -> Message:
         self._large = self._large or len(frame) > LARGE
-        return await self.compute(reader, frame)
+        message = await self.compute(reader, frame)
+        self._large = self._large or message.weight > _HEAVY
+        return message
 
     async def _pause(self, why: Stop) -> Any:
         result = await _stop(why)
@@ -133,7 +139,8 @@ class Call:
 
     async def ask(self, api: str, version: int, **fields: Any) -> Message:
         """A request of mqgate's own."""
-        return await self.forward(requests(api)(**fields), Header(api, version))
+        request = await self.compute(lambda: requests(api)(**fields))
+        return await self.forward(request, Header(api, version))
 
     def answer(self, **fields: Any) -> Message:
         """A response of mqgate's own."""
@@ -147,6 +154,11 @@ class Call:
         return {node: way for node, way in ways.items() if way}
 
     # The rules
+
+    def limit_repeats(self, names: Iterable[Hashable]) -> None:
+        """For requests whose response describes a name in full each time it is given."""
+        if max(Counter(names).values(), default=0) > _MOST_REPEATS:
+            raise ProtocolError(f"{self.header.api} has one name over {_MOST_REPEATS} times")
 
     async def split(
         self, entries: Iterable[T], needs: Callable[[T], Request]
@@ -170,9 +182,9 @@ class Call:
 
     async def operations(self, theirs: int, kind: str, name: str = "") -> int:
         """An "authorized operations" field, narrowed from the service account to the user."""
+        await self.pace()
         if theirs == rights.NOT_ASKED:
             return theirs
-        await self.pace()
         reserved = kind == "topic" and name in rights.INTERNAL_TOPICS
         ours = sum(
             bit

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from mqgate.addresses import Endpoint
+from mqgate.config import Listener
 from mqgate.protocols.errors import BrokerUnavailable
 from mqgate.protocols.kafka.account import Broker, log_in
 from mqgate.protocols.kafka.codec import Message
@@ -28,6 +29,8 @@ class Cluster:
         self.site = site
         self.nodes: dict[int, Endpoint] = {}
         self.open_ports: set[int] = set()
+        # Those known to be open under these settings: a reload closes the ports that it drops.
+        self._confirmed: tuple[Listener, set[int]] = (site.listener, set())
         # `auto.create.topics.enable`, None if the broker will not say; and until when to trust it.
         self.creates_topics: tuple[bool | None, float] = (None, -math.inf)
         self._versions: dict[Endpoint | None, tuple[Message | str, float]] = {}
@@ -50,16 +53,21 @@ class Cluster:
         return min((node for node in self.nodes if self.port_of(node) == port), default=None)
 
     def unopened(self, nodes: list[int]) -> set[int]:
-        return {port for node in nodes if (port := self.port_of(node))} - self.open_ports
+        if self._confirmed[0] is not self.site.listener:
+            self._confirmed = (self.site.listener, set())
+        return {port for node in nodes if (port := self.port_of(node))} - self._confirmed[1]
 
     async def open(self, ports: set[int]) -> None:
+        _, confirmed = self._confirmed
         for port in ports:
             try:
                 await self.site.open_port(port)
             except OSError as error:
+                self.open_ports.discard(port)
                 self.site.log("broker_port_failed", port=port, reason=error.strerror or str(error))
             else:
                 self.open_ports.add(port)
+                confirmed.add(port)
 
     def way_in(self, node: int, dialled: Endpoint) -> Endpoint | None:
         """Where to send a client for this broker, or None if the settings give it no place."""

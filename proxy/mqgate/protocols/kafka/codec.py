@@ -1,15 +1,16 @@
 """Message bodies to objects and back, by kafka-python's code generator.
 
 The library is written for clients, which trust their peer. The decoders made here also refuse
-nulls where none may stand, endless varints and huge arrays, and read tags without copying.
+nulls where none may stand, endless varints, huge strings and huge arrays, and copy no tags.
 A request is always forwarded as encoded again, so the broker sees exactly what was checked.
 """
 
 import functools
 import io
 import struct
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from mqgate.protocols.errors import ProtocolError
@@ -21,6 +22,9 @@ Message = Any  # a `Record`, whose fields are known only at run time
 Fields = dict[str, Any]
 
 MOST_ENTRIES = 100_000  # array elements and tags in one request
+# A short request can ask for a vast response, and each entry of one costs some 300 bytes here.
+MOST_ANSWER_ENTRIES = 1_000_000
+_LONGEST_STRING = 3 + 32_767  # with its length; the broker's own limit
 _budget = threading.local()  # large messages are decoded on other threads
 
 
@@ -31,7 +35,8 @@ class Record:
     changed in place.
     """
 
-    __slots__ = ("_version", "tags", "unknown_tags")  # which the generated code sets
+    # The generated code sets the first three. `weight` is a decoded message's count of entries.
+    __slots__ = ("_version", "tags", "unknown_tags", "weight")
     fields: ClassVar[dict[str, Any]]
 
     def __init__(self, version: int | None = None, **values: object) -> None:
@@ -79,7 +84,12 @@ def _prepare(field: Any, from_client: bool, element: bool = False) -> None:
     emit_plain = field.emit_decode_from
 
     def emit_checked(source: _Source, name: str, indent: str, version: int, **how: Any) -> None:
+        bounded = from_client and field.type_str == "string"
+        if bounded:
+            source.emit(indent, f"last = pos + {_LONGEST_STRING}")
         emit_plain(source, name, indent, version=version, **how)
+        if bounded:
+            source.emit(indent, f"if pos > last: raise ValueError('{field.name} is too long')")
         if element or not field.nullable_for_version_q(version):
             source.emit(indent, f"if {name} is None: raise ValueError('{field.name} is null')")
 
@@ -113,7 +123,7 @@ def _build(shape: Any, fields: Fields) -> Message:
     return message
 
 
-def extend(message: Message, name: str, entries: list[Fields]) -> None:
+def extend(message: Message, name: str, entries: Iterable[Fields]) -> None:
     """Add entries, given as plain dictionaries, to one of a message's arrays."""
     added = [_build(message.fields[name], entry) for entry in entries]
     setattr(message, name, [*getattr(message, name), *added])
@@ -129,6 +139,9 @@ class Codec:
         first = spec["flexibleVersions"].rstrip("+")
         self.flexible_from = 2**15 if first == "none" else int(first)
         self._from_client = side == "Request"
+        self._most = MOST_ENTRIES if self._from_client else MOST_ANSWER_ENTRIES
+        if self.name == "MetadataResponse":  # as large as the cluster, whatever was asked
+            self._most = sys.maxsize
         self._shape = StructField(spec)
         _prepare(self._shape, self._from_client)
         self._decoders: dict[int, Callable[[memoryview, int], tuple[Message, int]]] = {}
@@ -146,11 +159,12 @@ class Codec:
     def decode(self, data: bytes, at: int, version: int) -> Message:
         """Like the broker, this ignores bytes after the last field, which librdkafka sends."""
         decoder = self._decoders.get(version) or self._compile(version)
-        _budget.left = MOST_ENTRIES if self._from_client else len(data)
+        _budget.left = most = self._most if self._from_client else min(self._most, len(data))
         cause = "it is cut short"
         try:
             message, end = decoder(memoryview(data), at)
             if end <= len(data):
+                message.weight = most - _budget.left
                 return message
         except (IndexError, struct.error):
             pass

@@ -24,8 +24,9 @@ Waiter = int | Poll | Callable[[bytes], None]
 
 _FIRST_PRODUCE_WITH_ADDRESSES = 10
 _FETCH_START = 24  # a Fetch response's bytes up to the end of its count of topics, at most
-# A Fetch of more topics is not checked again in one turn: its client is told to send it again.
+# Fetches of more topics are not checked again in one turn: the client is told to send them again.
 _MOST_REVIEWED = 1000
+_MOST_REMADE = LARGE // 2  # bytes put through the codec in one turn
 _start = RESPONSE_START.unpack_from
 
 
@@ -38,6 +39,7 @@ class Replies:
         self._proceed = proceed
         self._inbox = Inbox()
         self._needed = RESPONSE_START.size
+        self._remade = 0
 
     def feed(self, data: bytes) -> None:
         inbox = self._inbox
@@ -47,6 +49,7 @@ class Replies:
             return
         at = 0 if inbox.size or self.arriving else self._pass_acknowledgements(data, 0)
         inbox.add(data, at)
+        self._remade = 0
         while inbox.size and not self._owner.broker_paused:
             if self.arriving:
                 self._stream()
@@ -58,7 +61,8 @@ class Replies:
     def review(self, poll: Poll) -> None:
         """After a change of rules, hold back a response that the user may no longer read."""
         session = self._owner.session
-        if len(poll.topics) > _MOST_REVIEWED:
+        polls = (waiter for _, waiter in self.waiting if isinstance(waiter, Poll))
+        if sum(len(each.topics) for each in polls) > _MOST_REVIEWED:
             poll.withheld = True
         else:
             poll.revoked |= {
@@ -130,7 +134,7 @@ class Replies:
     def _begin_fetch(self, poll: Poll, size: int) -> None:
         self._discarding = poll.withheld
         if poll.withheld:
-            self._remake(partial(_revoked, poll), len(poll.frame), rest=size)
+            self._remake(partial(_revoked, poll), len(poll.frame) + len(poll.refusals), rest=size)
         elif not poll.refusals:
             self.arriving = size
         elif self._inbox.size < (first := min(size, _FETCH_START)):
@@ -156,7 +160,8 @@ class Replies:
             self.feed(b"")
             self._proceed()
 
-        if cost <= LARGE:
+        self._remade += cost
+        if self._remade <= _MOST_REMADE:
             send(make())
         else:
             self._owner.pause_broker(True)

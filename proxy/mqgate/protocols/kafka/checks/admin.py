@@ -14,6 +14,7 @@ _ADDRESSES = re.compile(r"(.*\.)?(listeners|voters|servers|connect|host\.name)")
 _GUARDS = re.compile(
     r"\s*(listener|advertised\.|ssl\.|sasl\.|security\.|principal\.|config\.providers|metric\.rep)"
 )
+_SET_ON_BROKER, _SET_ON_CLUSTER = 2, 3  # where a setting that was made at run time comes from
 
 
 def _topic_denied(name: str | None) -> Fields:
@@ -55,7 +56,8 @@ async def delete_topics(call: Call, request: Message) -> Message:
     names = {}
     if ids := [{"topic_id": key, "name": None} for _, key in wanted if key]:
         known = await call.ask("Metadata", 12, topics=ids, allow_auto_topic_creation=False)
-        names = {topic.topic_id: topic.name for topic in known.topics}
+        # A broker that fails to answer gives each id the empty name.
+        names = await call.compute(lambda: {t.topic_id: t.name for t in known.topics if t.name})
     allowed = []
     refusals: list[Fields] = []
     kept: list[Fields] = []
@@ -108,6 +110,7 @@ def _settings_denied(resource: Message) -> Fields:
 
 
 async def describe_configs(call: Call, request: Message) -> Message:
+    call.limit_repeats((each.resource_type, each.resource_name) for each in request.resources)
     response = await call.serve_part(
         request, ("resources", "results"), _settings_need("describe-configs"), _settings_denied
     )
@@ -119,15 +122,34 @@ async def describe_configs(call: Call, request: Message) -> Message:
     return response
 
 
+async def _touches_guards(call: Call, resource: Message) -> bool:
+    if resource.resource_type != _BROKER:
+        return False
+    if any(_GUARDS.match(config.name) for config in resource.configs):
+        return True
+    if call.header.api != "AlterConfigs":
+        return False
+    if not call.session.would_allow(rights.cluster("alter-configs")):
+        return False  # the rules refuse it
+    # This form also removes every run-time setting that it leaves out.
+    name = resource.resource_name
+    asked = {"resource_type": _BROKER, "resource_name": name, "configuration_keys": None}
+    source = _SET_ON_BROKER if name else _SET_ON_CLUSTER
+    return any(
+        # A broker neither describes nor alters another's settings, and says so itself.
+        result.error_code not in (codes.NONE, codes.INVALID_REQUEST)
+        or any(each.config_source == source and _GUARDS.match(each.name) for each in result.configs)
+        for result in (await call.ask("DescribeConfigs", 1, resources=[asked])).results
+    )
+
+
 async def alter_configs(call: Call, request: Message) -> Message:
     """AlterConfigs and IncrementalAlterConfigs."""
     harmless: list[Message] = []
     forbidden: list[Message] = []
     for resource in request.resources:
         await call.pace()
-        names = (config.name for config in resource.configs)
-        guarded = resource.resource_type == _BROKER and any(map(_GUARDS.match, names))
-        (forbidden if guarded else harmless).append(resource)
+        (forbidden if await _touches_guards(call, resource) else harmless).append(resource)
     if forbidden:
         reason = "a broker's listeners and logins are not changed through mqgate"
         call.session.forbid(reason, rights.cluster("alter-configs"))

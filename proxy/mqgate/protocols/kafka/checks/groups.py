@@ -39,6 +39,7 @@ async def consumer_group_heartbeat(call: Call, request: Message) -> Message:
 
 
 async def _describe(call: Call, request: Message, array: str) -> Message:
+    call.limit_repeats(getattr(request, array))
     response = await call.serve_part(
         request,
         (array, "groups"),
@@ -136,6 +137,7 @@ def _no_offsets(code: int, topic: Message) -> Fields:
 async def offset_fetch(call: Call, request: Message) -> Message:
     # Until version 8, a request and its response are each their own single group.
     batched = call.version >= 8
+    call.limit_repeats(group.group_id for group in request.groups)
     groups, denied = await call.split(
         request.groups if batched else [request],
         lambda group: rights.group("describe", group.group_id),

@@ -85,10 +85,12 @@ async def _create_missing(call: Call, request: Message, response: Message) -> li
     # Where the setting is not known, "no such topic" is true, and lets a consumer wait for it.
     denied = denied if enabled else []
     answered = {topic.name for topic in allowed + denied}
+    await call.pace()
     response.topics = [topic for topic in response.topics if topic.name not in answered]
     if allowed:
         request.topics, request.allow_auto_topic_creation = [], True
-        extend(request, "topics", [{"name": topic.name} for topic in allowed])
+        named = ({"name": topic.name} for topic in allowed)
+        await call.compute(extend, request, "topics", named)
         response.topics += (await _ask_metadata(call, request)).topics
     return denied
 

@@ -1,14 +1,19 @@
 """Work on the cluster as a whole. The right to it does not reach a topic that a rule denies."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from mqgate.policy import Request
 from mqgate.protocols.kafka import codes, rights
 from mqgate.protocols.kafka.call import Call
-from mqgate.protocols.kafka.codec import Fields, Message
+from mqgate.protocols.kafka.codec import Fields, Message, extend
 
 _DENIED = {"error_code": codes.CLUSTER_DENIED}
 _NAMED_SETTINGS = {2: "topic", 32: "consumer_group"}
+
+
+def _on_topic(action: str, name: str) -> Request:
+    return Request(action, "topic", name, or_cluster=action)
 
 
 async def _serve(
@@ -19,9 +24,7 @@ async def _serve(
     topics: Iterable[str] = (),
 ) -> Message:
     if call.session.allows(rights.cluster(action)):
-        _, denied = await call.split(
-            topics, lambda name: Request(action, "topic", name, or_cluster=action)
-        )
+        _, denied = await call.split(topics, partial(_on_topic, action))
         if not denied:
             return await call.forward(request)
     return await call.compute(lambda: call.answer(**refusal(request)))
@@ -80,12 +83,39 @@ def _no_move(request: Message) -> Fields:
 
 
 async def elect_leaders(call: Call, request: Message) -> Message:
-    names = [topic.topic for topic in request.topic_partitions or ()]
-    response = await _serve(call, request, "alter", _no_election, names)
-    if request.topic_partitions is None:
-        results = response.replica_election_results
-        response.replica_election_results = await _shown(call, results, "topic", "alter")
+    if request.topic_partitions is not None:
+        names = (topic.topic for topic in request.topic_partitions)
+        return await _serve(call, request, "alter", _no_election, names)
+    if not call.session.allows(rights.cluster("alter")):
+        return call.answer(**_no_election(request))
+    # Null is every partition, and an unclean election loses records: spare the denied topics.
+    every = (await call.ask("Metadata", 4, topics=None)).topics
+    allowed = await call.visible(every, lambda topic: _on_topic("alter", topic.name))
+    if len(allowed) < len(every):
+        await call.compute(_spell_out, request, allowed)
+    response = await call.forward(request)
+    if request.topic_partitions is not None:
+        await call.compute(_drop_needless, response)
+    results = response.replica_election_results
+    response.replica_election_results = await _shown(call, results, "topic", "alter")
     return response
+
+
+def _spell_out(request: Message, topics: list[Message]) -> None:
+    request.topic_partitions = []
+    named = [
+        {"topic": topic.name, "partitions": [each.partition_index for each in topic.partitions]}
+        for topic in topics
+    ]
+    extend(request, "topic_partitions", named)
+
+
+def _drop_needless(response: Message) -> None:
+    """As the broker does when no partition is named."""
+    for topic in response.replica_election_results:
+        topic.partition_result = [
+            each for each in topic.partition_result if each.error_code != codes.ELECTION_NOT_NEEDED
+        ]
 
 
 async def alter_reassignments(call: Call, request: Message) -> Message:

@@ -63,6 +63,7 @@ async def offset_commit(call: Call, request: Message) -> Message:
 
 
 async def describe(call: Call, request: Message) -> Message:
+    call.limit_repeats(request.transactional_ids)
     response = await call.serve_part(
         request,
         ("transactional_ids", "transaction_states"),
