@@ -1,0 +1,100 @@
+import abc
+import contextlib
+import socket
+import struct
+
+END = b"end"
+
+
+class Refusal(Exception):
+    """The peer said no, in the protocol's own way."""
+
+
+class Driver(abc.ABC):
+    """One connection. A `place` is a queue, or a topic with one partition.
+
+    A refusal raises `Refusal`, and a lost connection `OSError`.
+    """
+
+    protocol: str
+    place = None  # that it subscribes to
+
+    def __init__(self, client):
+        self.client, self.socket = client, client.socket
+
+    @classmethod
+    def connect(cls, port, user, password=None):
+        driver = cls(port)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(driver)
+            driver.log_in(user, password or f"{user}-pw")
+            stack.pop_all()
+        return driver
+
+    @classmethod
+    @abc.abstractmethod
+    def direct(cls, brokers):
+        """A connection to the broker itself."""
+
+    @classmethod
+    @abc.abstractmethod
+    def create(cls, brokers, *places): ...
+
+    @classmethod
+    def read_back(cls, brokers, place):
+        """All that the broker holds there. It can be asked once."""
+        with cls.direct(brokers) as direct:
+            direct.send(place, END)
+            direct.subscribe(place)
+            bodies = []
+            while END not in bodies:
+                bodies += direct.receive()
+        return [body for body in bodies if body != END]
+
+    @abc.abstractmethod
+    def log_in(self, user, password): ...
+
+    @abc.abstractmethod
+    def message(self, place, body):
+        """The bytes that send one."""
+
+    @abc.abstractmethod
+    def await_acknowledgement(self): ...
+
+    def send(self, place, body):
+        self.socket.sendall(self.message(place, body))
+        self.await_acknowledgement()
+
+    def subscribe(self, place, offset=0):
+        """`offset` is where to start, in a broker that leaves that to its consumers."""
+        self.place, self.offset = place, offset
+
+    def ask(self, ahead=0):  # noqa: B027
+        """Request messages, from `ahead` past the next, unless the broker pushes them."""
+
+    @abc.abstractmethod
+    def take(self):
+        """The bodies of the next delivery, acknowledged. A poll that ends empty has none."""
+
+    def receive(self):
+        self.ask()
+        return self.take()
+
+    def say_goodbye(self):  # noqa: B027
+        """What a well-behaved client does before it closes, if anything."""
+
+    def reset_on_close(self):
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.__exit__()
+
+
+def arrived(answer):
+    """For clients that give nothing at the end of the stream."""
+    if answer in (None, b""):
+        raise ConnectionResetError("the connection has ended")
+    return answer
