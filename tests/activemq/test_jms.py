@@ -295,3 +295,11 @@ def test_an_idle_connection_is_kept_alive(java, gate, name):
     assert consumer.receive(4000) is None
     alice.send(name)
     assert text(consumer) == "hello"
+
+
+def test_a_consumer_for_each_receive_as_spring_makes_them(java, gate, name):
+    alice = java.connect(gate.port, "alice")
+    for _ in range(300):  # enough for mqgate to have the broker confirm their removal
+        alice.consumer(name).close()
+    alice.send(name)
+    assert text(alice.consumer(name)) == "hello"

@@ -297,3 +297,51 @@ def test_a_drain_waits_for_the_client_and_then_for_the_broker(rig, gate):
         gate.from_broker(encode({"type": Type.RESPONSE, "answers": number}))
     assert [each["type"] for each in say(gate)[1]] == [Type.RESPONSE, Type.SHUTDOWN]
     assert gate.closing
+
+
+@pytest.mark.parametrize("commit", [Operation.COMMIT, Operation.COMMIT_PREPARED])
+def test_no_kind_of_commit_keeps_half_a_local_transaction(gate, commit):
+    refusal(gate, message("closed", transaction=local()))
+    info = command(Type.TRANSACTION, connection=CONNECTION, transaction=local(), operation=commit)
+    assert [each["operation"] for each in say(gate, info)[0]] == [Operation.ROLL_BACK]
+
+
+def test_a_send_right_behind_a_removal_cannot_make_the_destination_again():
+    rules = [{"users": "alice", "allow": ["write", "delete"], "queue": "q"}]
+    gate = openwire_filter(Rig("openwire", rules).session())
+    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    removal = command(Type.DESTINATION, connection=CONNECTION, destination=to("q"), operation=1)
+    assert len(say(gate, message("q"), removal)[0]) == 2
+    assert "create" in refusal(gate, message("q"))
+    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    assert len(say(gate, message("q"))[0]) == 1
+
+
+def test_a_durable_composite_needs_create_because_it_becomes_a_topic():
+    gate = openwire_filter(Rig("openwire", [{**EVERYTHING[0], "allow": "read"}]).session())
+    for name in "ab":
+        gate.access.catalog.note(Part(Kind.TOPIC, name), exists=True)
+    assert "create" in refusal(gate, consumer("a,b", Type.TOPIC, subscription=b"s"))
+
+
+def test_the_free_advisories_are_no_way_to_create_a_destination(gate):
+    twice = "topic://ActiveMQ.Advisory.TempQueue,topic://ActiveMQ.Advisory.TempQueue"
+    refusal(gate, consumer(twice, Type.QUEUE))
+    say(gate, consumer(twice, Type.TOPIC))
+    controls, _ = say(gate, command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID)))
+    woken = [each["destination"]["name"] for each in controls]
+    assert woken == [b"ActiveMQ.Advisory.TempQueue", b"ActiveMQ.Advisory.TempTopic"]
+
+
+def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(rig, gate):
+    def step(name, operation):
+        xid = {"type": Type.XA_TRANSACTION_ID, "global": name, "branch": b"b"}
+        return command(
+            Type.TRANSACTION, connection=CONNECTION, transaction=xid, operation=operation
+        )
+
+    say(gate, consumer())
+    for begin in (step(name, Operation.BEGIN) for name in (b"1", b"2")):
+        say(gate, begin, ack(transaction=begin["transaction"]))
+    rig.change_rules(NO_READING, gate)
+    assert say(gate, step(b"1", Operation.PREPARE))[0][-1]["operation"] == Operation.ROLL_BACK

@@ -151,3 +151,22 @@ def test_a_stomp_listener_alone_needs_xstream_to_know_what_exists(stomper, broke
             assert "XStream" in gate.wait_for("destinations_unknown")["reason"]
             with denied("create"):
                 alice.send("existing.q")
+
+
+@every_version
+def test_acknowledged_messages_are_gone_and_unsubscribing_is_unnoticed(
+    stomper, port, direct, name, stomp_version
+):
+    alice = stomper(port, "alice", version=stomp_version)
+    many = ",".join(f"{name}.{number}" for number in range(100))
+    for _ in range(4):  # enough for mqgate to have the broker confirm them
+        alice.call("UNSUBSCRIBE", {"id": alice.subscribe(many)})
+    subscription = alice.subscribe(name, ack="client-individual")
+    for body in ("acknowledged", "left"):
+        alice.send(name, body)
+    headers = alice.receive().headers
+    ids = {"message-id": headers["message-id"], "subscription": subscription}
+    alice.connection.send_frame("ACK", {"id": headers["ack"]} if "ack" in headers else ids)
+    alice.call("UNSUBSCRIBE", {"id": subscription})
+    assert contents(direct, name) == ["left"]
+    assert alice.errors.empty()

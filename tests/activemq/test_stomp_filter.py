@@ -139,3 +139,26 @@ def test_revocation_dooms_an_open_transaction(rig, gate):
     say(gate, SUBSCRIBE + b"\n\0BEGIN\ntransaction:t\n\n\0ACK\nid:9\ntransaction:t\n\n\0")
     rig.change_rules(NO_READING, gate)
     assert say(gate, b"COMMIT\ntransaction:t\n\n\0")[0].endswith(b"\0ABORT\ntransaction:t\n\n\0")
+
+
+@pytest.mark.parametrize("version", [b"1.0", b"1.1", b"1.2"])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        b"id:ID\\ca-1\\c2\n",
+        b"message-id:ID:a\nsubscription:1\n",
+        b"subscription:1\nmessage-id:m\n",
+        b"id:a\\\\c\n",
+        b"id: a \n",
+        b"id:a\nid:b\n",
+        b"id:a\r\n",
+        b"id:a\ntransformation:x\n",
+    ],
+)
+def test_an_ack_is_the_same_by_either_path(rig, version, ids):
+    data = (b"ACK\n" + ids + b"\n\0\n") * 2 + b"SEND\ndestination:closed\n\n\0"
+    whole, cut = (stomp_filter(rig.session(), version) for _ in range(2))
+    for piece in re.split(rb"(?=\0)", data):  # the fast path takes only whole frames
+        cut.from_client(piece)
+    forwarded, answers = say(cut, b"")
+    assert say(whole, data) == (forwarded.replace(b"\0\n", b"\0").rstrip(b"\n"), answers)

@@ -5,14 +5,17 @@ from typing import NoReturn
 
 from mqgate.policy import Request
 from mqgate.protocols.activemq.catalog import GENERAL_ADVISORIES, Catalog
-from mqgate.protocols.activemq.destinations import Part
+from mqgate.protocols.activemq.destinations import Kind, Part
 from mqgate.protocols.activemq.owners import owners_at
+from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.session import Session
 
 LONGEST_ID = 1024
 ROLLED_BACK = "The transaction was rolled back, because a part of it was not authorized"
 _MOST_DURABLES = 1000  # remembered for one client id
-_MOST_TEMPORARIES = 10_000  # remembered for one connection
+_MOST_REMEMBERED = 10_000  # temporary or removed destinations, for one connection
+_MOST_READ = 10_000  # parts, over all of a connection's consumers: a reload checks each
+_REMOVAL_SECONDS = 10.0  # by when the advisory of a removal has come, if the broker agreed
 _VERBS = {"read": "read from", "write": "write to", "create": "create", "delete": "remove"}
 
 
@@ -36,6 +39,8 @@ class Access:
         self.client_id = client_id
         self._connection_id = connection_id
         self._temporaries: set[Part] = set()
+        self._removed: dict[Part, tuple[int | None, float]] = {}  # its serial, and until when
+        self._parts_read = 0
 
     def forbid(self, reason: str, request: Request | None = None) -> NoReturn:
         self.session.forbid(reason, request)
@@ -59,7 +64,37 @@ class Access:
             self._use("write", part)
         for part in parts:
             # A send never makes a temporary destination, except through an alias.
-            if part.alias or not (part.temporary or self.catalog.exists(part)):
+            if part.alias or not (part.temporary or self._exists(part)):
+                self._need("create", part)
+
+    def _exists(self, part: Part) -> bool:
+        serial, until = self._removed.get(part, (None, None))
+        if until and self.session.now() < until and serial == self.catalog.serial(part):
+            return False
+        return self.catalog.exists(part)
+
+    def count_reading(self, change: int) -> None:
+        self._parts_read += change
+        if self._parts_read > _MOST_READ:
+            raise ProtocolError(f"consumers name more than {_MOST_READ} destinations")
+
+    def browse(self, kind: Kind) -> None:
+        # The broker fails this halfway, and keeps a subscription that nothing can remove.
+        if kind in (Kind.TOPIC, Kind.TEMP_TOPIC):
+            self.forbid("a topic cannot be browsed")
+
+    def may_look_up(self, parts: Sequence[Part]) -> bool:
+        """Whether the broker may be asked for a consumer's destination, which it then creates.
+
+        All but the newest brokers do so even for a pattern or a composite, under that very name.
+        """
+        if len(parts) == 1 and (parts[0].temporary or self._exists(parts[0])):
+            return True
+        return all(self.session.would_allow(part.request("create")) for part in parts)
+
+    def look_up(self, parts: Sequence[Part]) -> None:
+        if not self.may_look_up(parts):
+            for part in parts:
                 self._need("create", part)
 
     def consume(self, parts: Sequence[Part], durable: bytes | None) -> None:
@@ -69,6 +104,8 @@ class Access:
         for part in parts:
             if self._made_by_consumer(part, alone=len(parts) == 1 or durable is not None):
                 self._need("create", part)
+        if durable is not None and len(parts) > 1:
+            self.look_up(parts)
         if durable is not None and self.client_id is not None:
             self.use_client_id()
             names = self.owners.client_ids.claim(self.client_id, self.session.user).subscriptions
@@ -78,17 +115,18 @@ class Access:
     def _made_by_consumer(self, part: Part, alone: bool) -> bool:
         if part.temporary:
             return part not in self._temporaries
-        if self.catalog.exists(part):
+        if self._exists(part):
             return False
         # The one pattern that becomes a queue is a consumer queue of virtual topics.
         if part.wildcard:
-            return part.name != ">" and part.virtual_topic() is not None
+            return part.kind is Kind.QUEUE and part.name.startswith(("Consumer.", "*."))
         return alone
 
-    def may_go_on(self, parts: Sequence[Part]) -> bool:
+    def may_go_on(self, parts: Sequence[Part], logged: bool = True) -> bool:
         """Whether a consumer survives a change of rules."""
+        allows = self.session.still_allows if logged else self.session.would_allow
         return all(
-            self.session.still_allows(each.request("read"))
+            allows(each.request("read"))
             for part in parts
             for each in self._with_denied_topic("read", part)
         )
@@ -110,7 +148,7 @@ class Access:
         if part.wildcard:
             self.forbid("a wildcard cannot be created", part.request("read"))
         self._need("create", part)
-        if part.temporary and not part.alias and len(self._temporaries) < _MOST_TEMPORARIES:
+        if part.temporary and not part.alias and len(self._temporaries) < _MOST_REMEMBERED:
             self._temporaries.add(part)
 
     def delete(self, part: Part) -> None:
@@ -118,8 +156,12 @@ class Access:
         self._need("delete", part)
         self._temporaries.discard(part)
         # Ahead of the advisory, or a send right behind this command would make it again.
-        if not part.temporary and not self.session.would_allow(part.request("create")):
-            self.catalog.note(part, exists=False)
+        # The broker may refuse, so the catalog that all share waits for its word.
+        if (serial := self.catalog.serial(part)) is not None:
+            self._removed.pop(part, None)
+            self._removed[part] = serial, self.session.now() + _REMOVAL_SECONDS
+            if len(self._removed) > _MOST_REMEMBERED:
+                del self._removed[next(iter(self._removed))]
 
     def use_xa(self) -> None:
         if not self.session.allows(Request("write", "transaction", "xa")):

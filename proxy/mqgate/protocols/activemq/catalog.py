@@ -1,6 +1,8 @@
 """What exists on the broker, as its advisory messages tell it."""
 
+import itertools
 import re
+from collections.abc import Iterator
 
 from mqgate.protocols.activemq.destinations import Kind, Part
 
@@ -22,18 +24,33 @@ class Catalog:
         self.losses = 0
         # The address that each live connection gave, by its id, whichever way it came in.
         self.connections: dict[bytes, bytes] = {}
-        self._destinations: set[Part] = set()
+        self._destinations: dict[Part, int] = {}
+        self._serials = itertools.count()
 
     def exists(self, part: Part) -> bool:
         if part.kind is Kind.TOPIC and (about := _DESTINATION_ADVISORY.fullmatch(part.name)):
             part = Part(Kind[about["kind"].upper()], about["name"])
         return part in self._destinations or part in GENERAL_ADVISORIES
 
+    def serial(self, part: Part) -> int | None:
+        """Tells a destination from an earlier one of its name."""
+        return self._destinations.get(part)
+
+    def matching(self, part: Part) -> Iterator[Part]:
+        """Each destination that a consumer of `part` reads from."""
+        if not part.wildcard:
+            return iter((part,) if part in self._destinations else ())
+        return filter(part.matcher(), self._destinations)
+
+    def any_of(self, kind: Kind) -> Part | None:
+        known = itertools.chain(GENERAL_ADVISORIES, self._destinations)
+        return next((part for part in known if part.kind is kind), None)
+
     def note(self, part: Part, exists: bool) -> None:
         if exists:
-            self._destinations.add(part)
+            self._destinations[part] = next(self._serials)
         else:
-            self._destinations.discard(part)
+            self._destinations.pop(part, None)
             self.losses += 1
 
     def forget(self) -> None:

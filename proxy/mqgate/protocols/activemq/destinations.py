@@ -2,6 +2,7 @@
 
 import enum
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mqgate.policy import Request
@@ -62,6 +63,21 @@ class Part(NamedTuple):
             self.name if self.alias else Wildcard.read(self.name, one="*", many=">"),
             reserved=action == "write" and bool(_SCHEDULER.match(self.name)),
         )
+
+    def matcher(self) -> "Callable[[Part], bool]":
+        """A test of whether this wildcard takes in a destination."""
+        words = self.name.split(".")
+        below = words[-1] == ">"
+        if below:
+            words.pop()
+
+        def matches(other: Part) -> bool:
+            theirs = other.name.split(".")
+            fits = len(theirs) >= len(words) if below else len(theirs) == len(words)
+            pairs = zip(words, theirs, strict=False)
+            return other.kind is self.kind and fits and all(a in ("*", b) for a, b in pairs)
+
+        return matches
 
     def virtual_topic(self) -> "Part | None":
         """The topic whose messages the broker may copy here, by the name `Consumer.NAME.TOPIC`."""

@@ -7,6 +7,7 @@ from mqgate.protocols.activemq.access import Access
 from mqgate.protocols.filter import Ending, Filter
 
 MOST_OPEN = 10_000  # consumers, producers or transactions on one connection
+UNCONFIRMED_REMOVALS = 256  # how many gather before the broker is asked to confirm them
 CACHED_VERDICTS = 256
 LONGEST_CACHED = 1024
 

@@ -1,7 +1,8 @@
 """Every command that a logged-in client may send, and what is checked or changed in each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any, ClassVar
 
 from mqgate.protocols.activemq.access import ROLLED_BACK, Access, Denied
@@ -19,6 +20,8 @@ from mqgate.protocols.errors import ProtocolError
 _FREE_TOPICS = {Part(Kind.TOPIC, f"ActiveMQ.Advisory.Temp{kind}") for kind in ("Queue", "Topic")}
 _ID_SLOTS = ("id", "connection", "producer", "consumer", "transaction")
 _ADD, _REMOVE = 0, 1
+_MOST_WOKEN = 1000
+_MOST_UNPREPARED = 16  # XA transactions that one consumer has worked in
 _DELIVERY_UNKNOWN = -2  # has the broker mark all that was dispatched as redelivered
 
 
@@ -28,7 +31,7 @@ class Consumer:
     destination: Record
     parts: tuple[Part, ...]  # none for the free advisories
     redelivered: bool  # whether the broker keeps what is not acknowledged
-    transaction: Record | None = None  # of its latest acknowledgement
+    transactions: list[Record] = field(default_factory=list)  # of its latest acknowledgements
 
 
 class Commands:
@@ -58,8 +61,10 @@ class Commands:
         self.transactions = Transactions(access)
         self.consumers: dict[bytes, Consumer] = {}
         self.stopped: set[bytes] = set()
-        # The consumers whose messages do not simply pass: the stopped, and the free advisories.
-        self.watched: set[bytes] = set()
+        # Those that the client removed. A broker that is holding back a producer reads nothing
+        # more from that connection and goes on delivering, so their ids are not yet free.
+        self.removed: set[bytes] = set()
+        self.passing: set[bytes] = set()  # the consumers whose messages go out as they are
 
     def take(self, frame: bytes) -> None:
         command = decode(frame, self._version, self._HANDLERS)
@@ -145,14 +150,17 @@ class Commands:
         if info["network"]:
             raise ProtocolError("only a network bridge makes network subscriptions")
         known = self.consumers.get(key)
-        if key in self.stopped or (known and known.destination != destination):
+        used = key in self.stopped or key in self.removed
+        if used or (known and known.destination != destination):
             raise ProtocolError("a consumer id is used twice")
         parts = frames.parts_of(destination)
         durable = info["subscription"]
-        if _FREE_TOPICS.issuperset(parts) and durable is None and not known:
+        free = destination["type"] == Type.TOPIC and _FREE_TOPICS.issuperset(parts)
+        if free and durable is None and not known:
             parts = ()
-            self.watched.add(key)
         try:
+            if info["browser"]:
+                self._access.browse(frames.KINDS[destination["type"]])
             self._access.consume(parts, durable)
         except Denied:
             # A `failover:` client that is restoring its consumers waits for no answer.
@@ -162,6 +170,9 @@ class Commands:
         if not known:
             redelivered = destination["type"] == Type.QUEUE or durable is not None
             self._open(self.consumers, key, Consumer(info["id"], destination, parts, redelivered))
+            self._access.count_reading(len(parts))
+            if parts:
+                self.passing.add(key)
         info["client_id"] = info.get("client_id") and self._access.client_id
         return True
 
@@ -175,7 +186,11 @@ class Commands:
             return False
         self.transactions.join(transaction)
         if transaction and (consumer := self.consumers.get(key)):
-            consumer.transaction = transaction
+            # A session is in one local transaction at a time, but can move on from an XA one.
+            earlier = [
+                each for each in consumer.transactions if is_xa(each) and each != transaction
+            ]
+            consumer.transactions = [*earlier, transaction][-_MOST_UNPREPARED:]
         if ack["poison"]:
             # The broker makes an instance of whatever class is named here.
             ack["poison"] = (b"java.lang.Throwable", ack["poison"][1])
@@ -193,14 +208,34 @@ class Commands:
         consumer = self.consumers.get(nested(control["consumer"]))
         if consumer is None:
             return self._settle(control)
-        # The broker creates the destination that is named here.
-        control["destination"] = consumer.destination
+        # The broker wakes the destination that is named here, and creates it if it is missing.
+        *others, control["destination"] = self._to_wake(consumer)
+        for other in others:
+            self._forward(encode({**control, "destination": other, "wants_answer": False}))
         return True
+
+    def _to_wake(self, consumer: Consumer) -> list[Record]:
+        access, kind = self._access, frames.KINDS[consumer.destination["type"]]
+        if not consumer.parts:
+            return [frames.destination_of(part) for part in sorted(_FREE_TOPICS, key=str)]
+        if not access.may_look_up(consumer.parts):
+            found = (access.catalog.matching(part) for part in consumer.parts if part.kind is kind)
+            # Any destination of its kind will do to carry the new prefetch.
+            parts = [*islice(chain.from_iterable(found), _MOST_WOKEN)]
+            if stand_ins := parts or [*filter(None, [access.catalog.any_of(kind)])]:
+                return [frames.destination_of(part) for part in stand_ins]
+            access.look_up(consumer.parts)
+        return [consumer.destination]
+
+    def _forget_consumer(self, key: bytes) -> None:
+        self._access.count_reading(-len(self.consumers.pop(key).parts))
+        self.passing.discard(key)
 
     def stop_consumer(self, consumer: Consumer) -> None:
         """Cancel it on both sides. The broker takes back what was not acknowledged."""
-        del self.consumers[nested(consumer.id)]
-        self.transactions.doom(consumer.transaction)
+        self._forget_consumer(nested(consumer.id))
+        for transaction in consumer.transactions:
+            self.transactions.doom(transaction)
         removal = {"type": Type.REMOVE, "id": consumer.id, "last_delivered": _DELIVERY_UNKNOWN}
         self._forward(encode(removal))
         self._reply(frames.failure(None, self._access.refusal("read", *consumer.parts)))
@@ -210,7 +245,6 @@ class Commands:
         if len(self.stopped) >= MOST_OPEN:
             raise ProtocolError(f"more than {MOST_OPEN} consumers were stopped")
         self.stopped.add(nested(consumer))
-        self.watched.add(nested(consumer))
         self.fast.forget()
         control = {"consumer": consumer, "destination": destination, "close": True}
         self._reply(encode({"type": Type.CONSUMER_CONTROL, **control}))
@@ -237,9 +271,12 @@ class Commands:
             ids += [(key, producer["id"]) for key, producer in self._producers.items()]
             keys = [key for key, each in ids if gone.get("session") in (None, each["session"])]
         for key in keys:
-            self.consumers.pop(key, None)
             self._producers.pop(key, None)
-            self.watched.discard(key)
+            if key in self.consumers:
+                self._forget_consumer(key)
+                self.removed.add(key)
+        if len(self.removed) > 2 * MOST_OPEN:
+            raise ProtocolError(f"the broker has yet to remove over {2 * MOST_OPEN} consumers")
         return True
 
     def _destination(self, info: Record) -> bool:

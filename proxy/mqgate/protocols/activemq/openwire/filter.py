@@ -1,10 +1,13 @@
 """An OpenWire connection after its login: framing, the broker's side, and keep-alives."""
 
+import secrets
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from mqgate.protocols.activemq.access import Access
-from mqgate.protocols.activemq.filter import ActiveMqFilter
+from mqgate.protocols.activemq.filter import UNCONFIRMED_REMOVALS, ActiveMqFilter
 from mqgate.protocols.activemq.openwire import frames
 from mqgate.protocols.activemq.openwire.codec import Record, decode, encode, nested
 from mqgate.protocols.activemq.openwire.commands import Commands
@@ -17,7 +20,6 @@ LONGEST_COMMAND = 1 << 20  # other than a message
 _start = struct.Struct(">IB").unpack_from
 _EDITED = frozenset((Type.BROKER_INFO, Type.CONNECTION_CONTROL, Type.ARRAY_RESPONSE))
 _DISPATCH = int(Type.DISPATCH)
-_BARRIER = -(2**31)  # a command id that no client counts up to
 _SHORTEST_PULSE = 0.1
 
 
@@ -47,7 +49,7 @@ class OpenWireFilter(ActiveMqFilter):
         self._claim = access.owners.connections.claim(connection, access.session.user)
         self._id_end = HEADER + len(nested({"type": Type.CONSUMER_ID, "connection": connection}))
         self._edited = _EDITED
-        self._withheld: set[bytes] = set()
+        self._awaited: dict[int, Callable[[], None]] = {}  # by the ids of mqgate's own commands
         self._broker_reads = 0
         self._partial = bytearray()  # of a frame from the broker that cannot be judged yet
         self._wanted = 0
@@ -74,6 +76,15 @@ class OpenWireFilter(ActiveMqFilter):
                 return at, 0
             commands.take(data[at:end])
             at = end
+            if len(commands.removed) >= UNCONFIRMED_REMOVALS and not self._awaited:
+                self._flush(partial(commands.removed.difference_update, set(commands.removed)))
+
+    def _flush(self, then: Callable[[], None]) -> None:
+        """Call `then` once the broker has dealt with all that went before."""
+        number = -1 - secrets.randbits(31)  # so that no client can have the broker answer it
+        self._awaited[number] = then
+        self._edited = _EDITED | {Type.RESPONSE}
+        self.to_broker.append(encode({"type": Type.FLUSH, "command": number, "wants_answer": True}))
 
     @property
     def between_frames(self) -> bool:
@@ -101,7 +112,7 @@ class OpenWireFilter(ActiveMqFilter):
     def _walk(self, data: bytes, at: int) -> None:
         """Pass runs of the broker's frames on untouched, and take out the few that need care."""
         size, run, id_end = len(data), at, self._id_end
-        edited, watched, withheld = self._edited, self._commands.watched, self._withheld
+        edited, passing = self._edited, self._commands.passing
         view = memoryview(data)
         self._wanted = 0
         while size - at >= 5:
@@ -111,10 +122,11 @@ class OpenWireFilter(ActiveMqFilter):
                 if at + id_end > size and end > size:
                     break
                 consumer = data[at + HEADER : at + id_end]
-                if consumer not in watched and consumer not in withheld:
+                if consumer in passing:
                     at = end
                     continue
-                dropped = consumer in withheld or consumer in self._commands.stopped
+                known = self._commands.consumers.get(consumer)
+                dropped = known is None or bool(known.parts)  # all but the free advisories
             elif number in edited:
                 dropped = False
             else:
@@ -148,8 +160,10 @@ class OpenWireFilter(ActiveMqFilter):
             case Type.ARRAY_RESPONSE:
                 visible = self._commands.transactions.visible
                 command["transactions"] = list(filter(visible, command["transactions"] or ()))
-            case Type.RESPONSE if command["answers"] == _BARRIER:
-                self.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+            case Type.RESPONSE if command["answers"] in self._awaited:
+                self._awaited.pop(command["answers"])()
+                if not self._awaited:
+                    self._edited = _EDITED
                 return
         self.to_client.append(encode(command, self._version))
 
@@ -184,13 +198,11 @@ class OpenWireFilter(ActiveMqFilter):
     def drain(self) -> None:
         # With nothing new to acknowledge, the client can finish.
         consumers = self._commands.consumers
-        self._withheld.update(key for key, each in consumers.items() if each.redelivered)
+        self._commands.passing -= {key for key, each in consumers.items() if each.redelivered}
         super().drain()
 
     def send_barrier(self) -> None:
-        self._edited = _EDITED | {Type.RESPONSE}
-        flush = {"type": Type.FLUSH, "command": _BARRIER, "wants_answer": True}
-        self.to_broker.append(encode(flush))
+        self._flush(partial(self.end, Ending.SHUTDOWN, Ending.SHUTDOWN.value))
 
     def farewell(self, ending: Ending, reason: str) -> bytes:
         if ending is Ending.SHUTDOWN:

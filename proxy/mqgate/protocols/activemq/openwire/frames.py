@@ -78,5 +78,10 @@ def failure(command: Record | None, text: str, java_class: bytes = SECURITY) -> 
     return encode({"type": Type.CONNECTION_ERROR, "error": error})
 
 
+def destination_of(part: Part) -> Record:
+    number = next(number for number, kind in KINDS.items() if kind is part.kind)
+    return {"type": number, "name": to_java(part.name)}
+
+
 def parts_of(destination: Record) -> tuple[Part, ...]:
     return destinations.read(KINDS[destination["type"]], from_java(destination["name"]))

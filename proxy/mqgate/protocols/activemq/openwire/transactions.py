@@ -78,7 +78,9 @@ class Transactions:
         key = nested(transaction)
         xa = is_xa(transaction)
         doomed = self._step_xa(transaction, key, operation) if xa else key in self._doomed
-        fails = doomed and operation in _COMMITS
+        # The broker commits a local transaction whichever phase is named.
+        commits = operation in _COMMITS or (operation == Operation.COMMIT_PREPARED and not xa)
+        fails = doomed and commits
         if fails or operation == Operation.COMMIT or operation in _RECOVERY:
             self._doomed.discard(key)
             self._xa.release(key)

@@ -1,6 +1,7 @@
 """Every frame that a logged-in STOMP client may send, and what is checked or changed in each."""
 
 import itertools
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -24,12 +25,15 @@ _OPTIONS = {
     b"activemq.priority",
     b"activemq.retroactive",
 }
+# A pattern that matches nothing. The broker neither creates it nor announces its consumers.
+_NOWHERE = b"/topic/ActiveMQ.Advisory.mqgate.*"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Subscription:
     id: bytes
     parts: tuple[Part, ...]
+    acknowledges: bool
 
 
 class Commands:
@@ -49,9 +53,12 @@ class Commands:
         self._doomed: set[bytes] = set()
         self._open: set[bytes] = set()  # transactions
         self._stopped: set[bytes] = set()
+        self._stopped_acks: set[bytes] = set()  # those of them whose messages may yet be answered
         self.subscriptions: dict[bytes, Subscription] = {}
         # Those whose id was used again. They still deliver, and no frame can cancel them.
         self.nameless: list[Subscription] = []
+        # Those that the client cancelled, until the broker is known to have read that.
+        self.leaving: list[Subscription] = []
 
     def forget_verdicts(self) -> None:
         self._sendable.clear()
@@ -83,6 +90,18 @@ class Commands:
         table.add(key)
         if len(table) > MOST_OPEN:
             raise ProtocolError(f"more than {MOST_OPEN} transactions or subscriptions are open")
+
+    def synchronise(self, receipt: bytes, selector: bytes | None = None) -> None:
+        """Have the broker answer `receipt` after all that went before: an ERROR for a bad selector.
+
+        STOMP has no empty command, and an ABORT would disturb the client's own transactions.
+        """
+        named = {b"id": b"mqgate-" + secrets.token_hex(8).encode()}
+        idle = {**named, b"destination": _NOWHERE, b"activemq.prefetchSize": b"0"}
+        if selector is not None:
+            idle[b"selector"] = selector
+        self._forward(wire.frame(b"SUBSCRIBE", idle, self._version))
+        self._forward(wire.frame(b"UNSUBSCRIBE", {**named, b"receipt": receipt}, self._version))
 
     def _pass(self, headers: Headers) -> bool:
         return True
@@ -116,17 +135,29 @@ class Commands:
         if any(name.startswith(b"activemq.") and name not in _OPTIONS for name in headers):
             self._access.forbid("a subscription has an activemq.* header that is not allowed")
         parts = names.read(headers.get(b"destination", b""))
+        browser = headers.get(b"browser") == b"true"
+        if browser:
+            self._access.browse(parts[0].kind)
         self._access.consume(parts, headers.get(_DURABLE))
+        # Before it gives a receipt, the broker looks the destination up.
+        apart = b"receipt" in headers and not self._access.may_look_up(parts)
+        if apart and (_DURABLE in headers or (browser and self._version == wire.OLDEST)):
+            self._access.look_up(parts)  # only its own receipt tells whether one of these failed
         headers[b"destination"] = names.write(parts)
         # 1.0 lets a client leave the id out, and revocation needs one.
         key = headers.setdefault(b"id", b"mqgate-%d" % next(self._numbers))
         if key in self.subscriptions:
             self.nameless.append(self.subscriptions[key])
-        self.subscriptions[key] = Subscription(key, parts)
+        acknowledges = headers.get(b"ack") in (b"client", b"client-individual")
+        self.subscriptions[key] = Subscription(key, parts, acknowledges)
+        self._access.count_reading(len(parts))
         self._stopped.discard(key)
-        if len(self.subscriptions) + len(self.nameless) > MOST_OPEN:
-            raise ProtocolError(f"more than {MOST_OPEN} subscriptions are open")
-        return True
+        self._stopped_acks.discard(key)
+        if apart:
+            receipt = headers.pop(b"receipt")
+            self._forward(wire.frame(b"SUBSCRIBE", headers, self._version))
+            self.synchronise(receipt, headers.get(b"selector"))
+        return not apart
 
     def _unsubscribe(self, headers: Headers) -> bool:
         # The broker creates a temporary destination that is named here, so it gets only ids.
@@ -146,18 +177,21 @@ class Commands:
                 headers[b"id"] = key
         if headers.get(b"id") in self._stopped:
             self._stopped.remove(headers[b"id"])
+            self._stopped_acks.discard(headers[b"id"])
             if b"receipt" in headers:
-                receipt = {b"receipt-id": headers[b"receipt"]}
-                self._reply(wire.frame(b"RECEIPT", receipt, self._version))
+                self.synchronise(headers[b"receipt"])
             return False
-        if b"id" in headers:
-            self.subscriptions.pop(headers[b"id"], None)
+        if headers.get(b"id") in self.subscriptions:
+            self.leaving.append(self.subscriptions.pop(headers[b"id"]))
         return True
 
     def stop(self, subscription: Subscription, receipt: bytes) -> None:
         """Cancel it at the broker, which takes back what was not acknowledged."""
         del self.subscriptions[subscription.id]
+        self._access.count_reading(-len(subscription.parts))
         self._note(self._stopped, subscription.id)
+        if subscription.acknowledges:
+            self._stopped_acks.add(subscription.id)
         # An ACK need not name its subscription, so any open transaction may have lost a part.
         self._doomed |= self._open
         headers = {b"id": subscription.id, b"receipt": receipt}
@@ -165,9 +199,15 @@ class Commands:
         self._reply(wire.error(self._access.refusal("read", *subscription.parts), self._version))
 
     def _ack(self, headers: Headers) -> bool:
-        # The broker would refuse this one, and commit the rest.
-        if b"transaction" in headers and headers.get(b"subscription") in self._stopped:
+        if b"transaction" not in headers:
+            return True
+        # The broker would pass over this one, and commit the rest.
+        if headers.get(b"subscription") in self._stopped:
             raise Denied("the subscription was stopped by a change of rules")
+        if self._stopped_acks and b"subscription" not in headers:
+            cause = "a transaction may hold a message of a subscription that was stopped"
+            self._reply(wire.error(cause, self._version, headers.get(b"receipt")))
+            raise ProtocolError(cause)
         return True
 
     def _begin(self, headers: Headers) -> bool:

@@ -1,9 +1,17 @@
 """A STOMP connection after its login: framing, heart-beats and revocation."""
 
+import re
 import secrets
+from collections.abc import Callable
+from functools import partial
 
 from mqgate.protocols.activemq.access import Access
-from mqgate.protocols.activemq.filter import CACHED_VERDICTS, LONGEST_CACHED, ActiveMqFilter
+from mqgate.protocols.activemq.filter import (
+    CACHED_VERDICTS,
+    LONGEST_CACHED,
+    UNCONFIRMED_REMOVALS,
+    ActiveMqFilter,
+)
 from mqgate.protocols.activemq.stomp import wire
 from mqgate.protocols.activemq.stomp.commands import Commands
 from mqgate.protocols.activemq.stomp.follower import Follower
@@ -15,6 +23,13 @@ from mqgate.protocols.filter import Chunk, Ending
 _CANCEL_SECONDS = 3.0
 _COPIED_UP_TO = 4096
 
+# A run of ACKs that hold nothing but short, plain ids, each once. No rule bears on these.
+_ID = rb":(?=.{1,1000}\n)[!-\[\]-~]*+(?:\\c[!-\[\]-~]*+)*+\n"
+_PLAIN_ACKS = re.compile(
+    rb"(?:ACK\n(?:id%b|message-id%b(?:subscription%b)?|subscription%bmessage-id%b)\n\0\n?)++"
+    % ((_ID,) * 5)
+).match
+
 
 class StompFilter(ActiveMqFilter):
     def __init__(self, access: Access, version: bytes) -> None:
@@ -23,7 +38,8 @@ class StompFilter(ActiveMqFilter):
         self._commands = Commands(access, version, self.to_broker.append, self.reply)
         self._token = b"mqgate-" + secrets.token_hex(8).encode()
         self._follower = Follower(self.to_client, self._token, self._receipt, self.release_replies)
-        self._cancelling = 0
+        self._awaited: dict[bytes, Callable[[], None]] = {}  # by mqgate's own receipt ids
+        self._cancelling: set[bytes] = set()  # those that must come in time
         # The heads of allowed SENDs, each with its canonical form and its content-length.
         self._sends: dict[bytes, tuple[bytes, int | None]] = {}
         # A frame whose body is still coming. It is judged when whole, by the rules of that time.
@@ -40,6 +56,10 @@ class StompFilter(ActiveMqFilter):
         while at < size:
             if data[at] in b"\r\n":
                 at = text.start() if (text := wire.NOT_BLANK.search(data, at)) else size
+                continue
+            if data[at] == 65 and (acks := _PLAIN_ACKS(data, at)):
+                out.append(acks[0].replace(b"\\c", b":").replace(b"\0\n", b"\0"))
+                at = acks.end()
                 continue
             found = wire.HEAD_END.search(data, at, at + wire.LONGEST_HEAD)
             if found is None:
@@ -97,6 +117,10 @@ class StompFilter(ActiveMqFilter):
             return
         self.to_broker.append(canonical)
         self.to_broker.extend(body)
+        if parsed.command == b"UNSUBSCRIBE" and not self._awaited:
+            parts = sum(len(each.parts) for each in self._commands.leaving)
+            if parts >= UNCONFIRMED_REMOVALS:
+                self._confirm_leaving()
         if is_send and len(head) <= LONGEST_CACHED:
             if len(self._sends) >= CACHED_VERDICTS:
                 self._sends.clear()
@@ -122,28 +146,52 @@ class StompFilter(ActiveMqFilter):
         # Messages already on their way still go out: with `ack:auto` the broker has let them go.
         for subscription in list(commands.subscriptions.values()):
             if not self.access.may_go_on(subscription.parts):
-                commands.stop(subscription, self._token + b"cancel")
-                if not self._cancelling:
-                    self.after(_CANCEL_SECONDS, self._check_cancelled)
-                self._cancelling += 1
+                receipt = self._expect(lambda: None)
+                commands.stop(subscription, receipt)
+                self._insist(receipt)
+        if not all(self.access.may_go_on(each.parts, logged=False) for each in commands.leaving):
+            self._insist(self._confirm_leaving())
+
+    def _expect(self, then: Callable[[], None]) -> bytes:
+        """A receipt id that no client can guess, and so none can have the broker answer."""
+        receipt = self._token + secrets.token_hex(8).encode()
+        self._awaited[receipt] = then
+        return receipt
+
+    def _insist(self, receipt: bytes) -> None:
+        if not self._cancelling:
+            self.after(_CANCEL_SECONDS, self._check_cancelled)
+        self._cancelling.add(receipt)
+
+    def _confirm_leaving(self) -> bytes:
+        commands = self._commands
+        asked = set(commands.leaving)
+
+        def confirmed() -> None:
+            gone = (each for each in commands.leaving if each in asked)
+            self.access.count_reading(-sum(len(each.parts) for each in gone))
+            commands.leaving = [each for each in commands.leaving if each not in asked]
+
+        receipt = self._expect(confirmed)
+        commands.synchronise(receipt)
+        return receipt
 
     def _check_cancelled(self) -> None:
         if self._cancelling:
             self.end(Ending.REVOKED, "the broker did not cancel a revoked subscription in time")
 
-    def _receipt(self, purpose: bytes) -> None:
-        if purpose == b"cancel":
-            self._cancelling = max(0, self._cancelling - 1)
-        else:
-            self.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+    def _receipt(self, receipt: bytes, done: bool) -> None:
+        if (then := self._awaited.pop(receipt, None)) and done:
+            self._cancelling.discard(receipt)
+            then()
 
     def consuming(self) -> list[str]:
         subscriptions = [*self._commands.subscriptions.values(), *self._commands.nameless]
         return sorted({str(part) for each in subscriptions for part in each.parts})
 
     def send_barrier(self) -> None:
-        receipt = {b"receipt": self._token + b"drain"}
-        self.to_broker.append(wire.frame(b"DISCONNECT", receipt, self._version))
+        receipt = self._expect(partial(self.end, Ending.SHUTDOWN, Ending.SHUTDOWN.value))
+        self.to_broker.append(wire.frame(b"DISCONNECT", {b"receipt": receipt}, self._version))
 
     def farewell(self, ending: Ending, reason: str) -> bytes:
         if ending is Ending.SHUTDOWN:

@@ -6,25 +6,27 @@ from collections.abc import Callable
 from mqgate.protocols.filter import Chunk
 
 _CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,10})\n")
+_RECEIPT_ID = b"\nreceipt-id:"
 _LONGEST_HEAD = 1 << 20
 
 
 class Follower:
     """Never fails. The broker does not escape all that producers write, so its frames can be odd.
 
-    Receipts that carry `token` are mqgate's own, and go to `on_receipt` instead of the client.
+    Answers whose receipt id starts with `token` are mqgate's own. Instead of the client,
+    `on_receipt` gets that id, and whether the answer is a RECEIPT.
     """
 
     def __init__(
         self,
         out: list[Chunk],
         token: bytes,
-        on_receipt: Callable[[bytes], None],
+        on_receipt: Callable[[bytes, bool], None],
         on_boundary: Callable[[], None],
     ) -> None:
         self.in_body = False
         self._out = out
-        self._ours = b"\nreceipt-id:" + token
+        self._ours = _RECEIPT_ID + token
         self._on_receipt = on_receipt
         self._on_boundary = on_boundary
         self._head = b""
@@ -60,7 +62,8 @@ class Follower:
             if self._hidden:
                 self._out.append(view[run:start])
                 run = at
-                self._on_receipt(data[ours + len(self._ours) : data.index(b"\n", ours + 1)])
+                receipt = data[ours + len(_RECEIPT_ID) : data.index(b"\n", ours + 1)]
+                self._on_receipt(receipt, data.startswith(b"RECEIPT", start))
         if run < at:
             self._out.append(view[run:at])
         self._head = data[at:]

@@ -84,7 +84,10 @@ async def watch(site: Site, catalog: Catalog, caught_up: Callable[[], None]) -> 
             if not await _advice(link, catalog, ANSWER_SECONDS):
                 raise NoAdvisories("the broker sends no advisories")
         except Disconnected:
-            raise NoAdvisories("the broker needs XStream to send advisories over STOMP") from None
+            raise NoAdvisories(
+                "the broker needs XStream to send advisories over STOMP;"
+                " add an openwire listener of the same broker, even one that nobody uses"
+            ) from None
         await link.send_all(wire.frame(b"UNSUBSCRIBE", {b"id": b"Connection"}, wire.NEWEST))
         await _subscribe(link, b"Queue", b"Topic")
         # Nothing marks the end of the replay.

@@ -1,0 +1,85 @@
+"""Nothing comes to exist on the real broker without `create`, and nothing is wrongly missed."""
+
+import pytest
+
+from mqgate.protocols.activemq.openwire.layouts import Type
+from tests.activemq.commands import Bare, an_id, command, consumer, login, to
+from tests.activemq.setting import RULES, USERS, listeners
+from tests.activemq.stompers import StompError
+from tests.harness import gate as harness
+
+MORE = [
+    {"users": "carol", "allow": "read", "queue": ["open.>", "Consumer.+"]},
+    {"users": "carol", "allow": "delete", "queue": "existing.q"},
+]
+
+
+@pytest.fixture(scope="module")
+def gate(broker, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gate")
+    with harness.gate(folder, listeners(broker), USERS, [*RULES, *MORE]) as running:
+        yield running
+
+
+@pytest.fixture
+def connect(name):
+    opened = []
+
+    def connect(port, user):
+        bare, own = Bare(port), f"ID:{name}-{len(opened)}".encode()
+        opened.append(bare)
+        assert bare.call(login(user, own)) is None
+        assert bare.call(command(Type.SESSION, id=an_id(Type.SESSION_ID, own))) is None
+        return bare, own
+
+    yield connect
+    for each in opened:
+        each.close()
+
+
+@pytest.fixture
+def queues(broker, connect):
+    def queues():
+        bare, own = connect(broker.openwire_port, "direct")
+        about = {"id": an_id(Type.CONSUMER_ID, own), "prefetch": 30_000}
+        bare.call(consumer("ActiveMQ.Advisory.Queue", Type.TOPIC, **about))
+        advice = [each["message"]["advice"] for each in bare.seen if each["type"] == Type.DISPATCH]
+        return {each["destination"]["name"].decode() for each in advice}
+
+    return queues
+
+
+@pytest.mark.parametrize("form", ["{0}.*", "{0}.a,{0}.b"])
+def test_a_stomp_receipt_creates_nothing(stomper, gate, queues, name, form):
+    alice, carol = (stomper(gate.ports["stomp"], user) for user in ("alice", "carol"))
+    alice.send(f"{name}.a")
+    carol.subscribe(form.format(name))
+    assert carol.receive().body == b"hello"
+    with pytest.raises(StompError):
+        carol.subscribe(form.format(name), selector="not ( valid")
+    assert {each for each in queues() if each.startswith(f"{name}.")} == {f"{name}.a"}
+
+
+@pytest.mark.parametrize("form", ["{0}.*", "{0}.a,{0}.b"])
+def test_a_change_of_prefetch_creates_nothing(stomper, connect, gate, queues, name, form):
+    carol, own = connect(gate.port, "carol")
+    reader = an_id(Type.CONSUMER_ID, own)
+    assert carol.call(consumer(form.format(name), id=reader)) is None
+    assert carol.call(command(Type.CONSUMER_CONTROL, consumer=reader, prefetch=10)) is None
+    stomper(gate.ports["stomp"], "alice").send(f"{name}.a")
+    carol.wait_for(Type.DISPATCH)
+    assert {each for each in queues() if each.startswith(f"{name}.")} == {f"{name}.a"}
+
+
+def test_a_pattern_that_the_broker_takes_for_a_consumer_queue_needs_create(connect, gate):
+    carol, own = connect(gate.port, "carol")
+    assert "create" in carol.call(consumer("Consumer.*", id=an_id(Type.CONSUMER_ID, own)))
+
+
+def test_a_removal_that_the_broker_refuses_locks_nobody_out(connect, gate):
+    (alice, hers), (carol, own) = connect(gate.port, "alice"), connect(gate.port, "carol")
+    assert alice.call(consumer("existing.q", id=an_id(Type.CONSUMER_ID, hers))) is None
+    about = {"connection": an_id(Type.CONNECTION_ID, own), "destination": to("existing.q")}
+    assert "active subscription" in carol.call(command(Type.DESTINATION, operation=1, **about))
+    producer = {"id": an_id(Type.PRODUCER_ID, hers), "destination": to("existing.q")}
+    assert alice.call(command(Type.PRODUCER, **producer)) is None
