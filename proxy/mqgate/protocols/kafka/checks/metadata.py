@@ -45,7 +45,7 @@ async def metadata(call: Call, request: Message) -> Message:
         request.topics = [topic for topic in request.topics if topic.topic_id]  # as the broker does
         response = await _ask_metadata(call, request)
         await _hide_by_id(call, response)
-    elif any(topic.topic_id or topic.name is None for topic in request.topics):
+    elif call.version >= 10 and any(each.topic_id or each.name is None for each in request.topics):
         raise ProtocolError(f"a topic in Metadata v{call.version} has no name, or has an id")
     else:
         distinct = {topic.name: topic for topic in request.topics}.values()
