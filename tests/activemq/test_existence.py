@@ -6,6 +6,7 @@ from mqgate.protocols.activemq.openwire.layouts import Type
 from tests.activemq.commands import Bare, an_id, command, consumer, login, to
 from tests.activemq.setting import RULES, USERS, listeners
 from tests.activemq.stompers import StompError
+from tests.brokers.activemq import activemq
 from tests.harness import gate as harness
 
 MORE = [
@@ -69,6 +70,18 @@ def test_a_change_of_prefetch_creates_nothing(stomper, connect, gate, queues, na
     stomper(gate.ports["stomp"], "alice").send(f"{name}.a")
     carol.wait_for(Type.DISPATCH)
     assert {each for each in queues() if each.startswith(f"{name}.")} == {f"{name}.a"}
+
+
+def test_a_prefetch_is_restored_where_no_queue_exists(stomper, connect, version, tmp_path):
+    with activemq(tmp_path / "broker", version) as empty:
+        plain = [empty.listener(protocol) for protocol in ("openwire", "stomp")]
+        with harness.gate(tmp_path, plain, USERS, [*RULES, *MORE]) as gate:
+            carol, own = connect(gate.port, "carol")
+            reader = an_id(Type.CONSUMER_ID, own)
+            assert carol.call(consumer("open.*", id=reader)) is None
+            assert carol.call(command(Type.CONSUMER_CONTROL, consumer=reader, prefetch=9)) is None
+            stomper(gate.ports["stomp"], "alice").send("open.a")
+            assert carol.wait_for(Type.DISPATCH)["destination"] == to("open.a")
 
 
 def test_a_pattern_that_the_broker_takes_for_a_consumer_queue_needs_create(connect, gate):

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Any, ClassVar
 
 from mqgate.protocols.activemq.access import ROLLED_BACK, Access, Denied
-from mqgate.protocols.activemq.destinations import BadName, Kind, Part
+from mqgate.protocols.activemq.destinations import LONGEST_NAME, BadName, Kind, Part
 from mqgate.protocols.activemq.filter import MOST_OPEN
 from mqgate.protocols.activemq.openwire import frames, maps
 from mqgate.protocols.activemq.openwire.codec import Record, decode, encode, nested
@@ -32,6 +32,7 @@ class Consumer:
     parts: tuple[Part, ...]  # none for the free advisories
     redelivered: bool  # whether the broker keeps what is not acknowledged
     transactions: list[Record] = field(default_factory=list)  # of its latest acknowledgements
+    idle: Record | None = None  # its declaration, while it has no prefetch
 
 
 class Commands:
@@ -173,6 +174,9 @@ class Commands:
             self._access.count_reading(len(parts))
             if parts:
                 self.passing.add(key)
+            if not info["prefetch"] and len(info["selector"] or b"") <= LONGEST_NAME:
+                # Without the client id, which can be long and which the broker fills in.
+                self.consumers[key].idle = {**info, "client_id": None} if durable is None else None
         info["client_id"] = info.get("client_id") and self._access.client_id
         return True
 
@@ -209,7 +213,10 @@ class Commands:
         if consumer is None:
             return self._settle(control)
         # The broker wakes the destination that is named here, and creates it if it is missing.
-        *others, control["destination"] = self._to_wake(consumer)
+        idle, consumer.idle = consumer.idle, None
+        if not (to_wake := self._to_wake(consumer)):
+            return self._declare_again(consumer, idle, control)
+        *others, control["destination"] = to_wake
         for other in others:
             self._forward(encode({**control, "destination": other, "wants_answer": False}))
         return True
@@ -222,10 +229,25 @@ class Commands:
             found = (access.catalog.matching(part) for part in consumer.parts if part.kind is kind)
             # Any destination of its kind will do to carry the new prefetch.
             parts = [*islice(chain.from_iterable(found), _MOST_WOKEN)]
-            if stand_ins := parts or [*filter(None, [access.catalog.any_of(kind)])]:
-                return [frames.destination_of(part) for part in stand_ins]
-            access.look_up(consumer.parts)
+            stand_ins = parts or filter(None, [access.catalog.any_of(kind)])
+            return [frames.destination_of(part) for part in stand_ins]
         return [consumer.destination]
+
+    def _declare_again(self, consumer: Consumer, idle: Record | None, control: Record) -> bool:
+        """A `failover:` client restores a consumer with no prefetch, maybe on an empty broker."""
+        if idle is None:
+            self._access.look_up(consumer.parts)
+            control["destination"] = consumer.destination
+            return True
+        self._access.consume(consumer.parts, None)
+        self._remove_at_broker(consumer)
+        asked = {key: control[key] for key in ("command", "wants_answer", "prefetch")}
+        self._forward(encode({**idle, **asked}, self._version))
+        return False
+
+    def _remove_at_broker(self, consumer: Consumer) -> None:
+        removal = {"type": Type.REMOVE, "id": consumer.id, "last_delivered": _DELIVERY_UNKNOWN}
+        self._forward(encode(removal))
 
     def _forget_consumer(self, key: bytes) -> None:
         self._access.count_reading(-len(self.consumers.pop(key).parts))
@@ -236,8 +258,7 @@ class Commands:
         self._forget_consumer(nested(consumer.id))
         for transaction in consumer.transactions:
             self.transactions.doom(transaction)
-        removal = {"type": Type.REMOVE, "id": consumer.id, "last_delivered": _DELIVERY_UNKNOWN}
-        self._forward(encode(removal))
+        self._remove_at_broker(consumer)
         self._reply(frames.failure(None, self._access.refusal("read", *consumer.parts)))
         self._close_at_client(consumer.id, consumer.destination)
 
