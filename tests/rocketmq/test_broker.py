@@ -6,6 +6,7 @@ import json
 import socket
 import struct
 import threading
+import time
 
 import pytest
 
@@ -114,6 +115,26 @@ def test_a_commit_writes_to_no_other_topic(broker, alice):
     assert broker.stored("b-target") == 0
     assert broker.request(37, commit)[0]["code"] == 0  # the broker alone falls for it
     eventually(lambda: broker.stored("b-target") == 1)
+
+
+def test_an_acknowledgement_writes_to_no_other_topic(broker, alice):
+    broker.create_topic("b-timed")
+    alice.send("b-a")
+    eventually(lambda: broker.stored("b-a"))
+
+    def ack():
+        name = "x\x02" + properties(REAL_TOPIC="b-timed", REAL_QID=0)
+        handle = f"0 {int(time.time() * 1000)} 3000 0 0 {name} 0 0"
+        place = {"queueId": 0, "offset": 0, "extraInfo": handle}
+        return {"topic": "b-a", "consumerGroup": "b-a", **place}
+
+    assert alice.call(200051, ack()).code == DENIED
+    assert broker.stored("b-timed") == 0
+
+    def fallen():
+        return broker.stored("b-timed") or not broker.request(200051, ack())
+
+    eventually(fallen, 60)  # the broker alone falls for it
 
 
 def test_create_does_not_alter_what_exists(broker, alice):

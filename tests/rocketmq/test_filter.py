@@ -154,9 +154,9 @@ def test_a_pop_retry_topic_may_be_acknowledged_but_not_pulled(tap):
     tap.refused(frame(11, fields))
 
 
-@pytest.mark.parametrize("code", sorted(sending.SENDS))
+@pytest.mark.parametrize("code", [10, 310, 320])
 def test_the_code_decides_which_field_is_the_topic(tap, code):
-    read, ignored = ("topic", "b") if code in (10, 324) else ("b", "topic")
+    read, ignored = ("topic", "b") if code == 10 else ("b", "topic")
     tap.refused(frame(code, {read: "secret", ignored: "mine"}))
     tap.refused(frame(code, {ignored: "mine"}))
     tap.refused(frame(code, {read: "%RETRY%theirs", "a": "ours", "group": "ours"}))

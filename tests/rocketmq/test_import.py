@@ -43,6 +43,14 @@ def test_plain_acl():
     assert may(imported, "operator", "delete", "ledger")
 
 
+def test_an_admin_with_listed_permissions_is_held_to_them(tmp_path):
+    account = "{accessKey: boss, secretKey: s3cret, admin: true, topicPerms: [a=PUB, b=DENY]}"
+    imported = converted(tmp_path, f"accounts: [{account}]")
+    assert [may(imported, "boss", "write", topic) for topic in "abc"] == [True, False, False]
+    assert may(imported, "boss", "delete", "c")
+    assert any("RocketMQ 5 ignores" in note for note in imported.notes)
+
+
 def test_white_lists_are_reported_and_grant_nothing():
     imported = convert([SAMPLES / "plain_acl.yml"])
     for listed in ("10.9.0.*", "10.2.0.1-50"):

@@ -66,7 +66,7 @@ def requests():
     for topic in TOPICS:
         yield 310, raw.send_fields(topic), b"x"
         yield 320, raw.send_fields(topic, m="true"), raw.batch_entry(b"x")
-        yield 370, {"topic": topic, "recallHandle": "x"}, b""
+        yield 370, {"topic": topic, "recallHandle": raw.recall_handle(topic)}, b""
         yield 12, {"topic": topic, "key": "k", "maxNum": 1, "beginTimestamp": 0}, b""
         for code in (30, 31, 202, 351):
             yield code, {"topic": topic, **place}, b""

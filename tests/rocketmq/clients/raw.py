@@ -131,6 +131,10 @@ def batch_entry(body, written=""):
     return struct.pack(">I12xI", 20 + len(body) + len(tail), len(body)) + body + tail
 
 
+def recall_handle(topic, message_id="ID", due=1):
+    return base64.urlsafe_b64encode(f"v1 {topic} broker-a {due} {message_id}".encode()).decode()
+
+
 def stored(topic, body=b"", written=""):
     """A message as the broker keeps it, first in its topic's first queue."""
     tail = body + bytes([len(topic)]) + topic.encode() + struct.pack(">H", len(written))

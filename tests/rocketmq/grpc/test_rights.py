@@ -257,15 +257,6 @@ def test_names_that_spell_anothers_retry_topic_are_refused(step):
     assert len(bob.forwarded) == 2
 
 
-def test_a_user_with_many_groups_pushes_out_only_their_own():
-    deliveries = Deliveries()
-    deliveries.add("alice", (b"a", b"b_c"), HANDLE.encode())
-    for source in [(b"a", b"b_c"), (b"x", b"y_z"), *((b"%d" % n, b"t") for n in range(4096))]:
-        deliveries.add("bob", source, HANDLE.encode())
-    assert deliveries.sharing_retries((b"a_b", b"c")) == [(b"a", b"b_c")]
-    assert deliveries.sharing_retries((b"x_y", b"z")) == []
-
-
 def test_every_settings_message_of_a_stream_is_checked():
     wire = Wire(SHARED)
     seen = wire.call("Telemetry", official.publishing("orders"))

@@ -19,6 +19,7 @@ _PERMISSIONS = {
     "PUB|SUB": ("pub", "sub"),
     "SUB|PUB": ("pub", "sub"),
 }
+_MANAGING = ("create", "update", "delete", "get")
 _NOT_YAML = "not valid YAML; look for tabs, no-break spaces, and values that need quotes"
 _NULL = "tag:yaml.org,2002:null"
 _WHITE_LIST = (
@@ -65,7 +66,15 @@ class _Reader:
         if name in self._accounts.users:
             self._accounts.note(f"{self._at(node)}: {name} is given again; the first one counts.")
             return
-        self._accounts.users[name] = Account(secret, super=admin in ("true", "yes", "on"))
+        is_admin = admin in ("true", "yes", "on")
+        has_lists = any(self._items(keys.get(key)) for key in ("topicPerms", "groupPerms"))
+        self._accounts.users[name] = Account(secret, super=is_admin and not has_lists)
+        if is_admin and has_lists:
+            self._accounts.entries[Entry(name, False, "*", "*", _MANAGING, True)] = None
+            self._accounts.note(
+                f"{name} is an admin with listed permissions. It sends and receives only as listed,"
+                " as in RocketMQ 4; RocketMQ 5 ignores the lists, so widen its rules if need be."
+            )
         if addresses := self._text(keys.get("whiteRemoteAddress")):
             self._accounts.note(f"The white list of {name} ({addresses}) {_WHITE_LIST}.")
         for kind in ("topic", "group"):

@@ -4,6 +4,7 @@ Each function returns the requests that must all be allowed. It raises `ValueErr
 that is safe to log and to send, for a name that RocketMQ does not accept.
 """
 
+import base64
 import re
 from collections.abc import Iterable
 
@@ -32,6 +33,7 @@ _SYSTEM_GROUP_PREFIX = "CID_RMQ_SYS_"
 FORBIDDEN_PROPERTIES = frozenset(
     {"INNER_MULTI_DISPATCH", "INNER_MULTI_QUEUE_OFFSET", "__LITE_TOPIC", "TIMER_DEL_UNIQKEY"}
 )
+_RECALL_HANDLE = re.compile(rb"v1 ([!-~]+) [!-~]+ [0-9]+ [!-~]+")
 
 
 def _checked(what: str, name: str, longest: int) -> str:
@@ -75,7 +77,10 @@ def topic(action: str, name: str) -> Needs:
     owner, popped, origin = name.removeprefix(RETRY).partition("+")
     if not popped or origin == RETRY + owner:
         return group(action, owner)
-    return (*group(action, owner), _plain_topic("read" if action == "read" else "describe", origin))
+    seeing = "read" if action == "read" else "describe"
+    if origin.startswith(DEAD_LETTERS):
+        return group(action, owner) + topic(seeing, origin)
+    return (*group(action, owner), _plain_topic(seeing, origin))
 
 
 def consume(group_name: str, topic_name: str, action: str = "read") -> Needs:
@@ -96,6 +101,14 @@ def check_properties(keys: Iterable[str]) -> None:
     """Raises `ValueError` if a message with these properties may not be sent by anyone."""
     if found := FORBIDDEN_PROPERTIES.intersection(keys):
         raise ValueError(f"the message property {min(found)} reaches beyond the message's topic")
+
+
+def recall(topic_name: str, handle: str | bytes) -> Needs:
+    """The handle's last words become properties of a message that the broker writes."""
+    match = _RECALL_HANDLE.fullmatch(base64.b64decode(handle, b"-_", validate=True))
+    if not match or match[1].decode() != topic_name:
+        raise ValueError("not a recall handle for this topic")
+    return topic("write", topic_name)
 
 
 def read_request(request: Request) -> Request:

@@ -1,6 +1,6 @@
 """Judges the messages of a call, in both directions."""
 
-from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq import retries
 from mqgate.protocols.rocketmq.grpc import rights, routes, schema
 from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries, Source
 from mqgate.protocols.rocketmq.grpc.framing import MAX_REQUEST, check_large_send
@@ -18,6 +18,10 @@ class Refusal(Exception):
     def __init__(self, code: int, reason: str) -> None:
         super().__init__(reason)
         self.code = code
+
+
+def _use(source: Source) -> retries.Use:
+    return retries.Use(*map(text, source))
 
 
 class Guard:
@@ -87,13 +91,12 @@ class Guard:
 
     def _check_retry_topic(self, source: Source) -> None:
         """Judged by the names: a reply does not say where a retried message came from."""
-        for group, topic in self._deliveries.sharing_retries(source):
-            for need in names.consume(text(group), text(topic)):
-                if not self._session.would_allow(need):
-                    shared = names.RETRY + text(b"_".join(source))
-                    reason = f"{shared} also holds the retries of another group and topic"
-                    self._session.forbid(reason, need)
-                    raise Refusal(schema.UNAUTHORIZED, reason)
+        session = self._session
+        try:
+            retries.behind(session.site).check(session, _use(source).retry_topic)
+        except ValueError as error:
+            session.forbid(str(error))
+            raise Refusal(schema.UNAUTHORIZED, str(error)) from None
 
     def reply(self, data: bytes) -> bytes | None:
         """What to send to the client for this message of the broker's, if anything."""
@@ -105,7 +108,10 @@ class Guard:
         if rpc is rights.RECEIVE:
             if code == schema.OK:  # messages follow, and the other may have begun during the poll
                 self._check_retry_topic(self._source)
-            self._deliveries.add(self._session.user, self._source, reply.message.system.handle)
+            if handle := reply.message.system.handle:
+                session = self._session
+                self._deliveries.add(session.user, self._source, handle)
+                retries.behind(session.site).note(session.user, _use(self._source))
         elif rpc is rights.TELEMETRY:
             return self._command(reply)
         elif rpc is rights.ROUTE:

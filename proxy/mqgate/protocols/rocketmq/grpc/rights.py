@@ -3,7 +3,6 @@
 A resource's `namespace` field is not read, because the broker acts on its `name` alone.
 """
 
-import base64
 import re
 from collections.abc import Callable, Sized
 from typing import NamedTuple
@@ -20,7 +19,6 @@ _TRANSACTIONAL = 4
 _CLIENT_TYPES = range(4)  # up to the simple consumer: a lite consumer subscribes by other calls
 # The broker stores properties as one text, and these two end a key and a value.
 _SEPARATORS = re.compile(rb"[\x01\x02]")
-_RECALL_HANDLE = re.compile(rb"v1 ([!-~]+) [!-~]+ [0-9]+ [!-~]+")
 
 
 class Rpc(NamedTuple):
@@ -125,12 +123,7 @@ def _end(request: Message) -> Needs:
 
 
 def _recall(request: Message) -> Needs:
-    # The handle's last word becomes a property of a message that the broker writes.
-    handle = base64.b64decode(request.handle, b"-_", validate=True)
-    match = _RECALL_HANDLE.fullmatch(handle)
-    if not match or match[1] != request.topic.name:
-        raise ValueError("not a recall handle for this topic")
-    return names.topic("write", text(request.topic.name))
+    return names.recall(text(request.topic.name), request.handle)
 
 
 def _command(request: Message) -> Needs:

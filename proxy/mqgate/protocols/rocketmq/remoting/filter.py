@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from mqgate.addresses import Endpoint
 from mqgate.protocols.errors import BrokerUnavailable, LoginRefused, OverLimit, ProtocolError
 from mqgate.protocols.filter import Filter
-from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq import names, retries
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import bodies, messages, operations, sending, signing, wire
 from mqgate.protocols.rocketmq.remoting.directory import Broker, Directory
@@ -18,6 +18,7 @@ from mqgate.protocols.rocketmq.remoting.line import refuses_account
 from mqgate.protocols.rocketmq.remoting.members import ClientIds, Membership
 from mqgate.protocols.rocketmq.remoting.operations import Editor
 from mqgate.protocols.rocketmq.remoting.wire import ONEWAY, RESPONSE, Command
+from mqgate.protocols.rocketmq.retries import Use
 from mqgate.protocols.session import Session
 
 T = TypeVar("T")
@@ -71,6 +72,7 @@ class RemotingFilter(Filter):
         self._pushed: dict[int, None] = {}  # the broker's requests that the client may answer
         self._membership = Membership(session, shared.clients)
         self._writable: dict[str, bool] = {}  # topics, and whether a send may create each
+        self._retries = retries.behind(session.site)
         self._inquiries = 0
         self._logging_in = False
         self._draining = False
@@ -173,7 +175,12 @@ class RemotingFilter(Filter):
             if len(self._writable) >= _CACHED_TOPICS:
                 self._writable.clear()
             may_create = all(map(self.session.would_allow, names.topic("create", topic)))
-            self._writable[topic] = may_create
+            if topic.startswith(names.RETRY):
+                self._retries.check(self.session, topic)
+                if "+" not in topic:
+                    self._retries.note(self.session.user, Use(topic.removeprefix(names.RETRY)))
+            else:
+                self._writable[topic] = may_create
         if not may_create:
             # The broker creates a missing topic from this template, which is then missing too.
             fields[keys.template] = topic
@@ -205,11 +212,28 @@ class RemotingFilter(Filter):
                 return
             if code == operations.UNREGISTER:
                 self._membership.leave(request)
-            if operation.lookup:
+            if retry_topic := operations.retry_topic(request):
+                self._retries.check(self.session, retry_topic)
+            if retry_topic and code in operations.POLLS:
+                use = Use(request.fields["consumerGroup"], request.fields["topic"])
+                self._forward(request, needs, partial(self._deliver, use))
+            elif operation.lookup:
                 work = partial(operation.lookup, self._inquiry, request)
                 self._inquire(request, work, partial(self._looked_up, request, needs))
             else:
                 self._dispatch(request, needs, operation.edit)
+
+    def _deliver(self, use: Use, reply: Command) -> None:
+        """Another group may have come to use the same retry topic while a poll waited."""
+        if reply.body:
+            try:
+                self._retries.check(self.session, use.retry_topic)
+            except ValueError as error:
+                self.session.forbid(str(error))
+                self._refuse(reply, wire.NO_PERMISSION, str(error))
+                return
+            self._retries.note(self.session.user, use)
+        self.to_client.append(reply.encode())
 
     def _route_template(self, request: Command, edit: Editor | None) -> None:
         """A producer asks for this when its topic has no route, in order to create it by a send."""
@@ -224,6 +248,8 @@ class RemotingFilter(Filter):
     def _looked_up(self, request: Command, needs: Needs, more: Needs) -> None:
         # The rules may have changed meanwhile, and the client must not learn whose message it was.
         if all(map(self.session.allows, needs + more)):
+            if request.code == operations.SEND_BACK:
+                self._retries.note(self.session.user, Use(request.fields["group"]))
             self._forward(request, needs + more, None)
         else:
             remark = f"User:{self.session.user} has no permission for this request"

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from mqgate.addresses import Endpoint
 from mqgate.protocols.errors import BrokerUnavailable
-from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq import names, retries
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import bodies, messages, wire
 from mqgate.protocols.rocketmq.remoting.directory import Broker, Directory
@@ -50,7 +50,10 @@ class Inquiry:
         self.unrouted = ""  # the last topic that the name server did not know
 
     async def _ask(self, code: int, **fields: object) -> Command:
-        reply = await self._broker.call(Command(code, {k: str(v) for k, v in fields.items()}))
+        request = Command(code, {key: str(value) for key, value in fields.items()})
+        # The broker takes whatever lies at an offset for a size, and sends that much.
+        largest = wire.LARGEST_FRAME if code == _VIEW_MESSAGE else None
+        reply = await self._broker.call(request, largest=largest)
         if refuses_account(reply):
             raise BrokerUnavailable("the broker refuses the service account")
         return reply
@@ -71,6 +74,7 @@ class Inquiry:
             reply = await self._ask(_QUERY_QUEUE, **place, count=1)
             entries = bodies.read_reply(reply.body or b"{}").get("queueData") or ()
             if any(entry.get("physicOffset") == offset for entry in entries):
+                retries.behind(self._session.site).check(self._session, message.topic)
                 return needs
         raise ValueError("no message starts at this offset")
 

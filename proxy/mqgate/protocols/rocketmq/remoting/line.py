@@ -35,7 +35,9 @@ class Line:
         self._link: Link | None = None
         self._turn = trio.Lock()
 
-    async def call(self, request: Command, *, signed: bool = True) -> Command:
+    async def call(
+        self, request: Command, *, signed: bool = True, largest: int | None = None
+    ) -> Command:
         """The reply, or for a one-way request an empty one. Raises `BrokerUnavailable`."""
         frame = signed_for(self._site.listener, request) if signed else request.encode()
         try:
@@ -43,16 +45,16 @@ class Line:
                 async with self._turn:
                     if self._link:
                         try:
-                            return await self._exchange(frame, request)
+                            return await self._exchange(frame, request, largest)
                         except Disconnected:
                             pass  # servers close a connection that has been idle for a while
-                    return await self._exchange(frame, request)
+                    return await self._exchange(frame, request, largest)
         except trio.TooSlowError:
             raise BrokerUnavailable("RocketMQ did not answer in time") from None
         except (Disconnected, ProtocolError) as error:
             raise BrokerUnavailable(str(error)) from None
 
-    async def _exchange(self, frame: bytes, request: Command) -> Command:
+    async def _exchange(self, frame: bytes, request: Command, largest: int | None) -> Command:
         link = self._link
         if link is None:
             link = self._link = await self._site.dial(self._address)
@@ -62,7 +64,7 @@ class Line:
             if request.flag & wire.ONEWAY:
                 return Command(wire.SUCCESS)
             data = await link.read_exactly(8)
-            size = wire.frame_size(data, 0, self._site.snapshot.limits.frame_size)
+            size = wire.frame_size(data, 0, largest or self._site.snapshot.limits.frame_size)
             reply = wire.decode(data + await link.read_exactly(size - 8), 0, size)
             if not reply.flag & wire.RESPONSE or reply.opaque != request.opaque:
                 raise ProtocolError("RocketMQ answered out of turn")

@@ -1,5 +1,6 @@
 """Heartbeats: the groups that a connection joins, and the client id under which it does."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from mqgate.protocols.session import Session
 
 MOST_SUBSCRIPTIONS = 4000
 _LONGEST_CLIENT_ID = 255
-_MOST_CLIENT_IDS = 100_000
+MOST_CLIENT_IDS = 25_000  # for each user, so that none can crowd out another
 _SILENT_SECONDS = 120  # after which the broker, too, forgets a client
 # Every Java client is in this producer group, so joining it claims nothing.
 _COMMON_PRODUCERS = "CLIENT_INNER_PRODUCER"
@@ -25,17 +26,20 @@ class ClientIds:
 
     def __init__(self) -> None:
         self._owners: dict[str, tuple[str, float]] = {}
+        self._counts: Counter[str] = Counter()
 
     def claim(self, client: str, session: Session) -> bool:
-        user, until = self._owners.get(client, ("", 0.0))
-        if until > session.now() and user != session.user:
-            return False
-        if until or len(self._owners) < _MOST_CLIENT_IDS:
-            self._owners[client] = session.user, session.now() + _SILENT_SECONDS
+        user, until = self._owners.get(client, (None, 0.0))
+        if user != session.user:
+            if until > session.now() or self._counts[session.user] >= MOST_CLIENT_IDS:
+                return False
+            self._counts[session.user] += 1
+        self._owners[client] = session.user, session.now() + _SILENT_SECONDS
         return True
 
     def expire(self, now: float) -> None:
         self._owners = {client: entry for client, entry in self._owners.items() if entry[1] > now}
+        self._counts = Counter(user for user, _ in self._owners.values())
 
 
 class Membership:
@@ -72,8 +76,10 @@ class Membership:
 
     def leave(self, request: Command) -> None:
         fields = request.fields
+        # First, because the broker keeps a member that names no client id.
+        client = self._client_in(fields, "clientID")
         self.groups.pop(fields.get("consumerGroup", ""), None)
-        if "producerGroup" in fields and not self._owns(self._client_in(fields, "clientID")):
+        if "producerGroup" in fields and not self._owns(client):
             del fields["producerGroup"]
 
     def evictions(self) -> Iterator[Command]:
@@ -99,7 +105,7 @@ class Membership:
     def _owns(self, client: str) -> bool:
         if self._clients.claim(client, self._session):
             return True
-        self._session.forbid("another user has this client id")
+        self._session.forbid("another user has this client id, or this user has too many")
         return False
 
     @staticmethod

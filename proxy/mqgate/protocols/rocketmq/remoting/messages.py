@@ -12,15 +12,20 @@ from mqgate.protocols.rocketmq import names
 
 MOST_IN_BATCH = 50_000
 
-_NOTABLE = "|".join(sorted({"TRAN_MSG", *names.FORBIDDEN_PROPERTIES}))
+LONGEST_PROPERTIES = 32767
+_BATCH_PROPERTIES = 4 << 20  # by default a broker takes no more for a whole batch
+
 # Properties that hold none of these words need not be parsed.
-notable = re.compile(_NOTABLE).search
-_notable_bytes = re.compile(_NOTABLE.encode()).search
+notable = re.compile("|".join(sorted({"TRAN_MSG", *names.FORBIDDEN_PROPERTIES}))).search
+# The broker weeds these out of a plain send only. POP_CK would be the receipt handle of whoever
+# pops the message. The others are read when the log that all topics share is indexed.
+_BROKERS_OWN = ("POP_CK", "INNER_NUM", "INNER_BASE")
 
 # With these flags set, a stored message's addresses take 20 bytes and not 8.
 BORN_ON_IPV6, STORED_ON_IPV6 = 0x10, 0x20
 _LONG_TOPIC_MAGIC = 0xDAA320AB
 _RECORD_START = struct.Struct(">II4xi4xq8xI")
+_INT, _SHORT = struct.Struct(">I"), struct.Struct(">H")
 
 
 def read_properties(text: str) -> dict[str, str]:
@@ -29,21 +34,33 @@ def read_properties(text: str) -> dict[str, str]:
     return {key: value for key, _, value in pairs if key and value}
 
 
+def check_verbatim(properties: bytes) -> None:
+    """For properties that the broker stores as they came."""
+    properties = b"\x02" + properties
+    for key in (*_BROKERS_OWN, *names.FORBIDDEN_PROPERTIES):
+        if b"\x02%s\x01" % key.encode() in properties:
+            raise ValueError(f"only the broker may set the message property {key} here")
+
+
 def check_batch(body: bytes) -> None:
     """Each message of a batch has properties of its own, which the broker stores unread."""
-    at = 0
+    at, written = 0, list[bytes]()
     try:
-        for _ in range(MOST_IN_BATCH + 1):
-            if at == len(body):
-                return
-            at += 20 + struct.unpack_from(">I", body, at + 16)[0]
-            end = at + 2 + struct.unpack_from(">H", body, at)[0]
-            if _notable_bytes(body, at + 2, end):
-                names.check_properties(read_properties(body[at + 2 : end].decode("latin-1")))
-            at = end
+        while at != len(body):
+            if len(written) == MOST_IN_BATCH:
+                raise ValueError(f"a batch holds at most {MOST_IN_BATCH} messages")
+            at += 22 + _INT.unpack_from(body, at + 16)[0]
+            (size,) = _SHORT.unpack_from(body, at - 2)
+            if size > LONGEST_PROPERTIES:
+                # To the broker this is negative: it would step back, and find messages in the body.
+                raise ValueError(f"a message's properties are over {LONGEST_PROPERTIES} bytes")
+            written.append(body[at : at + size])
+            at += size
     except struct.error:
         raise ValueError("the batch is malformed") from None
-    raise ValueError(f"a batch holds at most {MOST_IN_BATCH} messages")
+    if sum(map(len, written)) > _BATCH_PROPERTIES:
+        raise ValueError(f"a batch's properties are over {_BATCH_PROPERTIES} bytes")
+    check_verbatim(b"\x02".join(written))
 
 
 class Stored(NamedTuple):

@@ -11,12 +11,14 @@ from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import bodies
 from mqgate.protocols.rocketmq.remoting.inquiry import Inquiry, Naming
 from mqgate.protocols.rocketmq.remoting.wire import Command
+from mqgate.protocols.rocketmq.retries import Use
 
 Reader = Callable[[Command], Needs]
 Lookup = Callable[[Inquiry, Command], Awaitable[Needs]]
 Editor = Callable[[Inquiry, Command, Command], Awaitable[None]]
 
 HEARTBEAT, UNREGISTER, END_TRANSACTION, REGISTER_BROKER, ROUTE = 34, 35, 37, 103, 105
+SEND_BACK, POP = 36, 200050
 # The broker holds these until a message comes.
 POLLS = frozenset({11, 361, 200050, 200054})
 # The replies to these bring messages, so they are withheld from a user who has lost the right.
@@ -50,6 +52,18 @@ def number(source: Mapping[str, str], key: str) -> int:
     return int(value)
 
 
+def retry_topic(request: Command) -> str:
+    """The retry topic whose messages an allowed request can read, add to or delete, if any."""
+    code, fields = request.code, request.fields
+    if code in (POP, 200052, 200053):
+        return Use(fields["consumerGroup"], fields["topic"]).retry_topic
+    if code == SEND_BACK:
+        return Use(fields["group"]).retry_topic
+    if code in (11, 361, 12, 215) and fields["topic"].startswith(names.RETRY):
+        return fields["topic"]
+    return ""
+
+
 def _named(naming: Naming, action: str, key: str, optional: bool) -> Reader:
     def read(request: Command) -> Needs:
         if optional and not request.fields.get(key):
@@ -75,12 +89,30 @@ def _needing(*needs: Reader, lookup: Lookup | None = None, edit: Editor | None =
     return Operation(needs, lookup, edit)
 
 
+def _check_pasted(source: Mapping[str, Any], key: str) -> None:
+    """The broker puts this field, unescaped, among the properties of a timer message of its own.
+
+    With the bytes that end a key and a value, it could name that message's topic.
+    """
+    value = str(source.get(key, ""))
+    if "\x01" in value or "\x02" in value:
+        raise ValueError(f"{key} holds no control characters")
+
+
+def _recall(request: Command) -> Needs:
+    _check_pasted(request.fields, "producerGroup")
+    return names.recall(text(request.fields, "topic"), text(request.fields, "recallHandle"))
+
+
 def _acknowledgement(request: Command) -> Needs:
+    _check_pasted(request.fields, "extraInfo")
     return names.acknowledge(text(request.fields, "consumerGroup"), text(request.fields, "topic"))
 
 
 def _acknowledgements(request: Command) -> Needs:
-    acks = bodies.reshape(request, bodies.ACKNOWLEDGEMENTS).get("acks", ())
+    body = bodies.reshape(request, bodies.ACKNOWLEDGEMENTS)
+    _check_pasted(body, "brokerName")
+    acks = body.get("acks", ())
     pairs = dict.fromkeys((text(ack, "c"), text(ack, "t")) for ack in acks)
     return tuple(need for pair in pairs for need in names.acknowledge(*pair))
 
@@ -217,8 +249,8 @@ BROKER = _table(
         (46,): _needing(_client_check),
         (400,): _needing(_assignment),
         (UNREGISTER,): _needing(_group("read", optional=True)),
-        # Recall a delayed message. The broker compares the handle with the topic.
-        (370,): _needing(_topic("write")),
+        # Recall a delayed message.
+        (370,): _needing(_recall),
         # Find messages by key; by offset; have a consumer take one again.
         (12,): _needing(_topic("read"), edit=Inquiry.hide_strays),
         (33,): _needing(_topic("read", optional=True), lookup=_at_offset),

@@ -7,11 +7,11 @@ from mqgate.addresses import Endpoint
 from mqgate.protocols.rocketmq import names
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import messages
+from mqgate.protocols.rocketmq.remoting.messages import LONGEST_PROPERTIES
 from mqgate.protocols.rocketmq.remoting.operations import number, text
 from mqgate.protocols.rocketmq.remoting.wire import Command
 
 _OPEN_TRANSACTIONS = 50_000
-_LONGEST_PROPERTIES = 32767
 _ADDRESS_FLAGS = messages.BORN_ON_IPV6 | messages.STORED_ON_IPV6
 
 
@@ -42,8 +42,14 @@ def check_message(request: Command, keys: Spelling) -> Needs:
     if fields.get(keys.batch, "").lower() == "true":
         messages.check_batch(request.body)
     written = fields.get(keys.properties, "")
-    if len(written) > _LONGEST_PROPERTIES:
-        raise ValueError(f"a message's properties are over {_LONGEST_PROPERTIES} characters")
+    if len(written) > LONGEST_PROPERTIES:
+        raise ValueError(f"a message's properties are over {LONGEST_PROPERTIES} characters")
+    if request.code in _REPLIES:
+        # The broker hands a reply to any client that it names, whatever the topic.
+        topic = fields.get(keys.topic, "")
+        if names.follows_group(topic) or not topic.endswith("_REPLY_TOPIC"):
+            raise ValueError("a reply goes through the cluster's reply topic")
+        messages.check_verbatim(written.encode())
     if not messages.notable(written):
         return ()
     properties = messages.read_properties(written)

@@ -103,9 +103,12 @@ def decode(data: bytes, start: int, end: int) -> Command:
     body_start = start + 8 + (word & 0xFFFFFF)
     header, body = data[start + 8 : body_start], data[body_start:end]
     try:
-        return _from_json(header, body) if word >> 24 == _JSON else _from_binary(header, body)
+        command = _from_json(header, body) if word >> 24 == _JSON else _from_binary(header, body)
     except (ValueError, TypeError, KeyError, AttributeError, struct.error):
         raise ProtocolError("a frame's header is malformed") from None
+    if "@type" in command.fields or "$ref" in command.fields:
+        raise ProtocolError("a header's field is an instruction to the broker's JSON parser")
+    return command
 
 
 def _from_json(text: bytes, body: bytes) -> Command:

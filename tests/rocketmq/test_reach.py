@@ -1,0 +1,257 @@
+"""Allowed requests whose other parts would make the broker reach further than the rules say."""
+
+import json
+import struct
+
+import pytest
+import trio
+
+from mqgate.protocols.errors import BrokerUnavailable, ProtocolError
+from mqgate.protocols.rocketmq import retries
+from mqgate.protocols.rocketmq.remoting import members
+from mqgate.protocols.rocketmq.remoting.filter import Peer
+from mqgate.protocols.rocketmq.remoting.inquiry import Inquiry
+from mqgate.protocols.rocketmq.remoting.line import Line
+from mqgate.protocols.rocketmq.remoting.wire import Command
+from mqgate.protocols.rocketmq.retries import Retries, Use
+from mqgate.protocols.site import Site
+from tests.logins.issuing import Pki
+from tests.rocketmq.clients.raw import (
+    DENIED,
+    batch_entry,
+    frame,
+    heartbeat,
+    properties,
+    pull_fields,
+    recall_handle,
+    send_fields,
+    stored,
+)
+from tests.rocketmq.setting import Tap, remoting_rig
+from tests.rocketmq.test_filter import RULES, reply_to, send
+
+REPLIES = "DefaultCluster_REPLY_TOPIC"
+BOTH = {"topic": "mine", "consumerGroup": "ours"}
+NAMESAKES = [
+    {"users": "alice", "allow": "read", "topic": "eu_orders", "consumer_group": "shop"},
+    {"users": "bob", "allow": "read", "topic": "orders", "consumer_group": "shop_*"},
+]
+
+
+@pytest.fixture
+def rig():
+    return remoting_rig([*RULES, {"users": "alice", "allow": "write", "topic": REPLIES}])
+
+
+@pytest.fixture
+def tap(rig):
+    return Tap(rig)
+
+
+@pytest.mark.parametrize(
+    "request_with",
+    [
+        lambda word: frame(200051, {**BOTH, "extraInfo": f"0 1 1 0 0 {word} 0 0"}),
+        lambda word: frame(200053, {**BOTH, "extraInfo": f"0 1 1 0 0 {word} 0 0"}),
+        lambda word: frame(200151, body={"brokerName": word, "acks": [{"c": "ours", "t": "mine"}]}),
+        lambda word: frame(370, {**BOTH, "recallHandle": recall_handle("mine", word)}),
+        lambda word: frame(
+            370, {**BOTH, "recallHandle": recall_handle("mine"), "producerGroup": word}
+        ),
+    ],
+)
+def test_no_field_adds_a_property_to_the_brokers_own_message(tap, request_with):
+    tap.passed(request_with("broker-a"))
+    for word in ("a\x02REAL_TOPIC\x01secret", "a\x01", "a\x02"):
+        tap.refused(request_with(word))
+
+
+@pytest.mark.parametrize("key", ["POP_CK", "INNER_NUM", "INNER_BASE", "TIMER_DEL_UNIQKEY"])
+def test_the_brokers_own_properties_are_refused_where_it_stores_them_unread(tap, key):
+    def batch(written):
+        return send("mine", batch_entry(b"", "a\x01b") + batch_entry(b"", written), m="true")
+
+    for carrying in (batch, lambda written: frame(325, send_fields(REPLIES, i=written))):
+        tap.passed(carrying(properties(note=key, **{f"MY_{key}": 1})))
+        tap.refused(carrying(properties(**{key: 1})))
+        tap.refused(carrying(properties(note=1, **{key: 1})))
+
+
+def test_a_popped_message_can_be_sent_on(tap):
+    tap.passed(send("mine", i=properties(POP_CK="0 1 1 0 0 broker-a 0 0")))
+
+
+def test_a_batch_hides_no_message_behind_a_length_that_java_reads_as_negative(tap):
+    hidden = batch_entry(b"", properties(POP_CK=1))
+    size = struct.pack(">h", -len(hidden) - 2)
+    entry = batch_entry(hidden)[:-2] + size + bytes(int.from_bytes(size))
+    assert "32767" in tap.refused(send("mine", entry, m="true")).remark
+
+
+def test_a_batchs_properties_have_a_limit(tap):
+    entry = batch_entry(b"", "TRAN_MSG" + "\x02" * 32000)
+    tap.passed(send("mine", entry * 100, m="true"))
+    tap.refused(send("mine", entry * 200, m="true"))
+
+
+@pytest.mark.parametrize(("code", "read", "ignored"), [(324, "topic", "b"), (325, "b", "topic")])
+def test_a_reply_needs_the_reply_topic(tap, code, read, ignored):
+    tap.passed(frame(code, {read: REPLIES}))
+    for topic in ("mine", "Other_REPLY_TOPIC", "%DLQ%ours", "%RETRY%ours+mine_REPLY_TOPIC"):
+        tap.refused(frame(code, {read: topic, ignored: REPLIES}))
+
+
+@pytest.mark.parametrize("key", ["@type", "$ref"])
+def test_no_field_instructs_the_brokers_json_parser(tap, key):
+    with pytest.raises(ProtocolError, match="JSON parser"):
+        tap.filter.from_client(frame(310, {key: "x", **send_fields("mine")}))
+    assert not tap.filter.to_broker
+
+
+def test_retries_of_popped_dead_letters_follow_both_groups(tap):
+    tap.passed(frame(200051, {**BOTH, "topic": "%RETRY%ours+%DLQ%ours"}))
+    tap.refused(frame(200051, {**BOTH, "topic": "%RETRY%ours+%DLQ%theirs"}))
+
+
+@pytest.mark.parametrize("more", [{}, {"producerGroup": "p"}])
+def test_pretending_to_leave_a_group_dodges_no_eviction(rig, tap, more):
+    tap.passed(frame(34, body=heartbeat("c", "ours", "mine")))
+    tap.refused(frame(35, {"consumerGroup": "ours", **more}))
+    rig.change_rules([], tap.filter)
+    assert [(each.code, each.fields["clientID"]) for each in tap.output()[1]] == [(35, "c")]
+
+
+def test_a_flood_of_client_ids_leaves_no_other_users_unguarded(rig, tap, monkeypatch):
+    def joins(client, user):
+        beat = tap.passed(frame(34, body=heartbeat(client, producers=["p"]), user=user))
+        return bool(json.loads(beat.body)["producerDataSet"])
+
+    monkeypatch.setattr(members, "MOST_CLIENT_IDS", 2)
+    assert [joins(client, "bob") for client in "abca"] == [True, True, False, True]
+    assert joins("hers", "alice")
+    rig.time += 100
+    assert joins("hers", "alice")
+    rig.time += 100
+    tap.frontend.shared.clients.expire(rig.time)
+    assert [joins(client, "bob") for client in ("hers", "c")] == [False, True]
+
+
+def test_a_size_forged_at_an_offset_is_not_read_in(rig):
+    class Announcing:
+        """A broker's link, which has nothing after the start of a 100 MiB reply."""
+
+        async def send_all(self, data):
+            pass
+
+        async def read_exactly(self, size):
+            assert size == 8
+            return struct.pack(">II", 100 << 20, 2)
+
+        def close(self):
+            pass
+
+    async def dial(address):
+        return Announcing()
+
+    rig.site.dial = dial
+    with pytest.raises(BrokerUnavailable, match="over the limit"):
+        trio.run(Inquiry(rig.session(), None, None).reading_at, 88)
+
+
+def pop(tap, group, topic, user):
+    return tap.passed(frame(200050, pull_fields(group, topic), user=user))
+
+
+def test_a_namesake_reaches_no_popped_messages_retries(monkeypatch):
+    async def call(line, request, **_):
+        queue = b'{"queueData":[{"physicOffset":7}]}'
+        return Command(0, body=stored(shared) if request.code == 33 else queue)
+
+    monkeypatch.setattr(Line, "call", call)
+    rig, shared = remoting_rig(NAMESAKES), "%RETRY%shop_eu_orders"
+    alice, bob = Tap(rig), Tap(rig)
+    bob.passed(frame(33, {"offset": 7}, user="bob"))
+    pulling = frame(11, pull_fields("shop_x", shared, wait=9), user="bob")
+    waiting = bob.passed(pulling), pop(bob, "shop_eu", "orders", "bob")
+    [given] = alice.from_broker(reply_to(pop(alice, "shop", "eu_orders", "alice"), body=b"hers"))
+    assert given.body == b"hers"
+    for poll in waiting:
+        [answer] = bob.from_broker(reply_to(poll, body=b"hers"))
+        assert (answer.code, answer.body) == (DENIED, b"")
+    for data in (
+        pulling,
+        send(shared, user="bob"),
+        frame(12, {"topic": shared}, user="bob"),
+        frame(33, {"offset": 7}, user="bob"),
+        frame(36, {"group": "shop_eu_orders", "offset": 7}, user="bob"),
+        *(frame(c, pull_fields("shop_eu", "orders"), user="bob") for c in (200050, 200052, 200053)),
+    ):
+        assert shared in bob.refused(data).remark
+    pop(bob, "shop_us", "orders", "bob")
+    pop(alice, "shop", "eu_orders", "alice")
+
+
+def test_a_pop_reaches_nothing_that_a_namesake_handed_back():
+    rig = remoting_rig(NAMESAKES)
+    Tap(rig).passed(send("%RETRY%shop_eu_orders", user="bob"))
+    Tap(rig).refused(frame(200050, pull_fields("shop", "eu_orders")))
+
+
+def test_listeners_share_what_they_know_of_retry_topics(rig):
+    other = Site(rig.site.snapshot, "rocketmq", rig, rig.site.authenticator)
+    assert retries.behind(other) is retries.behind(rig.site)
+    assert retries.behind(other) is not retries.behind(remoting_rig([]).site)
+
+
+def test_a_user_with_many_groups_pushes_out_only_their_own(rig):
+    known, session = Retries(), rig.session()
+    known.note("carol", Use("a", "b_c"))
+    for use in (Use("a", "b_c"), Use("x", "y"), *(Use(f"g{n}", "t") for n in range(4096))):
+        known.note("bob", use)
+    known.check(session, "%RETRY%x_y")
+    with pytest.raises(ValueError, match="another group"):
+        known.check(session, "%RETRY%a_b_c")
+
+
+def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
+    class Connection:
+        """The client's link, with one request waiting."""
+
+        def __init__(self, data):
+            self.data = data
+
+        async def read_exactly(self, size):
+            piece, self.data = self.data[:size], self.data[size:]
+            if len(piece) < size:
+                raise EOFError
+            return piece
+
+        async def send_all(self, data):
+            pass
+
+        def unread(self, data):
+            self.data = data + self.data
+
+    async def dial(session, first):
+        return Peer(), None
+
+    def connect(name):
+        session, link = rig.session(None), Connection(send("mine", user=None))
+        session.present([pki.ca.issue(f"CN={name}").der, pki.ca.der], rig.site.listener.tls)
+        tap.filter, _ = trio.run(tap.frontend.handshake, session, link)
+        return link.data
+
+    pki = Pki(tmp_path)
+    rig = remoting_rig(RULES, tls=pki.tls())
+    tap = Tap(rig)
+    tap.frontend._dial = dial
+    with pytest.raises(EOFError):  # the login is refused, and the handshake waits for another
+        connect("stranger")
+    assert tap.passed(connect("alice")).fields["AccessKey"] == "mqgate"
+    login = rig.events("login")[-1]
+    assert (login["user"], login["mechanism"]) == ("alice", "EXTERNAL")
+    tap.refused(send("secret", user=None))
+    tap.refused(frame(310, send_fields("mine"), secret="wrong"))
+    tap.passed(send("mine", user=None))
+    tap.passed(send("secret", user="bob"))
+    tap.refused(send("secret", user=None))
