@@ -86,6 +86,7 @@ def added(text):
         ({"users": USERS + "    super: maybe\n"}, "users.yaml:4", "true or false"),
         ({"users": USERS + "\tgroups: a\n"}, "users.yaml:4", "not tabs"),
         ({"users": USERS + "    groups:\u00a0a\n"}, "users.yaml:4", "no-break space"),
+        (changed("users: ", "users:\u00a0"), "mqgate.yaml:1", "no-break space"),
         ({"users": f"```yaml\n{USERS}```\n"}, "users.yaml:1", "Markdown"),
         ({"users": USERS + "    groups: [a\n  bob: {}\n"}, "users.yaml:4", "not valid YAML"),
         ({"users": USERS + "---\nusers: {}\n"}, "users.yaml:5", "one YAML document"),

@@ -77,3 +77,13 @@ def test_a_bug_is_logged_without_its_message():
         described = describe_bug(ExceptionGroup("", [error]))
     assert described["error"] == "KeyError"
     assert "hunter2" not in str(described)
+
+
+def test_a_flood_of_distinct_lines_is_not_held_in_memory(tmp_path):
+    with (tmp_path / "log").open("wb") as file:
+        log = Log(file.fileno())
+        for number in range(3000):
+            log.write("denied", {"resource": str(number)})
+        assert len(log._repeats) <= 1000
+        log.output.flush(30)
+    assert len((tmp_path / "log").read_text().splitlines()) == 3000

@@ -3,8 +3,10 @@
 Every scalar stays the text that was typed, so `0123` and `no` are not a number and a boolean.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +21,11 @@ M = TypeVar("M", bound=pydantic.BaseModel)
 Place = Sequence[str | int]
 
 MAX_NESTING = 20
+_MOST_KEYS = 32  # of a mapping that holds a secret
 _QUOTE_IT = "put a value that starts with * & ! % @ ` [ { > or | in quotes"
+QUOTE_SECRETS = "put a secret that holds `,` or `:` in quotes"
+_SECRET_KEY = re.compile(r"(password|password_hash|token|url)(?![\w-])", re.IGNORECASE)
+_GLUED_KEY = re.compile(rb"[ -]*\w[\w.-]*:\xc2\xa0")
 _EXPECTED = {
     "string_type": "expected a single value",
     "tuple_type": "expected a list",
@@ -43,6 +49,15 @@ class Pairs(dict[str, Any]):
 class Items(list[Any]):
     __slots__ = ("lines",)
     lines: list[int]
+
+
+def may_be_secret(key: str, pairs: Mapping[str, object]) -> bool:
+    """Whether YAML may have made `key` out of a secret, as in `{password: one,two: three}`."""
+    if found := _SECRET_KEY.match(key):
+        return found[0] != key
+    lines = pairs.lines if isinstance(pairs, Pairs) else {}
+    before = takewhile(key.__ne__, islice(pairs, _MOST_KEYS))
+    return any(_SECRET_KEY.match(each) and lines.get(each) == lines.get(key) for each in before)
 
 
 class FaultsAt(ValueError):
@@ -129,7 +144,11 @@ def _syntax_fault(name: str, content: bytes, error: yaml.MarkedYAMLError) -> Fau
     if unclosed and error.context_mark:
         line = error.context_mark.line
     cause = " ".join(filter(None, (error.problem, error.context)))
-    text = b"".join(content.splitlines()[line : line + 1])
+    lines = content.splitlines()
+    # A key that no plain space follows is read as text, which fails only on a later line.
+    glued = (at for at, each in enumerate(lines[:line]) if _GLUED_KEY.match(each))
+    line = next(glued, line)
+    text = b"".join(lines[line : line + 1])
     if b"\t" in text[: len(text) - len(text.lstrip())]:
         cause = "indent with spaces, not tabs"
     elif "\N{NO-BREAK SPACE}".encode() in text:
@@ -199,6 +218,8 @@ class _Builder:
             value = self._node(next(events), events, depth)
             if not isinstance(key, str):
                 self._refuse(_line(event), "a key must be text; put it in quotes")
+            elif key in pairs and may_be_secret(key, pairs):
+                self._refuse(_line(event), f"a key is set twice; {QUOTE_SECRETS}")
             elif key in pairs:
                 self._refuse(_line(event), f"{key!r} is already set on line {pairs.lines[key]}")
             else:

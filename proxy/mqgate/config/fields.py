@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from mqgate.addresses import Endpoint, Network, parse_network
-from mqgate.config.document import Document, FaultsAt, Place
+from mqgate.config.document import QUOTE_SECRETS, Document, FaultsAt, Place, may_be_secret
 from mqgate.faults import did_you_mean
 
 T = TypeVar("T")
@@ -45,7 +45,10 @@ class Model(pydantic.BaseModel):
                 folded[key.lower()] = value
             else:
                 hint = did_you_mean(key, known) or f"; the keys here are {', '.join(sorted(known))}"
-                faults.append(((key,), f"unknown key {key!r}{hint}"))
+                shown = (
+                    f"after a secret ({QUOTE_SECRETS})" if may_be_secret(key, data) else repr(key)
+                )
+                faults.append(((key,), f"unknown key {shown}{hint}"))
         if not faults:
             return build(folded)
         # Report what else is wrong here too, but not what follows from the misspelling.

@@ -39,10 +39,16 @@ class Files:
 
     def expand(self, path: Path) -> list[Path]:
         """`path` itself, or the documents in and below it if it is a folder. Raises `OSError`."""
-        if not path.is_dir():
-            return [path]
-        self.stamps[path] = stamp(path)
-        return [found for entry in _listing(path) for found in self.expand(entry)]
+        found, waiting, entered = [], [path], set()
+        while waiting:
+            if not (each := waiting.pop()).is_dir():
+                found.append(each)
+                continue
+            self.stamps[each] = stamp(each)
+            if (real := each.resolve()) not in entered:  # a link may lead back up
+                entered.add(real)
+                waiting += reversed(_listing(each))
+        return found
 
 
 def stamp(path: Path, previous: Stamp | None = None) -> Stamp:
@@ -56,11 +62,13 @@ def stamp(path: Path, previous: Stamp | None = None) -> Stamp:
         if previous and previous.status == status and aged:
             return previous
         return Stamp(status, hashlib.sha256(_content(path)).digest(), found.st_ctime_ns)
-    except OSError:
+    except (OSError, ValueError):
         return Stamp()
 
 
 def _content(path: Path) -> bytes:
+    if "\0" in str(path):
+        raise OSError(errno.EINVAL, "a path cannot hold a NUL", repr(str(path)))
     found = path.stat()
     if not stat.S_ISREG(found.st_mode):
         raise OSError(errno.EINVAL, "it is not a regular file", str(path))

@@ -30,6 +30,10 @@ class Snapshot:
     plugins: Plugins = field(default_factory=Plugins)
     warnings: tuple[Fault, ...] = ()
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, since a cached property may be filled in while another thread pickles."""
+        return dict(vars(self))
+
     @cached_property
     def listeners(self) -> Mapping[str, Listener]:
         return {listener.name: listener for listener in self.settings.listeners}

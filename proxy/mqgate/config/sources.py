@@ -129,7 +129,7 @@ class Copy:
 
     async def refresh(self) -> bool:
         """Ask the source. Returns whether a reload is due."""
-        before = self.content, self.expired
+        due = False
         try:
             fetched = await self._fetch()
             if fetched and fetched.content != self.content:
@@ -139,10 +139,12 @@ class Copy:
         except (SourceError, ValueError) as error:
             self.failure = str(error)
         else:
+            # Judged only now, since the copy can expire while the source is being asked.
+            due = self.expired or (fetched is not None and fetched.content != self.content)
             self.content, self.version = fetched or (self.content, self.version)
             self.confirmed, self.failure, self.expired = time.monotonic(), None, False
         self.asked = time.monotonic()
-        return self.failure is None and before != (self.content, self.expired)
+        return due
 
     async def _fetch(self) -> Fetched | None:
         try:

@@ -75,7 +75,9 @@ def _users(snapshot: Snapshot, files: Files, held: dict[str, Copy | None]) -> li
             user.origin.file in broken or not (all_seen or snapshot.is_remote(user.origin))
         ):
             after.append(user)
-    return after
+    # A token or a certificate needs no entry, so a new one can be what shuts its user out.
+    known = snapshot.users.users
+    return after + [it for it in readable.values() if it.disabled and it.name not in known]
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mqgate.policy import explain, keys
-from mqgate.policy.globs import Undecided
+from mqgate.policy.budget import Undecided
 from mqgate.policy.index import Index, Ranked
 from mqgate.policy.pattern import Pattern
 from mqgate.policy.request import Request, Subject
@@ -34,6 +34,7 @@ class Policy:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.rules = tuple(rules)
         self._index = Index(self.rules)
+        self.has_key_regex = any(key.form == "regex" for rule in rules for key in rule.routing_keys)
 
     def __reduce__(self) -> tuple[type["Policy"], tuple[tuple[Rule, ...]]]:
         return Policy, (self.rules,)

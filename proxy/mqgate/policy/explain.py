@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from mqgate.policy import regexes
-from mqgate.policy.globs import Undecided
+from mqgate.policy.budget import Undecided
 from mqgate.policy.pattern import Pattern
 from mqgate.policy.request import EVERY_KEY, Request, Subject, Wildcard
 from mqgate.policy.rule import ANY, CONNECT, Rule

@@ -5,15 +5,15 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from mqgate.policy.budget import Undecided, metered
 from mqgate.policy.request import Wildcard, Words
+
+__all__ = ["LONGEST_WILDCARD", "Gap", "Glob", "Part", "Undecided"]
 
 # Comparisons run in Python, on text that a client chose. AMQP names and keys end at 255 bytes.
 LONGEST_WILDCARD = 512
 _MOST_STEPS = 20_000
-
-
-class Undecided(Exception):
-    """A match that was given up, which denies the request."""
+_FREE_SECONDS = 200e-6
 
 
 class Gap(enum.Enum):
@@ -64,7 +64,7 @@ class Glob:
 
     def covers(self, wildcard: Wildcard) -> bool:
         """Whether every name that `wildcard` stands for matches."""
-        return self.start == "" or self._automaton.covers(_words(wildcard))
+        return self.start == "" or metered(_FREE_SECONDS, self._automaton.covers, _words(wildcard))
 
     def overlaps(self, wildcard: Wildcard) -> bool:
         """Whether some name that `wildcard` stands for matches."""
@@ -74,7 +74,9 @@ class Glob:
             last = "." + last
             if not last.endswith(end) and not end.endswith(last):
                 return False
-        return self.start == "" or self._automaton.overlaps(_words(wildcard))
+        return self.start == "" or metered(
+            _FREE_SECONDS, self._automaton.overlaps, _words(wildcard)
+        )
 
 
 def _linear_regex(parts: Sequence[Part]) -> str:

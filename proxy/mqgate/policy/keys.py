@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-from mqgate.policy.globs import Glob, Undecided
+from mqgate.policy.budget import Undecided
+from mqgate.policy.globs import Glob
 from mqgate.policy.regexes import Regex
 
 KeyTest = Callable[[str], bool]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from mqgate.faults import Fault, did_you_mean
-from mqgate.policy.globs import Undecided
+from mqgate.policy.budget import Undecided
 from mqgate.policy.pattern import STRANGE, Pattern
 from mqgate.policy.rule import ANY, KINDS, KINDS_OF_BROKER, Rule
 from mqgate.policy.shadows import Shadows

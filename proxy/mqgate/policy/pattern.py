@@ -6,7 +6,8 @@ from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from mqgate.policy import regexes
-from mqgate.policy.globs import Gap, Glob, Part, Undecided
+from mqgate.policy.budget import Undecided
+from mqgate.policy.globs import Gap, Glob, Part
 from mqgate.policy.regexes import USER, Regex
 from mqgate.policy.request import EVERY_KEY, Wildcard
 

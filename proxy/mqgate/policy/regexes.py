@@ -5,16 +5,17 @@ The readings of the text are cautious. Where one is unsure, it claims nothing.
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import regex
 
-from mqgate.policy.globs import Undecided
+from mqgate.policy.budget import Undecided, metered
 
 # The library's clock counts every thread of the process, so a match that was merely put aside
 # while others hashed passwords can seem slow. It gets a second try.
 _TRIES = 2
 _SECONDS_A_TRY = 0.01
+_FREE_SECONDS = 50e-6
 _LARGEST_UNROLLED = 100_000
 USER = "${user}"
 
@@ -49,7 +50,7 @@ class Regex:
             self.matches = lambda name: name.startswith(start)
         else:
             self._fullmatch = _compile(text.replace(USER, f"(?:{regex.escape(user)})")).fullmatch
-            self.matches = self._matches_in_time
+            self.matches = partial(metered, _FREE_SECONDS, self._matches_in_time)
 
     def _matches_in_time(self, text: str) -> bool:
         for _ in range(_TRIES):

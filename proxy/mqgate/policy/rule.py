@@ -74,6 +74,10 @@ class Rule:
     vhosts: tuple[Pattern, ...] = ()
     routing_keys: tuple[Pattern, ...] = ()
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, since a cached property may be filled in while another thread pickles."""
+        return dict(vars(self))
+
     @property
     def label(self) -> str:
         return f"{self.origin} ({self.name})" if self.name else str(self.origin)

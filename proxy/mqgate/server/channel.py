@@ -26,6 +26,12 @@ class Channel:
         self._waiting: dict[int, trio.MemorySendChannel[Any]] = {}
         self._flushing = False
         self._lost = False
+        self._pushed = 0
+
+    @property
+    def unsent(self) -> int:
+        """Bytes that the other end has yet to take."""
+        return self._pushed - self.link.sent
 
     def tell(self, method: str, *arguments: object) -> None:
         """Call without waiting. Lost if the other end is gone."""
@@ -83,6 +89,7 @@ class Channel:
         if self._lost:
             return
         data = pickle.dumps(message)
+        self._pushed += _LENGTH_BYTES + len(data)
         with contextlib.suppress(Disconnected):
             self.link.push((len(data).to_bytes(_LENGTH_BYTES), data))
         if self.link.backlog and not self._flushing:

@@ -164,5 +164,12 @@ class Connection:
             "since": self._since,
             "bytes_in": self.client.received,
             "bytes_out": self.client.sent,
-            "consuming": self._relay.filter.consuming() if self._relay else [],
+            "consuming": self._consuming(),
         }
+
+    def _consuming(self) -> list[str]:
+        try:
+            return self._relay.filter.consuming() if self._relay else []
+        except Exception as error:
+            self.session.log("internal_error", **describe_bug(error))
+            return []

@@ -16,6 +16,7 @@ REPEAT_SECONDS = 2
 MAX_TEXT = 2048
 _MAX_UNWRITTEN = 8 * 2**20
 _MAX_REMEMBERED = 100_000
+_MAX_REPEATING = 1000  # these are held whole, and printed in one turn
 # No two of these are repeats of each other. Neither is the `closed` of a user.
 _NEVER_COUNTED = frozenset(
     {"login", "revoked", "admin_action", "ready", "reloaded", "reload_failed"}
@@ -120,7 +121,7 @@ class Log:
         if repeated := self._repeats.get(key):
             self._repeats[key] = (event, fields, repeated[2] + 1)
             return None
-        if len(self._repeats) >= _MAX_REMEMBERED:
+        if len(self._repeats) >= _MAX_REPEATING:
             self.print_repeats()
         self._repeats[key] = (event, fields, 0)
         return self._print(event, fields)

@@ -88,7 +88,7 @@ class Reloader:
             except Exception as error:
                 self._hub.record("internal_error", describe_bug(error))
                 self._stamps = seen
-                self._report([Fault(Origin(str(self._hub.snapshot.path)), "internal error")])
+                self._report([self._bug()])
             self._poller.forget_unused()
             done.set()
 
@@ -124,9 +124,15 @@ class Reloader:
             snapshot = load(current.path, files, self._copies)
         except FileError as error:
             return withdraw_logins(current, files, self._copies), error.faults
+        except Exception as error:
+            trio.from_thread.run_sync(self._hub.record, "internal_error", describe_bug(error))
+            return withdraw_logins(current, files, self._copies), [self._bug()]
         for listener in snapshot.settings.listeners:
             frontend_for(listener.protocol)  # a first import is slow, so it is done off the loop
         return snapshot, []
+
+    def _bug(self) -> Fault:
+        return Fault(Origin(str(self._hub.snapshot.path)), "internal error")
 
     def _report(self, faults: list[Fault]) -> None:
         self.faults = faults

@@ -20,6 +20,7 @@ from mqgate.server.worker import Counts
 
 _RESTART_SECONDS = 0.5
 _HANDOVER_SECONDS = 5
+_SILENT_SECONDS = 10
 
 
 class RemoteWorker:
@@ -34,6 +35,17 @@ class RemoteWorker:
     async def _call(self, method: str, *arguments: object) -> Any:
         with contextlib.suppress(Disconnected):
             return await self._channel.call(method, *arguments)
+
+    async def fall_silent(self) -> None:
+        """Returns once the worker has stood still for too long."""
+        link, silent = self._channel.link, 0
+        # Counted in ticks, so that a pause of the whole machine is not held against it.
+        while silent < _SILENT_SECONDS:
+            heard = link.received
+            with trio.move_on_after(1):
+                await self._call("ping")
+                await trio.sleep_forever()
+            silent = silent + 1 if link.received == heard else 0
 
     async def use(self, snapshot: Snapshot) -> None:
         await self._call("use", await trio.to_thread.run_sync(pickle.dumps, snapshot))
@@ -93,7 +105,7 @@ async def _run_process(hub: Hub, number: int) -> int:
             async with trio.open_nursery() as nursery:
                 channel = Channel(calls, hub, nursery)
                 worker = RemoteWorker(hub, channel, sockets)
-                nursery.start_soon(_enlist, hub, number, worker, process.pid)
+                nursery.start_soon(_employ, hub, number, worker, process)
                 await channel.run()
                 nursery.cancel_scope.cancel()
         finally:
@@ -105,10 +117,13 @@ async def _run_process(hub: Hub, number: int) -> int:
     return status
 
 
-async def _enlist(hub: Hub, number: int, worker: RemoteWorker, pid: int) -> None:
+async def _employ(hub: Hub, number: int, worker: RemoteWorker, process: trio.Process) -> None:
     sent = None
     while sent is not hub.snapshot:  # a reload can come while it starts
         sent = hub.snapshot
         await worker.use(sent)
     hub.workers[number] = worker
-    hub.record("worker_started", {"worker": number, "pid": pid})
+    hub.record("worker_started", {"worker": number, "pid": process.pid})
+    # Reloads and drains wait for every worker, so one that hangs would hold up the rest.
+    await worker.fall_silent()
+    process.kill()

@@ -22,6 +22,7 @@ from mqgate.server.poller import Poller
 Counts = Counter[tuple[str, str]]
 
 _TURN_SECONDS = 0.005
+_GUARDS = ("allow_from", "deny_from", "anonymous", "tls", "mode", "refuse_clients")
 
 
 class WorkersHub(Hub, Ledger, Protocol):
@@ -48,7 +49,12 @@ class Worker:
     async def use(self, snapshot: Snapshot) -> None:
         """Swap the snapshot in, and put every connection to it."""
         for frontend in self._background:
-            frontend.site.snapshot = snapshot
+            site = frontend.site
+            site.snapshot = snapshot
+            if listener := snapshot.listeners.get(site.listener.name):
+                # Connections that are being drained keep their broker, but not their welcome.
+                guards = {key: getattr(listener, key) for key in _GUARDS}
+                site.listener = site.listener.model_copy(update=guards)
         for name, frontend in list(self._frontends.items()):
             listener = snapshot.listeners.get(name)
             if listener and _same_broker(frontend.site.listener, listener):

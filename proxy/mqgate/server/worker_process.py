@@ -14,8 +14,8 @@ from mqgate.server.log import Fields
 from mqgate.server.runtime import prepare_process
 from mqgate.server.worker import Worker
 
-# While the hub is this many messages behind, events are counted instead of sent.
-_MAX_UNSENT = 100_000
+# While the hub is this many bytes behind, events are counted instead of sent.
+_MAX_UNSENT = 4 * 2**20
 
 
 class HubLine:
@@ -26,7 +26,7 @@ class HubLine:
         self._dropped = 0
 
     def record(self, event: str, fields: Fields) -> None:
-        if len(self.channel.link.backlog) > _MAX_UNSENT:
+        if self.channel.unsent > _MAX_UNSENT:
             self._dropped += 1
             return
         if self._dropped:
@@ -62,6 +62,9 @@ class Requests:
 
     async def use(self, pickled: bytes) -> None:
         await self._worker.use(await trio.to_thread.run_sync(pickle.loads, pickled))
+
+    async def ping(self) -> None:
+        """The answer shows that the event loop still turns."""
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._worker, name)
