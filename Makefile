@@ -1,6 +1,9 @@
 # Each target sets up what it needs: a virtual environment, pinned packages, and Debian's
 # packages for the brokers and tools (through sudo, unless you are root).
 
+# The tests start mqgate hundreds of times, and each start would compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 PYTHON ?= python3
 BROKER ?= rabbitmq
 BIN := .venv/bin

@@ -66,14 +66,14 @@ class StandIn:
     def __init__(self):
         self.listener = socket.create_server((HOST, 0))
         self.port = self.listener.getsockname()[1]
+        self._acceptor = ThreadPoolExecutor(1)
 
     @contextlib.contextmanager
     def through(self, port, tls=None):
         """The client's and the broker's sockets, with the proxy on `port` between them."""
-        with ThreadPoolExecutor() as pool:
-            accepting = pool.submit(_accept, self.listener)
-            with Client(port, "alice", tls=tls) as client, accepting.result() as broker:
-                yield client.socket, broker.socket
+        accepting = self._acceptor.submit(_accept, self.listener)
+        with Client(port, "alice", tls=tls) as client, accepting.result() as broker:
+            yield client.socket, broker.socket
 
 
 def pump(source, sink, stream, times):

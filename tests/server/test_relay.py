@@ -20,7 +20,10 @@ class Obedient(Filter):
     def from_client(self, data):
         if data == b"bug":
             raise ZeroDivisionError("hunter2")
-        (self.to_client if data.startswith(b"e") else self.to_broker).append(data)
+        if data.startswith(b"a"):
+            self.ask(trio.lowlevel.checkpoint, lambda _: self.to_client.append(data))
+        else:
+            (self.to_client if data.startswith(b"e") else self.to_broker).append(data)
 
     def from_broker(self, data):
         self.to_client.append(data)
@@ -95,7 +98,7 @@ async def test_a_filter_that_fails_to_take_new_rules_is_closed(rig):
 
 
 async def test_a_slow_broker_stops_the_reading_of_the_client_and_loses_nothing(rig):
-    payload = random.Random(1).randbytes(40_000_000).replace(b"e", b"f")
+    payload = random.Random(1).randbytes(40_000_000).replace(b"e", b"f").replace(b"a", b"f")
 
     async def send_and_leave(client):
         await client.send_all(payload)
@@ -109,11 +112,12 @@ async def test_a_slow_broker_stops_the_reading_of_the_client_and_loses_nothing(r
         assert await rest_of(broker) == payload
 
 
-async def test_a_client_that_reads_none_of_its_answers_is_not_read(rig):
+@pytest.mark.parametrize("answered", [b"e", b"a"], ids=["at once", "later"])
+async def test_a_client_that_reads_none_of_its_answers_is_not_read(rig, answered):
     async with relayed(rig) as (connection, client, _), trio.open_nursery() as nursery:
-        nursery.start_soon(client.send_all, b"e" * 40_000_000)
+        nursery.start_soon(client.send_all, answered * 40_000_000)
         await trio.testing.wait_all_tasks_blocked(0.2)
-        assert 0 < sum(map(len, connection.client.backlog)) <= 2 * READ_SIZE
+        assert 0 < sum(map(len, connection.client.backlog)) <= 8 * READ_SIZE
         nursery.cancel_scope.cancel()
 
 

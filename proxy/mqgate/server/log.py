@@ -2,12 +2,12 @@
 
 import os
 import select
+import sys
 import threading
 import traceback
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
-import structlog
 import trio
 
 Fields = dict[str, object]
@@ -86,6 +86,11 @@ class Output:
 
 class Log:
     def __init__(self, descriptor: int = 1) -> None:
+        # Where rich happens to be installed, structlog would load it for tracebacks that are
+        # never printed, at a tenth of the proxy's memory. Workers need neither.
+        sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+        import structlog
+
         self.output = Output(descriptor)
         # Called with each line's fields, as printed.
         self.sinks: list[Callable[[Fields], None]] = []

@@ -81,13 +81,18 @@ class Relay:
             if side.events != EPOLLIN:
                 self._catch_up(side)
             if side.events & EPOLLIN and (data := link.receive_now()):
-                queued = link.queued
-                self.call(side.feed, data)
-                if link.backlog:
-                    side.echoed += link.queued - queued
-                    self._watch()
+                self._call_for(side, side.feed, data)
         except Exception as error:
             self._stop(error)
+
+    def _call_for(self, side: _Side, method: Callable[..., None], *arguments: object) -> None:
+        """`call`, where what comes back to `side` is the filter's own answer to it."""
+        link = side.link
+        queued = link.queued
+        self.call(method, *arguments)
+        if link.backlog:
+            side.echoed += link.queued - queued
+            self._watch()
 
     def _catch_up(self, side: _Side) -> None:
         try:
@@ -162,9 +167,9 @@ class Relay:
         except Exception as error:
             if question.failure is None:
                 return self._stop(error)
-            self.call(question.failure, error)
+            self._call_for(self._client, question.failure, error)
         else:
-            self.call(question.answer, result)
+            self._call_for(self._client, question.answer, result)
         return self._set_alarm()  # a new login may expire at another time
 
     def _expires_in(self) -> float:
@@ -193,4 +198,4 @@ class Relay:
                 self.end(Ending.REVOKED, "the login has expired")
             elif filter.wake_at <= session.now():
                 filter.wake_at = math.inf
-                self.call(filter.wake)
+                self._call_for(self._client, filter.wake)
