@@ -27,7 +27,7 @@ MOST_NEW_DESCRIPTORS = 4  # one visitor with its broker, and a probe or two
 def watch(gate, everyone, loops, minutes):
     """Samples of memory and descriptors, one a second."""
     print("minute  memory, MB  descriptors  connections  acknowledged  errors")
-    samples, start = [], time.monotonic()
+    samples, failing, start = [], set(), time.monotonic()
     for minute in range(1, minutes + 1):
         first = len(samples)
         while time.monotonic() < start + 60 * minute or len(samples) == first:
@@ -38,6 +38,10 @@ def watch(gate, everyone, loops, minutes):
         sent = sum(len(ledger.acknowledged) for ledger in ledgers(everyone))
         errors = sum(len(loop.errors) for loop in loops)
         print(f"{minute:6}{memory / MB:12.1f}{opened:13}{connections:13}{sent:14}{errors:8}")
+        for loop in loops:
+            if loop.errors and loop not in failing:
+                failing.add(loop)
+                print(f"{loop.name}: {loop.errors[0]!r}")
     return samples
 
 

@@ -28,7 +28,10 @@ class Clients:
         """A producer and a consumer that keep their connections for the whole run."""
         with self.connect() as producer, self.connect() as consumer:
             consumer.subscribe(self._flow, self.consumed[self._flow])
-            while True:
+            for turn in itertools.count():
+                if turn % 20 == 0:
+                    producer.beat()
+                    consumer.beat()
                 self.kept.send(producer)
                 sent = body(self.consumed[self._flow])
                 producer.send(self._flow, sent)

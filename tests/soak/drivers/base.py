@@ -80,6 +80,9 @@ class Driver(abc.ABC):
         self.ask()
         return self.take()
 
+    def beat(self):  # noqa: B027
+        """Send a heartbeat, if the broker forgets a client that sends none."""
+
     def say_goodbye(self):  # noqa: B027
         """What a well-behaved client does before it closes, if anything."""
 

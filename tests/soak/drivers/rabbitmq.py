@@ -7,6 +7,10 @@ from tests.soak.drivers.base import Driver, Refusal, arrived
 class _Client(frames.Client):
     def receive(self):
         frame = arrived(super().receive())
+        if isinstance(frame, Channel.Close):  # so that the connection is still of use
+            self.send(frames.method(Channel.CloseOk()))
+            self.call(Channel.Open())
+            self.call(Confirm.Select())
         if isinstance(frame, (Channel.Close, Connection.Close, Basic.Cancel)):
             raise Refusal(dict(frame))
         return frame

@@ -4,6 +4,8 @@ import collections
 import socket
 import uuid
 
+from h2.settings import SettingCodes
+
 from tests.brokers.rocketmq import BROKER_PORT
 from tests.harness.processes import HOST
 from tests.rocketmq.clients import raw
@@ -15,6 +17,7 @@ from tests.soak.drivers.base import Driver, Refusal, arrived
 PULL, HEARTBEAT, UNREGISTER, SEND = 11, 34, 35, 310
 NOTHING_NEW = (19, 20)
 MESSAGE_NOT_FOUND = 40401
+WINDOW = 1 << 20
 
 
 class _RocketMq(Driver):
@@ -46,13 +49,14 @@ class Remoting(_RocketMq):
             raise ConnectionError(reply.code, reply.remark)
         return reply
 
-    def _heartbeat(self, *subscription):
+    def beat(self):
+        subscription = (self.place, self.place) if self.place else ()
         body = raw.heartbeat(self._name, *subscription, producers=["producers"])
         self._reply(self.client.start(HEARTBEAT, body=body))
 
     def log_in(self, user, password):
         self.client.user, self.client.secret = user, password
-        self._heartbeat()
+        self.beat()
 
     def message(self, place, body):
         login = self.client.user, self.client.secret
@@ -63,7 +67,7 @@ class Remoting(_RocketMq):
 
     def subscribe(self, place, offset=0):
         super().subscribe(place, offset)
-        self._heartbeat(place, place)
+        self.beat()
 
     def ask(self, ahead=0):
         fields = raw.pull_fields(self.place, self.place, self.offset + ahead, wait=2)
@@ -88,6 +92,9 @@ class Grpc(_RocketMq):
         self.socket = socket.create_connection((HOST, port), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._peer = Peer(True)
+        # As gRPC's own clients do, since HTTP/2's 64 KB make large messages slow.
+        self._peer.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: WINDOW})
+        self._peer.h2.increment_flow_control_window(WINDOW)
         self._polls = collections.deque()
 
     def __exit__(self, *_):
@@ -136,6 +143,15 @@ class Grpc(_RocketMq):
         if handles := [message.system_properties.receipt_handle for message in messages]:
             self._await(self._start("AckMessage", official.ack(self.place, self.place, *handles)))
         return [message.body for message in messages]
+
+    def beat(self):
+        if self.place:
+            request = api.HeartbeatRequest(
+                group={"name": self.place}, client_type="SIMPLE_CONSUMER"
+            )
+        else:
+            request = api.HeartbeatRequest(client_type="PRODUCER")
+        self._await(self._start("Heartbeat", request))
 
     def say_goodbye(self):
         leaving = api.NotifyClientTerminationRequest(group=self.place and {"name": self.place})
