@@ -205,7 +205,7 @@ def test_a_body_is_sent_as_it_was_checked(tap):
 def test_an_oversized_body_is_refused_and_the_connection_lives(tap):
     tap.refused(frame(41, body=queues("ours", *(f"mine{number}" for number in range(5000)))))
     tap.refused(frame(105, {"topic": "mine"}, bytes(2 << 20)))
-    tap.refused(send("mine", batch_entry(b"") * 50_001, m="true"))
+    tap.refused(send("mine", batch_entry(b"") * 20_001, m="true"))
     tap.passed(send("mine", bytes(4 << 20)))
 
 

@@ -255,3 +255,23 @@ def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
     tap.passed(send("mine", user=None))
     tap.passed(send("secret", user="bob"))
     tap.refused(send("secret", user=None))
+
+
+def test_one_request_asks_for_only_so_many_decisions(tap):
+    topics = [f"mine{number}" for number in range(1001)]
+    tap.passed(frame(34, body=heartbeat("c", "ours", *topics[1:])))
+    for code, body in [
+        (34, heartbeat("c", "ours", *topics)),
+        (200151, {"acks": [{"c": "ours", "t": topic} for topic in topics]}),
+        (18, {"topicConfigList": [{"topicName": topic} for topic in topics]}),
+        (5002, {"topicList": topics}),
+    ]:
+        assert "1000 names" in tap.refused(frame(code, body=body, user="root")).remark
+
+
+def test_a_reload_has_only_so_many_polls_to_decide(tap):
+    polls = [frame(11, pull_fields("ours", f"mine{number}")) for number in range(2600)]
+    for poll in polls:  # answered ones do not count
+        tap.from_broker(reply_to(tap.passed(poll)))
+    with pytest.raises(ProtocolError, match="2000 subscriptions"):
+        tap.filter.from_client(b"".join(polls * 2))

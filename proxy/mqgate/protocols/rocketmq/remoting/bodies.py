@@ -5,15 +5,19 @@ copied into a known shape, and the copy is both what is checked and what is sent
 """
 
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
 from mqgate.protocols.rocketmq.remoting.wire import Command
 
+T = TypeVar("T")
+
 LARGEST_BODY = 1 << 20
 MOST_VALUES = 50_000
-MOST_NAMES = 4000  # each costs a decision
+MOST_ENTRIES = 4000
+MOST_NAMES = 1000  # in one list; each costs a decision or two
 
 # A shape is a plain value, a list of one shape, or an object with a shape for each known key.
 Shape = str | list["Shape"] | dict[str, "Shape"]
@@ -71,8 +75,8 @@ def reshape(request: Command, shape: Shape) -> dict[str, Any]:
     body = request.body
     if len(body) > LARGEST_BODY or body.count(b",") > MOST_VALUES:
         raise ValueError(f"the body is over {LARGEST_BODY} bytes or {MOST_VALUES} values")
-    if body.count(b"{") > MOST_NAMES:
-        raise ValueError(f"the body has over {MOST_NAMES} entries")
+    if body.count(b"{") > MOST_ENTRIES:
+        raise ValueError(f"the body has over {MOST_ENTRIES} entries")
     try:
         document = from_json(body, allow_inf_nan=False)
     except ValueError:
@@ -80,6 +84,13 @@ def reshape(request: Command, shape: Shape) -> dict[str, Any]:
     copy: dict[str, Any] = _copy(document, shape)
     request.body = to_json(copy)
     return copy
+
+
+def few(listed: Iterable[T]) -> list[T]:
+    """The different names in a list. Raises `ValueError` if they are too many to decide at once."""
+    if len(different := dict.fromkeys(listed)) > MOST_NAMES:
+        raise ValueError(f"the body lists over {MOST_NAMES} names")
+    return list(different)
 
 
 def _copy(value: Any, shape: Shape) -> Any:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 from mqgate.addresses import Endpoint
-from mqgate.protocols.errors import BrokerUnavailable, LoginRefused, OverLimit, ProtocolError
+from mqgate.protocols.errors import BrokerUnavailable, LoginRefused, OverLimit
 from mqgate.protocols.filter import Filter
 from mqgate.protocols.rocketmq import names, retries
 from mqgate.protocols.rocketmq.names import Needs
@@ -17,13 +17,13 @@ from mqgate.protocols.rocketmq.remoting.inquiry import Inquiry
 from mqgate.protocols.rocketmq.remoting.line import refuses_account
 from mqgate.protocols.rocketmq.remoting.members import ClientIds, Membership
 from mqgate.protocols.rocketmq.remoting.operations import Editor
+from mqgate.protocols.rocketmq.remoting.waiting import Handler, Waiting
 from mqgate.protocols.rocketmq.remoting.wire import ONEWAY, RESPONSE, Command
 from mqgate.protocols.rocketmq.retries import Use
 from mqgate.protocols.session import Session
 
 T = TypeVar("T")
 
-MOST_UNANSWERED = 70_000  # the Java client stops at 65,535
 _MOST_INQUIRIES = 16
 _MOST_PUSHES = 1024
 _CACHED_TOPICS = 1024
@@ -53,10 +53,6 @@ class Peer(NamedTuple):
     stopgap: bool = False
 
 
-# A request that the broker has yet to answer: its opaque, code and needs, and its reply's handler.
-Waiting = tuple[int, int, Needs, Callable[[Command], None] | None]
-
-
 class RemotingFilter(Filter):
     """Requests get opaques of our own, so a client cannot have one reply taken for another."""
 
@@ -68,7 +64,7 @@ class RemotingFilter(Filter):
         self._requests = wire.Frames(min(wire.LARGEST_FRAME, session.limits.frame_size))
         self._replies = wire.Frames(session.limits.frame_size)
         self._opaques = itertools.count(1)
-        self._waiting: dict[int, Waiting] = {}
+        self._waiting = Waiting()
         self._pushed: dict[int, None] = {}  # the broker's requests that the client may answer
         self._membership = Membership(session, shared.clients)
         self._writable: dict[str, bool] = {}  # topics, and whether a send may create each
@@ -295,15 +291,11 @@ class RemotingFilter(Filter):
         else:
             self._forward(request, needs, None)
 
-    def _forward(
-        self, request: Command, needs: Needs, handler: Callable[[Command], None] | None
-    ) -> None:
+    def _forward(self, request: Command, needs: Needs, handler: Handler | None) -> None:
         theirs, ours = request.opaque, next(self._opaques) & 0x7FFFFFFF
         if not request.flag & ONEWAY:
-            if len(self._waiting) >= MOST_UNANSWERED:
-                raise ProtocolError(f"the client has over {MOST_UNANSWERED} requests unanswered")
             reads = request.code in operations.READS
-            self._waiting[ours] = theirs, request.code, needs if reads else (), handler
+            self._waiting.add(ours, request, needs if reads else (), handler)
         request.opaque = ours
         self.to_broker.append(signing.signed_for(self.session.listener, request))
         request.opaque = theirs
@@ -401,7 +393,7 @@ class RemotingFilter(Filter):
     def rules_changed(self) -> None:
         self._writable.clear()
         lost = {}
-        for needs in {waiting[2] for waiting in self._waiting.values()}:
+        for needs in self._waiting.needs():
             if need := next(itertools.filterfalse(self.session.still_allows, needs), None):
                 lost[needs] = self._denial(need.kind, str(need.name))
         for ours, (theirs, _, needs, _) in list(self._waiting.items()) if lost else ():
@@ -412,8 +404,7 @@ class RemotingFilter(Filter):
             self._forward(request, (), None)
 
     def consuming(self) -> list[str]:
-        polls = (needs for _, code, needs, _ in self._waiting.values() if code in operations.POLLS)
-        needs = itertools.chain(*self._membership.groups.values(), *polls)
+        needs = itertools.chain(*self._membership.groups.values(), *self._waiting.needs())
         return sorted({str(need.name) for need in needs if need.kind == "topic"})
 
     def drain(self) -> None:

@@ -81,13 +81,14 @@ class Inquiry:
     async def writing_settings(self, naming: Naming, wanted: list[str]) -> Needs:
         """One request both creates and alters, so which it is depends on what exists."""
         session = self._session
+        wanted = bodies.few(wanted)
         creating = {name: naming("create", name) for name in wanted}
         altering = {name: naming("alter", name) for name in wanted}
-        verdicts = {
-            session.would_allow(need)
-            for name in wanted
-            for need in (*creating[name], *altering[name])
-        }
+        verdicts: set[bool] = set()
+        for count, name in enumerate(wanted, 1):
+            verdicts.update(map(session.would_allow, creating[name] + altering[name]))
+            if count % _NAMES_IN_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
         existing: Iterable[str] = ()
         if session.observing or len(verdicts) > 1:
             code, table = _TABLES[naming]

@@ -13,7 +13,7 @@ from mqgate.protocols.rocketmq.remoting.operations import UNREGISTER, reading, t
 from mqgate.protocols.rocketmq.remoting.wire import Command
 from mqgate.protocols.session import Session
 
-MOST_SUBSCRIPTIONS = 4000
+MOST_SUBSCRIPTIONS = 2000
 _LONGEST_CLIENT_ID = 255
 MOST_CLIENT_IDS = 25_000  # for each user, so that none can crowd out another
 _SILENT_SECONDS = 120  # after which the broker, too, forgets a client

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mqgate.protocols.rocketmq import names
 
-MOST_IN_BATCH = 50_000
+MOST_IN_BATCH = 20_000
 
 LONGEST_PROPERTIES = 32767
 _BATCH_PROPERTIES = 4 << 20  # by default a broker takes no more for a whole batch

@@ -113,13 +113,13 @@ def _acknowledgements(request: Command) -> Needs:
     body = bodies.reshape(request, bodies.ACKNOWLEDGEMENTS)
     _check_pasted(body, "brokerName")
     acks = body.get("acks", ())
-    pairs = dict.fromkeys((text(ack, "c"), text(ack, "t")) for ack in acks)
+    pairs = bodies.few((text(ack, "c"), text(ack, "t")) for ack in acks)
     return tuple(need for pair in pairs for need in names.acknowledge(*pair))
 
 
 def reading(group: str, entries: list[dict[str, Any]]) -> Needs:
     """To read, as a member of `group`, the topic that each entry names."""
-    topics = dict.fromkeys(text(entry, "topic") for entry in entries)
+    topics = bodies.few(text(entry, "topic") for entry in entries)
     needs = (need for topic in topics for need in names.topic("read", topic))
     return tuple(dict.fromkeys((*names.group("read", group), *needs)))
 
@@ -153,9 +153,8 @@ def _topic_list(request: Command) -> Needs:
 def _deleting(naming: Naming, shape: bodies.Shape, key: str) -> Reader:
     def read(request: Command) -> Needs:
         listed = bodies.reshape(request, shape).get(key, ())
-        if len(listed) > bodies.MOST_NAMES:
-            raise ValueError(f"the body has over {bodies.MOST_NAMES} entries")
-        return tuple(need for name in listed for need in naming("delete", text({key: name}, key)))
+        wanted = bodies.few(text({key: name}, key) for name in listed)
+        return tuple(need for name in wanted for need in naming("delete", name))
 
     return read
 

@@ -1,0 +1,36 @@
+"""The requests of one connection that the broker has yet to answer."""
+
+from collections.abc import Callable
+
+from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.rocketmq.names import Needs
+from mqgate.protocols.rocketmq.remoting.members import MOST_SUBSCRIPTIONS
+from mqgate.protocols.rocketmq.remoting.wire import Command
+
+MOST_UNANSWERED = 70_000  # the Java client stops at 65,535
+
+Handler = Callable[[Command], None]
+
+
+class Waiting(dict[int, tuple[int, int, Needs, Handler | None]]):
+    """Under our opaque: the client's, the code, what the reply goes on needing, and its handler.
+
+    Equal needs are one object, and few differ, because a reload must decide them all at once.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[Needs, Needs] = {}
+
+    def add(self, opaque: int, request: Command, needs: Needs, handler: Handler | None) -> None:
+        if len(self) >= MOST_UNANSWERED:
+            raise ProtocolError(f"the client has over {MOST_UNANSWERED} requests unanswered")
+        if needs:
+            if len(self._known) > MOST_SUBSCRIPTIONS * 5 // 4:
+                self._known = {each: each for each in self.needs()}
+                if len(self._known) > MOST_SUBSCRIPTIONS:
+                    raise ProtocolError(f"the client polls over {MOST_SUBSCRIPTIONS} subscriptions")
+            needs = self._known.setdefault(needs, needs)
+        self[opaque] = request.opaque, request.code, needs, handler
+
+    def needs(self) -> list[Needs]:
+        return list({id(needs): needs for _, _, needs, _ in self.values() if needs}.values())
