@@ -4,6 +4,7 @@ Waking a trio task costs more than relaying a small message does. So relayed soc
 epoll set of their own, and only that set is trio's to wait for.
 """
 
+import contextlib
 import select
 import time
 from collections.abc import Callable
@@ -14,6 +15,8 @@ import trio
 _TURN_SECONDS = 0.002
 # How long to wait for more before going back to trio. epoll knows no shorter time.
 _LULL_SECONDS = 0.001
+# When many busy filters are ready at once, trio gets a turn between them this often.
+_LONGEST_SECONDS = 0.02
 _BATCH = 64
 
 
@@ -33,7 +36,8 @@ class Poller:
 
     def forget(self, descriptor: int) -> None:
         if self._callbacks.pop(descriptor, None):
-            self._epoll.unregister(descriptor)
+            with contextlib.suppress(OSError):  # closing a socket has the same effect
+                self._epoll.unregister(descriptor)
 
     def end_turn(self) -> None:
         """A callback has given a trio task something to do."""
@@ -52,5 +56,8 @@ class Poller:
                 for descriptor, _ in ready:
                     if callback := callbacks.get(descriptor):
                         callback()
-                if now() >= self._turn_ends:
+                    if (time_now := now()) - began > _LONGEST_SECONDS:
+                        await trio.lowlevel.checkpoint()
+                        began = now()
+                if time_now >= self._turn_ends:
                     break
