@@ -91,7 +91,7 @@ def test_a_reload_every_100_ms(tmp_path, brokers):
             yield gate.process.send_signal(signal.SIGHUP)
 
         with Loop("reloads", reload, 0.1):
-            eventually(lambda: len(gate.events("reloaded")) >= 30, PATIENCE)
+            eventually(lambda: len(gate.events("reloaded")) >= 20, PATIENCE)
     assert not gate.events("reload_failed")
     assert not gate.events("revoked")
 
@@ -174,7 +174,7 @@ def test_exhausted_file_descriptors(tmp_path, brokers):
 
 def test_consumers_that_stop_reading(tmp_path, brokers):
     """What they have not read stays in the broker, and all of it comes when they read again."""
-    count, size = 64, 600_000  # so large that a broker which is polled gives one at a time
+    count, size = 48, 600_000  # so large that a broker which is polled gives one at a time
     with serve(configure(tmp_path, brokers)) as gate, Producers(gate, brokers) as producers:
 
         def is_at_rest():

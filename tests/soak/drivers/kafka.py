@@ -7,7 +7,7 @@ TOPIC_AUTHORIZATION_FAILED, SASL_AUTHENTICATION_FAILED = 29, 58
 def _check(answer):
     if answer.error_code in (TOPIC_AUTHORIZATION_FAILED, SASL_AUTHENTICATION_FAILED):
         raise Refusal(answer.error_code)
-    assert answer.error_code == 0, answer
+    assert answer.error_code == 0, f"Kafka's error {answer.error_code}"
 
 
 class _Wire(wire.Wire):
@@ -28,7 +28,8 @@ class Kafka(Driver):
     @classmethod
     def create(cls, brokers, *places):
         with cls.direct(brokers) as direct:
-            direct.client.create(*places)
+            # The records carry a fixed time, long past, so the broker would soon delete them.
+            direct.client.create(*places, settings={"retention.ms": -1})
 
     def log_in(self, user, password):
         _check(self.client.log_in(user, password))
