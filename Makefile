@@ -9,7 +9,7 @@ BROKER ?= rabbitmq
 BIN := .venv/bin
 NEED := tests/need-packages
 
-JAVA := default-jdk-headless maven
+JAVA := $(if $(shell command -v javac),,default-jdk-headless) $(if $(shell command -v mvn),,maven)
 PACKAGES_rabbitmq := rabbitmq-server
 PACKAGES_kafka := $(JAVA)
 PACKAGES_activemq := $(JAVA) activemq
@@ -19,7 +19,7 @@ BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haprox
 .PHONY: demo test lint bench soak fuzz lock schemas
 
 demo: .venv/ready
-	$(if $(PACKAGES_$(BROKER)),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
+	$(if $(wildcard tests/brokers/$(BROKER).py),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
 	@$(NEED) $(PACKAGES_$(BROKER))
 	$(BIN)/python -m tests.demo.$(BROKER)
 

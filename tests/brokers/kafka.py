@@ -16,6 +16,7 @@ PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
 SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 # Test topics are small, and nothing should wait for a default made for a large cluster.
 QUICK = {
+    "log.retention.ms": -1,  # the raw client's records carry a fixed, old time
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.num.partitions": 1,
     "transaction.state.log.min.isr": 1,

@@ -136,6 +136,13 @@ def test_a_key_must_belong_to_its_certificate(tmp_path):
     ]
 
 
+def test_a_broken_link_in_a_folder_is_not_taken_for_no_rules(tmp_path):
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all" / "denies").symlink_to("gone")
+    [fault] = faults(tmp_path, **changed("rules.yaml", "all"), **{"all/allows": RULES})
+    assert "denies: No such file" in fault
+
+
 def test_an_oversized_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.yaml").open("wb") as file:
         file.truncate(2**40)

@@ -78,11 +78,16 @@ def _content(path: Path) -> bytes:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """Hidden entries are editors' drafts and Kubernetes' own copies."""
+    """Hidden entries are editors' drafts and Kubernetes' own copies.
+
+    A broken link may have led to a folder of denies, so it is listed, and fails to be read.
+    """
     with os.scandir(folder) as entries:
         return sorted(
             folder / entry.name
             for entry in entries
             if not entry.name.startswith(".")
-            and (entry.name.lower().endswith(_SUFFIXES) or entry.is_dir())
+            and (
+                entry.name.lower().endswith(_SUFFIXES) or entry.is_dir() or not Path(entry).exists()
+            )
         )

@@ -107,9 +107,9 @@ def _lines(path: Path, progress: "tqdm[Any]") -> Iterator[bytes]:
 
 
 def _sighting(entry: dict[str, Any]) -> Sighting:
-    for key in (*_TEXTS, *(key for key in _OPTIONAL_TEXTS if key in entry)):
-        if not isinstance(entry.get(key), str) or (key in _TEXTS and not entry[key]):
-            raise ValueError(f"this `{entry['event']}` line has no text for `{key}`")
+    for field in (*_TEXTS, *(each for each in _OPTIONAL_TEXTS if each in entry)):
+        if not isinstance(entry.get(field), str) or (field in _TEXTS and not entry[field]):
+            raise ValueError(f"this `{entry['event']}` line has no text for `{field}`")
     if entry["user"] == ANY or not entry["user"].isprintable():
         raise ValueError("no rule can name this line's user")
     action, kind = entry["action"], entry.get("kind", "")

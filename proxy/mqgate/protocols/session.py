@@ -1,7 +1,6 @@
 """What a client connection may do. Every answer given here is audited."""
 
 from collections.abc import Callable
-from functools import partial
 
 from mqgate.config.plugins import PLUGIN_REASON
 from mqgate.policy import Decision, Request
@@ -54,7 +53,9 @@ class Session(Visitor):
             return lambda key: False
         policy = self.site.snapshot.policy
         test = self._budget.pays_for(policy.key_test, self.subject, request)
-        return partial(self._budget.pays_for, test) if test and policy.has_key_regex else test
+        if test and policy.has_key_regex:
+            return lambda key: self._budget.pays_for(test, key)
+        return test
 
     def forbid(self, reason: str, request: Request | None = None) -> None:
         """Log a refusal that no rule lifts. It holds for super users and in observe mode."""
