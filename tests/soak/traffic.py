@@ -25,7 +25,9 @@ def processes(gate):
 
 
 def resident(gate):
-    return sum(process.memory_info().rss for process in processes(gate))
+    """Without the pages of files, which the kernel takes back at will and so could hide a leak."""
+    sizes = [process.memory_info() for process in processes(gate)]
+    return sum(size.rss - size.shared for size in sizes)
 
 
 def descriptors(gate):
