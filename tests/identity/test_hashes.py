@@ -80,6 +80,7 @@ def test_a_hash_cut_short_is_refused_or_takes_nothing_and_is_never_quoted(kind):
         (HASHES["SCRAM-SHA-256"].replace("$4096", "$999999999"), "iterations must be"),
         (HASHES["SCRAM-SHA-256"].replace("256", "512", 1), "wrong length"),
     ],
+    ids=lambda _: "",  # the salts differ between processes
 )
 def test_a_hash_that_is_wrong_or_too_costly_is_refused(text, cause):
     with pytest.raises(ValueError, match=cause):
