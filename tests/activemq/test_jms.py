@@ -289,10 +289,10 @@ def test_an_idle_connection_is_kept_alive(java, gate, name):
         gate.port,
         "alice",
         url="tcp://{}?wireFormat.maxInactivityDuration=1500"
-        "&wireFormat.maxInactivityDurationInitalDelay=1",
+        "&wireFormat.maxInactivityDurationInitalDelay=3000",  # which also bounds the greeting
     )
     consumer = alice.consumer(name)
-    assert consumer.receive(4000) is None
+    assert consumer.receive(7000) is None
     alice.send(name)
     assert text(consumer) == "hello"
 
