@@ -347,20 +347,29 @@ class RemotingFilter(Filter):
 
     def from_broker(self, data: bytes) -> None:
         self._replies.feed(data)
-        while (reply := self._replies.next()) is not None:
-            if not reply.flag & RESPONSE:
-                self._push(reply)
-            elif waiting := self._waiting.pop(reply.opaque, None):
-                reply.opaque, _, _, handler = waiting
-                if reply.code == wire.NO_PERMISSION and refuses_account(reply):
-                    self.session.log("broker_unavailable", reason="it refuses the service account")
-                    reply.code, reply.remark = wire.UNAVAILABLE, "the broker refuses mqgate"
-                if handler:
-                    handler(reply)
-                else:
-                    self.to_client.append(reply.encode())
+        while frame := self._replies.next_frame():
+            data, start, end = frame
+            found = wire.opaque_of_success(data, start)
+            if found and (waiting := self._waiting.get(ours := int(found[1]))) and not waiting[3]:
+                del self._waiting[ours]
+                self.to_client.append(wire.renumbered(found, end, waiting[0]))
+            else:
+                self._take(wire.decode(data, start, end))
         if self._draining:
             self._close_if_idle()
+
+    def _take(self, reply: Command) -> None:
+        if not reply.flag & RESPONSE:
+            self._push(reply)
+        elif waiting := self._waiting.pop(reply.opaque, None):
+            reply.opaque, _, _, handler = waiting
+            if reply.code == wire.NO_PERMISSION and refuses_account(reply):
+                self.session.log("broker_unavailable", reason="it refuses the service account")
+                reply.code, reply.remark = wire.UNAVAILABLE, "the broker refuses mqgate"
+            if handler:
+                handler(reply)
+            else:
+                self.to_client.append(reply.encode())
 
     def _push(self, request: Command) -> None:
         """A request from the broker. Two kinds carry a stored message."""

@@ -1,28 +1,40 @@
 """Signatures: HMAC-SHA1 over a request's field values, in the order of their keys, and its body."""
 
 import functools
+import hashlib
 import hmac
+import operator
 from binascii import b2a_base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from mqgate.config import Listener
 from mqgate.protocols.rocketmq.remoting.wire import V4_9_3, Command
 from mqgate.protocols.session import Session
 
 _UNIQUE_KEY_QUERY = "_UNIQUE_KEY_QUERY"
+_BLOCK = 64  # of SHA-1
 
 
 @functools.lru_cache(1024)
-def _keyed(secret: bytes) -> hmac.HMAC:
-    """Copying a keyed state is quicker than keying a new one."""
-    return hmac.new(secret, digestmod="sha1")
+def _keyed(secret: bytes) -> tuple["hashlib._Hash", "hashlib._Hash"]:
+    """RFC 2104's inner and outer states. Every send is signed twice, and `hmac` is slower."""
+    key = (hashlib.sha1(secret).digest() if len(secret) > _BLOCK else secret).ljust(_BLOCK, b"\0")
+    inner, outer = (hashlib.sha1(bytes(byte ^ pad for byte in key)) for pad in (0x36, 0x5C))
+    return inner, outer
+
+
+@functools.lru_cache(64)
+def _values_in_order(*keys: str) -> Callable[[dict[str, str]], Iterable[str]]:
+    return operator.itemgetter(*sorted(keys)) if keys else dict.values
 
 
 def _signature(secret: bytes, fields: dict[str, str], body: bytes) -> bytes:
-    mac = _keyed(secret).copy()
-    mac.update("".join([fields[key] for key in sorted(fields)]).encode())
-    mac.update(body)
-    return b2a_base64(mac.digest(), newline=False)
+    keyed = _keyed(secret)
+    inner, outer = keyed[0].copy(), keyed[1].copy()
+    inner.update("".join(_values_in_order(*fields)(fields)).encode())
+    inner.update(body)
+    outer.update(inner.digest())
+    return b2a_base64(outer.digest(), newline=False)
 
 
 def _without(fields: dict[str, str], keys: set[str]) -> dict[str, str]:

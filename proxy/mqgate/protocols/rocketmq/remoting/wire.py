@@ -4,6 +4,7 @@ The broker's JSON parser is lenient about repeated and misspelled keys, so no he
 as it came. Each is read into a `Command` and written afresh, always as JSON.
 """
 
+import re
 import struct
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,6 +37,10 @@ _LANGUAGES = dict(enumerate(_LANGUAGE_ORDER.split()))
 _LANGUAGE_NAMES = frozenset(_LANGUAGES.values())
 _ONLY_TEXT = frozenset({str})
 _INT = 1 << 31
+# How the broker writes a success. No field's text can pose as the rest, whose quotes are bare.
+_SUCCESS = re.compile(
+    rb'\{"code":0,(?:"extFields":\{[^}]*\},)?"flag":1,"language":"JAVA","opaque":(\d{1,10})[,}]'
+)
 
 # A header's version counts releases: two to a patch level, ten patch levels to a minor version.
 _V4_0_0 = 212
@@ -111,6 +116,23 @@ def decode(data: bytes, start: int, end: int) -> Command:
     return command
 
 
+def opaque_of_success(data: bytes, start: int) -> re.Match[bytes] | None:
+    """The fast path for replies: finds the opaque, as group 1, without decoding the header."""
+    word = PREFIX.unpack_from(data, start)[1]
+    return _SUCCESS.match(data, start + 8, start + 8 + word) if word >> 24 == _JSON else None
+
+
+def renumbered(found: re.Match[bytes], end: int, opaque: int) -> bytes:
+    """The frame in which `opaque_of_success` found one opaque, with another."""
+    data, header = found.string, found.pos
+    length, header_size = PREFIX.unpack_from(data, header - 8)
+    first, last = found.span(1)
+    digits = b"%d" % opaque
+    growth = len(digits) - (last - first)
+    prefix = PREFIX.pack(length + growth, header_size + growth)
+    return b"".join((prefix, data[header:first], digits, memoryview(data)[last:end]))
+
+
 def _from_json(text: bytes, body: bytes) -> Command:
     header = from_json(text, cache_strings="keys")
     get = header.get
@@ -181,12 +203,17 @@ class Frames:
             self._data, self._at = self._data[self._at :] + data, 0
 
     def next(self) -> Command | None:
+        frame = self.next_frame()
+        return frame and decode(*frame)
+
+    def next_frame(self) -> tuple[bytes, int, int] | None:
+        """Bytes that hold the next whole frame, with its start and end in them."""
         data, start = self._data, self._at
         left = len(data) - start
         size = frame_size(data, start, self.largest) if left >= 8 else 8
         if size <= left:
             self._at = end = start + size
-            return decode(data, start, end)
+            return data, start, end
         if left:
             self._partial += memoryview(data)[start:]
             self._wanted = size
