@@ -4,6 +4,7 @@ import os
 import select
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, MutableMapping
 from typing import Any
@@ -14,6 +15,9 @@ Fields = dict[str, object]
 
 REPEAT_SECONDS = 2
 MAX_TEXT = 2048
+# Each write takes the interpreter from the relay, so lines are gathered first.
+_GATHER_SECONDS = 0.01
+_BATCH_BYTES = 65536
 _MAX_UNWRITTEN = 8 * 2**20
 _MAX_REMEMBERED = 100_000
 _MAX_REPEATING = 1000  # these are held whole, and printed in one turn
@@ -71,7 +75,10 @@ class Output:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._unwritten)
-                batch = bytes(self._unwritten[:65536])
+            if len(self._unwritten) < _BATCH_BYTES:
+                time.sleep(_GATHER_SECONDS)
+            with self._changed:
+                batch = bytes(self._unwritten[:_BATCH_BYTES])
             try:
                 select.select([], [self._descriptor], [])
                 written = os.write(self._descriptor, batch)

@@ -12,9 +12,9 @@ from collections.abc import Callable
 import trio
 
 # While traffic is dense, trio's other tasks get their turn this often.
-_TURN_SECONDS = 0.002
-# How long to wait for more before going back to trio. epoll knows no shorter time.
-_LULL_SECONDS = 0.001
+_TURN_SECONDS = 0.005
+# Traffic is dense while its gaps are shorter than this. At a longer one, trio takes over.
+_LULL_SECONDS = 0.002
 # When many busy filters are ready at once, trio gets a turn between them this often.
 _LONGEST_SECONDS = 0.02
 _BATCH = 64

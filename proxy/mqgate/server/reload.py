@@ -12,6 +12,7 @@ from mqgate.protocols import frontend_for
 from mqgate.server.hub import Hub
 from mqgate.server.log import describe_bug
 from mqgate.server.polling import Poller, SourceState
+from mqgate.server.runtime import building_snapshot
 
 # A file cut short can be valid YAML that lacks its deny rules, so a change must lie still first.
 STILL_SECONDS = 0.4
@@ -96,7 +97,8 @@ class Reloader:
         """False if a file changed meanwhile. The files are parsed during the wait."""
         still_at = trio.current_time() + (STILL_SECONDS if seen != self._stamps else 0)
         files = Files()
-        snapshot, faults = await trio.to_thread.run_sync(self._read, files)
+        with building_snapshot():
+            snapshot, faults = await trio.to_thread.run_sync(self._read, files)
         if any(seen.get(path) != found for path, found in files.stamps.items()):
             still_at = max(still_at, trio.current_time() + _youth(files.stamps))
         await trio.sleep_until(still_at)

@@ -1,8 +1,10 @@
 """Settings of the process and the interpreter that a proxy needs."""
 
+import contextlib
 import gc
 import resource
 import sys
+from collections.abc import Iterator
 
 
 def prepare_process() -> None:
@@ -10,5 +12,16 @@ def prepare_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # While a reload parses files in a thread, the relay waits this long after each system call.
     sys.setswitchinterval(0.0002)
-    # What is loaded by now lives for good, so no collection needs to walk it.
-    gc.freeze()
+
+
+@contextlib.contextmanager
+def building_snapshot() -> Iterator[None]:
+    """Keeps the garbage collector off a large, growing heap: each pass would stop all traffic."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        # Together these move what was built to the oldest generation, without a pass over it.
+        gc.freeze()
+        gc.unfreeze()
+        gc.enable()

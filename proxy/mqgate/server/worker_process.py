@@ -11,7 +11,7 @@ from mqgate.addresses import IPAddress
 from mqgate.identity.guesses import Turn
 from mqgate.server.channel import Channel
 from mqgate.server.log import Fields
-from mqgate.server.runtime import prepare_process
+from mqgate.server.runtime import building_snapshot, prepare_process
 from mqgate.server.worker import Worker
 
 # While the hub is this many bytes behind, events are counted instead of sent.
@@ -61,7 +61,9 @@ class Requests:
         self._worker = worker
 
     async def use(self, pickled: bytes) -> None:
-        await self._worker.use(await trio.to_thread.run_sync(pickle.loads, pickled))
+        with building_snapshot():
+            snapshot = await trio.to_thread.run_sync(pickle.loads, pickled)
+        await self._worker.use(snapshot)
 
     async def ping(self) -> None:
         """The answer shows that the event loop still turns."""
