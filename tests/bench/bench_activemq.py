@@ -18,7 +18,7 @@ from tests.harness.gate import gate
 from tests.harness.java import compiled
 from tests.harness.processes import HOST, ROOT
 
-ROUNDS = 5
+ROUNDS = 15  # single rounds differ by a factor of two
 MESSAGES = 60_000
 PINGS = 3000
 USERS = {"bench": {"password": "bench-pw"}}

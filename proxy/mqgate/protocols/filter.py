@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
+from mqgate.protocols.link import READ_SIZE
 from mqgate.protocols.session import Session
 
 T = TypeVar("T")
@@ -41,6 +42,9 @@ class Filter(ABC):
         # Set by the relay while it is not reading a side, so silence from it proves nothing.
         self.client_held = False
         self.broker_held = False
+        # The most to read from the client at once. Nothing is sent until a whole read is judged,
+        # so a filter that is slow for each request keeps the broker busier with less.
+        self.bite = READ_SIZE
         # The rest is the filter's word to the relay. Change it through the methods below.
         self.changed = False
         self.closing: str | None = None

@@ -80,7 +80,8 @@ class Relay:
         try:
             if side.events != EPOLLIN:
                 self._catch_up(side)
-            if side.events & EPOLLIN and (data := link.receive_now()):
+            most = self.filter.bite if side is self._client else READ_SIZE
+            if side.events & EPOLLIN and (data := link.receive_now(most)):
                 self._call_for(side, side.feed, data)
         except Exception as error:
             self._stop(error)

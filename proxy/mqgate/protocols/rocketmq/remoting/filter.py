@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from mqgate.addresses import Endpoint
 from mqgate.protocols.errors import BrokerUnavailable, LoginRefused, OverLimit
 from mqgate.protocols.filter import Filter
+from mqgate.protocols.link import READ_SIZE
 from mqgate.protocols.rocketmq import names, retries
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import bodies, messages, operations, sending, signing, wire
@@ -28,6 +29,7 @@ _MOST_INQUIRIES = 16
 _MOST_PUSHES = 1024
 _CACHED_TOPICS = 1024
 _TURN_SECONDS = 0.02
+_BITE = 12 * 1024  # about eight small sends
 _GO_AWAY_SINCE = wire.V5_3_1 + 1
 
 _CHECK_TRANSACTION, _CONSUME_DIRECTLY = 39, 309
@@ -85,6 +87,7 @@ class RemotingFilter(Filter):
             return
         self._requests.feed(data)
         self.wake()
+        self.bite = min(READ_SIZE, _BITE + self._requests.missing)
 
     def wake(self) -> None:
         """Work through the requests that have arrived, for one turn."""

@@ -194,6 +194,11 @@ class Frames:
         self._partial = bytearray()
         self._wanted = 0
 
+    @property
+    def missing(self) -> int:
+        """How much of a frame that has begun is still to come."""
+        return max(0, self._wanted - len(self._partial)) if self._partial else 0
+
     def feed(self, data: bytes) -> None:
         if self._partial:
             self._partial += data
