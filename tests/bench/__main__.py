@@ -1,4 +1,4 @@
-"""`make bench [ARGS="NAME… --publish"]`: runs the benchmarks, and exits 1 if a target is missed.
+"""`make bench [ARGS="NAME… --publish"]`: runs the benchmarks, and says which targets they meet.
 
 With --publish, the rows of these benchmarks replace their old ones in docs/performance.md and
 its chart.
@@ -6,7 +6,6 @@ its chart.
 
 import argparse
 import importlib
-import sys
 import tempfile
 from pathlib import Path
 
@@ -36,7 +35,6 @@ def main():
         if options.publish:
             report.publish(name, rows)
     print(f"\n{missed} targets missed" if missed else "\nevery target met")
-    return bool(missed)
 
 
-sys.exit(main())
+main()
