@@ -12,6 +12,9 @@ def prepare_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # While a reload parses files in a thread, the relay waits this long after each system call.
     sys.setswitchinterval(0.0002)
+    # What is loaded by now lives for good, so no collection needs to walk it. Never freeze later:
+    # that resets the collector's counts, and closed connections would pile up between reloads.
+    gc.freeze()
 
 
 @contextlib.contextmanager
@@ -21,7 +24,4 @@ def building_snapshot() -> Iterator[None]:
     try:
         yield
     finally:
-        # Together these move what was built to the oldest generation, without a pass over it.
-        gc.freeze()
-        gc.unfreeze()
         gc.enable()
