@@ -1,7 +1,8 @@
 """One protocol on one listener: its handshake, and what it learns about its broker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Literal, NamedTuple
 
 from mqgate.addresses import Endpoint
@@ -58,6 +59,14 @@ class Frontend(ABC):
     @abstractmethod
     def side_doors(self) -> Iterable[tuple[str, Endpoint]]:
         """For `doctor`: the usual other ways into this broker, such as ("management port", …)."""
+
+    def beside_upstreams(self, ports: Iterable[tuple[str, int]]) -> Iterator[tuple[str, Endpoint]]:
+        """These named ports on each upstream's host, less the upstreams themselves."""
+        upstreams = self.site.listener.upstream.address
+        hosts = dict.fromkeys(address.host for address in upstreams)
+        for host, (name, port) in product(hosts, ports):
+            if Endpoint(host, port) not in upstreams:
+                yield name, Endpoint(host, port)
 
     @staticmethod
     def read_request(request: Request) -> Request:

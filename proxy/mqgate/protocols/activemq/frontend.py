@@ -119,11 +119,7 @@ class ActiveMqFrontend(Frontend):
         )
 
     def side_doors(self) -> Iterable[tuple[str, Endpoint]]:
-        upstreams = self.site.listener.upstream.address
-        for host in dict.fromkeys(address.host for address in upstreams):
-            for port, name in _USUAL_PORTS.items():
-                if Endpoint(host, port) not in upstreams:
-                    yield name, Endpoint(host, port)
+        return self.beside_upstreams((name, port) for port, name in _USUAL_PORTS.items())
 
     @staticmethod
     def read_request(request: Request) -> Request:

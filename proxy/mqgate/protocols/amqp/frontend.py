@@ -44,11 +44,7 @@ class AmqpFrontend(Frontend):
         return await examine(self.site)
 
     def side_doors(self) -> Iterator[tuple[str, Endpoint]]:
-        addresses = self.site.listener.upstream.address
-        for host in dict.fromkeys(address.host for address in addresses):
-            for name, port in _OTHER_PORTS.items():
-                if Endpoint(host, port) not in addresses:
-                    yield name, Endpoint(host, port)
+        return self.beside_upstreams(_OTHER_PORTS.items())
 
     @staticmethod
     def read_request(request: Request) -> Request:
