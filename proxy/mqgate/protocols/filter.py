@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from mqgate.protocols.link import READ_SIZE
 from mqgate.protocols.session import Session
+from mqgate.protocols.turn import Turn
 
 T = TypeVar("T")
 Chunk = bytes | memoryview
@@ -37,6 +38,7 @@ class Filter(ABC):
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        self.turn = Turn(session.now)
         self.to_client: list[Chunk] = []
         self.to_broker: list[Chunk] = []
         # Set by the relay while it is not reading a side, so silence from it proves nothing.
@@ -95,11 +97,7 @@ class Filter(ABC):
         self.changed = True
 
     def wake_in(self, seconds: float) -> None:
-        """Have `wake` called once, after `seconds`. Of several times, only the earliest is kept.
-
-        A filter with more work than one turn should take (about 20 ms) pauses that side and
-        asks for 0, so that other connections are served in between.
-        """
+        """Have `wake` called once, after `seconds`. Of several times, only the earliest is kept."""
         self.wake_at = min(self.wake_at, self.session.now() + seconds)
         self.changed = True
 
