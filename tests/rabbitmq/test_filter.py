@@ -273,9 +273,9 @@ def test_discarded_bytes_still_keep_the_broker_from_timing_out(rig):
 
 def test_a_flood_gives_way_to_other_clients_and_loses_nothing(rig):
     session = rig.session()
-    driven = Driven(session)
     ticks = itertools.count()
     session.now = lambda: next(ticks) / 1000
+    driven = Driven(session)
     keys = {"CC": [f"mine{number}" for number in range(100)]}
     flood = method(Basic.Qos()) * 100 + message("", "mine", headers=keys)
     turns = [driven.client(flood)]
@@ -288,10 +288,10 @@ def test_a_flood_gives_way_to_other_clients_and_loses_nothing(rig):
 
 def test_headers_that_are_slow_to_read_give_way_too(rig):
     session = rig.session()
-    driven = Driven(session)
-    driven.client(message("topic", "ok.1"))
     ticks = itertools.count()
     session.now = lambda: next(ticks) / 1000
+    driven = Driven(session)
+    driven.client(message("topic", "ok.1"))
     flood = with_headers(short("CC") + b"A" + sized(b"V" * 500)) * 50
     assert len(driven.client(flood)) < len(flood)
     assert driven.filter.client_paused

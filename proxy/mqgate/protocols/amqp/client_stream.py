@@ -18,10 +18,10 @@ from mqgate.protocols.amqp.stream import FrameStream, NotYet
 from mqgate.protocols.amqp.wire import Code, Method, Reader, Refusal, Violation
 from mqgate.protocols.filter import Chunk
 from mqgate.protocols.session import Session
+from mqgate.protocols.turn import Turn
 
 # Each is judged again on a reload, in one turn of the event loop.
 MOST_CONSUMERS = 5000
-_TURN_SECONDS = 0.02
 _ACK_FIELDS = struct.Struct(">QBB")  # the tag, the flags and the frame's end
 _PUBLISH, _ACK = int(Method.PUBLISH), int(Method.ACK)
 # Fields of a passive declare of the default exchange, which always fails and changes nothing.
@@ -33,6 +33,7 @@ class ClientStream(FrameStream):
     def __init__(
         self,
         session: Session,
+        turn: Turn,
         rights: Rights,
         output: list[Chunk],
         frame_max: int,
@@ -45,17 +46,16 @@ class ClientStream(FrameStream):
         self.out_of_time = False
         self.suspended = False  # a new login is being checked
         self.leaving = False  # the client is to go, and may take no more messages
-        self._session = session
+        self._turn = turn
         self._rights = rights
         self._channel_max = channel_max
         self._on_connection_method = on_connection_method
         self._idle: dict[int, Channel] = {}  # open, and between messages
-        self._turn_ends = 0.0
         self._consumers = 0  # at most this many, on all channels
         self._keys_left: list[bytes] | None = None  # of a header that takes more than one turn
 
     def begin_turn(self) -> None:
-        self._turn_ends = self._session.now() + _TURN_SECONDS
+        self._turn.begin()
         self.out_of_time = False
 
     def forget_verdicts(self) -> None:
@@ -85,8 +85,8 @@ class ClientStream(FrameStream):
                     at = header
                     continue
                 route = data[at + 11 : header]
-                if route not in allowed and not (
-                    routes.quickly_allows(route) and self._session.now() < self._turn_ends
+                if route not in allowed and (
+                    not routes.quickly_allows(route) or self._turn.is_over()
                 ):
                     break
                 kind, same, size, class_id, length, flags = header_head(data, header)
@@ -183,7 +183,7 @@ class ClientStream(FrameStream):
             del self.channels[channel.number]
 
     def _mind_the_time(self) -> None:
-        if self._session.now() >= self._turn_ends:
+        if self._turn.is_over():
             self.out_of_time = True
             raise NotYet
 

@@ -37,6 +37,7 @@ class AmqpFilter(Filter):
         self._rights = rights = Rights(session, vhost)
         self._client = ClientStream(
             session,
+            self.turn,
             rights,
             self.to_broker,
             tuning.frame_max,
