@@ -59,7 +59,7 @@ async def _ask_broker(frontend: Frontend) -> list[Finding]:
         try:
             with await site.dial(address) as link:
                 reached = True
-                findings += [secrecy.of_broker(link.certificate)] if link.certificate else []
+                findings += map(secrecy.of_broker, link.chain[:1])
         except BrokerUnavailable as error:
             remedy = "start the broker, or correct upstream.address and upstream.tls"
             findings.append(Finding("problem", f"cannot reach the broker at {error}", remedy))

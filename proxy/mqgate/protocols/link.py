@@ -5,6 +5,7 @@ of the cost of a hop. A link can also read and write without waiting.
 """
 
 import contextlib
+import errno
 import socket
 import ssl
 from collections import deque
@@ -16,12 +17,13 @@ import trio
 
 from mqgate.addresses import Endpoint
 from mqgate.protocols.errors import Disconnected, ProtocolError
+from mqgate.protocols.tls import RECORD, Tls
 
 READ_SIZE = 256 * 1024
+# Of a client's TLS records at once: they could all be key updates, which are slow.
+_MOST_SEALED = 4 * RECORD
 _MAX_VECTORS = 1024  # IOV_MAX
 _FEW_VECTORS = 8  # more pieces than this are small ones, and cheaper to join
-_TLS_RECORD = 16 * 1024
-_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class Link:
@@ -36,8 +38,12 @@ class Link:
         self.allowance: int | None = None  # the most that `read_*` may receive in all
         self.backlog: deque[memoryview] = deque()
         self._socket = sock
-        self._tls = False
+        self._tls: Tls | None = None
+        self._most_sealed = READ_SIZE if side == "broker" else _MOST_SEALED
         self._unread = bytearray()
+        # Encrypted and not yet sent, and how much of the backlog's front that stands for.
+        self._sealed: bytes | memoryview = b""
+        self._sealed_size = 0
 
     def __enter__(self) -> "Link":
         return self
@@ -52,35 +58,28 @@ class Link:
 
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """Shake hands, as the client if `server_name` is given. Raises `OSError`."""
-        self._socket = sock = context.wrap_socket(
-            self._socket,
-            server_side=server_name is None,
-            server_hostname=server_name,
-            do_handshake_on_connect=False,
-        )
-        self._tls = True
-        while True:
-            try:
-                return sock.do_handshake()
-            except ssl.SSLWantReadError:
-                await trio.lowlevel.wait_readable(sock)
-            except ssl.SSLWantWriteError:
-                await trio.lowlevel.wait_writable(sock)
-
-    @property
-    def certificate(self) -> bytes | None:
-        """The peer's verified certificate, as DER."""
-        sock = self._socket
-        return sock.getpeercert(binary_form=True) if isinstance(sock, ssl.SSLSocket) else None
+        tls, received = Tls(context, server_name), b""
+        try:
+            while not tls.shake_hands(received):
+                await self.send_all(tls.output())
+                received = await self._receive(RECORD)
+            await self.send_all(tls.output())
+        except Disconnected as error:
+            raise ConnectionResetError(errno.ECONNRESET, str(error)) from None
+        except ssl.SSLError:
+            with contextlib.suppress(Disconnected):
+                self.push((tls.output(),))  # the alert
+            raise
+        finally:
+            self.received = self.sent = 0  # they count what is inside TLS
+        self._tls = tls
+        self._unread += self._decrypt(tls, b"")  # what came with the last of the handshake
+        self.received = len(self._unread)
 
     @property
     def chain(self) -> list[bytes]:
         """The peer's verified certificate and then its CAs, as DER."""
-        if (own := self.certificate) is None:
-            return []
-        # Public from Python 3.13 on. A resumed session has no chain.
-        verified = self._socket._sslobj.get_verified_chain() or ()  # type: ignore[attr-defined]
-        return [own, *(ssl.PEM_cert_to_DER_cert(each.public_bytes()) for each in verified[1:])]
+        return self._tls.chain() if self._tls else []
 
     async def receive(self, most: int = READ_SIZE) -> bytes:
         """The next bytes, never none. Raises `Disconnected` at the end."""
@@ -99,28 +98,30 @@ class Link:
         """Like `receive`, but empty if nothing has come. `fresh` skips what was put back."""
         if self._unread and not fresh:
             return self._take(len(self._unread))
+        if self._tls:
+            most = min(max(most, RECORD), self._most_sealed)
         try:
-            data = self._decrypt(most) if self._tls else self._socket.recv(most)
-        except _WOULD_BLOCK:
+            data = self._socket.recv(most)
+            if not data:
+                raise Disconnected(f"the {self.side} closed the connection")
+            if self._tls:
+                data = self._decrypt(self._tls, data)
+        except BlockingIOError:
             return b""
         except OSError as error:
             raise self._lost(error) from None
-        if not data:
-            raise Disconnected(f"the {self.side} closed the connection")
         self.received += len(data)
         return data
 
-    def _decrypt(self, most: int) -> bytes:
-        # Whole records only: a part left inside OpenSSL would not make the socket readable.
-        read = self._socket.recv
-        records = [read(_TLS_RECORD)]
-        try:
-            # A short record is most likely the last.
-            while len(records[-1]) > _TLS_RECORD // 2 and len(records) * _TLS_RECORD < most:
-                records.append(read(_TLS_RECORD))
-        except _WOULD_BLOCK:
-            pass
-        return b"".join(records)
+    def _decrypt(self, tls: Tls, received: bytes) -> bytes:
+        if tls.closed:
+            raise Disconnected(f"the {self.side} closed the connection")
+        data = tls.decrypt(received)
+        if tls.closed:
+            # The peer may wait for us to hang up. This makes the socket readable, at its end.
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RD)
+        return data
 
     async def read_exactly(self, size: int) -> bytes:
         if self.allowance is not None and self._consumed + size > self.allowance:
@@ -139,12 +140,12 @@ class Link:
             if self.allowance is not None and self.received > self.allowance:
                 raise self._over_allowance()
             start = max(0, len(self._unread) - len(terminator))
-            self._unread += await self._receive(_TLS_RECORD)
+            self._unread += await self._receive(RECORD)
         return await self.read_exactly(found + len(terminator))
 
     async def read_some(self) -> bytes:
         """Like `receive`, but within the allowance."""
-        data = await self.receive(_TLS_RECORD)
+        data = await self.receive(RECORD)
         if self.allowance is not None and self.received > self.allowance:
             raise self._over_allowance()
         return data
@@ -203,21 +204,30 @@ class Link:
         sent = 0
         try:
             if self._tls:
-                # OpenSSL takes one record a call.
                 view = memoryview(chunks[0])
                 while sent < len(view):
-                    sent += self._socket.send(view[sent:])
+                    sent += self._write_sealed(self._tls, view[sent : sent + READ_SIZE])
             elif len(chunks) == 1:
                 sent = self._socket.send(chunks[0])
             else:
                 sent = self._socket.sendmsg(chunks)
-        except _WOULD_BLOCK:
+        except BlockingIOError:
             pass
         except OSError as error:
             self.backlog.clear()
             raise self._lost(error) from None
         self.sent += sent
         return sent
+
+    def _write_sealed(self, tls: Tls, plain: memoryview) -> int:
+        """Counts nothing as sent until all of its records are, so it is offered again."""
+        if not self._sealed:
+            self._sealed, self._sealed_size = tls.encrypt(plain), len(plain)
+        if (sent := self._socket.send(self._sealed)) < len(self._sealed):
+            self._sealed = memoryview(self._sealed)[sent:]
+            raise BlockingIOError
+        self._sealed = b""
+        return self._sealed_size
 
     async def finish(self) -> None:
         """Send the backlog and wait for the peer to hang up. Run this under a deadline.
@@ -226,11 +236,10 @@ class Link:
         """
         with contextlib.suppress(Disconnected, OSError):
             await self.flush()
-            if isinstance(self._socket, ssl.SSLSocket):
-                with contextlib.suppress(OSError, ValueError):
-                    self._socket.unwrap()  # sends close_notify; the answer is not awaited
+            tls, self._tls = self._tls, None
+            if tls:
+                await self.send_all(tls.goodbye())
             self._socket.shutdown(socket.SHUT_WR)
-            self._tls = False
             while True:
                 await self._receive(READ_SIZE)
 
