@@ -1,5 +1,6 @@
 """Notices changed files, and puts them in force whole or not at all."""
 
+import threading
 import time
 from pathlib import Path
 
@@ -49,10 +50,10 @@ class Reloader:
         self._hub = hub
         self._started_with = hub.snapshot.settings
         self._stamps = stamps
-        self._wanted = trio.Event()
+        self._wanted = threading.Event()
         self._done = trio.Event()
         self._copies = copies or Copies()
-        self._poller = Poller(hub, self._copies, lambda: self._wanted.set())
+        self._poller = Poller(hub, self._copies, self._wanted.set)
 
     def ask(self) -> None:
         """Reload even if nothing seems to have changed, and poll every source now."""
@@ -76,12 +77,8 @@ class Reloader:
 
     async def _watch(self) -> None:
         while True:
-            with trio.move_on_after(_POLL_SECONDS):
-                await self._wanted.wait()
-            seen = await trio.to_thread.run_sync(_look, self._stamps)
-            if seen == self._stamps and not self._wanted.is_set():
-                continue
-            self._wanted = trio.Event()
+            seen = await self._next_change()
+            self._wanted.clear()
             done, self._done = self._done, trio.Event()
             try:
                 while not await self._load_when_still(seen):
@@ -92,6 +89,20 @@ class Reloader:
                 self._report([self._bug()])
             self._poller.forget_unused()
             done.set()
+
+    async def _next_change(self) -> Stamps:
+        """One thread does all the waiting: waking trio for each look would delay messages."""
+
+        def wait() -> Stamps:
+            while True:
+                wanted = self._wanted.wait(_POLL_SECONDS)
+                if (seen := _look(self._stamps)) != self._stamps or wanted:
+                    return seen
+
+        try:
+            return await trio.to_thread.run_sync(wait, abandon_on_cancel=True)
+        finally:
+            self._wanted.set()  # ends the thread, if this was cancelled
 
     async def _load_when_still(self, seen: Stamps) -> bool:
         """False if a file changed meanwhile. The files are parsed during the wait."""
