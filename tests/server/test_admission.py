@@ -15,7 +15,7 @@ from tests.harness.gate import mqgate, write_files
 from tests.harness.processes import HOST, eventually, free_port
 from tests.rabbitmq.conftest import RULES, USERS, guard
 from tests.rabbitmq.frames import Client
-from tests.server.conftest import hangs_up, is_served, is_told_to_retry
+from tests.server.conftest import hangs_up, is_served, is_told_to_leave, is_told_to_retry
 
 GREETING = b"AMQP\0\0\x09\x01"
 V2 = b"\r\n\r\n\0\r\nQUIT\n"
@@ -80,6 +80,22 @@ def test_a_named_balancer_is_believed_and_nobody_else(tmp_path, node, broker_log
                 gate.wait_for("login", peer=peer)
 
 
+def test_a_balancer_that_is_taken_off_the_list_loses_its_clients(tmp_path, node):
+    with (
+        guard(tmp_path, node, listener={"proxy_protocol": HOST}) as gate,
+        Client(gate.port) as client,
+    ):
+        client.send(v1("10.1.0.1"))
+        client.log_in("alice", "alice-pw")
+        settings = tmp_path / "mqgate.yaml"
+        with gate.reloading():
+            settings.write_text(
+                settings.read_text().replace(f"proxy_protocol: {HOST}", "proxy_protocol: 10.0.0.1")
+            )
+        assert is_told_to_leave(client)
+        assert "balancer" in gate.wait_for("revoked", peer="10.1.0.1")["reason"]
+
+
 @pytest.mark.parametrize("option", ["send-proxy", "send-proxy-v2"])
 def test_haproxy_names_a_tls_client(tmp_path, node, authority, option):
     ca, cert, key = authority
@@ -134,9 +150,10 @@ def test_a_broker_that_is_not_trusted_never_gets_the_password(tmp_path, node, au
 
 
 def test_time_and_bytes_before_a_login_are_limited(tmp_path, node, broker_logins):
-    with guard(tmp_path, node, limits={"login_time": "2s", "login_bytes": "1KiB"}) as gate:
+    with guard(tmp_path, node, limits={"login_time": "500ms"}) as gate:
         assert hangs_up(gate.port, b"AMQ")
         gate.wait_for("closed", reason="no login within limits.login_time")
+        gate.change(settings={"limits": {"login_bytes": "1KiB"}})
         with Client(gate.port) as client:
             client.start("PLAIN", "\0alice\0" + "x" * 2000)
             gate.wait_for("closed", reason="the client sent over 1024 bytes before its login")

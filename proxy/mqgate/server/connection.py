@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import trio
 
-from mqgate.addresses import Endpoint, IPAddress
+from mqgate.addresses import Endpoint, IPAddress, within
 from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.protocols.filter import Ending, Filter
 from mqgate.protocols.frontend import Frontend
@@ -29,6 +29,7 @@ class Arrival(NamedTuple):
     peer_port: int
     local: Endpoint
     login_seconds: float  # what is left of limits.login_time
+    balancer: IPAddress | None = None  # that named `peer` in a PROXY header
 
 
 class Connection:
@@ -41,6 +42,7 @@ class Connection:
             frontend.site, arrival.id, arrival.peer, arrival.peer_port, arrival.local
         )
         self._socket = sock
+        self._balancer = arrival.balancer
         self._poller = poller
         self._since = time.time()
         self._handshake = trio.move_on_after(arrival.login_seconds)
@@ -99,8 +101,7 @@ class Connection:
             if listener.tls:
                 await self.client.start_tls(listener.tls.context(listener.traits.alpn))
         except OSError as error:
-            cause = getattr(error, "reason", None)
-            if cause in (None, "UNEXPECTED_EOF_WHILE_READING"):
+            if (cause := getattr(error, "reason", None)) is None:
                 raise Disconnected("the client left before its TLS handshake") from None
             detail = getattr(error, "verify_message", "")
             raise ProtocolError(f"TLS handshake failed: {cause} {detail}".strip()) from None
@@ -123,6 +124,8 @@ class Connection:
         if self._ended is not None:
             return
         try:
+            if self._balancer and not within(self._balancer, self.session.listener.proxy_protocol):
+                raise Refused("the balancer that named this client is no longer trusted")
             self.session.review()
         except Refused as error:
             self.session.log("revoked", vhost=self.session.vhost, reason=str(error))

@@ -200,10 +200,17 @@ class Hub:
             return sock.close()
         # The port stays ours: it tells which broker the client wants.
         local = Endpoint(named[1].host, local.port)
-        return await self._admit(sock, listener, named[0], local, deadline - time.monotonic())
+        left = max(0, deadline - time.monotonic())
+        return await self._admit(sock, listener, named[0], local, left, balancer)
 
     async def _admit(
-        self, sock: socket.socket, listener: Listener, peer: Endpoint, local: Endpoint, left: float
+        self,
+        sock: socket.socket,
+        listener: Listener,
+        peer: Endpoint,
+        local: Endpoint,
+        left: float,
+        balancer: IPAddress | None = None,
     ) -> None:
         address = parse_ip(peer.host)
         most = self.snapshot.limits.connections_per_address
@@ -216,7 +223,7 @@ class Hub:
             return self._refuse(sock, listener, address, "no worker is taking connections")
         number = min(able, key=self._by_worker.__getitem__)
         local = Endpoint(str(parse_ip(local.host)), local.port)
-        arrival = Arrival(next(self._ids), listener.name, address, peer.port, local, max(0, left))
+        arrival = Arrival(next(self._ids), listener.name, address, peer.port, local, left, balancer)
         self._guests[arrival.id] = _Guest(listener.name, address, number)
         self._by_peer[address] += 1
         self._by_worker[number] += 1

@@ -22,7 +22,15 @@ from mqgate.server.poller import Poller
 Counts = Counter[tuple[str, str]]
 
 _TURN_SECONDS = 0.005
-_GUARDS = ("allow_from", "deny_from", "anonymous", "tls", "mode", "refuse_clients")
+_GUARDS = (
+    "allow_from",
+    "deny_from",
+    "proxy_protocol",
+    "anonymous",
+    "tls",
+    "mode",
+    "refuse_clients",
+)
 
 
 class WorkersHub(Hub, Ledger, Protocol):
