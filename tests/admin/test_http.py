@@ -63,12 +63,16 @@ def test_idle_clients_keep_out_neither_probes_nor_traffic(shared):
             assert connection.channel().queue_declare("orders.idle").method.queue == "orders.idle"
 
 
-async def test_a_slow_request_gets_408(monkeypatch):
-    monkeypatch.setattr(http, "REQUEST_SECONDS", 1)
-    with socket.create_server((HOST, 0)) as listening:
+async def test_a_slow_request_gets_408(autojump_clock):
+    with (
+        socket.create_server((HOST, 0)) as listening,
+        socket.create_connection(listening.getsockname()) as client,
+    ):
+        client.sendall(GET)
+        # This clock skips every wait, so the server starts only when its input is there.
+        await trio.lowlevel.wait_readable(listening)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(http.Server(None, lambda: None, pytest.fail).run, listening)
-            async with await trio.open_tcp_stream(*listening.getsockname()) as client:
-                await client.send_all(GET)
-                assert (await client.receive_some()).startswith(b"HTTP/1.1 408")
+            await trio.lowlevel.wait_readable(client)
             nursery.cancel_scope.cancel()
+        assert client.recv(4096).startswith(b"HTTP/1.1 408")

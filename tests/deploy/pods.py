@@ -135,18 +135,20 @@ class Pod:
         [port] = [each["containerPort"] for each in spec["ports"] if each["name"] == get["port"]]
         with contextlib.suppress(httpx.TransportError):
             url = f"http://{self.address}:{port}{get['path']}"
-            return httpx.get(url, trust_env=False, verify=False).is_success
+            return httpx.get(url, trust_env=False, verify=False, timeout=30).is_success
         return False
 
     def wait_for(self, probe):
-        def settled():
-            exited = any(each.process.poll() is not None for each in self.containers.values())
-            return exited or self.passes(probe) or time.sleep(0.3)
+        def outcome():
+            if any(each.process.poll() is not None for each in self.containers.values()):
+                return "exited"
+            return "passed" if self.passes(probe) else time.sleep(0.3)
 
         with contextlib.suppress(TimeoutError):
-            eventually(settled, 240)
+            if eventually(outcome, 240) == "passed":
+                return
         logs = (each.log.read_text()[-3000:] for each in self.containers.values())
-        assert self.passes(probe), "\n\n".join(logs)
+        raise AssertionError("\n\n".join(logs))
 
     def events(self, event, **fields):
         lines = self.containers["mqgate"].log.read_text().split("\n")[:-1]

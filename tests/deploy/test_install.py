@@ -68,5 +68,5 @@ def test_an_installed_copy_guards_a_broker(tmp_path, node, venv, package):
             assert channel.basic_get("orders.new", auto_ack=True)[2] == b"order"
         for path in ("/", "/page.js", "/page.css", "/metrics"):
             assert httpx.get(
-                f"http://{admin['listen']}{path}", auth=OLGA, trust_env=False
+                f"http://{admin['listen']}{path}", auth=OLGA, trust_env=False, timeout=60
             ).is_success

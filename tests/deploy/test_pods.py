@@ -24,6 +24,8 @@ def deployed(broker, folder, beyond_loopback=()):
     manifests = Manifests(broker, folder)
     with cluster(manifests, folder) as running:
         for pod in running.pods:
+            # A broker can answer mqgate before it has opened its other ports.
+            eventually(lambda pod=pod: pod.listening()[1] >= set(beyond_loopback))
             private, public = pod.listening()
             assert public == {*manifests.ports_open_to_all(), ADMIN_PORT, *beyond_loopback}
             assert manifests.ports_open_to_all().isdisjoint(beyond_loopback)
@@ -74,7 +76,9 @@ def test_rabbitmq(tmp_path):
         url, login = f"https://{pod.address}:{ADMIN_PORT}", ("admin", manifests.passwords["admin"])
         with httpx.Client(verify=trusting(manifests), auth=login, trust_env=False) as admin:
             listed = admin.get(
-                f"{url}/api/connections?user=app", extensions={"sni_hostname": "localhost"}
+                f"{url}/api/connections?user=app",
+                extensions={"sni_hostname": "localhost"},
+                timeout=60,
             )
         assert [each["peer"] for each in listed.json()["connections"]] == [running.own_address]
 
@@ -116,13 +120,14 @@ def test_kafka(tmp_path):
             "sasl.password": manifests.passwords["app"],
         }
         flags = [f"-X{key}={value}" for key, value in settings.items()]
-        return running.run(client, "kcat", "-b", "kafka.mq.svc:9092", *flags, *arguments, **options)
+        argv = ["kcat", "-b", "kafka.mq.svc:9092", "-m", "60", *flags, *arguments]
+        return running.run(client, *argv, **options)
 
     with deployed("kafka", tmp_path, beyond_loopback=(9093, 9094)) as (manifests, running):
         client, address = running.add_host()
-        eventually(lambda: "3 brokers" in kcat("-L").stdout, 60)
+        listed = eventually(lambda: "3 brokers" in (text := kcat("-L").stdout) and text)
         for number in range(3):
-            assert f"broker {number} at kafka-{number}.kafka.mq.svc:9092" in kcat("-L").stdout
+            assert f"broker {number} at kafka-{number}.kafka.mq.svc:9092" in listed
         script = [
             "-m",
             "tests.deploy.create_topic",
@@ -134,7 +139,7 @@ def test_kafka(tmp_path):
         for partition in "012":
             assert kcat("-P", "-t", "app.jobs", "-p", partition, input=partition).returncode == 0
         assert sorted(kcat("-C", "-e", "-t", "app.jobs").stdout.split()) == ["0", "1", "2"]
-        assert all(pod.events("login", user="app", peer=address) for pod in running.pods)
+        eventually(lambda: all(pod.events("login", peer=address) for pod in running.pods))
         assert "Topic authorization failed" in kcat("-L", "-t", "payroll").stdout
         # The brokers' own port is shut by its password too, where no policy is enforced.
         assert running.run(client, "kcat", "-b", "kafka.mq.svc:9094", "-L", "-m", "2").returncode
@@ -167,7 +172,7 @@ def test_rocketmq(tmp_path):
 
     with deployed("rocketmq", tmp_path, beyond_loopback=[10912]) as (manifests, running):
         [pod] = running.pods
-        eventually(lambda: ask(310, raw.send_fields("app-jobs"), b"job").code == 0, 60)
-        route = eventually(lambda: ask(105, {"topic": "app-jobs"}).body, 60)
+        eventually(lambda: ask(310, raw.send_fields("app-jobs"), b"job").code == 0)
+        route = eventually(lambda: ask(105, {"topic": "app-jobs"}).body)
         assert f"{pod.address}:9876".encode() in route
         assert ask(310, raw.send_fields("payroll"), b"job").code == raw.DENIED

@@ -21,10 +21,14 @@ def mqgate(*arguments, **options):
 
 def write_file(path, content):
     """Write text, or data as YAML, in one step."""
+    _draft(path, content).replace(path)
+
+
+def _draft(path, content):
     text = content if isinstance(content, str) else yaml.safe_dump(json.loads(json.dumps(content)))
     draft = path.with_name(f".{path.name}.draft")
     draft.write_text(text)
-    draft.replace(path)
+    return draft
 
 
 def write_files(folder, listeners, users, rules, **settings):
@@ -89,14 +93,19 @@ class Gate:
 
     def change(self, users=None, rules=None, settings=None):
         """Replace the users or rules, or update the settings, and wait for the reload."""
+        contents = {
+            self.folder / f"{key}.yaml": _document(key, content)
+            for key, content in (("users", users), ("rules", rules))
+            if content is not None
+        }
+        if settings is not None:
+            self.settings.update(settings)
+            contents[self.config] = self.settings
+        # All are written first, since a pause between two would make two reloads of one change.
+        drafts = {path: _draft(path, content) for path, content in contents.items()}
         with self.reloading():
-            if users is not None:
-                write_file(self.folder / "users.yaml", _document("users", users))
-            if rules is not None:
-                write_file(self.folder / "rules.yaml", _document("rules", rules))
-            if settings is not None:
-                self.settings.update(settings)
-                write_file(self.config, self.settings)
+            for path, draft in drafts.items():
+                draft.replace(path)
 
 
 @contextlib.contextmanager

@@ -15,9 +15,8 @@ def checked(running, event):
 def test_a_flood_that_hangs_up_is_mostly_not_checked_and_locks_nobody_out(rabbit, tmp_path):
     users = USERS | {"bob": {"password": "bob-pw", "groups": "team"}}
     with gate(tmp_path, amqp(rabbit), users, RULES, workers=2) as running:
-        guessers = [Client(running.port) for _ in range(FLOOD)]
-        for number, guesser in enumerate(guessers):
-            with guesser:
+        for number in range(FLOOD):
+            with Client(running.port) as guesser:
                 guesser.start("PLAIN", f"\0alice\0guess-{number}")
         assert proves_alive(Client(running.port, "bob"))
         eventually(lambda: checked(running, "login_failed") + checked(running, "refused") == FLOOD)

@@ -89,7 +89,7 @@ def test_at_its_maximum_age_a_copy_grants_nothing_and_still_denies(rabbit, web, 
         {"users": "alice", "deny": "all", "queue": "ok-secret"},
     ]
     document = people("dora") | {"rules": rules}
-    source = polled(web.serve("/all", document), max_age="1s")
+    source = polled(web.serve("/all", document))
     sources = {"user_sources": ["users.yaml", source], "rule_sources": ["rules.yaml", source]}
 
     def may_declare(queue):
@@ -98,7 +98,12 @@ def test_at_its_maximum_age_a_copy_grants_nothing_and_still_denies(rabbit, web, 
             return not isinstance(client.receive(), Channel.Close)
 
     with serve(write_settings(tmp_path, amqp(rabbit), **sources)) as running:
-        eventually(lambda: may_declare("remote"))
+        # The age is cut only now, since a slow start would use it up.
+        eventually(lambda: len(web.seen) > 2)
+        for key in ("users", "rules"):
+            running.settings[key][1]["max_age"] = "3s"
+        running.change(settings={})
+        assert may_declare("remote")
         dora = Client(running.port, "dora")
         if broken:
             with running.reloading("reload_failed"):
@@ -152,12 +157,13 @@ def test_a_token_is_renewed_by_update_secret_or_its_connection_ends(rabbit, web,
         return client.receive()
 
     with serve(write_settings(tmp_path, amqp(rabbit), tokens=tokens)) as running:
+        # These go first, so that no first use of anything falls within the brief token's life.
+        for bad in (signer.token("eve"), signer.token(life=-5), Signer().token()):
+            assert update(Client(running.port, "x", signer.token()), bad).reply_code == 530
         brief = signer.token(life=4)
         renewed = Client(running.port, "x", brief)
         assert isinstance(update(renewed, signer.token()), Connection.UpdateSecretOk)
         left = Client(running.port, "x", brief)
-        for bad in (signer.token("eve"), signer.token(life=-5), Signer().token()):
-            assert update(Client(running.port, "x", signer.token()), bad).reply_code == 530
         assert is_cut_off(left)
         running.wait_for("revoked", reason="the login has expired")
         assert proves_alive(renewed)

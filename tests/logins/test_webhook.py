@@ -111,13 +111,15 @@ async def test_the_queue_follows_a_new_url_and_is_counted_when_there_is_none(pos
 
 
 def test_audit_events_of_every_worker_arrive_and_a_stop_sends_the_last(rabbit, web, tmp_path):
-    hook = {"url": web.serve("/hook/path-secret", 204), "every": "1h"}
+    hook = {"url": web.serve("/hook/path-secret", 204), "every": "10ms"}
     with gate(tmp_path, amqp(rabbit), USERS, RULES, webhook=hook, workers=2) as running:
         with Client(running.port, "alice") as client:
+            eventually(lambda: delivered(web))
+            running.change(settings={"webhook": hook | {"every": "1h"}})
             assert proves_alive(client)
             assert is_refused(running.port, "alice", "wrong-secret")
         eventually(lambda: len(running.events("closed")) == 2)
-        assert not web.seen
+        assert len(delivered(web)) == 1
         running.process.terminate()
         running.process.wait(60)
     audit = [each for each in running.events() if each["event"].startswith(("login", "closed"))]

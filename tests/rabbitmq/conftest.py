@@ -77,7 +77,7 @@ def connect(port, user="alice", password=None, vhost="/", **options):
 @pytest.fixture
 def direct(node):
     """A channel to the broker itself, for seeing what reached it."""
-    with connect(node.port, ACCOUNT, PASSWORD) as connection:
+    with connect(node.port, ACCOUNT, PASSWORD, heartbeat=0) as connection:
         yield connection.channel()
 
 

@@ -94,6 +94,7 @@ def test_a_drain_finishes_what_is_in_flight(tmp_path, node, direct, queue):
         assert gate.process.wait(30) == 0
     assert publisher.error.reply_code == 320
     assert drained(direct, name) in (numbered(publisher.confirmed + n) for n in (0, 1))
+    eventually(lambda: direct.queue_declare(work, passive=True).method.message_count >= 3)
     assert drained(direct, work) == [b"1", b"2", b"last"]
 
 

@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
@@ -173,8 +174,8 @@ def test_a_refusal_abandons_the_transaction(alice, direct, queue):
     channel.basic_publish("", name, b"committed")
     channel.tx_commit()
     channel.basic_publish("", name, b"abandoned")
-    channel.basic_publish("amq.fanout", "", b"denied")
     with refused():
+        channel.basic_publish("amq.fanout", "", b"denied")
         channel.tx_commit()
     assert drained(direct, name) == [b"committed"]
 
@@ -191,10 +192,11 @@ def test_heartbeats_keep_a_quiet_client_and_drop_a_silent_one(guarded):
     with (
         connect(guarded.port, heartbeat=2) as quiet,
         Client(guarded.port, "bob", heartbeat=2) as bob,
+        ThreadPoolExecutor() as pool,
     ):
-        closed = len(guarded.events("closed", user="bob"))
-        eventually(lambda: quiet.sleep(0.1) or len(guarded.events("closed", user="bob")) > closed)
-        assert bob.receive() is None
+        last = pool.submit(bob.receive)
+        eventually(lambda: quiet.sleep(0.1) or last.done())
+        assert last.result() is None
         assert bob.heartbeats > 1
         assert quiet.channel().is_open
 

@@ -1,22 +1,33 @@
 """The server's tests run over AMQP, against a real RabbitMQ."""
 
+import itertools
+import re
 import socket
 
 import pytest
 
-from tests.harness.processes import HOST
+from tests.brokers.rabbitmq import ACCOUNT, PASSWORD
+from tests.harness.processes import HOST, eventually
 from tests.rabbitmq.conftest import authority, direct, node, queue
 from tests.rabbitmq.frames import Client, Connection, Exchange
 
 __all__ = ["authority", "direct", "node", "queue"]
+ACCEPTED = "accepting AMQP connection"
 
 
 @pytest.fixture
 def broker_logins(node):
     """Counts the connections that the broker has accepted since the test began."""
 
+    marks = itertools.count()
+
     def total():
-        return node.log.read_text().count("accepting AMQP connection")
+        """The broker's log lags, so it is read once it shows one more connection, of our own."""
+        start = len(node.log.read_text())
+        with Client(node.port, ACCOUNT, PASSWORD) as mark:
+            line = re.compile(rf"{ACCEPTED}.*:{mark.socket.getsockname()[1]} ->")
+            eventually(lambda: line.search(node.log.read_text(), start))
+        return node.log.read_text().count(ACCEPTED) - next(marks)
 
     before = total()
     return lambda: total() - before

@@ -49,8 +49,8 @@ def test_a_terminal_gets_no_control_characters_from_a_client():
     log = Log(terminal)
     log.write("denied", {"resource": "a\nb\x1b]0;title\x07"})
     log.output.flush(30)
-    shown = os.read(screen, 4096)
-    os.close(screen)
+    with open(screen, "rb") as lines:
+        shown = lines.readline()
     os.close(terminal)
     assert rb"a\nb\x1b]0;title\x07" in shown
 

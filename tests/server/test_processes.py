@@ -1,6 +1,7 @@
 """Workers, signals and the log's reader."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -18,9 +19,10 @@ from tests.server.conftest import is_served, is_told_to_leave
 
 def test_revocation_reaches_every_worker(tmp_path, node):
     with guard(tmp_path, node, workers=3) as gate, contextlib.ExitStack() as stack:
+        idle = {worker: worker.num_fds() for worker in psutil.Process(gate.process.pid).children()}
         clients = [stack.enter_context(Client(gate.port, "bob")) for _ in range(6)]
-        for worker in psutil.Process(gate.process.pid).children():
-            assert len(worker.net_connections("tcp")) == 4  # two clients, and their brokers
+        # Two clients each, and their brokers.
+        eventually(lambda: [worker.num_fds() - idle[worker] for worker in idle] == [4, 4, 4])
         gate.change(users={"alice": USERS["alice"]})
         assert all(map(is_told_to_leave, clients))
 
@@ -89,9 +91,10 @@ def test_a_stalled_log_reader_never_stalls_traffic(tmp_path, node, direct, queue
                     client.send(method(Channel.CloseOk()))
                     client.call(Channel.Open())
                 publisher.advance()
-            process.terminate()
-            events = [json.loads(line)["event"] for line in process.stdout]
+            # Read before the stop, which waits only a second for a reader.
+            lines = (line for line in map(json.loads, process.stdout) if line["event"] == "denied")
+            denied = [int(line["resource"]) for line in itertools.islice(lines, denials)]
         finally:
             stop(process)
-    assert events.count("denied") == denials
+    assert denied == list(range(denials))
     assert drained(direct, name) == numbered(publisher.confirmed)

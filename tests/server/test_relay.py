@@ -116,8 +116,10 @@ async def test_a_slow_broker_stops_the_reading_of_the_client_and_loses_nothing(r
 async def test_a_client_that_reads_none_of_its_answers_is_not_read(rig, answered):
     async with relayed(rig) as (connection, client, _), trio.open_nursery() as nursery:
         nursery.start_soon(client.send_all, answered * 40_000_000)
+        while not (connection.client.backlog and connection._relay.filter.client_held):
+            await trio.sleep(0.01)
         await trio.testing.wait_all_tasks_blocked(0.2)
-        assert 0 < sum(map(len, connection.client.backlog)) <= 8 * READ_SIZE
+        assert sum(map(len, connection.client.backlog)) <= 8 * READ_SIZE
         nursery.cancel_scope.cancel()
 
 

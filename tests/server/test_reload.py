@@ -1,3 +1,4 @@
+import itertools
 import shutil
 import signal
 import socket
@@ -6,6 +7,7 @@ import time
 import pytest
 import yaml
 
+from mqgate.server.reload import STILL_SECONDS
 from tests.harness.gate import serve, write_file, write_files
 from tests.harness.processes import HOST, accepts, eventually, free_port
 from tests.rabbitmq.conftest import RULES, USERS, drained, guard
@@ -95,14 +97,18 @@ def test_a_file_that_is_still_being_written_is_never_used(tmp_path, node, direct
     allow = "rules:\n  - {users: alice, allow: all, resource: 'alice.*'}\n"
     deny = "  - {users: alice, deny: write, queue: 'alice.secret*'}\n"
     with guard(tmp_path, node, allow + deny) as gate:
-        with gate.reloading(), (tmp_path / "rules.yaml").open("w", buffering=1) as file:
-            file.write(allow)
-            for _ in range(50):
+        writes = []
+        with (tmp_path / "rules.yaml").open("w", buffering=1) as file:
+            for text in (allow, *["# more to come\n"] * 50, deny):
+                began = time.monotonic()
+                file.write(text)
+                writes.append((began, time.monotonic()))
                 gate.process.send_signal(signal.SIGHUP)
                 time.sleep(0.02)
-                file.write("# more to come\n")
-            file.write(deny)
-        assert {event["rules"] for event in gate.events("reloaded")} == {2}
+        gate.wait_for("reloaded", rules=2)
+        # On a busy machine this writer may itself be put aside until the file counts as finished.
+        pause = max(end - began for (began, _), (_, end) in itertools.pairwise(writes))
+        assert pause > 0.9 * STILL_SECONDS or not gate.events("reloaded", rules=1)
         with Client(gate.port, "alice") as alice:
             alice.send(message("", secret))
             assert alice.receive().reply_code == 403
