@@ -34,7 +34,7 @@ class OpenWire(_ActiveMq):
     def __exit__(self, *_):
         self.client.close()
 
-    def _id(self, kind):
+    def own_id(self, kind):
         return commands.an_id(kind, self._name)
 
     def _read(self):
@@ -55,19 +55,20 @@ class OpenWire(_ActiveMq):
 
     def log_in(self, user, password):
         self._call({**commands.login(user, self._name), "password": password.encode()})
-        self._call(commands.command(Type.SESSION, id=self._id(Type.SESSION_ID)))
-        self._call(commands.command(Type.PRODUCER, id=self._id(Type.PRODUCER_ID)))
+        self._call(commands.command(Type.SESSION, id=self.own_id(Type.SESSION_ID)))
+        self._call(commands.command(Type.PRODUCER, id=self.own_id(Type.PRODUCER_ID)))
 
-    def message(self, place, body):
+    def message(self, place, body, **fields):
         own = {**commands.message_id(self._name), "sequence": next(self._sequence)}
-        return encode(commands.message(place, producer=own["producer"], id=own, body=body))
+        fields |= {"producer": own["producer"], "id": own, "body": body}
+        return encode(commands.message(place, **fields))
 
     def await_acknowledgement(self):
         while not self._read():
             pass
 
     def subscribe(self, place, offset=0):
-        own = self._id(Type.CONSUMER_ID)
+        own = self.own_id(Type.CONSUMER_ID)
         self._call(commands.consumer(place, id=own, prefetch=1000, dispatch_async=True))
 
     def take(self):
@@ -75,16 +76,16 @@ class OpenWire(_ActiveMq):
             self._read()
         message = self._dispatched.popleft()
         which = {"destination": message["destination"], "last": message["id"]}
-        ack = commands.ack(consumer=self._id(Type.CONSUMER_ID), wants_answer=False, **which)
+        ack = commands.ack(consumer=self.own_id(Type.CONSUMER_ID), wants_answer=False, **which)
         self.socket.sendall(encode(ack))
         return [message["body"]]
 
     def say_goodbye(self):
-        self._call(commands.command(Type.REMOVE, id=self._id(Type.CONNECTION_ID)))
+        self._call(commands.command(Type.REMOVE, id=self.own_id(Type.CONNECTION_ID)))
         self.socket.sendall(encode({"type": Type.SHUTDOWN}))
 
 
-def _stomp_frame(command, headers, body=b""):
+def stomp_frame(command, headers, body=b""):
     lines = "".join(f"{key}:{value}\n" for key, value in headers.items())
     return f"{command}\n{lines}\n".encode() + body + b"\0"
 
@@ -122,7 +123,7 @@ class Stomp(_ActiveMq):
         return command != "MESSAGE"
 
     def _call(self, command, headers):
-        self.socket.sendall(_stomp_frame(command, headers))
+        self.socket.sendall(stomp_frame(command, headers))
         self.await_acknowledgement()
 
     def log_in(self, user, password):
@@ -130,7 +131,7 @@ class Stomp(_ActiveMq):
 
     def message(self, place, body):
         headers = {"destination": f"/queue/{place}", "content-length": len(body), "receipt": 1}
-        return _stomp_frame("SEND", headers, body)
+        return stomp_frame("SEND", headers, body)
 
     def await_acknowledgement(self):
         while not self._read():
@@ -144,7 +145,7 @@ class Stomp(_ActiveMq):
         while not self._messages:
             self._read()
         ack, body = self._messages.popleft()
-        self.socket.sendall(_stomp_frame("ACK", {"id": ack}))
+        self.socket.sendall(stomp_frame("ACK", {"id": ack}))
         return [body]
 
     def say_goodbye(self):
