@@ -37,7 +37,8 @@ def gate(broker, tmp_path_factory):
 
 @pytest.fixture
 def own_gate(broker, tmp_path):
-    with harness.gate(tmp_path, listeners(broker, anonymous="visitor"), USERS, RULES) as running:
+    own = listeners(broker, anonymous="visitor")
+    with harness.gate(tmp_path, own, USERS, RULES, limits={"drain_time": "2s"}) as running:
         yield running
 
 

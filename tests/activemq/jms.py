@@ -13,6 +13,7 @@ from tests.harness.processes import HOST, eventually
 PATIENCE_MS = 30_000
 FAILOVER = "failover:(tcp://{})?maxReconnectDelay=100"
 AUTO, CLIENT_ACKNOWLEDGE = 1, 2
+NON_PERSISTENT, PERSISTENT = 1, 2
 
 
 class JavaError(Exception):
@@ -138,8 +139,11 @@ class App:
     def durable(self, name, subscription):
         return self.session.createDurableSubscriber(self.to(name), subscription)
 
-    def next_exception(self):
-        return eventually(self._heard.poll)
+    def next_exception(self, about=""):
+        """Passes over those that do not mention `about`."""
+        while about not in (heard := eventually(self._heard.poll, what=about)):
+            pass
+        return heard
 
     def close(self):
         with contextlib.suppress(JavaError):

@@ -1,6 +1,9 @@
 """The broker, users and rules that most of these tests share."""
 
-from tests.activemq.jms import text
+import secrets
+
+from tests.activemq.jms import NON_PERSISTENT, PERSISTENT, succeeds, text
+from tests.harness.processes import eventually
 
 # Behind mqgate the broker needs one account. `direct` is the tests' own way in.
 SERVICE_ONLY = """
@@ -37,7 +40,17 @@ def listeners(broker, **more):
 def contents(direct, name):
     """Take all that a queue holds, by a connection straight to the broker."""
     consumer = direct.consumer(name)
-    direct.send(name, "(end)")
-    found = list(iter(lambda: text(consumer), "(end)"))
+    found = []
+    # A queue keeps order only among messages of one delivery mode.
+    for mode in (NON_PERSISTENT, PERSISTENT):
+        direct.producer.send(direct.to(name), direct.session.createTextMessage("(end)"), mode, 4, 0)
+        found += iter(lambda: text(consumer), "(end)")
     consumer.close()
     return found
+
+
+def catch_up(app, direct):
+    """Wait until the listener of `app`, one of the staff, has had every advisory so far."""
+    marker = f"existing.marker-{secrets.token_hex(8)}"
+    direct.send(marker)
+    eventually(lambda: succeeds(app.send, marker))

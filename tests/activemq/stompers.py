@@ -39,11 +39,16 @@ class Stomper(stomp.ConnectionListener):
         awaited = "receipt-id" in frame.headers or not self._connected
         (self._answers if awaited else self.errors).put(frame)
 
+    def on_disconnected(self):
+        self._answers.put(None)
+
     def on_message(self, frame):
         self.messages.put(frame)
 
     def _outcome(self):
         frame = self._answers.get(timeout=PATIENCE)
+        if frame is None:
+            raise ConnectionResetError
         if frame.cmd == "ERROR":
             raise StompError(frame.headers["message"])
         return frame

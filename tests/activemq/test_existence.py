@@ -3,11 +3,13 @@
 import pytest
 
 from mqgate.protocols.activemq.openwire.layouts import Type
+from mqgate.protocols.activemq.openwire.text import from_java
 from tests.activemq.commands import Bare, an_id, command, consumer, login, to
 from tests.activemq.setting import RULES, USERS, listeners
 from tests.activemq.stompers import StompError
 from tests.brokers.activemq import activemq
 from tests.harness import gate as harness
+from tests.harness.processes import eventually
 
 MORE = [
     {"users": "carol", "allow": "read", "queue": ["open.>", "Consumer.+"]},
@@ -45,7 +47,7 @@ def queues(broker, connect):
         about = {"id": an_id(Type.CONSUMER_ID, own), "prefetch": 30_000}
         bare.call(consumer("ActiveMQ.Advisory.Queue", Type.TOPIC, **about))
         advice = [each["message"]["advice"] for each in bare.seen if each["type"] == Type.DISPATCH]
-        return {each["destination"]["name"].decode() for each in advice}
+        return {from_java(each["destination"]["name"]) for each in advice}
 
     return queues
 
@@ -91,7 +93,8 @@ def test_a_pattern_that_the_broker_takes_for_a_consumer_queue_needs_create(conne
 
 def test_a_removal_that_the_broker_refuses_locks_nobody_out(connect, gate):
     (alice, hers), (carol, own) = connect(gate.port, "alice"), connect(gate.port, "carol")
-    assert alice.call(consumer("existing.q", id=an_id(Type.CONSUMER_ID, hers))) is None
+    reader = consumer("existing.q", id=an_id(Type.CONSUMER_ID, hers))
+    eventually(lambda: alice.call(reader) is None)  # when the listener knows the queue
     about = {"connection": an_id(Type.CONNECTION_ID, own), "destination": to("existing.q")}
     assert "active subscription" in carol.call(command(Type.DESTINATION, operation=1, **about))
     producer = {"id": an_id(Type.PRODUCER_ID, hers), "destination": to("existing.q")}

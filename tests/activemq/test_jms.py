@@ -3,7 +3,7 @@
 import pytest
 
 from tests.activemq.jms import CLIENT_ACKNOWLEDGE, FAILOVER, JavaError, receive, succeeds, text
-from tests.activemq.setting import RULES, USERS, contents
+from tests.activemq.setting import RULES, USERS, catch_up, contents
 from tests.harness.processes import eventually
 
 TMSUCCESS, TMJOIN, TMSTARTRSCAN = 0x4000000, 0x200000, 0x1000000
@@ -89,30 +89,35 @@ def test_consumers_browsers_and_durables_need_read(java, gate, direct):
     assert contents(direct, "closed.c") == ["hello"]
 
 
-def test_browsing(java, gate, name):
+def test_browsing(java, gate, direct, name):
     alice = java.connect(gate.port, "alice")
     alice.send(name)
-    browser = alice.session.createBrowser(alice.to(name)).getEnumeration()
-    assert browser.nextElement().getText() == "hello"
-    assert not browser.hasMoreElements()
+
+    def browse():
+        browser = alice.session.createBrowser(alice.to(name)).getEnumeration()
+        return [message.getText() for message in iter(browser.nextElement, None)]
+
+    # The Java client can see the end of a browse before it has looked at the last message.
+    assert eventually(browse) == ["hello"]
+    assert contents(direct, name) == ["hello"]
 
 
 def test_create_is_needed_only_while_a_destination_is_missing(java, gate, direct):
     alice = java.connect(gate.port, "alice")
+    catch_up(alice, direct)
     alice.send("existing.q")
     for use in (alice.send, alice.consumer):
         with denied("create: queue://existing.later"):
             use("existing.later")
     direct.send("existing.later")
-    eventually(lambda: succeeds(alice.send, "existing.later"))
+    catch_up(alice, direct)
+    alice.send("existing.later")
     with denied("remove"):
         alice.connection.destroyDestination(alice.to("existing.later"))
     assert contents(direct, "existing.later") == ["hello", "hello"]
 
     direct.connection.destroyDestination(direct.to("existing.later"))
-    eventually(
-        lambda: not succeeds(lambda: alice.session.createProducer(alice.to("existing.later")))
-    )
+    catch_up(alice, direct)
     with denied("create"):
         alice.send("existing.later")
 
@@ -169,8 +174,9 @@ def test_request_and_reply(java, gate, name):
 def test_only_the_temporary_advisories_are_free(java, gate):
     carol = java.connect(gate.port, "carol")
     free = carol.consumer("topic://ActiveMQ.Advisory.TempQueue")
-    java.connect(gate.port, "alice").session.createTemporaryQueue()
-    advisory = receive(free)
+    made = java.connect(gate.port, "alice").session.createTemporaryQueue()
+    while not made.equals((advisory := receive(free)).getDataStructure().getDestination()):
+        pass
     assert advisory.getDataStructure().isAddOperation()
     assert advisory.getStringProperty("originBrokerURL") is None
     for topic in ("Queue", "Connection", ">", "TempQueue,ActiveMQ.Advisory.Queue"):
@@ -247,7 +253,7 @@ def test_half_an_xa_transaction_never_commits_from_any_connection(java, gate, di
 def test_failover_never_learns_the_brokers_address(java, gate, broker, name):
     alice = java.connect(gate.port, "alice", url=FAILOVER)
     alice.send(name)
-    assert alice.connection.getBrokerInfo().getBrokerURL() is None
+    assert eventually(alice.connection.getBrokerInfo).getBrokerURL() is None
     assert alice.connection.getTransport().getRemoteAddress().endswith(f":{gate.port}")
 
 
@@ -269,7 +275,7 @@ def test_revocation_stops_one_consumer_and_returns_its_messages(java, own_gate, 
     assert contents(direct, name) == ["unacknowledged"]
 
     own_gate.change(users={**USERS, "alice": {**USERS["alice"], "disabled": True}})
-    assert "revoked" in alice.next_exception()
+    assert "The connection was revoked" in alice.next_exception("revoked")
 
 
 def test_revocation_rolls_back_the_work_done_with_a_message(java, own_gate, direct, name):
@@ -278,6 +284,7 @@ def test_revocation_rolls_back_the_work_done_with_a_message(java, own_gate, dire
     alice.send(f"{name}.out", text(alice.consumer(name)))
     own_gate.change(rules=[*RULES, {"users": "alice", "deny": "read", "queue": name}])
     alice.next_exception()
+    alice.consumer(f"{name}.other")  # answered after the client has closed the stopped consumer
     with pytest.raises(JavaError, match="TransactionRolledBackException"):
         alice.session.commit()
     assert contents(direct, f"{name}.out") == []
@@ -288,11 +295,13 @@ def test_an_idle_connection_is_kept_alive(java, gate, name):
     alice = java.connect(
         gate.port,
         "alice",
-        url="tcp://{}?wireFormat.maxInactivityDuration=1500"
-        "&wireFormat.maxInactivityDurationInitalDelay=3000",  # which also bounds the greeting
+        url="tcp://{}?wireFormat.maxInactivityDuration=1500",
     )
     consumer = alice.consumer(name)
-    assert consumer.receive(7000) is None
+    # The broker begins its own keep-alives only after 10 s.
+    reads = alice.connection.getTransport().getReceiveCounter
+    before = reads()
+    eventually(lambda: reads() >= before + 3)
     alice.send(name)
     assert text(consumer) == "hello"
 

@@ -8,6 +8,7 @@ from mqgate.protocols.activemq.openwire.codec import encode
 from mqgate.protocols.activemq.openwire.layouts import Type
 from mqgate.protocols.activemq.openwire.transactions import Operation
 from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.filter import Ending
 from tests.activemq.commands import (
     OTHER,
     OWN,
@@ -297,6 +298,16 @@ def test_a_drain_waits_for_the_client_and_then_for_the_broker(rig, gate):
         gate.from_broker(encode({"type": Type.RESPONSE, "answers": number}))
     assert [each["type"] for each in say(gate)[1]] == [Type.RESPONSE, Type.SHUTDOWN]
     assert gate.closing
+
+
+def test_a_revoked_client_has_time_to_hear_why_but_loses_the_broker_at_once(rig, gate):
+    gate.end(Ending.REVOKED, "access was revoked")
+    (shutdown,), (error,) = say(gate, message())
+    assert (shutdown["type"], error["type"]) == (Type.SHUTDOWN, Type.CONNECTION_ERROR)
+    assert (gate.client_paused, gate.broker_paused, gate.closing) == (True, True, None)
+    rig.time += 0.3
+    gate.wake()
+    assert gate.closing == "access was revoked"
 
 
 @pytest.mark.parametrize("commit", [Operation.COMMIT, Operation.COMMIT_PREPARED])

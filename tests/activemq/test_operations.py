@@ -15,12 +15,19 @@ from mqgate.protocols.activemq.openwire.layouts import Type
 from mqgate.protocols.site import Site
 from tests.activemq import commands
 from tests.activemq.commands import Bare
-from tests.activemq.jms import FAILOVER, JavaError, receive, succeeds, text
-from tests.activemq.setting import RULES, SERVICE, SERVICE_ONLY, USERS, contents, listeners
+from tests.activemq.jms import FAILOVER, JavaError, receive, text
+from tests.activemq.setting import (
+    RULES,
+    SERVICE,
+    SERVICE_ONLY,
+    USERS,
+    catch_up,
+    contents,
+    listeners,
+)
 from tests.activemq.stompers import PATIENCE, StompError
 from tests.brokers.activemq import activemq
 from tests.harness import gate as harness
-from tests.harness.processes import eventually
 
 
 @pytest.fixture
@@ -39,11 +46,8 @@ def test_nobody_takes_over_anothers_connection(java, bare, stomper, gate, own_ga
     by_stomp.subscribe(name)
     by_stomp.send(name)
     stomp_id = by_stomp.receive().headers["message-id"].rsplit(":", 3)[0].encode()
-    # Advisories come in order, so once this queue is known, so are the connections.
-    direct.send(f"existing.{name}")
     for port in (gate.port, own_gate.port):
-        bob = java.connect(port, "bob")
-        eventually(lambda bob=bob: succeeds(bob.send, f"existing.{name}"))
+        catch_up(java.connect(port, "bob"), direct)
         for taken in (connection_id(alice), connection_id(direct), stomp_id):
             assert "another user's" in bare(port).call(commands.login("bob", taken))
     alice.send(name)
@@ -80,17 +84,16 @@ def test_bad_input_closes_only_that_connection(java, bare, gate, name, logged_in
     alice.send(name)
 
 
-def test_a_client_cut_off_in_mid_frame_sends_nothing(bare, gate, direct, name):
-    client = bare(gate.port)
+def test_a_client_cut_off_in_mid_frame_sends_nothing(bare, own_gate, direct, name):
+    client = bare(own_gate.port)
     producer = commands.command(Type.PRODUCER, id=commands.an_id(Type.PRODUCER_ID))
     session = commands.command(Type.SESSION, id=commands.an_id(Type.SESSION_ID))
     whole = {**commands.message(name, body=b"\0\0\0\5whole"), "type": Type.TEXT_MESSAGE}
     for command in (commands.login(), session, producer, whole):
         assert client.call(command) is None
-    before = len(gate.events("closed"))
     client.socket.sendall(encode(whole)[:-1])
     client.close()
-    eventually(lambda: len(gate.events("closed")) > before)
+    own_gate.wait_for("closed", user="alice")
     assert contents(direct, name) == ["whole"]
 
 
@@ -118,15 +121,16 @@ def test_numbered_messages_survive_reloads_and_a_drain(java, stomper, own_gate, 
                     bob.send("closed.numbered")
                 if number > 50 and len(own_gate.events("reloaded")) > 2:
                     done.set()
+                    thread.join()
                     by_stomp = list(acknowledged)
-                    own_gate.change(settings={"limits": {"drain_time": "2s"}})
                     own_gate.process.terminate()
     finally:
         done.set()
         thread.join()
     assert own_gate.process.wait(PATIENCE) == 0
     assert "shutting down" in bob.errors.get(timeout=PATIENCE).headers["message"]
-    assert contents(direct, name) == acknowledged
+    # If the drain runs out of time, the last send may have arrived and not been answered.
+    assert contents(direct, name) in (acknowledged, [*acknowledged, str(number)])
     assert contents(direct, f"{name}.stomp") == by_stomp
     assert contents(direct, "closed.numbered") == []
 

@@ -1,5 +1,6 @@
 """stomp.py, through mqgate, against the real broker."""
 
+import contextlib
 import queue
 
 import pytest
@@ -8,6 +9,7 @@ from tests.activemq.jms import receive
 from tests.activemq.setting import RULES, SERVICE, USERS, contents
 from tests.activemq.stompers import PATIENCE, StompError
 from tests.harness import gate as harness
+from tests.harness.processes import eventually
 
 every_version = pytest.mark.parametrize("stomp_version", ["1.0", "1.1", "1.2"])
 
@@ -19,6 +21,17 @@ def port(gate):
 
 def denied(about="not authorized"):
     return pytest.raises(StompError, match=about)
+
+
+def send_once_known(client, name):
+    """A login waits only so long for the listener to learn what exists."""
+
+    def sent():
+        with contextlib.suppress(StompError):
+            client.send(name)
+            return True
+
+    eventually(sent)
 
 
 @every_version
@@ -49,7 +62,7 @@ def test_a_denial_is_an_error_with_the_receipt_id(stomper, port, direct, name, s
         alice.subscribe("/topic/closed.h")
     with denied("create"):
         alice.send("/queue/existing.not")
-    alice.send("/queue/existing.q")
+    send_once_known(alice, "/queue/existing.q")
     alice.send(f"/queue/{name}", "allowed")
     assert contents(direct, name) == ["allowed"]
     assert contents(direct, "closed.h") == []
@@ -119,8 +132,8 @@ def test_durable_subscriptions_stay_with_their_user(java, stomper, gate, port, n
     alice.call("UNSUBSCRIBE", {"id": subscription, **durable})
 
 
-def test_heart_beats_pass_both_ways(stomper, port, name):
-    alice = stomper(port, "alice", heartbeats=(1000, 1000), heart_beat_receive_scale=10)
+def test_the_brokers_heart_beats_arrive(stomper, port, name):
+    alice = stomper(port, "alice", heartbeats=(60_000, 200), heart_beat_receive_scale=300)
     beats = queue.Queue()
     alice.on_heartbeat = lambda: beats.put(None)
     for _ in range(4):
@@ -146,7 +159,7 @@ def test_a_stomp_listener_alone_needs_xstream_to_know_what_exists(stomper, broke
     with harness.gate(tmp_path, broker.listener("stomp", **SERVICE), USERS, RULES) as gate:
         alice = stomper(gate.port, "alice")
         if broker.version == "6":
-            alice.send("existing.q")
+            send_once_known(alice, "existing.q")
         else:
             assert "XStream" in gate.wait_for("destinations_unknown")["reason"]
             with denied("create"):

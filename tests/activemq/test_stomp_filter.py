@@ -96,6 +96,12 @@ def test_the_broker_gets_one_spelling_of_each_frame(rig, version, given, forward
     assert say(gate, b"SEND\n" + given + b"\0") == (SEND + forwarded + b"\0", b"")
 
 
+@pytest.mark.parametrize("data", [b"\n", b"\r\n", SEND, b"SEND\ndestination:closed\n\n\0"])
+def test_the_broker_hears_a_heart_beat_whenever_it_gets_nothing_else(gate, data):
+    gate.from_client(data)
+    assert take(gate.to_broker) == b"\n"
+
+
 def test_unsubscribe_cannot_create_a_temporary_destination(gate):
     forwarded, _ = say(gate, b"UNSUBSCRIBE\nid:1\ndestination:/temp-queue/a\n\n\0")
     assert forwarded == b"UNSUBSCRIBE\nid:1\n\n\0"

@@ -11,7 +11,6 @@ UNCONFIRMED_REMOVALS = 256  # how many gather before the broker is asked to conf
 CACHED_VERDICTS = 256
 LONGEST_CACHED = 1024
 
-_TURN_SECONDS = 0.02
 _MOST_HELD_REPLIES = 100
 _QUIET_SECONDS = 0.25
 
@@ -26,7 +25,6 @@ class ActiveMqFilter(Filter):
         self.draining = False
         self._inbox: list[bytes] = []
         self._missing = 0
-        self._turn_ends = 0.0
         self._losses = access.catalog.losses
         self._replies: list[bytes] = []
         self._resting = False
@@ -53,7 +51,7 @@ class ActiveMqFilter(Filter):
         """Ask the broker for an answer that follows all others, and `end` when it comes."""
 
     @abstractmethod
-    def farewell(self, ending: Ending, reason: str) -> bytes: ...
+    def farewell(self, ending: Ending) -> bytes: ...
 
     def from_client(self, data: bytes) -> None:
         if self._deaf:
@@ -68,7 +66,7 @@ class ActiveMqFilter(Filter):
         if self._losses != self.access.catalog.losses:
             self._losses = self.access.catalog.losses
             self.forget_verdicts()
-        self._turn_ends = self.session.now() + _TURN_SECONDS
+        self.turn.begin()
         data = b"".join(self._inbox)
         used, self._missing = self.read_frames(data)
         self._inbox = [data[used:]] if used < len(data) else []
@@ -77,7 +75,7 @@ class ActiveMqFilter(Filter):
         self._pace()
 
     def has_time(self) -> bool:
-        self._resting = self.session.now() > self._turn_ends
+        self._resting = self.turn.is_over()
         return not self._resting
 
     def _resume(self) -> None:
@@ -137,5 +135,8 @@ class ActiveMqFilter(Filter):
     def end(self, ending: Ending, reason: str) -> None:
         # Hanging up is what makes the broker roll back, and take back unacknowledged messages.
         self._stop_listening()
-        self.reply(self.farewell(ending, reason))
+        self.reply(self.farewell(ending))
+        self.hang_up(ending, reason)
+
+    def hang_up(self, ending: Ending, reason: str) -> None:
         self.close(reason)

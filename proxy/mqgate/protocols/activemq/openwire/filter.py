@@ -21,6 +21,7 @@ _start = struct.Struct(">IB").unpack_from
 _EDITED = frozenset((Type.BROKER_INFO, Type.CONNECTION_CONTROL, Type.ARRAY_RESPONSE))
 _DISPATCH = int(Type.DISPATCH)
 _SHORTEST_PULSE = 0.1
+_LAST_WORD_SECONDS = 0.25
 
 
 @dataclass(slots=True)
@@ -204,7 +205,16 @@ class OpenWireFilter(ActiveMqFilter):
     def send_barrier(self) -> None:
         self._flush(partial(self.end, Ending.SHUTDOWN, Ending.SHUTDOWN.value))
 
-    def farewell(self, ending: Ending, reason: str) -> bytes:
+    def farewell(self, ending: Ending) -> bytes:
         if ending is Ending.SHUTDOWN:
             return frames.SHUTDOWN
         return frames.failure(None, f"The connection was {ending.value}")
+
+    def hang_up(self, ending: Ending, reason: str) -> None:
+        if ending is Ending.SHUTDOWN or not self.between_frames:
+            self.close(reason)
+            return
+        # The Java client reports a lost connection ahead of an error that came just before it.
+        self.to_broker.append(frames.SHUTDOWN)
+        self.pause_broker(True)
+        self.after(_LAST_WORD_SECONDS, partial(self.close, reason))

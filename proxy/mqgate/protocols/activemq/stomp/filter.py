@@ -193,7 +193,7 @@ class StompFilter(ActiveMqFilter):
         receipt = self._expect(partial(self.end, Ending.SHUTDOWN, Ending.SHUTDOWN.value))
         self.to_broker.append(wire.frame(b"DISCONNECT", {b"receipt": receipt}, self._version))
 
-    def farewell(self, ending: Ending, reason: str) -> bytes:
+    def farewell(self, ending: Ending) -> bytes:
         if ending is Ending.SHUTDOWN:
             return wire.error("The server is shutting down; connect again", self._version)
         return wire.error(f"The connection was {ending.value}", self._version)

@@ -1,6 +1,5 @@
 """mqgate as a STOMP client of the broker: the service account's login, and the advisories."""
 
-import math
 from collections.abc import Callable
 
 import trio
@@ -14,7 +13,6 @@ from mqgate.protocols.link import Link
 from mqgate.protocols.site import Site
 
 _LONGEST_FRAME = 1 << 20
-_REPLAY_PAUSE = 0.2
 _KINDS = {"ActiveMQQueue": Kind.QUEUE, "ActiveMQTopic": Kind.TOPIC}
 
 
@@ -50,29 +48,32 @@ async def _subscribe(link: Link, *topics: bytes) -> None:
         b"id": topics[0],
         b"destination": b",".join(b"/topic/ActiveMQ.Advisory." + topic for topic in topics),
         b"transformation": b"jms-advisory-xml",
+        # With these, what the broker replays comes ahead of its next receipt.
+        b"activemq.dispatchAsync": b"false",
+        b"activemq.prefetchSize": b"32766",
     }
     await link.send_all(wire.frame(b"SUBSCRIBE", headers, wire.NEWEST))
 
 
-async def _advice(link: Link, catalog: Catalog, patience: float) -> bool:
-    """Take in one advisory, if one comes in time."""
+async def _advice(link: Link, catalog: Catalog) -> bool:
+    """Take in one frame. False if it is a receipt and no advisory."""
     # Imported here, because beside an OpenWire listener it is never needed.
     from defusedxml import ElementTree
 
-    with trio.move_on_after(patience):
-        frame = await link.read_until(b"\0", _LONGEST_FRAME)
-        if not frame.lstrip().startswith(b"MESSAGE"):
-            raise NoAdvisories("the broker refused a subscription to its advisories")
-        try:
-            info = ElementTree.fromstring(frame.partition(b"\n\n")[2][:-1])
-        except (ElementTree.ParseError, ValueError):
-            return True  # a name that XML cannot hold stays unknown
-        named = info.find("destination")
-        if named is not None and (kind := _KINDS.get(named.get("class", ""))):
-            part = Part(kind, named.findtext(".//string", ""))
-            catalog.note(part, exists=info.findtext("operationType") == "0")
-        return True
-    return False
+    frame = (await link.read_until(b"\0", _LONGEST_FRAME)).lstrip()
+    if frame.startswith(b"RECEIPT"):
+        return False
+    if not frame.startswith(b"MESSAGE"):
+        raise NoAdvisories("the broker refused a subscription to its advisories")
+    try:
+        info = ElementTree.fromstring(frame.partition(b"\n\n")[2][:-1])
+    except (ElementTree.ParseError, ValueError):
+        return True  # a name that XML cannot hold stays unknown
+    named = info.find("destination")
+    if named is not None and (kind := _KINDS.get(named.get("class", ""))):
+        part = Part(kind, named.findtext(".//string", ""))
+        catalog.note(part, exists=info.findtext("operationType") == "0")
+    return True
 
 
 async def watch(site: Site, catalog: Catalog, caught_up: Callable[[], None]) -> None:
@@ -81,18 +82,23 @@ async def watch(site: Site, catalog: Catalog, caught_up: Callable[[], None]) -> 
         # This topic always has something to replay, so silence means that none will come.
         await _subscribe(link, b"Connection")
         try:
-            if not await _advice(link, catalog, ANSWER_SECONDS):
-                raise NoAdvisories("the broker sends no advisories")
+            with trio.fail_after(ANSWER_SECONDS):
+                await _advice(link, catalog)
+        except trio.TooSlowError:
+            raise NoAdvisories("the broker sends no advisories") from None
         except Disconnected:
             raise NoAdvisories(
                 "the broker needs XStream to send advisories over STOMP;"
                 " add an openwire listener of the same broker, even one that nobody uses"
             ) from None
-        await link.send_all(wire.frame(b"UNSUBSCRIBE", {b"id": b"Connection"}, wire.NEWEST))
+        # Not a receipt of its own, for which the broker would create the composite.
         await _subscribe(link, b"Queue", b"Topic")
-        # Nothing marks the end of the replay.
-        while await _advice(link, catalog, _REPLAY_PAUSE):
-            pass
+        done = {b"id": b"Connection", b"receipt": b"replayed"}
+        await link.send_all(wire.frame(b"UNSUBSCRIBE", done, wire.NEWEST))
+        while True:
+            with trio.fail_after(ANSWER_SECONDS):
+                if not await _advice(link, catalog):
+                    break
         caught_up()
         while True:
-            await _advice(link, catalog, math.inf)
+            await _advice(link, catalog)
