@@ -1,28 +1,43 @@
-"""Kafka: the Java client and a real broker, direct, through HAProxy and through mqgate."""
+"""Kafka: a real broker, direct and through HAProxy, Kroxylicious and mqgate.
+
+The machine's speed drifts by more than the proxies differ. So a round takes many short samples of
+each way in shuffled order, and keeps their median.
+"""
 
 import contextlib
+import random
+import shutil
+import statistics
 import subprocess
+import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 import trustme
 
-from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
+from tests.bench.kroxylicious import NAME as KROXYLICIOUS
+from tests.bench.kroxylicious import kroxylicious
+from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy, resident_mb
 from tests.brokers.kafka import classpath, kafka
 from tests.harness.gate import gate
 from tests.harness.java import compiled
 from tests.harness.processes import HOST, free_port
-from tests.kafka.wire import Wire
+from tests.kafka.conftest import pkcs8
+from tests.kafka.driven import header_of
+from tests.kafka.wire import Wire, batch, frame, producing
 
 ROUNDS = 5
-STORED = 50_000  # records of 1 KB in the topic that is read
-RECORDS = {"produce": 50_000, "fetch": 4 * STORED}
-ONE_BY_ONE = 1000
+WARM_UP_ROUNDS = 2
+BULK_SECONDS, TRIP_SECONDS = 16, 7  # of a round
+# A sample's topic, and its records of 1 KB: about a tenth of a second's worth.
+JOBS = {"produce": ("bench-written", 10_000), "fetch": ("bench-read", 40_000)}
 # With the optimising compiler, unlike in the tests: a slow peer would flatter mqgate.
-JAVA = ("java", "-XX:+UseSerialGC", "-Xmx1g")
+JAVA = ("java", "-XX:+UseSerialGC", "-Xms1g", "-Xmx1g")
 USERS = {"alice": "alice-pw"}
 RULES = [{"users": "alice", "allow": ["read", "write"], "topic": "bench-*"}, *filler_rules("topic")]
+TLS = ", TLS"
 
 
 class Way(NamedTuple):
@@ -33,7 +48,7 @@ class Way(NamedTuple):
 
 @contextlib.contextmanager
 def client(authority_file):
-    """Yields a function that runs one job, and returns its seconds."""
+    """Yields a function that runs one job in the Java client, and returns its seconds."""
     program = compiled(classpath(), Path(__file__).parent / "clients" / "KafkaLoad.java")
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
     argv = [*JAVA, quiet, "-cp", program, "KafkaLoad", authority_file]
@@ -43,9 +58,26 @@ def client(authority_file):
             print(
                 job, f"{HOST}:{way.port}", way.protocol, topic, count, file=load.stdin, flush=True
             )
-            return [float(word) for word in load.stdout.readline().split()]
+            return float(load.stdout.readline())
 
         yield run
+
+
+def start_broker(stack, folder, advertising):
+    # In memory if there is room, since a disk's flushes would land on samples at random.
+    room = "/dev/shm" if shutil.disk_usage("/dev/shm").free > 2 << 30 else folder
+    settings = {
+        "log.dirs": stack.enter_context(tempfile.TemporaryDirectory(dir=room)),
+        "log.retention.check.interval.ms": 1000,
+        "log.segment.delete.delay.ms": 0,
+        "log.initial.task.delay.ms": 0,
+    }
+    broker = kafka(folder, users=USERS, java=JAVA, advertising=advertising, settings=settings)
+    node = stack.enter_context(broker).nodes[0]
+    with Wire(node.port) as wire:
+        wire.create("bench-read")
+        wire.create("bench-written", settings={"retention.bytes": 1, "segment.bytes": 64 << 20})
+    return node
 
 
 def start_ways(stack, folder):
@@ -53,26 +85,12 @@ def start_ways(stack, folder):
     authority.cert_pem.write_to_path(folder / "ca.pem")
     pem = folder / "proxy.pem"
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem)
+    pkcs8(pem)
     relayed = {"RELAYED": free_port(), "RELAYEDTLS": free_port()}
-    cluster = stack.enter_context(
-        kafka(
-            folder / "kafka",
-            users=USERS,
-            java=JAVA,
-            advertising=relayed,
-            settings={
-                "log.retention.check.interval.ms": 1000,
-                "log.segment.delete.delay.ms": 0,
-                "log.initial.task.delay.ms": 0,
-            },
-        )
-    )
-    node = cluster.nodes[0]
-    with Wire(node.port) as wire:
-        wire.create("bench-read")
-        wire.create("bench-written", settings={"retention.bytes": 1, "segment.bytes": 256 << 20})
+    node = start_broker(stack, folder / "kafka", relayed)
     plain = haproxy(folder, node.other_ports["RELAYED"], relayed["RELAYED"])
     secure = haproxy(folder, node.other_ports["RELAYEDTLS"], relayed["RELAYEDTLS"], pem)
+    rival_port, rival_tls, rival = stack.enter_context(kroxylicious(folder, node.sasl_address, pem))
     listener = {"protocol": "kafka", "upstream": {"address": node.address}}
     listeners = [listener, {**listener, "name": "tls", "tls": {"cert": str(pem), "key": str(pem)}}]
     users = {name: {"password": password} for name, password in USERS.items()}
@@ -80,54 +98,85 @@ def start_ways(stack, folder):
     return {
         "direct": Way(node.sasl_port),
         "HAProxy": Way(*stack.enter_context(plain)),
+        KROXYLICIOUS: Way(rival_port, rival),
         "mqgate": Way(ours.port, ours.process.pid),
-        "HAProxy, TLS": Way(*stack.enter_context(secure), "SASL_SSL"),
-        "mqgate, TLS": Way(ours.ports["tls"], ours.process.pid, "SASL_SSL"),
+        "HAProxy" + TLS: Way(*stack.enter_context(secure), "SASL_SSL"),
+        KROXYLICIOUS + TLS: Way(rival_tls, rival, "SASL_SSL"),
+        "mqgate" + TLS: Way(ours.ports["tls"], ours.process.pid, "SASL_SSL"),
     }
 
 
-def one_round(run, ways, figures):
-    for job, topic in (("produce", "bench-written"), ("fetch", "bench-read")):
-        megabytes = RECORDS[job] / 1000
-        for name, way in ways.items():
-            before = way.pid and cpu_seconds(way.pid)
-            (seconds,) = run(job, way, topic, RECORDS[job])
-            figures[job, "rate", name].append(megabytes / seconds)
-            if way.pid:
-                figures[job, "cpu", name].append((cpu_seconds(way.pid) - before) * 1e3 / megabytes)
-    for name in ("direct", "HAProxy", "mqgate"):
-        times = run("one-by-one", ways[name], "bench-written", ONE_BY_ONE)
-        for which, seconds in zip(("median", "p99"), times, strict=True):
-            figures["trip", which, name].append(seconds * 1e6)
+def in_turns(names, seconds):
+    """Each name equally often, in shuffled order, for about this long."""
+    names, shuffle, end = list(names), random.Random(0).shuffle, time.monotonic() + seconds
+    while time.monotonic() < end:
+        shuffle(names)
+        yield from names
+
+
+def bulk(run, ways):
+    """One round's throughput, CPU and memory."""
+    samples = defaultdict(list)
+    for job, (topic, count) in JOBS.items():
+        megabytes = count / 1000
+        for name in in_turns(ways, BULK_SECONDS / len(JOBS)):
+            pid = ways[name].pid
+            before = pid and cpu_seconds(pid)
+            samples[job, "rate", name].append(megabytes / run(job, ways[name], topic, count))
+            if pid:
+                samples[job, "cpu", name].append((cpu_seconds(pid) - before) * 1e3 / megabytes)
+                samples["memory", name].append(resident_mb(pid))
+    return {key: statistics.median(values) for key, values in samples.items()}
+
+
+def round_trips(ways):
+    """One round's µs that each proxy adds between a Produce of one record and its answer.
+
+    These use bare sockets: the Java client's hand-overs between threads vary more than a hop costs.
+    """
+    request = frame("Produce", 12, **producing("bench-written", records=batch(bytes(1000))))
+    times = {name: [] for name in ways if not name.endswith(TLS)}
+    answers = []
+    with contextlib.ExitStack() as stack:
+        wires = {name: stack.enter_context(Wire(ways[name].port, "alice")) for name in times}
+        for name in in_turns(wires, TRIP_SECONDS):
+            began = time.perf_counter()
+            wires[name].socket.sendall(request)
+            answers.append(wires[name].read_frame())
+            times[name].append((time.perf_counter() - began) * 1e6)
+    for answer in map(header_of(request).read_response, answers):
+        assert answer.responses[0].partition_responses[0].error_code == 0
+    points = {name: statistics.quantiles(taken, n=100) for name, taken in times.items()}
+    # Noise can put a proxy's time under that of the direct connection.
+    return {
+        (which, name): max(points[name][place] - points["direct"][place], 1)
+        for which, place in (("median", 49), ("p99", 98))
+        for name in points
+    }
 
 
 def rows(folder):
-    figures = defaultdict(list)
     with contextlib.ExitStack() as stack:
-        ways = start_ways(stack, Path(folder))
-        run = stack.enter_context(client(Path(folder) / "ca.pem"))
-        run("produce", ways["direct"], "bench-read", STORED)
-        one_round(run, ways, defaultdict(list))  # to warm the JVMs
-        for _ in range(ROUNDS):
-            one_round(run, ways, figures)
+        ways = start_ways(stack, folder)
+        run = stack.enter_context(client(folder / "ca.pem"))
+        run("produce", ways["direct"], *JOBS["fetch"])
+        rounds = [bulk(run, ways) | round_trips(ways) for _ in range(WARM_UP_ROUNDS + ROUNDS)]
 
-    def row(name, unit, key, peer, ours="mqgate", **target):
-        return Row(f"Kafka {name}", unit, figures[*key, ours], peer, figures[*key, peer], **target)
-
-    for job in RECORDS:
-        cpu, rate = (job, "cpu"), (job, "rate")
-        yield row(f"{job}, CPU", "ms/MB", cpu, "HAProxy", at_most=2)
-        yield row(f"{job} with TLS, CPU", "ms/MB", cpu, "HAProxy, TLS", "mqgate, TLS", at_most=2)
-        yield row(f"{job}, throughput", "MB/s", rate, "HAProxy", at_least=0.9)
-        yield row(f"{job}, throughput", "MB/s", rate, "direct")
-    for which in ("median", "p99"):
-        direct = figures["trip", which, "direct"]
-        # Noise can put a proxy's time under that of the direct connection.
+    def row(name, unit, key, peer, tls="", **target):
         ours, theirs = (
-            [
-                max(via - base, 1)
-                for via, base in zip(figures["trip", which, way], direct, strict=True)
-            ]
-            for way in ("mqgate", "HAProxy")
+            [figures[*key, way + tls] for figures in rounds[WARM_UP_ROUNDS:]]
+            for way in ("mqgate", peer)
         )
-        yield Row(f"Kafka added round trip, {which}", "µs", ours, "HAProxy", theirs, at_most=3)
+        return Row(f"Kafka {name}", unit, ours, peer + tls, theirs, **target)
+
+    for job in JOBS:
+        for tls, name in (("", job), (TLS, f"{job} with TLS")):
+            yield row(f"{name}, CPU", "ms/MB", (job, "cpu"), "HAProxy", tls, at_most=2)
+            yield row(f"{name}, CPU", "ms/MB", (job, "cpu"), KROXYLICIOUS, tls, at_most=1)
+        yield row(f"{job}, throughput", "MB/s", (job, "rate"), "HAProxy", at_least=0.9)
+        yield row(f"{job}, throughput", "MB/s", (job, "rate"), KROXYLICIOUS)
+        yield row(f"{job}, throughput", "MB/s", (job, "rate"), "direct")
+    yield row("memory under load", "MB", ("memory",), KROXYLICIOUS, at_most=0.25)
+    for which in ("median", "p99"):
+        yield row(f"added round trip, {which}", "µs", (which,), "HAProxy", at_most=3)
+        yield row(f"added round trip, {which}", "µs", (which,), KROXYLICIOUS)

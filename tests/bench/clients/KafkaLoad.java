@@ -33,20 +33,6 @@ public class KafkaLoad {
         return "" + since(start);
     }
 
-    /** The median and the 99th percentile. */
-    static String oneByOne(KafkaProducer<byte[], byte[]> producer, String topic, int count) throws Exception {
-        double[] times = new double[count];
-        for (int i = 0; i < count; i++) {
-            long start = System.nanoTime();
-            var sent = producer.send(new ProducerRecord<>(topic, RECORD));
-            producer.flush();
-            sent.get();
-            times[i] = since(start);
-        }
-        Arrays.sort(times);
-        return times[count / 2] + " " + times[count * 99 / 100];
-    }
-
     /** Goes back to the beginning as often as it takes. */
     static String fetch(KafkaConsumer<byte[], byte[]> consumer, String topic, int count) {
         var partition = new TopicPartition(topic, 0);
@@ -83,8 +69,7 @@ public class KafkaLoad {
             } else {
                 var producer = producers.computeIfAbsent(word[1], key ->
                         new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer()));
-                System.out.println(word[0].equals("produce")
-                        ? produce(producer, word[3], count) : oneByOne(producer, word[3], count));
+                System.out.println(produce(producer, word[3], count));
             }
         }
         System.exit(0);
