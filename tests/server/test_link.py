@@ -48,8 +48,9 @@ async def test_a_backlog_arrives_whole_and_in_order(version):
     chunks = [chance.randbytes(size) for size in (1, 16_384, 16_385, 3_000_000, 7, 300_000)]
     whole = b"".join(chunks)
     async with secured(version) as (link, client), trio.open_nursery() as nursery:
-        for chunk in chunks:
-            link.push([chunk])
+        link.push(chunks[:2])
+        link.push(chunks[2:5])
+        link.push(chunks[5:])
         assert link.backlog
         nursery.start_soon(link.flush)
         received = bytearray()

@@ -22,6 +22,7 @@ from mqgate.protocols.tls import RECORD, Tls
 READ_SIZE = 256 * 1024
 # Of a client's TLS records at once: they could all be key updates, which are slow.
 _MOST_SEALED = 4 * RECORD
+_MOST_AT_ONCE = 4 * READ_SIZE  # to copy or encrypt, so that a huge frame holds up nobody
 _MAX_VECTORS = 1024  # IOV_MAX
 _FEW_VECTORS = 8  # more pieces than this are small ones, and cheaper to join
 
@@ -169,7 +170,8 @@ class Link:
 
     def push(self, chunks: Sequence[bytes | memoryview]) -> bool:
         """Send what the kernel takes now. False if that leaves something in `backlog`."""
-        if len(chunks) > (1 if self._tls else _FEW_VECTORS):
+        few = 1 if self._tls else _FEW_VECTORS
+        if len(chunks) > few and sum(map(len, chunks)) <= _MOST_AT_ONCE:
             chunks = (b"".join(chunks),)
         sent = 0 if self.backlog else self._write(chunks)
         for chunk in chunks:
@@ -184,7 +186,7 @@ class Link:
     def send_backlog(self) -> None:
         """As much of it as the kernel takes now."""
         if backlog := self.backlog:
-            sent = self._write(list(islice(backlog, 1 if self._tls else _MAX_VECTORS)))
+            sent = self._write(list(islice(backlog, _MAX_VECTORS)))
             while backlog and sent >= len(backlog[0]):
                 sent -= len(backlog.popleft())
             if sent:
@@ -204,13 +206,14 @@ class Link:
         sent = 0
         try:
             if self._tls:
-                view = memoryview(chunks[0])
-                while sent < len(view):
-                    sent += self._write_sealed(self._tls, view[sent : sent + READ_SIZE])
+                for view in map(memoryview, chunks[:_MAX_VECTORS]):
+                    while view and sent < _MOST_AT_ONCE:
+                        size = self._write_sealed(self._tls, view[:READ_SIZE])
+                        sent, view = sent + size, view[size:]
             elif len(chunks) == 1:
                 sent = self._socket.send(chunks[0])
             else:
-                sent = self._socket.sendmsg(chunks)
+                sent = self._socket.sendmsg(chunks[:_MAX_VECTORS])
         except BlockingIOError:
             pass
         except OSError as error:
