@@ -21,6 +21,7 @@ M = TypeVar("M", bound=pydantic.BaseModel)
 Place = Sequence[str | int]
 
 MAX_NESTING = 20
+_MOST_FAULTS = 1000
 _MOST_KEYS = 32  # of a mapping that holds a secret
 _QUOTE_IT = "put a value that starts with * & ! % @ ` [ { > or | in quotes"
 QUOTE_SECRETS = "put a secret that holds `,` or `:` in quotes"
@@ -229,6 +230,9 @@ class _Builder:
 
     def _refuse(self, line: int, cause: str) -> None:
         self._faults.append(Fault(Origin(self._name, line), cause))
+        if len(self._faults) == _MOST_FAULTS:
+            cause = f"{_MOST_FAULTS} faults so far; the rest of the file was not read"
+            raise FileError(*self._faults, Fault(Origin(self._name, line), cause))
 
 
 def _line(event: Any) -> int:

@@ -1,9 +1,12 @@
 """What an importer makes of a broker's own files."""
 
+import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mqgate.faults import Fault, FileError, Origin
+
+LARGEST_FILE = 256 * 2**20
 
 
 @dataclass
@@ -19,7 +22,11 @@ class Imported:
 def read_text(path: Path) -> str:
     """A UTF-8 file's text, with no byte-order mark and with plain line ends."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+        if len(content) > LARGEST_FILE:
+            raise FileError(Fault(Origin(str(path)), f"the file is over {LARGEST_FILE >> 20} MiB"))
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except OSError as error:
         raise FileError(Fault(Origin(str(path)), error.strerror or "cannot be read")) from None
     except UnicodeDecodeError as error:

@@ -9,8 +9,6 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from mqgate.faults import Fault, FileError, Origin
 from mqgate.importers.result import read_text
 
-LARGEST_FILE = 256 * 1024 * 1024
-
 
 def _tags(tags: object) -> object:
     """Before 3.9 they were one string."""
@@ -58,8 +56,6 @@ class Definitions(BaseModel):
 
 def read_definitions(path: Path) -> Definitions:
     whole = Origin(str(path))
-    if path.is_file() and path.stat().st_size > LARGEST_FILE:
-        raise FileError(Fault(whole, f"the file is over {LARGEST_FILE >> 20} MiB"))
     try:
         definitions = Definitions.model_validate(json.loads(read_text(path)))
     except json.JSONDecodeError as error:
