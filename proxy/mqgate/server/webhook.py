@@ -1,5 +1,6 @@
 """Posts log events in batches. However the receiver behaves, traffic does not wait for it."""
 
+import importlib
 import json
 import secrets
 from collections import deque
@@ -64,6 +65,8 @@ class Poster:
                     wait = min(2 * wait, LONGEST_RETRY_SECONDS)
         finally:
             self._hub.log.print_repeats()
+            if self._queue:
+                importlib.import_module("httpx")  # is slow, and would use up the time below
             with trio.move_on_after(LAST_WORDS_SECONDS, shield=True):
                 await self._post_all()
             self._drop_all()
