@@ -11,7 +11,7 @@ from mqgate.protocols.rocketmq.grpc.filter import GrpcFilter
 from mqgate.protocols.rocketmq.grpc.framing import check_large_send
 from mqgate.protocols.rocketmq.grpc.guard import Guard, Refusal
 from mqgate.protocols.rocketmq.grpc.headers import Decoder
-from mqgate.protocols.rocketmq.grpc.rights import RPCS
+from mqgate.protocols.rocketmq.grpc.rights import RPCS, TELEMETRY
 from tests.harness.sessions import take
 from tests.rocketmq.grpc.official import METHODS, OK, api, every_request, login
 from tests.rocketmq.grpc.wire import Peer, call_headers, framed, rig, settle
@@ -75,13 +75,22 @@ def request(data):
     with contextlib.suppress(ValueError):
         check_large_send(data[1:])
     try:
-        checked = Guard(rpc, SESSION, Deliveries()).request(data[1:])
+        guard = Guard(rpc, SESSION, Deliveries())
+        checked = _result(guard.command(data[1:])) if rpc is TELEMETRY else guard.request(data[1:])
     except (Refusal, ValueError):
         return
     kind = getattr(api, METHODS[rpc.name].input_type.name)
     with contextlib.suppress(DecodeError):  # the broker would refuse it too
         for name in _resources(kind.FromString(checked or b"")):
             assert name in ("", "orders") or "workers" in name, name
+
+
+def _result(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
 
 
 def _resources(parsed):

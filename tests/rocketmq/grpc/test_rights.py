@@ -138,7 +138,11 @@ def test_requests_that_nobody_may_make(rpc, request_):
 def test_every_message_of_a_batch_is_checked():
     wire = Wire(SHARED)
     batch = api.SendMessageRequest(messages=map(official.message, ["orders", "secret"]))
-    assert wire.call("SendMessage", batch).statuses == [UNAUTHORIZED]
+    assert wire.call("SendMessage", batch).statuses == [BAD_REQUEST]
+    kinds = [official.message("news", message_type=kind) for kind in ("TRANSACTION", "NORMAL")]
+    for messages in (kinds, kinds[::-1]):
+        batch = api.SendMessageRequest(messages=messages)
+        assert wire.call("SendMessage", batch, login("bob")).statuses == [UNAUTHORIZED]
     assert wire.forwarded == []
 
 

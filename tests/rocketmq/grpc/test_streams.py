@@ -66,7 +66,7 @@ def test_many_large_messages_at_once_pass_within_bounded_memory():
     wire.broker.reading = False
     wire.pump()
     held = wire.filter._broker.waiting_bytes
-    held += sum(len(call.requests._held) for call in wire.filter._calls.values())
+    held += sum(len(call.requests._held) for call in wire.filter._calls.open.values())
     assert 4 * MB < held < 20 * MB
     wire.broker.reading = True
     wire.pump()
@@ -95,7 +95,7 @@ def test_interleaved_large_deliveries_pass_within_bounded_memory():
         broker.h2.send_headers(stream, [(":status", "200")])
         broker.write(stream, reply[:-1])
     wire.pump()
-    assert sum(len(call.replies._held) for call in wire.filter._calls.values()) < 7 * MB
+    assert sum(len(call.replies._held) for call in wire.filter._calls.open.values()) < 7 * MB
     for stream in broker.streams:
         broker.write(stream, reply[-1:], [("grpc-status", "0")])
     wire.pump()
@@ -133,6 +133,17 @@ def test_a_ping_is_answered_and_its_answer_is_not():
     answer = frames.PingFrame(0, b"12345678", flags=["ACK"]).serialize()
     wire.feed(frames.PingFrame(0, b"12345678").serialize() + answer)
     assert wire.filter.to_client == [answer]
+
+
+def test_the_pings_of_a_busy_client_are_answered_ten_times_a_second():
+    wire = Wire(rig())
+    wire.call("SendMessage", send("orders"))
+    for _ in range(2):
+        wire.feed(PING)
+    assert (len(wire.filter.to_client), wire.filter.wake_at) == (1, 0.1)
+    wire.rig.time = 0.1
+    wire.filter.wake()
+    assert wire.filter.to_client == [frames.PingFrame(flags=["ACK"]).serialize()] * 2
 
 
 def test_a_change_of_the_initial_window_reaches_open_streams():
@@ -290,11 +301,41 @@ def test_a_large_send_of_tiny_fields_is_refused_before_it_is_parsed(request_, ca
 
 def test_a_flood_of_frames_is_served_in_turns():
     wire = Wire(SHARED)
-    wire.filter.from_client(PING * 15000)
-    assert wire.filter.client_paused
+    wire.hurry()
+    wire.filter.from_client(PING * 100)
+    assert (len(wire.filter.to_client), wire.filter.client_paused) == (1, True)
     assert wire.filter.wake_at == 0
     settle(wire.filter)
-    assert len(wire.filter.to_client) == 15000
+    assert len(wire.filter.to_client) == 100
+
+
+def test_the_topics_of_a_telemetry_message_are_judged_in_turns():
+    wire = Wire(rig([{"users": "*", "allow": "write", "topic": "*"}]))
+    wire.call("Telemetry", official.publishing("first"))
+    command = official.publishing(*(f"topic-{number}" for number in range(50)))
+    wire.hurry()
+    wire.filter.from_client(data(framed(command)))
+    for _ in range(25):
+        wire.filter.wake()
+    assert wire.rig.site.decisions["allowed"] <= 26
+    assert wire.filter.to_broker == []
+    settle(wire.filter)
+    wire.pump()
+    assert wire.forwarded[0].messages(api.TelemetryCommand)[1:] == [command]
+
+
+def test_nothing_is_delivered_while_a_reload_is_applied_in_turns():
+    wire = Wire(rig())
+    polls = [wire.call("ReceiveMessage", POLL) for _ in range(5)]
+    wire.hurry()
+    wire.rig.change_rules([], wire.filter)
+    assert len(wire.rig.events("revoked")) == 1
+    wire.broker.h2.send_headers(9, [(":status", "200")])
+    wire.broker.write(9, framed(delivery(b"secret")))
+    wire.feed(wire.broker.output(), wire.filter.from_broker)
+    wire.pump()
+    assert [poll.statuses for poll in polls] == [[UNAUTHORIZED]] * 5
+    assert b"secret" not in polls[-1].data
 
 
 @pytest.mark.parametrize(("start", "cause"), [(b"GET / ", "preface$"), (b"\x16\x03\x01", "TLS")])

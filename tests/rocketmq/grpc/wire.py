@@ -1,5 +1,7 @@
 """The filter between a client and a broker that are both h2, with no sockets."""
 
+import itertools
+import math
 from collections import defaultdict
 
 import h2.events
@@ -134,8 +136,9 @@ class Peer:
 
 def settle(calls):
     """Do the relay's part: answer questions, and wake the filter while it has work left."""
-    while calls.questions or calls.client_paused or calls.broker_paused:
+    while calls.questions or calls.wake_at <= calls.session.now():
         if not calls.questions:
+            calls.wake_at = math.inf
             calls.wake()
             continue
         work, answer, failure = calls.questions.pop()
@@ -154,6 +157,10 @@ class Wire:
         self.client, self.broker = Peer(True), Peer(False)
         self._cut = cut or 1 << 30
         self.pump()
+
+    def hurry(self):
+        """From now on, each turn is over as soon as it has begun."""
+        self.filter.turn._now = itertools.count().__next__
 
     def feed(self, data, side=None):
         for at in range(0, len(data), self._cut):

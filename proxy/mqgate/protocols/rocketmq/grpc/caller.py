@@ -4,7 +4,7 @@ import time
 from urllib.parse import quote
 
 from mqgate.protocols.rocketmq.grpc import signature
-from mqgate.protocols.rocketmq.grpc.headers import Headers, encode
+from mqgate.protocols.rocketmq.grpc.headers import Headers, encode, field_start, string
 from mqgate.protocols.rocketmq.grpc.schema import text
 from mqgate.protocols.session import Session
 from mqgate.protocols.site import Site
@@ -14,7 +14,7 @@ _LANGUAGE = b"x-mq-language"
 _VERSION = b"x-mq-client-version"
 # No other header of the client's passes: the broker believes some about its address and user.
 _STEADY = (b":path", _LANGUAGE, _VERSION, b"x-mq-protocol", CLIENT_ID)
-_FLEETING = (b"grpc-timeout", b"x-mq-request-id")
+_FLEETING = [(name, field_start(name)) for name in (b"grpc-timeout", b"x-mq-request-id")]
 _CACHED_BLOCKS = 16
 
 
@@ -85,4 +85,7 @@ class Caller:
                 user = quote(self._session.user, safe="", errors="surrogateescape")
                 steady[CLIENT_ID] = b"%b/%b" % (user.encode(), steady[CLIENT_ID])
             block = self._blocks[key] = opening(self._session.site, steady)
-        return block + encode([(name, headers[name]) for name in _FLEETING if name in headers])
+        for name, start in _FLEETING:
+            if name in headers:
+                block += start + string(headers[name])
+        return block

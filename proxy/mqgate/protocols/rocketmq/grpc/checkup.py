@@ -9,8 +9,11 @@ from mqgate.protocols.link import Link
 from mqgate.protocols.rocketmq.grpc import rights, schema
 from mqgate.protocols.rocketmq.grpc.caller import CLIENT_ID, opening
 from mqgate.protocols.rocketmq.grpc.framing import MAX_REQUEST, Reader, frame
-from mqgate.protocols.rocketmq.grpc.http2 import Connection, Handler, Stream
+from mqgate.protocols.rocketmq.grpc.http2 import Connection, Handler
+from mqgate.protocols.rocketmq.grpc.streams import Stream
 from mqgate.protocols.site import Site
+
+_BITE = 1024  # so little that it needs no turns
 
 
 class _Client:
@@ -31,9 +34,7 @@ class _Client:
         self._link.push(self._out)
         self._out.clear()
         await self._link.flush()
-        unfinished = self.connection.receive(await self._link.receive())
-        while unfinished:
-            unfinished = self.connection.receive(b"")
+        self.connection.receive(await self._link.receive(_BITE), lambda: False)
 
     async def is_refused(self, block: bytes, request: schema.Message) -> bool:
         self._data.clear()

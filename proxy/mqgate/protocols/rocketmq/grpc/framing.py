@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from mqgate.protocols.rocketmq.grpc.http2 import MAX_WINDOW, STREAM_WINDOW, Connection, Stream
+from mqgate.protocols.rocketmq.grpc.frames import MAX_WINDOW, STREAM_WINDOW
+from mqgate.protocols.rocketmq.grpc.streams import Sender, Stream
 
 MAX_SEND = 16 << 20  # RocketMQ's own limit on a frame between proxy and broker
 MAX_REQUEST = 1 << 20  # any other request, and all of a send but its bodies
@@ -46,7 +47,7 @@ class Reader:
                 raise ValueError(f"a gRPC message of over {self._limit} bytes")
             if len(held) < self.size:
                 break
-            messages.append(bytes(held[_PREFIX : self.size]))
+            messages.append(bytes(memoryview(held)[_PREFIX : self.size]))
             del held[: self.size]
             self.size = 0
         return messages
@@ -58,29 +59,38 @@ class Intake:
     Clients interleave their streams, so with equal credit all would be half received at once.
     """
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Sender) -> None:
         self._connection = connection
-        self._large: dict[Stream, Reader] = {}
+        self._admitted: dict[Stream, int] = {}  # with the size of its message
+        self._line: dict[Stream, Reader] = {}
+        self._room = _LARGE_AT_ONCE
 
     def feed(self, stream: Stream, reader: Reader) -> None:
+        if reader.size != self._admitted.get(stream, reader.size):
+            self.forget(stream)  # that message is complete
         if reader.size <= STREAM_WINDOW:
-            self.forget(stream)
             if stream.credit < max(reader.missing, STREAM_WINDOW // 2):
                 self._connection.widen(stream, STREAM_WINDOW)
+        elif stream in self._admitted:
+            self._connection.widen(stream, reader.missing)  # padding uses up credit
         elif stream.credit < reader.missing:
-            self._large[stream] = reader
+            self._line[stream] = reader
             self._admit()
 
     def forget(self, stream: Stream) -> None:
-        if self._large.pop(stream, None):
+        if stream in self._admitted or stream in self._line:
+            self._room += self._admitted.pop(stream, 0)
+            self._line.pop(stream, None)
             self._admit()
 
     def _admit(self) -> None:
-        room = _LARGE_AT_ONCE
-        for stream, reader in self._large.items():
-            room -= reader.size
-            if room < 0:
+        while self._line:
+            stream, reader = next(iter(self._line.items()))
+            if reader.size > self._room:
                 return
+            del self._line[stream]
+            self._admitted[stream] = reader.size
+            self._room -= reader.size
             self._connection.widen(stream, reader.missing)
 
 
@@ -90,7 +100,7 @@ class LongReplies:
     The broker interleaves its streams too, so every poll could hold a large message half received.
     """
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Sender) -> None:
         self._connection = connection
         self._line: dict[Stream, bool] = {}
 

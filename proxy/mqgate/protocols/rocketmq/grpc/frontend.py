@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import trio
+
 from mqgate.addresses import Endpoint
 from mqgate.policy import Request
 from mqgate.protocols.errors import Refused
@@ -42,12 +44,15 @@ class GrpcFrontend(Frontend):
                     failure(refusal)
                 else:
                     answer(None)
+            elif calls.client_paused:
+                calls.wake()
             else:
-                calls.from_client(b"" if calls.client_paused else await client.read_some())
+                calls.from_client(await client.read_some())
             if calls.to_client:
                 client.push(calls.to_client)
                 calls.to_client.clear()
                 await client.flush()
+            await trio.lowlevel.checkpoint()  # the filter has had its turn
         broker = await session.dial()
         calls.rules_changed()  # the server tells only a filter that it has been given
         return calls, broker
@@ -59,9 +64,7 @@ class GrpcFrontend(Frontend):
         return await checkup.examine(self.site)
 
     def side_doors(self) -> Iterable[tuple[str, Endpoint]]:
-        for host in dict.fromkeys(address.host for address in self.site.listener.upstream.address):
-            for what, port in _OTHER_PORTS.items():
-                yield what, Endpoint(host, port)
+        return self.beside_upstreams(_OTHER_PORTS.items())
 
     @staticmethod
     def read_request(request: Request) -> Request:

@@ -1,5 +1,8 @@
 """Judges the messages of a call, in both directions."""
 
+from collections.abc import Generator
+
+from mqgate.policy import Request
 from mqgate.protocols.rocketmq import retries
 from mqgate.protocols.rocketmq.grpc import rights, routes, schema
 from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries, Source
@@ -10,6 +13,7 @@ from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.session import Session
 
 _MAX_NONCES = 64
+_SUCCEEDED = schema.status_reply(schema.OK, "OK")
 
 
 class Refusal(Exception):
@@ -18,6 +22,10 @@ class Refusal(Exception):
     def __init__(self, code: int, reason: str) -> None:
         super().__init__(reason)
         self.code = code
+
+
+def _denial(need: Request) -> Refusal:
+    return Refusal(schema.UNAUTHORIZED, f"no permission to {need.action} {need.kind} {need.name}")
 
 
 def _use(source: Source) -> retries.Use:
@@ -39,27 +47,53 @@ class Guard:
         self._dialled = b""
         self._nonces: tuple[bytes, ...] = ()
 
-    def request(self, data: bytes) -> bytes | None:
-        """What to send to the broker for this message of the client's, if anything."""
-        rpc, session = self.rpc, self._session
+    def request(self, data: bytes) -> bytes:
+        """What to send to the broker for the one message of a call."""
+        request, needs = self._read(data)
+        denied = None
+        for need in needs:  # all are asked, so that the log shows everything that is lacking
+            if not self._session.allows(need):
+                denied = denied or need
+        if denied:
+            raise _denial(denied)
+        if self.rpc is not rights.SEND:
+            self._note(request, needs)
+        checked: bytes = request.SerializeToString()
+        return checked
+
+    def command(self, data: bytes) -> Generator[None, None, bytes | None]:
+        """Like `request`, in small steps, for a telemetry message. Some are not passed on."""
+        yield
+        command, needs = self._read(data)
+        denied = None
+        for need in needs:
+            yield
+            if not self._session.allows(need):
+                denied = denied or need
+        if denied:
+            raise _denial(denied)
+        choice = command.WhichOneof("choice")
+        if choice == "settings":
+            self.lasting = needs
+        elif choice not in ("stack", "verified"):
+            return None
+        elif getattr(command, choice).nonce not in self._nonces:
+            return None  # nonces count up from 0, so anybody could answer in another's place
+        return bytes(command.SerializeToString())
+
+    def _read(self, data: bytes) -> tuple[Message, Needs]:
+        rpc = self.rpc
         if len(data) > MAX_REQUEST:
             check_large_send(data)
         request = schema.parse(rpc.request, data)
         request.DiscardUnknownFields()
         try:
-            needs = rpc.needs(request)
+            return request, rpc.needs(request)
         except ValueError as error:
-            session.forbid(str(error))
+            self._session.forbid(str(error))
             raise Refusal(schema.BAD_REQUEST, str(error)) from None
-        # All are asked, so that the log shows everything that the request lacks.
-        if denied := [need for need in needs if not session.allows(need)]:
-            action, kind, name = denied[0][:3]
-            raise Refusal(schema.UNAUTHORIZED, f"no permission to {action} {kind} {name}")
-        if rpc is not rights.SEND and not self._note(request, needs):
-            return None
-        return bytes(request.SerializeToString())
 
-    def _note(self, request: Message, needs: Needs) -> bool:
+    def _note(self, request: Message, needs: Needs) -> None:
         rpc, session = self.rpc, self._session
         if rpc is rights.ACK:
             source = request.group.name, request.topic.name
@@ -72,14 +106,6 @@ class Guard:
                 reason = "the receipt handle is not of a message that this user received"
                 session.forbid(reason, needs[-1])
                 raise Refusal(schema.INVALID_RECEIPT_HANDLE, reason)
-        elif rpc is rights.TELEMETRY:
-            choice = request.WhichOneof("choice")
-            if choice in ("stack", "verified"):
-                # Nonces count up from 0, so anybody could answer in another client's place.
-                return getattr(request, choice).nonce in self._nonces
-            if choice != "settings":
-                return False
-            self.lasting = needs
         elif rpc is rights.RECEIVE:
             self.lasting, self._source = needs, (request.group.name, request.queue.topic.name)
             self._check_retry_topic(self._source)
@@ -87,7 +113,6 @@ class Guard:
             self._check_retry_topic((request.group.name, request.topic.name))
         elif rpc is rights.ROUTE or rpc is rights.ASSIGN:
             self._dialled = request.endpoints.SerializeToString()
-        return True
 
     def _check_retry_topic(self, source: Source) -> None:
         """Judged by the names: a reply does not say where a retried message came from."""
@@ -101,6 +126,8 @@ class Guard:
     def reply(self, data: bytes) -> bytes | None:
         """What to send to the client for this message of the broker's, if anything."""
         rpc = self.rpc
+        if rpc.reply == "Reply" and data.startswith(_SUCCEEDED):
+            return data
         reply = schema.parse(rpc.reply, data)
         code = reply.status.code
         if code == schema.UNAUTHORIZED:
@@ -113,7 +140,7 @@ class Guard:
                 self._deliveries.add(session.user, self._source, handle)
                 retries.behind(session.site).note(session.user, _use(self._source))
         elif rpc is rights.TELEMETRY:
-            return self._command(reply)
+            return self._pushed(reply)
         elif rpc is rights.ROUTE:
             return self._redirected(reply, list(reply.queues))
         elif rpc is rights.ASSIGN:
@@ -128,7 +155,7 @@ class Guard:
             raise self._unavailable(str(error)) from None
         return bytes(reply.SerializeToString())
 
-    def _command(self, command: Message) -> bytes | None:
+    def _pushed(self, command: Message) -> bytes | None:
         session = self._session
         try:
             needs = rights.pushed(command)

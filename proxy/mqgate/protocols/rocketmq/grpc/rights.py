@@ -5,9 +5,11 @@ A resource's `namespace` field is not read, because the broker acts on its `name
 
 import re
 from collections.abc import Callable, Sized
+from functools import lru_cache
 from typing import NamedTuple
 
 from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq.grpc.framing import MAX_REQUEST, MAX_SEND
 from mqgate.protocols.rocketmq.grpc.schema import Message, text
 from mqgate.protocols.rocketmq.names import Needs
 
@@ -28,6 +30,7 @@ class Rpc(NamedTuple):
     request: str  # its type in `schema`
     needs: Callable[[Message], Needs]
     reply: str = "Reply"
+    largest: int = MAX_REQUEST
 
 
 def _few(entries: Sized) -> None:
@@ -35,7 +38,9 @@ def _few(entries: Sized) -> None:
         raise ValueError(f"a request has at most {MAX_ENTRIES} entries")
 
 
-def _publishing(topic: str, transactional: bool) -> Needs:
+@lru_cache(1024)  # a name that is too long raises, so is not kept
+def _publishing(name: bytes, transactional: bool) -> Needs:
+    topic = text(name)
     if names.follows_group(topic):
         # Only remoting consumers need this, to hand a message back.
         raise ValueError("gRPC clients do not send to retry and dead-letter topics")
@@ -48,23 +53,27 @@ def _send(request: Message) -> Needs:
     if not messages:
         raise ValueError("no message to send")
     _few(messages)
-    targets = set()
-    properties = 0
-    for message in messages:
-        system = message.system
+    topics = set()
+    transactional, properties = False, 0
+    for index in range(len(messages)):  # protobuf has no iterator, and ends a loop by raising
+        message = messages[index]
+        system, entries = message.system, message.properties
         # The RocketMQ proxy checks a message's other texts for separators, but not these.
         texts = system.message_id + system.born_host + system.trace_context + system.group
         if _SEPARATORS.search(texts):
             raise ValueError("a message's system properties hold no control characters")
         if system.lite_topic:
             raise ValueError("mqgate does not serve lite topics")
-        if message.properties:
-            properties += len(message.properties)
+        if entries:
+            properties += len(entries)
             if properties > _MAX_PROPERTIES:
                 raise ValueError(f"a send has at most {_MAX_PROPERTIES} properties")
-            names.check_properties(text(entry.key) for entry in message.properties)
-        targets.add((message.topic.name, system.type == _TRANSACTIONAL))
-    return tuple(need for topic, kind in targets for need in _publishing(text(topic), kind))
+            names.check_properties(text(entry.key) for entry in entries)
+        topics.add(message.topic.name)
+        transactional |= system.type == _TRANSACTIONAL
+    if len(topics) > 1:
+        raise ValueError("the messages of a send have one topic")  # RocketMQ's own rule
+    return _publishing(topics.pop(), transactional)
 
 
 def _check_endpoints(request: Message) -> None:
@@ -119,7 +128,7 @@ def _presence(request: Message) -> Needs:
 
 
 def _end(request: Message) -> Needs:
-    return _publishing(text(request.topic.name), True)
+    return _publishing(request.topic.name, True)
 
 
 def _recall(request: Message) -> Needs:
@@ -147,13 +156,13 @@ def pushed(command: Message) -> Needs:
         return ()
     resource = getattr(command, choice).message.topic
     # Here the RocketMQ proxy has split the stored name.
-    topic = text(b"%".join(filter(None, (resource.namespace, resource.name))))
-    return _publishing(topic, True) if choice == "orphan" else names.topic("read", topic)
+    topic = b"%".join(filter(None, (resource.namespace, resource.name)))
+    return _publishing(topic, True) if choice == "orphan" else names.topic("read", text(topic))
 
 
 ROUTE = Rpc("QueryRoute", "Route", _route, "Routes")
 ASSIGN = Rpc("QueryAssignment", "Assign", _assign, "Assignments")
-SEND = Rpc("SendMessage", "Send", _send)
+SEND = Rpc("SendMessage", "Send", _send, largest=MAX_SEND)
 RECEIVE = Rpc("ReceiveMessage", "Receive", _receive, "Delivery")
 ACK = Rpc("AckMessage", "Ack", _ack)
 DEAD_LETTER = Rpc("ForwardMessageToDeadLetterQueue", "DeadLetter", _hand_back)
