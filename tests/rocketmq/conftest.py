@@ -9,6 +9,7 @@ def broker(tmp_path_factory):
     """With the gRPC proxy, and with ACL 2.0 on: mqgate's account is a super user there."""
     # Delay levels of a second each, so that a message handed back soon comes again.
     settings = {"messageDelayLevel": " ".join(["1s"] * 18), "recallMessageEnable": "true"}
+    settings["appendTopicForTimerDeleteKey"] = "true"
     folder = tmp_path_factory.mktemp("rocketmq")
     with rocketmq(folder, grpc=True, acl="authorization", settings=settings) as server:
         yield server

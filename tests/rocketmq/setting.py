@@ -1,10 +1,14 @@
 """What the remoting tests share: users, an mqgate in front of the broker, a filter on its own."""
 
+import json
+import math
+
 import trio
 from trio.testing import MockClock
 
 from mqgate.protocols.rocketmq.remoting.filter import Peer, RemotingFilter
 from mqgate.protocols.rocketmq.remoting.frontend import RemotingFrontend
+from mqgate.protocols.rocketmq.remoting.wire import Command
 from tests.harness.gate import gate
 from tests.harness.processes import HOST
 from tests.harness.sessions import Rig, take
@@ -32,16 +36,42 @@ def remoting_rig(rules, **listener):
     return Rig("rocketmq", rules, people, {"upstream": upstream, **listener})
 
 
+class Ledger:
+    """What a broker would tell a census. `offsets` has the topics of each group that exists."""
+
+    def __init__(self):
+        self.settings = {"enableRetryTopicV2": "false", "appendTopicForTimerDeleteKey": "true"}
+        self.offsets = {"TOOLS_CONSUMER": []}
+
+    async def call(self, request):
+        if request.code == 26:
+            text = "".join(f"{key}={value}\n" for key, value in self.settings.items())
+        else:
+            groups = {"subscriptionGroupTable": {g: {"groupName": g} for g in self.offsets}}
+            topics = {"topicList": self.offsets.get(request.fields.get("group"))}
+            text = json.dumps({201: groups, 343: topics}[request.code], separators=(",", ":"))
+        return Command(0, body=text.encode())
+
+
 class Tap:
     """Alice's connection. It stands in for the relay, and gives what comes out as frames."""
 
-    def __init__(self, rig, frontend=None, peer=None):
+    def __init__(self, rig, frontend=None, peer=None, ledger=None):
         self.frontend = frontend or RemotingFrontend(rig.site)
+        self.ledger = self.frontend.shared.censuses.of(None).line = ledger or Ledger()
         self.filter = RemotingFilter(rig.session(), self.frontend.shared, peer or Peer())
 
     def output(self):
         """What the client got, and what the broker got."""
-        while self.filter.questions:
+        self.settle()
+        return frames(take(self.filter.to_client)), frames(take(self.filter.to_broker))
+
+    def settle(self):
+        while self.filter.questions or self.filter.wake_at < math.inf:
+            if not self.filter.questions:
+                self.filter.wake_at = math.inf
+                self.filter.wake()
+                continue
             work, answer, failure = self.filter.questions.pop(0)
             try:
                 result = trio.run(work, clock=MockClock(autojump_threshold=0))
@@ -49,7 +79,6 @@ class Tap:
                 failure(error)
             else:
                 answer(result)
-        return frames(take(self.filter.to_client)), frames(take(self.filter.to_broker))
 
     def from_client(self, data):
         self.filter.from_client(data)

@@ -12,6 +12,7 @@ from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.rocketmq.remoting import operations, sending
 from mqgate.protocols.rocketmq.remoting.directory import Broker
 from mqgate.protocols.rocketmq.remoting.filter import Peer
+from mqgate.protocols.turn import Turn
 from tests.harness.sessions import take
 from tests.rocketmq.clients.raw import (
     DENIED,
@@ -58,6 +59,12 @@ def send(topic, body=b"x", user="alice", **changes):
 
 def reply_to(request, code=0, fields=None, body=b"", **header):
     return frame(code, fields, body, None, flag=RESPONSE, opaque=request.opaque, **header)
+
+
+def hurry(tap, seconds=0.001):
+    """Let each step of the filter's work take this long."""
+    ticks = itertools.count()
+    tap.filter.turn = Turn(lambda: next(ticks) * seconds)
 
 
 def queues(group, *topics):
@@ -204,6 +211,7 @@ def test_a_body_is_sent_as_it_was_checked(tap):
 
 def test_an_oversized_body_is_refused_and_the_connection_lives(tap):
     tap.refused(frame(41, body=queues("ours", *(f"mine{number}" for number in range(5000)))))
+    assert "lists" in tap.refused(frame(41, body={**queues("ours"), "x": [[[]]] * 5000})).remark
     tap.refused(frame(105, {"topic": "mine"}, bytes(2 << 20)))
     tap.refused(send("mine", batch_entry(b"") * 20_001, m="true"))
     tap.passed(send("mine", bytes(4 << 20)))
@@ -239,12 +247,26 @@ def test_lists_hide_what_the_user_may_not_describe(tap):
     assert (json.loads(reply.body), reply.fields) == ({"topicConfigTable": shown}, {})
 
 
+def test_a_groups_progress_and_members_show_only_topics_that_the_user_may_describe(tap):
+    def progress(*topics):
+        entry = b'{"brokerName":"a","queueId":0,"topic":"%b"}:{"brokerOffset":5}'
+        return b'{"consumeTps":0.5,"offsetTable":{%b}}' % b",".join(entry % t for t in topics)
+
+    request = tap.passed(frame(208, {"consumerGroup": "ours"}))
+    [reply] = tap.from_broker(reply_to(request, body=progress(b"mine", b"secret", b"%RETRY%ours")))
+    assert reply.body == progress(b"mine", b"%RETRY%ours")
+    request = tap.passed(frame(203, {"consumerGroup": "ours"}))
+    [reply] = tap.from_broker(reply_to(request, body={"subscriptionTable": {"mine": 1, "no": 2}}))
+    assert json.loads(reply.body) == {"subscriptionTable": {"mine": 1}}
+
+
 def test_a_reused_opaque_does_not_slip_a_reply_past_its_check(tap):
     query = {"topic": "mine", "key": "k"}
     found = stored("secret", b"theirs") + stored("mine", b"ours")
     oneway = tap.passed(frame(12, query, flag=ONEWAY))
     asked = tap.passed(frame(12, query))
     tap.passed(send("mine"))
+    assert tap.passed(frame(310, send_fields("mine"), opaque=asked.opaque)).opaque != asked.opaque
     assert tap.from_broker(reply_to(oneway, body=found)) == []
     assert tap.from_broker(reply_to(asked, body=found))[0].body == stored("mine", b"ours")
 
@@ -361,14 +383,42 @@ def test_a_connection_ends_when_another_replica_becomes_the_master(rig):
 
 
 def test_a_flood_of_requests_is_worked_through_in_turns(rig, tap):
-    ticks = iter(range(10**6))
-    tap.filter.session.now = lambda: next(ticks) / 1000
+    hurry(tap)
     tap.filter.from_client(send("mine") * 100)
     assert tap.filter.client_paused
     assert len(tap.filter.to_broker) < 30
     while tap.filter.client_paused:
         tap.filter.wake()
     assert len(frames(take(tap.filter.to_broker))) == 100
+
+
+def test_a_request_of_many_names_is_decided_in_turns_and_under_one_set_of_rules(rig, tap):
+    hurry(tap, 0.004)
+    beat = heartbeat("c", "ours", *(f"mine{number}" for number in range(1000)))
+    tap.filter.from_client(frame(34, body=beat))
+    assert 0 < rig.site.decisions["allowed"] < 1000
+    rig.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "mine0"}], tap.filter)
+    answers, forwarded = tap.output()
+    assert ([answer.code for answer in answers], forwarded) == ([DENIED], [])
+
+
+def test_a_large_batch_is_verified_checked_and_signed_in_a_turn_each(tap):
+    hurry(tap, 1)
+    tap.filter.from_client(send("mine", batch_entry(bytes(1000)) * 1000, m="true"))
+    for _ in range(2):
+        tap.filter.wake()
+        assert not tap.filter.to_broker
+    assert len(tap.output()[1]) == 1
+
+
+def test_no_reply_passes_while_new_rules_are_still_being_applied(rig, tap):
+    polls = [tap.passed(frame(11, pull_fields("ours", f"mine{n}"), opaque=n)) for n in range(100)]
+    hurry(tap)
+    rig.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "mine99"}], tap.filter)
+    assert tap.filter.broker_paused
+    assert [(each.opaque, each.code) for each in tap.output()[0]] == [(99, DENIED)]
+    assert not tap.filter.broker_paused
+    assert len(tap.from_broker(b"".join(map(reply_to, polls)))) == 99
 
 
 @pytest.mark.parametrize(
@@ -379,6 +429,7 @@ def test_a_flood_of_requests_is_worked_through_in_turns(rig, tap):
         (b"\x00\x10\x00\x00\x00\x08\x00\x00", "header of"),
         (b"\x00\x00\x00\x04\x00\x00\x00\x02", "longer than its frame"),
         (packed(b"[" * 9000), "malformed"),
+        (packed(b'{"code":310,"x":[%b[]]}' % (b"[]," * 34_000)), "brackets"),
         (packed(b'{"code":"310"}'), "malformed"),
         (packed(b'{"code":310,"extFields":{"b":["secret"]}}'), "malformed"),
         (packed(b'{"code":310,"extFields":{"b":"\\ud800"}}'), "malformed"),

@@ -7,17 +7,13 @@ import pytest
 import trio
 
 from mqgate.protocols.errors import BrokerUnavailable, ProtocolError
-from mqgate.protocols.rocketmq import retries
 from mqgate.protocols.rocketmq.remoting import members
 from mqgate.protocols.rocketmq.remoting.filter import Peer
 from mqgate.protocols.rocketmq.remoting.inquiry import Inquiry
 from mqgate.protocols.rocketmq.remoting.line import Line
 from mqgate.protocols.rocketmq.remoting.wire import Command
-from mqgate.protocols.rocketmq.retries import Retries, Use
-from mqgate.protocols.site import Site
 from tests.logins.issuing import Pki
 from tests.rocketmq.clients.raw import (
-    DENIED,
     batch_entry,
     frame,
     heartbeat,
@@ -25,17 +21,12 @@ from tests.rocketmq.clients.raw import (
     pull_fields,
     recall_handle,
     send_fields,
-    stored,
 )
 from tests.rocketmq.setting import Tap, remoting_rig
 from tests.rocketmq.test_filter import RULES, reply_to, send
 
 REPLIES = "DefaultCluster_REPLY_TOPIC"
 BOTH = {"topic": "mine", "consumerGroup": "ours"}
-NAMESAKES = [
-    {"users": "alice", "allow": "read", "topic": "eu_orders", "consumer_group": "shop"},
-    {"users": "bob", "allow": "read", "topic": "orders", "consumer_group": "shop_*"},
-]
 
 
 @pytest.fixture
@@ -155,62 +146,7 @@ def test_a_size_forged_at_an_offset_is_not_read_in(rig):
 
     rig.site.dial = dial
     with pytest.raises(BrokerUnavailable, match="over the limit"):
-        trio.run(Inquiry(rig.session(), None, None).reading_at, 88)
-
-
-def pop(tap, group, topic, user):
-    return tap.passed(frame(200050, pull_fields(group, topic), user=user))
-
-
-def test_a_namesake_reaches_no_popped_messages_retries(monkeypatch):
-    async def call(line, request, **_):
-        queue = b'{"queueData":[{"physicOffset":7}]}'
-        return Command(0, body=stored(shared) if request.code == 33 else queue)
-
-    monkeypatch.setattr(Line, "call", call)
-    rig, shared = remoting_rig(NAMESAKES), "%RETRY%shop_eu_orders"
-    alice, bob = Tap(rig), Tap(rig)
-    bob.passed(frame(33, {"offset": 7}, user="bob"))
-    pulling = frame(11, pull_fields("shop_x", shared, wait=9), user="bob")
-    waiting = bob.passed(pulling), pop(bob, "shop_eu", "orders", "bob")
-    [given] = alice.from_broker(reply_to(pop(alice, "shop", "eu_orders", "alice"), body=b"hers"))
-    assert given.body == b"hers"
-    for poll in waiting:
-        [answer] = bob.from_broker(reply_to(poll, body=b"hers"))
-        assert (answer.code, answer.body) == (DENIED, b"")
-    for data in (
-        pulling,
-        send(shared, user="bob"),
-        frame(12, {"topic": shared}, user="bob"),
-        frame(33, {"offset": 7}, user="bob"),
-        frame(36, {"group": "shop_eu_orders", "offset": 7}, user="bob"),
-        *(frame(c, pull_fields("shop_eu", "orders"), user="bob") for c in (200050, 200052, 200053)),
-    ):
-        assert shared in bob.refused(data).remark
-    pop(bob, "shop_us", "orders", "bob")
-    pop(alice, "shop", "eu_orders", "alice")
-
-
-def test_a_pop_reaches_nothing_that_a_namesake_handed_back():
-    rig = remoting_rig(NAMESAKES)
-    Tap(rig).passed(send("%RETRY%shop_eu_orders", user="bob"))
-    Tap(rig).refused(frame(200050, pull_fields("shop", "eu_orders")))
-
-
-def test_listeners_share_what_they_know_of_retry_topics(rig):
-    other = Site(rig.site.snapshot, "rocketmq", rig, rig.site.authenticator)
-    assert retries.behind(other) is retries.behind(rig.site)
-    assert retries.behind(other) is not retries.behind(remoting_rig([]).site)
-
-
-def test_a_user_with_many_groups_pushes_out_only_their_own(rig):
-    known, session = Retries(), rig.session()
-    known.note("carol", Use("a", "b_c"))
-    for use in (Use("a", "b_c"), Use("x", "y"), *(Use(f"g{n}", "t") for n in range(4096))):
-        known.note("bob", use)
-    known.check(session, "%RETRY%x_y")
-    with pytest.raises(ValueError, match="another group"):
-        known.check(session, "%RETRY%a_b_c")
+        trio.run(Inquiry(rig.session(), None, None, None, None).reading_at, 88)
 
 
 def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
@@ -264,6 +200,7 @@ def test_one_request_asks_for_only_so_many_decisions(tap):
         (34, heartbeat("c", "ours", *topics)),
         (200151, {"acks": [{"c": "ours", "t": topic} for topic in topics]}),
         (18, {"topicConfigList": [{"topicName": topic} for topic in topics]}),
+        (34, heartbeat("c", producers=topics)),
         (5002, {"topicList": topics}),
     ]:
         assert "1000 names" in tap.refused(frame(code, body=body, user="root")).remark
@@ -275,3 +212,26 @@ def test_a_reload_has_only_so_many_polls_to_decide(tap):
         tap.from_broker(reply_to(tap.passed(poll)))
     with pytest.raises(ProtocolError, match="2000 subscriptions"):
         tap.filter.from_client(b"".join(polls * 2))
+
+
+@pytest.mark.parametrize(
+    "setting", [{"appendTopicForTimerDeleteKey": "false"}, {"timerRocksDBEnable": "true"}]
+)
+def test_a_recall_is_refused_where_it_would_reach_every_topic(rig, setting):
+    fields = {"topic": "mine", "recallHandle": recall_handle("mine")}
+    Tap(rig).passed(frame(370, fields))
+    tap = Tap(rig)
+    tap.ledger.settings |= setting
+    assert "appendTopicForTimerDeleteKey" in tap.refused(frame(370, fields)).remark
+    tap.passed(frame(370, fields, user="root"))
+
+
+def test_a_members_report_needs_every_topic_of_its_group(tap, monkeypatch):
+    async def call(line, request, **_):
+        return Command(0, body=json.dumps({"subscriptionTable": subscribed}).encode())
+
+    monkeypatch.setattr(Line, "call", call)
+    subscribed = {"mine": {}, "%RETRY%ours": {}}
+    tap.passed(frame(307, BOTH))
+    subscribed["secret"] = {}
+    assert "secret" not in tap.refused(frame(307, BOTH)).remark

@@ -94,6 +94,15 @@ def send_fields(topic, **changes):
     } | changes
 
 
+def java_send(topic, body=b"x", user="alice", secret=None, opaque=1, edit=(b"", b""), **changes):
+    """Request 310 as the Java client writes it, with one `edit` of the header's text."""
+    fields = send_fields(topic, i="", j=0, k="false", m="false", n="broker-a") | changes
+    header = {"code": 310, "extFields": signed(fields, body, user, secret), "flag": 0}
+    header |= {"language": "JAVA", "opaque": opaque, "version": 515}
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False)
+    return packed(text.encode().replace(*edit), body)
+
+
 def pull_fields(group, topic, offset=0, wait=0):
     return {
         "consumerGroup": group,

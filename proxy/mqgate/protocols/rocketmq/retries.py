@@ -2,11 +2,12 @@
 
 By default a broker keeps what group `a` popped from topic `b_c` and did not acknowledge in
 `%RETRY%a_b_c`. So it does for group `a_b` on topic `c`, and for all that group `a_b_c` hands back.
-The rules cannot tell which is meant, since any wildcard covers names that nobody uses. So once one
-of these has had a message, whoever reaches that topic needs its rights too.
+The rules cannot tell which is meant, since any wildcard covers names that nobody uses. So the
+broker is asked which of these namesakes exist, and whoever reaches the topic needs their rights.
 """
 
 from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -30,6 +31,29 @@ class Use(NamedTuple):
     @property
     def needs(self) -> names.Needs:
         return names.consume(*self) if self.topic else names.group("read", self.group)
+
+    def namesakes(self) -> list["Use"]:
+        """Every other use whose retry topic is spelled the same."""
+        name = self.retry_topic.removeprefix(names.RETRY)
+        if "+" in name:  # the newer spelling, which no name can imitate
+            return []
+        cuts = (at for at in range(1, len(name) - 1) if name[at] == "_")
+        uses = (Use(name), *(Use(name[:at], name[at + 1 :]) for at in cuts))
+        return [use for use in uses if use != self and not use.topic.startswith(names.RETRY)]
+
+
+def owner(topic: str) -> Use | None:
+    """The group whose own retry topic this is, if others could spell it too."""
+    if topic.startswith(names.RETRY) and "_" in topic and "+" not in topic:
+        return Use(topic.removeprefix(names.RETRY))
+    return None
+
+
+def check(session: Session, rivals: Iterable[Use]) -> None:
+    """Raises `ValueError` unless the session's user may read what each of these has retried."""
+    for rival in rivals:
+        if not all(map(session.would_allow, rival.needs)):
+            raise ValueError(f"{rival.retry_topic} also holds the retries of another group")
 
 
 class Retries:

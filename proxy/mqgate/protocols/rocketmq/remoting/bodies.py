@@ -17,6 +17,7 @@ T = TypeVar("T")
 LARGEST_BODY = 1 << 20
 MOST_VALUES = 50_000
 MOST_ENTRIES = 4000
+_MOST_LISTS = 2 * MOST_ENTRIES  # a subscription has two
 MOST_NAMES = 1000  # in one list; each costs a decision or two
 
 # A shape is a plain value, a list of one shape, or an object with a shape for each known key.
@@ -75,8 +76,8 @@ def reshape(request: Command, shape: Shape) -> dict[str, Any]:
     body = request.body
     if len(body) > LARGEST_BODY or body.count(b",") > MOST_VALUES:
         raise ValueError(f"the body is over {LARGEST_BODY} bytes or {MOST_VALUES} values")
-    if body.count(b"{") > MOST_ENTRIES:
-        raise ValueError(f"the body has over {MOST_ENTRIES} entries")
+    if body.count(b"{") > MOST_ENTRIES or body.count(b"[") > _MOST_LISTS:
+        raise ValueError(f"the body has over {MOST_ENTRIES} entries or {_MOST_LISTS} lists")
     try:
         document = from_json(body, allow_inf_nan=False)
     except ValueError:

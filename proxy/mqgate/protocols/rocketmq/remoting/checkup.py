@@ -62,9 +62,12 @@ async def _examine_broker(site: Site, name: str, address: Endpoint | None) -> li
         return [Finding("problem", f"{name}: {error}", remedy)]
     findings = [Finding("ok", f"{name} answers the service account")]
     if b"enableRetryTopicV2=false" in settings.body:
-        text = f"{name} keeps the pop retries of group a, topic b where group a_b can read them"
-        remedy = "set enableRetryTopicV2=true on the broker"
+        text = f"{name} mixes the retries of group a_b and of group a on topic b: one is refused"
+        remedy = "set enableRetryTopicV2=true and retrieveMessageFromPopRetryTopicV1=false there"
         findings.append(Finding("warning", text, remedy))
+    if b"recallMessageEnable=true" in settings.body and b"DeleteKey=false" in settings.body:
+        text = f"{name} lets a recall reach every topic, so only super users may make one"
+        findings.append(Finding("warning", text, "set appendTopicForTimerDeleteKey=true there"))
     hosts = [address] if address else site.listener.upstream.address
     if stranger.code == wire.SUCCESS and not all(host.is_loopback for host in hosts):
         text = f"{name} asks for no login, so whoever reaches its port gets round the rules"

@@ -49,6 +49,7 @@ class Directory:
         self._site = site
         self.is_name_server: bool | None = None  # whether the upstream is one, once it has answered
         self.addresses: dict[Broker, Endpoint] = {}
+        self.masters: list[Endpoint] = []  # those that were up at the last refresh
         self.ports: dict[Broker, int] = {}
         self.left_out: dict[Broker, str] = {}  # with the reason
         self._open: set[int] = set()
@@ -60,6 +61,7 @@ class Directory:
         if reply.code in (wire.NOT_SUPPORTED, wire.NO_PERMISSION):
             self.is_name_server = False  # a name server checks no logins
             return
+        asked = time.monotonic()
         try:
             self.learn(list(bodies.read_reply(reply.body)["brokerAddrTable"].values()))
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -68,6 +70,8 @@ class Directory:
         for broker, seen in list(self._seen.items()):
             if time.monotonic() - seen > _FORGET_SECONDS:
                 del self._seen[broker], self.addresses[broker]
+        up = (broker for broker, seen in self._seen.items() if seen >= asked)
+        self.masters = [self.addresses[broker] for broker in up if broker.id == MASTER]
         self.assign()
 
     def learn(self, entries: list[dict[str, Any]]) -> None:

@@ -19,8 +19,9 @@ from mqgate.protocols.errors import (
 from mqgate.protocols.filter import Filter
 from mqgate.protocols.frontend import Finding, Frontend
 from mqgate.protocols.link import Link
-from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq import names, witness
 from mqgate.protocols.rocketmq.remoting import checkup, operations, signing, wire
+from mqgate.protocols.rocketmq.remoting.census import Censuses
 from mqgate.protocols.rocketmq.remoting.directory import Directory
 from mqgate.protocols.rocketmq.remoting.filter import Peer, RemotingFilter, Shared
 from mqgate.protocols.rocketmq.remoting.members import ClientIds
@@ -41,7 +42,9 @@ class RemotingFrontend(Frontend):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.directory = Directory(site)
-        self.shared = Shared(self.directory, Transactions(), ClientIds())
+        self.shared = Shared(
+            self.directory, Censuses(site, self.directory), Transactions(), ClientIds()
+        )
         self._unproven: Counter[IPAddress] = Counter()
         self._refreshing = trio.Lock()
 
@@ -127,13 +130,16 @@ class RemotingFrontend(Frontend):
 
     async def run(self) -> None:
         """Follow the brokers, so that their ports are open before any client asks for a route."""
-        while True:
-            if not self.site.listener.sidecars:
-                # Readiness, and each client that is turned away, already tell of an outage.
-                with contextlib.suppress(BrokerUnavailable):
-                    await self.directory.follow()
-            self.shared.clients.expire(time.monotonic())
-            await trio.sleep(_REFRESH_SECONDS)
+        censuses = self.shared.censuses
+        with contextlib.closing(censuses), witness.offering(self.site, censuses):
+            while True:
+                if not self.site.listener.sidecars:
+                    # Readiness, and each client that is turned away, already tell of an outage.
+                    with contextlib.suppress(BrokerUnavailable):
+                        await self.directory.follow()
+                censuses.close(keeping=[None, *self.directory.addresses.values()])
+                self.shared.clients.expire(time.monotonic())
+                await trio.sleep(_REFRESH_SECONDS)
 
     async def probe(self) -> None:
         await checkup.probe(self.site, self.directory)

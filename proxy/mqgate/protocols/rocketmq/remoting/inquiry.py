@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import trio
@@ -9,17 +10,19 @@ from pydantic_core import to_json
 
 from mqgate.addresses import Endpoint
 from mqgate.protocols.errors import BrokerUnavailable
-from mqgate.protocols.rocketmq import names, retries
+from mqgate.protocols.rocketmq import names, retries, witness
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import bodies, messages, wire
-from mqgate.protocols.rocketmq.remoting.directory import Broker, Directory
+from mqgate.protocols.rocketmq.remoting.census import Census, Censuses
+from mqgate.protocols.rocketmq.remoting.directory import MASTER, Broker, Directory
 from mqgate.protocols.rocketmq.remoting.line import Line, refuses_account
 from mqgate.protocols.rocketmq.remoting.wire import Command
+from mqgate.protocols.rocketmq.retries import Use
 from mqgate.protocols.session import Session
 
 Naming = Callable[[str, str], Needs]
 
-_VIEW_MESSAGE, _QUERY_QUEUE = 33, 321
+_VIEW_MESSAGE, _CONNECTIONS, _QUERY_QUEUE = 33, 203, 321
 _TABLES: dict[Naming, tuple[int, str]] = {
     names.topic: (21, "topicConfigTable"),
     names.group: (201, "subscriptionGroupTable"),
@@ -30,11 +33,15 @@ _LISTS: dict[str, Naming] = {
     "topicConfigTable": names.topic,
     "topicQueueMappingDetailMap": names.topic,
     "topicQueueMappingInfoMap": names.topic,
+    "subscriptionTable": names.topic,
     "groupList": names.group,
     "subscriptionGroupTable": names.group,
     "forbiddenTable": names.group,
 }
 _NAMES_IN_A_TURN = 200
+# Not JSON: each key in a group's progress is an object.
+_PROGRESS = re.compile(rb'\{[^{}]*"topic":"([^"{}]*)"[^{}]*\}:\{[^{}]*\}')
+_RATE = re.compile(rb'"consumeTps":[-+.0-9eE]+,')
 _BARE_IDS = re.compile(rb'"brokerAddrs":\{[0-9]')
 _ADDRESSES = re.compile(rb'"brokerAddrs":\{[^}]*')
 
@@ -42,12 +49,33 @@ _ADDRESSES = re.compile(rb'"brokerAddrs":\{[^}]*')
 class Inquiry:
     """One client connection's. Its lines are apart from the client's, so none can be spoofed."""
 
-    def __init__(self, session: Session, directory: Directory, address: Endpoint | None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        directory: Directory,
+        censuses: Censuses,
+        broker: Broker | None,
+        address: Endpoint | None,
+    ) -> None:
         self._session = session
         self._directory = directory
-        self.name_server = Line(session.site, None, session.links)
-        self._broker = Line(session.site, address, session.links)
-        self.unrouted = ""  # the last topic that the name server did not know
+        self._censuses = censuses
+        self._master = broker and Broker(broker.name, MASTER)
+        self._address = address
+
+    @cached_property
+    def name_server(self) -> Line:
+        return Line(self._session.site, None, self._session.links)
+
+    @cached_property
+    def _broker(self) -> Line:
+        return Line(self._session.site, self._address, self._session.links)
+
+    @property
+    def _census(self) -> Census:
+        """The master's, since a replica learns of groups late."""
+        master = self._directory.addresses.get(self._master) if self._master else None
+        return self._censuses.of(master or self._address)
 
     async def _ask(self, code: int, **fields: object) -> Command:
         request = Command(code, {key: str(value) for key, value in fields.items()})
@@ -66,7 +94,7 @@ class Inquiry:
         """
         reply = await self._ask(_VIEW_MESSAGE, offset=offset)
         if reply.code == wire.SUCCESS:
-            message = messages.read_stored(reply.body)
+            message = messages.read_stored(stored := reply.body)
             needs = names.topic("read", message.topic)
             if not all(map(self._session.would_allow, needs)):
                 return needs
@@ -74,9 +102,38 @@ class Inquiry:
             reply = await self._ask(_QUERY_QUEUE, **place, count=1)
             entries = bodies.read_reply(reply.body or b"{}").get("queueData") or ()
             if any(entry.get("physicOffset") == offset for entry in entries):
-                retries.behind(self._session.site).check(self._session, message.topic)
+                await self._check_strays(message.topic, stored)
                 return needs
         raise ValueError("no message starts at this offset")
+
+    def is_alone(self, use: Use) -> bool:
+        """Whether it is known, without asking, that nobody else uses this retry topic."""
+        return self._census.recent(use) == []
+
+    async def reading_retries(self, use: Use) -> Needs:
+        """Raises `ValueError` if the retry topic is shared with one that the user may not read."""
+        retries.check(self._session, await self._census.rivals(use))
+        return ()
+
+    async def changing_retries(self, topic: str) -> Needs:
+        """Raises `ValueError` if this is a retry topic that someone else's pops draw on."""
+        if use := retries.owner(topic):
+            retries.check(self._session, await self._census.poppers(use))
+        return ()
+
+    async def _check_strays(self, topic: str, stored: bytes) -> None:
+        if (use := retries.owner(topic)) and messages.may_stray(stored, use):
+            await self.reading_retries(use)
+
+    async def recalling(self, request: Command) -> Needs:
+        await witness.check_recall(self._session, self._census)
+        return ()
+
+    async def seeing_subscriptions(self, request: Command) -> Needs:
+        """A member's report on itself is all about the topics that its group reads."""
+        reply = await self._ask(_CONNECTIONS, consumerGroup=request.fields["consumerGroup"])
+        topics = bodies.read_reply(reply.body or b"{}").get("subscriptionTable") or ()
+        return tuple(need for topic in bodies.few(topics) for need in _listing(names.topic, topic))
 
     async def writing_settings(self, naming: Naming, wanted: list[str]) -> Needs:
         """One request both creates and alters, so which it is depends on what exists."""
@@ -139,21 +196,35 @@ class Inquiry:
             if count % _NAMES_IN_A_TURN == 0:
                 await trio.lowlevel.checkpoint()
             try:
-                needs = [need._replace(or_cluster="describe") for need in naming("describe", name)]
+                needs = _listing(naming, name)
             except ValueError:
                 continue
             if all(map(self._session.would_allow, needs)):
                 shown.append(name)
         return shown
 
+    async def hide_progress(self, request: Command, reply: Command) -> None:
+        """Asked for no topic, the broker reports on all that the group has read."""
+        entries = [(found[1].decode(), found[0]) for found in _PROGRESS.finditer(reply.body)]
+        shown = set(await self._visible(names.topic, {topic for topic, _ in entries}))
+        table = b",".join(entry for topic, entry in entries if topic in shown)
+        rate = b"".join(_RATE.findall(reply.body)[:1])
+        reply.body = b'{%b"offsetTable":{%b}}' % (rate, table)
+
     async def hide_strays(self, request: Command, reply: Command) -> None:
         """A query by key goes by a hash of topic and key, so it can find other topics' messages."""
         topic = request.fields["topic"]
+        await self._check_strays(topic, reply.body)
         reply.body = b"".join(
             data for message, data in messages.each_stored(reply.body) if _is_of(message, topic)
         )
         if not reply.body:
             reply.code, reply.remark = wire.NOT_FOUND, "can not find message"
+
+
+def _listing(naming: Naming, name: str) -> Needs:
+    """To see a name in a list."""
+    return tuple(need._replace(or_cluster="describe") for need in naming("describe", name))
 
 
 def _is_of(message: messages.Stored, topic: str) -> bool:

@@ -8,7 +8,7 @@ from mqgate.addresses import Endpoint
 from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.protocols.link import Link
 from mqgate.protocols.rocketmq.remoting import wire
-from mqgate.protocols.rocketmq.remoting.signing import signed_for
+from mqgate.protocols.rocketmq.remoting.signing import sign_for
 from mqgate.protocols.rocketmq.remoting.wire import Command
 from mqgate.protocols.site import Site
 
@@ -39,7 +39,9 @@ class Line:
         self, request: Command, *, signed: bool = True, largest: int | None = None
     ) -> Command:
         """The reply, or for a one-way request an empty one. Raises `BrokerUnavailable`."""
-        frame = signed_for(self._site.listener, request) if signed else request.encode()
+        if signed:
+            sign_for(self._site.listener, request)
+        frame = request.encode()
         try:
             with trio.fail_after(_ANSWER_SECONDS):
                 async with self._turn:

@@ -1,7 +1,6 @@
 """Heartbeats: the groups that a connection joins, and the client id under which it does."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import to_json
@@ -67,7 +66,8 @@ class Membership:
             raise ValueError(f"a connection has at most {MOST_SUBSCRIPTIONS} groups and topics")
         self._client = self._client_in(body, "clientID")
         if producers := body.get("producerDataSet"):
-            groups = {self._producer_group(text(each, "groupName")) for each in producers}
+            named = bodies.few(text(each, "groupName") for each in producers)
+            groups = set(map(self._producer_group, named))
             body["producerDataSet"] = [{"groupName": group} for group in sorted(groups)]
             if not self._owns(self._client):
                 body["producerDataSet"] = []
@@ -82,13 +82,13 @@ class Membership:
         if "producerGroup" in fields and not self._owns(client):
             del fields["producerGroup"]
 
-    def evictions(self) -> Iterator[Command]:
-        """Requests that take the connection out of groups it has lost, to free their queues."""
-        for group, needs in list(self.groups.items()):
-            if not all(map(self._session.still_allows, needs)):
-                del self.groups[group]
-                fields = {"clientID": self._client, "consumerGroup": group}
-                yield Command(UNREGISTER, fields, flag=wire.ONEWAY)
+    def eviction(self, group: str) -> Command | None:
+        """If the connection has lost this group, a request that frees its queues there."""
+        if all(map(self._session.still_allows, self.groups[group])):
+            return None
+        del self.groups[group]
+        fields = {"clientID": self._client, "consumerGroup": group}
+        return Command(UNREGISTER, fields, flag=wire.ONEWAY)
 
     def _producer_group(self, group: str) -> str:
         """A producer group's members are asked about its open transactions.

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq.retries import Use
 
 MOST_IN_BATCH = 20_000
 
@@ -16,7 +17,8 @@ LONGEST_PROPERTIES = 32767
 _BATCH_PROPERTIES = 4 << 20  # by default a broker takes no more for a whole batch
 
 # Properties that hold none of these words need not be parsed.
-notable = re.compile("|".join(sorted({"TRAN_MSG", *names.FORBIDDEN_PROPERTIES}))).search
+NOTABLE = "|".join(sorted({"TRAN_MSG", *names.FORBIDDEN_PROPERTIES}))
+notable = re.compile(NOTABLE).search
 # The broker weeds these out of a plain send only. POP_CK would be the receipt handle of whoever
 # pops the message. The others are read when the log that all topics share is indexed.
 _BROKERS_OWN = ("POP_CK", "INNER_NUM", "INNER_BASE")
@@ -32,6 +34,15 @@ def read_properties(text: str) -> dict[str, str]:
     """As the broker reads them: the last of a key counts, and one with no value does not."""
     pairs = (pair.partition("\x01") for pair in text.split("\x02"))
     return {key: value for key, _, value in pairs if key and value}
+
+
+def may_stray(stored: bytes, use: Use) -> bool:
+    """Whether these messages, which `use` has read, may be a namesake's.
+
+    The broker marks each message that it retries for a pop, and each that a group hands back.
+    A group's own retry topic has no other namesakes than pops.
+    """
+    return b"1ST_POP_TIME\x01" in stored or bool(use.topic and b"RETRY_TOPIC\x01" in stored)
 
 
 def check_verbatim(properties: bytes) -> None:

@@ -6,7 +6,7 @@ A `needs` function raises `ValueError` for a request that is malformed. Sends ar
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq import names, retries
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import bodies
 from mqgate.protocols.rocketmq.remoting.inquiry import Inquiry, Naming
@@ -18,7 +18,8 @@ Lookup = Callable[[Inquiry, Command], Awaitable[Needs]]
 Editor = Callable[[Inquiry, Command, Command], Awaitable[None]]
 
 HEARTBEAT, UNREGISTER, END_TRANSACTION, REGISTER_BROKER, ROUTE = 34, 35, 37, 103, 105
-SEND_BACK, POP = 36, 200050
+# Pop, peek and change the invisible time: these draw on a retry topic that they do not name.
+POPS = frozenset({200050, 200052, 200053})
 # The broker holds these until a message comes.
 POLLS = frozenset({11, 361, 200050, 200054})
 # The replies to these bring messages, so they are withheld from a user who has lost the right.
@@ -52,16 +53,12 @@ def number(source: Mapping[str, str], key: str) -> int:
     return int(value)
 
 
-def retry_topic(request: Command) -> str:
-    """The retry topic whose messages an allowed request can read, add to or delete, if any."""
-    code, fields = request.code, request.fields
-    if code in (POP, 200052, 200053):
-        return Use(fields["consumerGroup"], fields["topic"]).retry_topic
-    if code == SEND_BACK:
-        return Use(fields["group"]).retry_topic
-    if code in (11, 361, 12, 215) and fields["topic"].startswith(names.RETRY):
-        return fields["topic"]
-    return ""
+def retry_use(request: Command) -> Use | None:
+    """As whom an allowed request reaches a retry topic by name, if it does."""
+    fields = request.fields
+    if request.code in POPS:
+        return Use(fields["consumerGroup"], fields["topic"])
+    return retries.owner(fields.get("topic", ""))
 
 
 def _named(naming: Naming, action: str, key: str, optional: bool) -> Reader:
@@ -191,6 +188,22 @@ async def _at_message_id(inquiry: Inquiry, request: Command) -> Needs:
     return await inquiry.reading_at(offset_in(text(request.fields, "msgId")))
 
 
+async def _sending_back(inquiry: Inquiry, request: Command) -> Needs:
+    await inquiry.changing_retries(names.RETRY + request.fields["group"])
+    return await _at_offset(inquiry, request)
+
+
+async def _deleting_topics(inquiry: Inquiry, request: Command) -> Needs:
+    listed = bodies.reshape(request, bodies.TOPIC_NAMES).get("topicList", ())
+    for topic in bodies.few(listed):
+        await inquiry.changing_retries(topic)
+    return ()
+
+
+async def _deleting_topic(inquiry: Inquiry, request: Command) -> Needs:
+    return await inquiry.changing_retries(request.fields["topic"])
+
+
 async def _one_topic(inquiry: Inquiry, request: Command) -> Needs:
     return await inquiry.writing_settings(names.topic, [text(request.fields, "topic")])
 
@@ -243,13 +256,13 @@ BROKER = _table(
         (200051, 200053): _needing(_acknowledgement),
         (200151,): _needing(_acknowledgements),
         # Send back for another try.
-        (36,): _needing(_group("read", "group"), lookup=_at_offset),
+        (36,): _needing(_group("read", "group"), lookup=_sending_back),
         (41, 42): _needing(_locks),
         (46,): _needing(_client_check),
         (400,): _needing(_assignment),
         (UNREGISTER,): _needing(_group("read", optional=True)),
         # Recall a delayed message.
-        (370,): _needing(_recall),
+        (370,): _needing(_recall, lookup=Inquiry.recalling),
         # Find messages by key; by offset; have a consumer take one again.
         (12,): _needing(_topic("read"), edit=Inquiry.hide_strays),
         (33,): _needing(_topic("read", optional=True), lookup=_at_offset),
@@ -260,9 +273,16 @@ BROKER = _table(
         (29, 30, 31, 32, 202, 351): _needing(_topic("describe")),
         (321,): _needing(_topic("describe"), _group("describe", optional=True)),
         # A group's members, connections, a member's state; its settings; its progress.
-        (38, 203, 307): _needing(_group("describe")),
+        (38,): _needing(_group("describe")),
+        (203,): _needing(_group("describe"), edit=Inquiry.hide_names),
+        (307,): _needing(_group("describe"), lookup=Inquiry.seeing_subscriptions),
         (352,): _needing(_group("describe", "group")),
-        (208,): _needing(_group("describe"), _topic("describe", optional=True), _topic_list),
+        (208,): _needing(
+            _group("describe"),
+            _topic("describe", optional=True),
+            _topic_list,
+            edit=Inquiry.hide_progress,
+        ),
         # Members' offsets, time span, subscription.
         (223, 303, 345): _needing(_group("describe", "group"), _topic("describe")),
         # Who reads a topic, what a group reads, the system's topics, all topics, all groups.
@@ -274,9 +294,11 @@ BROKER = _table(
         (18,): _needing(lookup=_many_topics),
         (200,): _needing(lookup=_one_group),
         (225,): _needing(lookup=_many_groups),
-        (215,): _needing(_topic("delete")),
+        (215,): _needing(_topic("delete"), lookup=_deleting_topic),
         (207,): _needing(_group("delete", "groupName")),
-        (5002,): _needing(_deleting(names.topic, bodies.TOPIC_NAMES, "topicList")),
+        (5002,): _needing(
+            _deleting(names.topic, bodies.TOPIC_NAMES, "topicList"), lookup=_deleting_topics
+        ),
         (5003,): _needing(_deleting(names.group, bodies.GROUP_NAMES, "groupNameList")),
         # Reset offsets, bar a group from a topic; copy offsets; choose pull or pop.
         (222, 353): _needing(_group("alter", "group"), _topic("alter")),

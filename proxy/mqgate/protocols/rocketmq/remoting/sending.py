@@ -32,6 +32,10 @@ _REPLIES = (324, 325)
 SENDS = {10: _LONG, 310: _SHORT, 320: _SHORT, 324: _LONG, 325: _SHORT}
 
 
+def is_batch(request: Command, keys: Spelling) -> bool:
+    return request.fields.get(keys.batch, "").lower() == "true"
+
+
 def check_message(request: Command, keys: Spelling) -> Needs:
     """What a send needs beyond `write` on its topic. Raises `ValueError` if nobody may send it."""
     fields = request.fields
@@ -39,7 +43,7 @@ def check_message(request: Command, keys: Spelling) -> Needs:
     # and then find its topic somewhere in its body.
     if fields.get(keys.flags, "0") != "0" and number(fields, keys.flags) & _ADDRESS_FLAGS:
         raise ValueError("a send cannot set the flags that describe stored addresses")
-    if fields.get(keys.batch, "").lower() == "true":
+    if is_batch(request, keys):
         messages.check_batch(request.body)
     written = fields.get(keys.properties, "")
     if len(written) > LONGEST_PROPERTIES:
@@ -64,7 +68,7 @@ def opens_transaction(request: Command, keys: Spelling) -> bool:
     fields = request.fields
     return (
         request.code not in _REPLIES
-        and fields.get(keys.batch, "").lower() != "true"
+        and not is_batch(request, keys)
         and fields.get(keys.tries, "0") == "0"
     )
 

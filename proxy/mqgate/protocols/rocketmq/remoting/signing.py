@@ -14,6 +14,8 @@ from mqgate.protocols.session import Session
 _UNIQUE_KEY_QUERY = "_UNIQUE_KEY_QUERY"
 _BLOCK = 64  # of SHA-1
 
+Signer = Callable[[bytes], bytes]
+
 
 @functools.lru_cache(1024)
 def _keyed(secret: bytes) -> tuple["hashlib._Hash", "hashlib._Hash"]:
@@ -28,13 +30,23 @@ def _values_in_order(*keys: str) -> Callable[[dict[str, str]], Iterable[str]]:
     return operator.itemgetter(*sorted(keys)) if keys else dict.values
 
 
+def signer(secret: bytes, start: bytes) -> Signer:
+    """Signs texts that begin with `start`, given the rest."""
+    keyed_inner, keyed_outer = _keyed(secret)
+    begun = keyed_inner.copy()
+    begun.update(start)
+
+    def sign(rest: bytes) -> bytes:
+        inner, outer = begun.copy(), keyed_outer.copy()
+        inner.update(rest)
+        outer.update(inner.digest())
+        return b2a_base64(outer.digest(), newline=False)
+
+    return sign
+
+
 def _signature(secret: bytes, fields: dict[str, str], body: bytes) -> bytes:
-    keyed = _keyed(secret)
-    inner, outer = keyed[0].copy(), keyed[1].copy()
-    inner.update("".join(_values_in_order(*fields)(fields)).encode())
-    inner.update(body)
-    outer.update(inner.digest())
-    return b2a_base64(outer.digest(), newline=False)
+    return signer(secret, "".join(_values_in_order(*fields)(fields)).encode())(body)
 
 
 def _without(fields: dict[str, str], keys: set[str]) -> dict[str, str]:
@@ -75,8 +87,8 @@ def unsign(command: Command) -> None:
         command.fields.pop(key, None)
 
 
-def signed_for(listener: Listener, request: Command) -> bytes:
-    """The frame to send upstream, with the service account's signature in place of any other."""
+def sign_for(listener: Listener, request: Command) -> None:
+    """Put the service account's signature in place of any other."""
     unsign(request)
     name, password = listener.upstream.username, listener.upstream.password
     if name is not None and password is not None:
@@ -84,4 +96,3 @@ def signed_for(listener: Listener, request: Command) -> bytes:
         fields["AccessKey"] = name
         covered = _without(fields, {_UNIQUE_KEY_QUERY}) if request.version <= V4_9_3 else fields
         fields["Signature"] = _signature(password, covered, request.body).decode()
-    return request.encode()

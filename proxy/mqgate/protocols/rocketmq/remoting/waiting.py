@@ -1,4 +1,4 @@
-"""The requests of one connection that the broker has yet to answer."""
+"""The requests of one connection whose replies need a further look."""
 
 from collections.abc import Callable
 

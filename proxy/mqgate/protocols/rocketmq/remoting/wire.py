@@ -6,6 +6,7 @@ as it came. Each is read into a `Command` and written afresh, always as JSON.
 
 import re
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,8 @@ from mqgate.protocols.errors import ProtocolError
 LARGEST_FRAME = 16 << 20  # the broker's own limit
 LARGEST_HEADER = 256 << 10  # 32 KiB of message properties, with every character escaped
 MOST_FIELDS = 256
+MOST_BRACKETS = 34_000  # each can cost an object, and a message's properties may be full of them
+LARGE_BODY = 256 << 10  # from here on, to copy or to hash a body takes time that counts
 
 RESPONSE, ONEWAY = 1, 2
 
@@ -37,10 +40,11 @@ _LANGUAGES = dict(enumerate(_LANGUAGE_ORDER.split()))
 _LANGUAGE_NAMES = frozenset(_LANGUAGES.values())
 _ONLY_TEXT = frozenset({str})
 _INT = 1 << 31
-# How the broker writes a success. No field's text can pose as the rest, whose quotes are bare.
-_SUCCESS = re.compile(
-    rb'\{"code":0,(?:"extFields":\{[^}]*\},)?"flag":1,"language":"JAVA","opaque":(\d{1,10})[,}]'
-)
+# How the broker writes a success with an opaque that is not negative. No field's text can pose as
+# the rest, whose quotes are bare.
+unwatched_success = re.compile(
+    rb'\{"code":0,(?:"extFields":\{[^}]*+\},)?"flag":1,"language":"JAVA","opaque":[0-9]'
+).match
 
 # A header's version counts releases: two to a patch level, ten patch levels to a minor version.
 _V4_0_0 = 212
@@ -59,8 +63,12 @@ class Command:
     version: int = V5_3_1
     language: str = "OTHER"
     remark: str | None = None
+    header: bytes = field(default=b"", compare=False, repr=False)  # as it came, if it was JSON
 
     def encode(self) -> bytes:
+        return b"".join(self.pieces())
+
+    def pieces(self) -> tuple[bytes, ...]:
         header = {
             "code": self.code,
             "extFields": self.fields,
@@ -72,7 +80,8 @@ class Command:
         if self.remark is not None:
             header["remark"] = self.remark
         text = to_json(header)
-        return b"".join((PREFIX.pack(4 + len(text) + len(self.body), len(text)), text, self.body))
+        start = PREFIX.pack(4 + len(text) + len(self.body), len(text)) + text
+        return (start, self.body) if len(self.body) > LARGE_BODY else (start + self.body,)
 
     @property
     def release(self) -> str:
@@ -106,9 +115,12 @@ def decode(data: bytes, start: int, end: int) -> Command:
     """The frame between `start` and `end`, which `frame_size` has measured."""
     word = PREFIX.unpack_from(data, start)[1]
     body_start = start + 8 + (word & 0xFFFFFF)
-    header, body = data[start + 8 : body_start], data[body_start:end]
+    return read_header(data[start + 8 : body_start], data[body_start:end], word >> 24)
+
+
+def read_header(header: bytes, body: bytes = b"", form: int = _JSON) -> Command:
     try:
-        command = _from_json(header, body) if word >> 24 == _JSON else _from_binary(header, body)
+        command = _from_json(header, body) if form == _JSON else _from_binary(header, body)
     except (ValueError, TypeError, KeyError, AttributeError, struct.error):
         raise ProtocolError("a frame's header is malformed") from None
     if "@type" in command.fields or "$ref" in command.fields:
@@ -116,24 +128,9 @@ def decode(data: bytes, start: int, end: int) -> Command:
     return command
 
 
-def opaque_of_success(data: bytes, start: int) -> re.Match[bytes] | None:
-    """The fast path for replies: finds the opaque, as group 1, without decoding the header."""
-    word = PREFIX.unpack_from(data, start)[1]
-    return _SUCCESS.match(data, start + 8, start + 8 + word) if word >> 24 == _JSON else None
-
-
-def renumbered(found: re.Match[bytes], end: int, opaque: int) -> bytes:
-    """The frame in which `opaque_of_success` found one opaque, with another."""
-    data, header = found.string, found.pos
-    length, header_size = PREFIX.unpack_from(data, header - 8)
-    first, last = found.span(1)
-    digits = b"%d" % opaque
-    growth = len(digits) - (last - first)
-    prefix = PREFIX.pack(length + growth, header_size + growth)
-    return b"".join((prefix, data[header:first], digits, memoryview(data)[last:end]))
-
-
 def _from_json(text: bytes, body: bytes) -> Command:
+    if len(text) > MOST_BRACKETS and text.count(b"[") + text.count(b"{") > MOST_BRACKETS:
+        raise ProtocolError(f"a header has over {MOST_BRACKETS} brackets")
     header = from_json(text, cache_strings="keys")
     get = header.get
     code, flag = header["code"], get("flag", 0)
@@ -151,7 +148,7 @@ def _from_json(text: bytes, body: bytes) -> Command:
         language = "OTHER"
     if remark is not None and type(remark) is not str:
         raise TypeError
-    return Command(code, fields, body, flag & 3, opaque, version, language, remark)
+    return Command(code, fields, body, flag & 3, opaque, version, language, remark, text)
 
 
 def _as_text(value: Any) -> str:
@@ -207,18 +204,21 @@ class Frames:
         else:
             self._data, self._at = self._data[self._at :] + data, 0
 
-    def next(self) -> Command | None:
-        frame = self.next_frame()
-        return frame and decode(*frame)
+    def skim(self, take: Callable[[bytes, int], int]) -> bool:
+        """Let a fast path `take` whole frames and say where they end. True if nothing is left."""
+        self._at = take(self._data, self._at)
+        if self._at < len(self._data):
+            return False
+        self._data, self._at = b"", 0
+        return True
 
-    def next_frame(self) -> tuple[bytes, int, int] | None:
-        """Bytes that hold the next whole frame, with its start and end in them."""
+    def next(self) -> Command | None:
         data, start = self._data, self._at
         left = len(data) - start
         size = frame_size(data, start, self.largest) if left >= 8 else 8
         if size <= left:
-            self._at = end = start + size
-            return data, start, end
+            self._at = start + size
+            return decode(data, start, self._at)
         if left:
             self._partial += memoryview(data)[start:]
             self._wanted = size

@@ -1,0 +1,112 @@
+"""Carries out, for one connection, what the table of operations says."""
+
+from collections.abc import Callable
+from functools import partial
+
+from mqgate.protocols.rocketmq import names
+from mqgate.protocols.rocketmq.names import Needs
+from mqgate.protocols.rocketmq.remoting import bodies, messages, operations, wire
+from mqgate.protocols.rocketmq.remoting.inquiry import Inquiry
+from mqgate.protocols.rocketmq.remoting.members import Membership
+from mqgate.protocols.rocketmq.remoting.operations import Editor
+from mqgate.protocols.rocketmq.remoting.traffic import Steps, Traffic
+from mqgate.protocols.rocketmq.remoting.wire import ONEWAY, Command
+from mqgate.protocols.rocketmq.retries import Use
+
+
+class Clerk:
+    """`to_broker` is whether the link leads to a broker, and so not to the name server."""
+
+    def __init__(
+        self, traffic: Traffic, inquiry: Inquiry, membership: Membership, to_broker: bool
+    ) -> None:
+        self._traffic = traffic
+        self._inquiry = inquiry
+        self._membership = membership
+        self._to_broker = to_broker
+        self._unrouted = ""  # the last topic that the name server did not know
+
+    def serve(self, request: Command) -> Steps:
+        """Raises `ValueError` for a request that nobody may make."""
+        traffic, code = self._traffic, request.code
+        operation = operations.BROKER.get(code) or operations.NAME_SERVER.get(code)
+        if code in operations.OFF_LIMITS:
+            raise ValueError("RocketMQ's own settings, users and ACLs are closed to clients")
+        if operation is None:
+            traffic.forbid(request, "mqgate does not know this request", wire.NOT_SUPPORTED)
+            return
+        if len(request.body) > bodies.LARGEST_BODY and code != operations.REGISTER_BROKER:
+            raise ValueError(f"the body is over {bodies.LARGEST_BODY} bytes")
+        if code == operations.ROUTE and request.fields.get("topic") == names.TEMPLATE_TOPIC:
+            self._route_template(request, operation.edit)
+            return
+        needs = tuple(need for read in operation.needs for need in read(request))
+        if not (yield from traffic.permits(request, needs)):
+            return
+        if code == operations.UNREGISTER:
+            self._membership.leave(request)
+        if operation.lookup:
+            work = partial(operation.lookup, self._inquiry, request)
+            traffic.look_up(request, work, needs, partial(self._found, request, needs))
+        elif code in operations.POPS:
+            proceed = partial(self._found, request, needs)
+            self._past_rivals(request, operations.retry_use(request), needs, proceed)
+        else:
+            self._dispatch(request, needs, operation.edit)
+
+    def _found(self, request: Command, needs: Needs, more: Needs) -> None:
+        self._dispatch(request, needs + more, None)
+
+    def _past_rivals(
+        self, request: Command, use: Use | None, needs: Needs, then: Callable[[Needs], None]
+    ) -> None:
+        """Go on if the user may read all that shares this use's retry topic."""
+        if use is None or self._inquiry.is_alone(use):
+            then(())
+        else:
+            self._traffic.look_up(request, partial(self._inquiry.reading_retries, use), needs, then)
+
+    def _dispatch(self, request: Command, needs: Needs, edit: Editor | None) -> None:
+        traffic, code = self._traffic, request.code
+        if self._to_broker and code in operations.NAME_SERVER:
+            # A client that has one address for both uses one connection for both.
+            work = partial(self._inquiry.name_server.call, request)
+            traffic.inquire(request, work, partial(self._edit, request, edit))
+        elif edit and not request.flag & ONEWAY:
+            traffic.forward_held(request, partial(self._edit, request, edit))
+        elif code not in operations.READS:
+            traffic.forward(request)
+        elif use := operations.retry_use(request):
+            traffic.forward(request, needs, partial(self._deliver, use, needs))
+        else:
+            traffic.forward(request, needs)
+
+    def _deliver(self, use: Use, needs: Needs, reply: Command) -> None:
+        """Another group may have come to use the same retry topic while a poll waited."""
+        doubtful = use if messages.may_stray(reply.body, use) else None
+        self._past_rivals(reply, doubtful, needs, lambda _: self._traffic.answer(reply))
+
+    def _route_template(self, request: Command, edit: Editor | None) -> None:
+        """A producer asks for this when its topic has no route, in order to create it by a send."""
+        session = self._traffic.session
+        if missing := self._unrouted:
+            self._unrouted = ""
+            session.allows(*names.topic("create", missing))  # tells the log why
+        if session.allows_any("create", "topic"):
+            self._dispatch(request, (), edit)
+        else:
+            self._traffic.refuse(request, wire.NO_TOPIC, "this user may not create topics")
+
+    def _edit(self, request: Command, edit: Editor | None, reply: Command) -> None:
+        traffic = self._traffic
+        if request.flag & ONEWAY:
+            return
+        if reply.code == wire.NO_TOPIC and request.code == operations.ROUTE:
+            topic = request.fields["topic"]
+            if topic != names.TEMPLATE_TOPIC and not names.follows_group(topic):
+                self._unrouted = topic
+        if edit and reply.code == wire.SUCCESS:
+            work = partial(edit, self._inquiry, request, reply)
+            traffic.inquire(request, work, lambda _: traffic.answer(reply))
+        else:
+            traffic.answer(reply)
