@@ -2,6 +2,7 @@
 
 import struct
 import threading
+import tracemalloc
 import uuid
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.kafka import codec
 from mqgate.protocols.kafka.framing import framed
+from mqgate.protocols.link import READ_SIZE
 from tests.harness.sessions import take
 from tests.kafka.driven import RULES, Driven, answer_to, frames, header_of, rig
 from tests.kafka.wire import fetching, frame, producing
@@ -115,3 +117,40 @@ def test_a_vast_response_is_not_unpacked():
     gate.client(frame("DeleteGroups", 0, groups_names=["ok"]))
     with pytest.raises(ProtocolError, match="limit of entries"):
         gate.broker(framed(struct.pack(">iii", 1, 0, count) + bytes(4 * count)))
+
+
+@pytest.mark.parametrize(("topic", "copies"), [("ok", 1), ("ok-new", 2), ("no", 1)])
+def test_a_large_produce_is_copied_only_as_it_comes_and_once_if_encoded_again(topic, copies):
+    gate = Driven(rig())
+    gate.exchange(frame("Produce", 12, **producing("ok")))
+    request = frame("Produce", 12, **producing(topic, records=bytes(range(256)) * 40_000))
+    tracemalloc.start()
+    try:
+        for at in range(0, len(request), READ_SIZE):
+            gate.filter.from_client(request[at : at + READ_SIZE])
+        gate.settle()
+        assert tracemalloc.get_traced_memory()[1] < (copies + 0.5) * len(request)
+    finally:
+        tracemalloc.stop()
+    assert gate.forwarded() == (b"" if topic == "no" else request)
+
+
+@pytest.mark.parametrize("version", [1, 12])
+def test_a_large_clusters_partitions_are_not_all_held_at_once(version):
+    gate, request = Driven(rig()), frame("Metadata", version, topics=None)
+    partitions = [{"partition_index": n, "replica_nodes": [1, 2, 3]} for n in range(100)]
+    topics = [{"name": f"ok{number}", "partitions": partitions} for number in range(100)]
+    sent = gate.client(request)
+    answer = answer_to(sent, topics=[*topics, {"name": "no", "partitions": partitions}])
+    assert isinstance(header_of(sent).read_response(answer).topics[0].partitions, codec.Packed)
+    assert gate.broker(answer) == answer_to(request, topics=topics)
+
+
+def test_a_brokers_address_is_hidden_in_a_packed_response_too():
+    gate = Driven(rig([{"users": "alice", "allow": "all", "cluster": "*"}]))
+    node = {"resource_type": 4, "resource_name": "1"}
+    padding = [{"name": "other", "value": "x" * 1024}] * (codec.PACKED_FROM // 1024)
+    configs = [{"name": "listeners", "value": "broker.internal"}, *padding]
+    request = frame("DescribeConfigs", 4, resources=[node])
+    _, back = gate.exchange(request, results=[{**node, "configs": configs}])
+    assert [each.value for each in back.results[0].configs] == [None, *["x" * 1024] * len(padding)]

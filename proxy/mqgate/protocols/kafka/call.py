@@ -16,19 +16,18 @@ import trio
 from mqgate.addresses import Endpoint
 from mqgate.policy import Request
 from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.filter import Chunk, Filter
 from mqgate.protocols.kafka import rights
 from mqgate.protocols.kafka.cluster import Cluster
 from mqgate.protocols.kafka.codec import Fields, Message, extend, requests, responses
 from mqgate.protocols.kafka.messages import Header
 from mqgate.protocols.kafka.sasl import Sasl
-from mqgate.protocols.session import Session
 
 T = TypeVar("T")
 Work = Callable[[], Awaitable[Any]]
 Stop = bytes | Work | None  # a frame for the broker, work to await, or a turn for the others
 
-TURN_SECONDS = 0.01
-LARGE = 64 * 1024  # a message that could take the codec longer than a turn
+LARGE = 32 * 1024  # a message that could take the codec longer than a turn
 _MANY = 500  # likewise, in names that were checked
 _HEAVY = 3000  # and in entries, each of which may be four bytes and need a refusal of its own
 _MOST_REPEATS = 16
@@ -89,9 +88,9 @@ Handler = Callable[["Call", Message], Coroutine[Any, Any, Message | Poll | Unans
 
 class Call:
     def __init__(
-        self, session: Session, cluster: Cluster, sasl: Sasl, allowed: Allowed, header: Header
+        self, owner: Filter, cluster: Cluster, sasl: Sasl, allowed: Allowed, header: Header
     ) -> None:
-        self.session = session
+        self.session = owner.session
         self.cluster = cluster
         self.sasl = sasl
         self.allowed = allowed
@@ -100,18 +99,18 @@ class Call:
         self.hang_up: str | None = None  # why to close the connection after the answer
         self._large = False
         self._steps = 0
-        self._turn_ends = session.now() + TURN_SECONDS
+        self._turn = owner.turn
 
     # Waiting
 
     async def wait(self, work: Callable[[], Awaitable[T]]) -> T:
-        return cast(T, await self._pause(work))
+        return cast(T, await _stop(work))
 
     async def pace(self) -> None:
         """Call for each entry of a loop that a peer can make long."""
         self._steps += 1
-        if self.session.now() > self._turn_ends:
-            await self._pause(None)
+        if self._turn.is_over():
+            await _stop(None)
 
     async def compute(self, function: Callable[..., T], *arguments: object) -> T:
         """Call a pure function, on another thread if this request has grown large."""
@@ -119,22 +118,17 @@ class Call:
             return await self.wait(lambda: aside(function, *arguments))
         return function(*arguments)
 
-    async def read(self, reader: Callable[[bytes], Message], frame: bytes) -> Message:
+    async def read(self, reader: Callable[[Chunk], Message], frame: Chunk) -> Message:
         self._large = self._large or len(frame) > LARGE
         message = await self.compute(reader, frame)
         self._large = self._large or message.weight > _HEAVY
         return message
 
-    async def _pause(self, why: Stop) -> Any:
-        result = await _stop(why)
-        self._turn_ends = self.session.now() + TURN_SECONDS
-        return result
-
     # The broker
 
     async def forward(self, request: Message, header: Header | None = None) -> Message:
         header = header or self.header
-        frame = await self._pause(await self.compute(header.write_request, request))
+        frame = await _stop(await self.compute(header.write_request, request))
         return await self.read(header.read_response, frame)
 
     async def ask(self, api: str, version: int, **fields: Any) -> Message:

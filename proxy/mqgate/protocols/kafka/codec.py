@@ -10,21 +10,34 @@ import io
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, cast
 
 from mqgate.protocols.errors import ProtocolError
-from mqgate.protocols.kafka.framing import read_varint
-from mqgate.protocols.kafka.library import CodegenContext, EncodeBuffer, StructField
+from mqgate.protocols.filter import Chunk
+from mqgate.protocols.kafka.framing import LONGEST_STRING, Draft, read_varint
+from mqgate.protocols.kafka.library import CodegenContext, StructField
 from mqgate.protocols.kafka.schemas import describe
 
 Message = Any  # a `Record`, whose fields are known only at run time
 Fields = dict[str, Any]
+Reader = Callable[[memoryview, int], tuple[Any, int]]  # a value, and the place after it
 
 MOST_ENTRIES = 100_000  # array elements and tags in one request
 # A short request can ask for a vast response, and each entry of one costs some 300 bytes here.
 MOST_ANSWER_ENTRIES = 1_000_000
-_LONGEST_STRING = 3 + 32_767  # with its length; the broker's own limit
+# The inner arrays that make a response vast. In one of over `PACKED_FROM` bytes they are `Packed`.
+_BULK = {
+    "MetadataResponse": "partitions",
+    "OffsetFetchResponse": "partitions",
+    "DescribeLogDirsResponse": "partitions",
+    "DescribeConfigsResponse": "configs",
+    "CreateTopicsResponse": "configs",
+    "DescribeGroupsResponse": "members",
+    "DescribeProducersResponse": "active_producers",
+}
+PACKED_FROM = 256 * 1024
 _budget = threading.local()  # large messages are decoded on other threads
 
 
@@ -49,6 +62,32 @@ class Record:
         return self.fields[name].default
 
 
+@dataclass(slots=True)
+class Packed:
+    """An array that is decoded anew at each use. To change its entries, put a list in its place.
+
+    With a million entries alive, each pass of the garbage collector would stop the worker.
+    """
+
+    count: int
+    read: Reader
+    data: memoryview
+    at: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Message]:
+        _budget.left = sys.maxsize  # the entries were counted the first time
+        yield from self.read(self.data, self.at)[0]
+
+
+def _short_string(data: memoryview, encoding: str) -> str:
+    if len(data) > LONGEST_STRING:
+        raise ValueError("a string is too long")
+    return str(data, encoding)
+
+
 def _counted(count: int) -> range:
     _budget.left -= count
     if count < 0 or _budget.left < 0:
@@ -71,7 +110,7 @@ def _read_tags(known: dict[int, Any], into: Message, data: memoryview, at: int) 
 class _Source(CodegenContext):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.globs.update(range=_counted, read_tags=_read_tags)
+        self.globs.update(range=_counted, read_tags=_read_tags, Packed=Packed)
 
     def emit(self, indent: str, line: str) -> None:
         super().emit(indent, line)
@@ -80,16 +119,29 @@ class _Source(CodegenContext):  # type: ignore[misc]
             super().emit(indent, f"    if {shift} > 28: raise ValueError('a varint is too long')")
 
 
-def _prepare(field: Any, from_client: bool, element: bool = False) -> None:
+def _compile(emit: Callable[..., None], version: int, flexible: bool, **builtins: Any) -> Reader:
+    source = _Source()
+    source.globs.update(builtins)
+    source.emit("", "def decode(data, pos):")
+    emit(source, "obj", " ", version=version, compact=flexible, tagged=flexible)
+    source.emit(" ", "return obj, pos")
+    exec(compile(source.source(), f"<decoder v{version}>", "exec"), source.globs)
+    return cast(Reader, source.globs["decode"])
+
+
+def _prepare(field: Any, from_client: bool, bulk: str | None, element: bool = False) -> None:
     emit_plain = field.emit_decode_from
 
     def emit_checked(source: _Source, name: str, indent: str, version: int, **how: Any) -> None:
-        bounded = from_client and field.type_str == "string"
-        if bounded:
-            source.emit(indent, f"last = pos + {_LONGEST_STRING}")
+        packs = field.is_array() and field.name == bulk
+        if packs:
+            source.emit(indent, "start = pos")
         emit_plain(source, name, indent, version=version, **how)
-        if bounded:
-            source.emit(indent, f"if pos > last: raise ValueError('{field.name} is too long')")
+        if packs:
+            read = source.next_var()
+            source.globs[read] = _compile(emit_plain, version, how["compact"])
+            source.emit(indent, f"if {name} and len(data) > {PACKED_FROM}:")
+            source.emit(indent, f"    {name} = Packed(len({name}), {read}, data, start)")
         if element or not field.nullable_for_version_q(version):
             source.emit(indent, f"if {name} is None: raise ValueError('{field.name} is null')")
 
@@ -102,13 +154,13 @@ def _prepare(field: Any, from_client: bool, element: bool = False) -> None:
     if field.is_array() or field.type_str in ("string", "bytes"):
         field.emit_decode_from = emit_checked
     if field.is_array():
-        _prepare(field.array_of, from_client, element=True)
+        _prepare(field.array_of, from_client, bulk, element=True)
     elif field.is_struct():
         field._emit_tagged_decode = emit_tags
         members = {"__slots__": tuple(field.fields), "fields": field.fields}
         field.set_data_class(type(field.type_str, (Record,), members))
         for inner in field.fields.values():
-            _prepare(inner, from_client)
+            _prepare(inner, from_client, bulk)
 
 
 def _build(shape: Any, fields: Fields) -> Message:
@@ -143,22 +195,23 @@ class Codec:
         if self.name == "MetadataResponse":  # as large as the cluster, whatever was asked
             self._most = sys.maxsize
         self._shape = StructField(spec)
-        _prepare(self._shape, self._from_client)
-        self._decoders: dict[int, Callable[[memoryview, int], tuple[Message, int]]] = {}
+        _prepare(self._shape, self._from_client, _BULK.get(self.name))
+        self._decoders: dict[int, Reader] = {}
 
     def __call__(self, **fields: Any) -> Message:
         """A new message. Entries of its arrays may be plain dictionaries."""
         return _build(self._shape, fields)
 
-    def encode(self, message: Message, version: int) -> bytes:
+    def encode(self, header: bytes, message: Message, version: int) -> bytes:
+        """A whole frame."""
         flexible = version >= self.flexible_from
-        out = EncodeBuffer(256)
+        out = Draft(header)
         self._shape.compiled_encode_into(version, flexible, flexible)(message, out)
-        return bytes(memoryview(out.buf)[: out.pos])
+        return out.finish()
 
-    def decode(self, data: bytes, at: int, version: int) -> Message:
+    def decode(self, data: Chunk, at: int, version: int) -> Message:
         """Like the broker, this ignores bytes after the last field, which librdkafka sends."""
-        decoder = self._decoders.get(version) or self._compile(version)
+        decoder = self._decoders.get(version) or self._decoder(version)
         _budget.left = most = self._most if self._from_client else min(self._most, len(data))
         cause = "it is cut short"
         try:
@@ -174,15 +227,14 @@ class Codec:
             cause = str(error)
         raise ProtocolError(f"malformed {self.name} v{version}: {cause}")
 
-    def _compile(self, version: int) -> Callable[[memoryview, int], tuple[Message, int]]:
+    def _decoder(self, version: int) -> Reader:
+        builtins: dict[str, Any] = {"str": _short_string} if self._from_client else {}
+        if self.name == "ProduceRequest":
+            builtins["bytes"] = memoryview  # records stay where they are
         flexible = version >= self.flexible_from
-        source = _Source()
-        source.emit("", "def decode(data, pos):")
-        self._shape.emit_decode_from(source, "obj", " ", version, flexible, flexible)
-        source.emit(" ", "return obj, pos")
-        exec(compile(source.source(), f"<{self.name} v{version}>", "exec"), source.globs)
-        self._decoders[version] = source.globs["decode"]
-        return self._decoders[version]
+        decoder = _compile(self._shape.emit_decode_from, version, flexible, **builtins)
+        self._decoders[version] = decoder
+        return decoder
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from collections.abc import Coroutine
 from typing import Any
 
 from mqgate.protocols.errors import ProtocolError
-from mqgate.protocols.filter import Ending, Filter
+from mqgate.protocols.filter import Chunk, Ending, Filter
 from mqgate.protocols.kafka import account, apis, walk
-from mqgate.protocols.kafka.call import TURN_SECONDS, Allowed, Call, Poll, Stop, Unanswered
+from mqgate.protocols.kafka.call import Allowed, Call, Poll, Stop, Unanswered
 from mqgate.protocols.kafka.cluster import Cluster
 from mqgate.protocols.kafka.framing import INT32, REQUEST_START, Inbox, check_size
 from mqgate.protocols.kafka.messages import Header
@@ -22,7 +22,6 @@ from mqgate.protocols.session import Session
 LARGEST_CONTROL_REQUEST = 8 << 20  # of every API but Produce
 _MOST_WAITING = 1024  # Produce requests at the broker
 _MOST_WAITING_BEFORE_FETCH = 8  # fewer, since a Fetch is kept until it is answered
-_LONGEST_RUN = 1024  # requests between two looks at the clock
 _LAST_PRODUCE = apis.APIS[apis.PRODUCE].highest
 _start = REQUEST_START.unpack_from
 
@@ -50,7 +49,8 @@ class KafkaFilter(Filter):
             at = self._pass_produce(data, 0)
         if at < len(data):
             self._inbox.add(data, at)
-            self._proceed()
+            if self._inbox.size >= self._needed:
+                self._proceed()
 
     def from_broker(self, data: bytes) -> None:
         self._replies.feed(data)
@@ -60,7 +60,7 @@ class KafkaFilter(Filter):
     def wake(self) -> None:
         if self._resting:
             self._resting = False
-            self._step()
+            self._resume()
         self._proceed()
 
     def rules_changed(self) -> None:
@@ -81,12 +81,12 @@ class KafkaFilter(Filter):
 
     def _proceed(self) -> None:
         """Take up requests until one has to wait."""
-        inbox, now = self._inbox, self.session.now
-        began = now()
+        inbox = self._inbox
+        self.turn.begin()
         while inbox.size >= self._needed and not self._task and not self.closing:
             if not self._next():
                 break
-            if inbox.size >= self._needed and now() > began + TURN_SECONDS:
+            if inbox.size >= self._needed and self.turn.is_over():
                 self.wake_in(0)
                 break
         backed_up = inbox.size >= self._needed
@@ -104,7 +104,7 @@ class KafkaFilter(Filter):
     def _next(self) -> bool:
         """Deal with what is at the front of the inbox. False if it must wait for the broker."""
         inbox, waiting = self._inbox, self._replies.waiting
-        data, at = inbox.front(self._needed)
+        data, at = inbox.front()
         self._needed = 4
         fast = self._unhindered()
         if fast and (end := self._pass_produce(data, at)) > at:
@@ -144,17 +144,17 @@ class KafkaFilter(Filter):
     def _pass_produce(self, data: bytes, start: int) -> int:
         """Forward the run of Produce requests that the walk accepts, and return its end."""
         waiting, allowed = self._replies.waiting, self._allowed
-        topics, transactions = allowed.writes, allowed.transactions
-        at, last = start, min(len(data), start + 4 + self.session.limits.frame_size)
+        at, last, largest = start, len(data), self.session.limits.frame_size
         try:
-            for _ in range(min(_LONGEST_RUN, _MOST_WAITING - len(waiting))):
-                if last - at < REQUEST_START.size:
-                    break
+            while at < last and len(waiting) < _MOST_WAITING:
                 size, key, version, correlation = _start(data, at)
-                end = at + 4 + size
-                if key != apis.PRODUCE or end > last or not 0 <= version <= _LAST_PRODUCE:
+                if key != apis.PRODUCE or size > largest or not 0 <= version <= _LAST_PRODUCE:
                     break
-                acks = walk.produce(data, at, end, topics, transactions)
+                end = at + 4 + size
+                if end > last:
+                    self._needed = 4 + size
+                    break
+                acks = walk.produce(data, at, end, allowed.writes, allowed.transactions)
                 if acks is None:
                     break
                 if acks:
@@ -163,7 +163,7 @@ class KafkaFilter(Filter):
         except walk.OVERRUN:
             pass
         if at > start:
-            self.to_broker.append(data if at - start == len(data) else memoryview(data)[start:at])
+            self.to_broker.append(data if at - start == last else memoryview(data)[start:at])
         return at
 
     def _poll(self, correlation: int, poll: Poll) -> None:
@@ -171,9 +171,9 @@ class KafkaFilter(Filter):
         self._replies.waiting.append((correlation, poll))
         self._reading = poll.topics
 
-    async def _serve(self, api: apis.Api, frame: bytes) -> None:
+    async def _serve(self, api: apis.Api, frame: Chunk) -> None:
         session, header = self.session, Header.of(api.name, frame)
-        call = Call(session, self._cluster, self._sasl, self._allowed, header)
+        call = Call(self, self._cluster, self._sasl, self._allowed, header)
         request = await call.read(header.read_request, frame)
         if session.now() >= self._renew_at:
             self._renew_at = session.now() + await account.log_in(call, session.listener)
@@ -205,10 +205,14 @@ class KafkaFilter(Filter):
             self.wake_in(0)
         elif isinstance(stop, bytes):
             self.to_broker.append(stop)
-            self._replies.waiting.append((_start(stop)[3], self._step))
+            self._replies.waiting.append((_start(stop)[3], self._resume))
         else:
             self.ask(stop, self._answered)
 
-    def _answered(self, result: object) -> None:
+    def _resume(self, result: object = None) -> None:
+        self.turn.begin()
         self._step(result)
+
+    def _answered(self, result: object) -> None:
+        self._resume(result)
         self._proceed()

@@ -44,9 +44,7 @@ class KafkaFrontend(Frontend):
         return await doctor.examine(self.cluster)
 
     def side_doors(self) -> Iterable[tuple[str, Endpoint]]:
-        for host in dict.fromkeys(address.host for address in self.site.listener.upstream.address):
-            for name, port in _USUAL_PORTS.items():
-                yield name, Endpoint(host, port)
+        return self.beside_upstreams(_USUAL_PORTS.items())
 
     @staticmethod
     def read_request(request: Request) -> Request:

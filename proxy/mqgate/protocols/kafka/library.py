@@ -28,4 +28,3 @@ _part = _load()
 load_json = _part.load_json
 StructField = _part.StructField
 CodegenContext = importlib.import_module(f"{_NAME}.fields.codegen").CodegenContext
-EncodeBuffer = importlib.import_module(f"{_NAME}.fields.codecs").EncodeBuffer

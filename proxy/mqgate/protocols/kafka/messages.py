@@ -1,16 +1,12 @@
 """Whole requests and responses: a header, and a body in the codec's hands."""
 
+import struct
 from typing import NamedTuple
 
 from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.filter import Chunk
 from mqgate.protocols.kafka.codec import Message, requests, responses
-from mqgate.protocols.kafka.framing import (
-    INT32,
-    REQUEST_START,
-    RESPONSE_START,
-    after_header_tags,
-    framed,
-)
+from mqgate.protocols.kafka.framing import INT32, REQUEST_START, RESPONSE_START, after_header_tags
 
 
 class Header(NamedTuple):
@@ -22,13 +18,13 @@ class Header(NamedTuple):
     client_id: bytes = b"\0\6mqgate"  # as on the wire
 
     @staticmethod
-    def of(api: str, frame: bytes) -> "Header":
+    def of(api: str, frame: Chunk) -> "Header":
         _, _, version, correlation = REQUEST_START.unpack_from(frame)
         length = int.from_bytes(frame[12:14], "big", signed=True)
         end = 14 + max(length, 0)
         if length < -1 or end > len(frame):
             raise ProtocolError(f"malformed client id in a {api} request")
-        return Header(api, version, correlation, frame[12:end])
+        return Header(api, version, correlation, bytes(frame[12:end]))
 
     @property
     def flexible(self) -> bool:
@@ -39,22 +35,22 @@ class Header(NamedTuple):
         # A client reads this one before it knows what the broker speaks.
         return self.flexible and self.api != "ApiVersions"
 
-    def read_request(self, frame: bytes) -> Message:
+    def read_request(self, frame: Chunk) -> Message:
         at = 12 + len(self.client_id)
         at = after_header_tags(frame, at) if self.flexible else at
         return requests(self.api).decode(frame, at, self.version)
 
     def write_request(self, request: Message) -> bytes:
         codec = requests(self.api)
-        rest = self.client_id + bytes(self.flexible) + codec.encode(request, self.version)
-        return REQUEST_START.pack(8 + len(rest), codec.key, self.version, self.correlation) + rest
+        start = struct.pack(">hhi", codec.key, self.version, self.correlation)
+        return codec.encode(start + self.client_id + bytes(self.flexible), request, self.version)
 
-    def read_response(self, frame: bytes) -> Message:
+    def read_response(self, frame: Chunk) -> Message:
         if len(frame) < 8 or RESPONSE_START.unpack_from(frame)[1] != self.correlation:
             raise ProtocolError("the broker answered out of turn")
         at = after_header_tags(frame, 8) if self._response_has_tags else 8
         return responses(self.api).decode(frame, at, self.version)
 
     def write_response(self, response: Message) -> bytes:
-        body = responses(self.api).encode(response, self.version)
-        return framed(INT32.pack(self.correlation) + bytes(self._response_has_tags) + body)
+        header = INT32.pack(self.correlation) + bytes(self._response_has_tags)
+        return responses(self.api).encode(header, response, self.version)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mqgate.protocols.errors import ProtocolError
-from mqgate.protocols.filter import Filter
+from mqgate.protocols.filter import Chunk, Filter
 from mqgate.protocols.kafka import codes, rights, walk
 from mqgate.protocols.kafka.call import LARGE, Poll, aside
 from mqgate.protocols.kafka.checks import records
@@ -20,7 +20,7 @@ from mqgate.protocols.kafka.framing import (
 from mqgate.protocols.kafka.messages import Header
 
 # Who waits for a response: a Produce request, by its version; a Fetch; or a handler.
-Waiter = int | Poll | Callable[[bytes], None]
+Waiter = int | Poll | Callable[[Chunk], None]
 
 _FIRST_PRODUCE_WITH_ADDRESSES = 10
 _FETCH_START = 24  # a Fetch response's bytes up to the end of its count of topics, at most
@@ -48,6 +48,8 @@ class Replies:
             self._owner.to_client.append(data)
             return
         at = 0 if inbox.size or self.arriving else self._pass_acknowledgements(data, 0)
+        if at and at == len(data):
+            return
         inbox.add(data, at)
         self._remade = 0
         while inbox.size and not self._owner.broker_paused:
@@ -75,12 +77,10 @@ class Replies:
             self._owner.close("the rules changed in the middle of a Fetch response")
 
     def _stream(self) -> None:
-        data, at = self._inbox.front(1)
-        count = min(len(data) - at, self.arriving)
+        part = self._inbox.take(min(self._inbox.size, self.arriving))
         if not self._discarding:
-            self._owner.to_client.append(memoryview(data)[at : at + count])
-        self._inbox.drop(count)
-        self.arriving -= count
+            self._owner.to_client.append(part)
+        self.arriving -= len(part)
         if not self.arriving:
             self.waiting.popleft()
 
@@ -109,7 +109,7 @@ class Replies:
     def _next(self) -> None:
         """Take up what is at the front of the inbox."""
         inbox, waiting = self._inbox, self.waiting
-        data, at = inbox.front(self._needed)
+        data, at = inbox.front()
         self._needed = RESPONSE_START.size
         if (end := self._pass_acknowledgements(data, at)) > at:
             inbox.drop(end - at)
@@ -140,7 +140,8 @@ class Replies:
         elif self._inbox.size < (first := min(size, _FETCH_START)):
             self._needed = first
         else:
-            self._owner.to_client.append(_with_refusals(poll, self._inbox.take(first), size))
+            start = bytes(self._inbox.take(first))
+            self._owner.to_client.append(_with_refusals(poll, start, size))
             self.arriving = size - first
             if not self.arriving:
                 self.waiting.popleft()
@@ -168,7 +169,7 @@ class Replies:
             self._owner.ask(lambda: aside(make), resume)
 
 
-def _without_leaders(header: Header, frame: bytes) -> bytes:
+def _without_leaders(header: Header, frame: Chunk) -> bytes:
     return header.write_response(records.without_leaders(header.read_response(frame)))
 
 

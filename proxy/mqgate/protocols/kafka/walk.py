@@ -8,7 +8,7 @@ A walk may raise `OVERRUN`, which is a no as well.
 import struct
 from collections.abc import Container
 
-from mqgate.protocols.kafka.framing import INT32, read_varint
+from mqgate.protocols.kafka.framing import INT32, LONGEST_STRING, read_varint
 
 OVERRUN = (IndexError, ValueError, struct.error)
 NO_SESSION = struct.pack(">ii", 0, -1)
@@ -19,10 +19,12 @@ _int32 = INT32.unpack_from
 
 
 def _after_client_id(data: bytes, start: int) -> int:
-    length = data[start + 12] << 8 | data[start + 13]
-    if length > 0x7FFF and length != 0xFFFF:
+    length = data[start + 12] * 256 + data[start + 13]
+    if length <= LONGEST_STRING:
+        return start + 14 + length
+    if length != 0xFFFF:
         raise ValueError
-    return start + 14 + (0 if length == 0xFFFF else length)
+    return start + 14
 
 
 def _length(data: bytes, at: int, flexible: bool, width: int) -> tuple[int, int]:
@@ -33,7 +35,7 @@ def _length(data: bytes, at: int, flexible: bool, width: int) -> tuple[int, int]
     else:
         length = int.from_bytes(data[at : at + width], "big", signed=True)
         at += width
-    if length < 0:
+    if length < 0 or (width == 2 and length > LONGEST_STRING):
         raise ValueError
     return length, at
 
@@ -87,11 +89,13 @@ def _flexible_produce(
     else:
         at += 2
     acks = data[at] | data[at + 1]
-    # Nearly every count and length takes one byte, so that case is spelled out.
+    # Nearly every count and length takes one byte, so that case is spelled out. Nearly every loop
+    # runs once, which takes less time than making a `range`.
     count = data[at + 6] - 1
     count, at = (count, at + 7) if 0 <= count < 127 else _length(data, at + 6, True, 4)
     parts = count
-    for _ in range(count):
+    while count:
+        count -= 1
         length = data[at] - 1
         length, at = (length, at + 1) if 0 <= length < 127 else _length(data, at, True, 2)
         if data[at : (at := at + length)] not in topics:
@@ -101,7 +105,8 @@ def _flexible_produce(
         parts += inner
         if parts > _MOST_PARTS:
             return None
-        for _ in range(inner):
+        while inner:
+            inner -= 1
             size, at = read_varint(data, at + 4)
             at += size
             if not size or data[at - 1]:
@@ -114,6 +119,10 @@ def _flexible_produce(
 
 def plain_produce_response(data: bytes, start: int, end: int) -> bool:
     """Whether a flexible Produce response is free of tags, where leaders' addresses stand."""
+    # The usual one has one topic with one partition, and no byte to spare for anything else.
+    name = data[start + 10]
+    if end - start == 50 + name and name < 0x80:
+        return data[start + 9] == 2 == data[start + 10 + name] and not data[start + 8]
     count, at = read_varint(data, start + 9)
     for _ in range(count - 1):
         length, at = read_varint(data, at)

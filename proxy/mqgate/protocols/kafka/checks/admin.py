@@ -12,7 +12,7 @@ _TOPIC, _BROKER, _GROUP = 2, 4, 32  # any other kind of settings is the cluster'
 _ADDRESSES = re.compile(r"(.*\.)?(listeners|voters|servers|connect|host\.name)")
 # With these, a user could open a port or make a login that leads round mqgate.
 _GUARDS = re.compile(
-    r"\s*(listener|advertised\.|ssl\.|sasl\.|security\.|principal\.|config\.providers|metric\.rep)"
+    r"\s*+(listener|advertised\.|ssl\.|sasl\.|security\.|principal\.|config\.providers|metric\.rep)"
 )
 _SET_ON_BROKER, _SET_ON_CLUSTER = 2, 3  # where a setting that was made at run time comes from
 
@@ -109,6 +109,12 @@ def _settings_denied(resource: Message) -> Fields:
     }
 
 
+def _without_address(config: Message) -> Message:
+    if _ADDRESSES.fullmatch(config.name):
+        config.value, config.is_sensitive, config.synonyms = None, True, []
+    return config
+
+
 async def describe_configs(call: Call, request: Message) -> Message:
     call.limit_repeats((each.resource_type, each.resource_name) for each in request.resources)
     response = await call.serve_part(
@@ -116,17 +122,18 @@ async def describe_configs(call: Call, request: Message) -> Message:
     )
     for result in response.results:
         await call.pace()
-        for config in result.configs if result.resource_type == _BROKER else ():
-            if _ADDRESSES.fullmatch(config.name):
-                config.value, config.is_sensitive, config.synonyms = None, True, []
+        if result.resource_type == _BROKER:
+            result.configs = [_without_address(config) for config in result.configs]
     return response
 
 
 async def _touches_guards(call: Call, resource: Message) -> bool:
     if resource.resource_type != _BROKER:
         return False
-    if any(_GUARDS.match(config.name) for config in resource.configs):
-        return True
+    for config in resource.configs:
+        await call.pace()
+        if _GUARDS.match(config.name):
+            return True
     if call.header.api != "AlterConfigs":
         return False
     if not call.session.would_allow(rights.cluster("alter-configs")):
