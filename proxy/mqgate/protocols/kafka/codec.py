@@ -16,7 +16,8 @@ from typing import Any, ClassVar, cast
 
 from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.filter import Chunk
-from mqgate.protocols.kafka.framing import LONGEST_STRING, Draft, read_varint
+from mqgate.protocols.kafka.buffers import Draft
+from mqgate.protocols.kafka.framing import LONGEST_STRING, read_varint
 from mqgate.protocols.kafka.library import CodegenContext, StructField
 from mqgate.protocols.kafka.schemas import describe
 

@@ -11,9 +11,10 @@ from typing import Any
 from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.filter import Chunk, Ending, Filter
 from mqgate.protocols.kafka import account, apis, walk
+from mqgate.protocols.kafka.buffers import Inbox
 from mqgate.protocols.kafka.call import Allowed, Call, Poll, Stop, Unanswered
 from mqgate.protocols.kafka.cluster import Cluster
-from mqgate.protocols.kafka.framing import INT32, REQUEST_START, Inbox, check_size
+from mqgate.protocols.kafka.framing import INT32, REQUEST_START, check_size
 from mqgate.protocols.kafka.messages import Header
 from mqgate.protocols.kafka.replies import Replies
 from mqgate.protocols.kafka.sasl import Sasl

@@ -7,16 +7,11 @@ from functools import partial
 from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.filter import Chunk, Filter
 from mqgate.protocols.kafka import codes, rights, walk
+from mqgate.protocols.kafka.buffers import Inbox
 from mqgate.protocols.kafka.call import LARGE, Poll, aside
 from mqgate.protocols.kafka.checks import records
 from mqgate.protocols.kafka.codec import extend, responses
-from mqgate.protocols.kafka.framing import (
-    INT32,
-    RESPONSE_START,
-    Inbox,
-    read_varint,
-    varint,
-)
+from mqgate.protocols.kafka.framing import INT32, RESPONSE_START, read_varint, varint
 from mqgate.protocols.kafka.messages import Header
 
 # Who waits for a response: a Produce request, by its version; a Fetch; or a handler.
