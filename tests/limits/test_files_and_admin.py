@@ -25,6 +25,10 @@ def alias_bomb(path):
     path.write_text("rules:\n  - &a0 [x]\n" + "".join(levels))
 
 
+def all_faults(path):
+    path.write_text("rules: [" + "~," * 5_000_000 + "]")
+
+
 def endless(path):
     path.symlink_to("/dev/zero")
 
@@ -33,6 +37,7 @@ CAUSES = {
     huge: "larger than 64 MiB",
     nested: "nested more than 20 deep",
     alias_bomb: "anchor",
+    all_faults: "1000 faults so far",
     endless: "not a regular file",
 }
 
@@ -52,13 +57,16 @@ def test_a_reload_is_refused_and_the_old_rules_serve_on(gate, make):
             write_file(rules, good)
 
 
-@pytest.mark.parametrize("make", [huge, nested])
-def test_a_start_is_refused(tmp_path, make):
-    make(settings := tmp_path / "mqgate.yaml")
-    argv = [*CAPPED, MQGATE, "run", settings]
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=120)
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("run", CAUSES[huge]), ("import kafka --out imported", "over 256 MiB")],
+)
+def test_a_command_refuses_a_huge_file(tmp_path, command, cause):
+    huge(path := tmp_path / "huge")
+    argv = [*CAPPED, MQGATE, *command.split(), path]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=120, cwd=tmp_path)
     assert done.returncode == 2
-    assert CAUSES[make] in done.stderr
+    assert cause in done.stderr
 
 
 @pytest.mark.parametrize(

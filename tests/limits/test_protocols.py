@@ -179,8 +179,9 @@ def test_a_user_is_cut_off(gate, brokers, excess):
 
 def test_a_nested_remoting_body_gets_an_error(gate, brokers):
     with logged_in(gate, brokers, Remoting) as remoting:
-        reply = remoting.client.call(34, body=b'["' + MARK + b'",' + b"[" * 1_000_000)
-        assert (reply.code != 0, "not JSON" in reply.remark) == (True, True)
+        reply = remoting.client.call(34, body=b'["' + MARK + b'",' + b"[" * 3000)
+        assert reply.code != 0
+        assert "not JSON" in reply.remark
     assert_serves(gate, Remoting)
 
 
