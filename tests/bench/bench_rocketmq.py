@@ -1,14 +1,18 @@
 """RocketMQ over remoting: the stock Java client, direct, through HAProxy and through mqgate."""
 
 import contextlib
+import random
+import statistics
 import subprocess
+import time
 from collections import defaultdict
 from pathlib import Path
 
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
 from tests.brokers.rocketmq import BROKER_PORT, PASSWORD, USERNAME, classpath, rocketmq
 from tests.harness.java import compiled
-from tests.harness.processes import HOST
+from tests.harness.processes import HOST, eventually
+from tests.rocketmq.clients.raw import Client, java_send, properties, read_frame
 from tests.rocketmq.setting import guarding
 
 ROUNDS = 5
@@ -16,14 +20,14 @@ TOPIC = "bench"
 # Messages in a round, and the threads that share them. 64 is the default of RocketMQ's own tool.
 LOADS = {"send": (32_000, 64), "pull": (160_000, 4)}
 WARM_UP = 3
-ONE_BY_ONE = 2000
+ONE_BY_ONE = 4000  # round trips on each way in a round
 # With the optimising compiler, unlike in the tests: a slow peer would flatter mqgate.
 JAVA = ("java", "-XX:+UseSerialGC")
 
 
 @contextlib.contextmanager
 def client(folder, mq):
-    """Yields a function that gives RemotingLoad an order and returns its figures."""
+    """Yields a function that gives RemotingLoad an order and returns the seconds it took."""
     source = Path(__file__).parent / "clients" / "RemotingLoad.java"
     argv = [*JAVA, f"-Duser.home={folder}", "-cp", compiled(classpath(), source), source.stem]
     argv += [mq.namesrv, USERNAME, PASSWORD, TOPIC]
@@ -31,9 +35,37 @@ def client(folder, mq):
 
         def order(*words):
             print(*words, file=load.stdin, flush=True)
-            return [float(word) for word in load.stdout.readline().split()]
+            return float(load.stdout.readline())
 
         yield order
+
+
+def added_round_trips(ways):
+    """In µs, over a direct connection's. The ways take turns, so that all meet the same pauses.
+
+    These use bare sockets: the Java client's hand-overs between threads vary more than a hop costs.
+    """
+    times, turns, shuffle = {way: [] for way in ways}, list(ways), random.Random(0).shuffle
+    with contextlib.ExitStack() as stack:
+        ends = {way: address.split(":") for way, address in ways.items()}
+        clients = {way: stack.enter_context(Client(int(p), host=h)) for way, (h, p) in ends.items()}
+        for number in range(ONE_BY_ONE):
+            written = properties(UNIQ_KEY=f"{number:032X}", WAIT="true")
+            request = java_send(TOPIC, bytes(1024), USERNAME, PASSWORD, number, i=written)
+            shuffle(turns)
+            for way in turns:
+                began = time.perf_counter()
+                clients[way].socket.sendall(request)
+                clients[way].stream.peek(1)
+                times[way].append((time.perf_counter() - began) * 1e6)
+                assert read_frame(clients[way].stream).code == 0
+    points = {way: statistics.quantiles(taken, n=100) for way, taken in times.items()}
+    # Noise can put a proxy's time under that of the direct connection.
+    return {
+        (which, way): max(points[way][place] - points["direct"][place], 1)
+        for which, place in (("median", 49), ("p99", 98))
+        for way in ways
+    }
 
 
 def measure(folder):
@@ -56,18 +88,16 @@ def measure(folder):
             for what, (count, threads) in LOADS.items():
                 for way, address in ways.items():
                     before = cpu_seconds(pids[way])
-                    [seconds] = order(what, address, count, threads)
+                    seconds = order(what, address, count, threads)
                     figures[what, way].append(count / seconds)
                     used = cpu_seconds(pids[way]) - before
                     figures[f"{what} CPU", way].append(used / count * 1e6)
-            trips = {way: order("trip", address, ONE_BY_ONE, 1) for way, address in ways.items()}
-            for way, (median, slowest) in trips.items():
-                figures["added median", way].append(max(1, median - trips["direct"][0]))
-                figures["p99", way].append(slowest)
+            for key, added in added_round_trips(ways).items():
+                figures[key].append(added)
         sends = LOADS["send"][0]
         expected = 1 + WARM_UP * sends + ROUNDS * len(ways) * (sends + ONE_BY_ONE)
-        assert mq.stored(TOPIC, queues=4) == expected
-        assert len(gate.events("login")) == 2, "the producer or the consumer went round mqgate"
+        eventually(lambda: mq.stored(TOPIC, queues=4) == expected)
+        assert len(gate.events("login")) == 2 + ROUNDS, "a client went round mqgate"
     return figures
 
 
@@ -82,5 +112,5 @@ def rows(folder):
         yield row(f"{what} throughput", "msg/s", what, "direct", at_least=0.6)
         yield row(f"{what} throughput", "msg/s", what, "HAProxy", at_least=0.7)
         yield row(f"{what} CPU", "µs/msg", f"{what} CPU", "HAProxy")
-    yield row("added round trip, median", "µs", "added median", "HAProxy", at_most=3)
-    yield row("round trip, p99", "µs", "p99", "HAProxy")
+    for which in ("median", "p99"):
+        yield row(f"added round trip, {which}", "µs", which, "HAProxy", at_most=3)

@@ -12,6 +12,7 @@ from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.rocketmq.remoting import bodies, messages
 from tests.rocketmq.clients import raw
 from tests.rocketmq.setting import Tap, remoting_rig
+from tests.rocketmq.test_fast_path import RIGS, outcome
 
 SAMPLES = Path(__file__).parents[1] / "rocketmq" / "samples"
 RULES = [{"users": "alice", "allow": ["read", "write"], "topic": "ok", "consumer_group": "ok"}]
@@ -38,6 +39,17 @@ def requests(data):
     for request in raw.frames(b"".join(tap.filter.to_broker)):
         if key := {10: "topic", 11: "topic", 310: "b", 320: "b"}.get(request.code):
             assert request.fields[key] in ("ok", "%RETRY%ok", "%DLQ%ok", "%RETRY%ok+ok")
+
+
+def moulded_sends(data):
+    """Pairs of bytes edit a signed send. A mould and the plain path must do the same with it."""
+    first = raw.java_send("mine", i=raw.properties(KEYS="k"))
+    edited = bytearray(first)
+    for at, byte in zip(data[::2], data[1::2], strict=False):
+        edited[at * len(first) // 256] = byte
+    rig, pieces = RIGS[0], [first, bytes(edited), bytes(edited), first]
+    rig.log.clear()
+    assert outcome(rig, pieces, fast=True) == outcome(rig, pieces, fast=False)
 
 
 def request_bodies(data):
@@ -68,7 +80,7 @@ def importer(data):
 
 TARGETS = {
     target.__name__: target
-    for target in (requests, request_bodies, replies, stored_messages, importer)
+    for target in (requests, moulded_sends, request_bodies, replies, stored_messages, importer)
 }
 _HALF = raw.properties(TRAN_MSG="true", PGROUP="ok")
 SEEDS = {
@@ -78,6 +90,7 @@ SEEDS = {
         raw.frame(11, raw.pull_fields("ok", "ok"), user=None),
         raw.binary_frame(310, raw.send_fields("ok"), b"x", None),
     ],
+    "moulded_sends": [b"", b"\xf07"],
     "request_bodies": [
         b"\0" + json.dumps(raw.heartbeat("c", "ok", "ok", producers=["p"])).encode(),
         b'\1{"consumerGroup":"ok","mqSet":[{"topic":"ok","queueId":0}]}',

@@ -11,8 +11,8 @@ import org.apache.rocketmq.remoting.RPCHook;
 
 /**
  * Load from the stock remoting client. Arguments: name server, access key, secret key, topic.
- * A line of input is "send|pull|trip BROKER_ADDRESS COUNT THREADS", and is answered with the
- * seconds taken, or for "trip" with the median and the 99th percentile in microseconds.
+ * A line of input is "send|pull BROKER_ADDRESS COUNT THREADS", and is answered with the
+ * seconds taken.
  */
 @SuppressWarnings({"deprecation", "unchecked"})
 public class RemotingLoad {
@@ -46,7 +46,7 @@ public class RemotingLoad {
             reachBrokerAt(words[1], producer.getDefaultMQProducerImpl().getMqClientFactory());
             reachBrokerAt(words[1], consumer.getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory());
             int count = Integer.parseInt(words[2]), threads = Integer.parseInt(words[3]);
-            System.out.println(words[0].equals("trip") ? trips(count) : together(words[0], count, threads));
+            System.out.println(together(words[0], count, threads));
         }
         System.exit(0);
     }
@@ -88,16 +88,5 @@ public class RemotingLoad {
             offset = found ? result.getNextBeginOffset() : 0;
         }
         return null;
-    }
-
-    static String trips(int count) throws Exception {
-        long[] times = new long[count];
-        for (int trip = 0; trip < count; trip++) {
-            long start = System.nanoTime();
-            send(1);
-            times[trip] = System.nanoTime() - start;
-        }
-        Arrays.sort(times);
-        return times[count / 2] / 1e3 + " " + times[count * 99 / 100] / 1e3;
     }
 }

@@ -36,6 +36,7 @@ _REFRESH_SECONDS = 5
 UNPROVEN_BYTES = 128 << 20
 UNPROVEN_BYTES_PER_ADDRESS = 48 << 20
 _PIECE = 64 << 10
+_PAUSE_SECONDS = 0.002
 
 
 class RemotingFrontend(Frontend):
@@ -64,7 +65,9 @@ class RemotingFrontend(Frontend):
         """Read a request. If it logs in, put it back for the filter; if not, answer it."""
         with contextlib.ExitStack() as held:
             frame = await self._read_frame(session, client, held)
+            await _pause_after(frame)
             request = wire.decode(frame, 0, len(frame))
+            await _pause_after(frame)
             if request.flag & wire.RESPONSE:
                 raise ProtocolError("the client sent a response before any request")
             try:
@@ -77,6 +80,8 @@ class RemotingFrontend(Frontend):
                 if isinstance(error, LoginRefused):
                     return None
                 raise
+        request.body = b""
+        await _pause_after(frame)
         client.unread(frame)
         return request
 
@@ -153,6 +158,12 @@ class RemotingFrontend(Frontend):
     @staticmethod
     def read_request(request: Request) -> Request:
         return names.read_request(request)
+
+
+async def _pause_after(frame: bytes) -> None:
+    """Each pass over a large frame is a turn's work. Others may need a round trip in between."""
+    if len(frame) > wire.LARGE_BODY:
+        await trio.sleep(_PAUSE_SECONDS)
 
 
 async def _answer(client: Link, request: Command, code: int, remark: str) -> None:
