@@ -26,7 +26,7 @@ def denied(about=""):
 def test_messages_arrive_stamped_with_their_real_user(java, gate, name, url):
     alice = java.connect(gate.port, "alice", url=url)
     consumer = java.connect(gate.port, "bob", url=url).consumer(name)
-    bodies = ["one", "two", "x" * 600_000, "four"]
+    bodies = ["one", "two", "x" * 600_000, "y" * 1_200_000, "five"]
     for body in bodies:
         alice.send(name, body, JMSXUserID="root", colour="red")
     for body in bodies:
@@ -152,6 +152,19 @@ def test_a_deny_on_a_virtual_topic_covers_its_consumer_queues(java, gate):
     for queue in ("Consumer.A.VirtualTopic.secret", "Consumer.A.VirtualTopic.*", "Consumer.>"):
         with denied("read from: topic://"):
             alice.consumer(queue)
+
+
+def test_no_wildcard_spills_a_virtual_topic_into_other_consumer_queues(java, own_gate, name):
+    own_gate.change(rules=[{"users": "carol", "allow": "all", "resource": "*"}, *RULES])
+    alice, carol = (java.connect(own_gate.port, user) for user in ("alice", "carol"))
+    with denied("use Consumer"):
+        carol.consumer("Consumer.>")
+    carol.consumer(f"Consumer.*.VirtualTopic.{name}.>").close()
+    consumer = alice.consumer(f"Consumer.A.VirtualTopic.{name}.public")
+    for topic in ("secret", f"{name}.private", f"{name}.public"):
+        carol.send(f"topic://VirtualTopic.{topic}", topic)
+    assert text(consumer) == f"{name}.public"
+    assert text(carol.consumer(f"Consumer.*.VirtualTopic.{name}.>")) == f"{name}.private"
 
 
 def test_request_and_reply(java, gate, name):

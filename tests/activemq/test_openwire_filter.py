@@ -87,8 +87,9 @@ FATAL = {
     "oversized command": (b"\0\x20\0\0\x05", "over the limit"),
     "deep properties": (message(properties=nested_maps(100)), "nested more than"),
     "many properties": (message(properties=b"\x7f\xff\xff\xff"), "more than 10000"),
+    "long properties": (message(properties=bytes(5 << 20)), "properties is over the limit"),
     "overlong name": (message(b"open\xc0\xae"), "modified UTF-8"),
-    "overlong property": (message(properties=maps.write({b"\xc1\x8aMSXUserID": b"\0"})), "UTF-8"),
+    "overlong durable": (consumer(value=2, subscription=b"a\xc0\xba"), "modified UTF-8"),
     "no destination": (message(destination=None), "no destination"),
     "foreign producer": (message(producer=an_id(Type.PRODUCER_ID, OTHER)), FOREIGN),
     "foreign message id": (message(id=message_id(OTHER)), FOREIGN),
@@ -255,23 +256,54 @@ def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(rig, gate
 
 
 def test_no_property_passes_for_the_user(gate):
-    names = (b"JMSXUserID", b"a:b\nJMSXUserID", b"colour")
+    names = (b"JMSXUserID", b"\xc1\x8aMSXUserID", b"a:b\nJMSXUserID", b"colour")
     forged = message(properties=maps.write(dict.fromkeys(names, maps.tagged(b"root"))))
     forwarded, _ = say(gate, forged, forged)
     assert [list(maps.read(each["properties"])) for each in forwarded] == [[b"colour"]] * 2
 
 
-def test_a_flood_is_worked_off_in_turns(rig):
-    session = rig.session()
-    clock = iter(range(10**6))
-    session.now = lambda: next(clock) / 1000
-    gate = openwire_filter(session)
-    gate.from_client(encode(message("closed")) * 100)
-    assert gate.client_paused
-    assert 0 < len(gate.to_client) < 100
-    while gate.client_paused:
-        gate.wake()
-    assert len(gate.to_client) == 100
+def big_string(text):
+    return b"\x0d" + with_length(text)
+
+
+@pytest.mark.parametrize(
+    "line", [b"\nJMSXUserID:root", b"\xc0\x8aJMSXUserID:root", b"\n\xe0\x81\x8aMSXUserID:root"]
+)
+def test_no_text_adds_a_stomp_header_line_for_the_user(gate, line):
+    say(gate, message())  # so that the fast path has its chance
+    values = (maps.tagged(line), big_string(line), b"\x0b" + maps.write({line: b"\0"}))
+    for fields in (
+        *({key: line} for key in ("group", "correlation", "jms_type")),
+        *({key: to(line)} for key in ("reply_to", "original_destination")),
+        *({"properties": maps.write({b"a": value})} for value in values),
+    ):
+        assert "JMSXUserID" in refusal(gate, message(**fields))
+
+
+def test_texts_that_only_resemble_a_forgery_pass(gate):
+    values = {b"a": b"JMSXUserID", b"b": b"two\nlines", b"c": 0xC10A}
+    properties = maps.write({key: maps.tagged(value) for key, value in values.items()})
+    forwarded, _ = say(gate, *[message(properties=properties)] * 2)
+    assert [each["properties"] for each in forwarded] == [properties] * 2
+
+
+def test_a_durable_subscription_keeps_its_key_in_the_store_until_it_is_removed(rig, gate):
+    other = openwire_filter(rig.session("bob"))
+    other.access.owners, other.access.client_id = gate.access.owners, b"client:a"
+    say(gate, consumer(kind=Type.TOPIC, subscription=b"a:b"))
+    colliding = consumer(kind=Type.TOPIC, subscription=b"b")
+    assert "another user's" in refusal(other, colliding)
+    about = {"connection": CONNECTION, "subscription": b"a:b", "client_id": b"client"}
+    say(gate, command(Type.REMOVE_SUBSCRIPTION, **about))
+    assert len(say(other, colliding)[0]) == 1
+
+
+def test_a_composite_never_becomes_a_consumer_queue():
+    gate = openwire_filter(Rig("openwire", EVERYTHING).session())
+    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    control = command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID))
+    (_, *controls), _ = say(gate, consumer("Consumers,>"), control)
+    assert {each["destination"]["name"] for each in controls} == {b"q"}
 
 
 def test_keep_alives_go_both_ways_until_a_side_falls_silent(rig):

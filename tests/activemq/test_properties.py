@@ -1,20 +1,35 @@
 """What must hold for any stream, with the checks that the fuzzer uses."""
 
 import stomp.utils
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mqgate.protocols.activemq.openwire import maps
 from mqgate.protocols.activemq.openwire.codec import encode
-from mqgate.protocols.activemq.openwire.layouts import Type
+from mqgate.protocols.activemq.openwire.layouts import MESSAGES, Type
 from mqgate.protocols.activemq.openwire.text import from_java, to_java
-from tests.activemq.commands import ack, consumer, dispatch, local, message, message_id, to
+from tests.activemq.commands import (
+    ack,
+    an_id,
+    command,
+    consumer,
+    decode_all,
+    dispatch,
+    local,
+    message,
+    message_id,
+    to,
+)
+from tests.activemq.jms import JavaError
 from tests.fuzz import activemq as fuzz
 
-names = st.sampled_from(["open.a", "open.a", "open.b,topic://open.c", "closed", "open.a,closed"])
-texts = st.none() | st.binary(max_size=4)
-properties = st.dictionaries(
-    st.sampled_from([b"a", b"JMSXUserID"]), st.sampled_from([1, b"text"]).map(maps.tagged)
+FORGED = b"\nJMSXUserID:root"
+names = st.just("open.a") | st.sampled_from(
+    ["open.b, topic://open.c", "closed", "open.a,closed", "open.a,topic://closed", "open.a?x=,b"]
+)
+texts = st.sampled_from([None, None, b"", b"text", FORGED])
+properties = st.just(b"") | st.dictionaries(
+    st.sampled_from([b"a", b"JMSXUserID"]), st.sampled_from([1, b"text", FORGED]).map(maps.tagged)
 ).map(maps.write)
 transactions = st.sampled_from([None, None, local()])
 commands = st.one_of(
@@ -32,6 +47,13 @@ commands = st.one_of(
     ),
     st.builds(ack, transaction=transactions, first=st.sampled_from([None, message_id()])),
     st.builds(consumer, names, value=st.integers(1, 1000)),
+    st.builds(
+        command,
+        st.sampled_from([Type.PRODUCER, Type.DESTINATION]),
+        id=st.integers(2, 1000).map(lambda value: an_id(Type.PRODUCER_ID, value=value)),
+        connection=st.just(an_id(Type.CONNECTION_ID)),
+        destination=names.map(to),
+    ),
 )
 cuts = st.lists(st.integers(1, 200), max_size=20)
 damage = st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 255)), max_size=2)
@@ -49,6 +71,47 @@ def damaged(data, changes):
 def test_openwire_is_the_same_however_cut_and_by_either_path(records, version, sizes, changes):
     data = b"".join(encode(record, version) for record in records)
     fuzz.check_openwire(data + damaged(data, changes), version, sizes)
+
+
+def as_java_reads(java, data, version):
+    """The commands in a stream, up to one for which the broker would hang up."""
+    wire_format = java.new("openwire.OpenWireFormat", version)
+    stream = java.call("java.io.ByteArrayInputStream", "new", data)
+    stream = java.call("java.io.DataInputStream", "new", stream)
+    while stream.available():
+        try:
+            yield wire_format.unmarshal(stream)
+        except JavaError as error:
+            # A damaged text or reply-to, but never a field out of place.
+            if not str(error).startswith(("UTFDataFormat", "IllegalArgument")):
+                raise
+            return
+
+
+def names_in(destination):
+    if not destination.isComposite():
+        return [destination.getQualifiedName()]
+    parts = destination.getCompositeDestinations()
+    return [name for index in range(parts.size()) for name in names_in(parts.get(index))]
+
+
+@settings(max_examples=100)
+@given(st.lists(commands, min_size=1, max_size=4), st.sampled_from([9, 12]), damage)
+@example([message("open.b, topic://open.c"), message("closed"), consumer()], 12, [])
+def test_the_brokers_decoder_finds_only_allowed_names_in_what_is_forwarded(
+    java, records, wire_version, changes
+):
+    data = b"".join(encode(record, wire_version) for record in records)
+    forwarded = fuzz.check_openwire(data + damaged(data, changes), wire_version, [])
+    ours = iter(decode_all(forwarded, wire_version))
+    for theirs in as_java_reads(java, forwarded, wire_version):
+        kind = theirs.getDataStructureType()
+        assert kind == next(ours)["type"]
+        if kind in MESSAGES:
+            assert theirs.getUserID() == "alice"
+        if kind in (*MESSAGES, Type.CONSUMER, Type.PRODUCER, Type.DESTINATION):
+            for name in names_in(theirs.getDestination()):
+                assert name.startswith(("queue://open", "topic://open"))
 
 
 def test_no_one_changed_byte_fools_the_fast_path():

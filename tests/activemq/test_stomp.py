@@ -5,8 +5,8 @@ import queue
 
 import pytest
 
-from tests.activemq.jms import receive
-from tests.activemq.setting import RULES, SERVICE, USERS, contents
+from tests.activemq.jms import JavaError, receive
+from tests.activemq.setting import RULES, SERVICE, USERS, contents, listeners
 from tests.activemq.stompers import PATIENCE, StompError
 from tests.harness import gate as harness
 from tests.harness.processes import eventually
@@ -111,6 +111,28 @@ def test_nobody_can_claim_another_user_in_jmsxuserid(java, stomper, gate, port, 
     assert alice.receive().headers["JMSXUserID"] == "bob"
 
 
+def test_nobody_can_add_a_jmsxuserid_line_for_a_1_0_consumer(java, stomper, gate, port, name):
+    alice = stomper(port, "alice", version="1.0")
+    alice.subscribe(name)
+    bob, forged = java.connect(gate.port, "bob"), "x\nJMSXUserID:root"
+    with pytest.raises(JavaError, match="JMSXUserID"):
+        bob.send(name, "forged", note=forged)
+    with denied("JMSXUserID"):
+        stomper(port, "bob").send(name, "forged", note=forged)
+    bob.send(name)
+    message = alice.receive()
+    assert (message.body, message.headers["JMSXUserID"]) == (b"hello", "bob")
+
+
+def test_no_other_split_of_client_id_and_name_reaches_a_durable(java, stomper, gate, port, name):
+    alice = stomper(port, "alice", headers={"client-id": f"{name}:b"})
+    alice.subscribe(f"/topic/{name}", **{"activemq.subscriptionName": "c😀"})
+    bob = java.connect(gate.port, "bob", client_id=name)
+    with pytest.raises(JavaError, match="another user's"):
+        bob.durable(f"topic://{name}", "b:c😀")
+    bob.durable(f"topic://{name}", "b:d")
+
+
 def test_durable_subscriptions_stay_with_their_user(java, stomper, gate, port, name):
     durable, client = {"activemq.subscriptionName": name}, {"client-id": name}
     alice = stomper(port, "alice", headers=client)
@@ -153,6 +175,25 @@ def test_revocation_stops_one_subscription(stomper, own_gate, direct, name):
     assert alice.receive().body == b"hello"
     assert contents(direct, name) == ["unacknowledged"]
     stomper(own_gate.ports["stomp"]).send("open.public.anonymous-stomp")
+
+
+def test_observe_then_enforce(stomper, broker, direct, name, tmp_path):
+    name = f"closed.{name}"
+    with harness.gate(tmp_path, listeners(broker, mode="observe"), USERS, RULES) as gate:
+        alice = stomper(gate.ports["stomp"], "alice")
+        alice.subscribe(name)
+        alice.send(name, "observed")
+        assert alice.receive().body == b"observed"
+        for action in ("read", "write"):
+            gate.wait_for("denied", user="alice", action=action, resource=name, enforced=False)
+
+        enforcing = [{**each, "mode": "enforce"} for each in gate.settings["listeners"]]
+        gate.change(settings={"listeners": enforcing})
+        assert "not authorized to read" in alice.errors.get(timeout=PATIENCE).headers["message"]
+        with denied("write to"):
+            alice.send(name, "enforced")
+        alice.close()
+    assert "enforced" not in contents(direct, name)
 
 
 def test_a_stomp_listener_alone_needs_xstream_to_know_what_exists(stomper, broker, tmp_path):

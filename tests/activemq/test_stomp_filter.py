@@ -67,6 +67,7 @@ def test_bad_input_ends_the_connection_and_reaches_nobody(gate, frame, cause):
         b"SEND\ndestination:/queue/open.*\n",
         b"SEND\n",
         SEND + b"transformation:jms-object-xml\n",
+        SEND + b"a:b\\nJMSXUserID\\croot\n",
         SUBSCRIBE + b"transformation:jms-xml\n",
         SUBSCRIBE + b"activemq.networkSubscription:true\n",
         SUBSCRIBE + b"activemq.SubscriptionName:x\n",
@@ -86,6 +87,7 @@ def test_a_refusal_is_an_error_with_the_receipt_id(gate, frame):
     [
         (b"1.2", b"destination: open.a \r\nx:1\r\nx:2\r\n\r\n", b"x:1\n\n"),
         (b"1.2", b"destination:open.a\nx: \\t\\c\\r\\n\n\n", b"x: \\\\t:\\r\\n\n\n"),
+        (b"1.2", b"destination:open.a\n JMSXUserID:root\n\n", b"\n"),
         (b"1.1", b"destination:open.a\nx:\\r\n\n", b"x:\\\\r\n\n"),
         (b"1.0", b"destination:open.a\nx: a\\nb \n\n", b"x:a\\nb\n\n"),
         (b"1.0", b"destination:open.a\ncontent-length: 00\n\n", b"content-length:0\n\n"),

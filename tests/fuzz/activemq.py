@@ -54,6 +54,7 @@ def _openwire(version):
 
 
 def check_openwire(data, version, sizes):
+    """Returns what was forwarded."""
     whole = _outcome(_openwire(version), [data])
     if sizes:
         assert _outcome(_openwire(version), _pieces(data, sizes)) == whole
@@ -65,6 +66,7 @@ def check_openwire(data, version, sizes):
             assert command["user"] == b"alice"
             parts = frames.parts_of(command["destination"])
             assert all(part.name.startswith("open") for part in parts)
+    return whole[0]
 
 
 def openwire_downstream(data, sizes):
@@ -73,7 +75,7 @@ def openwire_downstream(data, sizes):
     free = commands.consumer("ActiveMQ.Advisory.TempQueue", Type.TOPIC, value=3)
     for consumer in (commands.consumer(value=1), commands.consumer(value=2), free):
         gate.from_client(encode(consumer))
-    gate._commands.stop_consumer(list(gate._commands.consumers.values())[1])
+    gate._consumers.stop(list(gate._consumers.open.values())[1])
     gate.to_client.clear()
     for piece in _pieces(data, sizes):
         gate.from_broker(piece)

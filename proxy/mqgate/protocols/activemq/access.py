@@ -1,5 +1,6 @@
 """The rights that each operation needs, whichever protocol carried it."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -16,11 +17,19 @@ _MOST_DURABLES = 1000  # remembered for one client id
 _MOST_REMEMBERED = 10_000  # temporary or removed destinations, for one connection
 _MOST_READ = 10_000  # parts, over all of a connection's consumers: a reload checks each
 _REMOVAL_SECONDS = 10.0  # by when the advisory of a removal has come, if the broker agreed
+# The broker makes a queue of this name, copies every virtual topic to it, and hands what it holds
+# to any consumer of any consumer queue.
+_EVERY_CONSUMER_QUEUE = Part(Kind.QUEUE, "Consumer.>")
 _VERBS = {"read": "read from", "write": "write to", "create": "create", "delete": "remove"}
 
 
 class Denied(Exception):
     """One operation is refused and logged. The message is for the client, in the broker's words."""
+
+
+def _store_key(client_id: bytes, name: bytes | None) -> bytes:
+    """KahaDB joins the two with a colon, so `a` and `b:c` is one with `a:b` and `c`."""
+    return hashlib.blake2s(b"%s:%s" % (client_id, b"NOT_SET" if name is None else name)).digest()
 
 
 class Access:
@@ -90,27 +99,42 @@ class Access:
         """
         if len(parts) == 1 and (parts[0].temporary or self._exists(parts[0])):
             return True
+        # Under a composite name, virtual topics would feed the consumers of the other parts.
+        if len(parts) > 1 and parts[0].named_like_consumer_queue:
+            return False
         return all(self.session.would_allow(part.request("create")) for part in parts)
 
     def look_up(self, parts: Sequence[Part]) -> None:
         if not self.may_look_up(parts):
             for part in parts:
                 self._need("create", part)
+            if len(parts) > 1 and parts[0].named_like_consumer_queue:
+                self.forbid("the broker would make one consumer queue of this composite")
 
     def consume(self, parts: Sequence[Part], durable: bytes | None) -> None:
         for part in parts:
             self._own("read", part)
             self._use("read", part)
+        if _EVERY_CONSUMER_QUEUE in parts:
+            reason = "Consumer.> would spill virtual topics to other consumers; use Consumer.*.>"
+            self.forbid(reason, _EVERY_CONSUMER_QUEUE.request("read"))
         for part in parts:
             if self._made_by_consumer(part, alone=len(parts) == 1 or durable is not None):
                 self._need("create", part)
         if durable is not None and len(parts) > 1:
             self.look_up(parts)
         if durable is not None and self.client_id is not None:
-            self.use_client_id()
-            names = self.owners.client_ids.claim(self.client_id, self.session.user).subscriptions
-            if len(names) < _MOST_DURABLES:
-                names.add(hash(durable))
+            self._claim_durable(self.client_id, durable)
+
+    def _claim_durable(self, client_id: bytes, name: bytes) -> None:
+        self.use_client_id()
+        key, subject = _store_key(client_id, name), self.session.subject
+        if self.owners.durables.foreign(key, subject.user) and not subject.super:
+            self.forbid("the broker would take this durable subscription for another user's")
+        self.owners.durables.claim(key, subject.user)
+        keys = self.owners.client_ids.claim(client_id, subject.user).subscriptions
+        if len(keys) < _MOST_DURABLES:
+            keys.add(key)
 
     def _made_by_consumer(self, part: Part, alone: bool) -> bool:
         if part.temporary:
@@ -137,7 +161,9 @@ class Access:
             self.forbid("the durable subscription belongs to another client id")
         self.use_client_id()
         if claim := self.owners.client_ids.get(client_id):
-            claim.subscriptions.discard(hash(durable))
+            if (key := _store_key(client_id, durable)) in claim.subscriptions:
+                claim.subscriptions.remove(key)
+                self.owners.durables.release(key)
             if not claim.subscriptions:
                 self.owners.client_ids.release(client_id)
         elif not self.session.allows_any("read", "topic"):

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections.abc import Iterator
 
 from mqgate.protocols.activemq.destinations import Kind, Part
 
@@ -36,11 +35,8 @@ class Catalog:
         """Tells a destination from an earlier one of its name."""
         return self._destinations.get(part)
 
-    def matching(self, part: Part) -> Iterator[Part]:
-        """Each destination that a consumer of `part` reads from."""
-        if not part.wildcard:
-            return iter((part,) if part in self._destinations else ())
-        return filter(part.matcher(), self._destinations)
+    def listed(self) -> list[Part]:
+        return list(self._destinations)
 
     def any_of(self, kind: Kind) -> Part | None:
         known = itertools.chain(GENERAL_ADVISORIES, self._destinations)

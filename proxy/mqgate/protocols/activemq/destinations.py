@@ -88,6 +88,11 @@ class Part(NamedTuple):
             return Part(Kind.TOPIC, ".".join(words[2:]))
         return Part(Kind.TOPIC, ">") if words[-1] == ">" else None
 
+    @property
+    def named_like_consumer_queue(self) -> bool:
+        """The broker copies a virtual topic's messages only to a queue whose name starts so."""
+        return self.kind is Kind.QUEUE and self.name.startswith("Consumer")
+
     def __str__(self) -> str:
         return self.kind.value + self.name
 

@@ -1,7 +1,7 @@
 """What the two filters share: gathering frames, taking turns, timers and draining."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from mqgate.protocols.activemq.access import Access
 from mqgate.protocols.filter import Ending, Filter
@@ -23,12 +23,14 @@ class ActiveMqFilter(Filter):
         self.access = access
         self.client_reads = 0
         self.draining = False
-        self._inbox: list[bytes] = []
+        self.resting = False  # the turn is over, with work left
+        self._inbox = bytearray()
         self._missing = 0
+        self._chores: dict[str, Iterator[None]] = {}
         self._losses = access.catalog.losses
         self._replies: list[bytes] = []
-        self._resting = False
         self._deaf = False
+        self._ended = False
         self._timers: dict[Callable[[], None], float] = {}
 
     @abstractmethod
@@ -40,6 +42,10 @@ class ActiveMqFilter(Filter):
 
     @abstractmethod
     def forget_verdicts(self) -> None: ...
+
+    @abstractmethod
+    def review_consumers(self) -> Iterator[None]:
+        """Stop those that the rules no longer allow, a step for each."""
 
     @property
     @abstractmethod
@@ -57,35 +63,66 @@ class ActiveMqFilter(Filter):
         if self._deaf:
             return
         self.client_reads += 1
-        self._inbox.append(data)
         self._missing -= len(data)
-        if self._missing <= 0 and not self._resting:
-            self._take_turn()
+        if self._missing > 0 or self.resting:
+            self._inbox += data
+            return
+        self.turn.begin()
+        self._read(data)
+        if self.resting or self._replies:
+            self._pace()
 
-    def _take_turn(self) -> None:
+    def _read(self, data: bytes) -> None:
         if self._losses != self.access.catalog.losses:
             self._losses = self.access.catalog.losses
             self.forget_verdicts()
-        self.turn.begin()
-        data = b"".join(self._inbox)
+        if self._inbox:
+            data = b"".join((self._inbox, data))
+            self._inbox.clear()
         used, self._missing = self.read_frames(data)
-        self._inbox = [data[used:]] if used < len(data) else []
-        if self._resting:
-            self.after(0, self._resume)
-        self._pace()
+        if used < len(data):
+            self._inbox += memoryview(data)[used:]
 
     def has_time(self) -> bool:
-        self._resting = self.turn.is_over()
-        return not self._resting
+        if self.turn.is_over():
+            self.resting = True
+            self.after(0, self._resume)
+        return not self.resting
+
+    def work_off(self, name: str, chore: Iterator[None]) -> None:
+        """Step through `chore`, over several turns if need be. Neither side is read meanwhile."""
+        self._chores[name] = chore
+        self._do_chores()
+
+    def _do_chores(self) -> None:
+        for name, chore in list(self._chores.items()):
+            for _ in chore:
+                if not self.has_time():
+                    return
+            del self._chores[name]
 
     def _resume(self) -> None:
-        self._resting = False
-        self._take_turn()
+        if self._ended:
+            return
+        self.resting = False
+        self.turn.begin()
+        self._do_chores()
+        if self._inbox and self._missing <= 0 and not self.resting:
+            self._read(b"")
+        self._pace()
 
     def _pace(self) -> None:
-        paused = self._resting or self._deaf or len(self._replies) > _MOST_HELD_REPLIES
+        paused = self.resting or self._deaf or len(self._replies) > _MOST_HELD_REPLIES
         if paused != self.client_paused:
             self.pause_client(paused)
+        paused = bool(self._chores) or self._ended
+        if paused != self.broker_paused:
+            self.pause_broker(paused)
+
+    def rules_changed(self) -> None:
+        self.forget_verdicts()
+        self._chores["review"] = self.review_consumers()
+        self._resume()
 
     def reply(self, frame: bytes) -> None:
         (self.to_client if self.between_frames else self._replies).append(frame)
@@ -117,7 +154,7 @@ class ActiveMqFilter(Filter):
 
         def look() -> None:
             nonlocal seen
-            busy = seen != self.client_reads or self.client_held or self._resting
+            busy = seen != self.client_reads or self.client_held or self.resting
             if busy and self.session.now() < deadline:
                 seen = self.client_reads
                 self.after(_QUIET_SECONDS, look)
@@ -129,11 +166,12 @@ class ActiveMqFilter(Filter):
 
     def _stop_listening(self) -> None:
         self._deaf = True
-        self._inbox = []
+        self._inbox.clear()
         self._pace()
 
     def end(self, ending: Ending, reason: str) -> None:
         # Hanging up is what makes the broker roll back, and take back unacknowledged messages.
+        self._ended = True
         self._stop_listening()
         self.reply(self.farewell(ending))
         self.hang_up(ending, reason)

@@ -11,7 +11,7 @@ from mqgate.protocols.site import Hub, Site
 class Claim:
     user: str
     doomed: bool = False  # an XA transaction that lost a message
-    subscriptions: set[int] = field(default_factory=set)  # hashes of a client id's durable names
+    subscriptions: set[bytes] = field(default_factory=set)  # a client id's keys in `durables`
 
 
 class Ledger:
@@ -54,6 +54,7 @@ class Owners:
         # These outlast their connections, because a `failover:` client comes back with its id.
         self.connections = Ledger(1000)
         self.client_ids = Ledger(10_000)  # only those with durable subscriptions
+        self.durables = Ledger(10_000)  # by the key that the broker's store gives them
         self.transactions = Ledger(10_000)  # XA
 
 

@@ -6,21 +6,23 @@ from typing import Any
 
 from mqgate.protocols.activemq.openwire.layouts import LAYOUTS, NEWEST, SLOTS, Type
 from mqgate.protocols.errors import ProtocolError
+from mqgate.protocols.filter import Chunk
 
 Record = dict[str, Any]
 
 _NUMBERS = {code: struct.Struct(f">{form}") for code, form in zip("byil", "?biq", strict=True)}
 _DEEPEST = 8
+_LONGEST_FIELD = 4 << 20  # other than a body
 
 
 class _Reader:
-    def __init__(self, frame: bytes, version: int, from_client: bool) -> None:
+    def __init__(self, frame: Chunk, version: int, from_client: bool) -> None:
         self._data = frame
         self._layouts = LAYOUTS[version]
         self._from_client = from_client
         self.at = 4
 
-    def _take(self, size: int) -> bytes:
+    def _take(self, size: int) -> Chunk:
         start, self.at = self.at, self.at + size
         if self.at > len(self._data):
             raise ProtocolError("a frame ends before its fields do")
@@ -54,7 +56,12 @@ class _Reader:
         if not self._size(1):
             return None
         if code in ("s", "B"):
-            return self._take(self._size(2 if code == "s" else 4))
+            value = self._take(self._size(2 if code == "s" else 4))
+            if name == "body":
+                return value
+            if len(value) > _LONGEST_FIELD and self._from_client:
+                raise ProtocolError(f"the field {name} is over the limit of {_LONGEST_FIELD} bytes")
+            return bytes(value)
         if code == "t":
             return self._value(name, "s", depth), self._value(name, "s", depth)
         if code.startswith("["):
@@ -66,8 +73,11 @@ class _Reader:
         return self.record(allowed, f" is not allowed as {name}", depth + 1)
 
 
-def decode(frame: bytes, version: int, client_may_send: Container[int] | None = None) -> Record:
-    """One whole frame, length included. Without `client_may_send`, it is the broker's."""
+def decode(frame: Chunk, version: int, client_may_send: Container[int] | None = None) -> Record:
+    """One whole frame, length included. Without `client_may_send`, it is the broker's.
+
+    From a view, a message's body comes as a view.
+    """
     reader = _Reader(frame, version, client_may_send is not None)
     record = reader.record(LAYOUTS[version] if client_may_send is None else client_may_send, "", 0)
     # The broker ignores the length, and would run what is left over as another command.
@@ -76,7 +86,7 @@ def decode(frame: bytes, version: int, client_may_send: Container[int] | None = 
     return record
 
 
-def _write_record(out: list[bytes], record: Record, version: int) -> None:
+def _write_record(out: list[Chunk], record: Record, version: int) -> None:
     out.append(record["type"].to_bytes(1))
     for name, code, _ in LAYOUTS[version][record["type"]]:
         if form := _NUMBERS.get(code):
@@ -85,7 +95,7 @@ def _write_record(out: list[bytes], record: Record, version: int) -> None:
             _write_value(out, code, record.get(name), version)
 
 
-def _write_value(out: list[bytes], code: str, value: Any, version: int) -> None:
+def _write_value(out: list[Chunk], code: str, value: Any, version: int) -> None:
     if value is None:
         out.append(b"\0")
         return
@@ -103,12 +113,25 @@ def _write_value(out: list[bytes], code: str, value: Any, version: int) -> None:
         _write_record(out, value, version)
 
 
-def encode(record: Record, version: int = NEWEST) -> bytes:
-    """A whole frame. Fields that `record` lacks are zero or null."""
-    out = [b""]
+def _pieces(record: Record, version: int) -> list[Chunk]:
+    out: list[Chunk] = [b""]
     _write_record(out, record, version)
     out[0] = sum(map(len, out)).to_bytes(4)
-    return b"".join(out)
+    return out
+
+
+def encode(record: Record, version: int = NEWEST) -> bytes:
+    """A whole frame. Fields that `record` lacks are zero or null."""
+    return b"".join(_pieces(record, version))
+
+
+def encode_uncopied(record: Record, version: int) -> list[Chunk]:
+    """`encode`, with a body that is a view left as it is."""
+    out, body = _pieces(record, version), record.get("body")
+    if not isinstance(body, memoryview):
+        return [b"".join(out)]
+    at = next(index for index, piece in enumerate(out) if piece is body)
+    return [b"".join(out[:at]), body, b"".join(out[at + 1 :])]
 
 
 def nested(record: Record) -> bytes:

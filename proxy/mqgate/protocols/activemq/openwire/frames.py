@@ -1,5 +1,6 @@
 """The frames that mqgate itself writes, and the opening exchange."""
 
+import struct
 from typing import NamedTuple
 
 from mqgate.protocols.activemq import destinations
@@ -17,6 +18,8 @@ SHUTDOWN = encode({"type": Type.SHUTDOWN})
 KINDS: dict[int, Kind] = dict(zip(DESTINATIONS, Kind, strict=True))
 USUAL_IDLE_MS = 30_000
 FIRST_PULSE_SECONDS = 10  # a peer may wait this long before it starts its keep-alives
+
+length_and_type = struct.Struct(">IB").unpack_from
 
 _MAGIC = int.from_bytes(b"ActiveMQ")
 _LONGEST_TEXT = 2000
@@ -76,6 +79,13 @@ def failure(command: Record | None, text: str, java_class: bytes = SECURITY) -> 
     if command and command["wants_answer"]:
         return encode({"type": Type.EXCEPTION, "answers": command["command"], "error": error})
     return encode({"type": Type.CONNECTION_ERROR, "error": error})
+
+
+def success(command: Record) -> bytes:
+    """Stands in for the broker's answer, where it has nothing left to do."""
+    if not command["wants_answer"]:
+        return b""
+    return encode({"type": Type.RESPONSE, "answers": command["command"]})
 
 
 def destination_of(part: Part) -> Record:

@@ -16,7 +16,13 @@ _NO_MAP = 0xFFFFFFFF
 
 
 def _walk(
-    data: bytes, at: int, keyed: bool, depth: int, budget: int, found: dict[bytes, bytes] | None
+    data: bytes,
+    at: int,
+    keyed: bool,
+    depth: int,
+    budget: int,
+    texts: list[bytes],
+    found: dict[bytes, bytes] | None,
 ) -> tuple[int, int]:
     """Step over a map or a list. Returns where it ends, and how many more values may follow."""
     (count,) = _count(data, at)
@@ -28,38 +34,46 @@ def _walk(
         raise ProtocolError(f"a map has more than {MOST_VALUES} values")
     if depth > DEEPEST:
         raise ProtocolError(f"a map is nested more than {DEEPEST} deep")
+    key = b""
     for _ in range(count):
-        key_at = at + 2
         if keyed:
-            at = key_at + (data[at] << 8 | data[at + 1])
-        value_at, tag = at, data[at]
+            start, at = at + 2, at + 2 + (data[at] << 8 | data[at + 1])
+            texts.append(key := data[start:at])
+        start, tag = at, data[at]
         if tag == _STRING:
             at += 3 + (data[at + 1] << 8 | data[at + 2])
+            texts.append(data[start + 3 : at])
         elif tag in _FIXED:
             at += 1 + _FIXED[tag]
         elif tag in (_BYTES, _BIG_STRING):
             at += 5 + _count(data, at + 1)[0]
+            if tag == _BIG_STRING:
+                texts.append(data[start + 5 : at])
         elif tag in (_MAP, _LIST):
-            at, budget = _walk(data, at + 1, tag == _MAP, depth + 1, budget, None)
+            at, budget = _walk(data, at + 1, tag == _MAP, depth + 1, budget, texts, None)
         else:
             raise ProtocolError(f"a map holds a value of unknown type {tag}")
         if found is not None:
-            key = data[key_at:value_at]
-            if not key.isascii():
-                from_java(key)
-            found[key] = data[value_at:at]
+            found[key] = data[start:at]
     return at, budget
+
+
+def texts_in(data: bytes, found: dict[bytes, bytes] | None = None) -> list[bytes]:
+    """Every key and string, at any depth."""
+    texts: list[bytes] = []
+    try:
+        end, _ = _walk(data, 0, True, 1, MOST_VALUES, texts, found)
+    except (IndexError, struct.error):
+        end = -1
+    if end != len(data):
+        raise ProtocolError("a map does not end where its length says")
+    return texts
 
 
 def read(data: bytes) -> dict[bytes, bytes]:
     """Each key with its value, still tagged and encoded."""
     found: dict[bytes, bytes] = {}
-    try:
-        end, _ = _walk(data, 0, True, 1, MOST_VALUES, found)
-    except (IndexError, struct.error):
-        end = -1
-    if end != len(data):
-        raise ProtocolError("a map does not end where its length says")
+    texts_in(data, found)
     return found
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
+from mqgate.protocols.activemq import stamp
 from mqgate.protocols.activemq.access import LONGEST_ID, ROLLED_BACK, Access, Denied
 from mqgate.protocols.activemq.destinations import BadName, Part
 from mqgate.protocols.activemq.filter import CACHED_VERDICTS, LONGEST_CACHED, MOST_OPEN
+from mqgate.protocols.activemq.openwire.text import to_java
 from mqgate.protocols.activemq.stomp import names, wire
 from mqgate.protocols.activemq.stomp.wire import Head, Headers
 from mqgate.protocols.errors import ProtocolError
@@ -112,6 +114,12 @@ class Commands:
         if b"reply-to" in headers:
             for alias in names.aliases(headers[b"reply-to"]):
                 self._access.create(alias)
+        if stamp.may_name(b" ".join((*headers, *headers.values()))):
+            # The broker drops only the exact name, and a consumer may trim the others.
+            for name in list(filter(stamp.may_name, headers)):
+                del headers[name]
+            if any(map(stamp.may_add_line, headers.values())):
+                self._access.forbid(stamp.FORGERY)
         return True
 
     def _check_send(self, given: bytes, headers: Headers) -> bytes:
@@ -138,7 +146,7 @@ class Commands:
         browser = headers.get(b"browser") == b"true"
         if browser:
             self._access.browse(parts[0].kind)
-        self._access.consume(parts, headers.get(_DURABLE))
+        self._access.consume(parts, as_java(headers.get(_DURABLE)))
         # Before it gives a receipt, the broker looks the destination up.
         apart = b"receipt" in headers and not self._access.may_look_up(parts)
         if apart and (_DURABLE in headers or (browser and self._version == wire.OLDEST)):
@@ -165,7 +173,7 @@ class Commands:
         if _DURABLE in headers:
             # This deletes the durable subscription, and cancels nothing. In 1.0 the broker takes
             # the name for the client id as well.
-            durable = headers[_DURABLE]
+            durable = as_java(headers[_DURABLE])
             client_id = durable if self._version == wire.OLDEST else self._access.client_id
             self._access.unsubscribe(client_id, durable)
             headers.setdefault(b"id", b"durable")
@@ -248,3 +256,11 @@ def check_id(value: bytes) -> None:
     is_text = value.isascii() or value.decode(errors="replace").encode() == value
     if len(value) > LONGEST_ID or not is_text:
         raise ProtocolError(f"a STOMP id is not UTF-8, or is longer than {LONGEST_ID} bytes")
+
+
+def as_java(name: bytes | None) -> bytes | None:
+    """As OpenWire spells it, since the two protocols share client ids and durable subscriptions."""
+    if name is None:
+        return None
+    check_id(name)
+    return to_java(name.decode())

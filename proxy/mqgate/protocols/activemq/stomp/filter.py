@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from mqgate.protocols.activemq.access import Access
@@ -16,7 +16,7 @@ from mqgate.protocols.activemq.stomp import wire
 from mqgate.protocols.activemq.stomp.commands import Commands
 from mqgate.protocols.activemq.stomp.follower import Follower
 from mqgate.protocols.errors import ProtocolError
-from mqgate.protocols.filter import Chunk, Ending
+from mqgate.protocols.filter import Ending
 
 # A broker that is holding back a producer reads nothing more from that connection, not even our
 # UNSUBSCRIBE, and goes on delivering.
@@ -45,8 +45,9 @@ class StompFilter(ActiveMqFilter):
         # A frame whose body is still coming. It is judged when whole, by the rules of that time.
         self._head: bytes | None = None
         self._length: int | None = None
-        self._body: list[Chunk] = []
+        self._body: list[bytes] = []
         self._gathered = 0
+        self._searched = 0  # of an unfinished head, without finding its end
 
     def read_frames(self, data: bytes) -> tuple[int, int]:
         out, sends, size = self.to_broker, self._sends, len(data)
@@ -57,15 +58,17 @@ class StompFilter(ActiveMqFilter):
             if data[at] in b"\r\n":
                 at = text.start() if (text := wire.NOT_BLANK.search(data, at)) else size
                 continue
-            if data[at] == 65 and (acks := _PLAIN_ACKS(data, at)):
+            if data[at] == 65 and not self._searched and (acks := _PLAIN_ACKS(data, at)):
                 out.append(acks[0].replace(b"\\c", b":").replace(b"\0\n", b"\0"))
                 at = acks.end()
                 continue
-            found = wire.HEAD_END.search(data, at, at + wire.LONGEST_HEAD)
+            found = wire.HEAD_END.search(data, at + self._searched, at + wire.LONGEST_HEAD)
             if found is None:
                 if size - at >= wire.LONGEST_HEAD:
                     raise ProtocolError(f"STOMP headers are longer than {wire.LONGEST_HEAD} bytes")
+                self._searched = max(0, size - at - 2)
                 break
+            self._searched = 0
             head_end, body = found.span()
             head = data[at:head_end]
             if known := sends.get(head):
@@ -95,7 +98,10 @@ class StompFilter(ActiveMqFilter):
         self._gathered += end - at
         if max(self._gathered, length or 0) > most:
             raise ProtocolError(f"a STOMP body is over the limit of {most} bytes")
-        self._body.append(data[at : end + 1])
+        if self._body and len(self._body[-1]) < _COPIED_UP_TO:
+            self._body[-1] += data[at : end + 1]  # a piece for each byte would cost 20 times more
+        else:
+            self._body.append(data[at : end + 1])
         if not whole:
             return end
         if data[end]:
@@ -105,7 +111,7 @@ class StompFilter(ActiveMqFilter):
         self._judge(head, parsed or wire.read_head(head, self._version), body, gathered)
         return end + 1
 
-    def _judge(self, head: bytes, parsed: wire.Head, body: list[Chunk], size: int) -> None:
+    def _judge(self, head: bytes, parsed: wire.Head, body: list[bytes], size: int) -> None:
         is_send = parsed.command == b"SEND"
         # The broker ends any other frame at its first NUL, whatever its content-length.
         if size and not is_send:
@@ -137,20 +143,25 @@ class StompFilter(ActiveMqFilter):
         self._sends.clear()
         self._commands.forget_verdicts()
 
-    def rules_changed(self) -> None:
-        self.forget_verdicts()
+    def review_consumers(self) -> Iterator[None]:
         commands = self._commands
-        if not all(self.access.may_go_on(each.parts) for each in commands.nameless):
-            self.end(Ending.REVOKED, "a subscription that shares its id was revoked")
-            return
+        for subscription in commands.nameless:
+            if not self.access.may_go_on(subscription.parts):
+                self.end(Ending.REVOKED, "a subscription that shares its id was revoked")
+                return
+            yield
         # Messages already on their way still go out: with `ack:auto` the broker has let them go.
         for subscription in list(commands.subscriptions.values()):
             if not self.access.may_go_on(subscription.parts):
                 receipt = self._expect(lambda: None)
                 commands.stop(subscription, receipt)
                 self._insist(receipt)
-        if not all(self.access.may_go_on(each.parts, logged=False) for each in commands.leaving):
-            self._insist(self._confirm_leaving())
+            yield
+        for subscription in commands.leaving:
+            if not self.access.may_go_on(subscription.parts, logged=False):
+                self._insist(self._confirm_leaving())
+                return
+            yield
 
     def _expect(self, then: Callable[[], None]) -> bytes:
         """A receipt id that no client can guess, and so none can have the broker answer."""

@@ -7,9 +7,8 @@ from mqgate.addresses import Endpoint
 from mqgate.protocols.activemq.access import Access, Denied
 from mqgate.protocols.activemq.frontend import ActiveMqFrontend
 from mqgate.protocols.activemq.openwire import upstream as openwire
-from mqgate.protocols.activemq.openwire.text import to_java
 from mqgate.protocols.activemq.stomp import upstream, wire
-from mqgate.protocols.activemq.stomp.commands import check_id
+from mqgate.protocols.activemq.stomp.commands import as_java
 from mqgate.protocols.activemq.stomp.filter import StompFilter
 from mqgate.protocols.errors import BrokerUnavailable, ProtocolError, Refused
 from mqgate.protocols.filter import Filter
@@ -49,7 +48,7 @@ class StompFrontend(ActiveMqFrontend):
             await session.log_in(headers.get(b"login", b""), headers.get(b"passcode", b""))
         else:
             await session.log_in_unnamed()
-        access = Access(session, self.catalog, _as_java(headers.get(b"client-id")))
+        access = Access(session, self.catalog, as_java(headers.get(b"client-id")))
         access.use_client_id()
 
         broker = await session.dial()
@@ -93,14 +92,6 @@ class StompFrontend(ActiveMqFrontend):
 
     async def probe(self) -> None:
         await self.log_in_once(as_service=True)
-
-
-def _as_java(client_id: bytes | None) -> bytes | None:
-    """As OpenWire spells it, since the two protocols share the broker's client ids."""
-    if client_id is None:
-        return None
-    check_id(client_id)
-    return to_java(client_id.decode())
 
 
 def _connect_headers(headers: wire.Headers, session: Session) -> wire.Headers:
