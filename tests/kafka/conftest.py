@@ -23,7 +23,7 @@ SERVICE_ACLS = [
     ("mqgate", "allow", "all", CLUSTER, "kafka-cluster"),
     ("mqgate", "deny", "cluster-action", CLUSTER, "kafka-cluster"),
 ]
-RENEWAL_SECONDS = 3
+RENEWAL_SECONDS = 6  # long enough that a stalled machine does not let a fresh login lapse
 
 
 def upstream(cluster):

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from confluent_kafka import Consumer, Producer
+from confluent_kafka import Consumer, KafkaException, Producer
 
 from tests.harness.processes import HOST, eventually
 
@@ -25,7 +25,10 @@ def producer(port, user="alice", **more):
 def deliver(writer, topic, value):
     """Send one message. Returns the error, if there is one."""
     outcomes = []
-    writer.produce(topic, value, on_delivery=lambda error, _: outcomes.append(error))
+    try:
+        writer.produce(topic, value, on_delivery=lambda error, _: outcomes.append(error))
+    except KafkaException as refusal:  # the topic's metadata came first
+        return refusal.args[0]
     writer.flush(60)
     return outcomes[0]
 

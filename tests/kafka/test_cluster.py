@@ -1,6 +1,7 @@
 """Several real brokers, behind one proxy or a sidecar each."""
 
 import contextlib
+import signal
 
 import psutil
 import pytest
@@ -10,12 +11,12 @@ from tests.harness.gate import gate, serve, write_files
 from tests.harness.processes import HOST, accepts, eventually, free_port
 from tests.kafka.conftest import RULES, USERS
 from tests.kafka.librdkafka import Numbered, consumer, take
-from tests.kafka.wire import Wire, producing
+from tests.kafka.wire import Wire, batch, producing
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    settings = {"min.insync.replicas": 2, "broker.session.timeout.ms": 4000}
+    settings = {"min.insync.replicas": 2, "auto.leader.rebalance.enable": "false"}
     with kafka(tmp_path_factory.mktemp("cluster"), nodes=3, settings=settings) as running:
         yield running
 
@@ -39,6 +40,12 @@ def replicated(cluster, topic, brokers):
         eventually(lambda: len(wire.metadata().brokers) >= 3, 60)
         wire.create(topic, brokers=brokers)
     eventually(lambda: len(partition_of(cluster, topic).isr_nodes) == len(brokers), 60)
+
+
+def refusal_of(topic, port, user=None):
+    """The answer to a Produce that even a leader would not store, since its checksum is wrong."""
+    with Wire(port, user) as wire:
+        return wire.ask("Produce", 11, **producing(topic, records=batch(b"x")[:-2] + b"y\0"))
 
 
 def dialled_directly(cluster):
@@ -74,25 +81,20 @@ def test_a_leader_stops_under_load_and_no_acknowledged_record_is_lost(cluster, t
     shape = behind(cluster.nodes[0], broker_ports=f"{first}-{first + 9}")
     with gate(tmp_path, shape, USERS, RULES, workers=2) as running:
         # The broker's refusal names the leader's address here, and mqgate's does not.
-        answers = []
-        for port, user in ((cluster.port, None), (running.port, "alice")):
-            with Wire(port, user) as wire:
-                answers.append(wire.ask("Produce", 11, **producing(topic)))
-        assert [len(answer.node_endpoints) for answer in answers] == [1, 0]
+        eventually(lambda: refusal_of(topic, cluster.port).node_endpoints, 60)
+        ours = refusal_of(topic, running.port, "alice")
+        assert (ours.responses[0].partition_responses[0].error_code, ours.node_endpoints) == (6, [])
+
+        def in_sync():
+            numbered.send()  # the load goes on while the cluster is watched
+            return partition_of(cluster, topic).isr_nodes
 
         numbered = Numbered(running.port, topic)
         numbered.keep_on()
-        leader = cluster.nodes[1]
-        for end in (leader.process.terminate, cluster.nodes[2].kill):
-            stopped = partition_of(cluster, topic).leader_id
-            end()
-            eventually(
-                lambda was=stopped: (
-                    numbered.send() or partition_of(cluster, topic).leader_id != was
-                ),
-                120,
-            )
-            node = cluster.nodes[stopped - 1]
+        # Node 2 leads, and hands over to node 3.
+        for node, how in ((cluster.nodes[1], signal.SIGTERM), (cluster.nodes[2], signal.SIGKILL)):
+            node.process.send_signal(how)
+            eventually(lambda node=node: node.id not in in_sync(), 120)
             node.process.wait(120)
             node.start()
             eventually(lambda: len(partition_of(cluster, topic).isr_nodes) == 3, 120)

@@ -94,30 +94,28 @@ def test_bad_input_ends_only_its_own_connection(shared_gate, topics):
         eventually(lambda cause=cause: cause in shared_gate.log.read_text())
 
 
-def add_scram(direct, mechanism, digest):
-    salted = hashlib.pbkdf2_hmac(digest, b"mqgate-pw", b"salt", 4096)
+def add_scram(broker, direct, mechanism, bits):
+    salted = hashlib.pbkdf2_hmac(f"sha{bits}", b"mqgate-pw", b"salt", 4096)
     entry = {"name": "mqgate", "iterations": 4096, "salt": b"salt", "salted_password": salted}
     made = direct.ask(
         "AlterUserScramCredentials", 0, upsertions=[{**entry, "mechanism": mechanism}]
     )
     assert made.results[0].error_code == 0
 
+    def is_known():  # the controller answers before the broker has heard
+        with Wire(broker.nodes[0].sasl_port) as wire:
+            wire.ask("SaslHandshake", 1, mechanism=f"SCRAM-SHA-{bits}")
+            answer = wire.ask("SaslAuthenticate", 1, auth_bytes=b"n,,n=mqgate,r=nonce")
+            return answer and answer.error_code == 0
+
+    eventually(is_known, 60)
+
 
 def test_every_kind_of_upstream_login_works_and_is_renewed(
     broker, direct, topics, authority, tmp_path
 ):
-    add_scram(direct, 1, "sha256")
-    add_scram(direct, 2, "sha512")
-    eventually(
-        lambda: (
-            len(
-                direct.ask("DescribeUserScramCredentials", 0, users=None)
-                .results[0]
-                .credential_infos
-            )
-            == 2
-        )
-    )
+    add_scram(broker, direct, 1, 256)
+    add_scram(broker, direct, 2, 512)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     own = authority.issue_cert("mqgate.test", common_name="mqgate")
     own.private_key_and_cert_chain_pem.write_to_path(tmp_path / "me.pem")

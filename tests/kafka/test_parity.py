@@ -136,11 +136,11 @@ def test_every_advertised_version_answers_as_kafka_does(sides):
                     ids=ids, is_admin=user == "admin", is_current=cluster.version == CURRENT
                 )
                 for fields in CASES[api](version, names):
-                    theirs, ours = (
-                        ask(port, user, wires, api, version, fields)
-                        for port in (cluster.nodes[0].sasl_port, running.port)
-                    )
-                    if theirs != ours:
+                    kafka = (cluster.nodes[0].sasl_port, user, wires, api, version, fields)
+                    theirs, ours = ask(*kafka), ask(running.port, *kafka[1:])
+                    # The broker's own timers, such as a member's session, may fire between the
+                    # two. Then mqgate's answer is the one that Kafka gives from there on.
+                    if ours != theirs and ours != ask(*kafka):
                         shown = {"asked": fields, "kafka": theirs, "mqgate": ours}
                         differences.setdefault(api, []).append((version, user, shown))
     for wire in wires.values():

@@ -136,6 +136,7 @@ def test_a_killed_worker_loses_nothing_acknowledged(broker, direct, topics, tmp_
     with gate(tmp_path, listener(broker), USERS, RULES, workers=2) as running:
         numbered = Numbered(running.port, topics[0])
         numbered.keep_on()
+        eventually(lambda: len(running.events("worker_started")) == 2)
         numbered.send()
         for started in running.events("worker_started"):
             os.kill(started["pid"], signal.SIGKILL)

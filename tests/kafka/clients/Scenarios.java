@@ -52,6 +52,11 @@ public class Scenarios {
         return values;
     }
 
+    static void await(Callable<Boolean> condition) throws Exception {
+        long deadline = System.currentTimeMillis() + 60_000;
+        while (!condition.call() && System.currentTimeMillis() < deadline) Thread.sleep(20);
+    }
+
     static Object receive(String topic, int count, String... pairs) {
         try (var consumer = consumer(pairs)) {
             consumer.subscribe(List.of(topic));
@@ -91,11 +96,15 @@ public class Scenarios {
             admin.describeConfigs(List.of(topic)).all().get();
             admin.describeTopics(List.of("ok-java")).allTopicNames().get();
             admin.describeConsumerGroups(List.of("ok-java-classic", "ok-java-new")).all().get();
+            // The controller answers before the broker, which names the id, has heard of the topic.
+            await(() -> admin.listTopics().names().get().contains("ok-java-made"));
             admin.deleteTopics(TopicCollection.ofTopicIds(List.of(id))).all().get();
-            var offsets = admin.listConsumerGroupOffsets("ok-java-pipe").partitionsToOffsetAndMetadata();
+            Callable<OffsetAndMetadata> committed = () -> admin.listConsumerGroupOffsets("ok-java-pipe")
+                    .partitionsToOffsetAndMetadata().get().get(new TopicPartition("ok-java", 0));
+            // A transaction's offsets show a moment after its commit has returned.
+            await(() -> committed.call() != null);
             Set<String> names = admin.listTopics().names().get();
-            return List.of(names.contains("ok-java"), names.contains("no-java"),
-                    offsets.get().get(new TopicPartition("ok-java", 0)).offset());
+            return List.of(names.contains("ok-java"), names.contains("no-java"), committed.call().offset());
         }
     }
 
