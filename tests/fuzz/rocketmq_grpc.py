@@ -6,7 +6,6 @@ import hpack
 from google.protobuf.message import DecodeError
 
 from mqgate.protocols.errors import ProtocolError
-from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
 from mqgate.protocols.rocketmq.grpc.filter import GrpcFilter
 from mqgate.protocols.rocketmq.grpc.framing import check_large_send
 from mqgate.protocols.rocketmq.grpc.guard import Guard, Refusal
@@ -14,7 +13,7 @@ from mqgate.protocols.rocketmq.grpc.headers import Decoder
 from mqgate.protocols.rocketmq.grpc.rights import RPCS, TELEMETRY
 from tests.harness.sessions import take
 from tests.rocketmq.grpc.official import METHODS, OK, api, every_request, login
-from tests.rocketmq.grpc.wire import Peer, call_headers, framed, rig, settle
+from tests.rocketmq.grpc.wire import Peer, call_headers, framed, memory, rig, settle
 
 RIG = rig()
 SESSION = RIG.session()
@@ -41,7 +40,7 @@ def _conversation():
 
 def _filter():
     RIG.log.clear()
-    return GrpcFilter(RIG.session(None), Deliveries())
+    return GrpcFilter(RIG.session(None), memory())
 
 
 def _feed(calls, side, data):
@@ -75,8 +74,11 @@ def request(data):
     with contextlib.suppress(ValueError):
         check_large_send(data[1:])
     try:
-        guard = Guard(rpc, SESSION, Deliveries())
-        checked = _result(guard.command(data[1:])) if rpc is TELEMETRY else guard.request(data[1:])
+        guard = Guard(rpc, SESSION, memory())
+        if rpc is TELEMETRY:
+            checked = _result(guard.request_in_steps(data[1:]))
+        else:
+            checked = guard.request(data[1:])
     except (Refusal, ValueError):
         return
     kind = getattr(api, METHODS[rpc.name].input_type.name)

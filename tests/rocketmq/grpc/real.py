@@ -2,6 +2,8 @@
 
 import contextlib
 import queue
+import time
+import uuid
 
 import grpc
 
@@ -12,9 +14,11 @@ from tests.rocketmq.grpc.official import METHODS, OK, MessagingServiceStub, logi
 PATIENCE = 60
 
 
-def guarding(folder, broker, people, rules, **listener):
+def guarding(folder, broker, people, rules, remoting=False, **listener):
+    """With `remoting`, a second listener lets mqgate read the broker's settings and groups."""
     listener = {"protocol": "rocketmq-grpc", "upstream": broker.upstream(broker.grpc), **listener}
-    return gate(folder, listener, people, rules)
+    second = {"protocol": "rocketmq", "upstream": broker.upstream(broker.namesrv)}
+    return gate(folder, [listener, second] if remoting else listener, people, rules)
 
 
 def everything(user, prefix):
@@ -28,7 +32,7 @@ class Stub(contextlib.AbstractContextManager):
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]
         self._channel = grpc.insecure_channel(address, options)
         self._stub = MessagingServiceStub(self._channel)
-        self._metadata = list(login(user, password, f"stub-{id(self)}").items())
+        self._metadata = list(login(user, password, f"stub-{uuid.uuid4().hex}").items())
         self._streams = []
 
     def __exit__(self, *error):
@@ -61,7 +65,8 @@ class Stub(contextlib.AbstractContextManager):
     def read(self, topic, group, until):
         """The messages in a topic, up to the one whose body is `until`."""
         self.subscribe(topic, group)
-        messages = []
+        messages, deadline = [], time.monotonic() + 2 * PATIENCE
         while until not in [message.body for message in messages]:
+            assert time.monotonic() < deadline, f"only {len(messages)} messages came"
             messages += self.receive(topic, group)
         return messages

@@ -27,6 +27,14 @@ def test_entries_deep_in_the_table_are_found():
     assert [decoder.decode(encoder.encode(fields)) for _ in range(2)] == [fields, fields]
 
 
+def test_the_same_block_means_another_field_once_the_table_has_changed():
+    encoder, decoder = hpack.Encoder(), Decoder()
+    for value in (b"alice", b"bob"):
+        fields = {b"authorization": value}
+        assert decoder.decode(encoder.encode(fields)) == fields
+        assert [decoder.decode(b"\xbe") for _ in range(2)] == [fields, fields]
+
+
 @given(st.binary(max_size=12))
 def test_any_bytes_mean_the_same_to_both_or_are_refused(block):
     try:

@@ -48,7 +48,7 @@ def gate(broker, tmp_path_factory):
         listed = ((resource, actions.split(), decision) for resource, actions, decision in entries)
         broker.create_acl(user, [dict(zip(keys, entry, strict=True)) for entry in listed])
     folder = tmp_path_factory.mktemp("gate")
-    with guarding(folder, broker, users(*POLICIES), list(rules())) as running:
+    with guarding(folder, broker, users(*POLICIES), list(rules()), remoting=True) as running:
         yield running
 
 

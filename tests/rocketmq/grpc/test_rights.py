@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
 from tests.rocketmq.grpc import official
 from tests.rocketmq.grpc.official import (
     BAD_HANDLE,
@@ -17,7 +16,7 @@ from tests.rocketmq.grpc.official import (
     login,
     send,
 )
-from tests.rocketmq.grpc.wire import RULES, Wire, rig
+from tests.rocketmq.grpc.wire import RULES, Wire, Witness, memory, rig
 
 READ, WRITE = ("read", "topic", "orders"), ("write", "topic", "orders")
 GROUP, TRANSACTION = ("read", "consumer_group", "workers"), ("write", "transaction", "orders")
@@ -52,7 +51,8 @@ def delivery(handle=HANDLE):
 @pytest.mark.parametrize("label", REQUESTS)
 def test_a_call_with_its_rights_reaches_the_broker_unchanged(label):
     wire = Wire(rig(allow(NEEDS[label])))
-    seen = wire.call(label, REQUESTS[label])
+    with Witness().beside(wire):
+        seen = wire.call(label, REQUESTS[label])
     [forwarded] = wire.forwarded
     assert forwarded.messages(forwarded.request_type) == [REQUESTS[label]]
     wire.reply()
@@ -93,6 +93,19 @@ def test_observe_mode_forwards_and_logs():
     wire.call("SendMessage", send("orders"))
     assert len(wire.forwarded) == 1
     assert [event["enforced"] for event in wire.rig.events("denied")] == [False]
+
+
+def test_going_from_observe_mode_to_enforce_ends_what_the_rules_deny():
+    wire = Wire(rig(mode="observe"))
+    denied = wire.call("ReceiveMessage", official.receive("secret", "workers"))
+    allowed = wire.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
+    wire.call("SendMessage", send("secret"))
+    assert len(wire.forwarded) == 3
+    wire.rig.listener["mode"] = "enforce"
+    wire.rig.change_rules(RULES, wire.filter)
+    assert wire.call("SendMessage", send("secret")).statuses == [UNAUTHORIZED]
+    assert (denied.statuses, allowed.ended, len(wire.forwarded)) == ([UNAUTHORIZED], False, 3)
+    assert [event["enforced"] for event in wire.rig.events("denied")] == [False, False, True]
 
 
 INJECTED = "1\x02INNER_MULTI_DISPATCH\x01%LMQ%secret"
@@ -180,7 +193,9 @@ def test_fields_that_mqgate_does_not_know_are_dropped():
 def test_repeated_fields_cannot_smuggle_a_name(label, pairs):
     """Protobuf merges messages that are joined, and each parser must see the same result."""
     wire = Wire(SHARED)
-    wire.call(label, b"".join(every_request(*pair)[label].SerializeToString() for pair in pairs))
+    joined = b"".join(every_request(*pair)[label].SerializeToString() for pair in pairs)
+    with Witness().beside(wire):
+        wire.call(label, joined)
     if set(pairs) == {("orders", "workers")}:
         assert wire.forwarded
     for forwarded in wire.forwarded:
@@ -189,9 +204,9 @@ def test_repeated_fields_cannot_smuggle_a_name(label, pairs):
 
 
 def test_only_a_delivered_message_can_be_sent_to_the_dead_letter_queue():
-    deliveries = Deliveries()
+    shared = memory()
     rules = [{"users": "*", "allow": "read", "resource": "*"}]
-    first, wire = Wire(rig(rules), deliveries), Wire(rig(rules), deliveries)
+    first, wire = Wire(rig(rules), shared), Wire(rig(rules), shared)
     first.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
     first.reply(delivery())
 
@@ -228,37 +243,6 @@ def test_a_handle_that_the_sender_stored_in_a_message_proves_no_delivery():
     request = official.dead_letter("orders", "workers", HANDLE + " 8192")
     assert wire.call("ForwardMessageToDeadLetterQueue", request).statuses == [BAD_HANDLE]
     assert len(wire.forwarded) == 1
-
-
-def readers(**sources):
-    return [
-        {"users": user, "allow": "read", "topic": topic, "consumer_group": group}
-        for user, (topic, group) in sources.items()
-    ]
-
-
-@pytest.mark.parametrize("step", [1, -1])
-def test_names_that_spell_anothers_retry_topic_are_refused(step):
-    alices, bobs = [("eu_orders", "shop"), ("orders", "shop_eu")][::step]
-    site, deliveries = rig(readers(alice=alices, bob=bobs)), Deliveries()
-    alice, bob = Wire(site, deliveries), Wire(site, deliveries)
-    waiting = bob.call("ReceiveMessage", official.receive(*bobs), login("bob"))
-    alice.call("ReceiveMessage", official.receive(*alices))
-    alice.reply(delivery())
-    bob.reply(api.ReceiveMessageResponse(status={"code": OK}), delivery())
-    assert (waiting.statuses, b"hello" in waiting.data) == ([UNAUTHORIZED], False)
-    for rpc, request in (
-        ("ReceiveMessage", official.receive(*bobs)),
-        ("ChangeInvisibleDuration", official.postpone(*bobs)),
-    ):
-        assert bob.call(rpc, request, login("bob")).statuses == [UNAUTHORIZED]
-    alice.call("ReceiveMessage", official.receive(*alices))
-    assert (len(alice.forwarded), len(bob.forwarded)) == (2, 1)
-    assert "%RETRY%shop_eu_orders" in site.events("denied")[0]["reason"]
-
-    site.change_rules(readers(bob=bobs) + readers(bob=alices), bob.filter)
-    bob.call("ReceiveMessage", official.receive(*bobs), login("bob"))
-    assert len(bob.forwarded) == 2
 
 
 def test_every_settings_message_of_a_stream_is_checked():

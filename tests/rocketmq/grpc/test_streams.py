@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.filter import Ending
-from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
 from mqgate.protocols.rocketmq.grpc.filter import GrpcFilter
 from tests.rocketmq.grpc import official
 from tests.rocketmq.grpc.official import OK, UNAUTHORIZED, api, login, send
-from tests.rocketmq.grpc.wire import Wire, call_headers, framed, rig, settle
+from tests.rocketmq.grpc.wire import Wire, call_headers, framed, memory, rig, settle
 
 SHARED = rig()
 MB = 1 << 20
@@ -287,7 +286,7 @@ def test_ignoring_flow_control_ends_the_connection():
 @pytest.mark.parametrize(
     ("request_", "cause"),
     [
-        (b"\x0a\x00" * MB, "too many fields"),
+        (b"\x0a\x00" * (MB // 4), "too many fields"),
         (send("orders", keys=[""] * MB), "besides its bodies"),
     ],
     ids=["messages", "keys"],
@@ -341,4 +340,4 @@ def test_nothing_is_delivered_while_a_reload_is_applied_in_turns():
 @pytest.mark.parametrize(("start", "cause"), [(b"GET / ", "preface$"), (b"\x16\x03\x01", "TLS")])
 def test_another_protocol_is_named(start, cause):
     with pytest.raises(ProtocolError, match=cause):
-        GrpcFilter(SHARED.session(None), Deliveries()).from_client(start)
+        GrpcFilter(SHARED.session(None), memory()).from_client(start)

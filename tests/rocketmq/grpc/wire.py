@@ -11,8 +11,11 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from hyperframe.frame import GoAwayFrame
 
+from mqgate.protocols.rocketmq import witness
 from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
 from mqgate.protocols.rocketmq.grpc.filter import GrpcFilter
+from mqgate.protocols.rocketmq.grpc.guard import Memory
+from mqgate.protocols.rocketmq.grpc.lookout import Lookout
 from tests.harness.sessions import Rig, take
 from tests.rocketmq.grpc.official import METHODS, OK, api, login
 
@@ -36,6 +39,15 @@ def rig(rules=RULES, users=USERS, **listener):
     return Rig("rocketmq-grpc", rules, users, {"upstream": UPSTREAM, **listener})
 
 
+def memory(*topics):
+    """A listener's, before a broker that has these topics."""
+
+    async def existing(asked):
+        return [topic for topic in asked if topic in topics]
+
+    return Memory(Deliveries(), Lookout(existing))
+
+
 def framed(message):
     data = message if isinstance(message, bytes) else message.SerializeToString()
     return len(data).to_bytes(5) + data
@@ -45,6 +57,25 @@ def call_headers(rpc, metadata):
     path = rpc if rpc.startswith("/") else SERVICE + rpc
     start = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "mq"}
     return list({**start, "content-type": "application/grpc", "te": "trailers", **metadata}.items())
+
+
+class Witness:
+    """What a remoting listener would learn of the broker: the uses that exist, and a setting."""
+
+    def __init__(self, *uses, scoped=True):
+        self.uses, self.scoped = uses, scoped
+
+    def beside(self, wire):
+        return witness.offering(wire.rig.site, self)
+
+    def recent(self, use):
+        return None
+
+    async def rivals(self, use):
+        return [other for other in use.namesakes() if other in self.uses]
+
+    async def scopes_recalls(self):
+        return self.scoped
 
 
 class Seen:
@@ -151,9 +182,9 @@ def settle(calls):
 
 
 class Wire:
-    def __init__(self, rig, deliveries=None, cut=None):
+    def __init__(self, rig, shared=None, cut=None):
         self.rig = rig
-        self.filter = GrpcFilter(rig.session(None), deliveries or Deliveries())
+        self.filter = GrpcFilter(rig.session(None), shared or memory())
         self.client, self.broker = Peer(True), Peer(False)
         self._cut = cut or 1 << 30
         self.pump()

@@ -2,23 +2,22 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from urllib.parse import quote
 
 from h2.errors import ErrorCodes
 
-from mqgate.protocols.errors import ProtocolError
-from mqgate.protocols.filter import Chunk
+from mqgate.protocols.errors import BrokerUnavailable, ProtocolError
+from mqgate.protocols.filter import Filter
 from mqgate.protocols.rocketmq.grpc import rights, schema
 from mqgate.protocols.rocketmq.grpc.caller import Caller
-from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
 from mqgate.protocols.rocketmq.grpc.frames import MAX_WINDOW, STREAM_WINDOW
-from mqgate.protocols.rocketmq.grpc.framing import Intake, LongReplies, Reader, frame
-from mqgate.protocols.rocketmq.grpc.guard import Guard, Refusal
+from mqgate.protocols.rocketmq.grpc.framing import LARGE, Intake, LongReplies, Reader, frame
+from mqgate.protocols.rocketmq.grpc.guard import Guard, Memory, Refusal
 from mqgate.protocols.rocketmq.grpc.headers import Headers, encode
 from mqgate.protocols.rocketmq.grpc.http2 import Connection, Handler
 from mqgate.protocols.rocketmq.grpc.rights import TELEMETRY
 from mqgate.protocols.rocketmq.grpc.streams import Stream
-from mqgate.protocols.session import Session
 
 _MAX_TELEMETRY = 8  # a client has one, and each may hold many rights to ask again on reload
 UNIMPLEMENTED, INTERNAL, UNAVAILABLE, UNAUTHENTICATED = b"12", b"13", b"14", b"16"
@@ -48,21 +47,21 @@ class Calls:
 
     def __init__(
         self,
-        session: Session,
-        deliveries: Deliveries,
-        outputs: tuple[list[Chunk], list[Chunk]],
+        filter: Filter,
+        memory: Memory,
         on_call: Callable[[Stream, Headers], None],
         on_goodbye: Callable[[str], None],
     ) -> None:
         requests = Handler(on_call, self._request_data, self._cancelled, lambda last: None)
         replies = Handler(self._reply_headers, self._reply_data, self._reset, self._broker_leaves)
-        self.client = Connection(requests, outputs[0], server=True)
-        self.broker = Connection(replies, outputs[1], server=False)
-        self.caller = Caller(session)
+        self.client = Connection(requests, filter.to_client, server=True)
+        self.broker = Connection(replies, filter.to_broker, server=False)
+        self.caller = Caller(filter.session)
         self.open: dict[Stream, Call] = {}
         self.chores: deque[Iterator[None]] = deque()
-        self._session = session
-        self._deliveries = deliveries
+        self._filter = filter
+        self._session = filter.session
+        self._memory = memory
         self._on_goodbye = on_goodbye
         self._intake = Intake(self.client)
         self._long_replies = LongReplies(self.broker)
@@ -107,7 +106,7 @@ class Calls:
             return
         if rpc is TELEMETRY:
             self._count_telemetry()
-        guard = Guard(rpc, session, self._deliveries)
+        guard = Guard(rpc, session, self._memory)
         self.open[stream] = Call(stream, headers, guard, session.limits.frame_size)
         if stream.peer_ended:
             self._request_data(stream, b"")
@@ -121,28 +120,53 @@ class Calls:
         if call is None:
             return
         guard, messages = call.guard, call.requests.read(data)
-        if messages and guard.rpc is TELEMETRY:
-            self._put_off(self._commands(call, messages))
-            return
-        for message in messages:
-            if call.upstream:
-                raise ValueError(f"a second request in one {guard.rpc.name} call")
+        if not messages:
+            self._await_more(call)
+        elif guard.rpc is not TELEMETRY and (call.upstream or len(messages) > 1):
+            raise ValueError(f"a second request in one {guard.rpc.name} call")
+        elif guard.rpc is TELEMETRY or (guard.rpc is rights.SEND and len(messages[0]) > LARGE):
+            self._put_off(self._judge_in_steps(call, messages))
+        else:
             try:
-                self._forward(call, guard.request(message), True)
+                checked = guard.request(messages[0])
             except Refusal as refusal:
                 self._refuse(call, refusal)
                 return
-        self._await_more(call)
+            if guard.inquiry:
+                self.client.holds += 1
+                answer = partial(self._inquired, call, checked)
+                self._filter.ask(guard.inquiry, answer, answer)
+            else:
+                self._forward(call, checked)
+                self._await_more(call)
 
-    def _commands(self, call: Call, messages: list[bytes]) -> Iterator[None]:
-        """One frame of a telemetry stream can name thousands of topics."""
+    def _inquired(self, call: Call, message: bytes, error: Exception | None) -> None:
+        if isinstance(error, BrokerUnavailable):
+            error = call.guard.unavailable(str(error))
+        if not (error is None or isinstance(error, Refusal)):
+            raise error
+        if call.client in self.open:
+            if error:
+                self._refuse(call, error)
+            else:
+                self._forward(call, message)
+                self._await_more(call)
+        self.resume()
+
+    def resume(self) -> None:
+        """Lift a hold on the client, once the question behind it is answered."""
+        self.client.holds -= 1
+        self._filter.from_client(b"")
+
+    def _judge_in_steps(self, call: Call, messages: list[bytes]) -> Iterator[None]:
+        """A frame of telemetry can name thousands of topics, and a large send is slow to copy."""
         try:
             for message in messages:
-                checked = yield from call.guard.command(message)
+                checked = yield from call.guard.request_in_steps(message)
                 if call.client not in self.open:
                     return
                 if checked is not None:
-                    self._forward(call, checked, False)
+                    self._forward(call, checked)
         except Refusal as refusal:
             if call.client in self.open:
                 self._refuse(call, refusal)
@@ -151,11 +175,11 @@ class Calls:
         else:
             self._await_more(call)
 
-    def _forward(self, call: Call, message: bytes, last: bool) -> None:
+    def _forward(self, call: Call, message: bytes) -> None:
         if call.upstream is None:
             call.upstream = self.broker.open(self.caller.opening(call.headers))
             self._forwarded[call.upstream] = call
-        self.broker.send_data(call.upstream, frame(message), last)
+        self.broker.send_data(call.upstream, frame(message), call.guard.rpc is not TELEMETRY)
 
     def _await_more(self, call: Call) -> None:
         if not call.client.peer_ended:

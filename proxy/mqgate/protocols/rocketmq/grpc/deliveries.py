@@ -10,7 +10,8 @@ Source = tuple[bytes, bytes]  # a group and a topic
 
 # For each user, so that none can push out another's.
 _MESSAGES = 65536
-_BROKER, _OFFSET = 5, 8  # among the words of a handle
+_ORIGIN, _BROKER, _OFFSET = 4, 5, 8  # among the words of a handle
+_OWN_ORIGINS = (b"0", b"2")  # the topic itself, and a retry topic of the newer spelling
 _LONGEST_HANDLE = 512
 
 
@@ -19,6 +20,12 @@ def _key(source: Source, handle: bytes) -> bytes | None:
     if len(handle) > _LONGEST_HANDLE or len(words := handle.split(b" ")) != _OFFSET + 1:
         return None
     return b" ".join((*source, words[_BROKER], words[_OFFSET]))
+
+
+def is_unambiguous(handle: bytes) -> bool:
+    """Whether this message came from a topic whose name no other group and topic can spell."""
+    words = handle.split(b" ", _OFFSET + 1)
+    return len(words) == _OFFSET + 1 and words[_ORIGIN] in _OWN_ORIGINS
 
 
 class Deliveries:

@@ -10,8 +10,8 @@ from mqgate.protocols.errors import OverLimit, ProtocolError, Refused
 from mqgate.protocols.filter import Ending, Filter
 from mqgate.protocols.rocketmq.grpc import rights, schema
 from mqgate.protocols.rocketmq.grpc.calls import UNAUTHENTICATED, UNAVAILABLE, Calls
-from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
 from mqgate.protocols.rocketmq.grpc.frames import CONNECTION_WINDOW, MAX_STREAMS
+from mqgate.protocols.rocketmq.grpc.guard import Memory
 from mqgate.protocols.rocketmq.grpc.headers import Headers
 from mqgate.protocols.rocketmq.grpc.streams import Stream
 from mqgate.protocols.session import Session
@@ -31,10 +31,9 @@ class GrpcFilter(Filter):
     given no more credit instead.
     """
 
-    def __init__(self, session: Session, deliveries: Deliveries) -> None:
+    def __init__(self, session: Session, memory: Memory) -> None:
         super().__init__(session)
-        outputs = self.to_client, self.to_broker
-        self._calls = calls = Calls(session, deliveries, outputs, self._call, self._leave)
+        self._calls = calls = Calls(self, memory, self._call, self._leave)
         self._client, self._broker, self._caller = calls.client, calls.broker, calls.caller
         self._is_late = self.turn.is_over
         self._leaving: str | None = None
@@ -128,7 +127,7 @@ class GrpcFilter(Filter):
             self._client.reset(stream, ErrorCodes.REFUSED_STREAM)
         else:
             self._calls.begin(stream, headers)
-        self._resume()
+        self._calls.resume()
 
     def _not_logged_in(self, stream: Stream, headers: Headers, error: Exception) -> None:
         if not isinstance(error, Refused):
@@ -138,11 +137,7 @@ class GrpcFilter(Filter):
             self._calls.answer(stream, code, str(error))
         else:
             self._calls.answer_plainly(stream, UNAUTHENTICATED, str(error))
-        self._resume()
-
-    def _resume(self) -> None:
-        self._client.holds -= 1
-        self.from_client(b"")
+        self._calls.resume()
 
     # Events
 

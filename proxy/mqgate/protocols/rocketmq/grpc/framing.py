@@ -7,7 +7,8 @@ from mqgate.protocols.rocketmq.grpc.streams import Sender, Stream
 
 MAX_SEND = 16 << 20  # RocketMQ's own limit on a frame between proxy and broker
 MAX_REQUEST = 1 << 20  # any other request, and all of a send but its bodies
-_MAX_FIELDS = 16384
+LARGE = 256 << 10  # from here, a send is walked before it is parsed
+_MAX_FIELDS = 24576  # above what the most messages with the most properties have
 _LARGE_AT_ONCE = 2 * MAX_SEND
 _LONG_REPLIES_AT_ONCE = 8
 _PREFIX = 5

@@ -1,6 +1,7 @@
 """`protocol: rocketmq-grpc`."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import trio
 
@@ -11,9 +12,10 @@ from mqgate.protocols.filter import Filter
 from mqgate.protocols.frontend import Finding, Frontend
 from mqgate.protocols.link import Link
 from mqgate.protocols.rocketmq import names
-from mqgate.protocols.rocketmq.grpc import checkup
+from mqgate.protocols.rocketmq.grpc import checkup, lookout
 from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries
 from mqgate.protocols.rocketmq.grpc.filter import GrpcFilter
+from mqgate.protocols.rocketmq.grpc.guard import Memory
 from mqgate.protocols.session import Session
 from mqgate.protocols.site import Site
 
@@ -29,11 +31,11 @@ _OTHER_PORTS = {
 class GrpcFrontend(Frontend):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._deliveries = Deliveries()
+        self._memory = Memory(Deliveries(), lookout.Lookout(partial(lookout.existing, site)))
 
     async def handshake(self, session: Session, client: Link) -> tuple[Filter, Link]:
         """Runs the filter until a call logs in. What it has for the broker waits in its list."""
-        calls = GrpcFilter(session, self._deliveries)
+        calls = GrpcFilter(session, self._memory)
         while session.login is None:
             if calls.questions:
                 work, answer, failure = calls.questions.pop()

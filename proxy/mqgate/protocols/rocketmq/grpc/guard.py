@@ -1,12 +1,14 @@
 """Judges the messages of a call, in both directions."""
 
-from collections.abc import Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from typing import NamedTuple
 
 from mqgate.policy import Request
-from mqgate.protocols.rocketmq import retries
+from mqgate.protocols.rocketmq import retries, witness
 from mqgate.protocols.rocketmq.grpc import rights, routes, schema
-from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries, Source
-from mqgate.protocols.rocketmq.grpc.framing import MAX_REQUEST, check_large_send
+from mqgate.protocols.rocketmq.grpc.deliveries import Deliveries, Source, is_unambiguous
+from mqgate.protocols.rocketmq.grpc.framing import LARGE, check_large_send
+from mqgate.protocols.rocketmq.grpc.lookout import Lookout
 from mqgate.protocols.rocketmq.grpc.rights import Rpc
 from mqgate.protocols.rocketmq.grpc.schema import Message, text
 from mqgate.protocols.rocketmq.names import Needs
@@ -32,20 +34,29 @@ def _use(source: Source) -> retries.Use:
     return retries.Use(*map(text, source))
 
 
+class Memory(NamedTuple):
+    """What all of a listener's connections share."""
+
+    deliveries: Deliveries
+    lookout: Lookout
+
+
 class Guard:
     """One call's. Its methods raise `Refusal`, or `ValueError` for a message that is malformed."""
 
-    __slots__ = ("_deliveries", "_dialled", "_nonces", "_session", "_source", "lasting", "rpc")
+    # Most calls set none of these.
+    lasting: Needs = ()  # what a long poll or a stream goes on needing
+    inquiry: Callable[[], Awaitable[None]] | None = None  # to await before `request` is sent on
+    # Bytes, since a part of a parsed request would keep all of it in memory.
+    _source: Source = b"", b""
+    _dialled = b""
+    _nonces: tuple[bytes, ...] = ()
+    _rivals: Sequence[retries.Use] = ()
 
-    def __init__(self, rpc: Rpc, session: Session, deliveries: Deliveries) -> None:
+    def __init__(self, rpc: Rpc, session: Session, memory: Memory) -> None:
         self.rpc = rpc
-        self.lasting: Needs = ()  # what a long poll or a stream goes on needing
         self._session = session
-        self._deliveries = deliveries
-        # Bytes, since a part of a parsed request would keep all of it in memory.
-        self._source: Source = b"", b""
-        self._dialled = b""
-        self._nonces: tuple[bytes, ...] = ()
+        self._memory = memory
 
     def request(self, data: bytes) -> bytes:
         """What to send to the broker for the one message of a call."""
@@ -61,10 +72,10 @@ class Guard:
         checked: bytes = request.SerializeToString()
         return checked
 
-    def command(self, data: bytes) -> Generator[None, None, bytes | None]:
-        """Like `request`, in small steps, for a telemetry message. Some are not passed on."""
+    def request_in_steps(self, data: bytes) -> Generator[None, None, bytes | None]:
+        """`request` for a large send or a telemetry message. Some of those are not passed on."""
         yield
-        command, needs = self._read(data)
+        request, needs = self._read(data)
         denied = None
         for need in needs:
             yield
@@ -72,56 +83,86 @@ class Guard:
                 denied = denied or need
         if denied:
             raise _denial(denied)
-        choice = command.WhichOneof("choice")
-        if choice == "settings":
-            self.lasting = needs
-        elif choice not in ("stack", "verified"):
-            return None
-        elif getattr(command, choice).nonce not in self._nonces:
-            return None  # nonces count up from 0, so anybody could answer in another's place
-        return bytes(command.SerializeToString())
+        if self.rpc is rights.TELEMETRY:
+            choice = request.WhichOneof("choice")
+            if choice == "settings":
+                self.lasting = needs
+            elif choice not in ("stack", "verified"):
+                return None
+            elif getattr(request, choice).nonce not in self._nonces:
+                return None  # nonces count up from 0, so anybody could answer in another's place
+        checked: bytes = request.SerializeToString()
+        yield
+        return checked
 
     def _read(self, data: bytes) -> tuple[Message, Needs]:
         rpc = self.rpc
-        if len(data) > MAX_REQUEST:
+        if rpc is rights.SEND and len(data) > LARGE:
             check_large_send(data)
         request = schema.parse(rpc.request, data)
         request.DiscardUnknownFields()
         try:
             return request, rpc.needs(request)
         except ValueError as error:
-            self._session.forbid(str(error))
-            raise Refusal(schema.BAD_REQUEST, str(error)) from None
+            raise self._forbidden(schema.BAD_REQUEST, error) from None
 
     def _note(self, request: Message, needs: Needs) -> None:
         rpc, session = self.rpc, self._session
         if rpc is rights.ACK:
             source = request.group.name, request.topic.name
             for entry in request.entries:
-                self._deliveries.settle(session.user, source, entry.handle)
+                self._memory.deliveries.settle(session.user, source, entry.handle)
         elif rpc is rights.DEAD_LETTER:
             source = request.group.name, request.topic.name
-            delivered = self._deliveries.holds(session.user, source, request.handle)
+            delivered = self._memory.deliveries.holds(session.user, source, request.handle)
             if not delivered and not session.subject.super:
                 reason = "the receipt handle is not of a message that this user received"
                 session.forbid(reason, needs[-1])
                 raise Refusal(schema.INVALID_RECEIPT_HANDLE, reason)
         elif rpc is rights.RECEIVE:
             self.lasting, self._source = needs, (request.group.name, request.queue.topic.name)
-            self._check_retry_topic(self._source)
+            self._find_rivals(retried=False)
         elif rpc is rights.POSTPONE:
-            self._check_retry_topic((request.group.name, request.topic.name))
+            self._source = request.group.name, request.topic.name
+            self._find_rivals(retried=not is_unambiguous(request.handle))
+        elif rpc is rights.RECALL:
+            self.inquiry = self._check_recall
         elif rpc is rights.ROUTE or rpc is rights.ASSIGN:
             self._dialled = request.endpoints.SerializeToString()
 
-    def _check_retry_topic(self, source: Source) -> None:
-        """Judged by the names: a reply does not say where a retried message came from."""
-        session = self._session
+    def _find_rivals(self, retried: bool) -> None:
+        """Those whose retries lie in the same topic as this call's."""
+        use, lookout = _use(self._source), self._memory.lookout
+        source = witness.beside(self._session.site) or lookout
+
+        def judge(rivals: list[retries.Use]) -> None:
+            self._rivals = rivals
+            if retried or source is not lookout or use in lookout.shared:
+                self._check_rivals()
+
+        async def inquire() -> None:
+            judge(await source.rivals(use))
+
+        if (rivals := source.recent(use)) is None:
+            self.inquiry = inquire
+        else:
+            judge(rivals)
+
+    def _check_rivals(self) -> None:
         try:
-            retries.behind(session.site).check(session, _use(source).retry_topic)
+            retries.check(self._session, self._rivals)
         except ValueError as error:
-            session.forbid(str(error))
-            raise Refusal(schema.UNAUTHORIZED, str(error)) from None
+            raise self._forbidden(schema.UNAUTHORIZED, error) from None
+
+    async def _check_recall(self) -> None:
+        try:
+            await witness.check_recall(self._session, witness.beside(self._session.site))
+        except ValueError as error:
+            raise self._forbidden(schema.UNAUTHORIZED, error) from None
+
+    def _forbidden(self, code: int, error: ValueError) -> Refusal:
+        self._session.forbid(str(error))
+        return Refusal(code, str(error))
 
     def reply(self, data: bytes) -> bytes | None:
         """What to send to the client for this message of the broker's, if anything."""
@@ -129,16 +170,15 @@ class Guard:
         if rpc.reply == "Reply" and data.startswith(_SUCCEEDED):
             return data
         reply = schema.parse(rpc.reply, data)
-        code = reply.status.code
-        if code == schema.UNAUTHORIZED:
-            raise self._unavailable("the broker refuses mqgate's service account")
+        if reply.status.code == schema.UNAUTHORIZED:
+            raise self.unavailable("the broker refuses mqgate's service account")
         if rpc is rights.RECEIVE:
-            if code == schema.OK:  # messages follow, and the other may have begun during the poll
-                self._check_retry_topic(self._source)
             if handle := reply.message.system.handle:
-                session = self._session
-                self._deliveries.add(session.user, self._source, handle)
-                retries.behind(session.site).note(session.user, _use(self._source))
+                if self._rivals and not is_unambiguous(handle):
+                    # Polled often enough, it would land among this user's dead letters.
+                    self._memory.lookout.shared.add(_use(self._source))
+                    self._check_rivals()
+                self._memory.deliveries.add(self._session.user, self._source, handle)
         elif rpc is rights.TELEMETRY:
             return self._pushed(reply)
         elif rpc is rights.ROUTE:
@@ -152,7 +192,7 @@ class Guard:
         try:
             routes.redirect(queues, way_in)
         except ValueError as error:
-            raise self._unavailable(str(error)) from None
+            raise self.unavailable(str(error)) from None
         return bytes(reply.SerializeToString())
 
     def _pushed(self, command: Message) -> bytes | None:
@@ -173,6 +213,6 @@ class Guard:
             self._nonces = (getattr(command, choice).nonce, *self._nonces)[:_MAX_NONCES]
         return bytes(command.SerializeToString())
 
-    def _unavailable(self, reason: str) -> Refusal:
+    def unavailable(self, reason: str) -> Refusal:
         self._session.log("broker_unavailable", reason=reason)
         return Refusal(schema.INTERNAL_SERVER_ERROR, reason)

@@ -15,6 +15,7 @@ Headers = dict[bytes, bytes]
 
 MAX_HEADER_BYTES = 8192  # gRPC's own default
 _FIELD_OVERHEAD = 32
+_MOST_KNOWN = 4
 _STATIC = [
     (name, value, len(name) + len(value) + _FIELD_OVERHEAD)
     for name, value in HeaderTable.STATIC_TABLE
@@ -65,9 +66,13 @@ class Decoder:
         self._table = list(_STATIC)
         self._size = 0
         self._capacity = HeaderTable.DEFAULT_SIZE
+        # Blocks that only point into the table, until it changes. A broker's nearly all do.
+        self._known: dict[bytes, Headers] = {}
 
     def decode(self, block: bytes) -> Headers:
-        """Raises `ValueError`."""
+        """Raises `ValueError`. The result may be shared, so is not to be changed."""
+        if known := self._known.get(block):
+            return known
         table, places = self._table, block.translate(_PLACES)
         headers: Headers = {}
         at, room = 0, MAX_HEADER_BYTES
@@ -106,8 +111,12 @@ class Decoder:
             raise ValueError("malformed HTTP/2 headers") from None
         if room < 0:
             raise ValueError(f"headers of over {MAX_HEADER_BYTES} bytes")
+        if not at and len(self._known) < _MOST_KNOWN:
+            self._known[block] = headers
         return headers
 
     def _evict(self) -> None:
+        """After every change of the table."""
+        self._known.clear()
         while self._size > self._capacity:
             self._size -= self._table.pop()[2]

@@ -58,20 +58,20 @@ class Connection(Sender):
                 if at and (late := is_late()):
                     break
                 word, flags, stream_id = read_head(data, at)
-                length, kind = word >> 8, word & 0xFF
-                if length > MAX_FRAME:
+                if word >> 8 > MAX_FRAME:
                     raise ValueError(f"an HTTP/2 frame of over {MAX_FRAME} bytes")
-                if (end := at + 9 + length) > size:
+                if (end := at + 9 + (word >> 8)) > size:
                     break
-                payload, at = data[at + 9 : end], end
+                kind, payload, at = word & 0xFF, data[at + 9 : end], end
+                stream_id &= MAX_WINDOW
                 if self._unfinished:
-                    self._continuation(kind, flags, stream_id & MAX_WINDOW, payload)
+                    self._continuation(kind, flags, stream_id, payload)
                 elif kind == HEADERS and self.greeted:
-                    self._headers(flags, stream_id & MAX_WINDOW, payload)
+                    self._headers(flags, stream_id, payload)
                 elif kind == DATA and self.greeted:
-                    self._data(flags, stream_id & MAX_WINDOW, payload)
+                    self._data(flags, stream_id, payload)
                 else:
-                    self._control(kind, flags, stream_id & MAX_WINDOW, payload)
+                    self._control(kind, flags, stream_id, payload)
         except ValueError as error:
             side = "client" if self._server else "broker"
             raise ProtocolError(f"the {side} sent {error}") from None

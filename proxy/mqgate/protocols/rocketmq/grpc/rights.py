@@ -167,15 +167,15 @@ RECEIVE = Rpc("ReceiveMessage", "Receive", _receive, "Delivery")
 ACK = Rpc("AckMessage", "Ack", _ack)
 DEAD_LETTER = Rpc("ForwardMessageToDeadLetterQueue", "DeadLetter", _hand_back)
 POSTPONE = Rpc("ChangeInvisibleDuration", "Postpone", _hand_back)
+RECALL = Rpc("RecallMessage", "Recall", _recall)
 TELEMETRY = Rpc("Telemetry", "Command", _command, "Command")
 
 RPCS = {
     SERVICE + rpc.name.encode(): rpc
     for rpc in (
-        *(ROUTE, ASSIGN, SEND, RECEIVE, ACK, DEAD_LETTER, POSTPONE, TELEMETRY),
+        *(ROUTE, ASSIGN, SEND, RECEIVE, ACK, DEAD_LETTER, POSTPONE, RECALL, TELEMETRY),
         Rpc("Heartbeat", "Presence", _presence),
         Rpc("NotifyClientTermination", "Presence", _presence),
         Rpc("EndTransaction", "End", _end),
-        Rpc("RecallMessage", "Recall", _recall),
     )
 }
