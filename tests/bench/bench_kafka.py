@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import trustme
 
+from tests.bench import kafka_turns
 from tests.bench.kroxylicious import NAME as KROXYLICIOUS
 from tests.bench.kroxylicious import kroxylicious
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy, resident_mb
@@ -180,3 +181,4 @@ def rows(folder):
     for which in ("median", "p99"):
         yield row(f"added round trip, {which}", "µs", (which,), "HAProxy", at_most=3)
         yield row(f"added round trip, {which}", "µs", (which,), KROXYLICIOUS)
+    yield from kafka_turns.rows()

@@ -1,0 +1,99 @@
+"""How long the worst Kafka requests within the limits keep a worker from its other clients.
+
+The filter is driven with plain bytes and timed by the thread's CPU clock, so a busy machine does
+not count. Work meant for the codec's thread runs here under a timer signal, whose handler gets to
+run at just the points where another thread could take the interpreter.
+"""
+
+import gc
+import math
+import signal
+import time
+from unittest import mock
+
+import trio
+
+from mqgate.protocols.kafka.codec import MOST_ENTRIES
+from mqgate.protocols.link import READ_SIZE
+from tests.bench.measure import Row
+from tests.kafka.driven import Driven, answer_to, rig
+from tests.kafka.wire import frame, producing
+
+NEARLY_ALL = (128 << 20) - 4096  # of `limits.frame_size`
+
+
+class Timed(Driven):
+    def __init__(self):
+        site = rig()
+        site.record = lambda event, fields: None
+        session = site.session()
+        session.now = time.thread_time
+        super().__init__(site, session)
+        self.longest = self._last = 0
+
+    def _lap(self, *_):
+        last, self._last = self._last, time.thread_time()
+        self.longest = max(self.longest, self._last - last)
+
+    def _call(self, method, *arguments):
+        self._last = time.thread_time()
+        method(*arguments)
+        self.filter.to_broker.clear()
+        self.filter.to_client.clear()
+        self._lap()
+
+    async def _aside(self, function, *arguments, limiter):
+        self._last = time.thread_time()
+        signal.signal(signal.SIGPROF, self._lap)
+        signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+        try:
+            return function(*arguments)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            self._lap()
+
+    def _answer(self, question):
+        with mock.patch("trio.to_thread.run_sync", self._aside):
+            results = [trio.run(question.work)]
+        self._call(lambda: question.answer(results.pop()))
+
+    def feed(self, side, data):
+        own = self.filter
+        for at in range(0, len(data), READ_SIZE):
+            self._call(side, data[at : at + READ_SIZE])
+            while own.questions or own.wake_at < math.inf:
+                if own.questions:
+                    self._answer(own.questions.pop(0))
+                else:
+                    own.wake_at = math.inf
+                    self._call(own.wake)
+
+
+def cases():
+    """Each is a name, a request, and the broker's answer if that is part of the load."""
+    yield "a Produce of 128 MiB", frame("Produce", 12, **producing("ok", records=bytes(NEARLY_ALL)))
+
+    many = MOST_ENTRIES - 1
+    topics = [{"name": "ok", "partition_data": [{"records": bytes(1300)}] * many}]
+    yield "a Produce of 100,000 partitions", frame("Produce", 12, acks=1, topic_data=topics)
+
+    names = [f"no{number:078}" for number in range(many)]
+    yield "a request of 8 MB and 100,000 denied names", frame("DeleteGroups", 2, groups_names=names)
+
+    request = frame("Metadata", 12, topics=None)
+    partitions = [{"replica_nodes": [1, 2, 3], "isr_nodes": [1, 2, 3]}] * 20
+    topics = [{"name": f"ok{number}", "partitions": partitions} for number in range(5000)]
+    yield "the metadata of 100,000 partitions", request, answer_to(request, topics=topics)
+
+
+def rows():
+    for name, *frames in cases():
+        gate = Timed()
+        sides = gate.filter.from_client, gate.filter.from_broker
+        gc.freeze()  # as the server does, so that the collector walks only what this case makes
+        gc.collect()
+        for side, data in zip(sides, frames, strict=False):
+            gate.feed(side, data)
+        gc.unfreeze()
+        held = [gate.longest * 1e3]
+        yield Row(f"Kafka, longest turn for {name}", "ms", held, "bound", [100], at_most=1)
