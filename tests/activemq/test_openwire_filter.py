@@ -4,7 +4,7 @@ import pytest
 
 from mqgate.protocols.activemq.destinations import Kind, Part
 from mqgate.protocols.activemq.openwire import frames, maps
-from mqgate.protocols.activemq.openwire.codec import encode
+from mqgate.protocols.activemq.openwire.codec import encode, nested
 from mqgate.protocols.activemq.openwire.layouts import Type
 from mqgate.protocols.activemq.openwire.transactions import Operation
 from mqgate.protocols.errors import ProtocolError
@@ -253,6 +253,19 @@ def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(rig, gate
         assert step(Operation.COMMIT_PREPARED) == Operation.COMMIT_PREPARED
     else:
         assert step(Operation.PREPARE) == Operation.ROLL_BACK
+
+
+@pytest.mark.parametrize("names", [None, [], [b"theirs"], [b"a", b"theirs", b""]])
+def test_recovery_lists_no_transaction_of_another_user(gate, names):
+    def xid(name):
+        return {"type": Type.XA_TRANSACTION_ID, "format": 1, "global": name, "branch": b"b"}
+
+    gate.access.owners.transactions.claim(nested(xid(b"theirs")), "bob")
+    listed = names and list(map(xid, names))
+    gate.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=9, transactions=listed)))
+    (answer,) = say(gate)[1]
+    assert answer["answers"] == 9
+    assert answer["transactions"] == [xid(name) for name in names or () if name != b"theirs"]
 
 
 def test_no_property_passes_for_the_user(gate):

@@ -10,7 +10,9 @@ _LINE_BREAKS = (b"\n", b"\r", b"\xc0\x8a", b"\xc0\x8d", b"\xe0\x80")
 
 
 def may_name(text: bytes) -> bool:
-    return b"JMSXUserID" in text or b"\xc1" in text or b"\xe0\x81" in text
+    if text.find(b"JMSXUserID") >= 0:  # much quicker than `in`, which first tries for an integer
+        return True
+    return not text.isascii() and (b"\xc1" in text or b"\xe0\x81" in text)
 
 
 def may_add_line(value: bytes) -> bool:

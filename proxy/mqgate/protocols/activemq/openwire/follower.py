@@ -29,7 +29,7 @@ class Follower:
         self._out = out
         self._version = version
         self._consumers = commands.consumers
-        self._visible = commands.transactions.visible
+        self._transactions = commands.transactions
         self._on_boundary = on_boundary
         self._id_end = HEADER + len(nested({"type": Type.CONSUMER_ID, "connection": connection}))
         self._edited = _EDITED
@@ -94,7 +94,9 @@ class Follower:
                 break
             if run < at:
                 self._out.append(view[run:at])
-            if not dropped:
+            if number == Type.ARRAY_RESPONSE:
+                self._out.append(self._transactions.without_foreign(data[at:end]))
+            elif not dropped:
                 self._edit(decode(data[at:end], self._version))
             run = at = end
         if run < min(at, size):
@@ -114,8 +116,6 @@ class Follower:
             case Type.DISPATCH if command["message"]:
                 # An advisory's properties hold the broker's URL.
                 command["message"]["properties"] = None
-            case Type.ARRAY_RESPONSE:
-                command["transactions"] = list(filter(self._visible, command["transactions"] or ()))
             case Type.RESPONSE if command["answers"] in self.awaited:
                 self.awaited.pop(command["answers"])()
                 if not self.awaited:

@@ -1,6 +1,7 @@
 """Transactions: whose they are, and which have lost a part and so must not commit."""
 
 import enum
+import re
 
 from mqgate.protocols.activemq.access import Access
 from mqgate.protocols.activemq.filter import MOST_OPEN
@@ -9,6 +10,8 @@ from mqgate.protocols.activemq.openwire.layouts import Type
 from mqgate.protocols.errors import ProtocolError
 
 _LONGEST_XID_PART = 64  # by the XA specification
+_LIST_AT = 14  # in an ARRAY_RESPONSE: a flag, a count, and the ids
+_XID_START = re.compile(rb"\x01\x70.{4}\x01(.{4})", re.DOTALL).match
 
 
 class Operation(enum.IntEnum):
@@ -62,8 +65,22 @@ class Transactions:
         elif (claim := self._xa.get(key)) and claim.user == self._access.session.user:
             claim.doomed = True
 
-    def visible(self, transaction: Record) -> bool:
-        return not self._xa.foreign(nested(transaction), self._access.session.user)
+    def without_foreign(self, frame: bytes) -> bytes:
+        """The broker's list of prepared transactions, less those of other users.
+
+        The codec would take too long over the 32,767 that it can hold.
+        """
+        user, at, kept = self._access.session.user, _LIST_AT + 3, []
+        while found := _XID_START(frame, at):
+            branch = found.end() + int.from_bytes(found[1])
+            end = branch + 5 + int.from_bytes(frame[branch + 1 : branch + 5])
+            if not self._xa.foreign(xid := frame[at:end], user):
+                kept.append(xid)
+            at = end
+        if at < len(frame) or len(kept) > 0xFFFF:
+            raise ProtocolError("the broker's list of transactions is malformed")
+        body = b"".join((frame[4:_LIST_AT], b"\1", len(kept).to_bytes(2), *kept))
+        return len(body).to_bytes(4) + body
 
     def step(self, info: Record) -> bool:
         """Check a TransactionInfo. False means that it would commit what has to be rolled back."""
