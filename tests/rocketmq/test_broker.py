@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import socket
 import struct
 import threading
 import time
@@ -11,11 +10,12 @@ import time
 import pytest
 
 from tests.harness.gate import mqgate
-from tests.harness.processes import HOST, eventually
+from tests.harness.processes import eventually
 from tests.rocketmq.clients import raw
 from tests.rocketmq.clients.raw import DENIED, Client, offset_of, properties
 from tests.rocketmq.setting import guarding, users
 
+TIMERS = "rmq_sys_wheel_timer"
 USERS = users("alice", "bob")
 RULES = [
     {"users": "alice", "allow": ["read", "write"], "topic": "b-a*", "consumer_group": "b-a*"},
@@ -47,19 +47,26 @@ def bob(shared_gate):
         yield client
 
 
+def settled(broker, topic):
+    """How many messages a topic holds. They are counted late, but in the order of their arrival."""
+    marker = broker.request(310, raw.send_fields("b-secret"), b"x")[0]["extFields"]
+    eventually(lambda: broker.stored("b-secret") > int(marker["queueOffset"]))
+    return broker.stored(topic)
+
+
 def send_back(client, offset):
     fields = {"group": "b-a", "offset": offset, "delayLevel": -1, "originTopic": "b-a"}
     return client.call(36, fields)
 
 
 def test_a_connection_lives_through_bad_logins_and_denials(broker, shared_gate):
-    before = broker.stored("b-secret")
+    broker.create_topic("b-closed")
     with Client(shared_gate.port) as alice:
         for _ in range(2):  # before the first login, and after it
             assert alice.call(310, raw.send_fields("b-a"), b"x", secret="wrong").code == DENIED
-            assert alice.send("b-secret").code == DENIED
+            assert alice.send("b-closed").code == DENIED
             assert alice.send("b-a").code == 0
-    assert broker.stored("b-secret") == before
+    assert settled(broker, "b-closed") == 0
 
 
 def test_a_binary_header_is_understood(alice):
@@ -80,9 +87,9 @@ def test_an_offset_reads_no_other_topics_message(broker, alice, bob):
 
 def test_a_message_forged_inside_a_body_reads_nothing_after_it(broker, alice, bob):
     forged = bytearray(raw.stored("b-a"))
-    struct.pack_into(">I", forged, 0, 2000)
+    struct.pack_into(">I", forged, 0, 20_000)  # the broker's own messages may come between
     inside = offset_of(alice.send("b-a", bytes(forged))) + 88
-    bob.send("b-secret", b"classified" * 300)
+    bob.send("b-secret", b"classified" * 3000)
     _, leaked = broker.request(33, {"offset": inside})
     assert b"classified" in leaked  # the broker alone falls for it
     refused = alice.call(33, {"offset": inside})
@@ -112,29 +119,39 @@ def test_a_commit_writes_to_no_other_topic(broker, alice):
         "msgId": "1",
     }
     assert alice.call(37, commit).code == DENIED
-    assert broker.stored("b-target") == 0
+    assert settled(broker, "b-target") == 0
     assert broker.request(37, commit)[0]["code"] == 0  # the broker alone falls for it
     eventually(lambda: broker.stored("b-target") == 1)
 
 
 def test_an_acknowledgement_writes_to_no_other_topic(broker, alice):
-    broker.create_topic("b-timed")
+    def planted():
+        """Whether a timer message of the broker's own is now bound for another topic."""
+        timers = broker.request(11, raw.pull_fields("b-b", TIMERS, first))[1]
+        return b"\x02REAL_TOPIC\x01b-timed\x02" in timers
+
     alice.send("b-a")
-    eventually(lambda: broker.stored("b-a"))
+    first = settled(broker, TIMERS)
+    name = "x\x02" + properties(REAL_TOPIC="b-timed", REAL_QID=0)
+    handle = f"0 {int(time.time() * 1000)} 3600000 0 0 {name} 0 0"
+    ack = {"topic": "b-a", "consumerGroup": "b-a", "queueId": 0, "offset": 0, "extraInfo": handle}
+    assert alice.call(200051, ack).code == DENIED
+    settled(broker, TIMERS)
+    assert not planted()
+    broker.request(200051, ack)
+    eventually(planted)  # the broker alone falls for it
 
-    def ack():
-        name = "x\x02" + properties(REAL_TOPIC="b-timed", REAL_QID=0)
-        handle = f"0 {int(time.time() * 1000)} 3000 0 0 {name} 0 0"
-        place = {"queueId": 0, "offset": 0, "extraInfo": handle}
-        return {"topic": "b-a", "consumerGroup": "b-a", **place}
 
-    assert alice.call(200051, ack()).code == DENIED
-    assert broker.stored("b-timed") == 0
-
-    def fallen():
-        return broker.stored("b-timed") or not broker.request(200051, ack())
-
-    eventually(fallen, 60)  # the broker alone falls for it
+def test_a_groups_progress_names_no_other_topic(broker, alice, bob):
+    for topic in ("b-a", "b-secret"):
+        place = {"consumerGroup": "b-a-shared", "topic": topic, "queueId": 0, "commitOffset": 0}
+        bob.call(11, raw.pull_fields("b-a-shared", topic))  # creates the group
+        assert bob.call(15, place).code == 0
+    asked = {"consumerGroup": "b-a-shared"}
+    assert b'"topic":"b-secret"' in bob.call(208, asked).body
+    shown = alice.call(208, asked).body
+    assert b'"topic":"b-a"' in shown
+    assert b"b-secret" not in shown
 
 
 def test_create_does_not_alter_what_exists(broker, alice):
@@ -172,17 +189,6 @@ def test_bad_frames_end_only_their_own_connection(broker, shared_gate, alice):
         client.socket.sendall(whole[:-1])
     assert alice.send("b-a-cut", b"whole").code == 0
     assert eventually(lambda: alice.read_all("b-a", "b-a-cut")) == [b"whole"]
-
-
-def test_strangers_large_requests_are_held_only_up_to_a_limit(shared_gate, alice):
-    unfinished = raw.frame(310, {}, bytes(15 << 20), user="stranger")[:-1]
-    with contextlib.ExitStack() as held:
-        for _ in range(4):
-            sock = socket.create_connection((HOST, shared_gate.port), 60, ("127.0.0.9", 0))
-            with contextlib.suppress(ConnectionError):
-                held.enter_context(sock).sendall(unfinished)
-        eventually(lambda: "too many large requests" in shared_gate.log.read_text())
-        assert alice.send("b-a", bytes(1 << 20)).code == 0
 
 
 def test_a_change_ends_polls_and_logins_and_leaves_others_alone(broker, tmp_path):
@@ -259,19 +265,18 @@ def test_numbered_messages_survive_reloads_and_a_drain(broker, tmp_path, bob):
         gate.process.terminate()
         producer.join()
         assert gate.process.wait(60) == 0
-    eventually(lambda: broker.stored("b-a-count") >= len(acknowledged))
+    assert settled(broker, "b-denied") == 0
     assert bob.read_all("b-b", "b-a-count") == acknowledged
-    assert broker.stored("b-denied") == 0
 
 
 def test_a_wrong_service_account_is_an_outage_and_doctor_names_it(broker, tmp_path, shared_gate):
-    before = broker.stored("b-a")
+    broker.create_topic("b-a-outage")
     upstream = {**broker.upstream(broker.namesrv), "password": "wrong"}
     with guarding(tmp_path, broker, USERS, RULES, upstream=upstream) as gate:
         with Client(gate.port) as client:
-            assert client.send("b-a").code == 14
+            assert client.send("b-a-outage").code == 14
         assert "refuses the service account" in mqgate("doctor", gate.config).stdout
-    assert broker.stored("b-a") == before
+    assert settled(broker, "b-a-outage") == 0
     report = mqgate("doctor", shared_gate.config).stdout
     assert "broker-a answers the service account" in report
     assert "enableRetryTopicV2" in report

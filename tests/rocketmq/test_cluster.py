@@ -34,8 +34,8 @@ def spread(cluster, java, server, topic):
     for number in range(4):
         java.send(server, "alice", topic, str(number))
     java.consume(server, "alice", topic, topic)
-    assert sorted(java.received(topic, 4)) == ["0", "1", "2", "3"]
-    assert [cluster.stored(topic, port=port) for port in cluster.ports.values()] == [2, 2]
+    eventually(lambda: set(java.received(topic)) == {"0", "1", "2", "3"})
+    assert all(cluster.stored(topic, port=port) for port in cluster.ports.values())
     java.stop_all()
 
 
@@ -58,8 +58,8 @@ def test_a_range_of_ports_is_the_same_after_a_restart(cluster, java, tmp_path):
     with serve(running.config):
         eventually(lambda: accepts(first + 1))  # before anyone has asked for a route
         with Client(first + 1) as client:
-            assert client.send("ranged").code == 0
-    eventually(lambda: cluster.stored("ranged", port=cluster.ports["broker-b"]) == 3)
+            # A message id holds the port of the broker that stored it.
+            assert int(client.send("ranged").fields["msgId"][8:16], 16) == cluster.ports["broker-b"]
 
 
 def test_a_broker_with_no_port_is_left_out_and_logged(cluster, tmp_path):

@@ -10,7 +10,7 @@ from tests.rocketmq.setting import address, guarding, users
 RULES = [
     {"users": "alice", "allow": ["read", "write"], "topic": "j-*"},
     {"users": "alice", "allow": "read", "consumer_group": "j-*"},
-    {"users": "alice", "allow": "write", "transaction": "j-payments"},
+    {"users": "alice", "allow": "write", "transaction": ["j-payments", "j-asking"]},
     {"users": "alice", "allow": "write", "topic": "DefaultCluster_REPLY_TOPIC"},
     {"users": "alice", "allow": "create", "topic": "j-new-*"},
     {"users": "*", "deny": "all", "topic": "j-secret"},
@@ -41,7 +41,6 @@ def test_every_kind_of_send_reaches_every_kind_of_consumer(broker, java, gate, s
     kinds = ("push", "orderly", "lite", "pop")
     for how in kinds:
         java.consume(server, "alice", f"j-{how}", "j-all", how)
-    eventually(lambda: java.send(server, "alice", "j-all", "probe") and java.received("j-pop"), 60)
     sends = ["plain", "oneway", "batch", "ordered", "delayed", "timed"]
     for how in [*sends, "recalled"]:
         java.send(server, "alice", "j-all", how, how)
@@ -49,7 +48,7 @@ def test_every_kind_of_send_reaches_every_kind_of_consumer(broker, java, gate, s
         java.send(server, "alice", "j-all", how, how, group="j-payments")
     expected = {*sends, "batch-2", "commit", "commit-when-checked"}
     for how in kinds:
-        eventually(lambda how=how: set(java.received(f"j-{how}")) - {"probe"} == expected, 90, how)
+        eventually(lambda how=how: set(java.received(f"j-{how}")) == expected, 90, how)
     assert not gate.events("denied")
     java.stop_all()
 
@@ -58,25 +57,31 @@ def test_retries_and_dead_letters_need_no_rule_of_their_own(broker, java, gate, 
     broker.create_topic("j-retried")
     java.send(server, "alice", "j-retried", "hard")
     java.consume(server, "alice", "j-failing", "j-retried", "failing")
-    assert java.received("j-failing", 2) == ["hard", "hard"]
-    eventually(lambda: broker.stored("%DLQ%j-failing") == 1)
+    # A client that is kept waiting hands the message back a second way, so there may be more.
+    assert set(java.received("j-failing", 2)) == {"hard"}
+    eventually(lambda: broker.stored("%DLQ%j-failing"))
     java.consume(server, "alice", "j-undertaker", "%DLQ%j-failing")
-    assert java.received("j-undertaker", 1) == ["hard"]
+    assert set(java.received("j-undertaker", 1)) == {"hard"}
     assert not gate.events("denied")
     java.stop_all()
 
 
 def test_request_and_reply(broker, java, server):
-    broker.create_topic("j-questions")
+    for topic in ("j-questions", "j-hello"):
+        broker.create_topic(topic)
+    # The broker can pass on a reply only once it has had the asker's heartbeat.
+    java.send(server, "alice", "j-hello", "x", group="j-asking")
+    eventually(lambda: broker.request(204, {"producerGroup": "j-asking"})[0]["code"] == 0)
     java.consume(server, "alice", "j-answers", "j-questions", "replying")
-    assert java.send(server, "alice", "j-questions", "why", "request") == "re: why"
+    assert java.send(server, "alice", "j-questions", "why", "request", "j-asking") == "re: why"
     java.stop_all()
 
 
 def test_a_large_first_message(broker, java, server):
     broker.create_topic("j-large")
     java.send(server, "alice", "j-large", "x" * 3_000_000, group="j-large")
-    assert broker.stored("j-large") == 1
+    eventually(lambda: broker.stored("j-large") == 1)
+    java.stop_all()
 
 
 def test_tls(broker, java, tmp_path):
@@ -97,6 +102,7 @@ def test_refusals_reach_the_application(broker, java, gate, server):
     gate.wait_for("denied", user="alice", resource="j-secret")
     with pytest.raises(JavaError):
         java.send(server, "alice", "j-refused", "x", secret="wrong")
+    java.stop_all()  # or it would go on failing to log in
     gate.wait_for("login_failed", user="alice")
     with pytest.raises(JavaError, match="no permission to access Transaction:j-other"):
         java.send(server, "alice", "j-refused", "x", "commit", group="j-other")
@@ -134,6 +140,8 @@ def test_mqadmin(broker, java, server):
     java.received("j-admins", 1)
     assert "broker-a" in ops("topicStatus -t j-admin")
     assert "j-admin" in ops("consumerProgress -g j-admins -t j-admin")
+    # With no topic named, the broker reports only once the consumer has committed an offset.
+    eventually(lambda: "Diff Total" in java.mqadmin(server, "ops", "consumerProgress -g j-admins"))
     assert "JAVA" in ops("consumerConnection -g j-admins")
     assert "putTps" in ops("brokerStatus -c DefaultCluster")
     eventually(

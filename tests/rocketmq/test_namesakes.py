@@ -142,7 +142,7 @@ def test_the_real_broker_remembers_what_mqgate_never_saw(broker, tmp_path):
     broker.request(310, raw.send_fields("eu_parcels"), b"hers")
     eventually(lambda: broker.stored("eu_parcels"))
     assert raw.bodies_in(broker.request(200050, popping("depot", "eu_parcels"))[1]) == [b"hers"]
-    eventually(lambda: broker.stored(SHARED), 90, "the retry")
+    eventually(lambda: broker.stored(SHARED), what="the retry")
     with guarding(tmp_path, broker, users("alice", "bob"), RULES) as gate:
         with Client(gate.port) as alice:
             assert alice.call(200050, popping("depot", "eu_parcels")).code != DENIED

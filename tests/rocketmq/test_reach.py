@@ -5,6 +5,7 @@ import struct
 
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 from mqgate.protocols.errors import BrokerUnavailable, ProtocolError
 from mqgate.protocols.rocketmq.remoting import members
@@ -235,3 +236,34 @@ def test_a_members_report_needs_every_topic_of_its_group(tap, monkeypatch):
     tap.passed(frame(307, BOTH))
     subscribed["secret"] = {}
     assert "secret" not in tap.refused(frame(307, BOTH)).remark
+
+
+def test_strangers_large_requests_are_held_only_up_to_a_limit(rig, tap):
+    class Unfinished:
+        """A client's link, on which the last piece of a 15 MiB request never comes."""
+
+        left = 15 << 20
+
+        async def read_exactly(self, size):
+            self.left -= size
+            if self.left <= 0:
+                await trio.sleep_forever()
+            return struct.pack(">II", (15 << 20) - 4, 2) if size == 8 else b""
+
+    async def connect(session):
+        try:
+            await tap.frontend.handshake(session, Unfinished())
+        except ProtocolError as error:
+            refused.append((str(session.peer), str(error)))
+
+    async def crowd(sessions):
+        async with trio.open_nursery() as nursery:
+            for session in sessions:
+                nursery.start_soon(connect, session)
+                await wait_all_tasks_blocked()
+            nursery.cancel_scope.cancel()
+
+    for _ in range(2):  # the room is free again once they have gone
+        refused = []
+        trio.run(crowd, [rig.session(None, f"10.0.0.{host}") for host in (1, 1, 1, 1, 2)])
+        assert refused == [("10.0.0.1", "too many large requests are waiting for their login")]

@@ -6,16 +6,11 @@ The rules cannot tell which is meant, since any wildcard covers names that nobod
 broker is asked which of these namesakes exist, and whoever reaches the topic needs their rights.
 """
 
-from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from mqgate.protocols.rocketmq import names
 from mqgate.protocols.session import Session
-from mqgate.protocols.site import Hub, Site
-
-MOST_USES = 4096  # for each user, so that none can push out another's
 
 
 class Use(NamedTuple):
@@ -54,38 +49,3 @@ def check(session: Session, rivals: Iterable[Use]) -> None:
     for rival in rivals:
         if not all(map(session.would_allow, rival.needs)):
             raise ValueError(f"{rival.retry_topic} also holds the retries of another group")
-
-
-class Retries:
-    def __init__(self) -> None:
-        self._by_user: dict[str, OrderedDict[Use, None]] = defaultdict(OrderedDict)
-        self._by_topic: dict[str, Counter[Use]] = defaultdict(Counter)
-
-    def note(self, user: str, use: Use) -> None:
-        known = self._by_user[user]
-        if use in known:
-            known.move_to_end(use)
-        elif "_" in use.retry_topic and not use.topic.startswith(names.RETRY):
-            known[use] = None
-            self._by_topic[use.retry_topic][use] += 1
-            if len(known) > MOST_USES:
-                oldest, _ = known.popitem(last=False)
-                self._by_topic[oldest.retry_topic] -= Counter([oldest])
-                if not self._by_topic[oldest.retry_topic]:
-                    del self._by_topic[oldest.retry_topic]
-
-    def check(self, session: Session, topic: str) -> None:
-        """Raises `ValueError` if `topic` holds retries that the session's user may not read."""
-        for use in self._by_topic.get(topic, ()):
-            if not all(map(session.would_allow, use.needs)):
-                raise ValueError(f"{topic} also holds the retries of another group")
-
-
-_known: WeakKeyDictionary[Hub, dict[str, Retries]] = WeakKeyDictionary()
-
-
-def behind(site: Site) -> Retries:
-    """The one record that all of a server's listeners keep for this listener's broker."""
-    if site.hub not in _known:
-        _known[site.hub] = defaultdict(Retries)
-    return _known[site.hub][site.listener.broker]

@@ -61,7 +61,7 @@ class RemotingFilter(Filter):
         opened = partial(shared.transactions.opened, peer.address)
         self._producer = Producer(traffic, inquiry, opened)
         self._clerk = Clerk(traffic, inquiry, self._membership, peer.broker is not None)
-        self._pushes = Pushes(self, opened)
+        self._pushes = Pushes(traffic, opened)
         # Work that a turn has left unfinished.
         self._reviewing: Steps | None = None
         self._serving: Steps | None = None

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from mqgate.protocols.filter import Filter
 from mqgate.protocols.rocketmq import names
 from mqgate.protocols.rocketmq.names import Needs
 from mqgate.protocols.rocketmq.remoting import messages, operations, sending, signing
+from mqgate.protocols.rocketmq.remoting.traffic import Traffic
 from mqgate.protocols.rocketmq.remoting.wire import ONEWAY, Command
 
 _MOST_UNANSWERED = 1024
@@ -18,13 +18,13 @@ _KNOWN = frozenset({_CHECK_TRANSACTION, _CONSUME_DIRECTLY, 40, 220, 221, 307, 32
 class Pushes:
     """One connection's. `opened` is told of each transaction that the broker asks about."""
 
-    def __init__(self, filter: Filter, opened: Callable[[int, Needs], None]) -> None:
-        self._filter = filter
+    def __init__(self, traffic: Traffic, opened: Callable[[int, Needs], None]) -> None:
+        self._traffic = traffic
         self._opened = opened
         self._unanswered: dict[int, None] = {}
 
     def from_broker(self, request: Command) -> None:
-        session = self._filter.session
+        session = self._traffic.session
         try:
             needs = self._needs(request)
         except ValueError as error:
@@ -37,13 +37,13 @@ class Pushes:
                     del self._unanswered[next(iter(self._unanswered))]
             # Some repeat the fields of a request that we signed, and a signature can be replayed.
             signing.unsign(request)
-            self._filter.to_client += request.pieces()
+            self._traffic.answer(request)
 
     def from_client(self, reply: Command) -> None:
         if reply.opaque in self._unanswered:
             del self._unanswered[reply.opaque]
             signing.unsign(reply)
-            self._filter.to_broker += reply.pieces()
+            self._traffic.to_broker += reply.pieces()
 
     def _needs(self, request: Command) -> Needs:
         if request.code == _CHECK_TRANSACTION:

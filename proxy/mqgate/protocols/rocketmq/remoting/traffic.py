@@ -1,5 +1,6 @@
 """One connection's requests, from their verdict to their answer."""
 
+import weakref
 from collections.abc import Awaitable, Callable, Generator, Iterator
 from typing import TypeVar
 
@@ -34,7 +35,7 @@ class Traffic:
         self.inquiries = 0
         self.rule_changes = 0
         self.to_broker, self._to_client = filter.to_broker, filter.to_client
-        self._filter = filter
+        self._filter: Filter = weakref.proxy(filter)  # no cycle may keep its buffers alive
         self._largest_reply = filter.session.limits.frame_size
         self._opaques = 0
 
