@@ -56,7 +56,7 @@ def receive(topic, group, seconds=5):
         message_queue={"topic": {"name": topic}, "id": -1},
         filter_expression={"type": "TAG", "expression": "*"},
         batch_size=32,
-        invisible_duration={"seconds": 60},
+        invisible_duration={"seconds": 3600},
         long_polling_timeout={"seconds": seconds},
     )
 

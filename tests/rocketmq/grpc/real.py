@@ -1,13 +1,16 @@
 """What the tests on the real broker share."""
 
 import contextlib
+import functools
 import queue
 import time
 import uuid
 
 import grpc
 
+from tests.brokers.rocketmq import PASSWORD, USERNAME
 from tests.harness.gate import gate
+from tests.harness.processes import eventually
 from tests.rocketmq.grpc import official
 from tests.rocketmq.grpc.official import METHODS, OK, MessagingServiceStub, login
 
@@ -23,6 +26,24 @@ def guarding(folder, broker, people, rules, remoting=False, **listener):
 
 def everything(user, prefix):
     return {"users": user, "allow": ["read", "write"], "resource": f"{prefix}*"}
+
+
+@functools.cache
+def _marks(broker):
+    broker.create_topic("g-marks")
+    return "g-marks"
+
+
+def stored(broker, topic):
+    """How many messages a topic holds, of all that the broker has taken so far.
+
+    The broker files messages under their topics a little later, in the order that they came.
+    """
+    marks = _marks(broker)
+    with Stub(broker.grpc, USERNAME, PASSWORD) as stub:
+        [mark] = stub.call("SendMessage", official.send(marks)).entries
+    eventually(lambda: broker.stored(marks) > mark.offset)
+    return broker.stored(topic)
 
 
 class Stub(contextlib.AbstractContextManager):

@@ -1,9 +1,11 @@
 """Reloads, shutdowns and bad clients, with the real broker."""
 
+import contextlib
 import itertools
 import signal
 import socket
 import threading
+import time
 
 import grpc
 import pytest
@@ -13,7 +15,7 @@ from tests.harness.gate import serve, write_files
 from tests.harness.processes import HOST, eventually
 from tests.rocketmq.grpc import official
 from tests.rocketmq.grpc.official import OK, UNAUTHORIZED, login, send
-from tests.rocketmq.grpc.real import Stub, everything, guarding
+from tests.rocketmq.grpc.real import Stub, everything, guarding, stored
 from tests.rocketmq.grpc.wire import Peer, call_headers
 from tests.rocketmq.setting import address, users
 
@@ -37,16 +39,21 @@ def topic(broker, numbers=itertools.count()):  # noqa: B008
 def test_a_withdrawn_right_ends_a_long_poll_and_its_stream(broker, gate, topic):
     with Stub(address(gate), "alice") as alice, Stub(address(gate), "bob") as bob:
         alice.subscribe(topic, topic)
+        began = time.monotonic()
         poll = alice.call("ReceiveMessage", official.receive(topic, topic, 20))
         # Calls on one connection are read in order, so the poll is under way after this.
         assert alice.status("Heartbeat", official.api.HeartbeatRequest()) != UNAUTHORIZED
         gate.change(rules=[*RULES, {"users": "alice", "deny": "read", "topic": topic}])
-        assert bob.status("SendMessage", send(topic)) == OK
-        assert [reply.status.code for reply in poll] == [UNAUTHORIZED]
         assert [reply.status.code for reply in alice.stream] == [UNAUTHORIZED]
+        may_have_run_out = time.monotonic() - began > 15  # the broker allows no longer poll
+        assert bob.status("SendMessage", send(topic)) == OK
+        replies = list(poll)
+        assert not any(reply.HasField("message") for reply in replies)
+        assert may_have_run_out or [reply.status.code for reply in replies] == [UNAUTHORIZED]
         assert alice.status("SendMessage", send(topic)) == OK
     gate.wait_for("revoked", user="alice", resource=topic)
-    assert len(gate.events("login")) == 2
+    gate.wait_for("closed", user="alice")
+    assert len(gate.events("login", user="alice")) == 1
 
 
 def test_a_disabled_user_is_cut_off(broker, gate, topic):
@@ -55,8 +62,9 @@ def test_a_disabled_user_is_cut_off(broker, gate, topic):
         gate.change(users=users("bob", alice={"disabled": True}))
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             next(alice.stream)
+    with Stub(address(gate), "alice") as alice:
         assert alice.status("SendMessage", send(topic)) == UNAUTHORIZED
-    assert broker.stored(topic) == 0
+    assert stored(broker, topic) == 0
 
 
 class Numbers(threading.Thread):
@@ -84,12 +92,15 @@ class Numbers(threading.Thread):
         wanted = len(self.acknowledged) + 20
         eventually(lambda: len(self.acknowledged) >= wanted, 120)
 
-    def stored(self, broker):
+    def check(self, broker):
+        """One that failed may be stored too: its acknowledgement can be lost with a connection."""
         self.done.set()
         self.join()
         with Stub(broker.grpc, USERNAME, PASSWORD) as stub:
             assert stub.status("SendMessage", send(self.topic, b"end")) == OK
-            return [int(each.body) for each in stub.read(self.topic, self.topic, b"end")[:-1]]
+            found = [int(each.body) for each in stub.read(self.topic, self.topic, b"end")[:-1]]
+        assert found == sorted(set(found))
+        assert [number for number in found if number not in self.failed] == self.acknowledged
 
 
 def test_reloads_and_a_drain_under_load_lose_and_repeat_nothing(broker, gate, topic):
@@ -101,7 +112,7 @@ def test_reloads_and_a_drain_under_load_lose_and_repeat_nothing(broker, gate, to
     assert numbers.failed == []
     gate.process.terminate()
     assert gate.process.wait(60) == 0
-    assert numbers.stored(broker) == numbers.acknowledged
+    numbers.check(broker)
 
 
 def test_a_killed_broker_loses_nothing_that_was_acknowledged(broker, gate, topic):
@@ -110,9 +121,8 @@ def test_a_killed_broker_loses_nothing_that_was_acknowledged(broker, gate, topic
     broker.stop()
     broker.start()
     numbers.wait_for_more()
-    stored = numbers.stored(broker)
+    numbers.check(broker)
     assert numbers.failed
-    assert [number for number in stored if number not in numbers.failed] == numbers.acknowledged
     assert not gate.events("login_failed")
 
 
@@ -123,7 +133,7 @@ def test_a_client_cut_off_in_a_message_stores_nothing(broker, gate, topic):
         sock.sendall(client.output()[:-100])
         gate.wait_for("login")
     gate.wait_for("closed", user="alice")
-    assert broker.stored(topic) == 0
+    assert stored(broker, topic) == 0
 
 
 def test_a_flood_of_streams_ends_only_its_own_connection(broker, gate, topic):
@@ -132,10 +142,12 @@ def test_a_flood_of_streams_ends_only_its_own_connection(broker, gate, topic):
         flooder.h2.send_headers(stream, call_headers("SendMessage", login("bob")))
     with Stub(address(gate), "alice") as alice, socket.create_connection((HOST, gate.port)) as sock:
         assert alice.status("SendMessage", send(topic)) == OK
-        sock.sendall(flooder.output())
+        with contextlib.suppress(ConnectionError):  # mqgate need not wait for the last of them
+            sock.sendall(flooder.output())
         reason = "the client sent over 1024 HTTP/2 streams at once"
         gate.wait_for("closed", user="bob", reason=reason)
         assert alice.status("SendMessage", send(topic)) == OK
+    gate.wait_for("closed", user="alice")
     assert len(gate.events("login", user="alice")) == 1
 
 

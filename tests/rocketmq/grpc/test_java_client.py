@@ -8,7 +8,7 @@ import trustme
 from tests.harness.java import JAVA, run_tool
 from tests.harness.processes import eventually
 from tests.rocketmq.grpc.java import program
-from tests.rocketmq.grpc.real import everything, guarding
+from tests.rocketmq.grpc.real import everything, guarding, stored
 from tests.rocketmq.setting import address, users
 
 TOPICS = {
@@ -61,5 +61,6 @@ def test_refusals_raise_the_clients_own_exception(broker, run):
     assert "UnauthorizedException" in results["denied"]
     assert "no permission to write topic g-j-denied" in results["denied"]
     assert "UnauthorizedException" in results["login"]
-    assert broker.stored("g-j-denied") == 0
+    assert stored(broker, "g-j-denied") == 0
+    gate.wait_for("denied", resource="g-j-denied")
     assert {event["resource"] for event in gate.events("denied")} == {"g-j-denied"}

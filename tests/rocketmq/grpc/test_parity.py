@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.brokers.rocketmq import PASSWORD, USERNAME
+from tests.harness.processes import eventually
 from tests.rocketmq.grpc import official
 from tests.rocketmq.grpc.official import BAD_HANDLE, OK, UNAUTHORIZED, api
-from tests.rocketmq.grpc.real import Stub, guarding
+from tests.rocketmq.grpc.real import Stub, guarding, stored
 from tests.rocketmq.setting import address, users
 
 TOPIC, GROUP, SECRET = "g-par-topic", "g-par-group", "g-par-secret"
@@ -78,11 +80,11 @@ def test_the_same_calls_are_refused(broker, gate, user):
     ("user", "password"), [("g-prefix", "guess"), ("g-ghost", None), (None,) * 2]
 )
 def test_a_bad_login_is_refused_everything_by_both(broker, gate, user, password):
-    before = broker.stored(TOPIC)
+    before = stored(broker, TOPIC)
     ours = refusals(address(gate), user, password)
     assert ours == refusals(broker.grpc, user, password)
     assert len(ours) == 15
-    assert broker.stored(TOPIC) == before
+    assert stored(broker, TOPIC) == before
 
 
 def test_a_forged_receipt_handle_copies_another_topics_message_only_without_mqgate(broker, gate):
@@ -94,7 +96,36 @@ def test_a_forged_receipt_handle_copies_another_topics_message_only_without_mqga
         with Stub(target, "g-consumer") as stub:
             stub.subscribe(TOPIC, GROUP)
             assert stub.status("ForwardMessageToDeadLetterQueue", request) == status
-        assert broker.stored(f"%DLQ%{GROUP}") == copies
+        assert stored(broker, f"%DLQ%{GROUP}") == copies
+
+
+def test_a_namesakes_retried_message_is_withheld_without_a_remoting_listener(broker, tmp_path):
+    """Both pairs of topic and group keep their retries in %RETRY%g-shop_eu_g-orders."""
+    mine, theirs = ("eu_g-orders", "g-shop"), ("g-orders", "g-shop_eu")
+    for topic, group in (mine, theirs):
+        broker.create_topic(topic)
+        broker.create_group(group)
+    with Stub(broker.grpc, USERNAME, PASSWORD) as owner:
+        owner.call("SendMessage", official.send(theirs[0], b"secret"))
+        [message] = owner.read(*theirs, b"secret")
+        retry = official.postpone(*theirs, message.system_properties.receipt_handle)
+        retry.invisible_duration.seconds = 1
+        assert owner.status("ChangeInvisibleDuration", retry) == OK
+    eventually(lambda: broker.stored("%RETRY%g-shop_eu_g-orders"), 120)
+    reading = [{"users": "alice", "allow": "read", "topic": mine[0], "consumer_group": mine[1]}]
+    with (
+        guarding(tmp_path, broker, users("alice"), reading) as gate,
+        Stub(address(gate), "alice") as alice,
+    ):
+        alice.subscribe(*mine)
+
+        def is_refused():
+            replies = list(alice.call("ReceiveMessage", official.receive(*mine)))
+            assert not any(reply.HasField("message") for reply in replies)
+            return replies[-1].status.code == UNAUTHORIZED
+
+        eventually(is_refused, 120)
+        assert "also holds the retries" in gate.wait_for("denied")["reason"]
 
 
 def test_a_send_creates_no_topic(broker, gate):
@@ -120,7 +151,7 @@ SMUGGLED = "1\x02REAL_TOPIC\x01g-par-secret"
     ],
 )
 def test_the_broker_refuses_the_properties_that_mqgate_leaves_to_it(broker, gate, fields):
-    before = broker.stored(TOPIC)
+    before = stored(broker, TOPIC)
     with Stub(address(gate), "g-producer") as stub:
         assert stub.status("SendMessage", official.send(TOPIC, **fields)) in (40004, 40005, 40007)
-    assert broker.stored(TOPIC) == before
+    assert stored(broker, TOPIC) == before

@@ -4,8 +4,9 @@ import contextlib
 
 import pytest
 
+from tests.harness.processes import eventually
 from tests.rocketmq.grpc.official import sdk
-from tests.rocketmq.grpc.real import everything, guarding
+from tests.rocketmq.grpc.real import everything, guarding, stored
 from tests.rocketmq.setting import address, users
 
 RULES = [everything("alice", "g-py-"), {"users": "alice", "allow": "read", "topic": "g-pyread"}]
@@ -45,12 +46,11 @@ def test_send_receive_postpone_and_acknowledge(gate):
     ):
         body = bytes(range(256)) * 4096
         producer.send(message("g-py-orders", body))
-        while not (received := consumer.receive(16, 30)):
-            pass
-        consumer.change_invisible_duration(received[0], 60)
+        received = eventually(lambda: consumer.receive(16, 600), 120)
+        consumer.change_invisible_duration(received[0], 900)
         consumer.ack(received[0])
     assert [each.body for each in received] == [body]
-    assert {event["client"] for event in gate.events("login")} == {"PYTHON"}
+    assert gate.wait_for("login")["client"] == "PYTHON"
     assert not gate.events("denied", resource="g-py-orders")
 
 
@@ -61,15 +61,15 @@ def test_a_denied_send_raises_and_stores_nothing(broker, gate):
     ):
         producer.send(message("g-pyread", b"no"))
     gate.wait_for("denied", user="alice", action="write", resource="g-pyread")
-    assert broker.stored("g-pyread") == 0
+    assert stored(broker, "g-pyread") == 0
 
 
 def test_a_wrong_secret_key_sends_nothing(broker, gate):
-    before = broker.stored("g-py-orders")
+    before = stored(broker, "g-py-orders")
     with (
         pytest.raises(Exception, match=r"route|invalid user name"),
         started(sdk.Producer, gate, ["g-py-orders"], password="guess") as producer,
     ):
         producer.send(message("g-py-orders", b"no"))
     gate.wait_for("login_failed", user="alice", reason="wrong signature")
-    assert broker.stored("g-py-orders") == before
+    assert stored(broker, "g-py-orders") == before

@@ -121,7 +121,10 @@ def test_made_up_settings_are_not_kept():
     try:
         wire.feed(flood)
         gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 50_000
+        # Threads that other tests have left allocate too.
+        ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("mqgate", "h2", "hyperframe")]
+        kept = tracemalloc.take_snapshot().filter_traces(ours).traces
+        assert sum(trace.size for trace in kept) < 50_000
     finally:
         tracemalloc.stop()
     assert wire.filter.to_client == [frames.SettingsFrame(flags=["ACK"]).serialize()] * 7
