@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-TURN_SECONDS = 0.02
+TURN_SECONDS = 0.01
 
 
 class Turn:
