@@ -157,22 +157,6 @@ class Reader:
             raise Violation("a name is not valid UTF-8") from None
         return value
 
-    def field(self) -> Field:
-        kind = self.take(1)[0]
-        if kind in _SIZED:
-            return Field(kind, self.long())
-        if kind not in _FIXED_SIZES:
-            raise Violation(f"a table holds a value of the unknown type {kind}")
-        return Field(kind, self.take(_FIXED_SIZES[kind]))
-
-    def entries(self) -> Iterator[None]:
-        """Yields for as long as there is something left to take."""
-        for _ in range(MOST_TABLE_ENTRIES + 1):
-            if self._at == self._end:
-                return
-            yield
-        raise Violation(f"a table or array has over {MOST_TABLE_ENTRIES} entries")
-
     def finish(self) -> None:
         if self._at != self._end:
             raise Violation("a frame is longer than its fields")
@@ -184,22 +168,48 @@ def read_method(frame: bytes) -> tuple[int, Reader]:
     return fields.number(4), fields
 
 
+def _entries(data: bytes, keyed: bool) -> Iterator[tuple[bytes, int, int, int]]:
+    """The key, kind, start and end of each value in a table or array without its length."""
+    at, size, key = 0, len(data), b""
+    try:
+        for _ in range(MOST_TABLE_ENTRIES):
+            if at == size:
+                return
+            if keyed:
+                start = at + 1
+                at = start + data[at]
+                key = data[start:at]
+            kind = data[at]
+            if kind in _FIXED_SIZES:
+                start = at + 1
+                at = start + _FIXED_SIZES[kind]
+            elif kind in _SIZED:
+                start = at + 5
+                at = start + int.from_bytes(data[at + 1 : start])
+            else:
+                raise Violation(f"a table holds a value of the unknown type {kind}")
+            if at > size:
+                raise IndexError
+            yield key, kind, start, at
+    except IndexError:
+        raise Violation("a frame is shorter than its fields") from None
+    if at < size:
+        raise Violation(f"a table or array has over {MOST_TABLE_ENTRIES} entries")
+
+
 def pick(table: bytes, *keys: bytes) -> dict[bytes, Field]:
     """These keys' values in a table without its length. Readers differ on which repeat wins."""
     found: dict[bytes, Field] = {}
-    reader = Reader(table)
-    for _ in reader.entries():
-        key, value = reader.short(), reader.field()
+    for key, kind, start, end in _entries(table, keyed=True):
         if key in found:
             raise Refusal(Code.PRECONDITION_FAILED, f"'{key.decode()}' is given twice")
         if key in keys:
-            found[key] = value
+            found[key] = Field(kind, table[start:end])
     return found
 
 
 def items(array: bytes) -> list[Field]:
-    reader = Reader(array)
-    return [reader.field() for _ in reader.entries()]
+    return [Field(kind, array[start:end]) for _, kind, start, end in _entries(array, keyed=False)]
 
 
 def as_text(name: bytes) -> str:
