@@ -1,8 +1,10 @@
 """The relay between two socket pairs, under a filter that does as its input says."""
 
 import contextlib
+import gc
 import random
 import socket
+import weakref
 
 import pytest
 import trio
@@ -89,6 +91,18 @@ async def test_a_bug_of_ours_closes_its_connection_alone(rig):
         assert await other_broker.receive_some() == b"still here"
     assert [event["error"] for event in rig.events("internal_error")] == ["ZeroDivisionError"]
     assert "hunter2" not in str(rig.log)
+
+
+async def test_what_a_filter_holds_is_freed_with_its_connection(rig):
+    gc.disable()
+    try:
+        async with relayed(rig) as (connection, _, _):
+            filter = connection._relay.filter
+            filter.partial_frame, filter.cycle = Pairs(rig), filter
+            held = weakref.ref(filter.partial_frame)
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 async def test_a_filter_that_fails_to_take_new_rules_is_closed(rig):

@@ -250,6 +250,7 @@ class Link:
         return self._socket.fileno()
 
     def close(self) -> None:
+        self.backlog.clear()
         if self._socket.fileno() >= 0:
             trio.lowlevel.notify_closing(self._socket)
             self._socket.close()

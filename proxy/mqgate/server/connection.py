@@ -63,7 +63,9 @@ class Connection:
         except Exception as error:
             session.log("internal_error", **describe_bug(error))
         finally:
-            self._relay = None
+            relay, self._relay = self._relay, None
+            if relay:
+                relay.release()
             for link in session.links:
                 link.close()
 

@@ -46,11 +46,16 @@ class Relay:
             async with trio.open_nursery() as self._nursery:
                 self.call(self._watch)  # which also acts on what the handshake left in the filter
                 await self._keep_time()
+            if isinstance(self._outcome, Exception):
+                raise self._outcome
+            return self._outcome or ""
         finally:
             self._stop("")
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        return self._outcome or ""
+            self._outcome = ""  # an exception's frames may hold a large read, and this relay
+
+    def release(self) -> None:
+        """Free what the filter holds. It is in cycles, which the collector is slow to find."""
+        vars(self.filter).clear()
 
     def call(self, method: Callable[..., None], *arguments: object) -> None:
         """Call the filter and act on its output. Whatever goes wrong ends only this relay."""
