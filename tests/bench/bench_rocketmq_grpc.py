@@ -5,7 +5,7 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-from tests.bench.measure import Row, filler_rules, haproxy
+from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
 from tests.brokers.rocketmq import GRPC_PORT, PASSWORD, USERNAME, rocketmq
 from tests.harness.processes import HOST
 from tests.rocketmq.grpc.java import program
@@ -23,54 +23,70 @@ JAVA = ("java", "-XX:+UseSerialGC")
 
 @contextlib.contextmanager
 def producer(folder):
-    """Yields a function that sends messages to an endpoint, and returns the seconds it took."""
-    argv = [*JAVA, *program(Path(__file__).parent / "clients" / "GrpcLoad.java", folder)]
+    """Yields a function that gives GrpcLoad an order and returns its figures."""
+    source = Path(__file__).parent / "clients" / "GrpcLoad.java"
+    argv = [*JAVA, *program(source, folder), USERNAME, PASSWORD, TOPIC]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as load:
 
-        def send(endpoint, count, in_flight):
-            print(
-                endpoint, USERNAME, PASSWORD, TOPIC, count, in_flight, file=load.stdin, flush=True
-            )
-            return float(load.stdout.readline())
+        def order(*words):
+            print(*words, file=load.stdin, flush=True)
+            return [float(word) for word in load.stdout.readline().split()]
 
-        yield send
+        yield order
 
 
-def measure(folder, mode, send):
-    """For each way to the broker: messages a second and round trips in µs."""
+def added_trips(order, ways):
+    """What each way adds to the direct round trip, which noise can make negative."""
+    times = order("trips", ONE_BY_ONE, *ways.values())
+    for which, each in (("median", times[::2]), ("p99", times[1::2])):
+        trips = dict(zip(ways, each, strict=True))
+        for way, trip in trips.items():
+            yield (which, way), max(1, trip - trips["direct"])
+
+
+def measure(folder, mode, order):
+    """The rounds' figures, by what was measured and by the way to the broker."""
     rules = [everything(USERNAME, TOPIC), *filler_rules("topic")]
+    people = {USERNAME: {"password": PASSWORD}}
+    figures = defaultdict(list)
     with contextlib.ExitStack() as stack:
-        mq = stack.enter_context(
-            rocketmq(folder / "broker", grpc=mode, acl="authentication", java=(*JAVA, "-Xmx1g"))
-        )
+        start, java = stack.enter_context, (*JAVA, "-Xmx1g")
+        mq = start(rocketmq(folder / "broker", grpc=mode, acl="authentication", java=java))
         mq.create_topic(TOPIC, queues=4)
-        people = {USERNAME: {"password": PASSWORD}}
-        gate = stack.enter_context(guarding(folder / "gate", mq, people, rules))
+        gate = start(guarding(folder / "gate", mq, people, rules))
         ways = {"direct": mq.grpc, "mqgate": f"{HOST}:{gate.port}"}
+        pids = {"direct": mq.process.pid, "mqgate": gate.process.pid}
         # A local proxy's routes name its own address, so clients would go round HAProxy.
         if mode == "cluster":
-            port, _ = stack.enter_context(haproxy(folder, GRPC_PORT, upstream_host=mq.host))
+            port, pids["HAProxy"] = start(haproxy(folder, GRPC_PORT, upstream_host=mq.host))
             ways["HAProxy"] = f"{HOST}:{port}"
-        send(mq.grpc, WARM_UP, IN_FLIGHT)
-        rates, trips = defaultdict(list), defaultdict(list)
+        order("send", WARM_UP, IN_FLIGHT, mq.grpc)
         for endpoint in ways.values():
-            send(endpoint, MESSAGES, IN_FLIGHT)
+            order("send", MESSAGES, IN_FLIGHT, endpoint)
         for _ in range(ROUNDS):
             for way, endpoint in ways.items():
-                rates[way].append(MESSAGES / send(endpoint, MESSAGES, IN_FLIGHT))
-                trips[way].append(send(endpoint, ONE_BY_ONE, 1) / ONE_BY_ONE * 1e6)
-        sent = WARM_UP + len(ways) * (MESSAGES + ROUNDS * (MESSAGES + ONE_BY_ONE))
-        assert mq.stored(TOPIC, queues=4) == sent
-    return rates, trips
+                before = cpu_seconds(pids[way])
+                [seconds] = order("send", MESSAGES, IN_FLIGHT, endpoint)
+                figures["rate", way].append(MESSAGES / seconds)
+                figures["CPU", way].append((cpu_seconds(pids[way]) - before) / MESSAGES * 1e6)
+            for key, added in added_trips(order, ways) if "HAProxy" in ways else ():
+                figures[key].append(added)
+        trips = len(figures["median", "mqgate"]) * ONE_BY_ONE
+        assert mq.stored(TOPIC, queues=4) == WARM_UP + len(ways) * ((1 + ROUNDS) * MESSAGES + trips)
+    return figures
 
 
 def rows(folder):
-    with producer(folder) as send:
-        for mode in ("local", "cluster"):
-            rates, trips = measure(Path(folder) / mode, mode, send)
-            name = f"RocketMQ gRPC, {mode} proxy, 1 KB"
-            for peer, least in (("direct", 0.6), ("HAProxy", 0.7)):
-                if peer in rates:
-                    ours, theirs = rates["mqgate"], rates[peer]
-                    yield Row(f"{name}: throughput", "msg/s", ours, peer, theirs, at_least=least)
-            yield Row(f"{name}: mean round trip", "µs", trips["mqgate"], "direct", trips["direct"])
+    with producer(folder) as order:
+        figures = {mode: measure(Path(folder) / mode, mode, order) for mode in ("local", "cluster")}
+
+    def row(mode, name, unit, key, peer, **target):
+        ours, theirs = figures[mode][key, "mqgate"], figures[mode][key, peer]
+        return Row(f"RocketMQ gRPC, {mode} proxy, 1 KB: {name}", unit, ours, peer, theirs, **target)
+
+    for mode in figures:
+        yield row(mode, "throughput", "msg/s", "rate", "direct", at_least=0.6)
+    yield row("cluster", "throughput", "msg/s", "rate", "HAProxy", at_least=0.7)
+    yield row("cluster", "CPU", "µs/msg", "CPU", "HAProxy")
+    for which in ("median", "p99"):
+        yield row("cluster", f"added round trip, {which}", "µs", which, "HAProxy", at_most=3)

@@ -1,5 +1,6 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.Semaphore;
@@ -13,37 +14,51 @@ import org.apache.rocketmq.client.apis.producer.Producer;
 /**
  * Sends 1 KB messages with the official client. One JVM serves every round, so it stays warm.
  *
- * <p>Each line of input is ENDPOINT USER PASSWORD TOPIC COUNT IN_FLIGHT, and is answered with the
- * seconds that the broker took to acknowledge them all.
+ * <p>The arguments are USER PASSWORD TOPIC. Each line of input is an order:
+ * "send COUNT IN_FLIGHT ENDPOINT" is answered with the seconds that the broker took to acknowledge
+ * them all, and "trips COUNT ENDPOINT..." with each endpoint's median and p99 round trip in
+ * microseconds.
  */
 public class GrpcLoad {
+    static final ClientServiceProvider PROVIDER = ClientServiceProvider.loadService();
+    static final Map<String, Producer> PRODUCERS = new HashMap<>();
+    static final int TRIPS_IN_A_ROW = 50;
+    static String user, password, topic;
+    static Message message;
+
     public static void main(String[] args) throws Exception {
-        ClientServiceProvider provider = ClientServiceProvider.loadService();
-        Map<String, Producer> producers = new HashMap<>();
+        user = args[0];
+        password = args[1];
+        topic = args[2];
+        message = PROVIDER.newMessageBuilder().setTopic(topic).setBody(new byte[1024]).build();
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = input.readLine()) != null; ) {
             String[] words = line.split(" ");
-            if (!producers.containsKey(words[0])) {
-                ClientConfiguration settings = ClientConfiguration.newBuilder()
-                    .setEndpoints(words[0])
-                    .setCredentialProvider(new StaticSessionCredentialsProvider(words[1], words[2]))
-                    .setRequestTimeout(java.time.Duration.ofSeconds(60))
-                    .enableSsl(false)
-                    .build();
-                producers.put(words[0], provider.newProducerBuilder()
-                    .setClientConfiguration(settings).setTopics(words[3]).build());
+            int count = Integer.parseInt(words[1]);
+            if (words[0].equals("send")) {
+                System.out.println(send(producer(words[3]), count, Integer.parseInt(words[2])));
+            } else {
+                System.out.println(trips(Arrays.copyOfRange(words, 2, words.length), count));
             }
-            Message message =
-                provider.newMessageBuilder().setTopic(words[3]).setBody(new byte[1024]).build();
-            int count = Integer.parseInt(words[4]);
-            System.out.println(
-                send(producers.get(words[0]), message, count, Integer.parseInt(words[5])));
         }
         System.exit(0);
     }
 
-    static double send(Producer producer, Message message, int count, int inFlight)
-        throws Exception {
+    static Producer producer(String endpoint) throws Exception {
+        if (!PRODUCERS.containsKey(endpoint)) {
+            ClientConfiguration settings = ClientConfiguration.newBuilder()
+                .setEndpoints(endpoint)
+                .setCredentialProvider(new StaticSessionCredentialsProvider(user, password))
+                .setRequestTimeout(java.time.Duration.ofSeconds(60))
+                .enableSsl(false)
+                .build();
+            PRODUCERS.put(endpoint, PROVIDER.newProducerBuilder()
+                .setClientConfiguration(settings).setTopics(topic).build());
+        }
+        return PRODUCERS.get(endpoint);
+    }
+
+    static double send(Producer producer, int count, int inFlight) throws Exception {
         Semaphore room = new Semaphore(inFlight);
         AtomicReference<Throwable> failure = new AtomicReference<>();
         long start = System.nanoTime();
@@ -60,5 +75,26 @@ public class GrpcLoad {
             System.exit(1);
         }
         return (System.nanoTime() - start) / 1e9;
+    }
+
+    /** The endpoints take turns, since the broker's own time drifts by more than a proxy adds. */
+    static String trips(String[] endpoints, int count) throws Exception {
+        long[][] times = new long[endpoints.length][count];
+        for (int first = 0; first < count; first += TRIPS_IN_A_ROW) {
+            for (int way = 0; way < endpoints.length; way++) {
+                Producer producer = producer(endpoints[way]);
+                for (int trip = first; trip < Math.min(count, first + TRIPS_IN_A_ROW); trip++) {
+                    long start = System.nanoTime();
+                    producer.send(message);
+                    times[way][trip] = System.nanoTime() - start;
+                }
+            }
+        }
+        StringBuilder figures = new StringBuilder();
+        for (long[] each : times) {
+            Arrays.sort(each);
+            figures.append(each[count / 2] / 1e3 + " " + each[count * 99 / 100] / 1e3 + " ");
+        }
+        return figures.toString();
     }
 }
