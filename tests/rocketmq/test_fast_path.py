@@ -38,38 +38,43 @@ def outcome(rig, pieces, fast):
     return take(tap.filter.to_client), take(tap.filter.to_broker)
 
 
-# What a client keeps from one send to the next, and edits of its text that leave it well signed.
-habits = st.fixed_dictionaries(
-    {"topic": st.sampled_from(["mine", "ns%mine", "new", "secret"])},
-    optional={
-        "user": st.sampled_from(["alice", "bob", None]),
-        "a": st.sampled_from(["%s", "<time>", "é", '"e":"', "-1234567890"]),
-        "f": st.sampled_from([769, 16]),
-        "m": st.just("true"),
-        "bname": st.just("broker-a"),
-        "ee": st.just("x"),
-        "SecurityToken": st.just("t"),
-        "edit": st.sampled_from(
-            [
-                (b'"flag":0', b'"flag":2'),
-                (b'"flag":0', b'"flag":0,"code":320'),
-                (b'"version"', b'"opaque":3,"version"'),
-                (b'"extFields":{', b'"extFields":{"b":"secret",'),
-                (b'"j":', b'"e":"0","j":'),
-                (b'"j":', b'"\\u0069":"","j":'),
-                (b'"extFields":{', b'"x":{"e":"0","f":"0","g":"1","h":"0","i":""},"extFields":{'),
-            ]
-        ),
+# What a client keeps from one send to the next. Each edit leaves the first of them well signed.
+HABITS = [
+    *({"topic": topic} for topic in ("mine", "ns%mine", "new", "secret")),
+    {"topic": "secret", "user": "bob"},
+    *({"a": group} for group in ("%s", "<time>", "é", '"e":"', "-1234567890")),
+    *({"f": 769}, {"f": 16}, {"m": "true"}, {"bname": "b"}, {"ee": "x"}, {"SecurityToken": "t"}),
+    {"edit": (b'"version"', b'"flag":2,"version"')},
+    {"edit": (b'"version"', b'"code":10,"version"')},
+    {"edit": (b'"version"', b'"opaque":3,"version"')},
+    {"edit": (b'"extFields":{', b'"extFields":{"b":"secret",')},
+    {"edit": (b'"j":', b'"e":"0","j":')},
+    {"edit": (b'"j":', b'"\\u0069":"","j":')},
+    {
+        "edit": (
+            b'"extFields":{',
+            b'"x":{"d":1,"e":"0","f":"0","g":"1","h":"0","i":""},"extFields":{',
+        )
     },
-)
-written = st.lists(
-    st.sampled_from([*'\1\2\3\\"é%', "u0001", "KEYS", "TRAN_MSG\1true\2", "__LITE_TOPIC\1a\2"]),
-    max_size=4,
-).map("".join)
+]
+WORDS = [*'\1\2\3\\"é%', "\\u0001", "KEYS", "TRAN_MSG\1true\2", "__LITE_TOPIC\1a\2"]
+CHANGES = [
+    *({"i": word} for word in WORDS),
+    *({"opaque": opaque} for opaque in (0, -1, 2**31 - 1)),
+    *({"e": 3}, {"e": -1}, {"g": 2}, {"body": b""}, {"secret": "no"}, {"opaque": 2**32 - 1}),
+]
+habits = st.sampled_from(HABITS).map({"topic": "mine"}.__or__)
 messages = st.fixed_dictionaries(
     {"body": st.binary(max_size=9), "opaque": st.integers(0, 99) | opaques},
-    optional={"i": written, "e": st.integers(-1, 9), "g": st.integers(0), "secret": st.just("no")},
+    optional={"i": st.lists(st.sampled_from(WORDS), max_size=4).map("".join), "g": st.integers(0)},
 )
+
+
+@pytest.mark.parametrize("rig", RIGS)
+def test_every_change_under_every_habit_comes_out_as_without_moulds(rig):
+    for habit in HABITS:
+        sends = [java_send(**{"topic": "mine"} | habit | change) for change in ({}, *CHANGES)]
+        assert outcome(rig, sends, fast=True) == outcome(rig, sends, fast=False), habit
 
 
 @given(st.sampled_from(RIGS), st.lists(habits, min_size=1, max_size=2), st.data())
