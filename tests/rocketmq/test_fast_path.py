@@ -12,7 +12,15 @@ from mqgate.protocols.errors import ProtocolError
 from mqgate.protocols.rocketmq.remoting import signing, wire
 from mqgate.protocols.rocketmq.remoting.moulds import Moulds
 from tests.harness.sessions import take
-from tests.rocketmq.clients.raw import frames, java_send, packed, properties, signature
+from tests.rocketmq.clients.raw import (
+    frame,
+    frames,
+    java_send,
+    packed,
+    properties,
+    pull_fields,
+    signature,
+)
 from tests.rocketmq.setting import Tap, remoting_rig
 
 RULES = [
@@ -146,3 +154,12 @@ def test_a_reply_comes_out_the_same_whether_or_not_it_is_decoded(fields, body, o
     )
     expected = frames(brief) if flag == 1 and opaque >= 0 else []
     assert Tap(RIGS[0]).from_broker(brief) == Tap(RIGS[0]).from_broker(spaced) == expected
+
+
+@given(st.dictionaries(texts, texts, max_size=3), st.binary(), opaques)
+def test_renumbering_a_reply_changes_nothing_else(fields, body, theirs):
+    tap = Tap(RIGS[0])
+    ours = tap.passed(frame(11, pull_fields("g", "t"), user="root", opaque=theirs)).opaque
+    header = {"code": 0, "extFields": fields, "flag": 1, "language": "JAVA", "opaque": ours}
+    reply = packed(json.dumps(header, separators=(",", ":")).encode(), body)
+    assert tap.from_broker(reply * 2) == [frames(reply)[0]._replace(opaque=theirs)]

@@ -5,6 +5,7 @@ that is safe to log and to send, for a name that RocketMQ does not accept.
 """
 
 import base64
+import functools
 import re
 from collections.abc import Iterable
 
@@ -21,6 +22,7 @@ _NAME = re.compile(r"[%|a-zA-Z0-9_-]+")
 _LONGEST_TOPIC = 127
 # Brokers from 5.3 stop at 120, earlier ones here.
 _LONGEST_GROUP = 255
+_CACHED_NAMES = 1024  # a consumer names the same few in every request
 
 _SYSTEM_TOPIC = re.compile(
     r"(rmq_sys_|RMQ_SYS_).*|.*_REPLY_TOPIC|TBW102|SCHEDULE_TOPIC_XXXX|BenchmarkTest"
@@ -42,11 +44,13 @@ def _checked(what: str, name: str, longest: int) -> str:
     return name
 
 
+@functools.lru_cache(_CACHED_NAMES)
 def _plain_topic(action: str, name: str) -> Request:
     _checked("topic", name, _LONGEST_TOPIC)
     return Request(action, "topic", name, reserved=bool(_SYSTEM_TOPIC.fullmatch(name)))
 
 
+@functools.lru_cache(_CACHED_NAMES)
 def group(action: str, name: str) -> Needs:
     _checked("group", name, _LONGEST_GROUP)
     reserved = name.startswith(_SYSTEM_GROUP_PREFIX)

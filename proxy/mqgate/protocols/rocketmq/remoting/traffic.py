@@ -34,7 +34,7 @@ class Traffic:
         self.unwatched = 0  # requests that kept their opaque and are not yet answered
         self.inquiries = 0
         self.rule_changes = 0
-        self.to_broker, self._to_client = filter.to_broker, filter.to_client
+        self.to_broker, self.to_client = filter.to_broker, filter.to_client
         self._filter: Filter = weakref.proxy(filter)  # no cycle may keep its buffers alive
         self._largest_reply = filter.session.limits.frame_size
         self._opaques = 0
@@ -80,11 +80,11 @@ class Traffic:
         self.forward(request, (), release)
 
     def answer(self, reply: Command) -> None:
-        self._to_client += reply.pieces()
+        self.to_client += reply.pieces()
 
     def refuse(self, request: Command, code: int, remark: str) -> None:
         if not request.flag & ONEWAY:
-            self._to_client.append(wire.response(request.opaque, code, remark))
+            self.to_client.append(wire.response(request.opaque, code, remark))
 
     def forbid(self, request: Command, reason: str, code: int = wire.NO_PERMISSION) -> None:
         """A refusal that no rule lifts."""
@@ -148,21 +148,25 @@ class Traffic:
             reply.code, reply.remark = wire.UNAVAILABLE, "the broker refuses mqgate"
         (then or self.answer)(reply)
 
-    def take_successes(self, data: bytes, start: int) -> int:
-        """`take` without decoding, for a run of unwatched successes. Returns where it ends."""
-        at, size, count = start, len(data), 0
+    def take_successes(self, data: bytes, at: int) -> int:
+        """`take` without decoding, for successes that have no handler. Returns where they end."""
+        size = len(data)
         while at + 8 <= size:
             length, header_size = wire.PREFIX.unpack_from(data, at)
             end = at + 4 + length
             if end > size or not 4 + header_size <= length <= self._largest_reply - 4:
                 break
-            if not wire.unwatched_success(data, at + 8, at + 8 + header_size):
+            if not (found := wire.success(data, at + 8, at + 8 + header_size)):
+                break
+            if not found[1]:
+                self.unwatched -= 1
+                self.to_client.append(data[at:end])
+            elif (entry := self.waiting.get(ours := int(found[1]))) and not entry[3]:
+                del self.waiting[ours]
+                self.to_client.append(wire.renumbered(found, end, entry[0]))
+            else:
                 break
             at = end
-            count += 1
-        if count:
-            self.unwatched -= count
-            self._to_client.append(data[start:at])
         return at
 
     def withdraw_polls(self) -> Steps:
@@ -177,7 +181,7 @@ class Traffic:
         for ours in list(self.waiting) if lost else ():
             if (entry := self.waiting.get(ours)) and (remark := lost.get(entry[2])):
                 del self.waiting[ours]  # the broker's answer will find nobody waiting
-                self._to_client.append(wire.response(entry[0], wire.NO_PERMISSION, remark))
+                self.to_client.append(wire.response(entry[0], wire.NO_PERMISSION, remark))
             yield
 
     def _denial(self, need: Request) -> str:

@@ -40,10 +40,11 @@ _LANGUAGES = dict(enumerate(_LANGUAGE_ORDER.split()))
 _LANGUAGE_NAMES = frozenset(_LANGUAGES.values())
 _ONLY_TEXT = frozenset({str})
 _INT = 1 << 31
-# How the broker writes a success with an opaque that is not negative. No field's text can pose as
-# the rest, whose quotes are bare.
-unwatched_success = re.compile(
-    rb'\{"code":0,(?:"extFields":\{[^}]*+\},)?"flag":1,"language":"JAVA","opaque":[0-9]'
+# How the broker writes a success. No field's text can pose as the rest, whose quotes are bare.
+# Group 1 is the opaque if it is negative.
+success = re.compile(
+    rb'\{"code":0,(?:"extFields":\{[^}]*+\},)?"flag":1,"language":"JAVA",'
+    rb'"opaque":(?:[0-9]|(-[1-9][0-9]{0,9})[,}])'
 ).match
 
 # A header's version counts releases: two to a patch level, ten patch levels to a minor version.
@@ -126,6 +127,17 @@ def read_header(header: bytes, body: bytes = b"", form: int = _JSON) -> Command:
     if "@type" in command.fields or "$ref" in command.fields:
         raise ProtocolError("a header's field is an instruction to the broker's JSON parser")
     return command
+
+
+def renumbered(found: re.Match[bytes], end: int, opaque: int) -> bytes:
+    """The frame in which `success` found a negative opaque, with another."""
+    data, header = found.string, found.pos
+    length, header_size = PREFIX.unpack_from(data, header - 8)
+    first, last = found.span(1)
+    digits = b"%d" % opaque
+    growth = len(digits) - (last - first)
+    prefix = PREFIX.pack(length + growth, header_size + growth)
+    return b"".join((prefix, data[header:first], digits, memoryview(data)[last:end]))
 
 
 def _from_json(text: bytes, body: bytes) -> Command:
