@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ from tests.kafka.wire import Wire, batch, frame, producing
 
 ROUNDS = 5
 WARM_UP_ROUNDS = 2
-BULK_SECONDS, TRIP_SECONDS = 16, 7  # of a round
+BULK_SECONDS, TRIP_SECONDS = 15, 7  # of a round
 # A sample's topic, and its records of 1 KB: about a tenth of a second's worth.
 JOBS = {"produce": ("bench-written", 10_000), "fetch": ("bench-read", 40_000)}
 # With the optimising compiler, unlike in the tests: a slow peer would flatter mqgate.
@@ -115,6 +116,20 @@ def in_turns(names, seconds):
         yield from names
 
 
+def working_seconds(pid):
+    """CPU time less that of a JVM's compilers, which a long-running proxy no longer pays."""
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    compilers = [each for each in threads if _is_compiler(each)]
+    compiling = sum(int((each / "schedstat").read_text().split()[0]) for each in compilers)
+    return cpu_seconds(pid) - compiling / 1e9
+
+
+def _is_compiler(thread):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # the thread has ended
+        return "CompilerThre" in (thread / "comm").read_text()
+    return False
+
+
 def bulk(run, ways):
     """One round's throughput, CPU and memory."""
     samples = defaultdict(list)
@@ -122,10 +137,10 @@ def bulk(run, ways):
         megabytes = count / 1000
         for name in in_turns(ways, BULK_SECONDS / len(JOBS)):
             pid = ways[name].pid
-            before = pid and cpu_seconds(pid)
+            before = pid and working_seconds(pid)
             samples[job, "rate", name].append(megabytes / run(job, ways[name], topic, count))
             if pid:
-                samples[job, "cpu", name].append((cpu_seconds(pid) - before) * 1e3 / megabytes)
+                samples[job, "cpu", name].append((working_seconds(pid) - before) * 1e3 / megabytes)
                 samples["memory", name].append(resident_mb(pid))
     return {key: statistics.median(values) for key, values in samples.items()}
 
@@ -161,6 +176,9 @@ def rows(folder):
         ways = start_ways(stack, folder)
         run = stack.enter_context(client(folder / "ca.pem"))
         run("produce", ways["direct"], *JOBS["fetch"])
+        # The optimising compiler waits for so many calls, however long they take on this machine.
+        for tls, (job, (topic, count)) in product(("", TLS), JOBS.items()):
+            run(job, ways[KROXYLICIOUS + tls], topic, 20 * count)
         rounds = [bulk(run, ways) | round_trips(ways) for _ in range(WARM_UP_ROUNDS + ROUNDS)]
 
     def row(name, unit, key, peer, tls="", **target):

@@ -10,7 +10,7 @@ from tests.harness.processes import HOST, free_port, running
 NAME = "Kroxylicious 0.12, no filter"
 _JARS = ("io.kroxylicious:kroxylicious-runtime:0.12.0", "org.slf4j:slf4j-simple:2.0.17")
 # Its start script leaves the heap, the collector and the compilers to the JVM, and so does this.
-# The one option keeps compiler threads from ending, which would take their CPU time off the count.
+# The one option keeps compiler threads from ending, so that their CPU time can be told apart.
 _JAVA = ("java", "-XX:-UseDynamicNumberOfCompilerThreads")
 
 
