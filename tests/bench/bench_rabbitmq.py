@@ -18,7 +18,7 @@ from tests.rabbitmq.frames import Basic, Client, Confirm, message
 
 ROUNDS = 5
 PERF_TEST = "com.rabbitmq:perf-test:2.22.1"
-PERF_TEST_SECONDS = 12
+PERF_TEST_SECONDS, PERF_TEST_ROUNDS = 7, 9
 USERS = {"alice": {"password": "alice-pw"}, ACCOUNT: {"password": PASSWORD}}
 RULES = [
     *filler_rules("exchange"),
@@ -138,7 +138,7 @@ def broker_rows(folder):
             ours, theirs = ([max(each[side] - each[2], 1) for each in points] for side in (0, 1))
             yield Row(f"AMQP added round trip, {label}", "µs", ours, "HAProxy", theirs, at_most=3)
 
-        results = in_turns(perf_test, [*sides, (node.port, node.process.pid)], rounds=3)
+        results = in_turns(perf_test, [*sides, (node.port, node.process.pid)], PERF_TEST_ROUNDS)
         ours, theirs, direct = ([rate for rate, _ in each] for each in results)
         name = "RabbitMQ throughput, PerfTest, 1 KB"
         yield Row(name, "messages/s", ours, "HAProxy", theirs, at_least=0.9)

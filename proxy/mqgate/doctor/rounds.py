@@ -54,7 +54,8 @@ async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
 
 async def _ask_broker(frontend: Frontend) -> list[Finding]:
     site = frontend.site
-    findings, reached = [], False
+    findings: list[Finding] = []
+    reached = False
     for address in site.listener.upstream.address:
         try:
             with await site.dial(address) as link:

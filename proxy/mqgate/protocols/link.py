@@ -174,6 +174,8 @@ class Link:
         if len(chunks) > few and sum(map(len, chunks)) <= _MOST_AT_ONCE:
             chunks = (b"".join(chunks),)
         sent = 0 if self.backlog else self._write(chunks)
+        if len(chunks) == 1 and sent == len(chunks[0]) > 0:
+            return True
         for chunk in chunks:
             if sent < len(chunk):
                 self.backlog.append(memoryview(chunk)[sent:])
@@ -206,7 +208,8 @@ class Link:
         sent = 0
         try:
             if self._tls:
-                for view in map(memoryview, chunks[:_MAX_VECTORS]):
+                for chunk in chunks[:_MAX_VECTORS]:
+                    view = memoryview(chunk)
                     while view and sent < _MOST_AT_ONCE:
                         size = self._write_sealed(self._tls, view[:READ_SIZE])
                         sent, view = sent + size, view[size:]

@@ -8,11 +8,14 @@ import contextlib
 import select
 import time
 from collections.abc import Callable
+from typing import Any
 
 import trio
 
-# While traffic is dense, trio's other tasks get their turn this often.
+# While traffic is dense, trio's other tasks wait this long for their turn.
 _TURN_SECONDS = 0.005
+# A turn of theirs delays a message, so while none has work they get one only this often.
+_IDLE_SECONDS = 0.1
 # Traffic is dense while its gaps are shorter than this. At a longer one, trio takes over.
 _LULL_SECONDS = 0.002
 # When many busy filters are ready at once, trio gets a turn between them this often.
@@ -23,11 +26,11 @@ _BATCH = 64
 class Poller:
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self._callbacks: dict[int, Callable[[], None]] = {}
+        self._callbacks: dict[int, Callable[[int], None]] = {}
         self._turn_ends = 0.0
 
-    def watch(self, descriptor: int, events: int, callback: Callable[[], None]) -> None:
-        """Call `callback`, which must not raise, for as long as one of `events` holds."""
+    def watch(self, descriptor: int, events: int, callback: Callable[[int], None]) -> None:
+        """Call `callback(descriptor)`, which must not raise, while one of `events` holds."""
         if descriptor in self._callbacks:
             self._epoll.modify(descriptor, events)
         else:
@@ -44,20 +47,46 @@ class Poller:
         self._turn_ends = 0.0
 
     async def run(self) -> None:
-        poll, callbacks, now = self._epoll.poll, self._callbacks, time.monotonic
+        trios_sockets = select.poll()
+        # Trio has no public way to ask whether a socket that it waits for is ready.
+        runner: Any = trio.lowlevel.current_task()._runner
+        trios_sockets.register(runner.io_manager._epoll)
+
+        def trio_has_work() -> bool:
+            others = trio.lowlevel.current_statistics()
+            due = others.seconds_to_next_deadline <= 0
+            return bool(due or others.tasks_runnable or trios_sockets.poll(0))
+
+        now, was_idle = time.monotonic, False
         while True:
             left_at = now()
             await trio.lowlevel.wait_readable(self._epoll)
             began = now()
             dense = began - left_at < _LULL_SECONDS
-            if dense and not trio.lowlevel.current_statistics().tasks_runnable:
-                self._turn_ends = began + _TURN_SECONDS
-            while ready := poll(_LULL_SECONDS, _BATCH):
-                for descriptor, _ in ready:
-                    if callback := callbacks.get(descriptor):
-                        callback()
-                    if (time_now := now()) - began > _LONGEST_SECONDS:
-                        await trio.lowlevel.checkpoint()
-                        began = now()
-                if time_now >= self._turn_ends:
-                    break
+            if not dense or trio.lowlevel.current_statistics().tasks_runnable:
+                await self._serve(0)
+                was_idle = False
+                continue
+            # Tasks that trio woke along with this one cannot be seen, so if there may be any,
+            # it gets its turn unasked.
+            latest = began + _IDLE_SECONDS * was_idle
+            while await self._serve(_TURN_SECONDS) and now() < latest and not trio_has_work():
+                pass
+            was_idle = not trio_has_work()
+
+    async def _serve(self, seconds: float) -> bool:
+        """One round at least. True if the time ran out before the traffic did."""
+        poll, callbacks, now = self._epoll.poll, self._callbacks, time.monotonic
+        began = now()
+        self._turn_ends = began + seconds
+        while ready := poll(_LULL_SECONDS, _BATCH):
+            for descriptor, _ in ready:
+                if descriptor in callbacks:
+                    callbacks[descriptor](descriptor)
+                if (time_now := now()) - began > _LONGEST_SECONDS:
+                    await trio.lowlevel.checkpoint()
+                    began = now()
+                    self.end_turn()
+            if time_now >= self._turn_ends:
+                return self._turn_ends > 0
+        return False

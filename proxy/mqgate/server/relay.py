@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 from select import EPOLLIN, EPOLLOUT
 
 import trio
@@ -17,11 +16,11 @@ GOODBYE_SECONDS = 0.5
 
 
 class _Side:
-    __slots__ = ("echoed", "events", "feed", "link")
+    __slots__ = ("descriptor", "echoed", "events", "link")
 
-    def __init__(self, link: Link, feed: Callable[[bytes], None]) -> None:
+    def __init__(self, link: Link) -> None:
         self.link = link
-        self.feed = feed
+        self.descriptor = link.fileno()
         self.events = 0  # that the poller watches for
         # What the filter has answered to this side itself, since that side last kept up.
         self.echoed = 0
@@ -32,8 +31,8 @@ class Relay:
 
     def __init__(self, filter: Filter, client: Link, broker: Link, poller: Poller) -> None:
         self.filter = filter
-        self._client = _Side(client, filter.from_client)
-        self._broker = _Side(broker, filter.from_broker)
+        self._client = _Side(client)
+        self._broker = _Side(broker)
         self._poller = poller
         self._nursery: trio.Nursery
         self._outcome: str | Exception | None = None
@@ -61,16 +60,12 @@ class Relay:
         """Call the filter and act on its output. Whatever goes wrong ends only this relay."""
         if self._outcome is not None:
             return
-        filter = self.filter
         try:
             try:
                 method(*arguments)
             finally:
-                if filter.to_broker:
-                    self._send(self._broker.link, filter.to_broker)
-                if filter.to_client:
-                    self._send(self._client.link, filter.to_client)
-            if filter.changed:
+                self._send()
+            if self.filter.changed:
                 self._obey()
         except Exception as error:
             self._stop(error)
@@ -80,24 +75,41 @@ class Relay:
             self._leave_soon(reason)
             self.call(self.filter.end, ending, reason)
 
-    def _ready(self, side: _Side) -> None:
+    def _ready(self, descriptor: int) -> None:
+        """Every message comes this way, so it spells out `call`."""
+        filter, side = self.filter, self._client
+        if descriptor == side.descriptor:
+            feed, most = filter.from_client, filter.bite
+        else:
+            side, feed, most = self._broker, filter.from_broker, READ_SIZE
         link = side.link
         try:
             if side.events != EPOLLIN:
                 self._catch_up(side)
-            most = self.filter.bite if side is self._client else READ_SIZE
-            if side.events & EPOLLIN and (data := link.receive_now(most)):
-                self._call_for(side, side.feed, data)
+                if not side.events & EPOLLIN:
+                    return
+            queued = link.queued
+            try:
+                if data := link.receive_now(most):
+                    feed(data)
+            finally:
+                self._send()
+            if filter.changed:
+                self._obey()
+            if link.queued != queued:
+                self._count_echo(side, queued)
         except Exception as error:
             self._stop(error)
 
-    def _call_for(self, side: _Side, method: Callable[..., None], *arguments: object) -> None:
-        """`call`, where what comes back to `side` is the filter's own answer to it."""
-        link = side.link
-        queued = link.queued
+    def _call_for_client(self, method: Callable[..., None], *arguments: object) -> None:
+        queued = self._client.link.queued
         self.call(method, *arguments)
-        if link.backlog:
-            side.echoed += link.queued - queued
+        self._count_echo(self._client, queued)
+
+    def _count_echo(self, side: _Side, queued_before: int) -> None:
+        """After a call for `side`, whatever now waits for that side is the filter's own answer."""
+        if side.link.backlog:
+            side.echoed += side.link.queued - queued_before
             self._watch()
 
     def _catch_up(self, side: _Side) -> None:
@@ -109,7 +121,13 @@ class Relay:
             side.echoed = 0
             self._watch()
 
-    def _send(self, link: Link, chunks: list[Chunk]) -> None:
+    def _send(self) -> None:
+        if chunks := self.filter.to_broker:
+            self._push(self._broker.link, chunks)
+        if chunks := self.filter.to_client:
+            self._push(self._client.link, chunks)
+
+    def _push(self, link: Link, chunks: list[Chunk]) -> None:
         try:
             if not link.push(chunks):
                 self._watch()
@@ -137,9 +155,9 @@ class Relay:
         if events != side.events:
             side.events = events
             if events:
-                self._poller.watch(link.fileno(), events, partial(self._ready, side))
+                self._poller.watch(side.descriptor, events, self._ready)
             else:  # epoll would go on reporting a hang-up
-                self._poller.forget(link.fileno())
+                self._poller.forget(side.descriptor)
         return held
 
     def _obey(self) -> None:
@@ -163,7 +181,7 @@ class Relay:
             self._outcome = self._goodbye[1] if self._goodbye and hung_up else outcome
             for side in (self._client, self._broker):
                 side.events = 0
-                self._poller.forget(side.link.fileno())
+                self._poller.forget(side.descriptor)
             self._nursery.cancel_scope.cancel()
             self._poller.end_turn()
 
@@ -173,9 +191,9 @@ class Relay:
         except Exception as error:
             if question.failure is None:
                 return self._stop(error)
-            self._call_for(self._client, question.failure, error)
+            self._call_for_client(question.failure, error)
         else:
-            self._call_for(self._client, question.answer, result)
+            self._call_for_client(question.answer, result)
         return self._set_alarm()  # a new login may expire at another time
 
     def _expires_in(self) -> float:
@@ -204,4 +222,4 @@ class Relay:
                 self.end(Ending.REVOKED, "the login has expired")
             elif filter.wake_at <= session.now():
                 filter.wake_at = math.inf
-                self._call_for(self._client, filter.wake)
+                self._call_for_client(filter.wake)

@@ -1,0 +1,46 @@
+"""Traffic that never pauses must not keep trio's tasks from their work."""
+
+import socket
+from select import EPOLLOUT
+
+import pytest
+import trio
+
+from mqgate.server import poller as polling
+
+
+class Ticks(trio.abc.Instrument):
+    count = 0
+
+    def before_io_wait(self, timeout):
+        self.count += 1
+
+
+@pytest.mark.parametrize("cause", ["socket", "deadline", "event"])
+async def test_a_task_that_has_work_gets_a_turn_and_no_other_does(monkeypatch, cause):
+    for name in ("_IDLE_SECONDS", "_LONGEST_SECONDS", "_LULL_SECONDS"):
+        monkeypatch.setattr(polling, name, 600)
+    monkeypatch.setattr(polling, "_TURN_SECONDS", 1e-9)
+    poller, ticks, event, scope = polling.Poller(), Ticks(), trio.Event(), trio.CancelScope()
+    near, far = socket.socketpair()
+    seen = []  # trio's count of turns at each callback
+
+    def on_ready(descriptor):
+        seen.append(ticks.count)
+        if len(seen) == 100 and cause == "socket":
+            far.send(b"!")
+        elif len(seen) == 100 and cause == "deadline":
+            scope.deadline = trio.current_time()
+        elif len(seen) == 100:
+            event.set()
+        assert len(seen) < 110, "the task is kept waiting"
+
+    trio.lowlevel.add_instrument(ticks)
+    with near, far:
+        poller.watch(far.fileno(), EPOLLOUT, on_ready)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(poller.run)
+            with scope:
+                await (trio.lowlevel.wait_readable(near) if cause == "socket" else event.wait())
+            nursery.cancel_scope.cancel()
+    assert seen[10] == seen[99]
