@@ -4,9 +4,9 @@ import org.apache.rocketmq.proxy.ProxyStartup;
 
 /** A name server and brokers in one JVM. Arguments: the gRPC proxy's mode, then broker names. */
 public class RocketMqServers {
-    public static void main(String[] args) {
+    public static void main(String[] args) throws InterruptedException {
         ProcessHandle.current().parent().get().onExit().thenRun(() -> Runtime.getRuntime().halt(1));
-        NamesrvStartup.main0(new String[] {"-c", "namesrv.conf"});
+        var namesrv = NamesrvStartup.main0(new String[] {"-c", "namesrv.conf"});
         for (int i = 1; i < args.length; i++) {
             String conf = args[i] + ".conf";
             if (i == 1 && args[0].equals("local")) {
@@ -16,6 +16,10 @@ public class RocketMqServers {
             }
         }
         if (args[0].equals("cluster")) {
+            // The proxy exits if it starts before a broker has registered.
+            while (namesrv.getRouteInfoManager().pickupTopicRouteData("DefaultCluster") == null) {
+                Thread.sleep(50);
+            }
             ProxyStartup.main(new String[] {"-pm", "cluster", "-pc", "proxy.json"});
         }
         System.out.println("all servers started");
