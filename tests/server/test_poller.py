@@ -44,3 +44,25 @@ async def test_a_task_that_has_work_gets_a_turn_and_no_other_does(monkeypatch, c
                 await (trio.lowlevel.wait_readable(near) if cause == "socket" else event.wait())
             nursery.cancel_scope.cancel()
     assert seen[10] == seen[99]
+
+
+async def test_a_task_of_many_steps_is_not_kept_waiting_at_any(monkeypatch):
+    """Trio runs the tasks that it woke together in either order, so this takes many steps."""
+    for name in ("_IDLE_SECONDS", "_LONGEST_SECONDS", "_LULL_SECONDS"):
+        monkeypatch.setattr(polling, name, 600)
+    monkeypatch.setattr(polling, "_TURN_SECONDS", 1e-9)
+    poller, rounds = polling.Poller(), []
+    near, far = socket.socketpair()
+
+    def on_ready(descriptor):
+        rounds.append(descriptor)
+        assert len(rounds) < 10, "the task is kept waiting"
+
+    with near, far:
+        poller.watch(far.fileno(), EPOLLOUT, on_ready)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(poller.run)
+            for _ in range(200):
+                await trio.lowlevel.checkpoint()
+                rounds.clear()
+            nursery.cancel_scope.cancel()

@@ -23,6 +23,15 @@ _LONGEST_SECONDS = 0.02
 _BATCH = 64
 
 
+class _Wakings(trio.abc.Instrument):
+    """Trio's statistics leave out the tasks that it woke along with the one that asks."""
+
+    count = 0
+
+    def task_scheduled(self, task: trio.lowlevel.Task) -> None:
+        self.count += 1
+
+
 class Poller:
     def __init__(self) -> None:
         self._epoll = select.epoll()
@@ -47,6 +56,13 @@ class Poller:
         self._turn_ends = 0.0
 
     async def run(self) -> None:
+        trio.lowlevel.add_instrument(wakings := _Wakings())
+        try:
+            await self._take_turns(wakings)
+        finally:
+            trio.lowlevel.remove_instrument(wakings)
+
+    async def _take_turns(self, wakings: _Wakings) -> None:
         trios_sockets = select.poll()
         # Trio has no public way to ask whether a socket that it waits for is ready.
         runner: Any = trio.lowlevel.current_task()._runner
@@ -59,7 +75,7 @@ class Poller:
 
         now, was_idle = time.monotonic, False
         while True:
-            left_at = now()
+            left_at, wakings.count = now(), 0
             await trio.lowlevel.wait_readable(self._epoll)
             began = now()
             dense = began - left_at < _LULL_SECONDS
@@ -67,9 +83,8 @@ class Poller:
                 await self._serve(0)
                 was_idle = False
                 continue
-            # Tasks that trio woke along with this one cannot be seen, so if there may be any,
-            # it gets its turn unasked.
-            latest = began + _IDLE_SECONDS * was_idle
+            # Other tasks may be next in line unseen, unless this one alone was woken.
+            latest = began + _IDLE_SECONDS * (was_idle and wakings.count == 1)
             while await self._serve(_TURN_SECONDS) and now() < latest and not trio_has_work():
                 pass
             was_idle = not trio_has_work()
