@@ -15,7 +15,7 @@ ROUNDS = 5
 WARM_UP = 60_000
 MESSAGES = 10_000
 IN_FLIGHT = 64
-ONE_BY_ONE = 1000
+ONE_BY_ONE = 5000
 TOPIC = "bench"
 # With the optimising compiler, unlike in the tests: a slow peer would flatter mqgate.
 JAVA = ("java", "-XX:+UseSerialGC")
@@ -89,4 +89,6 @@ def rows(folder):
     yield row("cluster", "throughput", "msg/s", "rate", "HAProxy", at_least=0.7)
     yield row("cluster", "CPU", "µs/msg", "CPU", "HAProxy")
     for which in ("median", "p99"):
-        yield row("cluster", f"added round trip, {which}", "µs", which, "HAProxy", at_most=3)
+        yield row(
+            "cluster", f"added round trip, {which}", "µs", which, "HAProxy", at_most=3, floor=1
+        )

@@ -25,6 +25,8 @@ def _figure(values):
 def line(row):
     bound = f"at most {row.at_most}" if row.at_most else row.at_least and f"at least {row.at_least}"
     target = f"{bound}: {'met' if row.met else '**missed**'}" if bound else ""
+    if row.is_noise:
+        target = "no verdict: the peer's figure is lost in noise"
     return (
         f"| {row.name} | {_figure(row.ours)} {row.unit} | {row.peer}: {_figure(row.theirs)}"
         f" | {row.ratio:.2f} ({min(row.ratios):.2f}–{max(row.ratios):.2f}) | {target} |"  # noqa: RUF001
