@@ -42,6 +42,7 @@ class Ledger:
     def __init__(self):
         self.settings = {"enableRetryTopicV2": "false", "appendTopicForTimerDeleteKey": "true"}
         self.offsets = {"TOOLS_CONSUMER": []}
+        self.topics = ["TBW102"]
 
     async def call(self, request):
         if request.code == 26:
@@ -49,7 +50,9 @@ class Ledger:
         else:
             groups = {"subscriptionGroupTable": {g: {"groupName": g} for g in self.offsets}}
             topics = {"topicList": self.offsets.get(request.fields.get("group"))}
-            text = json.dumps({201: groups, 343: topics}[request.code], separators=(",", ":"))
+            table = {"topicConfigTable": {name: {"topicName": name} for name in self.topics}}
+            answers = {21: table, 201: groups, 343: topics}
+            text = json.dumps(answers[request.code], separators=(",", ":"))
         return Command(0, body=text.encode())
 
 

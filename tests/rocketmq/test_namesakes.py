@@ -18,6 +18,7 @@ SHARED = "%RETRY%depot_eu_parcels"
 RULES = [
     {"users": "alice", "allow": "read", "topic": "eu_parcels", "consumer_group": "depot"},
     {"users": "bob", "allow": ["read", "delete"], "topic": "parcels", "consumer_group": "depot_*"},
+    {"users": "bob", "allow": ["create", "alter"], "consumer_group": "depot_*"},
 ]
 RIG = remoting_rig(RULES)
 POPPED = stored(SHARED, b"hers", properties(**{"1ST_POP_TIME": 1}))
@@ -104,7 +105,7 @@ def test_a_groups_own_retry_topic_gives_it_no_popped_message_of_another(monkeypa
         (tap.passed if allowed else tap.refused)(his(code, {"group": "depot_x", "offset": 7}))
 
 
-def test_nobody_adds_to_or_deletes_a_retry_topic_that_anothers_pops_draw_on(monkeypatch):
+def test_nobody_adds_to_alters_or_deletes_a_retry_topic_that_anothers_pops_draw_on(monkeypatch):
     async def call(line, request, **_):
         queue = b'{"queueData":[{"physicOffset":7}]}'
         return Command(0, body=stored("parcels") if request.code == 33 else queue)
@@ -113,11 +114,31 @@ def test_nobody_adds_to_or_deletes_a_retry_topic_that_anothers_pops_draw_on(monk
     for data in (
         send(SHARED, user="bob"),
         his(36, {"group": "depot_eu_parcels", "offset": 7}),
+        his(17, {"topic": SHARED, "readQueueNums": 0}),
+        his(18, body={"topicConfigList": [{"topicName": SHARED, "readQueueNums": 0}]}),
         his(215, {"topic": SHARED}),
         his(5002, body={"topicList": ["parcels", SHARED]}),
     ):
         knowing(depot=["eu_parcels"]).passed(data)
         assert SHARED in knowing(depot=["eu_parcels", SHARED]).refused(data).remark
+
+
+@pytest.mark.parametrize(
+    ("retried", "offsets", "allowed"),
+    [
+        (SHARED, {"depot": ["eu_parcels"]}, False),  # he could commit as `depot_eu` at any moment
+        (SHARED, {"depot": ["other"], "depot_eu": ["parcels"]}, True),
+        (SHARED, {"depot_eu_parcels": []}, True),
+        ("%RETRY%post_parcels", {"post_parcels": [], "post": ["parcels"]}, False),
+        ("%RETRY%post_parcels", {"post_parcels": ["parcels"]}, True),
+        ("%RETRY%post_parcels", {"post": ["parcels"]}, True),
+    ],
+)
+def test_deleting_a_topic_takes_no_namesakes_retries_along(retried, offsets, allowed):
+    for data in (his(215, {"topic": "parcels"}), his(5002, body={"topicList": ["parcels"]})):
+        tap = knowing(**offsets)
+        tap.ledger.topics.append(retried)
+        (tap.passed if allowed else tap.refused)(data)
 
 
 def test_a_listener_speaks_for_all_its_brokers_to_those_beside_it():
@@ -154,6 +175,7 @@ def test_the_real_broker_remembers_what_mqgate_never_saw(broker, tmp_path):
                 refused = bob.call(code, fields)
                 assert (refused.code, refused.body) == (DENIED, b"")
             assert bob.send(SHARED).code == DENIED
+            assert SHARED in bob.call(215, {"topic": "parcels"}).remark
             assert b'"depot_eu' not in broker.request(201)[1]
             assert bob.call(200050, popping("depot_us", "parcels")).code != DENIED
     leaked = broker.request(200050, popping("depot_eu", "parcels"))[1]

@@ -5,12 +5,13 @@ The broker is the only record, so restarts and further copies of mqgate all see 
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import trio
 
 from mqgate.addresses import Endpoint
 from mqgate.protocols.errors import BrokerUnavailable
+from mqgate.protocols.rocketmq import names
 from mqgate.protocols.rocketmq.remoting import wire
 from mqgate.protocols.rocketmq.remoting.directory import Directory
 from mqgate.protocols.rocketmq.remoting.line import Line
@@ -22,8 +23,9 @@ from mqgate.protocols.site import Site
 FRESH_SECONDS = 1.0
 
 # Asking for one group would create it, so all are listed.
-_SETTINGS, _GROUPS, _TOPICS_OF_GROUP = 26, 201, 343
+_TOPICS, _SETTINGS, _GROUPS, _TOPICS_OF_GROUP = 21, 26, 201, 343
 _WORDS = {
+    _TOPICS: re.compile(r'"topicName":"%RETRY%([^"+]+)"'),  # only retry topics, less their prefix
     _SETTINGS: re.compile(r"(?m)^\w+=(?:true|false)"),
     _GROUPS: re.compile(r'"groupName":"([^"]+)"'),
     _TOPICS_OF_GROUP: re.compile(r'(?<=[\[,])"([^"]+)"(?=[\],])'),
@@ -48,11 +50,7 @@ class Census:
     async def rivals(self, use: Use) -> list[Use]:
         """A group gets an offset in a topic at its first pop there, before any message."""
         async with self._asking:
-            found = [
-                other
-                for other in await self._of_known_groups(use.namesakes())
-                if not other.topic or await self._has_offsets(other, other.topic, use.retry_topic)
-            ]
+            found = await self._in_use(await self._of_known_groups(use.namesakes()))
             self._rivals[use] = found
             return found
 
@@ -65,6 +63,26 @@ class Census:
                 if other.topic and await self._has_offsets(other, use.retry_topic)
             ]
 
+    async def bystanders(self, topic: str, may_start: Callable[[Use], bool]) -> list[Use]:
+        """The namesakes whose retries would be deleted along with `topic`.
+
+        The broker deletes the retry topic, in both spellings, of each group that has an offset in
+        `topic`. A use that `may_start` could get one between this answer and the deletion.
+        """
+        async with self._asking:
+            settings, found = await self._settings(), list[Use]()
+            if "clearRetryTopicWhenDeleteTopic=false" in settings or topic.startswith(names.RETRY):
+                return found
+            ending = f"_{topic}"
+            for name in await self._ask(_TOPICS):
+                if not name.endswith(ending, 1):
+                    continue
+                use = Use(name.removesuffix(ending), topic)
+                others = await self._in_use(await self._listed(use.namesakes()))
+                if others and (may_start(use) or await self._has_offsets(use, topic)):
+                    found += others
+            return found
+
     async def scopes_recalls(self) -> bool:
         """Brokers from before these settings always go by topic and id."""
         async with self._asking:
@@ -73,9 +91,19 @@ class Census:
     async def _of_known_groups(self, uses: list[Use]) -> list[Use]:
         if await self._settings() >= _RETRIES_APART or not uses:
             return []
+        return await self._listed(uses)
+
+    async def _listed(self, uses: list[Use]) -> list[Use]:
         if not (groups := await self._ask(_GROUPS)):  # a broker always has some of its own
             raise BrokerUnavailable("the broker did not list its groups")
         return [use for use in uses if use.group in groups]
+
+    async def _in_use(self, uses: list[Use]) -> list[Use]:
+        return [
+            use
+            for use in uses
+            if not use.topic or await self._has_offsets(use, use.topic, use.retry_topic)
+        ]
 
     async def _has_offsets(self, use: Use, *topics: str) -> bool:
         return not (await self._ask(_TOPICS_OF_GROUP, use.group)).isdisjoint(topics)

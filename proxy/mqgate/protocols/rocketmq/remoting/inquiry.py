@@ -121,6 +121,17 @@ class Inquiry:
             retries.check(self._session, await self._census.poppers(use))
         return ()
 
+    async def deleting_topic(self, topic: str) -> Needs:
+        """Raises `ValueError` if the retries of someone else's group would go with this topic."""
+
+        def may(needs: Needs) -> bool:
+            return all(map(self._session.would_allow, needs))
+
+        others = await self._census.bystanders(topic, lambda use: may(use.needs))
+        kept = (use for use in others if not may(names.group("delete", use.group)))
+        retries.check(self._session, kept)
+        return await self.changing_retries(topic)
+
     async def _check_strays(self, topic: str, stored: bytes) -> None:
         if (use := retries.owner(topic)) and messages.may_stray(stored, use):
             await self.reading_retries(use)
@@ -146,6 +157,9 @@ class Inquiry:
             verdicts.update(map(session.would_allow, creating[name] + altering[name]))
             if count % _NAMES_IN_A_TURN == 0:
                 await trio.lowlevel.checkpoint()
+        if naming is names.topic and True in verdicts:
+            for name in wanted:  # with no queue to read, a namesake's retries would never return
+                await self.changing_retries(name)
         existing: Iterable[str] = ()
         if session.observing or len(verdicts) > 1:
             code, table = _TABLES[naming]

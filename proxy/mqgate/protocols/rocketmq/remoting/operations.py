@@ -196,12 +196,12 @@ async def _sending_back(inquiry: Inquiry, request: Command) -> Needs:
 async def _deleting_topics(inquiry: Inquiry, request: Command) -> Needs:
     listed = bodies.reshape(request, bodies.TOPIC_NAMES).get("topicList", ())
     for topic in bodies.few(listed):
-        await inquiry.changing_retries(topic)
+        await inquiry.deleting_topic(topic)
     return ()
 
 
 async def _deleting_topic(inquiry: Inquiry, request: Command) -> Needs:
-    return await inquiry.changing_retries(request.fields["topic"])
+    return await inquiry.deleting_topic(request.fields["topic"])
 
 
 async def _one_topic(inquiry: Inquiry, request: Command) -> Needs:
