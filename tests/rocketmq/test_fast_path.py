@@ -52,6 +52,7 @@ HABITS = [
     {"topic": "secret", "user": "bob"},
     *({"a": group} for group in ("%s", "<time>", "é", '"e":"', "-1234567890")),
     *({"f": 769}, {"f": 16}, {"m": "true"}, {"bname": "b"}, {"ee": "x"}, {"SecurityToken": "t"}),
+    {"j": "<ti", "k": "me>"},
     {"edit": (b'"version"', b'"flag":2,"version"')},
     {"edit": (b'"version"', b'"code":10,"version"')},
     {"edit": (b'"version"', b'"opaque":3,"version"')},

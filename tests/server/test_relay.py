@@ -137,6 +137,16 @@ async def test_a_client_that_reads_none_of_its_answers_is_not_read(rig, answered
         nursery.cancel_scope.cancel()
 
 
+async def test_a_revocation_reaches_the_filter_of_a_connection_that_is_half_lost(rig):
+    async with relayed(rig) as (connection, client, _):
+        connection.session.links[1]._socket.shutdown(socket.SHUT_WR)
+        filter = connection._relay.filter
+        connection._relay.call(filter.from_client, b"finds the broker gone")
+        connection.end(Ending.REVOKED, "revoked")
+        assert await rest_of(client) == b"goodbye"
+    assert "lost the broker" in rig.events("closed")[0]["reason"]
+
+
 async def test_a_client_that_ignores_a_goodbye_is_cut_off(rig):
     async with relayed(rig) as (connection, client, broker):
         connection.end(Ending.REVOKED, "revoked")

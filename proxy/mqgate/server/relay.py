@@ -38,6 +38,7 @@ class Relay:
         self._outcome: str | Exception | None = None
         self._alarm = trio.CancelScope()
         self._goodbye: tuple[float, str] | None = None
+        self._told_to_end = False
 
     async def run(self) -> str:
         """Returns why the filter closed the connection, or raises what ended it."""
@@ -71,7 +72,8 @@ class Relay:
             self._stop(error)
 
     def end(self, ending: Ending, reason: str) -> None:
-        if self._goodbye is None:
+        if not self._told_to_end:
+            self._told_to_end = True
             self._leave_soon(reason)
             self.call(self.filter.end, ending, reason)
 

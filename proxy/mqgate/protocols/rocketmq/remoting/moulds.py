@@ -34,6 +34,7 @@ _NOTABLE = re.compile(messages.NOTABLE.encode()).search
 _MARKS = {"e": "<queue>", "g": "<time>", "i": "<properties>", "Signature": "<signature>"}
 _OPAQUE = -1234567890
 _GAPS = [*(mark.encode() for mark in _MARKS.values()), b"%d" % _OPAQUE]
+_find_gaps = re.compile(b"|".join(_GAPS)).findall
 # The keys that are signed before the first gap, and the others.
 _EARLY, _LATE = ("AccessKey", "ReqT", "a", "b", "bname", "c", "d"), tuple("efghijklmn")
 
@@ -114,13 +115,15 @@ class Moulds:
         if "Signature" in fields and listener.upstream.password is not None:
             ours = signing.signer(listener.upstream.password, _values(fields, _EARLY))
             fields["Signature"] = _MARKS["Signature"]
-        signed = _as_format(_values(fields, _LATE))
+        late = _values(fields, _LATE)
+        if _find_gaps(late) != _GAPS[:3]:  # two values side by side can spell a mark
+            return None
         if "Signature" not in fields:
             fields["i"] += _MARKS["Signature"]  # a place for the empty signature
         header = request.encode()[wire.PREFIX.size :]
-        if re.findall(b"|".join(_GAPS), header) != _GAPS:
+        if _find_gaps(header) != _GAPS:
             return None
-        return _Mould(theirs, ours, signed, _as_format(header))
+        return _Mould(theirs, ours, _as_format(late), _as_format(header))
 
 
 def _no_signature(signed: bytes) -> bytes:
