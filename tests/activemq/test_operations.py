@@ -40,15 +40,22 @@ def connection_id(app):
     return app.connection.getConnectionInfo().getConnectionId().getValue().encode()
 
 
-def test_nobody_takes_over_anothers_connection(java, bare, stomper, gate, own_gate, direct, name):
+def test_nobody_takes_over_anothers_connection(
+    java, bare, stomper, broker, gate, own_gate, direct, name
+):
+    # The broker can fail to announce a connection that opens just as a listener begins its watch.
+    watchers = {port: java.connect(port, "bob") for port in (gate.port, own_gate.port)}
+    for watcher in watchers.values():
+        catch_up(watcher, direct)
+    unguarded = java.connect(broker.openwire_port, "direct")
     alice = java.connect(gate.port, "alice")
     by_stomp = stomper(gate.ports["stomp"], "alice")
     by_stomp.subscribe(name)
     by_stomp.send(name)
     stomp_id = by_stomp.receive().headers["message-id"].rsplit(":", 3)[0].encode()
-    for port in (gate.port, own_gate.port):
-        catch_up(java.connect(port, "bob"), direct)
-        for taken in (connection_id(alice), connection_id(direct), stomp_id):
+    for port, watcher in watchers.items():
+        catch_up(watcher, direct)
+        for taken in (connection_id(alice), connection_id(unguarded), stomp_id):
             assert "another user's" in bare(port).call(commands.login("bob", taken))
     alice.send(name)
     by_stomp.send(name)
