@@ -22,6 +22,7 @@ MB = 1 << 20
 # From the second quarter of the run to the last; the first is the warm-up.
 MOST_GROWTH = 2 * MB  # for each process
 MOST_NEW_DESCRIPTORS = 4  # one visitor with its broker, and a probe or two
+KEPT_LINES = 1  # mqgate dials each RocketMQ broker for its first question, and keeps that line
 
 
 def watch(gate, everyone, loops, minutes):
@@ -65,7 +66,7 @@ def leaks(gate, samples, idle):
     if opened > MOST_NEW_DESCRIPTORS:
         yield "descriptors grew"
     try:
-        eventually(lambda: descriptors(gate) <= idle)
+        eventually(lambda: descriptors(gate) <= idle + KEPT_LINES)
     except TimeoutError:
         yield f"{descriptors(gate)} descriptors are open with no client, and {idle} were at first"
 
