@@ -174,7 +174,7 @@ def test_exhausted_file_descriptors(tmp_path, brokers):
 
 def test_consumers_that_stop_reading(tmp_path, brokers):
     """What they have not read stays in the broker, and all of it comes when they read again."""
-    count, size = 48, 600_000  # so large that a broker which is polled gives one at a time
+    size = 600_000  # so large that a broker which is polled gives one at a time
     with serve(configure(tmp_path, brokers)) as gate, Producers(gate, brokers) as producers:
 
         def is_at_rest():
@@ -183,6 +183,8 @@ def test_consumers_that_stop_reading(tmp_path, brokers):
             return resident(gate) - memory < size
 
         for driver in DRIVERS:
+            # gRPC takes in eight large replies at once, and the start of every other.
+            count = 120 if driver is Grpc else 60
             place = new_place(driver, brokers)
             with driver.direct(brokers) as direct:
                 for number in range(count):
