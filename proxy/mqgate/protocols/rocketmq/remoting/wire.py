@@ -23,7 +23,6 @@ LARGE_BODY = 256 << 10  # from here on, to copy or to hash a body takes time tha
 RESPONSE, ONEWAY = 1, 2
 
 SUCCESS = 0
-SYSTEM_ERROR = 1
 SYSTEM_BUSY = 2
 NOT_SUPPORTED = 3
 UNAVAILABLE = 14
