@@ -19,9 +19,9 @@ BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haprox
 .PHONY: demo test lint bench soak fuzz lock schemas
 
 demo: .venv/ready
-	$(if $(wildcard tests/brokers/$(BROKER).py),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
+	$(if $(wildcard tests/support/launchers/$(BROKER).py),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
 	@$(NEED) $(PACKAGES_$(BROKER))
-	$(BIN)/python -m tests.demo.$(BROKER)
+	$(BIN)/python -m tests.system.demo.$(BROKER)
 
 test: .venv/ready
 	@$(NEED) $(BROKERS) bubblewrap chromium kcat nftables openssl
@@ -41,11 +41,11 @@ bench: .venv/ready
 
 soak: .venv/ready
 	@$(NEED) $(BROKERS)
-	$(BIN)/python -m tests.soak $(ARGS)
+	$(BIN)/python -m tests.system.soak $(ARGS)
 
 fuzz: .venv/ready
 	$(BIN)/pip install -q -r requirements/fuzz.txt
-	$(BIN)/python -m tests.fuzz $(ARGS)
+	$(BIN)/python -m tests.system.fuzz $(ARGS)
 
 schemas: .venv/ready
 	for kind in settings users rules; do $(BIN)/mqgate schema $$kind > schemas/$$kind.schema.json; done

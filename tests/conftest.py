@@ -15,5 +15,5 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(config, items):
     """Each folder runs in one process, so that its brokers start once."""
     for item in items:
-        folder = item.path.relative_to(config.rootpath / "tests").parts[0]
+        folder = "-".join(item.path.parent.relative_to(config.rootpath / "tests").parts[:2])
         item.add_marker(pytest.mark.xdist_group(folder))

@@ -9,8 +9,8 @@ import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.harness.processes import HOST
-from tests.rabbitmq.frames import Channel, Client, Connection, delivery, message, method
+from tests.brokers.rabbitmq.frames import Channel, Client, Connection, delivery, message, method
+from tests.support.processes import HOST
 
 STREAM_BYTES = 16_000_000
 

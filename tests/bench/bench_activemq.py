@@ -13,10 +13,10 @@ from collections import defaultdict
 import psutil
 
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
-from tests.brokers.activemq import activemq, classpath
-from tests.harness.gate import gate
-from tests.harness.java import compiled
-from tests.harness.processes import HOST, ROOT
+from tests.support.gate import gate
+from tests.support.java import compiled
+from tests.support.launchers.activemq import activemq, classpath
+from tests.support.processes import HOST, ROOT
 
 ROUNDS = 15  # single rounds differ by a factor of two
 MESSAGES = 60_000
@@ -29,7 +29,7 @@ JAVA = ("java", "-XX:+UseSerialGC", "-Xmx768m")
 
 @contextlib.contextmanager
 def jms_load():
-    path = compiled(classpath(), ROOT / "tests/activemq/clients/Load.java")
+    path = compiled(classpath(), ROOT / "tests/brokers/activemq/clients/Load.java")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*JAVA, "-cp", path, "Load"], text=True, **pipes) as process:
 

@@ -17,12 +17,12 @@ import time
 
 from mqgate.config.protocols import PROTOCOLS
 from tests.bench.measure import Row, cpu_seconds
-from tests.harness.gate import gate
-from tests.harness.processes import HOST
-from tests.limits.costly import INPUTS
-from tests.limits.stand_ins import StandIn
-from tests.soak.drivers import DRIVERS
-from tests.soak.traffic import RULES, USERS
+from tests.support.gate import gate
+from tests.support.processes import HOST
+from tests.system.limits.costly import INPUTS
+from tests.system.limits.stand_ins import StandIn
+from tests.system.soak.drivers import DRIVERS
+from tests.system.soak.traffic import RULES, USERS
 
 BOUND_MS = 100
 SECONDS = 0.6  # of a flood

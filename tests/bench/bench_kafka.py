@@ -22,13 +22,13 @@ from tests.bench import kafka_turns
 from tests.bench.kroxylicious import NAME as KROXYLICIOUS
 from tests.bench.kroxylicious import kroxylicious
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy, resident_mb
-from tests.brokers.kafka import classpath, kafka
-from tests.harness.gate import gate
-from tests.harness.java import compiled
-from tests.harness.processes import HOST, free_port
-from tests.kafka.conftest import pkcs8
-from tests.kafka.driven import header_of
-from tests.kafka.wire import Wire, batch, frame, producing
+from tests.brokers.kafka.conftest import pkcs8
+from tests.brokers.kafka.driven import header_of
+from tests.brokers.kafka.wire import Wire, batch, frame, producing
+from tests.support.gate import gate
+from tests.support.java import compiled
+from tests.support.launchers.kafka import classpath, kafka
+from tests.support.processes import HOST, free_port
 
 ROUNDS = 5
 WARM_UP_ROUNDS = 2

@@ -14,15 +14,15 @@ import bcrypt
 import trio
 
 from mqgate.identity import Authenticator
-from mqgate.identity.guesses import Guesses
 from mqgate.identity.hashes import ScramVerifier, scram_keys
+from mqgate.identity.throttle import LoginThrottle
 from mqgate.server.log import Log
 from tests.bench.measure import Row, cpu_seconds
-from tests.brokers.kafka import kafka
-from tests.harness.gate import gate
-from tests.harness.processes import HOST
-from tests.harness.sessions import Rig
-from tests.logins.issuing import Signer, trusting
+from tests.support.gate import gate
+from tests.support.launchers.kafka import kafka
+from tests.support.processes import HOST
+from tests.support.sessions import FilterHarness
+from tests.system.logins.issuing import Signer, trusting
 
 ROUNDS = 3
 LOGINS = 300
@@ -183,8 +183,8 @@ def rows(folder):
         "all one bcrypt user": lambda _: ("PLAIN", "slow1", "pw"),
     }
     tokens = trusting(folder, signer)
-    rig = Rig("kafka", [], users, tokens=tokens)
-    rig.site.authenticator = Authenticator(Guesses())
+    rig = FilterHarness("kafka", [], users, tokens=tokens)
+    rig.context.authenticator = Authenticator(LoginThrottle())
     with (folder / "logins.log").open("w") as file:
         log = Log(file.fileno())
         rig.record = log.write

@@ -4,7 +4,7 @@ import random
 import time
 
 from mqgate.addresses import parse_ip
-from mqgate.faults import Origin
+from mqgate.diagnostics import Origin
 from mqgate.policy import Pattern, Policy, Request, Rule, Subject
 from tests.bench.measure import Row
 

@@ -10,11 +10,11 @@ import trustme
 
 from tests.bench import amqp_load
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
-from tests.brokers.rabbitmq import ACCOUNT, PASSWORD, rabbitmq
-from tests.harness import java
-from tests.harness.gate import gate
-from tests.harness.processes import HOST
-from tests.rabbitmq.frames import Basic, Client, Confirm, message
+from tests.brokers.rabbitmq.frames import Basic, Client, Confirm, message
+from tests.support import java
+from tests.support.gate import gate
+from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD, rabbitmq
+from tests.support.processes import HOST
 
 ROUNDS = 5
 PERF_TEST = "com.rabbitmq:perf-test:2.22.1"

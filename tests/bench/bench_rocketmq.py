@@ -9,11 +9,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
-from tests.brokers.rocketmq import BROKER_PORT, PASSWORD, USERNAME, classpath, rocketmq
-from tests.harness.java import compiled
-from tests.harness.processes import HOST, eventually
-from tests.rocketmq.clients.raw import Client, java_send, properties, read_frame
-from tests.rocketmq.setting import guarding
+from tests.brokers.rocketmq.clients.raw import Client, java_send, properties, read_frame
+from tests.brokers.rocketmq.setting import guarding
+from tests.support.java import compiled
+from tests.support.launchers.rocketmq import BROKER_PORT, PASSWORD, USERNAME, classpath, rocketmq
+from tests.support.processes import HOST, eventually
 
 ROUNDS = 5
 TOPIC = "bench"

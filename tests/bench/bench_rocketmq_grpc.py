@@ -6,10 +6,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
-from tests.brokers.rocketmq import GRPC_PORT, PASSWORD, USERNAME, rocketmq
-from tests.harness.processes import HOST
-from tests.rocketmq.grpc.java import program
-from tests.rocketmq.grpc.real import everything, guarding
+from tests.brokers.rocketmq.grpc.java import program
+from tests.brokers.rocketmq.grpc.real import everything, guarding
+from tests.support.launchers.rocketmq import GRPC_PORT, PASSWORD, USERNAME, rocketmq
+from tests.support.processes import HOST
 
 ROUNDS = 5
 WARM_UP = 60_000

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from mqgate.config.protocols import PROTOCOLS
 from tests.bench.amqp_load import StandIn
 from tests.bench.measure import Row, cpu_seconds, filler_rules, resident_mb
-from tests.brokers.rabbitmq import ACCOUNT, PASSWORD
-from tests.harness.gate import gate, write_file
-from tests.harness.processes import HOST, eventually, free_port
-from tests.rabbitmq.frames import message
+from tests.brokers.rabbitmq.frames import message
+from tests.support.gate import gate, write_file
+from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
+from tests.support.processes import HOST, eventually, free_port
 
 ROUNDS = 3
 IDLE_CONNECTIONS = 10_000

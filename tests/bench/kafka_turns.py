@@ -13,22 +13,22 @@ from unittest import mock
 
 import trio
 
-from mqgate.protocols.kafka.codec import MAX_ENTRIES
-from mqgate.protocols.link import READ_SIZE
+from mqgate.brokers.kafka.codec import MAX_ENTRIES
+from mqgate.transport.stream import READ_SIZE
 from tests.bench.measure import Row
-from tests.kafka.driven import Driven, answer_to, rig
-from tests.kafka.wire import frame, producing
+from tests.brokers.kafka.driven import Driven, answer_to, rig
+from tests.brokers.kafka.wire import frame, producing
 
 NEARLY_ALL = (128 << 20) - 4096  # of `limits.frame_size`
 
 
 class Timed(Driven):
     def __init__(self):
-        site = rig()
-        site.record = lambda event, fields: None
-        session = site.session()
+        context = rig()
+        context.record = lambda event, fields: None
+        session = context.session()
         session.now = time.thread_time
-        super().__init__(site, session)
+        super().__init__(context, session)
         self.longest = self._last = 0
 
     def _lap(self, *_):
@@ -61,9 +61,9 @@ class Timed(Driven):
         own = self.filter
         for at in range(0, len(data), READ_SIZE):
             self._call(side, data[at : at + READ_SIZE])
-            while own.questions or own.wake_at < math.inf:
-                if own.questions:
-                    self._answer(own.questions.pop(0))
+            while own.tasks or own.wake_at < math.inf:
+                if own.tasks:
+                    self._answer(own.tasks.pop(0))
                 else:
                     own.wake_at = math.inf
                     self._call(own.wake)

@@ -3,9 +3,9 @@
 import contextlib
 from pathlib import Path
 
-from tests.harness.gate import write_file
-from tests.harness.java import compiled, jars
-from tests.harness.processes import HOST, free_port, running
+from tests.support.gate import write_file
+from tests.support.java import compiled, jars
+from tests.support.processes import HOST, free_port, running
 
 NAME = "Kroxylicious 0.12, no filter"
 _JARS = ("io.kroxylicious:kroxylicious-runtime:0.12.0", "org.slf4j:slf4j-simple:2.0.17")

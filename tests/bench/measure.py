@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness.processes import HOST, accepts, free_port, running
+from tests.support.processes import HOST, accepts, free_port, running
 
 
 @dataclass

@@ -5,7 +5,7 @@ import statistics
 
 import matplotlib.figure
 
-from tests.harness.processes import ROOT
+from tests.support.processes import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "performance.svg"

@@ -6,7 +6,7 @@ import trio
 
 from mqgate.addresses import IPAddress, parse_ip
 from mqgate.admin.http import Refusal, Request
-from mqgate.admin.proxy import Hub
+from mqgate.admin.proxy import Supervisor
 from mqgate.config.settings import Admin
 from mqgate.identity import Attempt, Authenticator, BadLogin, Login, TooManyGuesses
 from mqgate.policy import Subject
@@ -52,15 +52,17 @@ def check_site(request: Request) -> None:
 class Admins:
     """HTTP Basic against the users in force. Each request logs in anew, so revoking is instant."""
 
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
-        self._authenticator = Authenticator(hub)
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._authenticator = Authenticator(supervisor)
 
     async def log_in(self, request: Request) -> str:
         """The administrator's name. Raises `Refusal`, the same one whatever was wrong."""
         name, password = _credentials(request)
         # It knows no issuer, so a token is only a wrong password.
-        attempt = Attempt(self._authenticator, self._hub.snapshot.users, "PLAIN", request.peer)
+        attempt = Attempt(
+            self._authenticator, self._supervisor.snapshot.users, "PLAIN", request.peer
+        )
         try:
             with attempt.judged():
                 return self._admit(await attempt.by_password(name, password), request.peer)
@@ -74,10 +76,12 @@ class Admins:
 
     def _audit(self, event: str, attempt: Attempt, reason: str) -> None:
         about = {"listener": LISTENER, "peer": str(attempt.peer), "user": attempt.name}
-        self._hub.record(event, {**about, "reason": reason})
+        self._supervisor.record(event, {**about, "reason": reason})
 
     def _admit(self, login: Login, peer: IPAddress) -> str:
-        snapshot = self._hub.snapshot  # read again: a reload can come while a hash is checked
+        snapshot = (
+            self._supervisor.snapshot
+        )  # read again: a reload can come while a hash is checked
         user = snapshot.users.renew(login, peer, None).user
         admin = snapshot.settings.admin
         subject = Subject(user.name, user.groups, peer, LISTENER, LISTENER, super=user.super)

@@ -10,14 +10,14 @@ import trio
 from mqgate.addresses import parse_ip
 from mqgate.admin.access import LISTENER
 from mqgate.admin.http import JSON, Refusal, Request, Response
-from mqgate.admin.proxy import Fields, Hub, Reloader
+from mqgate.admin.proxy import Fields, Reloader, Supervisor
 from mqgate.admin.readiness import Readiness
 from mqgate.admin.recent import Denials, Traffic
-from mqgate.faults import did_you_mean
+from mqgate.diagnostics import did_you_mean
 from mqgate.policy import KINDS, explain
 from mqgate.policy import Request as Question
 from mqgate.policy.rule import CONNECT
-from mqgate.protocols.inquiry import Inquiry, inquire
+from mqgate.runtime.explain import Inquiry, inquire
 
 _ROWS_A_TURN = 200
 _MAX_FAULTS = 100
@@ -26,10 +26,10 @@ _EXPLAIN = ("user", "action", "kind", "name", "from", "listener", "vhost", "rout
 
 
 class Api:
-    def __init__(self, hub: Hub, reloader: Reloader, readiness: Readiness) -> None:
+    def __init__(self, supervisor: Supervisor, reloader: Reloader, readiness: Readiness) -> None:
         self.denied = Denials()
-        self.traffic = Traffic(hub)
-        self._hub = hub
+        self.traffic = Traffic(supervisor)
+        self._supervisor = supervisor
         self._reloader = reloader
         self._readiness = readiness
 
@@ -39,7 +39,7 @@ class Api:
         if not (limit.isascii() and limit.isdecimal() and len(limit) < 10):
             raise Refusal(400, "limit must be a whole number")
         search = query.pop("search", "").casefold()
-        rows = await self._hub.connections()
+        rows = await self._supervisor.connections()
         rows.sort(key=lambda row: row["since"], reverse=True)  # type: ignore[arg-type, return-value]
         total, listed = 0, []
         for number, row in enumerate(rows):
@@ -54,7 +54,7 @@ class Api:
 
     async def close(self, request: Request, admin: str) -> Response:
         connection = request.path.rpartition("/")[2]
-        if not await self._hub.close(connection):
+        if not await self._supervisor.close(connection):
             raise Refusal(404, "there is no such connection")
         self._audit(request, admin, action="close", connection=connection)
         return Response(b"", status=204)
@@ -68,7 +68,7 @@ class Api:
         return Response.json({"denials": self.denied.newest_first()})
 
     async def status(self, request: Request, admin: str) -> Response:
-        snapshot, connections = self._hub.snapshot, self._hub.open_connections()
+        snapshot, connections = self._supervisor.snapshot, self._supervisor.open_connections()
         listeners = [
             {
                 "name": name,
@@ -86,7 +86,7 @@ class Api:
                 "user": admin,
                 "time": time.time(),
                 "obstacles": self._readiness.obstacles(),
-                "workers": len(self._hub.workers),
+                "workers": len(self._supervisor.workers),
                 "listeners": listeners,
                 "reload": self._reload_state(),
                 "traffic": list(self.traffic.samples),
@@ -94,7 +94,7 @@ class Api:
         )
 
     async def explain(self, request: Request, admin: str) -> Response:
-        snapshot = self._hub.snapshot
+        snapshot = self._supervisor.snapshot
         try:
             answer = inquire(snapshot, _inquiry(_parameters(request, _EXPLAIN)))
         except ValueError as error:
@@ -109,7 +109,7 @@ class Api:
         return Response.json({**verdict, "listener": answer.listener, "notes": notes})
 
     def _reload_state(self) -> Fields:
-        snapshot, faults = self._hub.snapshot, self._reloader.faults
+        snapshot, faults = self._supervisor.snapshot, self._reloader.faults
         return {
             "ok": not faults,
             "errors": [str(fault) for fault in faults[:_MAX_FAULTS]],
@@ -124,7 +124,7 @@ class Api:
 
     def _audit(self, request: Request, admin: str, **fields: object) -> None:
         about = {"listener": LISTENER, "peer": str(request.peer), "user": admin}
-        self._hub.record("admin_action", {**about, **fields})
+        self._supervisor.record("admin_action", {**about, **fields})
 
 
 def _mentions(row: Fields, search: str) -> bool:

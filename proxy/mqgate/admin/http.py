@@ -14,11 +14,11 @@ import h11
 import trio
 
 from mqgate.addresses import IPAddress, parse_ip
-from mqgate.protocols.errors import Disconnected
-from mqgate.protocols.link import Link, tune
+from mqgate.errors import Disconnected
+from mqgate.transport.stream import Stream, tune
 
 MAX_REQUEST_BYTES = 16 * 1024
-MAX_CLIENTS = 32  # within the file descriptors that the hub keeps free
+MAX_CLIENTS = 32  # within the file descriptors that the supervisor keeps free
 REQUEST_SECONDS = 10
 _ANSWER_SECONDS = 60
 _LINGER_SECONDS = 1
@@ -111,7 +111,7 @@ class Server:
 
     async def _serve(self, sock: socket.socket, scope: trio.CancelScope, peer: IPAddress) -> None:
         try:
-            with scope, Link(sock, "client") as link:
+            with scope, Stream(sock, "client") as link:
                 tune(sock)
                 with trio.fail_after(REQUEST_SECONDS):
                     tls = await self._secure(sock, link)
@@ -125,7 +125,7 @@ class Server:
         finally:
             self._clients.pop(scope, None)
 
-    async def _secure(self, sock: socket.socket, link: Link) -> bool:
+    async def _secure(self, sock: socket.socket, link: Stream) -> bool:
         await trio.lowlevel.wait_readable(sock)
         context = self._tls()
         if context is None or sock.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
@@ -133,7 +133,7 @@ class Server:
         await link.start_tls(context)
         return True
 
-    async def _converse(self, link: Link, peer: IPAddress, tls: bool) -> None:
+    async def _converse(self, link: Stream, peer: IPAddress, tls: bool) -> None:
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
         opened_with = self._tls()
         while True:
@@ -168,7 +168,7 @@ class Server:
             return Refusal(500, "internal error").response
 
 
-async def _read_request(parser: h11.Connection, link: Link) -> h11.Request | None:
+async def _read_request(parser: h11.Connection, link: Stream) -> h11.Request | None:
     """None if the client has no more to ask. No request has a use for a body, so it is dropped."""
     head = None
     began = link.received - len(parser.trailing_data[0])
@@ -201,7 +201,7 @@ def _too_large(head: h11.Request | None) -> Refusal:
     return Refusal(413 if head else 431, f"the request is over {MAX_REQUEST_BYTES} bytes")
 
 
-async def _send(parser: h11.Connection, link: Link, response: Response, with_body: bool) -> None:
+async def _send(parser: h11.Connection, link: Stream, response: Response, with_body: bool) -> None:
     headers = {**_ALWAYS, **response.headers}
     if response.status != HTTPStatus.NO_CONTENT:
         headers |= {"Content-Type": response.type, "Content-Length": str(len(response.body))}

@@ -11,7 +11,7 @@ import trio
 
 from mqgate.admin.access import LISTENER
 from mqgate.admin.certificates import expiry
-from mqgate.admin.proxy import Fields, Hub, Reloader
+from mqgate.admin.proxy import Fields, Reloader, Supervisor
 from mqgate.admin.readiness import Readiness
 
 TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -81,9 +81,13 @@ class Metrics:
     """Every counter is there from the start, at zero, so that `increase` sees its first step."""
 
     def __init__(
-        self, hub: Hub, reloader: Reloader, readiness: Readiness, log_dropped: Callable[[], int]
+        self,
+        supervisor: Supervisor,
+        reloader: Reloader,
+        readiness: Readiness,
+        log_dropped: Callable[[], int],
     ) -> None:
-        self._hub = hub
+        self._supervisor = supervisor
         self._reloader = reloader
         self._readiness = readiness
         self._log_dropped = log_dropped
@@ -100,15 +104,19 @@ class Metrics:
     async def text(self) -> bytes:
         # A worker hands each count over once, so a scraper that leaves must not cancel this.
         with trio.fail_after(_WORKERS_SECONDS, shield=True):
-            counts = await self._hub.counts()
+            counts = await self._supervisor.counts()
         return render([*self._of_process(), *self._of_listeners(counts), *self._of_certificates()])
 
     def _of_process(self) -> Iterator[Sample]:
-        hub, snapshot, sources = self._hub, self._hub.snapshot, self._reloader.sources()
+        supervisor, snapshot, sources = (
+            self._supervisor,
+            self._supervisor.snapshot,
+            self._reloader.sources(),
+        )
         values = {
             "ready": not self._readiness.obstacles(),
-            "draining": hub.draining,
-            "workers": len(hub.workers),
+            "draining": supervisor.draining,
+            "workers": len(supervisor.workers),
             "start_timestamp_seconds": self._started,
             "connections_limit": snapshot.limits.connections,
             "last_reload_successful": not self._reloader.faults,
@@ -129,8 +137,8 @@ class Metrics:
         yield "logins_total", failed, self._events[LISTENER, "login_failed"]
 
     def _of_listeners(self, counts: Counter[tuple[str, str]]) -> Iterator[Sample]:
-        connections = self._hub.open_connections()
-        for listener, settings in self._hub.snapshot.listeners.items():
+        connections = self._supervisor.open_connections()
+        for listener, settings in self._supervisor.snapshot.listeners.items():
             own = {"listener": listener}
             yield "connections", own, connections[listener]
             yield "observing", own, settings.mode == "observe"
@@ -142,7 +150,7 @@ class Metrics:
                 yield name, {**own, **labels}, counts[listener, what]
 
     def _of_certificates(self) -> Iterator[Sample]:
-        settings = self._hub.snapshot.settings
+        settings = self._supervisor.snapshot.settings
         chains = [(LISTENER, "server", settings.admin and settings.admin.tls)]
         chains += [(each.name, "server", each.tls) for each in settings.listeners]
         upstream = [(each.name, "upstream", each.upstream.tls) for each in settings.listeners]

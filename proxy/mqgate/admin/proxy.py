@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence, Sized
 from typing import Protocol
 
 from mqgate.config import Snapshot
-from mqgate.faults import Fault
-from mqgate.identity.guesses import Ledger
+from mqgate.diagnostics import Diagnostic
+from mqgate.identity.throttle import Throttle
 
 Fields = dict[str, object]
 
 
-class Hub(Ledger, Protocol):
+class Supervisor(Throttle, Protocol):
     snapshot: Snapshot
     draining: bool
     observers: list[Callable[[str, Fields], None]]
@@ -36,9 +36,9 @@ class Hub(Ledger, Protocol):
 
 class Reloader(Protocol):
     loaded_at: float
-    faults: list[Fault]
+    faults: list[Diagnostic]
 
     def sources(self) -> Sequence[tuple[str, float | None, bool, bool]]:
         """Of each document fetched over HTTP: its name, last good fetch, failing, and expired."""
 
-    async def reload(self) -> list[Fault]: ...
+    async def reload(self) -> list[Diagnostic]: ...

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import trio
 
-from mqgate.admin.proxy import Fields, Hub
+from mqgate.admin.proxy import Fields, Supervisor
+from mqgate.brokers import frontend_for
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.identity import Authenticator
-from mqgate.protocols import frontend_for
-from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
-from mqgate.protocols.frontend import Frontend
-from mqgate.protocols.site import Site
+from mqgate.runtime.frontend import Frontend
+from mqgate.runtime.listener_context import ListenerContext
 
 # A broker may log each probe, so one that is up is left in peace for longer.
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 5, 1
@@ -17,10 +17,10 @@ _ANSWER_SECONDS = 10
 
 
 class _Aside:
-    """The hub of a site that serves no client."""
+    """The supervisor of a context that serves no client."""
 
     def record(self, event: str, fields: Fields) -> None:
-        """The listener's own site logs the same."""
+        """The listener's own context logs the same."""
 
     async def claim(self, connection: str, user: str) -> bool:
         return False
@@ -30,10 +30,10 @@ class _Aside:
 
 
 class Readiness:
-    def __init__(self, hub: Hub, report_bug: Callable[[Exception], None]) -> None:
+    def __init__(self, supervisor: Supervisor, report_bug: Callable[[Exception], None]) -> None:
         self.answers: dict[str, bool] = {}  # by listener, once it has been asked
         self.asked = trio.Event()  # set after the first round
-        self._hub = hub
+        self._supervisor = supervisor
         self._report_bug = report_bug
         self._frontends: dict[str, Frontend] = {}
         self._listening = trio.Event()
@@ -44,11 +44,11 @@ class Readiness:
 
     def obstacles(self) -> list[str]:
         """Why clients should go elsewhere. Anyone may read this, so the causes are only logged."""
-        if self._hub.draining:
+        if self._supervisor.draining:
             return ["draining"]
         if not self.asked.is_set():
             return ["starting"]
-        if not self._hub.workers:
+        if not self._supervisor.workers:
             return ["no worker is up"]
         return [
             f"{name}: the broker does not answer" for name, up in self.answers.items() if not up
@@ -56,8 +56,8 @@ class Readiness:
 
     async def run(self) -> None:
         await self._listening.wait()
-        while not self._hub.draining:
-            listeners = self._hub.snapshot.listeners
+        while not self._supervisor.draining:
+            listeners = self._supervisor.snapshot.listeners
             for name in self._frontends.keys() - listeners.keys():
                 del self._frontends[name], self.answers[name]
             async with trio.open_nursery() as nursery:
@@ -69,12 +69,12 @@ class Readiness:
 
     def _frontend(self, name: str) -> Frontend:
         """Kept while its settings are, since it remembers which upstream answered last."""
-        snapshot = self._hub.snapshot
+        snapshot = self._supervisor.snapshot
         listener, known = snapshot.listeners[name], self._frontends.get(name)
-        if known is None or known.site.listener != listener:
-            site = Site(snapshot, name, _Aside(), Authenticator())
-            self._frontends[name] = known = frontend_for(listener.protocol)(site)
-        known.site.snapshot = snapshot
+        if known is None or known.context.listener != listener:
+            context = ListenerContext(snapshot, name, _Aside(), Authenticator())
+            self._frontends[name] = known = frontend_for(listener.protocol)(context)
+        known.context.snapshot = snapshot
         return known
 
     async def _ask(self, name: str, frontend: Frontend) -> None:
@@ -90,7 +90,7 @@ class Readiness:
             cause = "internal error"
         up = cause is None
         if self.answers.get(name) != up:
-            self._hub.record(
+            self._supervisor.record(
                 "broker_up" if up else "broker_down", {"listener": name, "reason": cause}
             )
         self.answers[name] = up

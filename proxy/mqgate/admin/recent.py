@@ -5,7 +5,7 @@ from collections import Counter, deque
 
 import trio
 
-from mqgate.admin.proxy import Fields, Hub
+from mqgate.admin.proxy import Fields, Supervisor
 
 KEPT_OF_EACH_EVENT = 100
 _MAX_TEXT_LENGTH = 500
@@ -46,16 +46,16 @@ def _clipped(value: object) -> object:
 class Traffic:
     """`samples` hold totals since the start, over all listeners."""
 
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         self.samples: deque[dict[str, float]] = deque(maxlen=_SAMPLES)
-        self._hub = hub
+        self._supervisor = supervisor
 
     async def run(self) -> None:
         while True:
-            admin = self._hub.snapshot.settings.admin
+            admin = self._supervisor.snapshot.settings.admin
             if admin and admin.groups:  # otherwise nobody can look
                 totals: Counter[str] = Counter(bytes_in=0, bytes_out=0, denied=0)
-                for (_, what), count in (await self._hub.counts()).items():
+                for (_, what), count in (await self._supervisor.counts()).items():
                     totals[what] += count
                 self.samples.append({"time": time.time(), **totals})
             await trio.sleep(_SAMPLE_SECONDS)

@@ -14,11 +14,11 @@ from mqgate.addresses import Endpoint
 from mqgate.admin import access, metrics
 from mqgate.admin.api import Api
 from mqgate.admin.http import Refusal, Request, Response, Server
-from mqgate.admin.proxy import Fields, Hub, Reloader
+from mqgate.admin.proxy import Fields, Reloader, Supervisor
 from mqgate.admin.readiness import Readiness
 from mqgate.config.document import Document
 from mqgate.config.files import Files
-from mqgate.faults import FileError
+from mqgate.diagnostics import ConfigError
 
 _PAGE = {
     "/": ("index.html", "text/html; charset=utf-8"),
@@ -40,24 +40,28 @@ class Tools(NamedTuple):
 
 
 def start(
-    hub: Hub, reloader: Reloader, nursery: trio.Nursery, address: Endpoint, tools: Tools
+    supervisor: Supervisor,
+    reloader: Reloader,
+    nursery: trio.Nursery,
+    address: Endpoint,
+    tools: Tools,
 ) -> None:
-    """Raises `FileError` if the port cannot be bound."""
+    """Raises `ConfigError` if the port cannot be bound."""
     try:
         listening = tools.bind(address)
     except OSError as error:
         cause = f"cannot listen on {address}: {os.strerror(error.errno or 0)}"
-        settings = Document.read(hub.snapshot.path, Files())
-        raise FileError(settings.fault(("admin", "listen"), cause)) from None
+        settings = Document.read(supervisor.snapshot.path, Files())
+        raise ConfigError(settings.fault(("admin", "listen"), cause)) from None
 
     def report_bug(error: Exception) -> None:
-        hub.record("internal_error", tools.describe_bug(error))
+        supervisor.record("internal_error", tools.describe_bug(error))
 
-    readiness = Readiness(hub, report_bug)
-    counters = metrics.Metrics(hub, reloader, readiness, tools.log_dropped)
-    api = Api(hub, reloader, readiness)
-    router = _Router(hub, address, readiness, counters, api)
-    hub.observers += [readiness.observe, counters.observe, api.denied.observe]
+    readiness = Readiness(supervisor, report_bug)
+    counters = metrics.Metrics(supervisor, reloader, readiness, tools.log_dropped)
+    api = Api(supervisor, reloader, readiness)
+    router = _Router(supervisor, address, readiness, counters, api)
+    supervisor.observers += [readiness.observe, counters.observe, api.denied.observe]
     nursery.start_soon(readiness.run)
     nursery.start_soon(api.traffic.run)
     nursery.start_soon(Server(router.answer, router.tls, report_bug).run, listening)
@@ -84,14 +88,19 @@ class _Pace:
 
 class _Router:
     def __init__(
-        self, hub: Hub, bound: Endpoint, readiness: Readiness, counters: metrics.Metrics, api: Api
+        self,
+        supervisor: Supervisor,
+        bound: Endpoint,
+        readiness: Readiness,
+        counters: metrics.Metrics,
+        api: Api,
     ) -> None:
-        self._hub = hub
+        self._supervisor = supervisor
         self._bound = bound
         self._readiness = readiness
         self._metrics = counters
         self._api = api
-        self._admins = access.Admins(hub)
+        self._admins = access.Admins(supervisor)
         self._scrapes, self._listings = _Pace(), _Pace()
         self._routes: dict[str, tuple[str, Callable[[Request, str], Awaitable[Response]]]] = {
             **dict.fromkeys(_PAGE, ("GET", _page)),
@@ -104,7 +113,7 @@ class _Router:
         }
 
     def tls(self) -> ssl.SSLContext | None:
-        admin = self._hub.snapshot.settings.admin
+        admin = self._supervisor.snapshot.settings.admin
         return admin.tls.context() if admin and admin.tls else None
 
     async def answer(self, request: Request) -> Response:
@@ -128,7 +137,7 @@ class _Router:
         return await handler(request, await self._admins.log_in(request))
 
     def _check_way_in(self, request: Request) -> None:
-        admin = self._hub.snapshot.settings.admin
+        admin = self._supervisor.snapshot.settings.admin
         if admin is None or not admin.groups:
             raise Refusal(404, "the page and the API are off: set admin.groups")
         # The settings were checked against their own `listen`, which takes a restart to follow.

@@ -6,11 +6,11 @@ import click
 
 from mqgate.config import Snapshot, load
 from mqgate.config.slips import fronted
-from mqgate.faults import Fault, FileError
+from mqgate.diagnostics import ConfigError, Diagnostic
 from mqgate.learning.log import Reader
 from mqgate.learning.replay import Replay
 from mqgate.policy import lint
-from mqgate.protocols import rule_tests
+from mqgate.runtime import rule_tests
 
 
 @click.command()
@@ -36,7 +36,7 @@ def check(context: click.Context, config: Path, strict: bool, logs: tuple[Path, 
     for warning in warnings:
         click.echo(f"{warning.origin}: warning: {warning.cause}")
     if unanswered := [each.fault for each in failed if not each.ran]:
-        raise FileError(*unanswered)
+        raise ConfigError(*unanswered)
     for failure in failed:
         click.echo(failure.fault)
     denies_traffic = bool(logs) and _replay(snapshot, logs)
@@ -61,7 +61,7 @@ def _replay(snapshot: Snapshot, logs: tuple[Path, ...]) -> bool:
     return replay.denied > 0
 
 
-def warnings_of(snapshot: Snapshot) -> list[Fault]:
+def warnings_of(snapshot: Snapshot) -> list[Diagnostic]:
     found = lint.review(
         snapshot.policy.rules,
         users={name: user.groups for name, user in snapshot.users.users.items()},

@@ -10,9 +10,9 @@ import click
 from mqgate.cli.check import warnings_of
 from mqgate.config import Snapshot
 from mqgate.config.spelling import escape
+from mqgate.diagnostics import Diagnostic
 from mqgate.editing.workspace import EditError, Workspace, editing
-from mqgate.faults import Fault
-from mqgate.protocols.rule_tests import Failure, failures
+from mqgate.runtime.rule_tests import Failure, failures
 
 config_option = click.option(
     "--config",
@@ -59,7 +59,7 @@ def warn(text: object) -> None:
     click.echo(f"warning: {printable(str(text))}", err=True)
 
 
-def news(before: Snapshot, after: Snapshot) -> tuple[list[Fault], list[Failure]]:
+def news(before: Snapshot, after: Snapshot) -> tuple[list[Diagnostic], list[Failure]]:
     """The warnings, and the tests that fail or cannot run, that a change brings."""
     known = {(each.origin.file, each.cause) for each in warnings_of(before)}
     # A change moves lines, but it neither adds nor removes tests.
@@ -70,7 +70,9 @@ def news(before: Snapshot, after: Snapshot) -> tuple[list[Fault], list[Failure]]
     )
 
 
-def warn_of(warnings: Iterable[Fault], failed: Sequence[Failure], faults: Sequence[Fault]) -> None:
+def warn_of(
+    warnings: Iterable[Diagnostic], failed: Sequence[Failure], faults: Sequence[Diagnostic]
+) -> None:
     """After a change has been saved. `faults` are those that the files had before it too."""
     for each in (*warnings, *(failure.fault for failure in failed), *faults):
         warn(each)

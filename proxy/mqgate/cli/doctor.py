@@ -8,7 +8,7 @@ import trio
 
 from mqgate.cli import common
 from mqgate.config import load
-from mqgate.doctor.rounds import examine
+from mqgate.doctor.run import examine
 
 
 @click.command()

@@ -8,7 +8,7 @@ from mqgate.addresses import IPAddress
 from mqgate.cli.question import question
 from mqgate.config import load
 from mqgate.policy import Request
-from mqgate.protocols.inquiry import Inquiry, inquire
+from mqgate.runtime.explain import Inquiry, inquire
 
 
 @click.command()

@@ -8,12 +8,12 @@ import yaml
 
 from mqgate.cli.common import printable
 from mqgate.config.document import Document
+from mqgate.config.imported import Imported
 from mqgate.config.rules_file import read_rules
 from mqgate.config.spelling import one_or_list
 from mqgate.config.users_file import read_users
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving
-from mqgate.faults import Fault, FileError, Origin
-from mqgate.importers.result import Imported
 from mqgate.policy.rule import ANY
 
 _BROKERS = ("rabbitmq", "activemq", "kafka", "rocketmq")
@@ -28,7 +28,7 @@ _BROKERS = ("rabbitmq", "activemq", "kafka", "rocketmq")
 @click.option("--force", is_flag=True, help="Replace the two files if they exist.")
 def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> None:
     """Turn a broker's own users and ACLs into DIR/users.yaml and DIR/rules.yaml."""
-    imported: Imported = importlib.import_module(f"mqgate.importers.{broker}").convert(files)
+    imported: Imported = importlib.import_module(f"mqgate.brokers.{broker}.importer").convert(files)
     _spell_out_unknown_names(imported)
     users, rules = out / "users.yaml", out / "rules.yaml"
     texts = {users: _dump("users", imported.users), rules: _dump("rules", imported.rules)}
@@ -36,7 +36,7 @@ def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> Non
     read_rules(Document.parse(f"{rules} (not written)", texts[rules]))
     if not force and (taken := [path for path in texts if path.exists()]):
         cause = "this file exists; choose another folder, or give --force"
-        raise FileError(*(Fault(Origin(str(path)), cause) for path in taken))
+        raise ConfigError(*(Diagnostic(Origin(str(path)), cause) for path in taken))
     with saving.blaming(out, "make it"):
         out.mkdir(parents=True, exist_ok=True)
     saving.save({users: texts[users]}, saving.PRIVATE)

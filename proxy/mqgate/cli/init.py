@@ -10,8 +10,8 @@ from mqgate.addresses import Endpoint
 from mqgate.cli.common import TEXT, Refusal
 from mqgate.config import Files, load
 from mqgate.config.protocols import PROTOCOLS
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving, schemas, starter, users
-from mqgate.faults import Fault, FileError, Origin
 
 
 @click.command()
@@ -113,7 +113,7 @@ def _write(folder: Path, public: dict[Path, bytes], private: dict[Path, bytes]) 
             ours = [path for path in public | private if path.parent == folder]
             if taken := [path for path in ours if os.path.lexists(path)]:
                 cause = "this file exists; choose another folder"
-                raise FileError(*(Fault(Origin(str(path)), cause) for path in taken))
+                raise ConfigError(*(Diagnostic(Origin(str(path)), cause) for path in taken))
             (folder / starter.SCHEMAS).mkdir(exist_ok=True)
             saving.save(private, saving.PRIVATE)
             saving.save(public, saving.PUBLIC)

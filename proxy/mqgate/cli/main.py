@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from mqgate.faults import FileError
+from mqgate.diagnostics import ConfigError
 
 # Imported on use, so that `run` does not carry the others' libraries.
 _COMMANDS = {
@@ -38,7 +38,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except* FileError as errors:
+        except* ConfigError as errors:
             for error in errors.exceptions:
                 click.echo(str(error), err=True)
         raise click.exceptions.Exit(2)

@@ -13,10 +13,10 @@ from mqgate.config.document import Document
 from mqgate.config.loader import Loaded
 from mqgate.config.rules_file import read_rules
 from mqgate.config.spelling import one_or_list, spell
+from mqgate.diagnostics import ConfigError
 from mqgate.editing import rules
 from mqgate.editing.rules import Selection
 from mqgate.editing.workspace import EditError, Workspace
-from mqgate.faults import FileError
 from mqgate.policy import KINDS, Rule
 from mqgate.policy.rule import ANY, RESOURCE
 
@@ -99,7 +99,7 @@ def add(config: Path, file: Path | None, force: bool, **options: Any) -> None:
     entry = _entry(options)
     try:
         read_rules(Document.parse("", spell({"rules": [entry]}).encode()))
-    except FileError as error:
+    except ConfigError as error:
         raise common.Refusal("; ".join(fault.cause for fault in error.faults)) from None
     with common.changing(config, "rules") as workspace:
         draft = workspace.open_for_adding(file)
@@ -108,7 +108,7 @@ def add(config: Path, file: Path | None, force: bool, **options: Any) -> None:
         after = workspace.validate(loaded, takes_away=takes_away)
         if not (in_file := _in_file(after.policy.rules, draft.path)):
             # The top of the file is broken, so no rule in it counts.
-            raise FileError(*loaded.faults)
+            raise ConfigError(*loaded.faults)
         *others, added = in_file
         written = rules.as_written(added)
         if same := [each for each in others if rules.as_written(each) == written]:
@@ -179,7 +179,7 @@ def remove(
             f"\nleft {_line(each)}" for each in found if not selection.holds_all_of(each)
         )
         if not picked and faults:
-            raise FileError(*faults)
+            raise ConfigError(*faults)
         if not picked:
             raise EditError(f"no rule is about just that; see `mqgate rule list`{left}")
         if len(picked) > 1 and not every:

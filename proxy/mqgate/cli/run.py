@@ -6,10 +6,10 @@ import click
 import trio
 
 from mqgate.server import main as server
-from mqgate.server.doors import bind
-from mqgate.server.hub import Hub
+from mqgate.server.acceptor import bind
 from mqgate.server.log import describe_bug
 from mqgate.server.reload import Reloader
+from mqgate.server.supervisor import Supervisor
 
 
 @click.command()
@@ -19,9 +19,9 @@ def run(config: Path) -> None:
     server.run(config, [_admin])
 
 
-async def _admin(hub: Hub, reloader: Reloader, nursery: trio.Nursery) -> None:
-    if settings := hub.snapshot.settings.admin:
+async def _admin(supervisor: Supervisor, reloader: Reloader, nursery: trio.Nursery) -> None:
+    if settings := supervisor.snapshot.settings.admin:
         from mqgate.admin import service  # a proxy without it does not pay for its memory
 
-        tools = service.Tools(bind, describe_bug, lambda: hub.log.output.dropped)
-        service.start(hub, reloader, nursery, settings.listen, tools)
+        tools = service.Tools(bind, describe_bug, lambda: supervisor.log.output.dropped)
+        service.start(supervisor, reloader, nursery, settings.listen, tools)

@@ -17,9 +17,9 @@ from mqgate.cli.common import TEXT, Refusal, config_option, file_option, json_op
 from mqgate.config import Snapshot, load
 from mqgate.config.slips.text import split_list
 from mqgate.config.spelling import one_or_list, spell
+from mqgate.diagnostics import ConfigError
 from mqgate.editing import rules, users
 from mqgate.editing.workspace import EditError, Workspace
-from mqgate.faults import FileError
 from mqgate.identity import Credential, User
 from mqgate.identity.hashes import ScramVerifier
 from mqgate.identity.users import MAX_NAME_BYTES
@@ -118,7 +118,7 @@ def _save(workspace: Workspace, name: str, done: str) -> None:
     warnings, failures = common.news(before, after)
     slips = [each for each in warnings if each in after.warnings]
     if not takes_away and (faults := slips + [each.fault for each in failures if each.fatal]):
-        raise FileError(*faults)
+        raise ConfigError(*faults)
     workspace.save()
     changed = after.users.users.get(name) or before.users.users[name]
     file = Path(changed.origin.file) if changed.origin else after.path

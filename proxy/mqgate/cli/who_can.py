@@ -8,8 +8,8 @@ from mqgate.addresses import IPAddress
 from mqgate.cli import common
 from mqgate.cli.question import question
 from mqgate.config import load
-from mqgate.doctor.reach import holders
-from mqgate.doctor.rounds import observed
+from mqgate.doctor.run import observed
+from mqgate.doctor.who_can import holders
 from mqgate.policy import Request
 
 

@@ -5,14 +5,14 @@ from mqgate.config.listeners import Listener
 from mqgate.config.loader import load
 from mqgate.config.settings import Limits, Settings
 from mqgate.config.snapshot import Snapshot
-from mqgate.config.sources import Copies
+from mqgate.config.sources import SourceCache
 
 __all__ = [
-    "Copies",
     "Files",
     "Limits",
     "Listener",
     "Settings",
     "Snapshot",
+    "SourceCache",
     "load",
 ]

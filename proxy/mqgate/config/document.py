@@ -15,7 +15,7 @@ import yaml
 from pydantic_core import ErrorDetails
 
 from mqgate.config.files import Files
-from mqgate.faults import Fault, FileError, Origin
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 M = TypeVar("M", bound=pydantic.BaseModel)
 Place = Sequence[str | int]
@@ -81,10 +81,12 @@ class Document:
         try:
             data = _Builder(name).build(yaml.parse(content, yaml.CSafeLoader))
         except yaml.MarkedYAMLError as error:
-            raise FileError(_syntax_fault(name, content, error)) from None
+            raise ConfigError(_syntax_fault(name, content, error)) from None
         except yaml.reader.ReaderError as error:
             origin = Origin(name, content.count(b"\n", 0, error.position) + 1)
-            raise FileError(Fault(origin, f"this is not UTF-8 text: {error.reason}")) from None
+            raise ConfigError(
+                Diagnostic(origin, f"this is not UTF-8 text: {error.reason}")
+            ) from None
         return cls(name, data, files)
 
     @classmethod
@@ -92,7 +94,9 @@ class Document:
         try:
             return cls.parse(str(path), files.read(path), files)
         except OSError as error:
-            raise FileError(Fault(Origin(str(path)), f"cannot read it: {error.strerror}")) from None
+            raise ConfigError(
+                Diagnostic(Origin(str(path)), f"cannot read it: {error.strerror}")
+            ) from None
 
     def resolve(self, path: str) -> Path:
         """A path that this document names."""
@@ -111,8 +115,8 @@ class Document:
                     line, node = node.lines[key], node[key]
         return Origin(self.name, line)
 
-    def fault(self, place: Place, cause: str) -> Fault:
-        return Fault(self.origin(place), cause)
+    def fault(self, place: Place, cause: str) -> Diagnostic:
+        return Diagnostic(self.origin(place), cause)
 
     def validate(self, model: type[M], data: object, place: Place = ()) -> M:
         """`data`, found at `place`, as a model. Validators get this document as their context."""
@@ -120,9 +124,9 @@ class Document:
             return model.model_validate(data, context=self)
         except pydantic.ValidationError as error:
             details = error.errors(include_url=False, include_input=False)
-        raise FileError(*(fault for each in details for fault in self._faults(place, each)))
+        raise ConfigError(*(fault for each in details for fault in self._faults(place, each)))
 
-    def _faults(self, place: Place, error: ErrorDetails) -> Iterator[Fault]:
+    def _faults(self, place: Place, error: ErrorDetails) -> Iterator[Diagnostic]:
         place = (*place, *error["loc"])
         raised = error.get("ctx", {}).get("error")
         key = next((step for step in reversed(place) if isinstance(step, str)), None)
@@ -136,7 +140,7 @@ class Document:
             yield self.fault(place, f"{key}: {cause}" if key else cause)
 
 
-def _syntax_fault(name: str, content: bytes, error: yaml.MarkedYAMLError) -> Fault:
+def _syntax_fault(name: str, content: bytes, error: yaml.MarkedYAMLError) -> Diagnostic:
     # The parser's own message is a fixed phrase. The line is not shown: it may hold a password.
     line = error.problem_mark.line if error.problem_mark else 0
     unclosed = error.context_mark and any(
@@ -158,13 +162,13 @@ def _syntax_fault(name: str, content: bytes, error: yaml.MarkedYAMLError) -> Fau
         cause = "remove the ``` lines that came with a copy from Markdown"
     elif any(word in cause for word in ("alias", "anchor", "any token", "block scalar", "tag")):
         cause += f"; {_QUOTE_IT}"
-    return Fault(Origin(name, line + 1), f"not valid YAML: {cause}")
+    return Diagnostic(Origin(name, line + 1), f"not valid YAML: {cause}")
 
 
 class _Builder:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._faults: list[Fault] = []
+        self._faults: list[Diagnostic] = []
 
     def build(self, events: Iterator[yaml.Event]) -> Pairs:
         found = []
@@ -179,7 +183,7 @@ class _Builder:
         elif not isinstance(found[0][1], Pairs):
             self._refuse(found[0][0], "expected `key: value` pairs, such as `rules:` or `users:`")
         if self._faults:
-            raise FileError(*self._faults)
+            raise ConfigError(*self._faults)
         data: Pairs = found[0][1]
         return data
 
@@ -198,7 +202,7 @@ class _Builder:
             return event.value
         if depth >= MAX_NESTING:
             self._refuse(_line(event), f"nested more than {MAX_NESTING} deep")
-            raise FileError(*self._faults)
+            raise ConfigError(*self._faults)
         if isinstance(event, yaml.SequenceStartEvent):
             return self._items(events, depth + 1)
         return self._pairs(events, depth + 1)
@@ -229,10 +233,10 @@ class _Builder:
         return pairs
 
     def _refuse(self, line: int, cause: str) -> None:
-        self._faults.append(Fault(Origin(self._name, line), cause))
+        self._faults.append(Diagnostic(Origin(self._name, line), cause))
         if len(self._faults) == _MAX_FAULTS:
             cause = f"{_MAX_FAULTS} faults so far; the rest of the file was not read"
-            raise FileError(*self._faults, Fault(Origin(self._name, line), cause))
+            raise ConfigError(*self._faults, Diagnostic(Origin(self._name, line), cause))
 
 
 def _line(event: Any) -> int:

@@ -20,7 +20,7 @@ from pydantic import (
 
 from mqgate.addresses import Endpoint, Network, parse_network
 from mqgate.config.document import QUOTE_SECRETS, Document, FaultsAt, Place, may_be_secret
-from mqgate.faults import did_you_mean
+from mqgate.diagnostics import did_you_mean
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mqgate.config.writers import Writers
-from mqgate.faults import Fault, Origin
+from mqgate.diagnostics import Diagnostic, Origin
 
 MAX_FILE_BYTES = 64 * 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -40,7 +40,7 @@ class Files:
         With `writers`, a file that some program is still writing is not read.
         """
         self.stamps: dict[Path, Stamp] = {}
-        self.unfinished: list[Fault] = []
+        self.unfinished: list[Diagnostic] = []
         self._contents = dict(drafts or {})
         self._writers = writers
         self._earlier: dict[Path, bytes] = {}
@@ -74,7 +74,7 @@ class Files:
                 cause = _STILL_OPEN if found.open_for_writing else _NEVER_STILL
                 if path not in self._earlier:
                     raise OSError(errno.EBUSY, cause, str(path))
-                self.unfinished.append(Fault(Origin(str(path)), cause))
+                self.unfinished.append(Diagnostic(Origin(str(path)), cause))
                 content = self._earlier[path]
             self._contents[path] = content
         return self._contents[path]

@@ -12,7 +12,7 @@ from mqgate.config.fields import Address, Many, Model, Networks, Secret, Text, f
 from mqgate.config.logins import BarredClient
 from mqgate.config.protocols import PROTOCOLS, Traits
 from mqgate.config.tls import ServerTls, UpstreamTls
-from mqgate.faults import did_you_mean
+from mqgate.diagnostics import did_you_mean
 from mqgate.policy.rule import ANY
 
 _MODES = ("enforce", "record", "observe")

@@ -17,9 +17,9 @@ from mqgate.config.salvage import KeptRules, KeptUsers, meaning, value_of, with_
 from mqgate.config.settings import Settings
 from mqgate.config.slips import find_slips
 from mqgate.config.snapshot import Snapshot
-from mqgate.config.sources import Copies, Source
+from mqgate.config.sources import Source, SourceCache
 from mqgate.config.users_file import read_users
-from mqgate.faults import Fault, FileError, Origin, did_you_mean
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin, did_you_mean
 from mqgate.identity import Directory, User
 from mqgate.identity.tokens import Key, read_keys
 from mqgate.policy import Policy, Rule
@@ -33,23 +33,23 @@ class Loaded(NamedTuple):
     """
 
     snapshot: Snapshot
-    faults: list[Fault]
+    faults: list[Diagnostic]
     bugs: list[Exception]  # each also has a fault, at the file that set it off
     history: History  # for the next load
 
 
-def load(path: Path, files: Files | None = None, copies: Copies | None = None) -> Snapshot:
-    """Raises `FileError` with the faults of every file. Fetches what `copies` lacks."""
-    loaded = load_candidate(path, files or Files(), copies or Copies(), History())
+def load(path: Path, files: Files | None = None, copies: SourceCache | None = None) -> Snapshot:
+    """Raises `ConfigError` with the faults of every file. Fetches what `copies` lacks."""
+    loaded = load_candidate(path, files or Files(), copies or SourceCache(), History())
     if loaded.bugs:
         raise loaded.bugs[0]
     if loaded.faults:
-        raise FileError(*loaded.faults)
+        raise ConfigError(*loaded.faults)
     return loaded.snapshot
 
 
-def load_candidate(path: Path, files: Files, copies: Copies, history: History) -> Loaded:
-    """Raises `FileError` only if the settings are not YAML and have no last good copy."""
+def load_candidate(path: Path, files: Files, copies: SourceCache, history: History) -> Loaded:
+    """Raises `ConfigError` only if the settings are not YAML and have no last good copy."""
     return _Loader(path, files, copies, history).load()
 
 
@@ -61,14 +61,14 @@ def paths_as_written(settings: Document, key: str) -> tuple[str, ...]:
 
 
 class _Loader:
-    def __init__(self, path: Path, files: Files, copies: Copies, before: History) -> None:
+    def __init__(self, path: Path, files: Files, copies: SourceCache, before: History) -> None:
         self._path = path
         self._files = files
         self._copies = copies
         self._before = before
         self._history = History()
-        self._faults: list[Fault] = []
-        self._warnings: list[Fault] = []
+        self._faults: list[Diagnostic] = []
+        self._warnings: list[Diagnostic] = []
         self._bugs: list[Exception] = []
         self._users: dict[str, User] = {}
         self._rules: list[Rule] = []
@@ -107,11 +107,11 @@ class _Loader:
         """A bug that one file sets off must not keep the others from withdrawing a login."""
         try:
             yield
-        except FileError as error:
+        except ConfigError as error:
             self._faults += error.faults
         except Exception as error:
             self._bugs.append(error)
-            self._faults.append(Fault(Origin(str(file)), "internal error"))
+            self._faults.append(Diagnostic(Origin(str(file)), "internal error"))
 
     def _read_settings(self) -> tuple[Document, Settings]:
         main = None
@@ -123,11 +123,11 @@ class _Loader:
             broken = main or self._before.broken_settings
             self._history.settings, self._history.broken_settings = last_good, broken
             main, settings = last_good
-            with contextlib.suppress(FileError):  # for a revocation list that has changed since
+            with contextlib.suppress(ConfigError):  # for a revocation list that has changed since
                 settings = replace(main, files=self._files).validate(Settings, main.data)
             return main, with_present_addresses(settings, broken) if broken else settings
         if main is None:
-            raise self._bugs[0] if self._bugs else FileError(*self._faults)
+            raise self._bugs[0] if self._bugs else ConfigError(*self._faults)
         # The files that it names may have faults too, and all are told at once.
         users, rules = paths_as_written(main, "users"), paths_as_written(main, "rules")
         return main, Settings.model_construct(user_sources=users, rule_sources=rules, listeners=())
@@ -221,7 +221,7 @@ class _Loader:
                 return Document.parse(str(path), self._files.read(path), self._files)
         except OSError as error:
             cause = f"cannot read {error.filename}: {error.strerror}"
-        raise FileError(self._main.fault(place, f"{place[0]}: {cause}"))
+        raise ConfigError(self._main.fault(place, f"{place[0]}: {cause}"))
 
     def _add_remote(self, source: Source, roles: set[str]) -> bool:
         """A copy that is too old allows nothing, but its denies stay."""
@@ -245,14 +245,14 @@ class _Loader:
             first = self._users.setdefault(user.name, user)
             if first is not user and user.origin and first.origin:
                 cause = f"the user {user.name!r} is already defined at {first.origin}"
-                self._report(Fault(user.origin, cause))
+                self._report(Diagnostic(user.origin, cause))
                 if (first.origin.file in self._remote) == (user.origin.file in self._remote):
                     self._users[user.name] = first.narrowed_by(user)
         if rules:
             self._rules += rules.rules
             self._tests += rules.tests
 
-    def _report(self, fault: Fault, fatal: bool = True) -> bool:
+    def _report(self, fault: Diagnostic, fatal: bool = True) -> bool:
         """Whether it stops the load. A change at a remote source never stops a start."""
         fatal = fatal and fault.origin.file not in self._remote
         (self._faults if fatal else self._warnings).append(fault)
@@ -288,7 +288,7 @@ class _Loader:
         for rule in rules:
             by_file[rule.origin.file].append(rule)
         for slip in find_slips(rules, self._users, self._settings, complete=not self._faults):
-            if self._report(Fault(slip.rule.origin, slip.cause), slip.fatal):
+            if self._report(Diagnostic(slip.rule.origin, slip.cause), slip.fatal):
                 self._faulty_rules[Path(slip.rule.origin.file)].append(meaning(slip.rule))
             implied += [slip.meant] if slip.meant else []
         for path, faulty in self._faulty_rules.items():
@@ -324,7 +324,7 @@ class _Loader:
             kept = []
             for rule in self._rules:
                 # One from a remote source is only a warning, and then grants nothing.
-                if rule.brokers or not rule.allow or self._report(Fault(rule.origin, cause)):
+                if rule.brokers or not rule.allow or self._report(Diagnostic(rule.origin, cause)):
                     kept.append(rule)
             self._rules = kept
 

@@ -8,7 +8,7 @@ import trio
 from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
 
 from mqgate.config.fields import Model, Secret, Text
-from mqgate.faults import did_you_mean
+from mqgate.diagnostics import did_you_mean
 from mqgate.identity import MECHANISMS, Attempt, BadLogin, Login, Mechanism, TooManyGuesses
 from mqgate.plugins import Client, Plugin
 from mqgate.policy import Request, Subject

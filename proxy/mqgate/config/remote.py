@@ -7,9 +7,9 @@ from functools import partial
 from mqgate.config.document import Document
 from mqgate.config.plugins import Plugins
 from mqgate.config.rules_file import read_rules
-from mqgate.config.sources import Copies, Copy, HttpSource, Source
+from mqgate.config.sources import Copy, HttpSource, Source, SourceCache
 from mqgate.config.users_file import read_users
-from mqgate.faults import FileError
+from mqgate.diagnostics import ConfigError
 from mqgate.identity import User
 from mqgate.identity.tokens import Key, read_keys
 
@@ -20,7 +20,9 @@ def holds(document: Document, section: str) -> bool:
     return any(key.lower() == section for key in document.data)
 
 
-def document_copy(copies: Copies, plugins: Plugins, source: Source, roles: Collection[str]) -> Copy:
+def document_copy(
+    copies: SourceCache, plugins: Plugins, source: Source, roles: Collection[str]
+) -> Copy:
     fetcher = plugins.named[source.plugin] if source.plugin else HttpSource(source)
     return copies.get(source, fetcher, partial(_check_document, source.label, roles))
 
@@ -30,15 +32,15 @@ def _check_document(name: str, roles: Collection[str], content: bytes) -> None:
     for role in ("users", "rules"):
         if holds(document, role) and role not in roles:
             cause = f"this holds {role}, but `{role}` in the settings does not name it"
-            raise FileError(document.fault((role,), cause))
+            raise ConfigError(document.fault((role,), cause))
         if role in roles and not holds(document, role):
-            raise FileError(document.fault((), f"expected `{role}:` in this document"))
+            raise ConfigError(document.fault((), f"expected `{role}:` in this document"))
     read_users(document)
     if "rules" in roles:
         read_rules(document)
 
 
-def keys_copy(copies: Copies, plugins: Plugins, source: Source) -> Copy:
+def keys_copy(copies: SourceCache, plugins: Plugins, source: Source) -> Copy:
     fetcher = plugins.named[source.plugin] if source.plugin else HttpSource(source, MAX_JWKS_BYTES)
     return copies.get(source, fetcher, read_keys)
 

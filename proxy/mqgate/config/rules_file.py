@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 from mqgate.addresses import IPAddress, parse_ip
 from mqgate.config.document import Document, FaultsAt, Place
 from mqgate.config.fields import ANY_SCALAR, Listed, Many, Model, Networks, Text, from_text, one_of
-from mqgate.faults import FileError, Origin, did_you_mean
+from mqgate.diagnostics import ConfigError, Origin, did_you_mean
 from mqgate.policy import KINDS, Pattern, Request, Rule
 from mqgate.policy.rule import ALL, ANY, CONNECT, RESOURCE, LiteralName, kinds_of
 
@@ -216,19 +216,19 @@ FILE_MODEL = RulesFileModel
 
 
 def read_rules(document: Document) -> RulesFile:
-    """Raises `FileError`."""
+    """Raises `ConfigError`."""
     file = document.validate(RulesFileModel, document.data)
     keys = file.model_fields_set
     if not keys & {"rules", "tests"} and keys != {"users"}:
         # Most likely a file that was cut short after its first lines.
         cause = "the key 'rules' is missing; write `rules: []` to mean none"
-        raise FileError(document.fault((), cause))
+        raise ConfigError(document.fault((), cause))
     if faults := [
         document.fault(("rules", number, key), f"{key}: {cause}")
         for number, rule in enumerate(file.rules)
         for key, cause in _widenings(file, rule)
     ]:
-        raise FileError(*faults)
+        raise ConfigError(*faults)
     return RulesFile(
         [_rule(file, each, document, at) for at, each in enumerate(file.rules)],
         [_test(file, each, document.origin(("tests", at))) for at, each in enumerate(file.tests)],
@@ -242,13 +242,13 @@ def salvage_rules(document: Document) -> tuple[list[Rule], list[str]]:
     try:
         # An unknown key up here may be a mistyped one that narrows every rule.
         file = document.validate(_Scope, {key: top[key] for key in top.keys() - _SECTIONS})
-    except FileError:
+    except ConfigError:
         return [], [repr(top)]
     rules, faulty = [], [] if entries is not None else [repr(top)]
     for at, entry in enumerate(entries if isinstance(entries, list) else filter(None, [entries])):
         try:
             rule = document.validate(RuleModel, entry)
-        except FileError:
+        except ConfigError:
             rule = None
         if rule and not any(_widenings(file, rule)):
             rules.append(_rule(file, rule, document, at))

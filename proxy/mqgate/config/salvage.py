@@ -14,7 +14,7 @@ from mqgate.config.document import Document
 from mqgate.config.fields import Model, Networks
 from mqgate.config.settings import Settings
 from mqgate.config.users_file import UserEntry, read_user
-from mqgate.faults import FileError, Origin
+from mqgate.diagnostics import ConfigError, Origin
 from mqgate.identity import User
 from mqgate.policy import Rule
 
@@ -99,7 +99,7 @@ class KeptUsers:
 def _user(document: Document, name: str, entry: object) -> User | None:
     try:
         return read_user(document, "users", name, entry)
-    except FileError:
+    except ConfigError:
         return None
 
 
@@ -116,7 +116,7 @@ def _with(entry: Any, key: str, value: object) -> object:
 def _without_lost_passwords(document: Document, entry: object) -> object:
     passwords, kept = value_of(entry, "password") or [], []
     for password in passwords if isinstance(passwords, list) else [passwords]:
-        with contextlib.suppress(FileError):
+        with contextlib.suppress(ConfigError):
             document.validate(UserEntry, {"password": password})
             kept.append(password)
     return _with(entry, "password", kept)
@@ -135,7 +135,7 @@ def with_present_addresses(settings: Settings, broken: Document) -> Settings:
         name = str(value_of(entry, "name"))
         for key in _Addresses.model_fields:
             if name in listeners and (value := value_of(entry, key)):
-                with contextlib.suppress(FileError):
+                with contextlib.suppress(ConfigError):
                     networks = getattr(broken.validate(_Addresses, {key: value}), key)
                     listeners[name] = listeners[name].model_copy(update={key: networks})
     return settings.model_copy(update={"listeners": tuple(listeners.values())})

@@ -16,7 +16,7 @@ from mqgate.config.plugins import NamedPlugin, Plugins
 from mqgate.config.protocols import LOOKUP_LISTENER, NAME_SERVER_PORT
 from mqgate.config.sources import PathOrSource, Source
 from mqgate.config.tls import ServerTls
-from mqgate.faults import did_you_mean
+from mqgate.diagnostics import did_you_mean
 
 MAX_LOGIN_SECONDS = 10
 _SOURCES = "A file, a folder of them, {url: …}, {plugin: …}, or a list of these."

@@ -10,7 +10,7 @@ from mqgate.config.plugins import Plugins
 from mqgate.config.rules_file import RuleTest
 from mqgate.config.settings import Limits, Settings
 from mqgate.config.sources import Source
-from mqgate.faults import Fault, Origin
+from mqgate.diagnostics import Diagnostic, Origin
 from mqgate.identity import Directory
 from mqgate.identity.tokens import Issuer
 from mqgate.policy import Decision, Policy, Request, Subject
@@ -28,7 +28,7 @@ class Snapshot:
     listener_origins: Mapping[str, Origin]
     issuers: tuple[Issuer, ...] = ()  # one for each entry of `settings.tokens`
     plugins: Plugins = field(default_factory=Plugins)
-    warnings: tuple[Fault, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
 
     def __getstate__(self) -> dict[str, object]:
         """A copy, since a cached property may be filled in while another thread pickles."""

@@ -13,7 +13,7 @@ from mqgate.config.fields import Seconds, Text
 from mqgate.config.files import MAX_FILE_BYTES
 from mqgate.config.plugins import failure
 from mqgate.config.web import REQUEST_SECONDS, Url, WebEndpoint
-from mqgate.faults import FileError
+from mqgate.diagnostics import ConfigError
 from mqgate.plugins import Fetched, Plugin, SourceError
 
 _SHORTEST_INTERVAL = 0.1
@@ -51,7 +51,7 @@ class Source(WebEndpoint):
         if self.name or self.plugin:
             return self.name or f"plug-in {self.plugin}"
         url = Url.parse(self.url or b"")
-        return url.site + url.path.partition(";")[0]
+        return url.context + url.path.partition(";")[0]
 
     @property
     def key(self) -> Hashable:
@@ -119,7 +119,7 @@ class Copy:
 
     source: Source
     fetcher: Plugin
-    check: Callable[[bytes], object]  # raises `FileError` or `ValueError` for a bad reply
+    check: Callable[[bytes], object]  # raises `ConfigError` or `ValueError` for a bad reply
     content: bytes | None = None
     version: str | None = None
     confirmed: float = 0  # on the monotonic clock
@@ -134,7 +134,7 @@ class Copy:
             fetched = await self._fetch()
             if fetched and fetched.content != self.content:
                 await trio.to_thread.run_sync(self.check, fetched.content)
-        except FileError as error:
+        except ConfigError as error:
             self.failure = f"line {error.faults[0].origin.line}: {error.faults[0].cause}"
         except (SourceError, ValueError) as error:
             self.failure = str(error)
@@ -159,7 +159,7 @@ class Copy:
         return fetched
 
 
-class Copies:
+class SourceCache:
     """What `load` reads in place of the network. A source is fetched here only the first time;
     the server keeps one of these, and refreshes it in the background.
     """

@@ -8,7 +8,7 @@ from mqgate.config.document import Document, FaultsAt, Place
 from mqgate.config.fields import Listed, Many, Model, Networks, Secret, Text, from_text
 from mqgate.config.slips.text import split_list
 from mqgate.config.spelling import spell
-from mqgate.faults import Fault, FileError, did_you_mean
+from mqgate.diagnostics import ConfigError, Diagnostic, did_you_mean
 from mqgate.identity import User
 from mqgate.identity.hashes import PasswordHash, ScramVerifier, parse_hash
 from mqgate.identity.users import MAX_NAME_BYTES, is_name
@@ -48,8 +48,8 @@ class UsersFile(Model):
 
 
 def read_users(document: Document) -> list[User]:
-    """Raises `FileError` with every fault. A file that holds only rules has no users."""
-    faults: list[Fault] = []
+    """Raises `ConfigError` with every fault. A file that holds only rules has no users."""
+    faults: list[Diagnostic] = []
     users = []
     sections = [key for key in document.data if key.lower() == "users"]
     for key in document.data:
@@ -59,14 +59,14 @@ def read_users(document: Document) -> list[User]:
             faults.append(document.fault((key,), cause))
     entries = document.data[sections[0]] if sections else {}
     if not isinstance(entries, dict):
-        raise FileError(*faults, document.fault(("users",), "users: expected `NAME: {…}` pairs"))
+        raise ConfigError(*faults, document.fault(("users",), "users: expected `NAME: {…}` pairs"))
     for name, data in entries.items():
         try:
             users.append(read_user(document, sections[0], name, data))
-        except FileError as error:
+        except ConfigError as error:
             faults += error.faults
     if faults:
-        raise FileError(*faults)
+        raise ConfigError(*faults)
     return users
 
 
@@ -74,7 +74,7 @@ def read_user(document: Document, section: str, name: str, data: object) -> User
     place = (section, name)
     if not is_name(name):
         cause = f"a user's name is 1 to {MAX_NAME_BYTES} bytes of printable text, and not `*`"
-        raise FileError(document.fault(place, cause))
+        raise ConfigError(document.fault(place, cause))
     entry = document.validate(UserEntry, data, place)
     if document.files is not None:
         _check_not_a_list(document, place, data)
@@ -98,4 +98,4 @@ def _check_not_a_list(document: Document, place: Place, entry: Any) -> None:
                 f"groups: {value!r} is one name; did you mean `groups: {spell(split_list(value))}`?"
                 f" For that very text, write `groups: {spell([value])}`"
             )
-            raise FileError(document.fault((*place, key), cause))
+            raise ConfigError(document.fault((*place, key), cause))

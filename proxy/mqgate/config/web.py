@@ -41,7 +41,7 @@ class Url(NamedTuple):
         raise ValueError("url: expected one that starts with https://, with no spaces")
 
     @property
-    def site(self) -> str:
+    def context(self) -> str:
         return f"{self.scheme}://{self.server}"
 
 

@@ -13,7 +13,7 @@ import trio
 
 from mqgate.addresses import Endpoint, IPAddress, parse_ip
 from mqgate.config import Listener, Settings
-from mqgate.protocols.frontend import Finding
+from mqgate.runtime.frontend import Finding
 
 _DIAL_SECONDS = 2
 _TABLES = {"/proc/net/tcp": socket.AF_INET, "/proc/net/tcp6": socket.AF_INET6}
@@ -21,9 +21,9 @@ _LISTEN = "0A"
 
 
 async def examine(
-    settings: Settings, listener: Listener, side_doors: Iterable[tuple[str, Endpoint]]
+    settings: Settings, listener: Listener, bypass_ports: Iterable[tuple[str, Endpoint]]
 ) -> list[Finding]:
-    doors = {endpoint: what for what, endpoint in side_doors}
+    doors = {endpoint: what for what, endpoint in bypass_ports}
     doors |= dict.fromkeys(listener.upstream.address, "client port")
     own = [(each.listen, each.ports) for each in settings.listeners]
     own += (

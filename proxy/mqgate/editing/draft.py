@@ -11,7 +11,7 @@ import yaml
 
 from mqgate.config.document import Document, Place
 from mqgate.config.spelling import spell
-from mqgate.faults import Fault, FileError, Origin
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # what YAML counts as a line's end
 _GAP = re.compile(r"(?:\s+|#[^\r\n]*)*+")
@@ -45,8 +45,8 @@ class Draft:
         try:
             self._text = content.decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise FileError(
-                Fault(Origin(str(path)), "save this file as UTF-8 to edit it")
+            raise ConfigError(
+                Diagnostic(Origin(str(path)), "save this file as UTF-8 to edit it")
             ) from None
         self._newline = next(iter(re.findall("\r\n|[\r\n]", self._text[:65536])), "\n")
         self._json = path.suffix.lower() == ".json"
@@ -226,11 +226,11 @@ class Draft:
             self._text = self._text[:start] + text + self._text[end:]
         try:
             read = Document.parse(str(self.path), self.content).data
-        except FileError:
+        except ConfigError:
             read = None
         if read != self.data:
             cause = "this change cannot be written into the file as it is laid out; make it by hand"
-            raise FileError(Fault(Origin(str(self.path)), cause))
+            raise ConfigError(Diagnostic(Origin(str(self.path)), cause))
         self.data = read
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from mqgate.config import Snapshot
 from mqgate.config.slips.names import NameSlips
 from mqgate.config.spelling import one_or_list, plain
+from mqgate.diagnostics import Origin
 from mqgate.editing.draft import Draft
 from mqgate.editing.workspace import EditError, Workspace
-from mqgate.faults import Origin
 from mqgate.policy import KINDS, Pattern, Rule
 from mqgate.policy.globs import Undecided
 from mqgate.policy.rule import ANY, DEFAULT_VHOST, LiteralName

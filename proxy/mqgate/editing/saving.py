@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mqgate.faults import Fault, FileError, Origin
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 PRIVATE = 0o600
 PUBLIC = 0o644
@@ -17,11 +17,13 @@ PUBLIC = 0o644
 
 @contextlib.contextmanager
 def blaming(path: Path, doing: str) -> Iterator[None]:
-    """Turns an `OSError` into a `FileError`."""
+    """Turns an `OSError` into a `ConfigError`."""
     try:
         yield
     except OSError as error:
-        raise FileError(Fault(Origin(str(path)), f"cannot {doing}: {error.strerror}")) from None
+        raise ConfigError(
+            Diagnostic(Origin(str(path)), f"cannot {doing}: {error.strerror}")
+        ) from None
 
 
 @contextlib.contextmanager

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mqgate.config import Snapshot
+from mqgate.diagnostics import ConfigError, did_you_mean
 from mqgate.editing.draft import Draft
 from mqgate.editing.workspace import EditError, Workspace
-from mqgate.faults import FileError, did_you_mean
 from mqgate.identity import Credential, User
 from mqgate.identity.hashes import SCRAM_DIGESTS, ScramVerifier
 
@@ -70,7 +70,7 @@ class Entry:
     def __init__(self, workspace: Workspace, name: str) -> None:
         snapshot, faults = workspace.before.snapshot, workspace.before.faults
         if faults and name not in snapshot.users.users:
-            raise FileError(*faults)
+            raise ConfigError(*faults)
         self.user = find(snapshot, name)
         if self.user.origin is None or snapshot.is_remote(self.user.origin):
             raise EditError(f"the user {name!r} does not come from a local file")

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from mqgate.config import Copies, Files, Snapshot
+from mqgate.config import Files, Snapshot, SourceCache
 from mqgate.config.document import Document
 from mqgate.config.history import History
 from mqgate.config.loader import Loaded, load_candidate, paths_as_written
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving
 from mqgate.editing.draft import Draft
-from mqgate.faults import Fault, FileError, Origin
 
 _EMPTY = {"users": b'{"users": {}}\n', "rules": b'{"rules": []}\n'}
 _EMPTY_YAML = {"users": b"users: {}\n", "rules": b"rules: []\n"}
@@ -51,7 +51,7 @@ class Workspace:
         }
         self._sources = paths[role]
         self._every_source = [*paths["users"], *paths["rules"]]
-        self._copies = Copies()
+        self._copies = SourceCache()
         self._drafts: dict[Path, Draft] = {}
         self._found: dict[Path, bytes | None] = {}
 
@@ -76,10 +76,10 @@ class Workspace:
         return loaded
 
     def validate(self, after: Loaded, *, takes_away: bool) -> Snapshot:
-        """Raises `FileError` for any fault. A change that only takes away need only add none."""
+        """Raises `ConfigError` for any fault. A change that only takes away need only add none."""
         old, new = (Counter(each.origin.file for each in it.faults) for it in (self.before, after))
         if new - old if takes_away else new:
-            raise FileError(*after.faults)
+            raise ConfigError(*after.faults)
         return after.snapshot
 
     def open(self, path: Path) -> Draft:
@@ -106,7 +106,7 @@ class Workspace:
     def _holds_role(self, path: Path) -> bool:
         try:
             return any(key.lower() == self._role for key in Document.read(path, Files()).data)
-        except FileError:
+        except ConfigError:
             return True
 
     def _among(self, wanted: Path, files: list[Path]) -> Path:
@@ -135,7 +135,7 @@ class Workspace:
         for target, draft in self._drafts.items():
             if _read(target) != self._found[target]:
                 cause = "another program changed this file meanwhile; nothing was saved"
-                raise FileError(Fault(Origin(str(draft.path)), cause))
+                raise ConfigError(Diagnostic(Origin(str(draft.path)), cause))
             if draft.content != self._found[target]:
                 changed[draft.path] = draft.content
         saving.save(changed, saving.PRIVATE if self._role == "users" else saving.PUBLIC)

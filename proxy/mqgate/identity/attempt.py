@@ -11,7 +11,7 @@ import trio
 from mqgate.addresses import IPAddress
 from mqgate.identity.authenticator import Authenticator
 from mqgate.identity.certificates import Naming
-from mqgate.identity.guesses import ANY_LANE, Lane
+from mqgate.identity.throttle import ANY_LANE, Lane
 from mqgate.identity.tokens import Issuer, issuer_of
 from mqgate.identity.users import (
     MAX_NAME_BYTES,
@@ -64,7 +64,7 @@ class Attempt:
         if ledger := self.authenticator.ledger:
             self.ticket = self.ticket or secrets.token_hex(12)
             self._guessing = True
-            ledger.line_up(self.ticket, self.peer, text)
+            ledger.enqueue(self.ticket, self.peer, text)
             turn = await ledger.await_turn(self.ticket)
             if turn.wait:
                 await trio.sleep(turn.wait)

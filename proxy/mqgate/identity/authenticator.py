@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from mqgate.identity.guesses import ANY_LANE, SUSPECTS, Lane, Ledger
 from mqgate.identity.hashes import ScramVerifier
+from mqgate.identity.throttle import ANY_LANE, SUSPECTS, Lane, Throttle
 from mqgate.identity.users import Credential, User
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _REMEMBERED = 50_000
 class Authenticator:
     """One for each process. It outlives reloads: what it remembers is tied to the hash itself."""
 
-    def __init__(self, ledger: Ledger | None = None) -> None:
+    def __init__(self, ledger: Throttle | None = None) -> None:
         self.ledger = ledger  # without one, guesses are not slowed
         self._threads = trio.CapacityLimiter(_HASHING_THREADS)
         self._lanes: WeakValueDictionary[Lane, trio.CapacityLimiter] = WeakValueDictionary()

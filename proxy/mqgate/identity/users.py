@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mqgate.addresses import IPAddress, Network, common_networks, within
-from mqgate.faults import Origin
+from mqgate.diagnostics import Origin
 from mqgate.identity.hashes import SCRAM_DIGESTS, PasswordHash, ScramVerifier
 
 # A password as typed, or a hash of one.

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 from tqdm import tqdm
 
 from mqgate.addresses import IPAddress, parse_ip
-from mqgate.faults import Fault, FileError, Origin
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.policy import EVERY_KEY, KINDS, Request, Wildcard
 from mqgate.policy.rule import ANY, CONNECT
 
@@ -36,7 +36,7 @@ class Sighting(NamedTuple):
 
 
 class Reader:
-    """Yields accesses and refusals. Raises `FileError`, also if there is no access."""
+    """Yields accesses and refusals. Raises `ConfigError`, also if there is no access."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.limited = False  # whether the rules in force held limits that learned ones must keep
@@ -61,7 +61,7 @@ class Reader:
                 " the listener, and save what `mqgate run` prints as it is, a JSON object a line in"
                 " UTF-8 (to a terminal it prints no JSON)"
             )
-            raise FileError(*(Fault(Origin(str(path)), cause) for path in self._paths))
+            raise ConfigError(*(Diagnostic(Origin(str(path)), cause) for path in self._paths))
 
     def notes(self) -> Iterator[str]:
         """Reasons to think that the log is not the whole story."""
@@ -92,7 +92,7 @@ class Reader:
         except ValueError as error:
             if refused:
                 return None  # not every refusal is of an action on a name
-            raise FileError(Fault(Origin(str(path), number), str(error))) from None
+            raise ConfigError(Diagnostic(Origin(str(path), number), str(error))) from None
 
 
 def _lines(path: Path, progress: "tqdm[Any]") -> Iterator[bytes]:
@@ -107,12 +107,12 @@ def _lines(path: Path, progress: "tqdm[Any]") -> Iterator[bytes]:
                 number += 1
                 if len(line) > MAX_LINE_BYTES:
                     cause = f"a line of mqgate's log is never over {MAX_LINE_BYTES >> 20} MiB"
-                    raise FileError(Fault(Origin(str(path), number), cause))
+                    raise ConfigError(Diagnostic(Origin(str(path), number), cause))
                 progress.update(start + raw.tell() - progress.n if packed else len(line))
                 yield line
     except (OSError, EOFError, zlib.error) as error:
         cause = f"cannot read it: {getattr(error, 'strerror', None) or error}"
-        raise FileError(Fault(Origin(str(path), number + 1), cause)) from None
+        raise ConfigError(Diagnostic(Origin(str(path), number + 1), cause)) from None
 
 
 def _sighting(entry: dict[str, Any], refused: bool) -> Sighting:

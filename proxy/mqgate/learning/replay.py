@@ -9,7 +9,7 @@ from mqgate.config.spelling import spell
 from mqgate.learning.folding import fold
 from mqgate.learning.log import Sighting
 from mqgate.policy import Decision
-from mqgate.protocols.inquiry import Answer, Inquiry, inquire
+from mqgate.runtime.explain import Answer, Inquiry, inquire
 
 MAX_REPORTED = 1000
 

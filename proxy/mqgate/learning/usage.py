@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
-from mqgate.faults import Origin
+from mqgate.diagnostics import Origin
 from mqgate.learning import families
 from mqgate.learning.bounds import Bound, Bounds, Narrowing
 from mqgate.learning.families import Names, TooManyNames

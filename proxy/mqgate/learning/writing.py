@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from mqgate.brokers import frontend_for
 from mqgate.config.document import Document
 from mqgate.config.protocols import PROTOCOLS
 from mqgate.config.rules_file import read_rules
 from mqgate.config.slips import find_slips
 from mqgate.config.spelling import one_or_list, spell
+from mqgate.diagnostics import Origin
 from mqgate.editing.rules import as_written
-from mqgate.faults import Origin
 from mqgate.learning.bounds import Bounds
 from mqgate.learning.folding import Fold, exactly, spellable
 from mqgate.learning.log import Sighting
@@ -17,7 +18,6 @@ from mqgate.learning.usage import Grant
 from mqgate.policy import EVERY_KEY, Pattern, Policy, Request, Rule, Subject, Wildcard
 from mqgate.policy.rule import CONNECT, LiteralName
 from mqgate.policy.separators import share_separators
-from mqgate.protocols import frontend_for
 
 _HEAD = """\
 # Written by `mqgate learn`. These rules allow what was seen, whether or not it should have been:

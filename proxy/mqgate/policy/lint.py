@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from mqgate.faults import Fault, did_you_mean
+from mqgate.diagnostics import Diagnostic, did_you_mean
 from mqgate.policy.rule import ANY, KINDS_OF_BROKER, LiteralName, Rule
 from mqgate.policy.shadows import Shadows
 
@@ -24,13 +24,15 @@ def review(
     users: Mapping[str, frozenset[str]],
     listeners: Mapping[str, Fronted],
     open_world: bool,
-) -> list[Fault]:
+) -> list[Diagnostic]:
     """`users` gives each user's groups, and `listeners` each listener's broker.
 
     In an `open_world`, users and groups may also come from a token or a directory.
     """
     reviewer = _Reviewer(rules, users, listeners, open_world)
-    return sorted({Fault(rule.origin, cause) for rule in rules for cause in reviewer.causes(rule)})
+    return sorted(
+        {Diagnostic(rule.origin, cause) for rule in rules for cause in reviewer.causes(rule)}
+    )
 
 
 class _Reviewer:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from mqgate.addresses import IPAddress, Network, within
-from mqgate.faults import Origin
+from mqgate.diagnostics import Origin
 from mqgate.policy.pattern import Pattern
 from mqgate.policy.request import Request, Subject, Wildcard
 

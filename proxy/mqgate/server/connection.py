@@ -7,21 +7,21 @@ from typing import NamedTuple
 import trio
 
 from mqgate.addresses import Endpoint, IPAddress, within
-from mqgate.protocols.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
-from mqgate.protocols.filter import Ending, Filter
-from mqgate.protocols.frontend import Frontend
-from mqgate.protocols.link import Link, tune
-from mqgate.protocols.session import Session
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
+from mqgate.runtime.filter import CloseReason, Filter
+from mqgate.runtime.frontend import Frontend
+from mqgate.runtime.session import Session
 from mqgate.server.log import Fields, describe_bug
 from mqgate.server.poller import Poller
 from mqgate.server.relay import Relay
+from mqgate.transport.stream import Stream, tune
 
 # How long a closing connection waits for its peers to take its last bytes.
 LINGER_SECONDS = 2
 
 
-class Arrival(NamedTuple):
-    """A client that the hub has let in."""
+class AcceptedClient(NamedTuple):
+    """A client that the supervisor has let in."""
 
     id: str
     listener: str
@@ -34,18 +34,18 @@ class Arrival(NamedTuple):
 
 class Connection:
     def __init__(
-        self, frontend: Frontend, sock: socket.socket, arrival: Arrival, poller: Poller
+        self, frontend: Frontend, sock: socket.socket, accepted: AcceptedClient, poller: Poller
     ) -> None:
         self.frontend = frontend
-        self.client = Link(sock, "client")
+        self.client = Stream(sock, "client")
         self.session = Session(
-            frontend.site, arrival.id, arrival.peer, arrival.peer_port, arrival.local
+            frontend.context, accepted.id, accepted.peer, accepted.peer_port, accepted.local
         )
         self._socket = sock
-        self._balancer = arrival.balancer
+        self._balancer = accepted.balancer
         self._poller = poller
         self._since = time.time()
-        self._handshake = trio.move_on_after(arrival.login_seconds)
+        self._handshake = trio.move_on_after(accepted.login_seconds)
         self._relay: Relay | None = None
         self._ended: str | None = None
 
@@ -96,7 +96,7 @@ class Connection:
         self._relay = Relay(filter, self.client, broker, self._poller)
         return await self._relay.run()
 
-    async def _shake_hands(self) -> tuple[Filter, Link]:
+    async def _shake_hands(self) -> tuple[Filter, Stream]:
         session, listener = self.session, self.session.listener
         try:
             tune(self._socket)
@@ -122,7 +122,7 @@ class Connection:
         self.session.log("closed", reason=reason, **totals)
 
     def review(self) -> None:
-        """Take up the site's new snapshot."""
+        """Take up the context's new snapshot."""
         if self._ended is not None:
             return
         try:
@@ -131,21 +131,21 @@ class Connection:
             self.session.review()
         except Refused as error:
             self.session.log("revoked", vhost=self.session.vhost, reason=str(error))
-            self.end(Ending.REVOKED, "access was revoked")
+            self.end(CloseReason.REVOKED, "access was revoked")
         except Exception as error:
             self.session.log("internal_error", **describe_bug(error))
-            self.end(Ending.CLOSED, "internal error")
+            self.end(CloseReason.CLOSED, "internal error")
         else:
             if self._relay:
                 self._relay.call(self._relay.filter.rules_changed)
 
     def drain(self) -> None:
         if self._relay is None:
-            self.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+            self.end(CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value)
         elif self._ended is None:
             self._relay.call(self._relay.filter.drain)
 
-    def end(self, ending: Ending, reason: str) -> None:
+    def end(self, ending: CloseReason, reason: str) -> None:
         self._ended = self._ended or reason
         self._handshake.cancel()
         if self._relay:

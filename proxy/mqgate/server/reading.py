@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import trio
 
-from mqgate.config import Copies, Files, Snapshot
+from mqgate.brokers import frontend_for
+from mqgate.config import Files, Snapshot, SourceCache
 from mqgate.config.history import History
 from mqgate.config.loader import load_candidate
 from mqgate.config.writers import Writers
-from mqgate.faults import Fault, FileError
-from mqgate.protocols import frontend_for, rule_tests
+from mqgate.diagnostics import ConfigError, Diagnostic
+from mqgate.runtime import rule_tests
 
 # A file cut short can be valid YAML that lacks its deny rules, so a change must lie still first.
 STILL_SECONDS = 0.4
@@ -23,8 +24,8 @@ class Reading(NamedTuple):
     """One load. With faults, its snapshot is only a candidate; see `loader.Loaded`."""
 
     snapshot: Snapshot
-    faults: list[Fault]
-    warnings: list[Fault]  # slips and failed tests that do not stop the load
+    faults: list[Diagnostic]
+    warnings: list[Diagnostic]  # slips and failed tests that do not stop the load
     bugs: list[Exception]
     files: Files
     history: History
@@ -34,13 +35,13 @@ class Reading(NamedTuple):
         newest = max((each.changed_ns for each in self.files.stamps.values()), default=0)
         return max(0, min(STILL_SECONDS, STILL_SECONDS - (time.time_ns() - newest) / 1e9))
 
-    def again(self, copies: Copies, restless: Collection[Path] = ()) -> "Reading":
+    def again(self, copies: SourceCache, restless: Collection[Path] = ()) -> "Reading":
         """This one stays as it is, in case the next is thrown away for a file that changed."""
         files = self.files.renewed(restless)
         return _read(self.snapshot.path, files, copies, self.history)
 
 
-def _read(path: Path, files: Files, copies: Copies, history: History) -> Reading:
+def _read(path: Path, files: Files, copies: SourceCache, history: History) -> Reading:
     loaded = load_candidate(path, files, copies, history)
     snapshot, faults = loaded.snapshot, loaded.faults
     warnings = list(snapshot.warnings)
@@ -52,8 +53,8 @@ def _read(path: Path, files: Files, copies: Copies, history: History) -> Reading
     return Reading(snapshot, faults, warnings, loaded.bugs, files, loaded.history)
 
 
-async def first_reading(path: Path, copies: Copies) -> Reading:
-    """Raises `FileError`."""
+async def first_reading(path: Path, copies: SourceCache) -> Reading:
+    """Raises `ConfigError`."""
     writers, deadline = Writers(), trio.current_time() + MAX_WRITER_SECONDS
     while True:
         files = Files(writers=writers)
@@ -62,8 +63,8 @@ async def first_reading(path: Path, copies: Copies) -> Reading:
             if reading.bugs:
                 raise reading.bugs[0]
             if reading.faults:
-                raise FileError(*reading.faults)
-        except FileError:
+                raise ConfigError(*reading.faults)
+        except ConfigError:
             being_written = any(each.open_for_writing for each in files.stamps.values())
             if not being_written or trio.current_time() > deadline:
                 raise

@@ -7,10 +7,10 @@ from select import EPOLLIN, EPOLLOUT
 
 import trio
 
-from mqgate.protocols.errors import Disconnected
-from mqgate.protocols.filter import Chunk, Ending, Filter, Question
-from mqgate.protocols.link import READ_SIZE, Link
+from mqgate.errors import Disconnected
+from mqgate.runtime.filter import Chunk, CloseReason, Filter, Task
 from mqgate.server.poller import Poller
+from mqgate.transport.stream import READ_SIZE, Stream
 
 GOODBYE_SECONDS = 0.5
 
@@ -18,7 +18,7 @@ GOODBYE_SECONDS = 0.5
 class _Side:
     __slots__ = ("descriptor", "echoed", "events", "link")
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Stream) -> None:
         self.link = link
         self.descriptor = link.fileno()
         self.events = 0  # that the poller watches for
@@ -29,7 +29,7 @@ class _Side:
 class Relay:
     """A side is not read while the other has yet to take what was read before."""
 
-    def __init__(self, filter: Filter, client: Link, broker: Link, poller: Poller) -> None:
+    def __init__(self, filter: Filter, client: Stream, broker: Stream, poller: Poller) -> None:
         self.filter = filter
         self._client = _Side(client)
         self._broker = _Side(broker)
@@ -71,7 +71,7 @@ class Relay:
         except Exception as error:
             self._stop(error)
 
-    def end(self, ending: Ending, reason: str) -> None:
+    def end(self, ending: CloseReason, reason: str) -> None:
         if not self._told_to_end:
             self._told_to_end = True
             self._leave_soon(reason)
@@ -81,7 +81,7 @@ class Relay:
         """Every message comes this way, so it spells out `call`."""
         filter, side = self.filter, self._client
         if descriptor == side.descriptor:
-            feed, most = filter.from_client, filter.bite
+            feed, most = filter.from_client, filter.max_read
         else:
             side, feed, most = self._broker, filter.from_broker, READ_SIZE
         link = side.link
@@ -129,7 +129,7 @@ class Relay:
         if chunks := self.filter.to_client:
             self._push(self._client.link, chunks)
 
-    def _push(self, link: Link, chunks: list[Chunk]) -> None:
+    def _push(self, link: Stream, chunks: list[Chunk]) -> None:
         try:
             if not link.push(chunks):
                 self._watch()
@@ -167,8 +167,8 @@ class Relay:
         filter.changed = False
         if filter.closing is not None:
             return self._stop(filter.closing)
-        while filter.questions:
-            self._nursery.start_soon(self._answer, filter.questions.pop(0))
+        while filter.tasks:
+            self._nursery.start_soon(self._answer, filter.tasks.pop(0))
             self._poller.end_turn()
         self._watch()
         return self._set_alarm()
@@ -187,7 +187,7 @@ class Relay:
             self._nursery.cancel_scope.cancel()
             self._poller.end_turn()
 
-    async def _answer(self, question: Question) -> None:
+    async def _answer(self, question: Task) -> None:
         try:
             result = await question.work()
         except Exception as error:
@@ -221,7 +221,7 @@ class Relay:
                 self._stop(self._goodbye[1])
             elif self._expires_in() <= 0:
                 session.log("revoked", reason="the login has expired")
-                self.end(Ending.REVOKED, "the login has expired")
+                self.end(CloseReason.REVOKED, "the login has expired")
             elif filter.wake_at <= session.now():
                 filter.wake_at = math.inf
                 self._call_for_client(filter.wake)

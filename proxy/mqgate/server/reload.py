@@ -7,15 +7,15 @@ from pathlib import Path
 
 import trio
 
-from mqgate.config import Copies, Snapshot
+from mqgate.config import Snapshot, SourceCache
 from mqgate.config.files import Stamp
 from mqgate.config.narrowing import narrow, same_logins
-from mqgate.faults import Fault, FileError, Origin
-from mqgate.server.hub import Hub
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.server.log import describe_bug
-from mqgate.server.polling import Poller, SourceState
+from mqgate.server.process import building_snapshot
 from mqgate.server.reading import STILL_SECONDS, Reading
-from mqgate.server.runtime import building_snapshot
+from mqgate.server.source_refresher import SourceRefresher, SourceState
+from mqgate.server.supervisor import Supervisor
 
 _POLL_SECONDS = 0.1
 _FAULTS_LOGGED = 20
@@ -26,10 +26,10 @@ Stamps = dict[Path, Stamp]
 
 
 class Reloader:
-    def __init__(self, hub: Hub, first: Reading, copies: Copies) -> None:
+    def __init__(self, supervisor: Supervisor, first: Reading, copies: SourceCache) -> None:
         self.loaded_at = time.time()  # of the last good load
-        self.faults: list[Fault] = []  # of the last load
-        self._hub = hub
+        self.faults: list[Diagnostic] = []  # of the last load
+        self._supervisor = supervisor
         self._started_with = first.snapshot.settings
         self._good = first.snapshot
         self._last = first
@@ -37,7 +37,7 @@ class Reloader:
         self._wanted = threading.Event()
         self._done = trio.Event()
         self._copies = copies
-        self._poller = Poller(hub, copies, self._wanted.set)
+        self._poller = SourceRefresher(supervisor, copies, self._wanted.set)
 
     def ask(self) -> None:
         """Reload even if nothing seems to have changed, and poll every source now."""
@@ -47,7 +47,7 @@ class Reloader:
     def sources(self) -> list[SourceState]:
         return self._poller.states()
 
-    async def reload(self) -> list[Fault]:
+    async def reload(self) -> list[Diagnostic]:
         """`ask`, and wait for the outcome: no faults means that the files are in force."""
         done = self._done
         self.ask()
@@ -71,9 +71,9 @@ class Reloader:
                     changes.update(changed)
                     seen = await trio.to_thread.run_sync(self._last.files.look)
             except Exception as error:
-                self._hub.record("internal_error", describe_bug(error))
+                self._supervisor.record("internal_error", describe_bug(error))
                 self._stamps = seen
-                self._report([Fault(Origin(str(self._good.path)), "internal error")])
+                self._report([Diagnostic(Origin(str(self._good.path)), "internal error")])
             self._poller.forget_unused()
             done.set()
 
@@ -103,55 +103,58 @@ class Reloader:
             return changed
         self._last, self._stamps = reading, reading.files.stamps
         for bug in reading.bugs:
-            self._hub.record("internal_error", describe_bug(bug))
+            self._supervisor.record("internal_error", describe_bug(bug))
         faults = reading.faults or await self._use_whole(reading.snapshot)
         if faults:
             await self._use_in_part(reading.snapshot)
         self._report(faults)
         return set()
 
-    async def _use_whole(self, snapshot: Snapshot) -> list[Fault]:
+    async def _use_whole(self, snapshot: Snapshot) -> list[Diagnostic]:
         try:
-            await self._hub.use(snapshot)
-        except FileError as error:
+            await self._supervisor.use(snapshot)
+        except ConfigError as error:
             return error.faults
         self._good = snapshot
         return []
 
     async def _use_in_part(self, candidate: Snapshot) -> None:
-        before = self._hub.snapshot
+        before = self._supervisor.snapshot
         after = await trio.to_thread.run_sync(narrow, self._good, candidate)
         logins_changed = not await trio.to_thread.run_sync(same_logins, before, after)
         if logins_changed or after.policy is not before.policy:
-            await self._hub.use(after)
+            await self._supervisor.use(after)
         if logins_changed:
-            self._hub.record("logins_withdrawn", {})
+            self._supervisor.record("logins_withdrawn", {})
 
     def _log_warnings(self) -> None:
         for warning in self._last.warnings[:_FAULTS_LOGGED]:
-            self._hub.record("file_warning", _fields(warning))
+            self._supervisor.record("file_warning", _fields(warning))
 
-    def _report(self, faults: list[Fault]) -> None:
+    def _report(self, faults: list[Diagnostic]) -> None:
         self.faults = faults
-        hub = self._hub
+        supervisor = self._supervisor
         if faults:
             errors = [str(fault) for fault in faults[:_FAULTS_LOGGED]]
-            hub.record("reload_failed", {**_fields(faults[0]), "errors": errors})
+            supervisor.record("reload_failed", {**_fields(faults[0]), "errors": errors})
             return
         self.loaded_at = time.time()
         self._log_warnings()
-        before, now = self._started_with, hub.snapshot.settings
+        before, now = self._started_with, supervisor.snapshot.settings
         if before.workers != now.workers:
-            hub.record("restart_needed", {"setting": "workers"})
+            supervisor.record("restart_needed", {"setting": "workers"})
         if (before.admin and before.admin.listen) != (now.admin and now.admin.listen):
-            hub.record("restart_needed", {"setting": "admin.listen"})
-        sizes = {"users": len(hub.snapshot.users.users), "rules": len(hub.snapshot.policy.rules)}
-        hub.record("reloaded", dict(sizes))
+            supervisor.record("restart_needed", {"setting": "admin.listen"})
+        sizes = {
+            "users": len(supervisor.snapshot.users.users),
+            "rules": len(supervisor.snapshot.policy.rules),
+        }
+        supervisor.record("reloaded", dict(sizes))
 
 
 def _restless(changes: Counter[Path]) -> set[Path]:
     return {path for path, count in changes.items() if count >= _MAX_SPOILT_LOADS}
 
 
-def _fields(fault: Fault) -> dict[str, object]:
+def _fields(fault: Diagnostic) -> dict[str, object]:
     return {"file": fault.origin.file, "line": fault.origin.line, "cause": fault.cause}

@@ -1,4 +1,4 @@
-"""The hub's side of a worker process: starts it, speaks for it, and replaces it when it dies."""
+"""The supervisor's side of a worker in another process: starting it, and calling it."""
 
 import contextlib
 import pickle
@@ -11,11 +11,11 @@ from typing import Any
 import trio
 
 from mqgate.config import Snapshot
-from mqgate.protocols.errors import Disconnected
-from mqgate.server.channel import Channel
-from mqgate.server.connection import Arrival
-from mqgate.server.hub import Hub
+from mqgate.errors import Disconnected
+from mqgate.server.connection import AcceptedClient
 from mqgate.server.log import Fields
+from mqgate.server.rpc import RpcChannel
+from mqgate.server.supervisor import Supervisor
 from mqgate.server.worker import Counts
 
 _RESTART_SECONDS = 0.5
@@ -26,8 +26,8 @@ _SILENT_SECONDS = 10
 class RemoteWorker:
     """A call to a worker that has died does nothing, and finds nothing."""
 
-    def __init__(self, hub: Hub, channel: Channel, sockets: socket.socket) -> None:
-        self._hub = hub
+    def __init__(self, supervisor: Supervisor, channel: RpcChannel, sockets: socket.socket) -> None:
+        self._supervisor = supervisor
         self._channel = channel
         self._sockets = sockets
         self._turn = trio.Lock()
@@ -50,14 +50,14 @@ class RemoteWorker:
     async def use(self, snapshot: Snapshot) -> None:
         await self._call("use", await trio.to_thread.run_sync(pickle.dumps, snapshot))
 
-    async def adopt(self, sock: socket.socket, arrival: Arrival) -> None:
+    async def adopt(self, sock: socket.socket, accepted: AcceptedClient) -> None:
         with sock, trio.move_on_after(_HANDOVER_SECONDS):
             async with self._turn:
                 with contextlib.suppress(OSError, ValueError, trio.ClosedResourceError):
                     await trio.lowlevel.wait_writable(self._sockets)
-                    socket.send_fds(self._sockets, [pickle.dumps(arrival)], [sock.fileno()])
+                    socket.send_fds(self._sockets, [pickle.dumps(accepted)], [sock.fileno()])
                     return
-        self._hub.release(arrival.id)
+        self._supervisor.release(accepted.id)
 
     async def drain(self, seconds: float) -> None:
         await self._call("drain", seconds)
@@ -72,17 +72,17 @@ class RemoteWorker:
         return await self._call("take_counts") or Counter()
 
 
-async def keep_worker(hub: Hub, number: int) -> None:
-    while not hub.draining:
+async def keep_worker(supervisor: Supervisor, number: int) -> None:
+    while not supervisor.draining:
         try:
-            status: object = await _run_process(hub, number)
+            status: object = await _run_process(supervisor, number)
         except OSError as error:
             status = error.strerror
-        hub.record("worker_died", {"worker": number, "status": status})
+        supervisor.record("worker_died", {"worker": number, "status": status})
         await trio.sleep(_RESTART_SECONDS)
 
 
-async def _run_process(hub: Hub, number: int) -> int:
+async def _run_process(supervisor: Supervisor, number: int) -> int:
     calls, their_calls = socket.socketpair()
     sockets, their_sockets = socket.socketpair(type=socket.SOCK_SEQPACKET)
     sockets.setblocking(False)
@@ -98,18 +98,18 @@ async def _run_process(hub: Hub, number: int) -> int:
                 ],
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,
-                # A signal for the terminal's or container's group is for the hub to act on.
+                # A signal for the terminal's or container's group is for the supervisor to act on.
                 start_new_session=True,
             )
         try:
             async with trio.open_nursery() as nursery:
-                channel = Channel(calls, hub, nursery)
-                worker = RemoteWorker(hub, channel, sockets)
-                nursery.start_soon(_employ, hub, number, worker, process)
+                channel = RpcChannel(calls, supervisor, nursery)
+                worker = RemoteWorker(supervisor, channel, sockets)
+                nursery.start_soon(_employ, supervisor, number, worker, process)
                 await channel.run()
                 nursery.cancel_scope.cancel()
         finally:
-            hub.lose_worker(number)
+            supervisor.lose_worker(number)
             trio.lowlevel.notify_closing(sockets)
             process.kill()
             with trio.CancelScope(shield=True):
@@ -117,13 +117,15 @@ async def _run_process(hub: Hub, number: int) -> int:
     return status
 
 
-async def _employ(hub: Hub, number: int, worker: RemoteWorker, process: trio.Process) -> None:
+async def _employ(
+    supervisor: Supervisor, number: int, worker: RemoteWorker, process: trio.Process
+) -> None:
     sent = None
-    while sent is not hub.snapshot:  # a reload can come while it starts
-        sent = hub.snapshot
+    while sent is not supervisor.snapshot:  # a reload can come while it starts
+        sent = supervisor.snapshot
         await worker.use(sent)
-    hub.workers[number] = worker
-    hub.record("worker_started", {"worker": number, "pid": process.pid})
+    supervisor.workers[number] = worker
+    supervisor.record("worker_started", {"worker": number, "pid": process.pid})
     # Reloads and drains wait for every worker, so one that hangs would hold up the rest.
     await worker.fall_silent()
     process.kill()

@@ -10,8 +10,8 @@ import trio
 
 from mqgate.config.logins import Webhook
 from mqgate.plugins import SourceError
-from mqgate.server.hub import Hub
 from mqgate.server.log import Fields, describe_bug
+from mqgate.server.supervisor import Supervisor
 
 FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 30
@@ -27,21 +27,21 @@ class _Batch(NamedTuple):
     body: bytes
 
 
-class Poster:
+class WebhookSender:
     """Follows the settings in force, so a reload can start, move or stop it."""
 
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
         self._queue: deque[bytes] = deque()
         self._queued_bytes = 0
         self._batch: _Batch | None = None
         self._dropped = 0  # since the start
         self._logged_drops = 0
         self._woken = trio.Event()
-        hub.log.sinks.append(self._take)
+        supervisor.log.sinks.append(self._take)
 
     def _take(self, line: Fields) -> None:
-        settings = self._hub.snapshot.settings.webhook
+        settings = self._supervisor.snapshot.settings.webhook
         if settings is None or line["event"] not in settings.events:
             return
         encoded = json.dumps(line, default=str).encode()
@@ -56,7 +56,7 @@ class Poster:
         try:
             while True:
                 await self._woken.wait()
-                if settings := self._hub.snapshot.settings.webhook:
+                if settings := self._supervisor.snapshot.settings.webhook:
                     await trio.sleep(settings.every)
                 self._woken = trio.Event()
                 wait = FIRST_RETRY_SECONDS
@@ -64,7 +64,7 @@ class Poster:
                     await trio.sleep(wait)
                     wait = min(2 * wait, MAX_RETRY_SECONDS)
         finally:
-            self._hub.log.print_repeats()
+            self._supervisor.log.print_repeats()
             if self._queue:
                 importlib.import_module("httpx")  # is slow, and would use up the time below
             with trio.move_on_after(LAST_WORDS_SECONDS, shield=True):
@@ -74,14 +74,14 @@ class Poster:
     async def _post_all(self) -> bool:
         """Whether nothing is left to send."""
         self._log_drops()
-        settings = self._hub.snapshot.settings.webhook
+        settings = self._supervisor.snapshot.settings.webhook
         if settings is None:
             self._drop_all()
         if settings is None or not (self._batch or self._queue):
             return True
         try:
             async with await settings.client() as client:
-                while self._hub.snapshot.settings.webhook == settings:
+                while self._supervisor.snapshot.settings.webhook == settings:
                     self._batch = batch = self._batch or self._next_batch(settings)
                     headers = {"Content-Type": "application/json", "Idempotency-Key": batch.id}
                     async with settings.request(client, "POST", headers, content=batch.body) as it:
@@ -89,9 +89,9 @@ class Poster:
                     if not self._queue:
                         return True
         except SourceError as error:
-            self._hub.record("webhook_failed", {"reason": str(error)})
+            self._supervisor.record("webhook_failed", {"reason": str(error)})
         except Exception as error:
-            self._hub.record("internal_error", describe_bug(error))
+            self._supervisor.record("internal_error", describe_bug(error))
         return False
 
     def _answered(self, batch: _Batch, status: int) -> None:
@@ -122,4 +122,4 @@ class Poster:
     def _log_drops(self) -> None:
         if fresh := self._dropped - self._logged_drops:
             self._logged_drops = self._dropped
-            self._hub.record("webhook_dropped", {"events": fresh})
+            self._supervisor.record("webhook_dropped", {"events": fresh})

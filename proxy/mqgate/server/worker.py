@@ -1,4 +1,4 @@
-"""Serves the connections that the hub hands it."""
+"""Serves the connections that the supervisor hands it."""
 
 import socket
 import time
@@ -7,14 +7,14 @@ from typing import Protocol
 
 import trio
 
+from mqgate.brokers import frontend_for
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
-from mqgate.identity.guesses import Ledger
-from mqgate.protocols import frontend_for
-from mqgate.protocols.filter import Ending
-from mqgate.protocols.frontend import Frontend
-from mqgate.protocols.site import Hub, Site
-from mqgate.server.connection import Arrival, Connection
+from mqgate.identity.throttle import Throttle
+from mqgate.runtime.filter import CloseReason
+from mqgate.runtime.frontend import Frontend
+from mqgate.runtime.listener_context import ListenerContext, Supervisor
+from mqgate.server.connection import AcceptedClient, Connection
 from mqgate.server.log import Fields, describe_bug
 from mqgate.server.poller import Poller
 
@@ -35,19 +35,19 @@ _GUARDS = (
 )
 
 
-class WorkersHub(Hub, Ledger, Protocol):
+class WorkerSupervisor(Supervisor, Throttle, Protocol):
     def release(self, connection: str) -> None:
         """A connection has ended."""
 
 
 class Worker:
-    """The hub calls these methods directly, or through `remote.RemoteWorker`."""
+    """The supervisor calls these methods directly, or through `remote.RemoteWorker`."""
 
-    def __init__(self, hub: WorkersHub, nursery: trio.Nursery, first: bool) -> None:
-        self._hub = hub
+    def __init__(self, supervisor: WorkerSupervisor, nursery: trio.Nursery, first: bool) -> None:
+        self._supervisor = supervisor
         self._nursery = nursery
         self._first = first  # the first worker alone serves the protocols that need one worker
-        self._authenticator = Authenticator(hub)
+        self._authenticator = Authenticator(supervisor)
         self._frontends: dict[str, Frontend] = {}
         self._background: dict[Frontend, trio.CancelScope] = {}
         self._connections: dict[str, Connection] = {}
@@ -59,22 +59,22 @@ class Worker:
     async def use(self, snapshot: Snapshot) -> None:
         """Swap the snapshot in, and put every connection to it."""
         for frontend in self._background:
-            site = frontend.site
-            site.snapshot = snapshot
-            if listener := snapshot.listeners.get(site.listener.name):
+            context = frontend.context
+            context.snapshot = snapshot
+            if listener := snapshot.listeners.get(context.listener.name):
                 # Connections that are being drained keep their broker, but not their welcome.
                 guards = {key: getattr(listener, key) for key in _GUARDS}
-                site.listener = site.listener.model_copy(update=guards)
+                context.listener = context.listener.model_copy(update=guards)
         for name, frontend in list(self._frontends.items()):
             listener = snapshot.listeners.get(name)
-            if listener and _same_broker(frontend.site.listener, listener):
-                frontend.site.listener = listener
+            if listener and _same_broker(frontend.context.listener, listener):
+                frontend.context.listener = listener
             else:
                 self._nursery.start_soon(self._retire, self._frontends.pop(name))
         for name, listener in snapshot.listeners.items():
             if name not in self._frontends and (self._first or not listener.traits.one_worker):
-                site = Site(snapshot, name, self._hub, self._authenticator)
-                self._frontends[name] = frontend = frontend_for(listener.protocol)(site)
+                context = ListenerContext(snapshot, name, self._supervisor, self._authenticator)
+                self._frontends[name] = frontend = frontend_for(listener.protocol)(context)
                 self._background[frontend] = scope = trio.CancelScope()
                 self._nursery.start_soon(self._run_frontend, frontend, scope)
         async for connection in _Turns(self._connections):
@@ -86,25 +86,25 @@ class Worker:
                 try:
                     return await frontend.run()
                 except Exception as error:
-                    frontend.site.log("internal_error", **describe_bug(error))
+                    frontend.context.log("internal_error", **describe_bug(error))
                 await trio.sleep(1)
 
     async def _retire(self, frontend: Frontend) -> None:
-        await self._drain(frontend.site.snapshot.limits.drain_time, frontend)
+        await self._drain(frontend.context.snapshot.limits.drain_time, frontend)
         self._background.pop(frontend).cancel()
         self._closed.update(_decisions(frontend))
 
-    async def adopt(self, sock: socket.socket, arrival: Arrival) -> None:
+    async def adopt(self, sock: socket.socket, accepted: AcceptedClient) -> None:
         """Take over a client's socket."""
-        frontend = self._frontends.get(arrival.listener)
+        frontend = self._frontends.get(accepted.listener)
         if frontend is None:
             sock.close()
-            self._hub.release(arrival.id)
+            self._supervisor.release(accepted.id)
             return
-        self._connections[arrival.id] = connection = Connection(
-            frontend, sock, arrival, self._poller
+        self._connections[accepted.id] = connection = Connection(
+            frontend, sock, accepted, self._poller
         )
-        # A reload may have come between the hub's check of the address and now.
+        # A reload may have come between the supervisor's check of the address and now.
         connection.review()
         self._nursery.start_soon(self._serve, connection)
 
@@ -112,7 +112,7 @@ class Worker:
         await connection.run()
         del self._connections[connection.session.id]
         self._closed.update(_bytes(connection))
-        self._hub.release(connection.session.id)
+        self._supervisor.release(connection.session.id)
 
     async def drain(self, seconds: float) -> None:
         """Returns when every connection has ended."""
@@ -132,12 +132,12 @@ class Worker:
                 connection.drain()
             await all_gone()
         async for connection in _Turns(leaving):
-            connection.end(Ending.SHUTDOWN, Ending.SHUTDOWN.value)
+            connection.end(CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value)
         await all_gone()
 
     async def close(self, connection: str) -> None:
         if found := self._connections.get(connection):
-            found.end(Ending.CLOSED, Ending.CLOSED.value)
+            found.end(CloseReason.CLOSED, CloseReason.CLOSED.value)
 
     async def connections(self) -> list[Fields]:
         return [connection.describe() async for connection in _Turns(self._connections)]
@@ -165,8 +165,8 @@ def _bytes(connection: Connection) -> dict[tuple[str, str], int]:
 
 
 def _decisions(frontend: Frontend) -> dict[tuple[str, str], int]:
-    site = frontend.site
-    return {(site.listener.name, result): count for result, count in site.decisions.items()}
+    context = frontend.context
+    return {(context.listener.name, result): count for result, count in context.decisions.items()}
 
 
 class _Turns:

@@ -1,4 +1,4 @@
-"""A worker in a process of its own. It ends when the hub does."""
+"""A worker in a process of its own. It ends when the supervisor does."""
 
 import pickle
 import signal
@@ -8,21 +8,21 @@ import sys
 import trio
 
 from mqgate.addresses import IPAddress
-from mqgate.identity.guesses import Turn
-from mqgate.server.channel import Channel
+from mqgate.identity.throttle import Turn
 from mqgate.server.log import Fields
-from mqgate.server.runtime import building_snapshot, prepare_process
+from mqgate.server.process import building_snapshot, prepare_process
+from mqgate.server.rpc import RpcChannel
 from mqgate.server.worker import Worker
 
-# While the hub is this many bytes behind, events are counted instead of sent.
+# While the supervisor is this many bytes behind, events are counted instead of sent.
 _MAX_UNSENT = 4 * 2**20
 
 
-class HubLine:
-    """The hub, as the worker sees it."""
+class SupervisorClient:
+    """The supervisor, as the worker sees it."""
 
     def __init__(self) -> None:
-        self.channel: Channel
+        self.channel: RpcChannel
         self._dropped = 0
 
     def record(self, event: str, fields: Fields) -> None:
@@ -40,8 +40,8 @@ class HubLine:
     async def claim(self, connection: str, user: str) -> bool:
         return bool(await self.channel.call("claim", connection, user))
 
-    def line_up(self, ticket: str, peer: IPAddress, name: str) -> None:
-        self.channel.tell("line_up", ticket, peer, name)
+    def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
+        self.channel.tell("enqueue", ticket, peer, name)
 
     async def await_turn(self, ticket: str) -> Turn:
         turn: Turn = await self.channel.call("await_turn", ticket)
@@ -55,7 +55,7 @@ class HubLine:
 
 
 class Requests:
-    """The worker, as the hub sees it."""
+    """The worker, as the supervisor sees it."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
@@ -72,31 +72,33 @@ class Requests:
         return getattr(self._worker, name)
 
 
-async def _take_sockets(sockets: socket.socket, worker: Worker, hub: HubLine) -> None:
+async def _take_sockets(
+    sockets: socket.socket, worker: Worker, supervisor: SupervisorClient
+) -> None:
     while True:
         await trio.lowlevel.wait_readable(sockets)
         message, descriptors, _, _ = socket.recv_fds(sockets, 65536, 1)
         if not message:
             return
-        arrival = pickle.loads(message)
+        accepted = pickle.loads(message)
         if descriptors:
-            await worker.adopt(socket.socket(fileno=descriptors[0]), arrival)
+            await worker.adopt(socket.socket(fileno=descriptors[0]), accepted)
         else:  # the kernel drops a descriptor for which there is no room
-            hub.release(arrival.id)
+            supervisor.release(accepted.id)
 
 
 async def _serve(number: int, calls: socket.socket, sockets: socket.socket) -> None:
     async with trio.open_nursery() as nursery:
-        hub = HubLine()
-        worker = Worker(hub, nursery, first=number == 0)
-        hub.channel = Channel(calls, Requests(worker), nursery)
-        nursery.start_soon(_take_sockets, sockets, worker, hub)
-        await hub.channel.run()
+        supervisor = SupervisorClient()
+        worker = Worker(supervisor, nursery, first=number == 0)
+        supervisor.channel = RpcChannel(calls, Requests(worker), nursery)
+        nursery.start_soon(_take_sockets, sockets, worker, supervisor)
+        await supervisor.channel.run()
         nursery.cancel_scope.cancel()
 
 
 if __name__ == "__main__":
-    # A service manager signals every process. Draining and reloading are the hub's to order.
+    # A service manager signals every process. Draining and reloading are the supervisor's to order.
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)
     prepare_process()

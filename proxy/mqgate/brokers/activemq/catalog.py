@@ -1,0 +1,55 @@
+"""What exists on the broker, as its advisory messages tell it."""
+
+import itertools
+import re
+
+from mqgate.brokers.activemq.destinations import Kind, Part
+
+# The broker makes these topics itself, and announces none of them.
+GENERAL_ADVISORIES = {
+    Part(Kind.TOPIC, f"ActiveMQ.Advisory.{name}")
+    for name in ("Connection", "Queue", "Topic", "TempQueue", "TempTopic")
+}
+_DESTINATION_ADVISORY = re.compile(
+    r"ActiveMQ\.Advisory\.(?:Consumer|Producer)\.(?P<kind>Queue|Topic)\.(?P<name>.+)"
+)
+
+
+class Catalog:
+    """Empty while the broker is not being watched, so that nothing is taken to exist."""
+
+    def __init__(self) -> None:
+        # Rises when a destination goes, which voids the verdicts that relied on it.
+        self.losses = 0
+        # The address that each live connection gave, by its id, whichever way it came in.
+        self.connections: dict[bytes, bytes] = {}
+        self._destinations: dict[Part, int] = {}
+        self._serials = itertools.count()
+
+    def exists(self, part: Part) -> bool:
+        if part.kind is Kind.TOPIC and (about := _DESTINATION_ADVISORY.fullmatch(part.name)):
+            part = Part(Kind[about["kind"].upper()], about["name"])
+        return part in self._destinations or part in GENERAL_ADVISORIES
+
+    def serial(self, part: Part) -> int | None:
+        """Tells a destination from an earlier one of its name."""
+        return self._destinations.get(part)
+
+    def listed(self) -> list[Part]:
+        return list(self._destinations)
+
+    def any_of(self, kind: Kind) -> Part | None:
+        known = itertools.chain(GENERAL_ADVISORIES, self._destinations)
+        return next((part for part in known if part.kind is kind), None)
+
+    def note(self, part: Part, exists: bool) -> None:
+        if exists:
+            self._destinations[part] = next(self._serials)
+        else:
+            self._destinations.pop(part, None)
+            self.losses += 1
+
+    def forget(self) -> None:
+        self._destinations.clear()
+        self.connections.clear()
+        self.losses += 1

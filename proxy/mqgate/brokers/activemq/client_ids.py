@@ -1,0 +1,197 @@
+"""Which client id a connection gets at the broker, and so whose durable subscriptions it reaches.
+
+A new id gets its user's mark. One whose subscriptions have no mark, or another user's, needs the
+right `own`. Without it the login is refused, since a marked id would open empty subscriptions in
+place of those that hold the messages. Ids and names here are in Java's modified UTF-8.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from mqgate.brokers.activemq import marks
+from mqgate.brokers.activemq.denial import Denied, forbid, rule_for
+from mqgate.brokers.activemq.openwire.text import from_java
+from mqgate.policy import Request
+from mqgate.runtime.session import Session
+
+MAX_ID_BYTES = 1024
+_UNMARKED = b""
+
+
+class Durables:
+    """The durable subscriptions that the broker had at one moment."""
+
+    def __init__(self) -> None:
+        # The names of each client id's subscriptions, under each mark that it has.
+        self.names: defaultdict[bytes, dict[bytes, set[bytes]]] = defaultdict(dict)
+        # KahaDB's key is `CLIENT-ID:NAME`, so `a` and `b:c` is one with `a:b` and `c`.
+        # For each unmarked key that can be split in several ways, its client id.
+        self.ambiguous: dict[bytes, bytes] = {}
+
+    def add(self, client_id: bytes, name: bytes) -> None:
+        mark, plain = marks.split_client_id(client_id)
+        self.names[plain].setdefault(mark, set()).add(plain if name == client_id else name)
+        if mark == _UNMARKED and b":" in client_id + name:
+            self.ambiguous[client_id + b":" + name] = client_id
+
+
+def _own(client_id: bytes) -> Request:
+    # Anybody can put their mark on a new id. If `billing-*` or `*` granted the marked id too, its
+    # user would be led into subscriptions that whoever came first can remove.
+    start = marks.MARK_START if marks.split_client_id(client_id)[0] else ""
+    return Request("own", "client_id", from_java(client_id), reserved_start=start)
+
+
+def _not_denied(client_id: bytes) -> Request:
+    return Request("own", "client_id", from_java(client_id), unless_denied=True)
+
+
+def rights_to(client_id: bytes) -> tuple[Request, ...]:
+    """What a user needs for an id, as the broker has it, that lacks their own mark."""
+    mark, plain = marks.split_client_id(client_id)
+    return (_own(client_id), _not_denied(plain)) if mark else (_own(client_id),)
+
+
+@dataclass
+class ClientId:
+    """One connection's. The methods raise `Denied`."""
+
+    session: Session
+    given: bytes
+    at_broker: bytes
+    rights: tuple[Request, ...]
+    has_subscriptions: bool = False
+    # Set where the broker cannot tell whether a marked id would hide unmarked subscriptions.
+    unsure: bool = False
+    hidden: set[bytes] = field(default_factory=set)  # names that only the unmarked id has
+    ambiguous: dict[bytes, bytes] = field(default_factory=dict)  # those that start with this id
+
+    def subscription(self, name: bytes) -> bytes:
+        """Check the use or removal of a durable subscription. Returns its name at the broker."""
+        if self.unsure:
+            rule = rule_for(self.session, _own(self.given))
+            reason = (
+                "mqgate cannot ask the broker which durable subscriptions exist;"
+                f" add an openwire listener of the same broker, or the rule {rule}"
+            )
+            forbid(self.session, reason, _own(self.given))
+        if name in self.hidden:
+            reason = "the broker has this durable subscription under the client id without its mark"
+            forbid(self.session, reason, _own(self.given))
+        mark, plain = marks.split_client_id(self.given)
+        if mark and name == plain:
+            reason = "a subscription that is named like its client id has the mark too"
+            forbid(self.session, f"{reason}; name it {from_java(self.given)}")
+        self.check_rights()
+        # Neither a marked id nor one that the broker made up shares a key with another user's.
+        if not any(right.unless_denied for right in self.rights):
+            self._check_store_key(name)
+        self.has_subscriptions = True
+        # STOMP 1.0 can remove only a subscription that is named like its client id.
+        return self.at_broker if name == self.given else name
+
+    def check_rights(self) -> None:
+        for right in self.rights:
+            self._need(right)
+
+    def _check_store_key(self, name: bytes) -> None:
+        if len(name) > MAX_ID_BYTES:
+            forbid(self.session, f"a subscription's name is longer than {MAX_ID_BYTES} bytes")
+        holder = self.ambiguous.get(self.at_broker + b":" + name)
+        if holder is None:
+            # The owner of a longer id could make a subscription with this key at any time.
+            for at, byte in enumerate(name):
+                if byte == ord(":"):
+                    self._need(_own(self.at_broker + b":" + name[:at]))
+        elif holder != self.at_broker:
+            forbid(self.session, "the broker would take this subscription for another user's")
+
+    def _need(self, right: Request) -> None:
+        if self.session.allows(right):
+            return
+        if right.unless_denied:
+            raise Denied(f"User {self.session.user} is not authorized to own: {right.name}")
+        state = "is another user's" if right.is_reserved else "is not this user's"
+        _refuse(self.session, right, state)
+
+    def may_go_on(self) -> bool:
+        """Whether the connection survives a change of rules."""
+        return not self.has_subscriptions or all(map(self.session.still_allows, self.rights))
+
+
+def _refuse(session: Session, right: Request, state: str) -> NoReturn:
+    raise Denied(
+        f"User {session.user} is not authorized: the client id {right.name} {state};"
+        f" to give it to this user, add the rule {rule_for(session, right)}"
+    )
+
+
+def check_length(session: Session, given: bytes) -> None:
+    if len(given) > MAX_ID_BYTES:
+        forbid(session, f"the client id is longer than {MAX_ID_BYTES} bytes")
+
+
+def made_up(session: Session, client_id: bytes) -> ClientId:
+    """The broker's id for a STOMP client that gave none. It is of no use to anybody else."""
+    return ClientId(session, client_id, client_id, (_not_denied(client_id),))
+
+
+def choose(
+    session: Session, given: bytes, durables: Durables | None, is_generated: bool = False
+) -> ClientId:
+    """`durables` is None where the broker cannot be asked. Raises `Denied`.
+
+    A generated id that `durables` lacks always gets the mark, so for it the list may be an old one.
+    """
+    own_mark, right = marks.client_id_mark(session.user), _own(given)
+    # A client may give its id as the broker has it, to be ready for the day without mqgate.
+    mark, plain = marks.split_client_id(given)
+    if mark == own_mark:
+        return ClientId(session, given, given, (_not_denied(plain),))
+    if mark:
+        return _take_over(session, given, [given])
+
+    marked = ClientId(session, given, own_mark + given, (_not_denied(given),))
+    unmarked = ClientId(session, given, given, (right,))
+    is_granted = not is_generated and session.would_allow(right)
+    if durables is None:
+        marked.unsure = True
+        return unmarked if is_granted else marked
+
+    holders = durables.names.get(given, {})
+    if own_mark in holders:
+        marked.hidden = holders.get(_UNMARKED, set()) - holders[own_mark]
+        return marked
+    if not holders:
+        # Super users and observed ones are allowed everything, which says nothing about this id.
+        if session.subject.super or session.observing or not is_granted:
+            return marked
+    elif _UNMARKED not in holders:
+        return _take_over(session, given, [holder + given for holder in holders])
+    elif not session.allows(right):
+        _refuse(session, right, "has durable subscriptions with no owner's mark")
+    unmarked.has_subscriptions = bool(holders)
+    start = given + b":"
+    unmarked.ambiguous = {
+        key: it for key, it in durables.ambiguous.items() if key.startswith(start)
+    }
+    return unmarked
+
+
+def _take_over(session: Session, given: bytes, marked_ids: list[bytes]) -> ClientId:
+    """Choose among other users' ids, as for a user who was renamed."""
+    granted = [each for each in marked_ids if session.would_allow(_own(each))]
+    at_broker = min(granted or marked_ids)
+    if session.observing and not session.subject.super:
+        forbid(session, "the client id is another user's", _own(at_broker))
+    if len(granted) > 1:
+        reason = "several users have subscriptions under this client id; give it with one's mark"
+        forbid(session, reason, _own(given))
+    # A super user is allowed every id, so no rule says that this is the one that was meant.
+    if session.subject.super and at_broker != given:
+        reason = f"the client id is another user's; to reach it, connect as {from_java(at_broker)}"
+        forbid(session, reason, _own(at_broker))
+    client_id = ClientId(session, given, at_broker, rights_to(at_broker), has_subscriptions=True)
+    client_id.check_rights()
+    return client_id

@@ -1,0 +1,175 @@
+"""Every command that a logged-in client may send, and what is checked or changed in each."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.destinations import BadName
+from mqgate.brokers.activemq.filter import MAX_OPEN, ActiveMqFilter
+from mqgate.brokers.activemq.forgery import Forgery
+from mqgate.brokers.activemq.openwire import frames, messages
+from mqgate.brokers.activemq.openwire.codec import Record, decode, encode_uncopied, nested
+from mqgate.brokers.activemq.openwire.consumers import Consumers
+from mqgate.brokers.activemq.openwire.fast import FastPath
+from mqgate.brokers.activemq.openwire.layouts import MESSAGES, Type
+from mqgate.brokers.activemq.openwire.text import from_java, to_java
+from mqgate.brokers.activemq.openwire.transactions import Transactions, is_xa
+from mqgate.errors import ProtocolError
+from mqgate.runtime.filter import Chunk
+
+_ID_SLOTS = ("id", "connection", "producer", "consumer", "transaction")
+_ADD, _REMOVE = 0, 1
+
+
+class Commands:
+    """Each handler says whether to forward its command, which it may have changed."""
+
+    def __init__(self, gate: ActiveMqFilter, version: int, login: Record) -> None:
+        self.user = gate.session.user
+        self._work_off = gate.work_off
+        self._access = gate.access
+        self._out = gate.to_broker
+        self._reply = gate.reply
+        self._version = version
+        self._connection: bytes = login["id"]["connection"]
+        self._stamp = to_java(self.user)
+        self._producers: dict[bytes, Record] = {}  # by their ids as encoded
+        self.fast = FastPath(version, self._connection, self._stamp)
+        self.transactions = Transactions(gate, self.fast)
+        self.consumers = Consumers(gate, version, login["reconnect"], self.transactions, self.fast)
+
+    def take(self, frame: Chunk) -> None:
+        command = decode(frame, self._version, self._HANDLERS)
+        self._check_ids(command)
+        with self._answering_denials(command):
+            if self._HANDLERS[command["type"]](self, command):
+                self._forward(command)
+
+    @contextlib.contextmanager
+    def _answering_denials(self, command: Record) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except (BadName, Forgery) as error:
+                self._access.forbid(str(error))
+        except Denied as denial:
+            if command["type"] != Type.TRANSACTION:
+                self.transactions.doom(command.get("transaction"))
+            self._reply(frames.failure(command, str(denial)))
+
+    def _forward(self, command: Record) -> None:
+        if transaction := command.get("transaction"):
+            command["transaction"] = self.transactions.marked(transaction)
+        self._out += encode_uncopied(command, self._version)
+
+    def _check_ids(self, command: Record) -> None:
+        """The broker looks many of these up among all connections."""
+        for slot in _ID_SLOTS:
+            found = command.get(slot)
+            if found is None or is_xa(found):
+                continue
+            if found["type"] == Type.MESSAGE_ID:
+                if command["type"] == Type.PULL:
+                    continue
+                # Under another's id, a message would have the real one dropped as a duplicate.
+                found = {} if found.get("text") else found["producer"] or {}
+            elif found["type"] == Type.LOCAL_TRANSACTION_ID:
+                found = found["connection"]
+            if found.get("connection") != self._connection:
+                raise ProtocolError("a command carries an id that is not this connection's")
+
+    def _pass(self, command: Record) -> bool:
+        return True
+
+    def _producer(self, info: Record) -> bool:
+        key = nested(info["id"])
+        # The broker ignores a second declaration, and so would act on the first.
+        if self._producers.get(key, info)["destination"] != info["destination"]:
+            raise ProtocolError("a producer id is used twice")
+        if info["destination"]:
+            self._access.send(frames.parts_of(info["destination"]))
+        self._producers[key] = info
+        if len(self._producers) > MAX_OPEN:
+            raise ProtocolError(f"more than {MAX_OPEN} consumers or producers are open")
+        self.fast.forget()
+        return True
+
+    def _message(self, message: Record) -> bool:
+        parts = frames.parts_of(message["destination"])
+        self._access.send(parts)
+        producer = self._producers.get(nested(message["producer"]))
+        # The broker sends all of such a producer's messages to where its first one went.
+        if producer and producer["destination"] not in (None, message["destination"]):
+            self._access.forbid("a message is not for its producer's destination")
+        answered = any(part.answered_by_broker for part in parts)
+        if answered and message["reply_to"]:
+            self._access.send(frames.parts_of(message["reply_to"]))
+        self.transactions.join(message["transaction"], parts)
+        ends_head = messages.clear_headers(message, parts)
+
+        message.update(user=self._stamp, target=None, bridged=False)
+        if not answered and not ends_head and not is_xa(message["transaction"]):
+            self.fast.allow_send(message)
+        if not messages.needs_body_check(message, ends_head):
+            return True
+        self._work_off("body", self._check_body(message, ends_head))
+        return False
+
+    def _check_body(self, message: Record, ends_head: bool) -> Iterator[None]:
+        with self._answering_denials(message):
+            yield from messages.check_body(message, ends_head)
+            self._forward(message)
+
+    def _unsubscribe(self, info: Record) -> bool:
+        from_java(info["subscription"] or b"")  # so that a name has one spelling
+        info["subscription"] = self._access.unsubscribe(info["client_id"], info["subscription"])
+        info["client_id"] = self._access.client_id.at_broker
+        return True
+
+    def _remove(self, removal: Record) -> bool:
+        gone = removal["id"]
+        keys = [nested(gone)]
+        if keys[0] in self.consumers.stopped:
+            self._reply(frames.success(removal))
+            return False
+        if gone["type"] in (Type.SESSION_ID, Type.CONNECTION_ID):
+            ids = [(key, consumer.id) for key, consumer in self.consumers.open.items()]
+            ids += [(key, producer["id"]) for key, producer in self._producers.items()]
+            keys = [key for key, each in ids if gone.get("session") in (None, each["session"])]
+        for key in keys:
+            self._producers.pop(key, None)
+            self.consumers.remove(key)
+        return True
+
+    def _destination(self, info: Record) -> bool:
+        if info["operation"] not in (_ADD, _REMOVE) or info["connection"] is None:
+            raise ProtocolError("a destination command has no connection or known operation")
+        part, *others = frames.parts_of(info["destination"])
+        if others:
+            raise BadName("a composite destination cannot be created or removed")
+        if info["operation"] == _ADD:
+            self._access.create(part)
+        else:
+            self._access.delete(part)
+            self.fast.forget()
+        return True
+
+    def _connection_control(self, control: Record) -> bool:
+        control.update(brokers=None, reconnect_to=None, rebalance=False, token=None)
+        return True
+
+    _HANDLERS: ClassVar[dict[int, Callable[["Commands", Record], bool]]] = {
+        **dict.fromkeys((Type.SESSION, Type.KEEP_ALIVE, Type.SHUTDOWN, Type.FLUSH), _pass),
+        **dict.fromkeys(MESSAGES, _message),
+        Type.PRODUCER: _producer,
+        Type.CONSUMER: lambda self, info: self.consumers.add(info),
+        Type.ACK: lambda self, ack: self.consumers.acknowledge(ack),
+        Type.PULL: lambda self, pull: self.consumers.pull(pull),
+        Type.CONSUMER_CONTROL: lambda self, control: self.consumers.control(control),
+        Type.REMOVE_SUBSCRIPTION: _unsubscribe,
+        Type.REMOVE: _remove,
+        Type.DESTINATION: _destination,
+        Type.TRANSACTION: lambda self, info: self.transactions.step(info),
+        Type.CONNECTION_CONTROL: _connection_control,
+    }

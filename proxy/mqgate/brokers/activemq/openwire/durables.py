@@ -1,0 +1,89 @@
+"""Asks the broker which durable subscriptions it has, idle ones too.
+
+It tells a network bridge that asks for `syncDurableSubs`, with no need of JMX, advisories or a
+plugin. mqgate's bridge goes one way and subscribes to nothing, so no message crosses it.
+"""
+
+import trio
+
+from mqgate.brokers.activemq.client_ids import Durables
+from mqgate.brokers.activemq.frontend import ANSWER_SECONDS
+from mqgate.brokers.activemq.openwire import frames, upstream
+from mqgate.brokers.activemq.openwire.codec import decode_subscriptions, encode
+from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.transport.stream import Stream
+
+MAX_LIST_BYTES = 64 << 20
+_DECODED_AT_ONCE = 100
+BRIDGE = {
+    "type": Type.BROKER_INFO,
+    "id": {"type": Type.BROKER_ID, "value": b"mqgate"},
+    "name": b"mqgate",
+    "network": True,
+    "network_properties": b"syncDurableSubs=true\ndynamicallyIncludedDestinations=[topic://>]\n",
+}
+
+
+class DurableLister:
+    """One question is under way at a time, and its outcome serves all who came before it began."""
+
+    def __init__(self) -> None:
+        self.latest: Durables | None = None
+        self._lock = trio.Lock()
+        self._asked = 0
+        self._answered = 0
+        self._fault: str | None = None  # why the last question had no answer
+
+    async def fetch(self, context: ListenerContext) -> Durables | None:
+        """None if the broker is too old to say. Raises `BrokerUnavailable`."""
+        too_early = self._asked
+        async with self._lock:
+            if self._answered <= too_early:
+                self._asked += 1
+                try:
+                    self.latest, self._fault = await _ask(context), None
+                except BrokerUnavailable as error:
+                    self._fault = str(error)
+                except ProtocolError as error:
+                    self._fault = f"the broker's list of durable subscriptions is unusable: {error}"
+                self._answered = self._asked
+            if self._fault is not None:
+                raise BrokerUnavailable(self._fault)
+            return self.latest
+
+
+async def _ask(context: ListenerContext) -> Durables | None:
+    try:
+        with trio.fail_after(ANSWER_SECONDS), await context.dial() as link:
+            frame = await _read_list(context, link)
+    except upstream.OldBroker:
+        return None
+    except (trio.TooSlowError, Disconnected):
+        frame = None
+    # Every broker that speaks this version can list them, so a missing list is a failure.
+    if frame is None:
+        raise BrokerUnavailable("the broker did not list its durable subscriptions")
+    durables = Durables()
+    for count, entry in enumerate(decode_subscriptions(frame), 1):
+        if entry["subscription"] is not None:
+            durables.add(entry["client_id"] or b"", entry["subscription"])
+        if not count % _DECODED_AT_ONCE:
+            await trio.lowlevel.checkpoint()
+    return durables
+
+
+async def _read_list(context: ListenerContext, link: Stream) -> bytes | None:
+    await upstream.greet(link, NEWEST, frames.USUAL_IDLE_MS)
+    await link.send_all(encode(BRIDGE))
+    login = upstream.OwnConnection(link).login(upstream.service_account(context))
+    await upstream.log_in(link, NEWEST, login, MAX_LIST_BYTES)
+    # The list comes before this is answered, if at all.
+    await link.send_all(encode({"type": Type.FLUSH, "wants_answer": True}))
+    found = None
+    while (frame := await frames.read_frame(link, MAX_LIST_BYTES))[4] not in upstream.ANSWERS:
+        if frame[4] == Type.SUBSCRIPTION_LIST:
+            found = frame
+    await link.send_all(frames.SHUTDOWN)
+    return found

@@ -1,0 +1,191 @@
+"""An OpenWire listener: negotiate, log the client in, then log in to the broker in its place."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from urllib.parse import quote
+
+import trio
+
+from mqgate.addresses import Endpoint
+from mqgate.brokers.activemq import client_ids, rights
+from mqgate.brokers.activemq.access import Access
+from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES, ClientId, Durables
+from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.frontend import (
+    BROKER_FAULTS,
+    ActiveMqFrontend,
+    required_for,
+    typed_parts,
+)
+from mqgate.brokers.activemq.openwire import frames, upstream
+from mqgate.brokers.activemq.openwire.codec import Record, decode, encode
+from mqgate.brokers.activemq.openwire.durables import DurableLister
+from mqgate.brokers.activemq.openwire.filter import OpenWireFilter
+from mqgate.brokers.activemq.openwire.layouts import NEWEST, OLDEST, Type
+from mqgate.brokers.activemq.openwire.text import from_java
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
+from mqgate.policy import Request
+from mqgate.policy.rule import CONNECT
+from mqgate.runtime.filter import Filter
+from mqgate.runtime.frontend import Finding
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.session import Session
+from mqgate.transport.stream import Stream
+
+# A `failover:` client opens each reconnection with a ConnectionControl that its login repeats.
+_BEFORE_LOGIN = (Type.CONNECTION, Type.CONNECTION_CONTROL, Type.KEEP_ALIVE, Type.SHUTDOWN)
+_LINGER_SECONDS = 1.0
+# The port and start time that a client library puts into every id that one process generates.
+_PROCESS = re.compile(rb"-\d+-\d{13,}-")
+_CONTROL = re.compile(r"[\x00-\x1f]")
+
+
+class OpenWireFrontend(ActiveMqFrontend):
+    def __init__(self, context: ListenerContext) -> None:
+        super().__init__(context)
+        self._durables = DurableLister()
+
+    async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
+        limits = session.limits
+        await client.send_all(frames.offer(NEWEST, frames.USUAL_IDLE_MS, limits.frame_size))
+        offer = await frames.read_offer(client, limits.login_bytes)
+        idle_ms = min(offer.idle_ms, frames.USUAL_IDLE_MS)
+        login = await _read_login(client, offer.version, limits.login_bytes)
+        try:
+            session.identify_client(offer.software, offer.release)
+            access = await self._admit(session, login)
+            broker = await session.dial()
+            broker_idle_ms = await upstream.greet(broker, offer.version, idle_ms)
+            login.update(upstream.service_account(self.context), address=_address(session))
+            login["client_id"] = access.client_id.at_broker
+            answer = await upstream.log_in(broker, offer.version, login)
+            if answer["type"] == Type.EXCEPTION:
+                await client.send_all(encode(answer))
+                session.log("refused", reason="the broker refused the client id")
+                await _linger(client)
+                raise Disconnected("the broker refused the client id")
+        except (Refused, Denied) as refusal:
+            await client.send_all(frames.failure(login, str(refusal)))
+            await _linger(client)
+            if isinstance(refusal, Denied):
+                raise Refused(str(refusal)) from None
+            raise
+        except BrokerUnavailable:
+            await _linger(client)
+            raise
+        await self.catalog_settled()  # the broker may have come up since the last look
+        if login["wants_answer"]:
+            await client.send_all(encode(answer))
+        idle = idle_ms / 1000, broker_idle_ms / 1000
+        return OpenWireFilter(access, offer.version, login, *idle), broker
+
+    async def _admit(self, session: Session, login: Record) -> Access:
+        name: bytes = login["id"]["connection"]
+        text = from_java(name)
+        if _CONTROL.search(text):  # STOMP consumers get it in the message-id header
+            raise ProtocolError("a connection id has control characters")
+        if login["user"] is None and login["password"] is None:
+            await session.log_in_unnamed()
+        else:
+            user, password = (from_java(login[key] or b"").encode() for key in ("user", "password"))
+            await session.log_in(user, password)
+        await self.catalog_settled()
+
+        client_id = await self._client_id(session, login["client_id"] or b"", name)
+        access = Access(session, self.catalog, client_id, text)
+        # The broker ends the older of two connections with one id, and hands over what it had.
+        # Its own list covers those that came by STOMP, through another mqgate, or directly.
+        address = self.catalog.connections.get(name)
+        elsewhere = address is not None and not address.endswith(_user_mark(session))
+        if elsewhere or access.owners.connections.foreign(name, session.user):
+            access.forbid("the connection id is another user's")
+        access.owners.connections.claim(name, session.user)
+        return access
+
+    async def _client_id(self, session: Session, given: bytes, connection: bytes) -> ClientId:
+        client_ids.check_length(session, given)
+        # Most connections have an id that their library has generated, and need not wait for a
+        # new list: under such an id, mqgate makes no subscription without the user's mark.
+        process = _PROCESS.search(connection)
+        is_generated = process is not None and process[0] in given
+        durables = self._durables.latest
+        if not is_generated or (durables and given in durables.names):
+            durables = await self.list_durables()
+        return client_ids.choose(session, given, durables, is_generated)
+
+    async def list_durables(self) -> Durables | None:
+        return await self._durables.fetch(self.context)
+
+    async def watch(self, caught_up: Callable[[], None]) -> None:
+        # A client's process can be older than mqgate's, and so can its generated ids.
+        with contextlib.suppress(*BROKER_FAULTS):
+            await self.list_durables()
+        await upstream.watch(self.context, self.catalog, caught_up)
+
+    async def log_in_once(self, as_service: bool) -> None:
+        async with upstream.own_connection(self.context, as_service):
+            pass
+
+    async def probe(self) -> None:
+        # Artemis gives itself away only after a login.
+        async with upstream.own_connection(self.context, version=OLDEST):
+            pass
+
+    @staticmethod
+    def required(request: Request) -> tuple[Request, ...]:
+        parts = typed_parts(request)
+        if request[:2] == ("read", "topic") and parts and rights.FREE_TOPICS.issuperset(parts):
+            return (Request(CONNECT, ""),)
+        return required_for(request, parts)
+
+    async def examine_protocol(self) -> list[Finding]:
+        return [await self._examine_stamp()]
+
+    async def _examine_stamp(self) -> Finding:
+        try:
+            kept = await upstream.keeps_user_stamp(self.context)
+        except BROKER_FAULTS as error:
+            return Finding(
+                "problem",
+                f"the service account cannot use temporary destinations: {error}",
+                "name its group in the broker's tempDestinationAuthorizationEntry",
+            )
+        if kept:
+            return Finding("ok", "JMSXUserID names the real user")
+        return Finding(
+            "problem",
+            "the broker overwrites JMSXUserID with the service account",
+            "remove populateJMSXUserID from <broker>",
+        )
+
+
+async def _read_login(client: Stream, version: int, most: int) -> Record:
+    while True:
+        command = decode(await frames.read_frame(client, most), version, _BEFORE_LOGIN)
+        if command["type"] == Type.SHUTDOWN:
+            raise Disconnected("the client left before its login")
+        if command["type"] != Type.CONNECTION:
+            await client.send_all(frames.KEEP_ALIVE)
+        elif command["master_connector"]:
+            raise ProtocolError("only a broker may connect as a master connector")
+        elif not 0 < len(command["id"]["connection"]) <= MAX_ID_BYTES:
+            raise ProtocolError(f"a connection id is empty or over {MAX_ID_BYTES} bytes")
+        else:
+            return command
+
+
+async def _linger(client: Stream) -> None:
+    """A `failover:` client redials at once when a connection that had opened is closed."""
+    with trio.move_on_after(_LINGER_SECONDS), contextlib.suppress(Disconnected, ProtocolError):
+        while True:
+            await client.read_some()
+
+
+def _user_mark(session: Session) -> bytes:
+    return f"?user={quote(session.user, safe='')}".encode()
+
+
+def _address(session: Session) -> bytes:
+    """What the broker shows as the client's address, and what tells other mqgates its user."""
+    return f"tcp://{Endpoint(str(session.peer), session.peer_port)}".encode() + _user_mark(session)

@@ -1,0 +1,203 @@
+"""Transactions: whose they are, and which hold or have lost a part and so must not commit."""
+
+import enum
+from collections.abc import Sequence
+
+from mqgate.brokers.activemq import marks
+from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.destinations import Part
+from mqgate.brokers.activemq.filter import MAX_OPEN, ActiveMqFilter
+from mqgate.brokers.activemq.openwire import frames, prepared
+from mqgate.brokers.activemq.openwire.codec import Record, encode, nested
+from mqgate.brokers.activemq.openwire.fast import HEADER, FastPath
+from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.brokers.activemq.work import ROLLED_BACK, Work
+from mqgate.errors import ProtocolError
+
+_MAX_XID_PART_BYTES = 64  # by the XA specification
+_XA_EXCEPTION = b"javax.transaction.xa.XAException"
+# XAER_PROTO, which is the broker's own answer to a second prepare.
+_PREPARED_ALREADY = "The transaction has been prepared already. xaErrorCode:-6"
+
+
+class Operation(enum.IntEnum):
+    BEGIN = 0
+    PREPARE = 1
+    COMMIT = 2
+    COMMIT_PREPARED = 3
+    ROLL_BACK = 4
+    RECOVER = 5
+    FORGET = 6
+    END = 7
+
+
+# What a transaction manager does to a transaction that may be older than this connection.
+_SETTLING = (Operation.COMMIT_PREPARED, Operation.ROLL_BACK, Operation.FORGET)
+
+
+def is_xa(transaction: Record | None) -> bool:
+    return transaction is not None and transaction["type"] == Type.XA_TRANSACTION_ID
+
+
+class Transactions:
+    """Methods take ids as the client wrote them. An XA transaction can span connections."""
+
+    def __init__(self, gate: ActiveMqFilter, fast: FastPath) -> None:
+        self._gate = gate
+        self._access = gate.access
+        self._fast = fast
+        self._mark = marks.branch_mark(gate.session.user)
+        self._xa = gate.access.owners.xa
+        self._open: dict[bytes, Work] = {}  # those of either kind that this connection worked in
+        self._settling: dict[int, Record] = {}  # by the ids of mqgate's own RECOVER commands
+
+    def marked(self, transaction: Record) -> Record:
+        """The id as the broker gets it."""
+        if not is_xa(transaction):
+            return transaction
+        return {**transaction, "branch": transaction["branch"] + self._mark}
+
+    def _hold(self, key: bytes, work: Work) -> Work:
+        self._open[key] = work
+        if len(self._open) > MAX_OPEN:
+            self._open = {key: each for key, each in self._open.items() if not each.closed}
+        if len(self._open) > MAX_OPEN:
+            raise ProtocolError(f"more than {MAX_OPEN} transactions are open")
+        return work
+
+    def _local(self, transaction: Record) -> Work:
+        key = nested(transaction)
+        return self._open.get(key) or self._hold(key, Work())
+
+    def _begun(self, transaction: Record) -> Work:
+        self._access.use_xa()
+        work = self._xa.get(nested(self.marked(transaction)))
+        if work is None:
+            self._access.forbid("the XA transaction was not begun by this user")
+        return work
+
+    def join(self, transaction: Record | None, sent: Sequence[Part] = ()) -> None:
+        """Check the transaction of an acknowledgement, or of a message that goes to `sent`."""
+        if transaction and is_xa(transaction):
+            self._access.send_in(self._begun(transaction), sent)
+        elif transaction and sent:
+            self._access.send_in(self._local(transaction), sent)
+
+    def doom(self, transaction: Record | None) -> None:
+        if transaction is None:
+            return
+        if not is_xa(transaction):
+            self._local(transaction).doomed = True
+        elif work := self._xa.get(nested(self.marked(transaction))):
+            work.doomed = True
+
+    def step(self, info: Record) -> bool:
+        """Check a TransactionInfo, and say whether to forward it."""
+        transaction, operation = info["transaction"], info["operation"]
+        if not Operation.BEGIN <= operation <= Operation.END:
+            raise ProtocolError(f"unknown transaction operation {operation}")
+        if operation == Operation.RECOVER:
+            self._access.use_xa()
+            return True
+        if transaction is None:
+            raise ProtocolError("a transaction command names no transaction")
+        if is_xa(transaction):
+            return self._step_xa(info)
+        work = self._open.get(key := nested(transaction))
+        if work is None or operation in (Operation.BEGIN, Operation.END):
+            return True
+        # The broker commits a local transaction whichever phase is named.
+        undoes = operation in (Operation.ROLL_BACK, Operation.FORGET)
+        passes = undoes or self._access.may_commit(work)
+        if not passes or operation != Operation.PREPARE:
+            del self._open[key]
+            self._fast.forget_sends()  # so that a message under the same id is noted again
+        return passes or self._roll_back(info)
+
+    def _step_xa(self, info: Record) -> bool:
+        transaction, operation = info["transaction"], info["operation"]
+        if max(len(transaction["global"]), len(transaction["branch"])) > _MAX_XID_PART_BYTES:
+            raise ProtocolError(f"an XA id has a part of over {_MAX_XID_PART_BYTES} bytes")
+        work = self._xa.get(key := nested(self.marked(transaction)))
+        # Losing the right must not stop a user from letting go of their own transaction.
+        if not (work and operation == Operation.ROLL_BACK):
+            self._access.use_xa()
+        if operation == Operation.BEGIN:
+            self._hold(key, self._xa.setdefault(key, Work())).closed = False
+            return True
+        if work is None and operation in _SETTLING:
+            self._look_up(info)
+            return False
+        work = work or self._begun(transaction)
+        # Once prepared, a transaction is whole and has been promised, whatever happens later.
+        # The broker refuses to commit one in the second phase that has not been.
+        if operation == Operation.END or (
+            operation == Operation.COMMIT_PREPARED and not work.closed
+        ):
+            return True
+        passes = operation in _SETTLING or self._access.may_commit(work)
+        if operation != Operation.PREPARE:
+            self._forget(key)
+            return passes or self._roll_back(info)
+        if not passes:
+            work.doomed = True
+            self._look_up(info)
+        # The broker prepares a transaction only over a connection that has begun it.
+        elif key in self._open:
+            work.close()
+        return passes
+
+    def _forget(self, key: bytes) -> None:
+        self._open.pop(key, None)
+        if work := self._xa.pop(key, None):
+            work.close()
+
+    def _refuse_prepare(self, info: Record, is_prepared: bool) -> None:
+        """A `failover:` client repeats a prepared transaction too, which must not be undone."""
+        key = nested(self.marked(info["transaction"]))
+        if not is_prepared:
+            self._forget(key)
+            self._roll_back(info)
+            return
+        if work := self._xa.get(key):
+            work.close()
+        self._gate.reply(frames.failure(info, _PREPARED_ALREADY, _XA_EXCEPTION))
+
+    def _roll_back(self, info: Record) -> bool:
+        """In place of a commit, which is not forwarded."""
+        instead = {"operation": Operation.ROLL_BACK, "wants_answer": False}
+        transaction = self.marked(info["transaction"])
+        self._gate.to_broker.append(encode({**info, **instead, "transaction": transaction}))
+        if is_xa(transaction):
+            # The client reads the code, XA_RBROLLBACK, out of the text.
+            error = f"{ROLLED_BACK}. xaErrorCode:100", _XA_EXCEPTION
+        else:
+            # Clients of Jakarta Messaging translate this name. Older ones know no other.
+            error = ROLLED_BACK, b"javax.jms.TransactionRolledBackException"
+        self._gate.reply(frames.failure(info, *error))
+        return False
+
+    def _look_up(self, info: Record) -> None:
+        """Keep the command back until the broker has listed its prepared transactions."""
+        if len(self._settling) >= MAX_OPEN:
+            raise ProtocolError(f"more than {MAX_OPEN} transactions are being settled")
+        number = frames.own_command_id()
+        self._settling[number] = info
+        recover = {"command": number, "wants_answer": True, "operation": Operation.RECOVER}
+        self._gate.to_broker.append(encode({**info, **recover, "transaction": None}))
+
+    def listed(self, frame: bytes) -> bytes:
+        """Take the broker's list of prepared transactions. Returns what goes to the client."""
+        session = self._gate.session
+        info = self._settling.pop(int.from_bytes(frame[HEADER : HEADER + 4], signed=True), None)
+        if info is None:
+            return prepared.shown(session, frame)
+        if info["operation"] == Operation.PREPARE:
+            self._refuse_prepare(info, prepared.has_own(session, info["transaction"], frame))
+            return b""
+        try:
+            transaction = prepared.meant(session, info["transaction"], frame)
+        except Denied as denial:
+            return frames.failure(info, str(denial))
+        self._gate.to_broker.append(encode({**info, "transaction": transaction}))
+        return b""

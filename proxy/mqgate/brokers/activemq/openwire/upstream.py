@@ -1,0 +1,196 @@
+"""mqgate as a client of the broker: the service account's login, and its own consumers."""
+
+import contextlib
+import itertools
+import math
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable
+
+import trio
+
+from mqgate.brokers.activemq.catalog import Catalog
+from mqgate.brokers.activemq.destinations import Part
+from mqgate.brokers.activemq.frontend import ANSWER_SECONDS, NoAdvisories, WrongBroker
+from mqgate.brokers.activemq.openwire import frames
+from mqgate.brokers.activemq.openwire.codec import Record, decode, encode
+from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
+from mqgate.brokers.activemq.openwire.text import from_java, to_java
+from mqgate.errors import BrokerUnavailable, ProtocolError
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.transport.stream import Stream
+
+_MAX_FRAME_BYTES = 1 << 20
+ANSWERS = (Type.RESPONSE, Type.EXCEPTION)
+_STANDARD_ACK = 2
+_STAMP = b"mqgate-doctor"
+# Artemis calls itself ActiveMQ, with a version of Classic. But its BrokerInfo has a time-based
+# UUID for an id, and a Java socket address, `HOST/IP:PORT`, where Classic has a URL's authority.
+_ARTEMIS_ID = re.compile(rb"[0-9a-f]{8}-[0-9a-f]{4}-1[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
+_ARTEMIS_URL = re.compile(rb"tcp://[^/:]*/")
+
+
+class OldBroker(BrokerUnavailable):
+    """It does not speak the version of OpenWire that was asked for."""
+
+
+def service_account(context: ListenerContext) -> Record:
+    upstream = context.listener.upstream
+    if upstream.username is None:
+        return {"user": None, "password": None}
+    password = (upstream.password or b"").decode(errors="replace")
+    return {"user": to_java(upstream.username), "password": to_java(password)}
+
+
+async def greet(link: Stream, version: int, idle_ms: int) -> int:
+    """Agree on the wire format. Returns the idle time that holds on this leg."""
+    await link.send_all(frames.offer(version, idle_ms))
+    theirs = await frames.read_offer(link, _MAX_FRAME_BYTES)
+    if theirs.version < version:
+        raise OldBroker(f"the broker speaks OpenWire {theirs.version}, not {version}")
+    return min(idle_ms, theirs.idle_ms)
+
+
+async def log_in(link: Stream, version: int, login: Record, most: int = _MAX_FRAME_BYTES) -> Record:
+    """Send a ConnectionInfo and return its answer. Frames ahead of that are left to be read."""
+    await link.send_all(encode({**login, "wants_answer": True}, version))
+    earlier = b""
+    while (frame := await frames.read_frame(link, most))[4] not in ANSWERS:
+        if frame[4] == Type.BROKER_INFO:
+            _refuse_artemis(decode(frame, version))
+        earlier += frame
+    link.unread(earlier)
+    answer = decode(frame, version)
+    if answer["type"] == Type.EXCEPTION and not _about_client_id(answer):
+        raise BrokerUnavailable(f"the broker refused the service account ({_class_of(answer)})")
+    return answer
+
+
+def _refuse_artemis(info: Record) -> None:
+    broker_id = (info["id"] or {}).get("value") or b""
+    if _ARTEMIS_ID.fullmatch(broker_id) or _ARTEMIS_URL.match(info["url"] or b""):
+        raise WrongBroker("ActiveMQ Artemis")
+
+
+def _class_of(answer: Record) -> str:
+    name: bytes = (answer["error"] or (None,))[0] or b"no cause given"
+    return name.decode(errors="replace")
+
+
+def _about_client_id(answer: Record) -> bool:
+    return _class_of(answer).endswith(".InvalidClientIDException")
+
+
+class OwnConnection:
+    """One session, whose messages are acknowledged and handed to `on_message`."""
+
+    def __init__(self, link: Stream) -> None:
+        self.on_message: Callable[[Record], None] = lambda message: None
+        self.name = f"ID:mqgate-{secrets.token_hex(8)}".encode()
+        self.idle_ms = 0
+        self._link = link
+        self._numbers = itertools.count(1)
+
+    def new_id(self, kind: Type) -> Record:
+        return {"type": kind, "connection": self.name, "session": 1, "value": next(self._numbers)}
+
+    def login(self, account: Record) -> Record:
+        ids = {"id": self.new_id(Type.CONNECTION_ID), "client_id": self.name}
+        return {"type": Type.CONNECTION, **ids, **account}
+
+    async def call(self, kind: Type, **fields: object) -> None:
+        await self._link.send_all(encode({"type": kind, "wants_answer": True, **fields}))
+        with trio.fail_after(ANSWER_SECONDS):
+            while (answer := await self.step())["type"] not in ANSWERS:
+                pass
+        if answer["type"] == Type.EXCEPTION:
+            raise BrokerUnavailable(
+                f"the broker refused a {kind.name.lower()} ({_class_of(answer)})"
+            )
+
+    async def consume(self, kind: Type, name: bytes) -> None:
+        # With dispatch not asynchronous, what the broker replays comes ahead of its answer.
+        destination = {"type": kind, "name": name}
+        consumer = self.new_id(Type.CONSUMER_ID)
+        await self.call(Type.CONSUMER, id=consumer, destination=destination, prefetch=32766)
+
+    async def create_queue(self) -> Record:
+        """A temporary one, which goes with the connection."""
+        queue = {"type": Type.TEMP_QUEUE, "name": self.name + b":1"}
+        await self.call(
+            Type.DESTINATION, connection=self.new_id(Type.CONNECTION_ID), destination=queue
+        )
+        return queue
+
+    async def step(self) -> Record:
+        patience = 2 * self.idle_ms / 1000 + frames.FIRST_PULSE_SECONDS
+        with trio.fail_after(patience if self.idle_ms else math.inf):
+            command = decode(await frames.read_frame(self._link, _MAX_FRAME_BYTES), NEWEST)
+        if command["type"] == Type.DISPATCH and (message := command["message"]):
+            self.on_message(message)
+            ack = {"type": Type.ACK, "kind": _STANDARD_ACK, "last": message["id"], "count": 1}
+            await self._link.send_all(encode({**command, **ack}))
+        elif command["type"] == Type.KEEP_ALIVE:
+            # The broker sends these only when idle, and otherwise gets acknowledgements.
+            await self._link.send_all(frames.KEEP_ALIVE)
+        return command
+
+
+@contextlib.asynccontextmanager
+async def own_connection(
+    context: ListenerContext, as_service: bool = True, version: int = NEWEST
+) -> AsyncIterator[OwnConnection]:
+    """With an older `version`, it is good for the login alone."""
+    with await context.dial() as link:
+        own = OwnConnection(link)
+        with trio.fail_after(ANSWER_SECONDS):
+            own.idle_ms = await greet(link, version, frames.USUAL_IDLE_MS)
+            await log_in(link, version, own.login(service_account(context) if as_service else {}))
+        await own.call(Type.SESSION, id=own.new_id(Type.SESSION_ID))
+        yield own
+        await link.send_all(frames.SHUTDOWN)
+
+
+async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[[], None]) -> None:
+    def note(message: Record) -> None:
+        match message["advice"]:
+            case {"type": Type.DESTINATION, "destination": named, "operation": removed}:
+                # A name that no client of ours may use must not end the watch.
+                with contextlib.suppress(ProtocolError):
+                    part = Part(frames.KINDS[named["type"]], from_java(named["name"]))
+                    catalog.note(part, exists=not removed)
+            case {"type": Type.CONNECTION, "id": {"connection": name}, "address": address}:
+                catalog.connections[name] = address or b""
+            case {"type": Type.REMOVE, "id": {"connection": name}}:
+                catalog.connections.pop(name, None)
+
+    async with own_connection(context) as own:
+        own.on_message = note
+        try:
+            await own.consume(Type.TOPIC, b"ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
+            await own.consume(Type.TOPIC, b"ActiveMQ.Advisory.Connection")
+        except BrokerUnavailable as error:
+            raise NoAdvisories(str(error)) from None
+        if own.name not in catalog.connections:
+            raise NoAdvisories("the broker sends no advisories")
+        caught_up()
+        while True:
+            await own.step()
+
+
+async def keeps_user_stamp(context: ListenerContext) -> bool:
+    """Whether JMSXUserID survives the broker, tried on a temporary queue."""
+    async with own_connection(context) as own:
+        received: list[Record] = []
+        own.on_message = received.append
+        queue, producer = await own.create_queue(), own.new_id(Type.PRODUCER_ID)
+        await own.consume(Type.TEMP_QUEUE, queue["name"])
+        await own.call(Type.PRODUCER, id=producer)
+        message_id = {"type": Type.MESSAGE_ID, "producer": producer, "sequence": 1}
+        await own.call(
+            Type.MESSAGE, id=message_id, producer=producer, destination=queue, user=_STAMP
+        )
+        with trio.fail_after(ANSWER_SECONDS):
+            while not received:
+                await own.step()
+    return bool(received[0]["user"] == _STAMP)

@@ -1,0 +1,293 @@
+"""Every frame that a logged-in STOMP client may send, and what is checked or changed in each."""
+
+import itertools
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mqgate.brokers.activemq.access import Access
+from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES
+from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.destinations import BadName, Part
+from mqgate.brokers.activemq.filter import CACHED_VERDICTS, MAX_CACHED_LENGTH, MAX_OPEN
+from mqgate.brokers.activemq.forgery import Forgery
+from mqgate.brokers.activemq.openwire.text import from_java, to_java
+from mqgate.brokers.activemq.stomp import messages, names, wire
+from mqgate.brokers.activemq.stomp.wire import Head, Headers
+from mqgate.brokers.activemq.work import ROLLED_BACK, Work
+from mqgate.errors import ProtocolError
+
+_DURABLE = b"activemq.subscriptionName"
+# Any `activemq.*` header calls the setter of that name on the broker's ConsumerInfo.
+_OPTIONS = {
+    _DURABLE,
+    b"activemq.dispatchAsync",
+    b"activemq.exclusive",
+    b"activemq.maximumPendingMessageLimit",
+    b"activemq.noLocal",
+    b"activemq.prefetchSize",
+    b"activemq.priority",
+    b"activemq.retroactive",
+}
+# A pattern that matches nothing. The broker neither creates it nor announces its consumers.
+_NOWHERE = b"/topic/ActiveMQ.Advisory.mqgate.*"
+
+
+@dataclass(slots=True, eq=False)
+class Subscription:
+    id: bytes
+    parts: tuple[Part, ...]
+    acknowledges: bool
+
+
+class Commands:
+    def __init__(
+        self,
+        access: Access,
+        version: bytes,
+        forward: Callable[[bytes], None],
+        reply: Callable[[bytes], None],
+    ) -> None:
+        self._access = access
+        self._version = version
+        self._forward = forward
+        self._reply = reply
+        self._numbers = itertools.count(1)
+        # Each allowed destination header, with its canonical form and its parts.
+        self._sendable: dict[bytes, tuple[bytes, tuple[Part, ...]]] = {}
+        self._open: dict[bytes, Work] = {}  # transactions
+        # Whether the last frame was a SEND whose verdict holds for the next with the same head.
+        self.repeatable = False
+        self._stopped: set[bytes] = set()
+        self._stopped_acks: set[bytes] = set()  # those of them whose messages may yet be answered
+        self.subscriptions: dict[bytes, Subscription] = {}
+        # Those whose id was used again. They still deliver, and no frame can cancel them.
+        self.nameless: list[Subscription] = []
+        # Those that the client cancelled, until the broker is known to have read that.
+        self.leaving: list[Subscription] = []
+
+    def forget_verdicts(self) -> None:
+        self._sendable.clear()
+
+    def take(self, head: Head, body: messages.Body) -> bytes | None:
+        """The head to forward, or None if the frame has been dealt with here."""
+        command, headers = head
+        handler = self._HANDLERS.get(command)
+        if handler is None:
+            raise ProtocolError("an unknown or repeated STOMP command")
+        for name in (b"id", b"transaction"):
+            check_id(headers.get(name, b""))
+        self.repeatable = False
+        try:
+            try:
+                if b"transformation" in headers:
+                    self._access.forbid("a transformation has the broker deserialise objects")
+                passes = handler(self, headers)
+                if command == b"SEND":
+                    self.repeatable = messages.clear_send(headers, body)
+            except (BadName, Forgery) as error:
+                self._access.forbid(str(error))
+        except Denied as denial:
+            if work := self._work(headers):
+                work.doomed = True
+            self._reply(wire.error(str(denial), self._version, headers.get(b"receipt")))
+            return None
+        return wire.write_head(command, headers, self._version) if passes else None
+
+    def _work(self, headers: Headers) -> Work | None:
+        return self._open.get(headers[b"transaction"]) if b"transaction" in headers else None
+
+    def restore(self, head: bytes) -> bytes:
+        """Put right the head of a MESSAGE in which a property hides a header."""
+        key = messages.subscription_of(head, self._version)
+        sharing = [each for each in (*self.nameless, *self.leaving) if each.id == key]
+        sharing += filter(None, [self.subscriptions.get(key)])
+        read = [part for each in sharing for part in each.parts]
+        acknowledges = not sharing or any(each.acknowledges for each in sharing)
+        return messages.restore(
+            head, self._version, read, acknowledges and self._version == wire.NEWEST
+        )
+
+    def synchronise(self, receipt: bytes, selector: bytes | None = None) -> None:
+        """Have the broker answer `receipt` after all that went before: an ERROR for a bad selector.
+
+        STOMP has no empty command, and an ABORT would disturb the client's own transactions.
+        """
+        named = {b"id": b"mqgate-" + secrets.token_hex(8).encode()}
+        idle = {**named, b"destination": _NOWHERE, b"activemq.prefetchSize": b"0"}
+        if selector is not None:
+            idle[b"selector"] = selector
+        self._forward(wire.frame(b"SUBSCRIBE", idle, self._version))
+        self._forward(wire.frame(b"UNSUBSCRIBE", {**named, b"receipt": receipt}, self._version))
+
+    def _pass(self, headers: Headers) -> bool:
+        return True
+
+    def _send(self, headers: Headers) -> bool:
+        given = headers.get(b"destination", b"")
+        canonical, parts = self._sendable.get(given) or self._check_send(given, headers)
+        headers[b"destination"] = canonical
+        if b"reply-to" in headers:
+            for alias in names.aliases(headers[b"reply-to"]):
+                self._access.create(alias)
+        if work := self._work(headers):
+            self._access.send_in(work, parts)
+        return True
+
+    def _check_send(self, given: bytes, headers: Headers) -> tuple[bytes, tuple[Part, ...]]:
+        parts = names.read(given)
+        self._access.send(parts)
+        canonical = names.write(parts)
+        if any(part.answered_by_broker for part in parts):
+            if b"JMSReplyTo" in headers:
+                self._access.forbid("the broker would answer to JMSReplyTo; use reply-to")
+            if b"reply-to" in headers:
+                reply_to = names.read(headers[b"reply-to"])
+                self._access.send(reply_to)
+                headers[b"reply-to"] = names.write(reply_to)
+        elif len(given) <= MAX_CACHED_LENGTH:
+            if len(self._sendable) >= CACHED_VERDICTS:
+                self._sendable.clear()
+            self._sendable[given] = canonical, parts
+        return canonical, parts
+
+    def _subscribe(self, headers: Headers) -> bool:
+        if any(name.startswith(b"activemq.") and name not in _OPTIONS for name in headers):
+            self._access.forbid("a subscription has an activemq.* header that is not allowed")
+        parts = names.read(headers.get(b"destination", b""))
+        browser = headers.get(b"browser") == b"true"
+        if browser:
+            self._access.browse(parts[0].kind)
+        self._access.consume(parts, _DURABLE in headers)
+        if _DURABLE in headers:
+            name = self._access.client_id.subscription(as_java(headers[_DURABLE]))
+            headers[_DURABLE] = as_stomp(name)
+        # Before it gives a receipt, the broker looks the destination up.
+        may_fail = _DURABLE in headers or (browser and self._version == wire.OLDEST)
+        if b"receipt" in headers and may_fail:
+            self._access.look_up(parts)  # only its own receipt tells whether it has failed
+        apart = b"receipt" in headers and not self._access.may_look_up(parts)
+        headers[b"destination"] = names.write(parts)
+        # 1.0 lets a client leave the id out, and revocation needs one.
+        key = headers.setdefault(b"id", b"mqgate-%d" % next(self._numbers))
+        if key in self.subscriptions:
+            self.nameless.append(self.subscriptions[key])
+        acknowledges = headers.get(b"ack") in (b"client", b"client-individual")
+        self.subscriptions[key] = Subscription(key, parts, acknowledges)
+        self._access.count_reading(len(parts))
+        self._stopped.discard(key)
+        self._stopped_acks.discard(key)
+        if apart:
+            receipt = headers.pop(b"receipt")
+            self._forward(wire.frame(b"SUBSCRIBE", headers, self._version))
+            self.synchronise(receipt, headers.get(b"selector"))
+        return not apart
+
+    def _unsubscribe(self, headers: Headers) -> bool:
+        # The broker creates a temporary destination that is named here, so it gets only ids.
+        destination = headers.pop(b"destination", None)
+        if _DURABLE in headers:
+            # This deletes the durable subscription, and cancels nothing. In 1.0 the broker takes
+            # the name for the client id as well.
+            durable = as_java(headers[_DURABLE])
+            client_id = durable if self._version == wire.OLDEST else self._access.client_id.given
+            headers[_DURABLE] = as_stomp(self._access.unsubscribe(client_id, durable))
+            headers.setdefault(b"id", b"durable")
+            return True
+        if b"id" not in headers and destination is not None:
+            parts = names.read(destination)
+            ids = (each.id for each in self.subscriptions.values() if each.parts == parts)
+            if (key := next(ids, None)) is not None:
+                headers[b"id"] = key
+        if headers.get(b"id") in self._stopped:
+            self._stopped.remove(headers[b"id"])
+            self._stopped_acks.discard(headers[b"id"])
+            if b"receipt" in headers:
+                self.synchronise(headers[b"receipt"])
+            return False
+        if headers.get(b"id") in self.subscriptions:
+            self.leaving.append(self.subscriptions.pop(headers[b"id"]))
+        return True
+
+    def stop(self, subscription: Subscription, receipt: bytes) -> None:
+        """Cancel it at the broker, which takes back what was not acknowledged."""
+        del self.subscriptions[subscription.id]
+        self._access.count_reading(-len(subscription.parts))
+        self._stopped.add(subscription.id)
+        _check_count(len(self._stopped))
+        if subscription.acknowledges:
+            self._stopped_acks.add(subscription.id)
+        # An ACK need not name its subscription, so any open transaction may have lost a part.
+        for work in self._open.values():
+            work.doomed = True
+        headers = {b"id": subscription.id, b"receipt": receipt}
+        self._forward(wire.frame(b"UNSUBSCRIBE", headers, self._version))
+        self._reply(wire.error(self._access.refusal("read", *subscription.parts), self._version))
+
+    def _ack(self, headers: Headers) -> bool:
+        if b"transaction" not in headers:
+            return True
+        # The broker would pass over this one, and commit the rest.
+        if headers.get(b"subscription") in self._stopped:
+            raise Denied("the subscription was stopped by a change of rules")
+        if self._stopped_acks and b"subscription" not in headers:
+            cause = "a transaction may hold a message of a subscription that was stopped"
+            self._reply(wire.error(cause, self._version, headers.get(b"receipt")))
+            raise ProtocolError(cause)
+        return True
+
+    def _begin(self, headers: Headers) -> bool:
+        if b"transaction" in headers:
+            self._open.setdefault(headers[b"transaction"], Work())
+            _check_count(len(self._open))
+        return True
+
+    def _abort(self, headers: Headers) -> bool:
+        if b"transaction" in headers:
+            self._open.pop(headers[b"transaction"], None)
+        return True
+
+    def _commit(self, headers: Headers) -> bool:
+        work = self._work(headers)
+        doomed = work is not None and not self._access.may_commit(work)
+        self._abort(headers)
+        if doomed:
+            aborted = {b"transaction": headers[b"transaction"]}
+            self._forward(wire.frame(b"ABORT", aborted, self._version))
+            self._reply(wire.error(ROLLED_BACK, self._version, headers.get(b"receipt")))
+        return not doomed
+
+    _HANDLERS: ClassVar[dict[bytes, Callable[["Commands", Headers], bool]]] = {
+        b"SEND": _send,
+        b"SUBSCRIBE": _subscribe,
+        b"UNSUBSCRIBE": _unsubscribe,
+        b"ACK": _ack,
+        b"NACK": _ack,
+        b"BEGIN": _begin,
+        b"COMMIT": _commit,
+        b"ABORT": _abort,
+        b"DISCONNECT": _pass,
+    }
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_OPEN:
+        raise ProtocolError(f"more than {MAX_OPEN} transactions or subscriptions are open")
+
+
+def check_id(value: bytes) -> None:
+    """To the broker all invalid bytes are one character, so two such ids could be the same."""
+    is_text = value.isascii() or value.decode(errors="replace").encode() == value
+    if len(value) > MAX_ID_BYTES or not is_text:
+        raise ProtocolError(f"a STOMP id is not UTF-8, or is longer than {MAX_ID_BYTES} bytes")
+
+
+def as_java(name: bytes) -> bytes:
+    """As OpenWire spells it, since the two protocols share client ids and durable subscriptions."""
+    check_id(name)
+    return to_java(name.decode())
+
+
+def as_stomp(name: bytes) -> bytes:
+    return from_java(name).encode()

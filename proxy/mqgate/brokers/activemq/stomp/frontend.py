@@ -1,0 +1,126 @@
+"""A STOMP listener: log the client in, then log in to the broker in its place."""
+
+import re
+from collections.abc import Callable
+
+from mqgate.addresses import Endpoint
+from mqgate.brokers.activemq import client_ids
+from mqgate.brokers.activemq.access import Access
+from mqgate.brokers.activemq.client_ids import Durables
+from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.frontend import ActiveMqFrontend, required_for, typed_parts
+from mqgate.brokers.activemq.openwire import upstream as openwire
+from mqgate.brokers.activemq.openwire.durables import DurableLister
+from mqgate.brokers.activemq.stomp import names, upstream, wire
+from mqgate.brokers.activemq.stomp.commands import as_java, as_stomp
+from mqgate.brokers.activemq.stomp.filter import StompFilter
+from mqgate.brokers.activemq.stomp.sibling import Sibling
+from mqgate.errors import BrokerUnavailable, ProtocolError, Refused
+from mqgate.policy import Request
+from mqgate.runtime.filter import Filter
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.session import Session
+from mqgate.transport.stream import Stream
+
+# Any `activemq.*` header would call the setter of that name on the broker's ConnectionInfo.
+_PASSED_ON = (b"heart-beat", b"receipt", b"request-id")
+_HEART_BEAT = re.compile(rb"(\d{1,15}) *, *(\d{1,15})")
+
+
+class StompFrontend(ActiveMqFrontend):
+    def __init__(self, context: ListenerContext) -> None:
+        super().__init__(context)
+        self._sibling = Sibling(context)
+        self._durables = DurableLister()
+
+    async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
+        receipt = None
+        try:
+            (command, headers), body = await wire.read_frame(client, session.limits.login_bytes)
+            receipt = headers.get(b"receipt")
+            if command not in (b"CONNECT", b"STOMP") or body:
+                raise ProtocolError("the first STOMP frame must be CONNECT, with no body")
+            connect = _connect_headers(headers, session)
+            return await self._admit(session, headers, connect)
+        except BrokerUnavailable:
+            await client.send_all(wire.error("The broker is not available", wire.OLDEST, receipt))
+            raise
+        except (ProtocolError, Refused, Denied) as refusal:
+            await client.send_all(wire.error(str(refusal), wire.OLDEST, receipt))
+            if isinstance(refusal, Denied):
+                raise Refused(str(refusal)) from None
+            raise
+
+    async def _admit(
+        self, session: Session, headers: wire.Headers, connect: wire.Headers
+    ) -> tuple[Filter, Stream]:
+        session.identify_client("", "")  # STOMP has no place for either
+        if b"login" in headers or b"passcode" in headers:
+            await session.log_in(headers.get(b"login", b""), headers.get(b"passcode", b""))
+        else:
+            await session.log_in_unnamed()
+        client_id = None
+        if b"client-id" in headers:
+            given = as_java(headers[b"client-id"])
+            client_id = client_ids.choose(session, given, await self.list_durables())
+            connect[b"client-id"] = as_stomp(client_id.at_broker)
+
+        broker = await session.dial()
+        answer = await upstream.connect(broker, connect | upstream.service_account(self.context))
+        if answer.command != b"CONNECTED":
+            session.log("refused", reason="the broker refused the client id")
+            raise Refused("The client id is already connected")
+        version = connect[b"accept-version"]
+        if answer.headers.get(b"version") != version:
+            raise BrokerUnavailable("the broker chose another version of STOMP")
+        if client_id is None:
+            client_id = client_ids.made_up(session, as_java(answer.headers.get(b"session", b"")))
+        else:
+            answer.headers[b"session"] = headers[b"client-id"]
+        lines = (wire.client_line(*header, wire.OLDEST) for header in answer.headers.items())
+        broker.unread(b"\n".join((answer.command, *lines, b"\n\0")))
+        await self.catalog_settled()
+        return StompFilter(Access(session, self.catalog, client_id), version), broker
+
+    async def watch(self, caught_up: Callable[[], None]) -> None:
+        if context := await self._sibling.find():
+            await openwire.watch(context, self.catalog, caught_up)
+        else:
+            await upstream.watch(self.context, self.catalog, caught_up)
+
+    async def list_durables(self) -> Durables | None:
+        context = await self._sibling.find()
+        return await self._durables.fetch(context) if context else None
+
+    async def log_in_once(self, as_service: bool) -> None:
+        with await self.context.dial() as link:
+            await upstream.log_in(
+                link, upstream.service_account(self.context) if as_service else {}
+            )
+            await link.send_all(wire.frame(b"DISCONNECT", {}, wire.NEWEST))
+
+    async def probe(self) -> None:
+        await self.log_in_once(as_service=True)
+
+    @staticmethod
+    def required(request: Request) -> tuple[Request, ...]:
+        parts = typed_parts(request)
+        if request.kind == "temp" and (aliases := names.aliases(str(request.name).encode())):
+            parts = aliases
+        return required_for(request, names.read(names.write(parts)) if parts else ())
+
+
+def _connect_headers(headers: wire.Headers, session: Session) -> wire.Headers:
+    offered = {word.strip() for word in headers.get(b"accept-version", wire.OLDEST).split(b",")}
+    if offered.isdisjoint(wire.VERSIONS):
+        raise ProtocolError("the supported versions of STOMP are 1.0, 1.1 and 1.2")
+    connect = {name: headers[name] for name in _PASSED_ON if name in headers}
+    if b"heart-beat" in connect:
+        times = _HEART_BEAT.fullmatch(connect[b"heart-beat"])
+        if times is None:
+            raise ProtocolError("heart-beat is not two numbers")
+        connect[b"heart-beat"] = b"%s,%s" % times.groups()
+    connect[b"accept-version"] = max(offered.intersection(wire.VERSIONS))
+    # Newer brokers show this as the client's address.
+    connect[b"host"] = f"stomp://{Endpoint(str(session.peer), session.peer_port)}".encode()
+    return connect

@@ -1,0 +1,19 @@
+"""What an open transaction holds, which decides whether it may commit."""
+
+from dataclasses import dataclass, field
+
+from mqgate.brokers.activemq.destinations import Part
+
+ROLLED_BACK = "The transaction was rolled back, because a part of it was not authorized"
+
+
+@dataclass(eq=False)
+class Work:
+    doomed: bool = False  # it has lost a message or an acknowledgement
+    sent: set[Part] = field(default_factory=set)
+    # XA only: prepared or ended, maybe over another connection.
+    closed: bool = False
+
+    def close(self) -> None:
+        self.closed = True
+        self.sent.clear()

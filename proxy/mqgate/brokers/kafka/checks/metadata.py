@@ -1,0 +1,164 @@
+"""Which topics and brokers there are. Every address in these responses is replaced."""
+
+from mqgate.brokers.kafka import codes, rights
+from mqgate.brokers.kafka.call import Call
+from mqgate.brokers.kafka.codec import Fields, Message, extend
+from mqgate.errors import ProtocolError
+from mqgate.policy import Request
+
+_GROUP_KEY, _TRANSACTION_KEY = 0, 1
+_BROKER_CONFIG = 4
+_AUTO_CREATE = "auto.create.topics.enable"
+_SETTING_SECONDS = 60.0
+_NO_NODE = {"node_id": -1, "host": "", "port": -1}
+
+
+def _describes(topic: Message) -> Request:
+    return rights.topic("describe", topic.name or "")
+
+
+def _denied(topic: Message) -> Fields:
+    return {"name": topic.name, "error_code": codes.TOPIC_DENIED}
+
+
+async def _readdressed(call: Call, brokers: list[Message], id_field: str) -> list[Message]:
+    ways = await call.ways_in([getattr(broker, id_field) for broker in brokers])
+    reachable = [broker for broker in brokers if getattr(broker, id_field) in ways]
+    for broker in reachable:
+        broker.host, broker.port = ways[getattr(broker, id_field)]
+    return reachable
+
+
+async def _ask_metadata(call: Call, request: Message) -> Message:
+    # Naming a missing topic creates it with the service account's rights, unless the request says
+    # not to, which takes version 4.
+    return await call.forward(request, call.header._replace(version=max(call.version, 4)))
+
+
+async def metadata(call: Call, request: Message) -> Message:
+    creating, request.allow_auto_topic_creation = request.allow_auto_topic_creation, False
+    if request.topics is None or (call.version == 0 and not request.topics):
+        request.topics = None
+        response = await _ask_metadata(call, request)
+        response.topics = await call.visible(response.topics, _describes)
+    elif call.version >= 12 and any(topic.topic_id for topic in request.topics):
+        request.topics = [topic for topic in request.topics if topic.topic_id]  # as the broker does
+        response = await _ask_metadata(call, request)
+        await _hide_by_id(call, response)
+    elif call.version >= 10 and any(each.topic_id or each.name is None for each in request.topics):
+        raise ProtocolError(f"a topic in Metadata v{call.version} has no name, or has an id")
+    else:
+        distinct = {topic.name: topic for topic in request.topics}.values()
+        request.topics, denied = await call.split(distinct, _describes)
+        response = await _ask_metadata(call, request)
+        if creating:
+            denied += await _create_missing(call, request, response)
+        await call.refuse(response, "topics", denied, _denied)
+    for topic in response.topics:
+        if topic.error_code != codes.TOPIC_DENIED and topic.name:
+            theirs = topic.topic_authorized_operations
+            topic.topic_authorized_operations = await call.operations(theirs, "topic", topic.name)
+    theirs = response.cluster_authorized_operations
+    response.cluster_authorized_operations = await call.operations(theirs, "cluster")
+    call.cluster.learn(response.brokers)
+    response.brokers = await _readdressed(call, response.brokers, "node_id")
+    return response
+
+
+async def _hide_by_id(call: Call, response: Message) -> None:
+    """Ids create nothing, so the broker resolves them and its answer is checked."""
+    unknown = [topic for topic in response.topics if not topic.name]
+    allowed, denied = await call.split((each for each in response.topics if each.name), _describes)
+    response.topics = unknown + allowed
+    refusal = {"name": None, "error_code": codes.TOPIC_DENIED}
+    await call.refuse(
+        response, "topics", denied, lambda topic: {"topic_id": topic.topic_id, **refusal}
+    )
+
+
+async def _create_missing(call: Call, request: Message, response: Message) -> list[Message]:
+    """Ask again for the missing topics that the user may create. Returns those to deny."""
+    missing = [topic for topic in response.topics if topic.error_code == codes.UNKNOWN_TOPIC]
+    if not missing or (enabled := await _creates_topics(call, response.brokers)) is False:
+        return []
+    allowed, denied = await call.split(missing, lambda topic: rights.topic("create", topic.name))
+    # Where the setting is not known, "no such topic" is true, and lets a consumer wait for it.
+    denied = denied if enabled else []
+    answered = {topic.name for topic in allowed + denied}
+    await call.pace()
+    response.topics = [topic for topic in response.topics if topic.name not in answered]
+    if allowed:
+        request.topics, request.allow_auto_topic_creation = [], True
+        named = ({"name": topic.name} for topic in allowed)
+        await call.compute(extend, request, "topics", named)
+        response.topics += (await _ask_metadata(call, request)).topics
+    return denied
+
+
+async def _creates_topics(call: Call, brokers: list[Message]) -> bool | None:
+    enabled, until = call.cluster.creates_topics
+    if call.session.now() >= until:
+        # A broker describes only itself, and nothing says which one this connection leads to.
+        each = {"resource_type": _BROKER_CONFIG, "configuration_keys": [_AUTO_CREATE]}
+        resources = [{**each, "resource_name": str(broker.node_id)} for broker in brokers]
+        answer = await call.ask("DescribeConfigs", 1, resources=resources)
+        values = [config.value for result in answer.results for config in result.configs]
+        enabled = values[0] == "true" if values else None
+        call.cluster.creates_topics = enabled, call.session.now() + _SETTING_SECONDS
+    return enabled
+
+
+async def describe_topic_partitions(call: Call, request: Message) -> Message:
+    # The broker always gets a list of visible names, so its next cursor cannot name another.
+    start = request.cursor.topic_name if request.cursor else ""
+    denied: list[Message] = []
+    if request.topics:
+        wanted = {topic.name: topic for topic in request.topics if topic.name >= start}
+        allowed, denied = await call.split(wanted.values(), _describes)
+    else:
+        every = (await call.ask("Metadata", 4, topics=None)).topics
+        allowed = await call.visible((each for each in every if each.name >= start), _describes)
+    request.topics = [topic.name for topic in allowed]
+    if start not in request.topics:
+        request.cursor = None
+    response = await call.forward(request) if allowed else call.answer()
+    for topic in response.topics:
+        theirs = topic.topic_authorized_operations
+        topic.topic_authorized_operations = await call.operations(theirs, "topic", topic.name)
+    return await call.refuse(response, "topics", denied, _denied)
+
+
+async def describe_cluster(call: Call, request: Message) -> Message:
+    response = await call.forward(request)
+    theirs = response.cluster_authorized_operations
+    response.cluster_authorized_operations = await call.operations(theirs, "cluster")
+    response.brokers = await _readdressed(call, response.brokers, "broker_id")
+    return response
+
+
+async def find_coordinator(call: Call, request: Message) -> Message:
+    batched = call.version >= 4
+    keys = request.coordinator_keys if batched else [request.key]
+    if request.key_type == _GROUP_KEY:
+        code = codes.GROUP_DENIED
+        allowed, denied = await call.split(keys, lambda key: rights.group("describe", key))
+    elif request.key_type == _TRANSACTION_KEY:
+        code = codes.TRANSACTION_DENIED
+        allowed, denied = await call.split(keys, lambda key: rights.transaction("describe", key))
+    else:
+        call.session.forbid("only brokers use this coordinator", rights.cluster("cluster-action"))
+        code, allowed, denied = codes.CLUSTER_DENIED, [], keys
+    refusal = {**_NO_NODE, "error_code": code, "error_message": codes.DENIED}
+    if denied and not batched:
+        return call.answer(**refusal)
+    request.coordinator_keys = allowed
+    response = await call.forward(request) if allowed else call.answer()
+    found = response.coordinators if batched else [response]
+    ways = await call.ways_in([each.node_id for each in found if not each.error_code])
+    for each in found:
+        if not each.error_code and each.node_id in ways:
+            each.host, each.port = ways[each.node_id]
+        else:
+            each.error_code = each.error_code or codes.COORDINATOR_NOT_AVAILABLE
+            each.node_id, each.host, each.port = _NO_NODE.values()
+    return await call.refuse(response, "coordinators", denied, lambda key: {"key": key, **refusal})

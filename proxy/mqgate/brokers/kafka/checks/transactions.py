@@ -1,0 +1,162 @@
+"""Idempotent and transactional producers."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from mqgate.brokers.kafka import codes, ledger, rights
+from mqgate.brokers.kafka.call import Call, aside
+from mqgate.brokers.kafka.checks import groups
+from mqgate.brokers.kafka.codec import Fields, Message
+from mqgate.policy import Request
+
+_OFFSETS = "__consumer_offsets"
+_FIRST_END_WITH_ABORTABLE = 4
+_FEW_RULES = 500  # which are read within a turn
+
+
+def _owns(call: Call, name: str) -> bool:
+    return call.session.allows(rights.transaction("write", name))
+
+
+async def _read_rules(call: Call) -> ledger.ReadRules:
+    allowed, session = call.allowed, call.session
+    if allowed.read_rules is None:
+        policy, subject = session.context.snapshot.policy, session.subject
+        find = partial(ledger.read_rules, policy, subject)
+        # On the other thread, it would wait behind other users' large requests.
+        few = len(policy.rules) <= _FEW_RULES
+        allowed.read_rules = find() if few else await call.wait(lambda: aside(find))
+    return allowed.read_rules
+
+
+def _note(call: Call, name: str, needs: Iterable[Request]) -> None:
+    call.cluster.ledger.note(call.session.subject.user, name, needs)
+
+
+async def _start_afresh(call: Call, request: Message) -> Message:
+    """Forward a request after which the producer's next write begins a new transaction."""
+    response = await call.forward(request)
+    if not response.error_code:
+        rules = await _read_rules(call)
+        call.cluster.ledger.begin(call.session.subject.user, request.transactional_id, rules)
+    return response
+
+
+async def init_producer_id(call: Call, request: Message) -> Message:
+    session = call.session
+    if request.transactional_id is not None:
+        if not _owns(call, request.transactional_id):
+            return call.answer(error_code=codes.TRANSACTION_DENIED, producer_epoch=-1)
+        return await _start_afresh(call, request)
+    if not session.needs_any("write", "topic"):
+        session.forbid("an idempotent producer needs write on some topic")
+        return call.answer(error_code=codes.CLUSTER_DENIED, producer_epoch=-1)
+    return await call.forward(request)
+
+
+async def add_partitions(call: Call, request: Message) -> Message:
+    def refusal(code: int, topic: Message) -> Fields:
+        results = [
+            {"partition_index": index, "partition_error_code": code} for index in topic.partitions
+        ]
+        return {"name": topic.name, "results_by_partition": results}
+
+    name, topics = request.v3_and_below_transactional_id, request.v3_and_below_topics
+    if _owns(call, name):
+        allowed, denied = await call.split(topics, lambda topic: rights.topic("write", topic.name))
+        if not denied:
+            if not call.cluster.describes_transactions:
+                _note(call, name, (rights.topic("write", it.name) for it in topics))
+            return await call.forward(request)
+        outcomes = {codes.NOT_ATTEMPTED: allowed, codes.TOPIC_DENIED: denied}
+    else:
+        outcomes = {codes.TRANSACTION_DENIED: topics}
+    response = call.answer()
+    for code, refused in outcomes.items():
+        array = "results_by_topic_v3_and_below"
+        await call.refuse(response, array, refused, partial(refusal, code))
+    return response
+
+
+async def add_offsets(call: Call, request: Message) -> Message:
+    if not _owns(call, request.transactional_id):
+        return call.answer(error_code=codes.TRANSACTION_DENIED)
+    response = await groups.as_member(call, request)
+    if not response.error_code:
+        _note(call, request.transactional_id, [rights.group("read", request.group_id)])
+    return response
+
+
+async def end(call: Call, request: Message) -> Message:
+    if not _owns(call, request.transactional_id):
+        return call.answer(error_code=codes.TRANSACTION_DENIED)
+    if request.committed and (code := await _commit_refusal(call, request)):
+        return call.answer(error_code=code)
+    return await _start_afresh(call, request)
+
+
+async def _commit_refusal(call: Call, request: Message) -> int:
+    """The error for a transaction that holds what the rules no longer allow. It can still abort."""
+    name, session = request.transactional_id, call.session
+    topics = []
+    if call.cluster.describes_transactions:
+        described = await call.ask("DescribeTransactions", 0, transactional_ids=[name])
+        [state] = described.transaction_states
+        if state.error_code not in (codes.NONE, codes.UNKNOWN_TRANSACTION):
+            return int(state.error_code)
+        if (state.transaction_state, state.producer_id) != ("Ongoing", request.producer_id):
+            return codes.NONE  # a commit that is sent again, or one that the broker will refuse
+        topics = [each.topic for each in state.topics]
+    refusal = codes.TOPIC_DENIED
+    if call.version >= _FIRST_END_WITH_ABORTABLE:
+        refusal = codes.TRANSACTION_ABORTABLE  # Java takes any other error here as fatal
+    entry = call.cluster.ledger.get(name)
+    writes = [rights.topic("write", topic) for topic in topics if topic != _OFFSETS]
+    for need in (*writes, *entry.needs):
+        await call.pace()
+        if not session.still_allows(need):
+            return refusal
+    if _OFFSETS in topics and not (entry.knows_offsets or session.observing):
+        now = await _read_rules(call)
+        compare = partial(aside, ledger.may_have_lost, entry.rules, now)
+        if now != entry.rules and not session.subject.super and await call.wait(compare):
+            reason = "the transaction holds offsets, and the user has lost a right to read"
+            session.log("revoked", kind="transaction", resource=name, reason=reason)
+            return refusal
+    return codes.NONE
+
+
+async def offset_commit(call: Call, request: Message) -> Message:
+    if not _owns(call, request.transactional_id):
+        return await groups.refuse_offsets(call, request, codes.TRANSACTION_DENIED)
+    # Noted first: the broker may hold the offsets though the client hangs up before its answer.
+    for topic in request.topics:
+        await call.pace()
+        needs = rights.group("read", request.group_id), rights.topic("read", topic.name)
+        if all(map(call.session.would_allow, needs)):
+            _note(call, request.transactional_id, needs)
+    return await groups.offset_commit(call, request)
+
+
+async def describe(call: Call, request: Message) -> Message:
+    call.limit_repeats(request.transactional_ids)
+    response = await call.serve_part(
+        request,
+        ("transactional_ids", "transaction_states"),
+        partial(rights.transaction, "describe"),
+        lambda name: {"transactional_id": name, "error_code": codes.TRANSACTION_DENIED},
+    )
+    for state in response.transaction_states:
+        state.topics = await call.visible(
+            state.topics, lambda topic: rights.topic("describe", topic.topic)
+        )
+    return response
+
+
+async def list_all(call: Call, request: Message) -> Message:
+    response = await call.forward(request)
+    response.transaction_states = await call.visible(
+        response.transaction_states,
+        lambda state: rights.transaction("describe", state.transactional_id),
+    )
+    return response

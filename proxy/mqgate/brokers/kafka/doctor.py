@@ -1,0 +1,79 @@
+"""What `mqgate doctor` learns by asking the broker as the service account."""
+
+from collections.abc import Iterator
+
+from mqgate.brokers.kafka import codes, rights
+from mqgate.brokers.kafka.account import Broker, log_in
+from mqgate.brokers.kafka.cluster import Cluster
+from mqgate.config import Listener
+from mqgate.errors import BrokerUnavailable
+from mqgate.runtime.frontend import Finding
+
+_ANY_NAME = "mqgate-doctor-probe"
+
+
+async def examine(cluster: Cluster) -> list[Finding]:
+    listener = cluster.context.listener
+    with await cluster.context.dial() as link:
+        broker = Broker(link)
+        await log_in(broker, listener)
+        about = await broker.ask(
+            "Metadata",
+            10,
+            topics=[{"name": _ANY_NAME}],
+            allow_auto_topic_creation=False,
+            include_cluster_authorized_operations=True,
+            include_topic_authorized_operations=True,
+        )
+        # Asking for a coordinator would create its topic, so these are asked by description.
+        groups = await broker.ask("DescribeGroups", 3, groups=[_ANY_NAME])
+        transactions = await broker.ask("DescribeTransactions", 0, transactional_ids=[_ANY_NAME])
+    cluster.learn(about.brokers)
+    account = listener.upstream.username
+    findings = [Finding("ok", f"Kafka answers{f' and accepts {account}' if account else ''}")]
+    topic = about.topics[0]
+    needed = rights.OPERATIONS["read"] | rights.OPERATIONS["write"]
+    lacking = {
+        "topic": topic.error_code == codes.TOPIC_DENIED
+        or topic.topic_authorized_operations & needed != needed,
+        "group": groups.groups[0].error_code == codes.GROUP_DENIED,
+        "transactional-id": transactions.transaction_states[0].error_code
+        == codes.TRANSACTION_DENIED,
+    }
+    findings += [
+        Finding(
+            "warning",
+            f"the service account cannot use every {kind}, so Kafka may deny what the rules allow",
+            f"kafka-acls.sh --add --allow-principal User:{account} --operation All --{kind} '*'",
+        )
+        for kind, lacks in lacking.items()
+        if lacks
+    ]
+    if account and about.cluster_authorized_operations & rights.OPERATIONS["cluster-action"]:
+        findings.append(
+            Finding(
+                "warning",
+                "the service account may act as a broker (ClusterAction)",
+                "turn on Kafka's authorizer, and keep the account out of super.users",
+            )
+        )
+    findings += _shape(cluster, listener)
+    for node, address in cluster.nodes.items() if listener.broker_ports else ():
+        try:
+            await cluster.ask_versions(address)
+        except BrokerUnavailable as error:
+            remedy = "its advertised.listeners must give an address that mqgate can reach"
+            findings.append(Finding("problem", f"broker {node} does not answer: {error}", remedy))
+    return findings
+
+
+def _shape(cluster: Cluster, listener: Listener) -> Iterator[Finding]:
+    if listener.broker_ports:
+        ports = [cluster.port_of(node) for node in cluster.nodes]
+        for node, port in zip(cluster.nodes, ports, strict=True):
+            if port is None or ports.count(port) > 1:
+                remedy = "widen broker_ports, or write it as {NODE_ID: PORT}"
+                yield Finding("problem", f"broker {node} has no port of its own", remedy)
+    elif len(cluster.nodes) > 1 and not listener.sidecars:
+        text = f"the cluster has {len(cluster.nodes)} brokers, and the listener has room for one"
+        yield Finding("problem", text, "set broker_ports or sidecars")

@@ -1,0 +1,57 @@
+"""Kafka's frames: a length, a header and a body."""
+
+import struct
+
+from mqgate.errors import ProtocolError
+from mqgate.runtime.filter import Chunk
+
+INT32 = struct.Struct(">i")
+REQUEST_START = struct.Struct(">ihhi")  # size, API key, version, correlation id
+RESPONSE_START = struct.Struct(">ii")  # size, correlation id
+MAX_STRING_BYTES = 32_767  # the broker's own limit
+_SMALLEST_REQUEST = 10
+_MAX_HEADER_TAGS = 16
+
+
+def read_varint(data: Chunk, at: int) -> tuple[int, int]:
+    """An unsigned varint, and the place after it."""
+    value = data[at]
+    if value < 0x80:
+        return value, at + 1
+    value -= 0x80
+    for shift in (7, 14, 21, 28):
+        at += 1
+        byte = data[at]
+        if byte < 0x80:
+            return value + (byte << shift), at + 1
+        value += (byte - 0x80) << shift
+    raise ValueError("a varint is too long")
+
+
+def varint(value: int) -> bytes:
+    return bytes((value,)) if value < 0x80 else bytes((value & 0x7F | 0x80,)) + varint(value >> 7)
+
+
+def framed(payload: bytes) -> bytes:
+    return INT32.pack(len(payload)) + payload
+
+
+def after_header_tags(frame: Chunk, at: int) -> int:
+    try:
+        count, at = read_varint(frame, at)
+        if count > _MAX_HEADER_TAGS:
+            raise ValueError
+        for _ in range(count):
+            size, at = read_varint(frame, read_varint(frame, at)[1])
+            at += size
+    except (IndexError, ValueError):
+        raise ProtocolError("malformed tags in a header") from None
+    return at
+
+
+def check_size(size: int, most: int) -> None:
+    """Refuse a request by its length, before any of it is held."""
+    if not _SMALLEST_REQUEST <= size <= most:
+        if size >> 16 == 0x1603:
+            raise ProtocolError("the client speaks TLS, and this port does not")
+        raise ProtocolError(f"a request of {size} bytes is outside {_SMALLEST_REQUEST} to {most}")

@@ -1,0 +1,111 @@
+"""From a new connection to a logged-in client, and then a link to its broker."""
+
+import trio
+
+from mqgate.brokers.kafka import account, apis
+from mqgate.brokers.kafka.cluster import Cluster
+from mqgate.brokers.kafka.codec import Message, responses
+from mqgate.brokers.kafka.filter import KafkaFilter
+from mqgate.brokers.kafka.framing import INT32, REQUEST_START, check_size, framed
+from mqgate.brokers.kafka.messages import Header
+from mqgate.brokers.kafka.sasl import Sasl
+from mqgate.errors import ProtocolError
+from mqgate.runtime.session import Session
+from mqgate.transport.stream import Stream
+
+_MAX_GREETINGS = 4  # a client asks twice if its first version is too new
+_MAX_GREETING_BYTES = 4096
+
+
+class Handshake:
+    def __init__(self, session: Session, client: Stream, cluster: Cluster) -> None:
+        self._session = session
+        self._client = client
+        self._cluster = cluster
+        self._sasl = Sasl(session)
+
+    async def run(self) -> tuple[KafkaFilter, Stream]:
+        session, cluster = self._session, self._cluster
+        if await self._greet() == apis.SASL_HANDSHAKE:
+            last_words = await self._log_in()
+        elif self._sasl.refusal:
+            raise self._sasl.refusal
+        else:
+            await session.log_in_unnamed()
+            last_words = b""
+        broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
+        renew_in = await account.log_in(account.Broker(broker), session.listener)
+        if last_words:
+            await self._client.send_all(last_words)
+        return KafkaFilter(session, cluster, self._sasl, renew_in), broker
+
+    async def _greet(self) -> int | None:
+        """Answer ApiVersions requests. Returns the key of the next request, which stays unread."""
+        session, client = self._session, self._client
+        # A client that has no login to give may sit idle, which must not cost it the connection.
+        unnamed = session.listener.anonymous or session.certificate
+        patience = session.limits.login_time / 2 if unnamed else float("inf")
+        for _ in range(_MAX_GREETINGS):
+            with trio.move_on_after(patience) as idle:
+                size, key, version, correlation = await self._peek()
+            if idle.cancelled_caught:
+                return None
+            if key != apis.API_VERSIONS:
+                if key != apis.SASL_HANDSHAKE:
+                    apis.find(key, version)
+                return key
+            if version > apis.APIS[key].highest:
+                check_size(size, _MAX_GREETING_BYTES)
+                await client.read_exactly(4 + size)
+                await client.send_all(apis.too_new(correlation))
+                continue
+            header, request = await self._read(key, _MAX_GREETING_BYTES)
+            # ApiVersions has no room for a message, so a refusal waits for the login's answer.
+            self._sasl.refusal = self._sasl.refusal or apis.identify(session, request)
+            theirs = await self._cluster.versions(await self._cluster.target(session.local.port))
+            await client.send_all(header.write_response(apis.advertise(theirs)))
+        raise ProtocolError("too many ApiVersions requests before a login")
+
+    async def _log_in(self) -> bytes:
+        """Returns the last answer, to be sent once the broker is there."""
+        client, sasl, most = self._client, self._sasl, self._session.limits.login_bytes
+        header, request = await self._read(apis.SASL_HANDSHAKE, _MAX_GREETING_BYTES)
+        answer = header.write_response(responses(header.api)(**sasl.begin(request.mechanism)))
+        bare = header.version == 0  # tokens with no header, and so no way to refuse but to close
+        while sasl.under_way:
+            await client.send_all(answer)
+            if bare:
+                (size,) = INT32.unpack(await client.read_exactly(4))
+                if not 0 <= size <= most:
+                    raise ProtocolError(f"a SASL token of {size} bytes is outside 0 to {most}")
+                fields = await sasl.step(await client.read_exactly(size))
+                answer = b"" if sasl.refusal else framed(fields["auth_bytes"])
+            else:
+                header, request = await self._read(apis.SASL_AUTHENTICATE, most)
+                fields = await sasl.step(request.auth_bytes)
+                answer = header.write_response(responses(header.api)(**fields))
+            if sasl.refusal:
+                break
+        if sasl.refusal:
+            await client.send_all(answer)
+            raise sasl.refusal
+        return answer
+
+    async def _peek(self) -> tuple[int, int, int, int]:
+        client = self._client
+        start = await client.read_exactly(4)
+        client.unread(start)
+        check_size(INT32.unpack(start)[0], self._session.limits.frame_size)
+        start = await client.read_exactly(REQUEST_START.size)
+        client.unread(start)
+        return REQUEST_START.unpack(start)
+
+    async def _read(self, expected: int, most: int) -> tuple[Header, Message]:
+        size, key, version, _ = await self._peek()
+        api = apis.find(key, version)
+        if key != expected:
+            raise ProtocolError(f"{api.name} came in the middle of a login")
+        check_size(size, most)
+        frame = await self._client.read_exactly(4 + size)
+        header = Header.of(api.name, frame)
+        return header, header.read_request(frame)

@@ -1,0 +1,137 @@
+"""What open transactions hold, so that a commit can be put to the rules of its own time.
+
+The broker tells which topics a transaction has written to, but not whose offsets it holds. Those
+go to the group's coordinator, often on another connection than the commit, so each worker notes
+the ones that it passes on. For those that another worker or sidecar passed on, it can only ask
+whether the user has lost any right to read since the transaction could have begun.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mqgate.brokers.kafka.rights import INTERNAL_TOPICS
+from mqgate.policy import Pattern, Policy, Request, Rule, Subject
+
+MAX_NOTED = 100_000  # names and patterns in one ledger
+_CHARACTERS_A_NAME = 256  # a longer name counts as several
+
+
+class ReadRule(NamedTuple):
+    allow: bool
+    priority: int | None
+    kind: str
+    pattern: Pattern
+
+
+ReadRules = frozenset[ReadRule]
+
+
+def read_rules(policy: Policy, subject: Subject) -> ReadRules:
+    """All that the rules say on which topics and groups this user may read."""
+    sets = [frozenset(_on_reading(rules)) for rules in policy.rule_sets(subject)]
+    # While a file is broken there are two. The denies of both hold, and the allows that they share.
+    denies = {each for found in sets for each in found if not each.allow}
+    return frozenset.intersection(*sets) | denies
+
+
+def _on_reading(rules: Iterable[Rule]) -> Iterator[ReadRule]:
+    return (
+        ReadRule(rule.allow, rule.priority, kind, pattern)
+        for rule in rules
+        for kind in ("topic", "consumer_group")
+        if "read" in rule.actions_on(kind)
+        for pattern in rule.patterns_on(kind)
+    )
+
+
+def may_have_lost(before: ReadRules, now: ReadRules) -> bool:
+    """Whether an allow has gone with none in its place, or a new deny could touch one."""
+    allows = [each for each in before if each.allow]
+    denies = [each for each in now - before if not each.allow]
+    gone = (old for old in allows if old not in now)
+    return any(not any(_replaces(new, old) for new in now) for old in gone) or any(
+        allow.kind == deny.kind and _may_overlap(allow.pattern, deny.pattern)
+        for deny in denies
+        for allow in allows
+    )
+
+
+def _replaces(new: ReadRule, old: ReadRule) -> bool:
+    return (
+        new.allow
+        and new.kind == old.kind
+        and (new.priority or 0) >= (old.priority or 0)
+        and old.pattern.within(new.pattern)
+        # No wildcard stands for an internal topic.
+        and (old.pattern == new.pattern or old.pattern.only_name not in INTERNAL_TOPICS)
+    )
+
+
+def _may_overlap(one: Pattern, other: Pattern) -> bool:
+    return one.starts_with(other.anchor.start) or other.starts_with(one.anchor.start)
+
+
+@dataclass(slots=True)
+class Entry:
+    rules: ReadRules = frozenset()  # the user's, when the transaction could first have begun
+    needs: set[Request] = field(default_factory=set)
+    size: int = 0
+    user: str = ""  # who used it last
+
+    @property
+    def knows_offsets(self) -> bool:
+        return any((need.action, need.kind) == ("read", "topic") for need in self.needs)
+
+
+class Ledger:
+    """By transactional id.
+
+    When it is full, the user who holds the most loses their idlest entry. So no user can have
+    another's transaction forgotten, and committed unchecked, by filling it.
+    """
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Entry] = {}
+        self._ids: defaultdict[str, dict[str, None]] = defaultdict(dict)  # by user, idlest first
+        self._sizes: Counter[str] = Counter()  # by user
+        self._size = 0
+
+    def get(self, name: str) -> Entry:
+        return self._entries.get(name) or Entry()
+
+    def begin(self, user: str, name: str, rules: ReadRules) -> None:
+        """The id's last transaction is over."""
+        self._take(name)
+        self._put(user, name, Entry(rules, size=_size(name) + len(rules)))
+
+    def note(self, user: str, name: str, needs: Iterable[Request]) -> None:
+        entry = self._take(name) or Entry(size=_size(name))
+        added = set(needs) - entry.needs
+        entry.needs |= added
+        entry.size += sum(_size(str(need.name)) for need in added)
+        self._put(user, name, entry)
+
+    def _take(self, name: str) -> Entry | None:
+        if entry := self._entries.pop(name, None):
+            self._size -= entry.size
+            self._sizes[entry.user] -= entry.size
+            del self._ids[entry.user][name]
+            if not self._ids[entry.user]:
+                del self._ids[entry.user], self._sizes[entry.user]
+        return entry
+
+    def _put(self, user: str, name: str, entry: Entry) -> None:
+        entry.user = user
+        self._entries[name] = entry
+        self._ids[user][name] = None
+        self._sizes[user] += entry.size
+        self._size += entry.size
+        while self._size > MAX_NOTED:
+            [(largest, _)] = self._sizes.most_common(1)
+            self._take(next(iter(self._ids[largest])))
+
+
+def _size(name: str) -> int:
+    return 1 + len(name) // _CHARACTERS_A_NAME

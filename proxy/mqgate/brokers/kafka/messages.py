@@ -1,0 +1,56 @@
+"""Whole requests and responses: a header, and a body in the codec's hands."""
+
+import struct
+from typing import NamedTuple
+
+from mqgate.brokers.kafka.codec import Message, requests, responses
+from mqgate.brokers.kafka.framing import INT32, REQUEST_START, RESPONSE_START, after_header_tags
+from mqgate.errors import ProtocolError
+from mqgate.runtime.filter import Chunk
+
+
+class Header(NamedTuple):
+    """What a request and its response have in common. Frames here include their length."""
+
+    api: str
+    version: int
+    correlation: int = 0
+    client_id: bytes = b"\0\6mqgate"  # as on the wire
+
+    @staticmethod
+    def of(api: str, frame: Chunk) -> "Header":
+        _, _, version, correlation = REQUEST_START.unpack_from(frame)
+        length = int.from_bytes(frame[12:14], "big", signed=True)
+        end = 14 + max(length, 0)
+        if length < -1 or end > len(frame):
+            raise ProtocolError(f"malformed client id in a {api} request")
+        return Header(api, version, correlation, bytes(frame[12:end]))
+
+    @property
+    def flexible(self) -> bool:
+        return self.version >= requests(self.api).flexible_from
+
+    @property
+    def _response_has_tags(self) -> bool:
+        # A client reads this one before it knows what the broker speaks.
+        return self.flexible and self.api != "ApiVersions"
+
+    def read_request(self, frame: Chunk) -> Message:
+        at = 12 + len(self.client_id)
+        at = after_header_tags(frame, at) if self.flexible else at
+        return requests(self.api).decode(frame, at, self.version)
+
+    def write_request(self, request: Message) -> bytes:
+        codec = requests(self.api)
+        start = struct.pack(">hhi", codec.key, self.version, self.correlation)
+        return codec.encode(start + self.client_id + bytes(self.flexible), request, self.version)
+
+    def read_response(self, frame: Chunk) -> Message:
+        if len(frame) < 8 or RESPONSE_START.unpack_from(frame)[1] != self.correlation:
+            raise ProtocolError("the broker answered out of turn")
+        at = after_header_tags(frame, 8) if self._response_has_tags else 8
+        return responses(self.api).decode(frame, at, self.version)
+
+    def write_response(self, response: Message) -> bytes:
+        header = INT32.pack(self.correlation) + bytes(self._response_has_tags)
+        return responses(self.api).encode(header, response, self.version)

@@ -1,0 +1,72 @@
+"""A client's SASL conversations: the first, and each re-authentication."""
+
+import math
+import time
+from typing import Any
+
+from mqgate.brokers.kafka import codes
+from mqgate.brokers.kafka.codec import Fields
+from mqgate.errors import OverLimit, ProtocolError, Refused
+from mqgate.runtime.session import SaslExchange, Session
+
+_SECONDS_BETWEEN_LOGINS = 1.0
+
+
+class Sasl:
+    """Each method returns the fields of a response. Once `refusal` is set, send that and close."""
+
+    def __init__(self, session: Session) -> None:
+        self.refusal: Refused | None = None
+        self._session = session
+        self._mechanism: str | None = None
+        self._exchange: SaslExchange | None = None
+        self._renewed = -math.inf
+
+    @property
+    def under_way(self) -> bool:
+        return self._exchange is not None
+
+    def begin(self, mechanism: str) -> Fields:
+        session = self._session
+        offered: list[Any] = list(session.listener.mechanisms)
+        if session.login:
+            if self._mechanism is None:
+                # It may only have been slow to begin, so it gets no error code to take as final.
+                raise ProtocolError("SaslHandshake came on a connection that began without it")
+            if session.now() < self._renewed + _SECONDS_BETWEEN_LOGINS:
+                return self._turn_away(codes.ILLEGAL_SASL_STATE, "a login is out of turn", offered)
+            self._renewed = session.now()
+            offered = [each for each in offered if each == self._mechanism]
+        if mechanism not in offered:
+            reason = f"the mechanism {mechanism[:40]!r} is not offered"
+            return self._turn_away(codes.UNSUPPORTED_MECHANISM, reason, offered)
+        self._mechanism = mechanism
+        self._exchange = session.sasl(mechanism)
+        return {"mechanisms": offered}
+
+    def _turn_away(self, code: int, reason: str, offered: list[str]) -> Fields:
+        self._session.log("login_failed", reason=reason)
+        self.refusal = Refused(reason)
+        return {"error_code": code, "mechanisms": offered}
+
+    async def step(self, token: bytes) -> Fields:
+        exchange = self._exchange
+        if exchange is None:
+            raise ProtocolError("SaslAuthenticate came without a SaslHandshake")
+        try:
+            if self.refusal:
+                raise self.refusal
+            reply = await exchange.step(token)
+        except OverLimit:
+            raise  # a bare close, since clients take any error code here as final
+        except Refused as refusal:
+            self.refusal = refusal
+            message = f"Authentication failed: {refusal}"
+            return {"error_code": codes.LOGIN_FAILED, "error_message": message}
+        lifetime = 0
+        if exchange.done:
+            self._exchange = None
+            login = self._session.login
+            if login and login.expires is not None:
+                lifetime = max(1, int((login.expires - time.time()) * 1000))
+        return {"auth_bytes": reply, "error_message": None, "session_lifetime_ms": lifetime}

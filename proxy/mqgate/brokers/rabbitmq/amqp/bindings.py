@@ -1,0 +1,289 @@
+"""Judges a user's bindings, dead-letter routes and alternates: when set up, and when used.
+
+They stay in the broker after the rule that allowed them has gone, and others may rely on them. So
+mqgate removes none, but refuses that user the reads and publishes that would go through one.
+"""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+
+from mqgate.brokers.rabbitmq.amqp.channel import Channel
+from mqgate.brokers.rabbitmq.amqp.rights import BUILT_IN_TYPES, ExchangeType, QueueArguments, Rights
+from mqgate.brokers.rabbitmq.amqp.state import BrokerState
+from mqgate.brokers.rabbitmq.amqp.stream import OutOfTime
+from mqgate.brokers.rabbitmq.amqp.topology import EXCHANGE, QUEUE, Confirmed, Details, Edge, Node
+from mqgate.brokers.rabbitmq.amqp.wire import Code, Refusal, as_text
+from mqgate.policy import EVERY_KEY, Request
+from mqgate.runtime.session import Session
+from mqgate.runtime.time_slice import TimeSlice
+
+MAX_TEMPORARY_QUEUES = 512  # that a connection has declared, and may yet bind
+_CACHED_NODES = 512
+
+# Raises `Refusal` unless the request is allowed.
+Need = Callable[[Request], None]
+
+
+class LookUpNeeded(Exception):
+    """The decision depends on what only the broker knows of this name."""
+
+    def __init__(self, name: bytes) -> None:
+        super().__init__(name)
+        self.name = name
+
+
+class TypeNeeded(LookUpNeeded):
+    """Of an exchange. Ask again after `Bindings.set_type`."""
+
+
+class ExistenceNeeded(LookUpNeeded):
+    """Of a queue: if it has gone, so have its bindings."""
+
+
+class Progress:
+    """How far the edges on one side of a node have been judged. That may take many turns."""
+
+    def __init__(self, upstream: bool) -> None:
+        self.upstream = upstream
+        self.allowed: set[Node] = set()  # those whose edges have all passed
+        self.node: Node | None = None  # the one that is under way
+        self.left: list[Edge] = []
+
+
+class Bindings:
+    """For one connection.
+
+    Methods raise `Refusal`, or else `LookUpNeeded` or `OutOfTime` and can then be repeated.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        time_slice: TimeSlice,
+        rights: Rights,
+        state: BrokerState,
+        channels: dict[int, Channel],
+    ) -> None:
+        self.user = session.user
+        self._session = session
+        self._time_slice = time_slice
+        self._rights = rights
+        self._topology = state.topology
+        self._rejecting = state.rejecting_queues
+        self._channels = channels
+        self._temporary: OrderedDict[Node, None] = OrderedDict()
+        self.forget_verdicts()
+        state.topology.connections.add(self)
+
+    def node(self, kind: str, name: bytes) -> Node:
+        return Node(self._rights.vhost, kind, name)
+
+    def binding(self, source: bytes, destination: Node, key: bytes, arguments: bytes) -> Edge:
+        digest = arguments and hashlib.sha256(arguments).digest()
+        return Edge(self.node(EXCHANGE, source), destination, key, digest, self.user)
+
+    def queues_in_use(self) -> list[Node]:
+        channels = self._channels.values()
+        return [self.node(QUEUE, queue) for channel in channels for queue in channel.reading()]
+
+    def forget_verdicts(self) -> None:
+        self._reading, self._writing = Progress(upstream=True), Progress(upstream=False)
+
+    def set_type(self, exchange: bytes, kind: ExchangeType) -> None:
+        self._topology.set_type(self.user, self.node(EXCHANGE, exchange), kind)
+
+    def bind(self, edge: Edge, kind: ExchangeType | None) -> bool:
+        """Returns whether the binding is allowed only because its source is of this type."""
+        rights, source, destination = self._rights, edge.source, edge.destination
+        self._need_destination(edge)
+        # Whatever enters the source can reach an exchange that is bound to it, under any key.
+        write = rights.to_publish(destination.name, None) if destination.kind == EXCHANGE else None
+        details = Details(write, kind)
+        needs = [self._on_source("read", edge, details), *filter(None, [write])]
+        needs += self._to_reject(edge, details)
+        for request in needs:
+            rights.need(request)
+        depends = kind is not None and not all(
+            self._session.would_allow(request._replace(routing_key=EVERY_KEY))
+            for request in needs
+            if request.binding_key is not None and request.name == as_text(source.name)
+        )
+        if depends and kind is ExchangeType.MISSING:
+            # Forwarded, it could meet an exchange of any type that was declared meanwhile.
+            cause = f"no exchange '{as_text(source.name)}' in vhost '{source.vhost}'"
+            raise Refusal(Code.NOT_FOUND, cause)
+        if kind is ExchangeType.MISSING:
+            details.source_type = None
+        self._need_to_join(edge)
+        self._add(edge, details)
+        return depends
+
+    def unbind(self, edge: Edge, kind: ExchangeType | None) -> Confirmed:
+        self._need_destination(edge)
+        read = self._on_source("read", edge, Details(None, kind))
+        # A user may remove their own binding after losing the right to make it.
+        if self._session.would_allow(read) or edge not in self._topology.edges:
+            self._rights.need(read)
+        return self._topology.forget_later(self._topology.bindings_like(edge))
+
+    def need_fresh_bindings(self, name: bytes, temporary: bool) -> None:
+        """Raises `ExistenceNeeded` if the bindings known by this name may be an earlier queue's.
+
+        That is likely of another connection's temporary queue, and matters if they would bar it.
+        """
+        queue = self.node(QUEUE, name)
+        is_bound = any(self._topology.walk(self.user, [queue], upstream=True))
+        if is_bound and temporary and queue not in self._temporary:
+            raise ExistenceNeeded(name)
+
+        def need(request: Request) -> None:
+            if not self._session.would_allow(request):
+                raise ExistenceNeeded(name)
+            self._rights.need(request)
+
+        self.need_along(queue, self._reading, need)
+
+    def need_to_declare_queue(self, name: bytes, found: QueueArguments) -> None:
+        """Of a name that may have edges already."""
+        queue = self.node(QUEUE, name)
+        if found.rejects_publishes:
+            for request in self._to_hold_up(queue):
+                self._rights.need(request)
+        if (target := found.dead_letter_exchange) is not None:
+            self._need_to_join(self._route(queue, target, found.dead_letter_key)[0])
+
+    def add_queue(self, name: bytes, found: QueueArguments, temporary: bool) -> Confirmed:
+        """The broker confirms a declare only if the queue has these very arguments."""
+        queue, route = self.node(QUEUE, name), None
+        self._temporary.pop(queue, None)
+        if temporary:
+            self._temporary[queue] = None
+            if len(self._temporary) > MAX_TEMPORARY_QUEUES:
+                self._temporary.popitem(last=False)
+        if (target := found.dead_letter_exchange) is not None:
+            route, details = self._route(queue, target, found.dead_letter_key)
+            self._add(route, details)
+        known = self._topology.edges_out_of(queue)
+        others = [edge for edge in known if edge._replace(user=self.user) != route]
+        note = self._rejecting.add if found.rejects_publishes else self._rejecting.forget_later
+        return _both(self._topology.forget_later(others), note(self.user, queue))
+
+    def declare_exchange(self, name: bytes, alternate: bytes | None) -> None:
+        if alternate is not None:
+            edge, details = self._route(self.node(EXCHANGE, name), alternate, None)
+            for request in self._to_reject(edge, details):
+                self._rights.need(request)
+            self._need_to_join(edge)
+            self._add(edge, details)
+
+    def delete(self, node: Node) -> Confirmed:
+        forget_edges = self._topology.forget_later(self._topology.edges_at(node))
+        return _both(forget_edges, self._rejecting.forget_later(self.user, node))
+
+    def need_to_read(self, node: Node) -> None:
+        """What the user's own edges that lead to `node` need of their sources."""
+        self.need_along(node, self._reading, self._rights.need)
+
+    def need_to_write(self, node: Node) -> None:
+        """What the user's own edges that lead on from `node` need of their destinations."""
+        self.need_along(node, self._writing, self._rights.need)
+
+    def need_along(self, node: Node, progress: Progress, need: Need) -> None:
+        """Judge the user's edges on one side of `node`, going on from where the last call ended."""
+        if node in progress.allowed:
+            return
+        if progress.node != node or not progress.left:
+            progress.node = node
+            walk = self._topology.walk(self.user, [node], upstream=progress.upstream)
+            progress.left = [edge for edge, _ in walk]
+            if not progress.left:
+                return
+        while progress.left:
+            try:
+                self._need_edge(progress.left[-1], progress.upstream, need)
+            except (Refusal, ExistenceNeeded):
+                progress.left = []  # the next call starts afresh, as the edges may have changed
+                raise
+            progress.left.pop()
+            if progress.left and self._time_slice.is_over():
+                raise OutOfTime
+        if len(progress.allowed) >= _CACHED_NODES:
+            progress.allowed.clear()
+        progress.allowed.add(node)
+
+    def target(self, exchange: bytes, key: bytes | None) -> Node:
+        """Where a publish goes first."""
+        return self.node(EXCHANGE, exchange) if exchange or key is None else self.node(QUEUE, key)
+
+    def _need_edge(self, edge: Edge, upstream: bool, need: Need) -> None:
+        details = self._topology.edges.get(edge)  # it may have gone since an earlier turn
+        if details and upstream:
+            need(self._on_source("read", edge, details))
+        elif details and details.write:
+            need(details.write)
+
+    def _need_destination(self, edge: Edge) -> None:
+        rights = self._rights
+        on_destination = rights.on_queue if edge.destination.kind == QUEUE else rights.on_exchange
+        rights.need(on_destination("bind", edge.destination.name))
+
+    def _route(self, source: Node, exchange: bytes, key: bytes | None) -> tuple[Edge, Details]:
+        edge = Edge(source, self.target(exchange, key), None, key, self.user)
+        return edge, Details(self._rights.to_publish(exchange, key))
+
+    def _need_to_join(self, edge: Edge) -> None:
+        """A new edge must not join what is in use to an edge that is no longer allowed."""
+        self.need_to_read(edge.source)
+        self.need_to_write(edge.destination)
+
+    def _add(self, edge: Edge, details: Details) -> None:
+        details.temporary = edge.source in self._temporary or edge.destination in self._temporary
+        self._topology.add(edge, details)
+
+    def _to_reject(self, edge: Edge, details: Details) -> Iterator[Request]:
+        """What a new edge from an exchange needs if it leads to a queue that rejects publishes."""
+        if not self._rejecting:
+            return
+        onward = self._walk_to_queues(edge.destination, upstream=False)
+        reached = [edge.destination, *(each.destination for each, _ in onward)]
+        if any(self._rejecting.includes(self.user, node) for node in reached):
+            yield self._on_source("write", edge, details)
+            yield from self._to_hold_up(edge.source)
+
+    def _to_hold_up(self, node: Node) -> Iterator[Request]:
+        """Only a user who may publish those messages may have their publishers nacked."""
+        for edge, details in self._walk_to_queues(node, upstream=True):
+            yield self._on_source("write", edge, details)
+
+    def _walk_to_queues(self, start: Node, *, upstream: bool) -> Iterator[tuple[Edge, Details]]:
+        """Not along dead-letter routes: a dead letter has no publisher to nack."""
+        return self._topology.walk(self.user, [start], upstream=upstream, through_queues=False)
+
+    def _on_source(self, action: str, edge: Edge, details: Details) -> Request:
+        """`action` on all that goes along the edge. Raises `TypeNeeded`."""
+        rights, session, name = self._rights, self._session, edge.source.name
+        if edge.source.kind == QUEUE:
+            return rights.on_queue(action, name)
+        if edge.key is None:
+            return rights.on_exchange(action, name, EVERY_KEY)
+        if kind := BUILT_IN_TYPES.get(name, details.source_type):
+            return rights.on_binding(action, name, edge.key, kind)
+        widest = rights.on_binding(action, name, edge.key, ExchangeType.OTHER)
+        topic = rights.on_binding(action, name, edge.key, ExchangeType.TOPIC)
+        # A recording must hold what the binding really needs, or `learn` would grant every key.
+        # A plug-in may deny the key as written, though it lets `widest` pass.
+        if not session.recording and session.would_allow(widest) and session.would_allow(topic):
+            return widest
+        direct = rights.on_binding(action, name, edge.key, ExchangeType.DIRECT)
+        if session.would_allow(topic) or session.would_allow(direct):
+            raise TypeNeeded(name)
+        return topic
+
+
+def _both(first: Confirmed, second: Confirmed) -> Confirmed:
+    def confirmed() -> None:
+        first()
+        second()
+
+    return confirmed

@@ -1,0 +1,170 @@
+"""From a client's first bytes to an open vhost."""
+
+from typing import NoReturn
+
+from mqgate.addresses import Endpoint
+from mqgate.brokers.rabbitmq.amqp import peer, upstream, wire
+from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter
+from mqgate.brokers.rabbitmq.amqp.peer import Tuning
+from mqgate.brokers.rabbitmq.amqp.state import BrokerState
+from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, Violation
+from mqgate.errors import BrokerUnavailable, LoginRefused, OverLimit, Refused
+from mqgate.runtime.session import Session
+from mqgate.transport.stream import Stream
+
+SMALLEST_FRAME_MAX = 4096
+MAX_FRAME_BYTES = 1024 * 1024
+_USUAL_OFFER = Tuning(channel_max=2047, frame_max=131072, heartbeat=60)
+_CAPABILITIES = (
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+)
+
+
+class Handshake:
+    """`state.properties` is shown to the client, and updated from the broker's greeting."""
+
+    def __init__(self, session: Session, client: Stream, state: BrokerState) -> None:
+        self._session = session
+        self._client = client
+        self._state = state
+        self._properties: dict[str, str] = {}
+        self._capabilities: dict[str, bool] = {}
+
+    async def run(self) -> tuple[AmqpFilter, Stream]:
+        session = self._session
+        try:
+            await self._log_in(*await self._start())
+            broker, offer = await self._reach_broker()
+        except (BrokerUnavailable, OverLimit) as error:
+            # Clients take any close before this point for a refused login, and give up.
+            await self._negotiate(_USUAL_OFFER)
+            await self._turn_away(error)
+        tuning, vhost = await self._negotiate(offer)
+        name = vhost.decode()
+        if not session.open_vhost(name):
+            cause = f"access to vhost '{name}' refused for user '{session.user}'"
+            await self._close(Code.NOT_ALLOWED, cause, Method.OPEN)
+            raise Refused(cause)
+        try:
+            with upstream.asking_broker():
+                await upstream.open_vhost(broker, tuning, vhost)
+        except BrokerUnavailable as error:
+            if str(error).endswith(f"vhost {name} not found"):
+                await self._close(Code.NOT_ALLOWED, f"vhost {name} not found", Method.OPEN)
+                raise Violation(f"the broker has no vhost {name!r}") from None
+            await self._turn_away(error)
+        await peer.send(self._client, Method.OPEN_OK, wire.short(b""))
+        return AmqpFilter(session, name, tuning, self._state), broker
+
+    async def _start(self) -> tuple[str, bytes]:
+        """The mechanism that the client chooses, and its first response."""
+        client, listener = self._client, self._session.listener
+        if await client.read_exactly(len(wire.GREETING)) != wire.GREETING:
+            await client.send_all(wire.GREETING)
+            raise Violation("the client does not speak AMQP 0-9-1")
+        unnamed = ["ANONYMOUS"] if listener.anonymous else []
+        mechanisms = " ".join(dict.fromkeys([*listener.mechanisms, *unnamed]))
+        properties = {
+            **self._state.properties,
+            "information": "through mqgate",
+            "capabilities": dict.fromkeys(_CAPABILITIES, True),
+        }
+        await peer.send(
+            client,
+            Method.START,
+            b"\x00\x09",
+            wire.table(properties),
+            wire.long(mechanisms.encode()),
+            wire.long(b"en_US"),
+        )
+        fields = await peer.expect(client, Method.START_OK)
+        table = fields.long()
+        self._properties = peer.texts(table, "product", "version", "platform", "connection_name")
+        self._capabilities = peer.capabilities(
+            table, "consumer_cancel_notify", "connection.blocked", "authentication_failure_close"
+        )
+        return fields.name().decode(), fields.long()
+
+    async def _log_in(self, mechanism: str, response: bytes) -> None:
+        session, said = self._session, self._properties
+        try:
+            session.identify_client(said.get("product", ""), said.get("version", ""))
+            if mechanism == "AMQPLAIN" and mechanism in session.listener.mechanisms:
+                await session.log_in(*peer.amqplain(response), mechanism)
+            elif mechanism == "ANONYMOUS" and session.listener.anonymous:
+                await session.log_in_unnamed()
+            else:
+                await self._converse(mechanism, response)
+        except LoginRefused:
+            if self._capabilities.get("authentication_failure_close"):
+                await self._close(
+                    Code.ACCESS_REFUSED,
+                    f"Login was refused using authentication mechanism {mechanism}."
+                    " For details see the broker logfile.",
+                )
+            raise
+        except OverLimit:
+            raise
+        except Refused as refused:
+            await self._close(Code.ACCESS_REFUSED, str(refused))
+            raise
+
+    async def _converse(self, mechanism: str, response: bytes) -> None:
+        exchange = self._session.sasl(mechanism)
+        while not exchange.done:
+            challenge = await exchange.step(response)
+            # AMQP has no outcome to carry a mechanism's last word, so that is a challenge too.
+            if challenge or not exchange.done:
+                await peer.send(self._client, Method.SECURE, wire.long(challenge))
+                response = (await peer.expect(self._client, Method.SECURE_OK)).long()
+
+    async def _reach_broker(self) -> tuple[Stream, Tuning]:
+        session = self._session
+        address = Endpoint(str(session.peer), session.peer_port)
+        name = f"{session.user}@{address}"
+        if own_name := self._properties.get("connection_name"):
+            name += f" ({own_name})"
+        properties = {
+            **self._properties,
+            "connection_name": name,
+            "mqgate": {"user": session.user, "peer": address, "connection": session.id},
+        }
+        broker = await session.dial()
+        with upstream.asking_broker():
+            said, mechanisms = await upstream.greet(broker)
+            self._state.properties.update(said)
+            offer = await upstream.log_in(
+                broker, session.listener, mechanisms, properties, self._capabilities
+            )
+        return broker, offer
+
+    async def _negotiate(self, offer: Tuning) -> tuple[Tuning, bytes]:
+        """The limits that will hold on both sides, and the vhost that the client asks for."""
+        largest = max(SMALLEST_FRAME_MAX, min(MAX_FRAME_BYTES, self._session.limits.frame_size))
+        offer = offer._replace(frame_max=min(offer.frame_max or largest, largest))
+        await peer.send(self._client, Method.TUNE, peer.TUNE_FIELDS.pack(*offer))
+        fields = await peer.expect(self._client, Method.TUNE_OK)
+        tuning = Tuning(*peer.TUNE_FIELDS.unpack(fields.take(peer.TUNE_FIELDS.size)))
+        tuning = tuning._replace(channel_max=tuning.channel_max or 0xFFFF)  # zero is no limit
+        if not SMALLEST_FRAME_MAX <= tuning.frame_max <= offer.frame_max:
+            raise Violation(f"frame_max must be from {SMALLEST_FRAME_MAX} to {offer.frame_max}")
+        if tuning.channel_max > (offer.channel_max or 0xFFFF):
+            raise Violation(f"channel_max must be from 1 to {offer.channel_max}")
+        return tuning, (await peer.expect(self._client, Method.OPEN)).name()
+
+    async def _turn_away(self, error: BrokerUnavailable | OverLimit) -> NoReturn:
+        """With the code of a broker that is shutting down, which clients retry."""
+        cause = str(error) if isinstance(error, OverLimit) else "the broker is unavailable"
+        await self._close(Code.CONNECTION_FORCED, f"mqgate: {cause}")
+        raise error
+
+    async def _close(self, code: Code, cause: str, offender: int = 0) -> None:
+        await self._client.send_all(wire.close(0, code, cause, offender))

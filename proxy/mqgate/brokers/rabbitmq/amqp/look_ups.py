@@ -1,0 +1,124 @@
+"""Asks the broker about exchanges and queues, on a connection of mqgate's own.
+
+The client's own connection would not do: by not reading, a client could hold the answer back until
+it was no longer true.
+"""
+
+import contextlib
+from dataclasses import dataclass, field
+
+import trio
+
+from mqgate.brokers.rabbitmq.amqp import peer, upstream, wire
+from mqgate.brokers.rabbitmq.amqp.rights import ExchangeType
+from mqgate.brokers.rabbitmq.amqp.wire import Method, short
+from mqgate.errors import BrokerUnavailable
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.transport.stream import Stream
+
+CHANNEL = 1
+_IDLE_SECONDS = 5.0
+_CANDIDATES = {b"topic": ExchangeType.TOPIC, b"direct": ExchangeType.DIRECT}
+# The broker refuses to create an exchange whose alternate is no string, so nothing is ever created.
+_INVALID_ARGUMENTS = wire.table({"alternate-exchange": True})
+# Only the start of a reply is read. The rest holds a name that a client chose, and may be cut off.
+_WRONG_TYPE = "PRECONDITION_FAILED - inequivalent arg 'type'"
+_RIGHT_TYPE = "PRECONDITION_FAILED - inequivalent arg '"
+_NOT_CREATED = ("PRECONDITION_FAILED - invalid type '", "ACCESS_REFUSED - exchange name 'amq.")
+_NO_QUEUE = "NOT_FOUND - no queue '"  # one whose node is down gets other words
+_PASSIVE = b"\1"
+
+
+@dataclass(slots=True)
+class _Connection:
+    lock: trio.Lock = field(default_factory=trio.Lock)
+    link: Stream | None = None
+    used: bool = True  # since `run` last looked
+
+    def close(self) -> None:
+        if self.link:
+            self.link.close()
+        self.link = None
+
+
+class LookUps:
+    """One connection for each vhost, while it is in use. Methods raise `BrokerUnavailable`."""
+
+    def __init__(self, context: ListenerContext) -> None:
+        self._context = context
+        self._connections: dict[str, _Connection] = {}
+
+    async def has_queue(self, vhost: str, queue: bytes) -> bool:
+        fields = b"\0\0", short(queue), _PASSIVE, wire.table({})
+        declare = wire.method(CHANNEL, Method.QUEUE_DECLARE, *fields)
+        refusal = await self.call(vhost, declare, Method.QUEUE_DECLARE_OK)
+        return refusal is None or not refusal.startswith(_NO_QUEUE)
+
+    async def exchange_type(self, vhost: str, exchange: bytes) -> ExchangeType:
+        """AMQP has no such question, but RabbitMQ's refusal of a declare tells.
+
+        It names the first thing that differs, and compares the type first.
+        """
+        for name, kind in _CANDIDATES.items():
+            fields = b"\0\0", short(exchange), short(name), b"\0", _INVALID_ARGUMENTS
+            declare = wire.method(CHANNEL, Method.EXCHANGE_DECLARE, *fields)
+            refusal = await self.call(vhost, declare, Method.EXCHANGE_DECLARE_OK)
+            if refusal is not None and refusal.startswith(_WRONG_TYPE):
+                continue
+            if refusal is None or refusal.startswith(_RIGHT_TYPE):
+                return kind
+            if refusal.startswith(_NOT_CREATED):
+                return ExchangeType.MISSING
+            break
+        return ExchangeType.OTHER
+
+    async def call(self, vhost: str, frame: bytes, reply: Method) -> str | None:
+        """Send a method on `CHANNEL`, and return the broker's words if it refuses."""
+        connection = self._connections.setdefault(vhost, _Connection())
+        async with connection.lock:
+            connection.used = True
+            if connection.link:  # the broker may have closed it since
+                with contextlib.suppress(BrokerUnavailable):
+                    return await self._call(connection, vhost, frame, reply)
+            return await self._call(connection, vhost, frame, reply)
+
+    async def _call(
+        self, connection: _Connection, vhost: str, frame: bytes, reply: Method
+    ) -> str | None:
+        try:
+            with upstream.asking_broker():
+                if not (link := connection.link):
+                    link = connection.link = await self._context.dial()
+                    await self._log_in(link, vhost)
+                refusal = await peer.attempt(link, CHANNEL, frame, reply)
+        except BaseException:
+            connection.close()
+            raise
+        return refusal.text if refusal else None
+
+    async def _log_in(self, link: Stream, vhost: str) -> None:
+        _, mechanisms = await upstream.greet(link)
+        properties = {"product": "mqgate", "connection_name": "mqgate (look-ups)"}
+        offer = await upstream.log_in(link, self._context.listener, mechanisms, properties, {})
+        await upstream.open_vhost(link, offer._replace(heartbeat=0), vhost.encode())
+
+    async def run(self) -> None:
+        """Closes connections that have fallen idle, and all of them when cancelled."""
+        try:
+            while True:
+                await trio.sleep(_IDLE_SECONDS)
+                for vhost, connection in list(self._connections.items()):
+                    if not connection.used and not connection.lock.locked():
+                        await _say_goodbye(self._connections.pop(vhost))
+                    connection.used = False
+        finally:
+            for connection in self._connections.values():
+                if not connection.lock.locked():
+                    connection.close()
+
+
+async def _say_goodbye(connection: _Connection) -> None:
+    if link := connection.link:
+        with link, contextlib.suppress(BrokerUnavailable), upstream.asking_broker():
+            await link.send_all(wire.GOODBYE)
+            await peer.expect(link, Method.CLOSE_OK)

@@ -1,0 +1,312 @@
+"""Judges a client's methods on an open channel, but for publishing and closing."""
+
+import secrets
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mqgate.brokers.rabbitmq.amqp import wire
+from mqgate.brokers.rabbitmq.amqp.bindings import Bindings
+from mqgate.brokers.rabbitmq.amqp.channel import Channel, NamelessQueue, UnverifiedBinding
+from mqgate.brokers.rabbitmq.amqp.rights import (
+    REPLY_TO,
+    Rights,
+    alternate_exchange,
+    queue_arguments,
+    sample_names,
+    strip,
+)
+from mqgate.brokers.rabbitmq.amqp.stream import NotYet
+from mqgate.brokers.rabbitmq.amqp.topology import EXCHANGE, QUEUE, Confirmed, Edge
+from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
+from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, Reader, Refusal, Violation, short
+
+MAX_AWAITED_REPLIES = 16  # of `wire.REPLIES` on one channel; the next such method waits its turn
+_TICKET = b"\0\0"  # a reserved field that most methods begin with
+_PASSIVE = 0x01
+_EXCLUSIVE_OR_AUTO_DELETE = 0x0C
+_DECLARE_NO_WAIT = 0x10
+_DELETE_QUEUE_NO_WAIT = 0x04
+_DELETE_EXCHANGE_NO_WAIT = 0x02
+_UNBIND_NO_WAIT = 0x01
+_CONSUME_NO_ACK = 0x02
+_GET_NO_ACK = 0x01
+
+
+class Checks(NamedTuple):
+    """What one connection's methods are judged with."""
+
+    rights: Rights
+    bindings: Bindings
+    transactions: Transactions
+
+
+# A judge raises `Refusal`, or returns the fields to forward in place of the client's, or None.
+Judge = Callable[[Checks, Channel, Reader], bytes | None]
+
+
+def _first_name(fields: Reader) -> bytes:
+    fields.take(len(_TICKET))
+    return fields.name()
+
+
+def _flags_and_arguments(fields: Reader) -> tuple[int, bytes]:
+    flags, arguments = fields.number(1), fields.long()
+    fields.finish()
+    return flags, arguments
+
+
+def _last_flags(fields: Reader) -> bytes:
+    flags = fields.take(1)
+    fields.finish()
+    return flags
+
+
+def _queue(channel: Channel, written: bytes) -> bytes:
+    """The queue that a method names. It is forwarded spelt out, so the broker cannot differ."""
+    name = written or channel.last_queue
+    if name is None:
+        raise NotYet
+    if not name:
+        raise Refusal(Code.NOT_FOUND, "no previously declared queue")
+    return name
+
+
+def _if_confirmed(channel: Channel, no_wait: int, confirmed: Confirmed | None) -> None:
+    if not no_wait:
+        channel.awaited.append(confirmed)
+
+
+def _declare_exchange(checks: Checks, channel: Channel, fields: Reader) -> None:
+    rights, name = checks.rights, strip(_first_name(fields))
+    fields.name()  # its type
+    flags, arguments = _flags_and_arguments(fields)
+    if flags & _PASSIVE:
+        rights.need(rights.on_exchange("describe", name))
+    else:
+        alternate = alternate_exchange(arguments)
+        rights.need_to_declare_exchange(name, alternate)
+        checks.bindings.declare_exchange(name, alternate)
+
+
+def _delete_exchange(checks: Checks, channel: Channel, fields: Reader) -> None:
+    name, flags = strip(_first_name(fields)), _last_flags(fields)
+    checks.rights.need(checks.rights.on_exchange("delete", name))
+    deleted = checks.bindings.delete(checks.bindings.node(EXCHANGE, name))
+    _if_confirmed(channel, flags[0] & _DELETE_EXCHANGE_NO_WAIT, deleted)
+
+
+def _bind(checks: Checks, channel: Channel, edge: Edge, unbind: Method, fields: bytes) -> None:
+    source = edge.source.name
+    kind = channel.found_types.get(source)
+    if checks.bindings.bind(edge, kind) and kind:
+        channel.unverified = UnverifiedBinding(source, kind, unbind, fields)
+
+
+def _unbind(checks: Checks, channel: Channel, edge: Edge, no_wait: int) -> None:
+    unbound = checks.bindings.unbind(edge, channel.found_types.get(edge.source.name))
+    _if_confirmed(channel, no_wait, unbound)
+
+
+def _exchange_binding(binds: bool) -> Judge:
+    def judge(checks: Checks, channel: Channel, fields: Reader) -> None:
+        destination, source, key = strip(_first_name(fields)), strip(fields.name()), fields.name()
+        flags, arguments = _flags_and_arguments(fields)
+        bindings = checks.bindings
+        edge = bindings.binding(source, bindings.node(EXCHANGE, destination), key, arguments)
+        if binds:
+            names = _TICKET + short(destination) + short(source) + short(key)
+            undo = names + b"\0" + wire.long(arguments)
+            _bind(checks, channel, edge, Method.EXCHANGE_UNBIND, undo)
+        else:
+            _unbind(checks, channel, edge, flags & _UNBIND_NO_WAIT)
+
+    return judge
+
+
+def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
+    rights, written = checks.rights, _first_name(fields)
+    name = strip(written)
+    flags, table = _flags_and_arguments(fields)
+    arguments = queue_arguments(b"" if flags & _PASSIVE else table)
+    temporary = bool(flags & _EXCLUSIVE_OR_AUTO_DELETE)
+    awaited: NamelessQueue | Confirmed | None = None
+    if written.startswith(REPLY_TO):
+        pass  # only asks whether a caller is still there
+    elif flags & _PASSIVE:
+        rights.need(rights.on_queue("describe", name))
+    elif name:
+        rights.need_to_declare_queue(name, arguments)
+        if not channel.looked_for_queue:
+            checks.bindings.need_fresh_bindings(name, temporary)
+        checks.bindings.need_to_declare_queue(name, arguments)
+        awaited = checks.bindings.add_queue(name, arguments, temporary)
+    else:
+        for candidate in sample_names(arguments):
+            rights.need_to_declare_queue(candidate, arguments)
+        awaited = NamelessQueue(arguments, temporary)
+    channel.last_queue = name
+    if not flags & _DECLARE_NO_WAIT:
+        channel.awaited.append(awaited)
+        if isinstance(awaited, NamelessQueue):
+            channel.last_queue = None
+
+
+def _queue_binding(binds: bool) -> Judge:
+    def judge(checks: Checks, channel: Channel, fields: Reader) -> bytes:
+        written = _first_name(fields)
+        queue, exchange, key = _queue(channel, written), fields.name(), fields.name()
+        flags, arguments = fields.take(binds), fields.long()  # an unbind has no flags
+        fields.finish()
+        if not written and not key:
+            key = queue
+        bindings, names = checks.bindings, _TICKET + short(queue) + short(exchange) + short(key)
+        edge = bindings.binding(strip(exchange), bindings.node(QUEUE, strip(queue)), key, arguments)
+        if binds:
+            _bind(checks, channel, edge, Method.QUEUE_UNBIND, names + wire.long(arguments))
+        else:
+            _unbind(checks, channel, edge, no_wait=False)
+        return names + flags + wire.long(arguments)
+
+    return judge
+
+
+def _purge_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
+    queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
+    checks.rights.need(checks.rights.on_queue("purge", queue))
+    return _TICKET + short(queue) + flags
+
+
+def _delete_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
+    queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
+    checks.rights.need(checks.rights.on_queue("delete", strip(queue)))
+    deleted = checks.bindings.delete(checks.bindings.node(QUEUE, strip(queue)))
+    _if_confirmed(channel, flags[0] & _DELETE_QUEUE_NO_WAIT, deleted)
+    return _TICKET + short(queue) + flags
+
+
+def _need_to_read(checks: Checks, queue: bytes) -> None:
+    checks.rights.need(checks.rights.on_queue("read", queue))
+    checks.bindings.need_to_read(checks.bindings.node(QUEUE, queue))
+
+
+def _get(checks: Checks, channel: Channel, fields: Reader) -> bytes:
+    queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
+    _need_to_read(checks, queue)
+    if flags[0] & _GET_NO_ACK:
+        channel.auto_ack = channel.fetching = True
+    else:
+        channel.take_from(queue)
+    channel.gets += 1
+    return _TICKET + short(queue) + flags
+
+
+def _consume(checks: Checks, channel: Channel, fields: Reader) -> bytes:
+    queue = _queue(channel, _first_name(fields))
+    # Made up here and not by the broker, whose answers need not come in order, or at all.
+    tag = fields.name() or f"amq.ctag-{secrets.token_urlsafe(16)}".encode()
+    flags, arguments = _flags_and_arguments(fields)
+    if queue != REPLY_TO:
+        _need_to_read(checks, queue)
+    if flags & _CONSUME_NO_ACK:
+        channel.auto_ack = True
+    else:
+        channel.take_from(queue)
+    channel.consumers.add(tag, queue)
+    return _TICKET + short(queue) + short(tag) + bytes([flags]) + wire.long(arguments)
+
+
+def _cancel(checks: Checks, channel: Channel, fields: Reader) -> bytes:
+    tag, no_wait = fields.name(), _last_flags(fields)[0] & 1
+    channel.consumers.cancel(tag, hidden=bool(no_wait))
+    return short(tag) + b"\0"
+
+
+def _settlement(may_be_multiple: bool) -> Judge:
+    def judge(checks: Checks, channel: Channel, fields: Reader) -> None:
+        tag, flags = fields.number(8), _last_flags(fields)[0]
+        channel.settle(tag, flags & may_be_multiple)
+
+    return judge
+
+
+def _recover(checks: Checks, channel: Channel, fields: Reader) -> None:
+    _last_flags(fields)
+    channel.settled = channel.delivered
+
+
+def _select_transactions(checks: Checks, channel: Channel, fields: Reader) -> None:
+    fields.finish()
+    if not channel.transactional:
+        channel.transactional = True
+        checks.transactions.begin(channel.number)
+
+
+def _end_transaction(checks: Checks, channel: Channel, fields: Reader) -> None:
+    fields.finish()
+    if channel.transactional:
+        checks.transactions.begin(channel.number)
+
+
+def _commit(checks: Checks, channel: Channel, fields: Reader) -> None:
+    if transaction := checks.transactions.by_channel.get(channel.number):
+        while transaction.unchecked:
+            checks.bindings.need_to_write(transaction.unchecked[-1])
+            transaction.unchecked.pop()
+    _end_transaction(checks, channel, fields)
+    channel.committing = True
+
+
+def _access_request(checks: Checks, channel: Channel, fields: Reader) -> None:
+    fields.name()  # a relic of AMQP 0-8, which the broker answers and ignores
+    _last_flags(fields)
+
+
+def _free(size: int) -> Judge:
+    """For a method that names nothing, and has `size` bytes of fields."""
+
+    def judge(checks: Checks, channel: Channel, fields: Reader) -> None:
+        fields.take(size)
+        fields.finish()
+
+    return judge
+
+
+_JUDGES: dict[int, Judge] = {
+    Method.EXCHANGE_DECLARE: _declare_exchange,
+    Method.EXCHANGE_DELETE: _delete_exchange,
+    Method.EXCHANGE_BIND: _exchange_binding(binds=True),
+    Method.EXCHANGE_UNBIND: _exchange_binding(binds=False),
+    Method.QUEUE_DECLARE: _declare_queue,
+    Method.QUEUE_BIND: _queue_binding(binds=True),
+    Method.QUEUE_UNBIND: _queue_binding(binds=False),
+    Method.QUEUE_PURGE: _purge_queue,
+    Method.QUEUE_DELETE: _delete_queue,
+    Method.GET: _get,
+    Method.CONSUME: _consume,
+    Method.CANCEL: _cancel,
+    Method.ACK: _settlement(may_be_multiple=True),
+    Method.NACK: _settlement(may_be_multiple=True),
+    Method.REJECT: _settlement(may_be_multiple=False),
+    Method.RECOVER: _recover,
+    Method.RECOVER_ASYNC: _recover,
+    Method.TX_COMMIT: _commit,
+    Method.ACCESS_REQUEST: _access_request,
+    Method.QOS: _free(7),
+    Method.CHANNEL_FLOW: _free(1),
+    Method.CHANNEL_FLOW_OK: _free(1),
+    Method.CONFIRM_SELECT: _free(1),
+    Method.TX_SELECT: _select_transactions,
+    Method.TX_ROLLBACK: _end_transaction,
+}
+
+
+def judge(checks: Checks, channel: Channel, frame: bytes) -> bytes:
+    """The frame to forward. Raises `Refusal`, `Violation`, `NotYet` or `LookUpNeeded`."""
+    method_id, fields = wire.read_method(frame)
+    if method_id not in _JUDGES:
+        class_id, index = divmod(method_id, 1 << 16)
+        raise Violation(f"a client may not send method {class_id}/{index}", Code.COMMAND_INVALID)
+    if method_id in wire.REPLIES and len(channel.awaited) >= MAX_AWAITED_REPLIES:
+        raise NotYet
+    rewritten = _JUDGES[method_id](checks, channel, fields)
+    return frame if rewritten is None else wire.method(channel.number, method_id, rewritten)

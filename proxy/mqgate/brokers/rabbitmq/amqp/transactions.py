@@ -1,0 +1,52 @@
+"""What a connection's open transactions have published, to be judged again on a reload."""
+
+from dataclasses import dataclass, field
+
+from mqgate.brokers.rabbitmq.amqp.routes import read_route
+from mqgate.brokers.rabbitmq.amqp.topology import Node
+from mqgate.brokers.rabbitmq.amqp.wire import Code, Refusal
+
+# On one connection. Further keys count as every key of their exchange.
+MAX_UNCOMMITTED_KEYS = 10_000
+MAX_UNCOMMITTED_ROUTES = 2 * MAX_UNCOMMITTED_KEYS
+_CACHED_ROUTES = 32  # of each transaction
+
+
+@dataclass(slots=True)
+class Transaction:
+    # Exchanges and keys. None is every key.
+    routes: dict[tuple[bytes, bytes | None], None] = field(default_factory=dict)
+    other_user_id: bytes | None = None  # one that is not the user's own
+    # Some of `routes` as the client wrote them. The fast path passes further messages to these.
+    recorded: set[bytes] = field(default_factory=set)
+    # After a reload: where its messages go first. What lies beyond is judged at the commit.
+    unchecked: list[Node] = field(default_factory=list)
+
+
+class Transactions:
+    def __init__(self) -> None:
+        self.by_channel: dict[int, Transaction] = {}
+        self._count = 0  # of routes in all of them
+
+    def add_route(self, channel: int, route: bytes) -> None:
+        self.add(channel, *read_route(route))
+        if len(recorded := self.by_channel[channel].recorded) < _CACHED_ROUTES:
+            recorded.add(route)
+
+    def add(self, channel: int, exchange: bytes, key: bytes) -> None:
+        routes = self.by_channel[channel].routes
+        route = exchange, key if self._count < MAX_UNCOMMITTED_KEYS else None
+        if (exchange, key) in routes or route in routes:
+            return
+        if self._count >= MAX_UNCOMMITTED_ROUTES:
+            raise Refusal(Code.PRECONDITION_FAILED, "too many exchanges in open transactions")
+        routes[route] = None
+        self._count += 1
+
+    def begin(self, channel: int) -> None:
+        self.end(channel)
+        self.by_channel[channel] = Transaction()
+
+    def end(self, channel: int) -> None:
+        if transaction := self.by_channel.pop(channel, None):
+            self._count -= len(transaction.routes)

@@ -1,0 +1,54 @@
+"""What a client would need in order to do what a person has typed for `explain` or a test."""
+
+from mqgate.brokers.rabbitmq.amqp import rights
+from mqgate.brokers.rabbitmq.amqp.rights import REPLY_TO, ExchangeType, Requests, strip
+from mqgate.policy.request import EVERY_KEY, Request, Wildcard
+from mqgate.policy.rule import CONNECT
+
+
+def required(typed: Request) -> tuple[Request, ...]:
+    requests = Requests(rights.DEFAULT_VHOST if typed.vhost is None else typed.vhost)
+    entry = Request(CONNECT, "", vhost=requests.vhost)
+    if typed.action == CONNECT:
+        return (entry,)
+    if isinstance(typed.name, Wildcard):
+        return (typed._replace(vhost=requests.vhost),)  # from a log
+    name = _as_sent(typed.name)
+    if typed.kind == "exchange":
+        name = b"" if typed.name == rights.DEFAULT_EXCHANGE else name
+        return _on_exchange(requests, typed, name)
+    if typed.action == "read" and name == REPLY_TO:
+        return (entry,)
+    if typed.action in ("create", "describe") and name.startswith(REPLY_TO):
+        return (entry,)
+    if typed.action in ("create", "delete", "bind", "describe"):
+        name = strip(name)
+    if typed.action == "create" and not name:
+        [name] = rights.sample_names(rights.QueueArguments())
+    return (requests.on_queue(typed.action, name),)
+
+
+def _on_exchange(requests: Requests, typed: Request, name: bytes) -> tuple[Request, ...]:
+    """With no key, the exchange must be open, and no key on it denied."""
+    action, key = typed.action, typed.routing_key
+    if action != "write":
+        name = strip(name)
+    if action == "bind":
+        return requests.on_exchange(action, name), requests.to_publish(name, None)
+    if action not in ("read", "write"):
+        return (requests.on_exchange(action, name),)
+    if isinstance(key, Wildcard):  # from a log
+        return (requests.on_exchange(action, name, key)._replace(binding_key=typed.binding_key),)
+    if action == "write" and not name:
+        return (requests.to_publish(name, None if key is None else _as_sent(key)),)
+    if key is None:
+        return requests.on_exchange(action, name), requests.on_exchange(action, name, EVERY_KEY)
+    if action == "write":
+        return (requests.to_publish(name, _as_sent(key)),)
+    # Only the broker knows the type of any other exchange.
+    kind = rights.BUILT_IN_TYPES.get(name, ExchangeType.TOPIC)
+    return (requests.on_binding(action, name, _as_sent(key), kind),)
+
+
+def _as_sent(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

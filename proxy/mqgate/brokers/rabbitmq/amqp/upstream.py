@@ -1,0 +1,91 @@
+"""Logging in to the broker as the service account."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import trio
+
+from mqgate.brokers.rabbitmq.amqp import peer, wire
+from mqgate.brokers.rabbitmq.amqp.peer import Tuning
+from mqgate.brokers.rabbitmq.amqp.wire import Method
+from mqgate.config import Listener
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.transport.stream import Stream
+
+# Leaves time to tell the client, before its own login runs out.
+_ANSWER_SECONDS = 5.0
+_LAVINMQ = "which keeps line breaks in names and heeds arguments such as x-alternate-exchange"
+_QPID = "which takes a key such as 'exchange/key' for an address"
+# By a word in their `product`. On these, a name that the rules allow can reach one that they deny.
+_OTHER_BROKERS = {"lavinmq": _LAVINMQ, "avalanchemq": _LAVINMQ, "qpid": _QPID}
+
+
+class WrongBroker(BrokerUnavailable):
+    """It speaks AMQP 0-9-1, and is known to read names differently from RabbitMQ."""
+
+
+@contextlib.contextmanager
+def asking_broker() -> Iterator[None]:
+    """Whatever goes wrong inside is the broker's fault, not the client's."""
+    try:
+        with trio.fail_after(_ANSWER_SECONDS):
+            yield
+    except trio.TooSlowError:
+        raise BrokerUnavailable("the broker did not answer in time") from None
+    except (Disconnected, ProtocolError) as error:
+        raise BrokerUnavailable(str(error)) from error
+
+
+async def greet(link: Stream) -> tuple[dict[str, str], list[bytes]]:
+    """What the broker says it is, and its mechanisms. Raises `WrongBroker`."""
+    await link.send_all(wire.GREETING)
+    start = await peer.expect(link, Method.START)
+    start.take(2)  # the protocol's version
+    properties = start.long()
+    said = peer.texts(properties, "product", "version", "platform")
+    # Embedded in another program, Qpid takes that program's name or none.
+    is_qpid = peer.texts(properties, "qpid.instance_name")
+    product = "Qpid Broker-J" if is_qpid else said.get("product", "")
+    for word, difference in _OTHER_BROKERS.items():
+        if word in product.lower():
+            raise WrongBroker(f"the broker is {product}, {difference}: mqgate guards RabbitMQ only")
+    return said, start.long().split()
+
+
+async def log_in(
+    link: Stream,
+    listener: Listener,
+    offered: list[bytes],
+    properties: Mapping[str, object],
+    capabilities: Mapping[str, bool],
+) -> Tuning:
+    """Answer the greeting, and return the broker's offer."""
+    upstream = listener.upstream
+    if upstream.username is not None:
+        mechanism = b"PLAIN"
+        response = b"\0%b\0%b" % (upstream.username.encode(), upstream.password or b"")
+    else:
+        mechanism, response = b"EXTERNAL" if b"EXTERNAL" in offered else b"ANONYMOUS", b""
+    if mechanism not in offered:
+        remedy = "" if upstream.username else ": set upstream.username and upstream.password"
+        raise BrokerUnavailable(f"the broker does not offer {mechanism.decode()}{remedy}")
+    claimed = {**capabilities, "authentication_failure_close": True}
+    await peer.send(
+        link,
+        Method.START_OK,
+        wire.table({**properties, "capabilities": claimed}),
+        wire.short(mechanism),
+        wire.long(response),
+        wire.short(b"en_US"),
+    )
+    try:
+        tune = await peer.expect(link, Method.TUNE)
+    except peer.Closed as closed:
+        raise BrokerUnavailable(f"the broker refused the service account: {closed.text}") from None
+    return Tuning(*peer.TUNE_FIELDS.unpack(tune.take(peer.TUNE_FIELDS.size)))
+
+
+async def open_vhost(link: Stream, tuning: Tuning, vhost: bytes) -> None:
+    await peer.send(link, Method.TUNE_OK, peer.TUNE_FIELDS.pack(*tuning))
+    await peer.send(link, Method.OPEN, wire.short(vhost), b"\0\0")
+    await peer.expect(link, Method.OPEN_OK)

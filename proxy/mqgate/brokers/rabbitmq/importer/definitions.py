@@ -1,0 +1,78 @@
+"""The parts of `rabbitmqctl export_definitions` that bear on access."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from mqgate.config.imported import read_text
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
+
+
+def _tags(tags: object) -> object:
+    """Before 3.9 they were one string."""
+    return tags.replace(",", " ").split() if isinstance(tags, str) else tags
+
+
+class User(BaseModel):
+    name: str
+    password: str | None = Field(None, repr=False)
+    password_hash: str | None = Field(None, repr=False)
+    hashing_algorithm: str | None = None
+    tags: Annotated[list[str], BeforeValidator(_tags)] = []
+    limits: dict[str, Any] | list[Any] = {}
+
+
+class Permission(BaseModel):
+    user: str
+    vhost: str
+    configure: str
+    write: str
+    read: str
+
+
+class TopicPermission(BaseModel):
+    user: str
+    vhost: str
+    exchange: str
+    write: str
+    read: str
+
+
+class Exchange(BaseModel):
+    name: str
+    vhost: str | None = None  # left out in the export of one vhost
+    type: str
+
+
+class Definitions(BaseModel):
+    rabbit_version: str | None = None
+    users: list[User] = []
+    permissions: list[Permission] = []
+    topic_permissions: list[TopicPermission] = []
+    exchanges: list[Exchange] = []
+
+
+def read_definitions(path: Path) -> Definitions:
+    whole = Origin(str(path))
+    try:
+        definitions = Definitions.model_validate(json.loads(read_text(path)))
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            Diagnostic(Origin(str(path), error.lineno), f"not JSON: {error.msg}")
+        ) from None
+    except ValidationError as error:
+        causes = [
+            f"{'.'.join(map(str, each['loc'])) or 'the file'}: {each['msg']}"
+            for each in error.errors(include_input=False)[:20]
+        ]
+        raise ConfigError(*(Diagnostic(whole, cause) for cause in causes)) from None
+    except (RecursionError, ValueError):
+        raise ConfigError(
+            Diagnostic(whole, "the JSON nests too deeply or has a huge number")
+        ) from None
+    if not definitions.model_fields_set & {"users", "permissions", "topic_permissions"}:
+        cause = "no users or permissions: export the whole broker's definitions, not one vhost's"
+        raise ConfigError(Diagnostic(whole, cause))
+    return definitions

@@ -1,0 +1,91 @@
+"""Who makes a call, and the headers with which it is made again at the broker."""
+
+import time
+from urllib.parse import quote
+
+from mqgate.brokers.rocketmq.grpc import signature
+from mqgate.brokers.rocketmq.grpc.headers import Headers, encode, field_start, string
+from mqgate.brokers.rocketmq.grpc.schema import text
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.session import Session
+
+CLIENT_ID = b"x-mq-client-id"
+_LANGUAGE = b"x-mq-language"
+_VERSION = b"x-mq-client-version"
+# No other header of the client's passes: the broker believes some about its address and user.
+_STEADY = (b":path", _LANGUAGE, _VERSION, b"x-mq-protocol", CLIENT_ID)
+_FLEETING = [(name, field_start(name)) for name in (b"grpc-timeout", b"x-mq-request-id")]
+_CACHED_BLOCKS = 16
+
+
+def opening(context: ListenerContext, headers: Headers, *, signed: bool = True) -> bytes:
+    """The header block of a call to the broker. `headers` starts with its `:path`."""
+    upstream = context.listener.upstream
+    return encode(
+        [
+            (b":method", b"POST"),
+            (b":scheme", b"https" if upstream.tls else b"http"),
+            (b":authority", str(upstream.address[0]).encode()),
+            *headers.items(),
+            (b"content-type", b"application/grpc"),
+            (b"te", b"trailers"),
+            *(signature.signed(upstream.username, upstream.password) if signed else ()),
+        ]
+    )
+
+
+class Caller:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._proven: tuple[bytes | None, bytes | None] | None = None
+        self._unnamed = False
+        self._blocks: dict[tuple[bytes | None, ...], bytes] = {}
+        self._signed_at = 0
+
+    def forget(self) -> None:
+        """After a reload or a login."""
+        self._proven = None
+        self._blocks.clear()
+
+    def is_logged_in(self, headers: Headers) -> bool:
+        """Whether this call comes from the session's user. If not, it needs `log_in`."""
+        # A client signs with the same date for a whole second.
+        proof = headers.get(signature.AUTHORIZATION), headers.get(signature.DATE)
+        if proof != self._proven:
+            claim = signature.read_claim(headers)
+            if not (
+                self._session.signed_by_user(claim.name, claim.verifies) if claim else self._unnamed
+            ):
+                return False
+            self._proven = proof
+        return True
+
+    async def log_in(self, headers: Headers) -> None:
+        """Raises `Refused`."""
+        language, version = headers.get(_LANGUAGE, b""), headers.get(_VERSION, b"")
+        self._session.identify_client(text(language), text(version))
+        if claim := signature.read_claim(headers):
+            await self._session.log_in_signed(claim.name, claim.verifies)
+        else:
+            await self._session.log_in_unnamed()
+        self._unnamed = claim is None
+        self.forget()
+
+    def opening(self, headers: Headers) -> bytes:
+        key = tuple(map(headers.get, _STEADY))
+        now = int(time.time())
+        if now != self._signed_at or len(self._blocks) > _CACHED_BLOCKS:
+            self._signed_at = now
+            self._blocks.clear()
+        block = self._blocks.get(key)
+        if block is None:
+            steady = {name: headers[name] for name in _STEADY if headers.get(name)}
+            if CLIENT_ID in steady:
+                # The broker finds settings and streams by this id, which anybody could claim.
+                user = quote(self._session.user, safe="", errors="surrogateescape")
+                steady[CLIENT_ID] = b"%b/%b" % (user.encode(), steady[CLIENT_ID])
+            block = self._blocks[key] = opening(self._session.context, steady)
+        for name, start in _FLEETING:
+            if name in headers:
+                block += start + string(headers[name])
+        return block

@@ -1,0 +1,58 @@
+"""mqgate's own calls to the broker, one at a time."""
+
+from mqgate.brokers.rocketmq.grpc import rights, schema
+from mqgate.brokers.rocketmq.grpc.caller import CLIENT_ID, opening
+from mqgate.brokers.rocketmq.grpc.frames import STREAM_WINDOW
+from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, Reader, frame
+from mqgate.brokers.rocketmq.grpc.http2 import Connection, Handler
+from mqgate.brokers.rocketmq.grpc.streams import Http2Stream
+from mqgate.errors import ProtocolError
+from mqgate.runtime.filter import Chunk
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.transport.stream import Stream
+
+_BITE = 1024  # so little that it needs no turns
+_ASKING_ROUTE = {b":path": rights.SERVICE + rights.ROUTE.name.encode(), CLIENT_ID: b"mqgate"}
+
+
+class Client:
+    def __init__(self, context: ListenerContext, link: Stream) -> None:
+        self._context = context
+        self._link = link
+        self._out: list[Chunk] = []
+        self._reader = Reader(MAX_REQUEST)
+        self._replies: list[bytes] = []
+        handler = Handler(self._ignore, self._keep, self._ignore, self._ignore)
+        self._connection = Connection(handler, self._out, server=False)
+
+    async def greet(self) -> None:
+        while not self._connection.greeted:
+            await self._exchange()
+
+    async def route_status(self, topic: str, *, signed: bool = True) -> int:
+        request = schema.TYPES["Route"](topic={"name": topic.encode()})
+        stream = self._connection.open(opening(self._context, _ASKING_ROUTE, signed=signed))
+        self._connection.send_data(stream, frame(request.SerializeToString()), end=True)
+        while self._connection.streams:
+            await self._exchange()
+        replies, self._replies = self._replies, []
+        try:
+            [reply] = replies
+            return int(schema.parse("Reply", reply).status.code)
+        except ValueError:
+            raise ProtocolError("the upstream does not answer as a RocketMQ proxy does") from None
+
+    async def _exchange(self) -> None:
+        self._connection.replenish()
+        self._link.push(self._out)
+        self._out.clear()
+        await self._link.flush()
+        self._connection.receive(await self._link.receive(_BITE), lambda: False)
+
+    def _ignore(self, *event: object) -> None:
+        """A call that is over has left `streams`, which is all that matters here."""
+
+    def _keep(self, stream: Http2Stream, data: bytes) -> None:
+        self._replies += self._reader.read(data)
+        if stream.credit < STREAM_WINDOW // 2:
+            self._connection.widen(stream, STREAM_WINDOW)

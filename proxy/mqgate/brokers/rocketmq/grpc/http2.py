@@ -1,0 +1,209 @@
+"""One side's HTTP/2 connection, with no I/O. This is its receiving half."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from h2.errors import ErrorCodes
+
+from mqgate.brokers.rocketmq.grpc import frames
+from mqgate.brokers.rocketmq.grpc.frames import (
+    DATA,
+    END_HEADERS,
+    END_STREAM,
+    HEADERS,
+    MAX_FRAME,
+    MAX_STREAMS,
+    MAX_WINDOW,
+    PADDED,
+    WEIGHTED,
+    read_head,
+)
+from mqgate.brokers.rocketmq.grpc.headers import MAX_HEADER_BYTES, Decoder, Headers
+from mqgate.brokers.rocketmq.grpc.streams import Http2Stream, Sender
+from mqgate.errors import ProtocolError
+from mqgate.runtime.filter import Chunk
+
+
+class Handler(NamedTuple):
+    """Each may raise `ValueError`, with words that complete "the client sent"."""
+
+    on_headers: Callable[[Http2Stream, Headers], None]
+    on_data: Callable[[Http2Stream, bytes], None]
+    on_reset: Callable[[Http2Stream, int], None]
+    on_goaway: Callable[[int], None]
+
+
+class Connection(Sender):
+    """Frames for a stream that is over are dropped."""
+
+    def __init__(self, handler: Handler, out: list[Chunk], *, server: bool) -> None:
+        super().__init__(out, server)
+        self.holds = 0  # while there are any, `receive` stops after the current frame
+        self.greeted = False  # whether the peer's settings have come
+        self.upsets = 0  # frames that cost the peer nothing and make work: resets and settings
+        self.ping: bytes | None = None  # a client's latest, until `answer_ping`
+        self._on_headers, self._on_data, self._on_reset, self._on_goaway = handler
+        self._unread = b""
+        self._preface = frames.PREFACE if server else b""
+        self._decoder = Decoder()
+        self._unfinished: tuple[int, int, bytearray] | None = None  # a header block
+        self._window_grew = False
+
+    def receive(self, data: bytes, is_late: Callable[[], bool]) -> bool:
+        """Returns whether it stopped early, so that it needs calling again with no more data."""
+        try:
+            data = self._skip_preface(data) if self._preface else self._unread + data
+            at, size, late = 0, len(data), False
+            while size - at >= 9 and not self.holds:
+                if at and (late := is_late()):
+                    break
+                word, flags, stream_id = read_head(data, at)
+                if word >> 8 > MAX_FRAME:
+                    raise ValueError(f"an HTTP/2 frame of over {MAX_FRAME} bytes")
+                if (end := at + 9 + (word >> 8)) > size:
+                    break
+                kind, payload, at = word & 0xFF, data[at + 9 : end], end
+                stream_id &= MAX_WINDOW
+                if self._unfinished:
+                    self._continuation(kind, flags, stream_id, payload)
+                elif kind == HEADERS and self.greeted:
+                    self._headers(flags, stream_id, payload)
+                elif kind == DATA and self.greeted:
+                    self._data(flags, stream_id, payload)
+                else:
+                    self._control(kind, flags, stream_id, payload)
+        except ValueError as error:
+            side = "client" if self._server else "broker"
+            raise ProtocolError(f"the {side} sent {error}") from None
+        self._unread = data[at:]
+        if self._window_grew:
+            self._window_grew = False
+            self._flush()
+        return late or self.holds > 0
+
+    def answer_ping(self) -> None:
+        if self.ping:
+            self._send(frames.build(frames.PING, frames.ACK, 0, self.ping))
+            self.ping = None
+
+    def _skip_preface(self, data: bytes) -> bytes:
+        size = min(len(data), len(self._preface))
+        if data[:size] != self._preface[:size]:
+            hint = ": it speaks TLS, and this listener has none" if data[:1] == b"\x16" else ""
+            raise ValueError(f"no HTTP/2 preface{hint}")
+        self._preface = self._preface[size:]
+        return data[size:]
+
+    # Calls
+
+    def _headers(self, flags: int, stream_id: int, block: bytes) -> None:
+        if flags & (PADDED | WEIGHTED):
+            block = frames.unpadded(flags, block)
+        if not flags & END_HEADERS:
+            self._unfinished = stream_id, flags & END_STREAM, bytearray(block)
+            return
+        headers = self._decoder.decode(block)  # even for a closed stream: it feeds the table
+        stream = self.streams.get(stream_id)
+        if stream is None:
+            if not (self._server and stream_id > self._last_stream and stream_id & 1):
+                self._check_opened(stream_id)
+                return
+            if len(self.streams) >= MAX_STREAMS:
+                raise ValueError(f"over {MAX_STREAMS} HTTP/2 streams at once")
+            self._last_stream = stream_id
+            stream = self.streams[stream_id] = Http2Stream(stream_id, self._first_window)
+        elif self._server:
+            raise ValueError("a second header block in one call")
+        if flags & END_STREAM:
+            self._note_end(stream)
+        self._on_headers(stream, headers)
+
+    def _continuation(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        assert self._unfinished
+        wanted, end, block = self._unfinished
+        last = flags & END_HEADERS
+        if kind != frames.CONTINUATION or stream_id != wanted or not (payload or last):
+            raise ValueError("an unfinished HTTP/2 header block")
+        block += payload
+        if len(block) > MAX_FRAME:
+            raise ValueError(f"headers of over {MAX_HEADER_BYTES} bytes")
+        if last:
+            self._unfinished = None
+            self._headers(end | last, stream_id, bytes(block))
+
+    def _data(self, flags: int, stream_id: int, payload: bytes) -> None:
+        stream, size = self.streams.get(stream_id), len(payload)
+        self._credit -= size
+        if self._credit < 0 or (stream and size > stream.credit):
+            raise ValueError("more than HTTP/2 flow control allows")
+        if stream is None:
+            self._check_opened(stream_id)
+            return
+        if stream.peer_ended:
+            raise ValueError("a frame after the end of its HTTP/2 stream")
+        stream.credit -= size
+        if flags & END_STREAM:
+            self._note_end(stream)
+        self._on_data(stream, frames.unpadded(PADDED, payload) if flags & PADDED else payload)
+
+    def _note_end(self, stream: Http2Stream) -> None:
+        stream.peer_ended = True
+        if self._server:
+            return
+        if stream.we_ended and not stream.waiting:
+            del self.streams[stream.id]
+        else:
+            self.reset(stream, ErrorCodes.CANCEL)
+
+    def _check_opened(self, stream_id: int) -> None:
+        if stream_id > self._last_stream or not stream_id & 1:
+            raise ValueError("a frame for an HTTP/2 stream that was never opened")
+
+    # The connection
+
+    def _control(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        if kind == frames.SETTINGS and not stream_id:
+            if payload or not flags & frames.ACK:
+                self._settings(flags, payload)
+        elif not self.greeted:
+            raise ValueError("an HTTP/2 frame before its settings")
+        elif kind == frames.WINDOW and len(payload) == 4:
+            self._window_update(stream_id, int.from_bytes(payload) & MAX_WINDOW)
+        elif kind == frames.PING and len(payload) == 8 and not stream_id:
+            if not flags & frames.ACK:
+                self.answer_ping()
+                self.ping = payload
+                if not self._server:
+                    self.answer_ping()
+        elif kind == frames.RESET and len(payload) == 4:
+            self._check_opened(stream_id)
+            if stream := self.streams.get(stream_id):
+                self.upsets += 1
+                self._forget(stream)
+                self._on_reset(stream, int.from_bytes(payload))
+        elif kind == frames.GOAWAY and len(payload) >= 8 and not stream_id:
+            self._on_goaway(int.from_bytes(payload[:4]) & MAX_WINDOW)
+        elif kind != frames.PRIORITY and kind <= frames.CONTINUATION:  # unknown types are dropped
+            raise ValueError(f"a malformed or unexpected HTTP/2 frame of type {kind}")
+
+    def _settings(self, flags: int, payload: bytes) -> None:
+        answer, window = frames.read_settings(self._server, flags, payload)
+        self._send(answer)
+        self.greeted = True
+        self.upsets += 1
+        if window is not None:
+            for stream in self.streams.values():
+                stream.window += window - self._first_window
+            self._first_window, self._window_grew = window, True
+
+    def _window_update(self, stream_id: int, size: int) -> None:
+        if not stream_id:
+            self._window = window = self._window + size
+        elif stream := self.streams.get(stream_id):
+            stream.window = window = stream.window + size
+        else:
+            self._check_opened(stream_id)
+            return
+        if not size or window > MAX_WINDOW:
+            raise ValueError("an impossible HTTP/2 window")
+        self._window_grew = True

@@ -1,0 +1,145 @@
+"""The sending half of an HTTP/2 connection: its streams, and what flow control holds back."""
+
+from h2.errors import ErrorCodes
+
+from mqgate.brokers.rocketmq.grpc import frames
+from mqgate.brokers.rocketmq.grpc.frames import (
+    CONNECTION_WINDOW,
+    DATA,
+    END_HEADERS,
+    HEADERS,
+    MAX_FRAME,
+    STREAM_WINDOW,
+    pack_head,
+)
+from mqgate.runtime.filter import Chunk
+
+_NO_TABLE = b"\x20"  # HPACK: our table has size 0, which suits any setting of the peer's
+
+
+class Http2Stream:
+    __slots__ = ("credit", "id", "peer_ended", "trailers", "waiting", "we_ended", "window")
+
+    def __init__(self, stream_id: int, window: int) -> None:
+        self.id = stream_id
+        self.window = window  # what we may send
+        self.credit = STREAM_WINDOW  # what the peer may send
+        self.peer_ended = False
+        self.we_ended = False  # though the end may still be waiting
+        self.waiting: bytearray | None = None  # data that stands behind flow control
+        self.trailers = b""  # that stand behind the data
+
+
+class Sender:
+    """A stream is over when its server has ended it."""
+
+    def __init__(self, out: list[Chunk], server: bool) -> None:
+        self.streams: dict[int, Http2Stream] = {}
+        self.waiting_bytes = 0
+        self._send = out.append
+        self._server = server
+        self._table_notice = _NO_TABLE
+        self._last_stream = 0 if server else -1
+        self._window = self._first_window = STREAM_WINDOW
+        self._credit = STREAM_WINDOW
+        self._blocked: dict[int, Http2Stream] = {}
+        self._send(frames.greeting(server))
+        self.replenish()
+
+    def open(self, block: bytes) -> Http2Stream:
+        self._last_stream = number = self._last_stream + 2
+        stream = self.streams[number] = Http2Stream(number, self._first_window)
+        self.send_headers(stream, block)
+        return stream
+
+    def send_headers(self, stream: Http2Stream, block: bytes, end: bool = False) -> None:
+        """Those that follow data end the stream."""
+        if stream.waiting:
+            stream.trailers = block
+            return
+        if self._table_notice:
+            block, self._table_notice = self._table_notice + block, b""
+        kind, flags = HEADERS, +end
+        while len(block) > MAX_FRAME:
+            self._send(frames.build(kind, flags, stream.id, block[:MAX_FRAME]))
+            kind, flags, block = frames.CONTINUATION, 0, block[MAX_FRAME:]
+        self._send(pack_head(len(block) << 8 | kind, flags | END_HEADERS, stream.id) + block)
+        if end:
+            if stream.peer_ended:
+                del self.streams[stream.id]
+            else:
+                self.reset(stream, ErrorCodes.NO_ERROR)
+
+    def send_data(self, stream: Http2Stream, data: bytes, end: bool = False) -> None:
+        stream.we_ended = end
+        size = len(data)
+        if stream.waiting:
+            stream.waiting += data
+            self.waiting_bytes += size
+        elif size <= MAX_FRAME and size <= stream.window and size <= self._window:
+            stream.window -= size
+            self._window -= size
+            self._send(pack_head(size << 8 | DATA, end, stream.id) + data)
+        elif not data:  # an end needs no room, though settings can make a window negative
+            self._send(frames.build(DATA, end, stream.id, b""))
+        elif (sent := self._send_what_fits(stream, data)) < size:
+            stream.waiting = bytearray(memoryview(data)[sent:])
+            self.waiting_bytes += size - sent
+            self._blocked[stream.id] = stream
+
+    def reset(self, stream: Http2Stream, code: int) -> None:
+        if stream.id in self.streams:
+            self._forget(stream)
+            self._send(frames.build(frames.RESET, 0, stream.id, code.to_bytes(4)))
+
+    def go_away(self, reason: str) -> None:
+        """Ask for no more streams. Those that are open go on."""
+        start = self._last_stream.to_bytes(4) + ErrorCodes.NO_ERROR.to_bytes(4)
+        self._send(frames.build(frames.GOAWAY, 0, 0, start + reason.encode()[:256]))
+
+    def widen(self, stream: Http2Stream, credit: int) -> None:
+        """Let the peer send this much more on a stream."""
+        if credit > stream.credit and not stream.peer_ended:
+            self._grant(stream.id, credit - stream.credit)
+            stream.credit = credit
+
+    def replenish(self) -> None:
+        """Let the peer go on sending. Leaving this out is what slows it down."""
+        if self._credit <= CONNECTION_WINDOW // 2:
+            self._grant(0, CONNECTION_WINDOW - self._credit)
+            self._credit = CONNECTION_WINDOW
+
+    def _grant(self, stream_id: int, size: int) -> None:
+        self._send(frames.build(frames.WINDOW, 0, stream_id, size.to_bytes(4)))
+
+    def _send_what_fits(self, stream: Http2Stream, data: bytes | bytearray) -> int:
+        size = max(0, min(len(data), stream.window, self._window))
+        stream.window -= size
+        self._window -= size
+        with memoryview(data) as view:
+            for start in range(0, size, MAX_FRAME):
+                stop = min(start + MAX_FRAME, size)
+                end = stream.we_ended and stop == len(data)
+                self._send(frames.build(DATA, end, stream.id, view[start:stop]))
+        return size
+
+    def _flush(self) -> None:
+        """After a window has grown."""
+        for stream in list(self._blocked.values()):
+            if self._window <= 0:
+                return
+            assert stream.waiting
+            sent = self._send_what_fits(stream, stream.waiting)
+            del stream.waiting[:sent]
+            self.waiting_bytes -= sent
+            if not stream.waiting:
+                del self._blocked[stream.id]
+                if stream.trailers:
+                    self.send_headers(stream, stream.trailers, end=True)
+
+    def _forget(self, stream: Http2Stream) -> None:
+        del self.streams[stream.id]
+        if stream.waiting:
+            self.waiting_bytes -= len(stream.waiting)
+            stream.waiting = None
+            del self._blocked[stream.id]

@@ -1,0 +1,239 @@
+"""What a request's own fields do not tell: facts asked of the broker, and replies to be edited."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import trio
+from pydantic_core import to_json
+
+from mqgate.addresses import Endpoint
+from mqgate.brokers.rocketmq import names, origins, witness
+from mqgate.brokers.rocketmq.names import Needs
+from mqgate.brokers.rocketmq.remoting import bodies, messages, wire
+from mqgate.brokers.rocketmq.remoting.census import Census, Censuses
+from mqgate.brokers.rocketmq.remoting.directory import MASTER, Broker, Directory
+from mqgate.brokers.rocketmq.remoting.line import Line, refuses_account
+from mqgate.brokers.rocketmq.remoting.retry_guard import RetryGuard
+from mqgate.brokers.rocketmq.remoting.wire import Command
+from mqgate.errors import BrokerUnavailable
+from mqgate.runtime.session import Session
+
+Naming = Callable[[str, str], Needs]
+
+_VIEW_MESSAGE, _CONNECTIONS, _QUERY_QUEUE = 33, 203, 321
+_TABLES: dict[Naming, tuple[int, str]] = {
+    names.topic: (21, "topicConfigTable"),
+    names.group: (201, "subscriptionGroupTable"),
+}
+_WHOLE_TABLES = {code for code, _ in _TABLES.values()}
+_LISTS: dict[str, Naming] = {
+    "topicList": names.topic,
+    "topicConfigTable": names.topic,
+    "topicQueueMappingDetailMap": names.topic,
+    "topicQueueMappingInfoMap": names.topic,
+    "subscriptionTable": names.topic,
+    "groupList": names.group,
+    "subscriptionGroupTable": names.group,
+    "forbiddenTable": names.group,
+}
+_NAMES_IN_A_TURN = 200
+# Not JSON: each key in a group's progress is an object.
+_PROGRESS = re.compile(rb'\{[^{}]*"topic":"([^"{}]*)"[^{}]*\}:\{[^{}]*\}')
+_RATE = re.compile(rb'"consumeTps":[-+.0-9eE]+,')
+_BARE_IDS = re.compile(rb'"brokerAddrs":\{[0-9]')
+_ADDRESSES = re.compile(rb'"brokerAddrs":\{[^}]*')
+
+
+class Inquiry:
+    """One client connection's. Its lines are apart from the client's, so none can be spoofed."""
+
+    def __init__(
+        self,
+        session: Session,
+        directory: Directory,
+        censuses: Censuses,
+        broker: Broker | None,
+        address: Endpoint | None,
+    ) -> None:
+        self._session = session
+        self._directory = directory
+        self._censuses = censuses
+        self._master = broker and Broker(broker.name, MASTER)
+        self._address = address
+
+    @cached_property
+    def name_server(self) -> Line:
+        return Line(self._session.context, None, self._session.links)
+
+    @cached_property
+    def _broker(self) -> Line:
+        return Line(self._session.context, self._address, self._session.links)
+
+    @property
+    def _census(self) -> Census:
+        """The master's, since a replica learns of groups late."""
+        master = self._directory.addresses.get(self._master) if self._master else None
+        return self._censuses.of(master or self._address)
+
+    @property
+    def retries(self) -> RetryGuard:
+        return RetryGuard(self._session, self._census)
+
+    async def _ask(self, code: int, **fields: object) -> Command:
+        request = Command(code, {key: str(value) for key, value in fields.items()})
+        # The broker takes whatever lies at an offset for a size, and sends that much.
+        largest = wire.MAX_FRAME_BYTES if code == _VIEW_MESSAGE else None
+        reply = await self._broker.call(request, largest=largest)
+        if refuses_account(reply):
+            raise BrokerUnavailable("the broker refuses the service account")
+        return reply
+
+    async def reading_at(self, offset: int, handed_to: str | None = None) -> Needs:
+        """What it takes to read the message at this offset of the log that all topics share.
+
+        With `handed_to`, also to hand it back to that group.
+
+        An offset can point into a body that is made to look like a message of the sender's topic,
+        long enough to take in its neighbours. So the queue that it claims must point back at it.
+        """
+        reply = await self._ask(_VIEW_MESSAGE, offset=offset)
+        if reply.code == wire.SUCCESS:
+            message = messages.read_stored(stored := reply.body)
+            needs = names.topic("read", message.topic)
+            if not all(map(self._session.would_allow, needs)):
+                return needs
+            place = {"topic": message.topic, "queueId": message.queue, "index": message.position}
+            reply = await self._ask(_QUERY_QUEUE, **place, count=1)
+            entries = bodies.read_reply(reply.body or b"{}").get("queueData") or ()
+            if any(entry.get("physicOffset") == offset for entry in entries):
+                if handed_to:
+                    needs += await self.retries.handing_back(handed_to, message)
+                return needs + origins.reading(messages.origins_in(stored))
+        raise ValueError("no message starts at this offset")
+
+    async def recalling(self, request: Command) -> Needs:
+        return await witness.recalling(self._session, self._census)
+
+    async def creating(self, topic: str) -> Needs:
+        """A send creates its topic if that is missing."""
+        return () if await self._census.has_topic(topic) else names.topic("create", topic)
+
+    async def seeing_subscriptions(self, request: Command) -> Needs:
+        """A member's report on itself is all about the topics that its group reads."""
+        reply = await self._ask(_CONNECTIONS, consumerGroup=request.fields["consumerGroup"])
+        topics = bodies.read_reply(reply.body or b"{}").get("subscriptionTable") or ()
+        return tuple(need for topic in bodies.few(topics) for need in _listing(names.topic, topic))
+
+    async def writing_settings(self, naming: Naming, wanted: list[str]) -> Needs:
+        """One request both creates and alters, so which it is depends on what exists."""
+        session = self._session
+        wanted = bodies.few(wanted)
+        creating = {name: naming("create", name) for name in wanted}
+        altering = {name: naming("alter", name) for name in wanted}
+        verdicts: set[bool] = set()
+        for count, name in enumerate(wanted, 1):
+            verdicts.update(map(session.would_allow, creating[name] + altering[name]))
+            if count % _NAMES_IN_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
+        more: Needs = ()
+        if naming is names.topic and True in verdicts:
+            for name in wanted:  # with no queue to read, retries would never return
+                more += await self.retries.managing("alter", name)
+        existing: Iterable[str] = ()
+        if session.recording or len(verdicts) > 1:
+            code, table = _TABLES[naming]
+            existing = bodies.read_reply((await self._ask(code)).body).get(table) or {}
+            if not existing:  # a broker always has some of its own
+                raise BrokerUnavailable("the broker did not list what it holds")
+        chosen = ((altering if name in existing else creating)[name] for name in wanted)
+        return (*itertools.chain(*chosen), *more)
+
+    async def point_at_gate(self, request: Command, reply: Command) -> Needs:
+        """Replace each broker's address in a route or a cluster listing with its way in."""
+        document = bodies.read_reply(reply.body)
+        table = document.get("brokerAddrTable") or {}
+        entries = [*(document.get("brokerDatas") or ()), *table.values()]
+        directory = self._directory
+        directory.learn(entries)
+        directory.assign()
+        await directory.open_new_ports()
+        for entry in entries:
+            brokers = (Broker(entry["brokerName"], int(number)) for number in entry["brokerAddrs"])
+            ways = {str(each.id): directory.way_in(each, self._session) for each in brokers}
+            entry["brokerAddrs"] = {number: way for number, way in ways.items() if way}
+        _leave_out(document, {each["brokerName"] for each in entries if not each["brokerAddrs"]})
+        body = to_json(document)
+        if _BARE_IDS.search(reply.body):
+            # Old Go clients split this part by hand, and expect it as their name server wrote it.
+            body = _ADDRESSES.sub(lambda part: re.sub(rb'"([0-9]+)":', rb"\1:", part[0]), body)
+        reply.body = body
+        return ()
+
+    async def hide_names(self, request: Command, reply: Command) -> Needs:
+        """Leave in a list of topics or groups only those that the user may describe."""
+        session = self._session
+        # A replica deletes whatever its master seems to lack.
+        replica = session.would_allow(*names.cluster("cluster-action"))
+        whole = replica and request.code in _WHOLE_TABLES
+        if whole and not session.recording:
+            return ()
+        document = bodies.read_reply(reply.body)
+        document.pop("brokerAddr", None)  # the client would go on to ask there
+        for key in _LISTS.keys() & document.keys():
+            listed = document[key] or ()
+            shown = await self._visible(_LISTS[key], listed)
+            document[key] = {n: listed[n] for n in shown} if isinstance(listed, dict) else shown
+        if not whole:
+            reply.body = to_json(document)
+            reply.fields = {}  # the totals, by which a client would ask for further pages
+        return ()
+
+    async def _visible(self, naming: Naming, listed: Iterable[str]) -> list[str]:
+        shown = []
+        for count, name in enumerate(listed):
+            if count % _NAMES_IN_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
+            try:
+                needs = _listing(naming, name)
+            except ValueError:
+                continue
+            if all(map(self._session.shows, needs)):
+                shown.append(name)
+        return shown
+
+    async def hide_progress(self, request: Command, reply: Command) -> Needs:
+        """Asked for no topic, the broker reports on all that the group has read."""
+        entries = [(found[1].decode(), found[0]) for found in _PROGRESS.finditer(reply.body)]
+        shown = set(await self._visible(names.topic, {topic for topic, _ in entries}))
+        table = b",".join(entry for topic, entry in entries if topic in shown)
+        rate = b"".join(_RATE.findall(reply.body)[:1])
+        reply.body = b'{%b"offsetTable":{%b}}' % (rate, table)
+        return ()
+
+    async def hide_strays(self, request: Command, reply: Command) -> Needs:
+        """A query by key goes by a hash of topic and key, so it can find other topics' messages."""
+        topic = request.fields["topic"]
+        found = messages.each_stored(reply.body)
+        reply.body = b"".join(data for it, data in found if topic in (it.topic, it.destination))
+        if not reply.body:
+            reply.code, reply.remark = wire.NOT_FOUND, "can not find message"
+        return origins.reading(messages.origins_in(reply.body))
+
+
+def _listing(naming: Naming, name: str) -> Needs:
+    """To see a name in a list."""
+    return tuple(need._replace(or_cluster="describe") for need in naming("describe", name))
+
+
+def _leave_out(document: dict[str, Any], brokers: set[str]) -> None:
+    if "filterServerTable" in document:
+        document["filterServerTable"] = {}
+    for key in {"brokerDatas", "queueDatas"} & document.keys():
+        document[key] = [each for each in document[key] if each["brokerName"] not in brokers]
+    for name in brokers:
+        document.get("brokerAddrTable", {}).pop(name, None)
+    for members in document.get("clusterAddrTable", {}).values():
+        members[:] = [name for name in members if name not in brokers]

@@ -1,0 +1,151 @@
+"""Message properties, batches, and messages as the broker stores them. Bodies are skipped over.
+
+Everything here raises `ValueError` for what it cannot read.
+"""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mqgate.brokers.rocketmq import names, origins
+from mqgate.brokers.rocketmq.retries import Use
+
+MAX_IN_BATCH = 20_000
+
+MAX_PROPERTIES_LENGTH = 32767
+_BATCH_PROPERTIES = 4 << 20  # by default a broker takes no more for a whole batch
+
+# Properties that hold none of these words need not be parsed.
+_ORIGIN_KEYS = f"{origins.HANDED_BACK_FROM}|{origins.POPPED_BY}"
+NOTABLE = "|".join(sorted({"TRAN_MSG", _ORIGIN_KEYS, *names.FORBIDDEN_PROPERTIES}))
+notable = re.compile(NOTABLE).search
+_ORIGIN_MARK = re.compile(f"(?<![^\x02])(?:{_ORIGIN_KEYS})\x01[^\x02]*\x02?".encode())
+_ORIGIN_WORDS = _ORIGIN_KEYS.encode().split(b"|")
+_HANDED_BACK, _POPPED = (
+    f"{key}\x01".encode() for key in (origins.HANDED_BACK_FROM, origins.POPPED_AT)
+)
+# Delayed and uncommitted messages wait in these topics of the broker's, which notes their own.
+HALF_TOPIC = "RMQ_SYS_TRANS_HALF_TOPIC"
+_WAITING_TOPICS = ("SCHEDULE_TOPIC_XXXX", "rmq_sys_wheel_timer", HALF_TOPIC)
+# The broker weeds these out of a plain send only. POP_CK would be the receipt handle of whoever
+# pops the message. The others are read when the log that all topics share is indexed.
+_BROKERS_OWN = ("POP_CK", "INNER_NUM", "INNER_BASE")
+
+# With these flags set, a stored message's addresses take 20 bytes and not 8.
+BORN_ON_IPV6, STORED_ON_IPV6 = 0x10, 0x20
+_LONG_TOPIC_MAGIC = 0xDAA320AB
+_RECORD_START = struct.Struct(">II4xi4xq8xI")
+_INT, _SHORT = struct.Struct(">I"), struct.Struct(">H")
+
+
+def read_properties(text: str) -> dict[str, str]:
+    """As the broker reads them: the last of a key counts, and one with no value does not."""
+    pairs = (pair.partition("\x01") for pair in text.split("\x02"))
+    return {key: value for key, _, value in pairs if key and value}
+
+
+def write_properties(properties: dict[str, str]) -> str:
+    return "".join(f"{key}\x01{value}\x02" for key, value in properties.items())
+
+
+def without_origin(properties: bytes) -> bytes:
+    """The broker keeps an origin that a sender has noted, so a retry would pass for that topic's.
+
+    An application that sends on a message which it has received notes one without meaning to.
+    """
+    return _ORIGIN_MARK.sub(b"", properties)
+
+
+def check_verbatim(properties: bytes) -> None:
+    """For properties that the broker stores as they came."""
+    properties = b"\x02" + properties
+    for key in (*_BROKERS_OWN, *names.FORBIDDEN_PROPERTIES):
+        if b"\x02%s\x01" % key.encode() in properties:
+            raise ValueError(f"only the broker may set the message property {key} here")
+
+
+def checked_batch(body: bytes) -> bytes:
+    """Each message of a batch has properties of its own, which the broker stores unread.
+
+    Returns the batch with no origin noted in them.
+    """
+    at, written, ends = 0, list[bytes](), list[int]()
+    try:
+        while at != len(body):
+            if len(written) == MAX_IN_BATCH:
+                raise ValueError(f"a batch holds at most {MAX_IN_BATCH} messages")
+            at += 22 + _INT.unpack_from(body, at + 16)[0]
+            (size,) = _SHORT.unpack_from(body, at - 2)
+            if size > MAX_PROPERTIES_LENGTH:
+                # To the broker this is negative: it would step back, and find messages in the body.
+                raise ValueError(f"a message's properties are over {MAX_PROPERTIES_LENGTH} bytes")
+            written.append(body[at : at + size])
+            ends.append(at := at + size)
+    except struct.error:
+        raise ValueError("the batch is malformed") from None
+    if sum(map(len, written)) > _BATCH_PROPERTIES:
+        raise ValueError(f"a batch's properties are over {_BATCH_PROPERTIES} bytes")
+    check_verbatim(joined := b"\x02".join(written))
+    if not any(key in joined for key in _ORIGIN_WORDS):
+        return body
+    rebuilt: list[bytes] = []
+    for start, end, properties in zip([0, *ends], ends, written, strict=False):
+        kept = without_origin(properties)
+        rest = body[start + 4 : end - len(properties) - 2] + _SHORT.pack(len(kept)) + kept
+        rebuilt += _INT.pack(4 + len(rest)), rest
+    return b"".join(rebuilt)
+
+
+class Stored(NamedTuple):
+    topic: str
+    queue: int
+    position: int  # in that queue
+    properties: str
+    end: int
+
+    @property
+    def destination(self) -> str:
+        """The topic in which consumers find it, now or later."""
+        if self.topic in _WAITING_TOPICS:
+            return read_properties(self.properties).get("REAL_TOPIC", self.topic)
+        return self.topic
+
+
+def read_stored(data: bytes, start: int = 0) -> Stored:
+    try:
+        _, magic, queue, position, flags = _RECORD_START.unpack_from(data, start)
+        at = start + 84 + 12 * (bool(flags & BORN_ON_IPV6) + bool(flags & STORED_ON_IPV6))
+        at += 4 + struct.unpack_from(">I", data, at)[0]
+        width = 2 if magic == _LONG_TOPIC_MAGIC else 1
+        topic_end = at + width + int.from_bytes(data[at : at + width])
+        end = topic_end + 2 + struct.unpack_from(">H", data, topic_end)[0]
+    except struct.error:
+        raise ValueError("this is not a stored message") from None
+    topic = data[at + width : topic_end].decode(errors="replace")
+    return Stored(topic, queue, position, data[topic_end + 2 : end].decode(errors="replace"), end)
+
+
+def each_stored(data: bytes) -> Iterator[tuple[Stored, bytes]]:
+    start = 0
+    while start < len(data):
+        message = read_stored(data, start)
+        yield message, data[start : message.end]
+        start = message.end
+
+
+def may_be_retried(data: bytes) -> bool:
+    """A quick test of stored messages. If it says no, `origins_in` would find nothing."""
+    return _POPPED in data or _HANDED_BACK in data
+
+
+def origins_in(data: bytes, pop: Use | None = None) -> set[str]:
+    """The topics that these stored messages first came from. `pop` is who popped them."""
+    found: set[str] = set()
+    for message, _ in each_stored(data):
+        topic, properties = message.destination, read_properties(message.properties)
+        handle = properties.get("POP_CK", "").encode()
+        if pop and handle and topic == pop.topic and origins.is_from_shared_topic(handle):
+            topic = pop.retry_topic  # the broker has given it the popped topic's name
+        found.update(origins.of(topic, properties, pop.group if pop else None))
+    return found

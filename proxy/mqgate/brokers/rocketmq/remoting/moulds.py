@@ -1,0 +1,138 @@
+"""The fast path for sends.
+
+A Java producer's headers for one topic differ in five places: the queue, the time, the message's
+properties, the signature and the opaque. Once the plain path has forwarded one, the rest of its
+text is known to be allowed, and so is the header that goes out for it. Whatever does not fit, a
+bad signature included, is left to the plain path.
+"""
+
+import re
+from hmac import compare_digest
+from typing import NamedTuple
+
+from mqgate.brokers.rocketmq.remoting import messages, signing, wire
+from mqgate.brokers.rocketmq.remoting.signing import Signer
+from mqgate.brokers.rocketmq.remoting.traffic import Traffic
+
+MAX_MOULDS = 256
+_MAX_HEADER_BYTES = 4096
+# Fixed text and gaps take turns. No gap can end its string, and each has just one spelling.
+# The fixed text is skipped in strides, which is three times as fast as `.*?`.
+_HEADER = re.compile(
+    rb"""
+    (?>(\{"code":310,(?:[^,]*+,)+?"e":"))   ([0-9]++)
+    (","f":"[0-9]++","g":")                 ([0-9]++)
+    (","h":"[0-9]++","i":")                 ([ !\#-\[\]-~]*+(?:\\u000[12][ !\#-\[\]-~]*+)*+)
+    (?>("(?:[^S]*+S)+?ignature":"))         ([0-9A-Za-z+/]{27}=)
+    ("[^}]*+\},"flag":0,"language":"JAVA","opaque":)   (1[0-9]{9}|[1-9][0-9]{0,8}|0)
+    ([,}].*)
+    """,
+    re.VERBOSE | re.DOTALL,
+).fullmatch
+_NOTABLE = re.compile(messages.NOTABLE.encode()).search
+# Stand-ins for the gaps, which show where the plain path reads and writes each.
+_MARKS = {"e": "<queue>", "g": "<time>", "i": "<properties>", "Signature": "<signature>"}
+_OPAQUE = -1234567890
+_GAPS = [*(mark.encode() for mark in _MARKS.values()), b"%d" % _OPAQUE]
+_find_gaps = re.compile(b"|".join(_GAPS)).findall
+# The keys that are signed before the first gap, and the others.
+_EARLY, _LATE = ("AccessKey", "ReqT", "a", "b", "bname", "c", "d"), tuple("efghijklmn")
+
+
+class _Mould(NamedTuple):
+    theirs: Signer  # each has taken in the early values
+    ours: Signer
+    signed: bytes  # the late values, as a format
+    header: bytes  # for the broker, as a format
+
+
+class Moulds:
+    """One connection's, under one login and one set of rules."""
+
+    def __init__(self, traffic: Traffic) -> None:
+        self._traffic = traffic
+        self._largest = min(wire.LARGE_BODY, traffic.session.limits.frame_size)
+        self._known: dict[tuple[bytes, ...], _Mould | None] = {}
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def relay(self, data: bytes, at: int) -> int:
+        """Forward the sends from `at` on that fit a mould, and return where they end."""
+        known, traffic, size = self._known, self._traffic, len(data)
+        while known and at + 8 <= size:
+            length, header_size = wire.PREFIX.unpack_from(data, at)
+            body_start, end = at + 8 + header_size, at + 4 + length
+            if not body_start <= end <= size or end - at > self._largest:
+                break
+            if header_size > _MAX_HEADER_BYTES or not (found := _HEADER(data, at + 8, body_start)):
+                break
+            parts = found.groups()
+            queue, time, properties, signature, opaque = parts[1::2]
+            if not (mould := known.get(parts[::2])) or _NOTABLE(properties):
+                break
+            theirs, ours, signed, header = mould
+            body = data[body_start:end]
+            unescaped = properties.replace(b"\\u0001", b"\1").replace(b"\\u0002", b"\2")
+            signed = signed % (queue, time, unescaped) + body
+            if not compare_digest(theirs(signed), signature):
+                break
+            header %= (queue, time, properties, ours(signed), opaque)
+            prefix = wire.PREFIX.pack(4 + len(header) + len(body), len(header))
+            traffic.to_broker.append(prefix + header + body)
+            traffic.unwatched += 1
+            at = end
+        return at
+
+    def learn(self, header: bytes, template: str | None) -> None:
+        """`header` is an allowed send's, and no batch. `template` replaces its field `c`."""
+        if len(header) > _MAX_HEADER_BYTES or len(self._known) >= MAX_MOULDS:
+            return
+        if (found := _HEADER(header)) and (fixed := found.groups()[::2]) not in self._known:
+            self._known[fixed] = self._cast(fixed, template)
+
+    def _cast(self, fixed: tuple[bytes, ...], template: str | None) -> _Mould | None:
+        """The plain path's own reader and writer make the mould, so the two cannot differ."""
+        login, listener = self._traffic.session.login, self._traffic.session.listener
+        text = b"".join(part + gap for part, gap in zip(fixed, [*_GAPS, b""], strict=True))
+        # With no escape and no look-alike in the fixed text, a mark is found only in its own gap.
+        if b"\\" in text or any(text.count(gap) != 1 for gap in _GAPS):
+            return None
+        request = wire.read_header(text)
+        fields = request.fields
+        if (
+            not (login and login.secret and fields.get("AccessKey") == login.user.name)
+            or (request.code, request.flag, request.opaque) != (310, 0, _OPAQUE)
+            or not _MARKS.items() <= fields.items()
+            or not fields.keys() <= {*_EARLY, *_LATE, "Signature"}
+        ):
+            return None
+        theirs = signing.signer(login.secret, _values(fields, _EARLY))
+        if template:
+            fields["c"] = template
+        signing.sign_for(listener, request)
+        ours: Signer = _no_signature
+        if "Signature" in fields and listener.upstream.password is not None:
+            ours = signing.signer(listener.upstream.password, _values(fields, _EARLY))
+            fields["Signature"] = _MARKS["Signature"]
+        late = _values(fields, _LATE)
+        if _find_gaps(late) != _GAPS[:3]:  # two values side by side can spell a mark
+            return None
+        if "Signature" not in fields:
+            fields["i"] += _MARKS["Signature"]  # a place for the empty signature
+        header = request.encode()[wire.PREFIX.size :]
+        if _find_gaps(header) != _GAPS:
+            return None
+        return _Mould(theirs, ours, _as_format(late), _as_format(header))
+
+
+def _no_signature(signed: bytes) -> bytes:
+    return b""
+
+
+def _values(fields: dict[str, str], keys: tuple[str, ...]) -> bytes:
+    return "".join(fields.get(key, "") for key in keys).encode()
+
+
+def _as_format(text: bytes) -> bytes:
+    return re.sub(b"|".join(_GAPS), b"%b", text.replace(b"%", b"%%"))

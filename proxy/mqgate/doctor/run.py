@@ -1,0 +1,85 @@
+"""Every examination, for every listener at once."""
+
+import trio
+
+from mqgate.brokers import frontend_for
+from mqgate.config import Listener, Snapshot
+from mqgate.doctor import ports, tls
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.identity import Authenticator
+from mqgate.runtime.frontend import Finding, Frontend
+from mqgate.runtime.listener_context import ListenerContext
+
+ANSWER_SECONDS = 30
+
+
+class _NoHub:
+    """Nothing is served, so there is nothing to log, count or bind."""
+
+    def record(self, event: str, fields: dict[str, object]) -> None:
+        return None
+
+    async def claim(self, connection: str, user: str) -> bool:
+        return False
+
+    async def open_port(self, listener: str, port: int) -> None:
+        return None
+
+
+async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
+    """Each finding, with the name of its listener or `admin`."""
+    found: dict[str, list[Finding]] = {name: [] for name in snapshot.listeners}
+
+    async def visit(listener: Listener) -> None:
+        context = ListenerContext(snapshot, listener.name, _NoHub(), Authenticator())
+        frontend = frontend_for(listener.protocol)(context)
+        findings = found[listener.name]
+        findings += await _ask_broker(frontend)
+        findings += await ports.examine(snapshot.settings, listener, frontend.bypass_ports())
+        findings += tls.of_listener(listener)
+        if listener.mode == "observe":
+            text = f"the listener only observes {observed(listener)}, whom the rules deny nothing"
+            remedy = "once `mqgate check --replay` passes, remove `mode: observe`"
+            findings.append(Finding("warning", text, remedy))
+
+    async with trio.open_nursery() as nursery:
+        for listener in snapshot.listeners.values():
+            nursery.start_soon(visit, listener)
+    admin = snapshot.settings.admin
+    return [
+        *((name, each) for name, findings in found.items() for each in findings),
+        *(("admin", each) for each in (tls.of_admin(admin) if admin else ())),
+    ]
+
+
+def observed(listener: Listener) -> str:
+    """Whose denied requests a listener in observe mode forwards."""
+    if listener.observes_everyone:
+        return "every user"
+    groups = (f"the group {group}" for group in listener.observe_groups)
+    return ", ".join((*listener.observe_users, *groups))
+
+
+async def _ask_broker(frontend: Frontend) -> list[Finding]:
+    context = frontend.context
+    findings: list[Finding] = []
+    reached = False
+    for address in context.listener.upstream.address:
+        try:
+            with await context.dial(address) as link:
+                reached = True
+                findings += map(tls.of_broker, link.chain[:1])
+        except BrokerUnavailable as error:
+            remedy = "start the broker, or correct upstream.address and upstream.tls"
+            findings.append(Finding("problem", f"cannot reach the broker at {error}", remedy))
+    remedy = (
+        f"check that upstream.address is the broker's {context.listener.protocol} port,"
+        " whether that"
+        " expects TLS, and upstream.username and upstream.password"
+    )
+    try:
+        with trio.fail_after(ANSWER_SECONDS):
+            findings += await frontend.examine() if reached else []
+    except (BrokerUnavailable, Disconnected, ProtocolError, trio.TooSlowError) as error:
+        findings.append(Finding("problem", str(error) or "the broker does not answer", remedy))
+    return list(dict.fromkeys(findings))

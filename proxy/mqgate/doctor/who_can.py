@@ -1,0 +1,113 @@
+"""Who can do something, from at least one address and with at least one routing key."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from mqgate.addresses import IPAddress, Network, parse_ip
+from mqgate.config import Listener, Snapshot
+from mqgate.identity import User
+from mqgate.policy import EVERY_KEY, Decision, Request, Rule
+from mqgate.policy.globs import Undecided
+from mqgate.policy.rule import CONNECT
+from mqgate.runtime.explain import Answer, Inquiry, inquire
+
+_LOWEST = (parse_ip("0.0.0.0"), parse_ip("::"))
+
+
+class Holder(NamedTuple):
+    user: str
+    listener: str
+    rule: str | None
+    reason: str
+    only: list[str]  # the conditions, if any
+
+
+def holders(
+    snapshot: Snapshot, request: Request, address: IPAddress | None, listener: str | None
+) -> Iterator[Holder]:
+    """Raises `ValueError` for a question with no answer."""
+    every = snapshot.listeners.values()
+    fitting = [each.name for each in every if request.kind in each.traits.kinds]
+    if request.action == CONNECT and request.vhost:
+        fitting = [each.name for each in every if "exchange" in each.traits.kinds]
+    for name in [listener] if listener else fitting or snapshot.listeners:
+        # Asked once for nobody, so that a wrong question is an error even with no users.
+        inquire(snapshot, Inquiry("", request, listener=name, groups=frozenset()))
+        search = _Search(snapshot, snapshot.listeners[name], request)
+        for _, user in sorted(snapshot.users.users.items()):
+            yield from search.holder(user, address)
+
+
+class _Search:
+    def __init__(self, snapshot: Snapshot, listener: Listener, request: Request) -> None:
+        self._snapshot = snapshot
+        self._listener = listener
+        self._request = request
+        rules = snapshot.policy.rules
+        self._placed = [rule for rule in rules if rule.from_ or rule.not_from]
+        self._keyed = [rule for rule in rules if rule.routing_keys]
+
+    def holder(self, user: User, address: IPAddress | None) -> Iterator[Holder]:
+        addresses = [address] if address else self._addresses(user)
+        outcomes = [self._outcome(user, each) for each in addresses]
+        if granted := [each for each in outcomes if each[0].allowed]:
+            decision, keyed = min(granted, key=lambda each: each[1])
+            only = ["from some addresses"] if len(granted) < len(outcomes) else []
+            only += ["with some routing keys"] if keyed else []
+            rule = decision.rule.label if decision.rule else None
+            yield Holder(user.name, self._listener.name, rule, decision.reason, only)
+
+    def _addresses(self, user: User) -> list[IPAddress]:
+        """One from each stretch of addresses that the files treat alike."""
+        listener = self._listener
+        subject = self._ask(user, self._request, None).subject
+        networks = [*(user.networks or ()), *(listener.allow_from or ()), *listener.deny_from]
+        for rule in self._placed:
+            if rule.names(subject):
+                networks += [*rule.from_, *rule.not_from]
+        return list(dict.fromkeys((*_LOWEST, *_edges(networks))))
+
+    def _ask(self, user: User, request: Request, address: IPAddress | None) -> Answer:
+        return inquire(self._snapshot, Inquiry(user.name, request, address, self._listener.name))
+
+    def _outcome(self, user: User, address: IPAddress) -> tuple[Decision, bool]:
+        """The decision, and whether it depends on the routing key."""
+        answer = self._ask(user, self._request, address)
+        decision, request = answer.decision, answer.request
+        takes_key = request.kind == "exchange" and request.action in ("read", "write")
+        if takes_key and request.routing_key == EVERY_KEY and self._request.routing_key is None:
+            # The exchange is open, and only some of its keys are denied.
+            return self._snapshot.decide(answer.subject, request._replace(routing_key=None)), True
+        if not takes_key or request.routing_key is not None or answer.subject.super:
+            return decision, False
+        floor = decision.rule.strength if decision.rule else ()
+        for rule in self._keyed:
+            if rule.allow != decision.allowed and rule.strength > floor and _fits(rule, answer):
+                entry = Request(CONNECT, "", vhost=request.vhost)
+                if decision.allowed or not self._ask(user, entry, address).decision.allowed:
+                    return decision, True
+                return Decision(True, rule, "a rule allows it"), True
+        return decision, False
+
+
+def _edges(networks: Iterable[Network]) -> Iterator[IPAddress]:
+    for network in networks:
+        yield network[0]
+        with contextlib.suppress(ValueError):  # nothing follows the last address
+            yield network[-1] + 1
+
+
+def _fits(rule: Rule, answer: Answer) -> bool:
+    """Whether the rule matches but for its routing keys."""
+    subject, request = answer.subject, answer.request
+    try:
+        return (
+            request.action in rule.actions_on(request.kind)
+            and rule.applies(subject, request.vhost)
+            and any(
+                rule.hits_name(p, request, subject.user) for p in rule.patterns_on(request.kind)
+            )
+        )
+    except Undecided:
+        return False

@@ -1,0 +1,79 @@
+"""One protocol on one listener: its handshake, and what it learns about its broker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import Literal, NamedTuple
+
+from mqgate.addresses import Endpoint
+from mqgate.policy import Request
+from mqgate.runtime.filter import Filter
+from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.session import Session
+from mqgate.transport.stream import Stream
+
+
+class Finding(NamedTuple):
+    """One line of `mqgate doctor`."""
+
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    remedy: str = ""
+
+
+class Frontend(ABC):
+    """Lives as long as its listener keeps its name, its protocol and one of its upstreams.
+
+    Each worker has its own. Other settings change under it: read `context.listener` at each use.
+    """
+
+    def __init__(self, context: ListenerContext) -> None:
+        self.context = context
+
+    @abstractmethod
+    async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
+        """Log the client in, and only then dial the broker with `session.dial`.
+
+        Runs under `limits.login_time`, and the client may send `limits.login_bytes`. To turn a
+        client away, send the protocol's answer and raise one of `mqgate.errors`. The server
+        closes both links, and hands the filter whatever was received and not yet read.
+        """
+
+    async def run(self) -> None:  # noqa: B027
+        """Background work for as long as the listener serves. Restarted if it raises."""
+
+    @abstractmethod
+    async def probe(self) -> None:
+        """Return if the broker answers in its protocol, else raise one of `mqgate.errors`.
+
+        Called every few seconds for `/readyz`, on an instance whose `run` was not started.
+        """
+
+    @abstractmethod
+    async def examine(self) -> list[Finding]:
+        """For `doctor`: log in as the service account, and say what it lacks or has to spare.
+
+        Changes nothing on the broker. `run` was not started.
+        """
+
+    @abstractmethod
+    def bypass_ports(self) -> Iterable[tuple[str, Endpoint]]:
+        """For `doctor`: the usual other ways into this broker, such as ("management port", …)."""
+
+    def beside_upstreams(self, ports: Iterable[tuple[str, int]]) -> Iterator[tuple[str, Endpoint]]:
+        """These named ports on each upstream's host, less the upstreams themselves."""
+        upstreams = self.context.listener.upstream.address
+        hosts = dict.fromkeys(address.host for address in upstreams)
+        for host, (name, port) in product(hosts, ports):
+            if Endpoint(host, port) not in upstreams:
+                yield name, Endpoint(host, port)
+
+    @staticmethod
+    def required(request: Request) -> tuple[Request, ...]:
+        """All that a client needs in order to do what was typed for `explain` or a rules test.
+
+        This is where a protocol reads its wildcards, default vhost and reserved names. The
+        filter must get its requests from the same code. The main request comes first.
+        Raises `ValueError` for a name that the protocol refuses.
+        """
+        return (request,)

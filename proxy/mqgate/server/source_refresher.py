@@ -1,0 +1,98 @@
+"""Keeps the copies of remote documents fresh. No client ever causes a request."""
+
+import time
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import trio
+
+from mqgate.config.sources import Copy, SourceCache
+from mqgate.server.log import describe_bug
+from mqgate.server.supervisor import Supervisor
+
+_TICK_SECONDS = 0.1
+_RETRY_SECONDS = 5  # after a failure, if that is sooner than `every`
+
+
+class SourceState(NamedTuple):
+    name: str
+    fetched_at: float | None  # Unix time of the last good answer
+    failing: bool
+    expired: bool
+
+
+class SourceRefresher:
+    """Calls `changed` when a copy changes, reaches its maximum age, or comes back from it."""
+
+    def __init__(
+        self, supervisor: Supervisor, copies: SourceCache, changed: Callable[[], None]
+    ) -> None:
+        self._supervisor = supervisor
+        self._copies = copies
+        self._changed = changed
+        self._busy: set[Hashable] = set()
+        self._hurried = -1.0
+
+    def hurry(self) -> None:
+        self._hurried = time.monotonic()
+
+    def states(self) -> list[SourceState]:
+        offset = time.time() - time.monotonic()
+        return [
+            SourceState(
+                copy.source.label,
+                None if copy.content is None else copy.confirmed + offset,
+                copy.failure is not None,
+                copy.expired,
+            )
+            for copy in list(self._copies.held.values())
+        ]
+
+    def forget_unused(self) -> None:
+        """Call between loads."""
+        used = self._copies.wanted | {source.key for source in self._supervisor.snapshot.sources}
+        for key in self._copies.held.keys() - used:
+            del self._copies.held[key]
+
+    async def run(self) -> None:
+        for copy in list(self._copies.held.values()):
+            self._report(copy, failed_before=False)
+        async with trio.open_nursery() as nursery:
+            while True:
+                await trio.sleep(_TICK_SECONDS if self._copies.held else 1)
+                for key, copy in list(self._copies.held.items()):
+                    self._age(copy)
+                    if key not in self._busy and self._is_due(copy):
+                        self._busy.add(key)
+                        nursery.start_soon(self._poll, key, copy)
+
+    def _is_due(self, copy: Copy) -> bool:
+        every = copy.source.every
+        wait = min(every, _RETRY_SECONDS) if copy.failure else every
+        return copy.asked < self._hurried or copy.asked + wait <= time.monotonic()
+
+    def _age(self, copy: Copy) -> None:
+        too_old = time.monotonic() - copy.confirmed > copy.source.max_age
+        if too_old and copy.content is not None and not copy.expired:
+            copy.expired = True
+            self._supervisor.record("source_expired", {"source": copy.source.label})
+            self._changed()
+
+    async def _poll(self, key: Hashable, copy: Copy) -> None:
+        failed_before = copy.failure is not None or copy.expired
+        try:
+            if await copy.refresh():
+                self._changed()
+        except Exception as error:
+            copy.asked, copy.failure = time.monotonic(), "internal error"
+            self._supervisor.record("internal_error", describe_bug(error))
+        self._report(copy, failed_before)
+        self._busy.remove(key)
+
+    def _report(self, copy: Copy, failed_before: bool) -> None:
+        if copy.failure:
+            self._supervisor.record(
+                "source_failed", {"source": copy.source.label, "reason": copy.failure}
+            )
+        elif failed_before:
+            self._supervisor.record("source_recovered", {"source": copy.source.label})

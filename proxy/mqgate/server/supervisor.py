@@ -1,0 +1,248 @@
+"""What all workers share: the doors, the limits, the log and the snapshot in force."""
+
+import itertools
+import resource
+import secrets
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import trio
+
+from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
+from mqgate.config import Listener, Snapshot
+from mqgate.errors import Disconnected, ProtocolError
+from mqgate.identity.throttle import LoginThrottle, Turn
+from mqgate.server.acceptor import Acceptor
+from mqgate.server.connection import AcceptedClient
+from mqgate.server.log import Fields, Log, describe_bug
+from mqgate.server.worker import Counts
+from mqgate.transport.proxy_protocol import read_header
+
+K = TypeVar("K")
+
+# Kept free for reloads, the admin server and a protocol's own connections to its broker.
+_SPARE_DESCRIPTORS = 48
+
+
+class AnyWorker(Protocol):
+    """`worker.Worker`, here or in another process."""
+
+    async def use(self, snapshot: Snapshot) -> None: ...
+    async def adopt(self, sock: socket.socket, accepted: AcceptedClient) -> None: ...
+    async def drain(self, seconds: float) -> None: ...
+    async def close(self, connection: str) -> None: ...
+    async def connections(self) -> list[Fields]: ...
+    async def take_counts(self) -> Counts: ...
+
+
+@dataclass(slots=True)
+class ConnectionRecord:
+    listener: str
+    peer: IPAddress
+    worker: int
+    user: str | None = None
+
+
+class Supervisor:
+    def __init__(self, snapshot: Snapshot, log: Log, nursery: trio.Nursery) -> None:
+        self.snapshot = snapshot
+        self.log = log
+        self.draining = False
+        self.workers: dict[int, AnyWorker] = {}  # those that are up, by number
+        # Called with every event, repeats included.
+        self.observers: list[Callable[[str, Fields], None]] = []
+        self.acceptor = Acceptor(nursery, self._arrived, self._has_room, self._paused)
+        self._nursery = nursery
+        self._ids = (f"{number:x}" for number in itertools.count(secrets.randbits(36)))
+        self._connections: dict[str, ConnectionRecord] = {}
+        self._unidentified = 0  # still to send their PROXY header
+        self._by_peer: Counter[IPAddress] = Counter()
+        self._by_user: Counter[str] = Counter()
+        self._by_worker: Counter[int] = Counter()
+        self._counts: Counts = Counter()
+        self._guesses = LoginThrottle()
+
+    # For the workers
+
+    def record(self, event: str, fields: Fields) -> None:
+        self.log.write(event, fields)
+        for observer in self.observers:
+            observer(event, fields)
+
+    async def claim(self, connection: str, user: str) -> bool:
+        record = self._connections.get(connection)
+        if record is None or record.user == user:
+            return record is not None
+        most = self.snapshot.limits.connections_per_user
+        if most is not None and self._by_user[user] >= most:
+            return False
+        _count_down(self._by_user, record.user)
+        record.user = user
+        self._by_user[user] += 1
+        return True
+
+    def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
+        if self.snapshot.limits.slow_guesses:
+            self._guesses.enqueue(ticket, peer, name)
+
+    async def await_turn(self, ticket: str) -> Turn:
+        return await self._guesses.await_turn(ticket)
+
+    def end_turn(self, ticket: str, good: bool | None) -> None:
+        self._guesses.end_turn(ticket, good)
+
+    async def open_port(self, listener: str, port: int) -> None:
+        found = self.snapshot.listeners.get(listener)
+        if found is None or port not in found.ports or self.draining:
+            raise OSError(f"port {port} is not this listener's to open")
+        self.acceptor.open(Endpoint(found.listen.host, port), listener)
+
+    def release(self, connection: str) -> None:
+        self._guesses.end_turn(connection, None)  # its worker may have died in mid-login
+        if record := self._connections.pop(connection, None):
+            _count_down(self._by_peer, record.peer)
+            _count_down(self._by_user, record.user)
+            _count_down(self._by_worker, record.worker)
+
+    def lose_worker(self, number: int) -> None:
+        self.workers.pop(number, None)
+        for connection in [
+            key for key, record in self._connections.items() if record.worker == number
+        ]:
+            self.release(connection)
+
+    # For whoever runs the proxy
+
+    async def use(self, snapshot: Snapshot) -> None:
+        """Put `snapshot` in force everywhere. On `ConfigError`, nothing has changed."""
+        if not self.draining:
+            self.acceptor.arrange(snapshot)
+        self.snapshot = snapshot
+        async with trio.open_nursery() as nursery:
+            for worker in self.workers.values():
+                nursery.start_soon(worker.use, snapshot)
+
+    async def drain(self) -> None:
+        self.draining = True
+        self.acceptor.close()
+        async with trio.open_nursery() as nursery:
+            for worker in self.workers.values():
+                nursery.start_soon(worker.drain, self.snapshot.limits.drain_time)
+
+    def open_connections(self) -> Counter[str]:
+        """By listener."""
+        return Counter(record.listener for record in self._connections.values())
+
+    async def connections(self) -> list[Fields]:
+        return [row for worker in list(self.workers.values()) for row in await worker.connections()]
+
+    async def close(self, connection: str) -> bool:
+        record = self._connections.get(connection)
+        if record is None or record.worker not in self.workers:
+            return False
+        await self.workers[record.worker].close(connection)
+        return True
+
+    async def counts(self) -> Counts:
+        """Totals since the start. They never fall, even when a worker dies."""
+        for worker in list(self.workers.values()):
+            self._counts.update(await worker.take_counts())
+        return self._counts.copy()
+
+    # Letting clients in
+
+    def _has_room(self) -> bool:
+        """Whether one more client, and its broker, would leave descriptors for all else."""
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        busiest = max(self._by_worker.values(), default=0) + self._unidentified
+        return 2 * (busiest + 1) + len(self.acceptor) + _SPARE_DESCRIPTORS <= limit
+
+    def _paused(self, listener: str) -> None:
+        self.record("accept_paused", {"listener": listener, "reason": "out of file descriptors"})
+
+    async def _arrived(self, sock: socket.socket, name: str) -> None:
+        listener = self.snapshot.listeners[name]
+        try:
+            peer, local = Endpoint(*sock.getpeername()[:2]), Endpoint(*sock.getsockname()[:2])
+        except OSError:
+            return sock.close()
+        address = parse_ip(peer.host)
+        if len(self._connections) + self._unidentified >= self.snapshot.limits.connections:
+            return self._refuse(sock, listener, address, "limits.connections")
+        if within(address, listener.proxy_protocol):
+            self._unidentified += 1
+            return self._nursery.start_soon(self._identify, sock, listener, peer, local)
+        return await self._admit(sock, listener, peer, local, self.snapshot.limits.login_time)
+
+    async def _identify(
+        self, sock: socket.socket, listener: Listener, peer: Endpoint, local: Endpoint
+    ) -> None:
+        balancer = parse_ip(peer.host)
+        deadline = time.monotonic() + self.snapshot.limits.login_time
+        try:
+            with trio.fail_after(self.snapshot.limits.login_time):
+                named = await read_header(sock)
+        except ProtocolError as error:
+            return self._refuse(sock, listener, balancer, str(error))
+        except trio.TooSlowError:
+            return self._refuse(sock, listener, balancer, "no PROXY header in limits.login_time")
+        except Disconnected:
+            return sock.close()
+        except Exception as error:
+            self.record("internal_error", describe_bug(error))
+            return sock.close()
+        finally:
+            self._unidentified -= 1
+        if named is None:
+            # A health check. It names no client, so nobody may log in on it.
+            return sock.close()
+        # The port stays ours: it tells which broker the client wants.
+        local = Endpoint(named[1].host, local.port)
+        left = max(0, deadline - time.monotonic())
+        return await self._admit(sock, listener, named[0], local, left, balancer)
+
+    async def _admit(
+        self,
+        sock: socket.socket,
+        listener: Listener,
+        peer: Endpoint,
+        local: Endpoint,
+        left: float,
+        balancer: IPAddress | None = None,
+    ) -> None:
+        address = parse_ip(peer.host)
+        most = self.snapshot.limits.connections_per_address
+        able = [number for number in self.workers if number == 0 or not listener.traits.one_worker]
+        if not listener.admits(address):
+            return self._refuse(sock, listener, address, "the listener refuses this address")
+        if most is not None and self._by_peer[address] >= most:
+            return self._refuse(sock, listener, address, "limits.connections_per_address")
+        if self.draining or not able:
+            return self._refuse(sock, listener, address, "no worker is taking connections")
+        number = min(able, key=self._by_worker.__getitem__)
+        local = Endpoint(str(parse_ip(local.host)), local.port)
+        accepted = AcceptedClient(
+            next(self._ids), listener.name, address, peer.port, local, left, balancer
+        )
+        self._connections[accepted.id] = ConnectionRecord(listener.name, address, number)
+        self._by_peer[address] += 1
+        self._by_worker[number] += 1
+        return await self.workers[number].adopt(sock, accepted)
+
+    def _refuse(
+        self, sock: socket.socket, listener: Listener, peer: IPAddress, reason: str
+    ) -> None:
+        sock.close()
+        about = {"listener": listener.name, "connection": next(self._ids), "peer": str(peer)}
+        self.record("refused", {**about, "reason": reason})
+
+
+def _count_down(counter: Counter[K], key: K | None) -> None:
+    if key is not None:
+        counter[key] -= 1
+        if not counter[key]:
+            del counter[key]

@@ -1,0 +1,1 @@
+"""Layers of bytes under the protocols: TCP, TLS and the PROXY header."""

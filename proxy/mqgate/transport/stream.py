@@ -1,0 +1,289 @@
+"""One TCP connection, plain or TLS, made for relaying.
+
+Trio's own streams yield to the scheduler on every send and every TLS record, which would be most
+of the cost of a hop. A link can also read and write without waiting.
+"""
+
+import contextlib
+import errno
+import socket
+import ssl
+from collections import deque
+from collections.abc import Sequence
+from itertools import islice
+from types import TracebackType
+
+import trio
+
+from mqgate.addresses import Endpoint
+from mqgate.errors import Disconnected, ProtocolError
+from mqgate.transport.tls import RECORD, Tls
+
+READ_SIZE = 256 * 1024
+# Of a client's TLS records at once: they could all be key updates, which are slow.
+_MAX_SEALED_BYTES = 4 * RECORD
+_MAX_BYTES_AT_ONCE = 4 * READ_SIZE  # to copy or encrypt, so that a huge frame holds up nobody
+_MAX_VECTORS = 1024  # IOV_MAX
+_FEW_VECTORS = 8  # more pieces than this are small ones, and cheaper to join
+
+
+class Stream:
+    """One task may receive while any number `push`."""
+
+    def __init__(self, sock: socket.socket, side: str) -> None:
+        sock.setblocking(False)
+        self.side = side  # "client" or "broker", for messages
+        self.received = 0
+        self.sent = 0
+        self.queued = 0  # all that ever went into the backlog
+        self.allowance: int | None = None  # the most that `read_*` may receive in all
+        self.backlog: deque[memoryview] = deque()
+        self._socket = sock
+        self._tls: Tls | None = None
+        self._most_sealed = READ_SIZE if side == "broker" else _MAX_SEALED_BYTES
+        self._unread = bytearray()
+        # Encrypted and not yet sent, and how much of the backlog's front that stands for.
+        self._sealed: bytes | memoryview = b""
+        self._sealed_size = 0
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """Shake hands, as the client if `server_name` is given. Raises `OSError`."""
+        tls, received = Tls(context, server_name), b""
+        try:
+            while not tls.shake_hands(received):
+                await self.send_all(tls.output())
+                received = await self._receive(RECORD)
+            await self.send_all(tls.output())
+        except Disconnected as error:
+            raise ConnectionResetError(errno.ECONNRESET, str(error)) from None
+        except ssl.SSLError:
+            with contextlib.suppress(Disconnected):
+                self.push((tls.output(),))  # the alert
+            raise
+        finally:
+            self.received = self.sent = 0  # they count what is inside TLS
+        self._tls = tls
+        self._unread += self._decrypt(tls, b"")  # what came with the last of the handshake
+        self.received = len(self._unread)
+
+    @property
+    def chain(self) -> list[bytes]:
+        """The peer's verified certificate and then its CAs, as DER."""
+        return self._tls.chain() if self._tls else []
+
+    async def receive(self, most: int = READ_SIZE) -> bytes:
+        """The next bytes, never none. Raises `Disconnected` at the end."""
+        if self._unread:
+            await trio.lowlevel.checkpoint()
+            return self._take(len(self._unread))
+        return await self._receive(most)
+
+    async def _receive(self, most: int) -> bytes:
+        while True:
+            await trio.lowlevel.wait_readable(self._socket)
+            if data := self.receive_now(most, fresh=True):
+                return data
+
+    def receive_now(self, most: int = READ_SIZE, fresh: bool = False) -> bytes:
+        """Like `receive`, but empty if nothing has come. `fresh` skips what was put back."""
+        if self._unread and not fresh:
+            return self._take(len(self._unread))
+        if self._tls:
+            most = min(max(most, RECORD), self._most_sealed)
+        try:
+            data = self._socket.recv(most)
+            if not data:
+                raise Disconnected(f"the {self.side} closed the connection")
+            if self._tls:
+                data = self._decrypt(self._tls, data)
+        except BlockingIOError:
+            return b""
+        except OSError as error:
+            raise self._lost(error) from None
+        self.received += len(data)
+        return data
+
+    def _decrypt(self, tls: Tls, received: bytes) -> bytes:
+        if tls.closed:
+            raise Disconnected(f"the {self.side} closed the connection")
+        data = tls.decrypt(received)
+        if tls.closed:
+            # The peer may wait for us to hang up. This makes the socket readable, at its end.
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RD)
+        return data
+
+    async def read_exactly(self, size: int) -> bytes:
+        if self.allowance is not None and self._consumed + size > self.allowance:
+            raise self._over_allowance()
+        while len(self._unread) < size:
+            # No more than asked for: what follows a PROXY header belongs to TLS.
+            self._unread += await self._receive(min(size - len(self._unread), READ_SIZE))
+        return self._take(size)
+
+    async def read_until(self, terminator: bytes, most: int) -> bytes:
+        """Up to and including `terminator`, which must come within `most` bytes."""
+        start = 0
+        while (found := self._unread.find(terminator, start, most)) < 0:
+            if len(self._unread) >= most:
+                raise ProtocolError(f"the {self.side} sent a frame of over {most} bytes")
+            if self.allowance is not None and self.received > self.allowance:
+                raise self._over_allowance()
+            start = max(0, len(self._unread) - len(terminator))
+            self._unread += await self._receive(RECORD)
+        return await self.read_exactly(found + len(terminator))
+
+    async def read_some(self) -> bytes:
+        """Like `receive`, but within the allowance."""
+        data = await self.receive(RECORD)
+        if self.allowance is not None and self.received > self.allowance:
+            raise self._over_allowance()
+        return data
+
+    def unread(self, data: bytes) -> None:
+        """Put bytes back, to be read first."""
+        self._unread[:0] = data
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._unread)
+
+    @property
+    def _consumed(self) -> int:
+        return self.received - len(self._unread)
+
+    def _take(self, size: int) -> bytes:
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        return data
+
+    def push(self, chunks: Sequence[bytes | memoryview]) -> bool:
+        """Send what the kernel takes now. False if that leaves something in `backlog`."""
+        few = 1 if self._tls else _FEW_VECTORS
+        if len(chunks) > few and sum(map(len, chunks)) <= _MAX_BYTES_AT_ONCE:
+            chunks = (b"".join(chunks),)
+        sent = 0 if self.backlog else self._write(chunks)
+        if len(chunks) == 1 and sent == len(chunks[0]) > 0:
+            return True
+        for chunk in chunks:
+            if sent < len(chunk):
+                self.backlog.append(memoryview(chunk)[sent:])
+                self.queued += len(chunk) - sent
+                sent = 0
+            else:
+                sent -= len(chunk)
+        return not self.backlog
+
+    def send_backlog(self) -> None:
+        """As much of it as the kernel takes now."""
+        if backlog := self.backlog:
+            sent = self._write(list(islice(backlog, _MAX_VECTORS)))
+            while backlog and sent >= len(backlog[0]):
+                sent -= len(backlog.popleft())
+            if sent:
+                backlog[0] = backlog[0][sent:]
+
+    async def flush(self) -> None:
+        """Wait until the backlog is sent. One task at a time."""
+        while self.backlog:
+            await trio.lowlevel.wait_writable(self._socket)
+            self.send_backlog()
+
+    async def send_all(self, data: bytes) -> None:
+        self.push((data,))
+        await self.flush()
+
+    def _write(self, chunks: Sequence[bytes | memoryview]) -> int:
+        sent = 0
+        try:
+            if self._tls:
+                for chunk in chunks[:_MAX_VECTORS]:
+                    view = memoryview(chunk)
+                    while view and sent < _MAX_BYTES_AT_ONCE:
+                        size = self._write_sealed(self._tls, view[:READ_SIZE])
+                        sent, view = sent + size, view[size:]
+            elif len(chunks) == 1:
+                sent = self._socket.send(chunks[0])
+            else:
+                sent = self._socket.sendmsg(chunks[:_MAX_VECTORS])
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self.backlog.clear()
+            raise self._lost(error) from None
+        self.sent += sent
+        return sent
+
+    def _write_sealed(self, tls: Tls, plain: memoryview) -> int:
+        """Counts nothing as sent until all of its records are, so it is offered again."""
+        if not self._sealed:
+            self._sealed, self._sealed_size = tls.encrypt(plain), len(plain)
+        if (sent := self._socket.send(self._sealed)) < len(self._sealed):
+            self._sealed = memoryview(self._sealed)[sent:]
+            raise BlockingIOError
+        self._sealed = b""
+        return self._sealed_size
+
+    async def finish(self) -> None:
+        """Send the backlog and wait for the peer to hang up. Run this under a deadline.
+
+        Closing with input unread resets the connection, which can destroy our last words.
+        """
+        with contextlib.suppress(Disconnected, OSError):
+            await self.flush()
+            tls, self._tls = self._tls, None
+            if tls:
+                await self.send_all(tls.goodbye())
+            self._socket.shutdown(socket.SHUT_WR)
+            while True:
+                await self._receive(READ_SIZE)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self.backlog.clear()
+        if self._socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self._socket)
+            self._socket.close()
+
+    def _lost(self, error: OSError) -> Disconnected:
+        return Disconnected(f"lost the {self.side}: {error.strerror or error}")
+
+    def _over_allowance(self) -> ProtocolError:
+        return ProtocolError(f"the {self.side} sent over {self.allowance} bytes before its login")
+
+
+def tune(sock: socket.socket) -> None:
+    """Send small frames at once, and notice within two minutes a peer that has vanished."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6)
+
+
+async def connect(address: Endpoint, tls: ssl.SSLContext | None) -> Stream:
+    """A link to a broker. Raises `OSError`."""
+    stream = await trio.open_tcp_stream(address.host, address.port)
+    sock = socket.socket(fileno=stream.socket.detach())
+    link = Stream(sock, "broker")
+    try:
+        tune(sock)
+        if tls:
+            await link.start_tls(tls, address.host)
+    except BaseException:
+        link.close()
+        raise
+    return link

@@ -1,0 +1,1 @@
+"""Wire formats: bytes to frames and back. Nothing here does I/O or knows a rule or a broker."""

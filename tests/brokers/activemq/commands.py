@@ -1,0 +1,132 @@
+"""OpenWire commands as no well-behaved client would send them, and filters with no sockets."""
+
+import contextlib
+import socket
+
+from mqgate.brokers.activemq.access import Access
+from mqgate.brokers.activemq.catalog import Catalog
+from mqgate.brokers.activemq.client_ids import Durables, choose
+from mqgate.brokers.activemq.openwire import frames
+from mqgate.brokers.activemq.openwire.codec import decode, encode
+from mqgate.brokers.activemq.openwire.filter import OpenWireFilter
+from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
+from mqgate.brokers.activemq.owners import Owners
+from mqgate.brokers.activemq.stomp.filter import StompFilter
+from tests.support.processes import HOST
+
+OWN = b"ID:own-1:1"
+OTHER = b"ID:other-1:1"
+
+
+def an_id(kind, connection=OWN, value=1):
+    return {"type": kind, "connection": connection, "session": 1, "value": value}
+
+
+def to(name, kind=Type.QUEUE):
+    return {"type": kind, "name": name if isinstance(name, bytes) else name.encode()}
+
+
+def local(number=1, connection=OWN):
+    owner = an_id(Type.CONNECTION_ID, connection)
+    return {"type": Type.LOCAL_TRANSACTION_ID, "value": number, "connection": owner}
+
+
+def command(kind, /, **fields):
+    return {"type": kind, "command": 7, "wants_answer": True, **fields}
+
+
+def login(user="alice", connection=OWN):
+    return command(
+        Type.CONNECTION,
+        id=an_id(Type.CONNECTION_ID, connection),
+        client_id=connection,
+        user=user.encode(),
+        password=f"{user}-pw".encode(),
+        reconnect=False,
+    )
+
+
+def message_id(connection=OWN):
+    return {"type": Type.MESSAGE_ID, "producer": an_id(Type.PRODUCER_ID, connection), "sequence": 1}
+
+
+def message(name="open.a", **fields):
+    own = {"producer": an_id(Type.PRODUCER_ID), "id": message_id(), "body": b"body"}
+    return command(Type.BYTES_MESSAGE, **{"destination": to(name), **own, **fields})
+
+
+def consumer(name="open.a", kind=Type.QUEUE, value=1, **fields):
+    own = an_id(Type.CONSUMER_ID, value=value)
+    return command(Type.CONSUMER, **{"id": own, "destination": to(name, kind), **fields})
+
+
+def ack(**fields):
+    usual = {"destination": to("open.a"), "last": message_id(OTHER), "kind": 2, "count": 1}
+    return command(Type.ACK, **{"consumer": an_id(Type.CONSUMER_ID), **usual, **fields})
+
+
+def dispatch(value=1, **fields):
+    own = an_id(Type.CONSUMER_ID, value=value)
+    return {"type": Type.DISPATCH, "consumer": own, "message": message(**fields)}
+
+
+def decode_all(data, version=NEWEST):
+    found = []
+    while data:
+        size = 4 + int.from_bytes(data[:4])
+        found.append(decode(data[:size], version))
+        data = data[size:]
+    return found
+
+
+def _access(session):
+    access = Access(session, Catalog(), choose(session, b"client", Durables()), OWN.decode())
+    access.owners = Owners()  # so that filters on one session start alike
+    return access
+
+
+def openwire_filter(session, version=NEWEST, idle=0):
+    return OpenWireFilter(_access(session), version, login(), idle, idle)
+
+
+def stomp_filter(session, version=b"1.2"):
+    return StompFilter(_access(session), version)
+
+
+class Bare:
+    """A socket that has agreed on OpenWire."""
+
+    def __init__(self, port):
+        self.socket = socket.create_connection((HOST, port), timeout=30)
+        self._file = self.socket.makefile("rb")
+        self.socket.sendall(frames.offer(NEWEST, 0))
+        self.seen = [self._read()]
+
+    def read_frame(self):
+        prefix = self._file.read(4)
+        if not prefix:
+            raise ConnectionResetError
+        return prefix + self._file.read(int.from_bytes(prefix))
+
+    def _read(self):
+        return decode(self.read_frame(), NEWEST)
+
+    def wait_for(self, *kinds):
+        while True:
+            self.seen.append(self._read())
+            if self.seen[-1]["type"] in kinds:
+                return self.seen[-1]
+
+    def call(self, record):
+        """The error's text, or None."""
+        self.socket.sendall(encode(record))
+        answer = self.wait_for(Type.RESPONSE, Type.EXCEPTION)
+        return answer["error"][1].decode() if "error" in answer else None
+
+    def wait_until_closed(self):
+        with contextlib.suppress(ConnectionResetError):
+            self.wait_for()
+
+    def close(self):
+        self._file.close()
+        self.socket.close()

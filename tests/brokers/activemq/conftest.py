@@ -1,0 +1,80 @@
+import itertools
+
+import pytest
+
+from tests.brokers.activemq.jms import jvm
+from tests.brokers.activemq.setting import RULES, SERVICE_ONLY, USERS, listeners
+from tests.brokers.activemq.stompers import Stomper
+from tests.support import gate as harness
+from tests.support.launchers.activemq import VERSIONS, activemq
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="package", params=VERSIONS)
+def version(request):
+    """Of the broker, and of the Java client."""
+    return request.param
+
+
+@pytest.fixture(scope="package")
+def broker(version, tmp_path_factory):
+    with activemq(
+        tmp_path_factory.mktemp("broker"),
+        version,
+        inside=SERVICE_ONLY,
+        connector='updateClusterClients="true" rebalanceClusterClients="true"',
+    ) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def gate(broker, tmp_path_factory):
+    """Shared, so a test that changes its files starts `own_gate` instead."""
+    with harness.gate(tmp_path_factory.mktemp("gate"), listeners(broker), USERS, RULES) as running:
+        yield running
+
+
+@pytest.fixture
+def own_gate(broker, tmp_path):
+    own = listeners(broker, anonymous="visitor")
+    with harness.gate(tmp_path, own, USERS, RULES, limits={"drain_time": "2s"}) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def _jvm(version, tmp_path_factory):
+    with jvm(tmp_path_factory.mktemp("jvm"), version) as running:
+        yield running
+
+
+@pytest.fixture
+def java(_jvm):
+    yield _jvm
+    _jvm.close_all()
+
+
+@pytest.fixture
+def direct(java, broker):
+    return java.connect(
+        broker.openwire_port, "direct", url="tcp://{}?jms.watchTopicAdvisories=false"
+    )
+
+
+@pytest.fixture
+def stomper():
+    opened = []
+
+    def connect(*arguments, **options):
+        opened.append(Stomper(*arguments, **options))
+        return opened[-1]
+
+    yield connect
+    for each in opened:
+        each.close()
+
+
+@pytest.fixture
+def name():
+    """A destination that staff may use, and that no other test does."""
+    return f"open.n{next(_numbers)}"

@@ -1,0 +1,194 @@
+"""Ids and transactions in the cases that need no broker."""
+
+import pytest
+
+from mqgate.brokers.activemq import marks, owners
+from mqgate.brokers.activemq.client_ids import Durables, choose
+from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.openwire.codec import encode
+from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.brokers.activemq.openwire.transactions import Operation
+from mqgate.errors import ProtocolError
+from tests.brokers.activemq import test_stomp_filter as stomp
+from tests.brokers.activemq.commands import command, local, message, openwire_filter, stomp_filter
+from tests.brokers.activemq.setting import RULES, USERS
+from tests.brokers.activemq.test_openwire_filter import CONNECTION, say
+from tests.support.sessions import FilterHarness
+
+NO_WRITING = [*RULES, {"users": "alice", "deny": "write", "queue": "open.a"}]
+OBSERVED = {"mode": "observe"}
+
+
+def durables(*subscriptions):
+    found = Durables()
+    for each in subscriptions:
+        found.add(*each)
+    return found
+
+
+def xid(name, user=None):
+    branch = b"b" + (marks.branch_mark(user) if user else b"")
+    return {"type": Type.XA_TRANSACTION_ID, "format": 1, "global": name, "branch": branch}
+
+
+def step(transaction, operation):
+    fields = {"connection": CONNECTION, "transaction": transaction, "operation": operation}
+    return command(Type.TRANSACTION, **fields)
+
+
+def test_no_user_name_spells_anothers_mark_or_overfills_a_store():
+    users = ["a", "a/b", "a%2Fb", "é" * 500, "é" * 501]
+    found = [marks.client_id_mark(user) for user in users]
+    assert len(set(found)) == len(users)
+    for mark in found:
+        assert len(mark) < 80
+        assert marks.split_client_id(mark + b"b/c") == (mark, b"b/c")
+
+
+def test_an_observed_user_keeps_an_older_id_but_gets_no_others():
+    session = FilterHarness("openwire", [], listener=OBSERVED).session()
+    listed = durables((b"older", b"s"), (b"mqgate/bob/taken", b"s"))
+    assert choose(session, b"older", listed).at_broker == b"older"
+    assert choose(session, b"new", listed).at_broker == b"mqgate/alice/new"
+    with pytest.raises(Denied, match="another user's"):
+        choose(session, b"taken", listed)
+
+
+@pytest.mark.parametrize("given", [b"billing", b"mqgate/alice/billing"])
+def test_a_deny_keeps_a_user_from_taking_a_new_id(given):
+    session = FilterHarness(
+        "openwire", [{"users": "alice", "deny": "own", "client_id": "billing"}]
+    ).session()
+    with pytest.raises(Denied, match="to own: billing"):
+        choose(session, given, durables()).subscription(b"s")
+
+
+def test_of_several_users_subscriptions_the_rules_must_give_one():
+    listed = durables((b"mqgate/bob/c", b"s"), (b"mqgate/carol/c", b"s"))
+
+    def chosen(pattern):
+        rules = [{"users": "alice", "allow": "own", "client_id": pattern}]
+        return choose(FilterHarness("openwire", rules).session(), b"c", listed).at_broker
+
+    assert chosen("mqgate/carol/*") == b"mqgate/carol/c"
+    with pytest.raises(Denied, match="several users"):
+        chosen("mqgate/*")
+
+
+def test_a_marked_id_never_hides_an_unmarked_subscription():
+    listed = durables((b"c", b"older"), (b"mqgate/alice/c", b"newer"))
+    client_id = choose(FilterHarness("openwire", []).session(), b"c", listed)
+    assert client_id.subscription(b"newer") == b"newer"
+    with pytest.raises(Denied, match="without its mark"):
+        client_id.subscription(b"older")
+
+
+def test_no_other_split_of_an_unmarked_id_and_name_reaches_a_subscription():
+    rules = [{"users": "alice", "allow": "own", "client_id": ["a", "x:y"]}]
+    session, listed = (
+        FilterHarness("openwire", rules).session(),
+        durables((b"x", b"y:z"), (b"a", b"k:l")),
+    )
+    with pytest.raises(Denied, match="another user's"):
+        choose(session, b"x:y", listed).subscription(b"z")
+    with pytest.raises(Denied, match="client id a:b is not"):
+        choose(session, b"a", listed).subscription(b"b:c")
+    assert choose(session, b"a", listed).subscription(b"k:l") == b"k:l"
+
+
+def test_the_connection_ids_of_passing_users_are_forgotten(monkeypatch):
+    monkeypatch.setattr(owners, "MAX_IDS", 10)
+    ledger = owners.Ledger()
+    still_open = ledger.claim(b"open", "first")
+    for number in range(100):
+        ledger.claim(b"%d" % number, f"token-{number}")
+    assert [ledger.foreign(key, "bob") for key in (b"0", b"99", b"open")] == [False, True, True]
+    assert still_open.user == "first"
+
+
+def test_listeners_share_what_they_know_by_upstream_and_not_by_label():
+    rig = FilterHarness("openwire", [])
+    first = owners.owners_at(rig.context)
+    for change, shared in (
+        ({"broker": "renamed"}, True),
+        ({"upstream": {"address": "a:1"}}, False),
+    ):
+        rig.listener.update(change)
+        rig.change_rules([])
+        assert (owners.owners_at(rig.context) is first) == shared
+
+
+@pytest.mark.parametrize("listed", [None, [], [(b"a", "alice"), (b"b", "bob"), (b"", None)]])
+def test_recovery_lists_no_transaction_of_another_user(listed):
+    gate = openwire_filter(FilterHarness("openwire", RULES, USERS).session())
+    transactions = listed and [xid(*each) for each in listed]
+    gate.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=9, transactions=transactions)))
+    (answer,) = say(gate)[1]
+    assert answer["answers"] == 9
+    assert answer["transactions"] == ([xid(b"a"), xid(b"")] if listed else [])
+
+
+@pytest.mark.parametrize(("owner", "reaches"), [("bob", False), (None, True)])
+def test_an_observed_user_settles_an_older_transaction_but_not_anothers(owner, reaches):
+    gate = openwire_filter(FilterHarness("openwire", [], listener=OBSERVED).session())
+    (question,), _ = say(gate, step(xid(b"g"), Operation.ROLL_BACK))
+    listed = {"answers": question["command"], "transactions": [xid(b"g", owner)]}
+    gate.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
+    forwarded, answers = say(gate)
+    assert [each["transaction"] for each in forwarded] == [xid(b"g")] * reaches
+    assert [each["type"] for each in answers] == [Type.EXCEPTION] * (not reaches)
+
+
+def test_a_commit_in_the_wrong_phase_does_not_clear_an_xa_transaction():
+    rig = FilterHarness("openwire", RULES, USERS)
+    gate, transaction = openwire_filter(rig.session()), xid(b"g")
+    say(gate, step(transaction, Operation.BEGIN), message(transaction=transaction))
+    rig.change_rules(NO_WRITING, gate)
+    steps = (Operation.COMMIT_PREPARED, Operation.BEGIN, Operation.COMMIT)
+    last = say(gate, *(step(transaction, each) for each in steps))[0][-1]
+    assert (last["operation"], last["transaction"]) == (Operation.ROLL_BACK, xid(b"g", "alice"))
+
+
+@pytest.mark.parametrize(("holder", "is_undone"), [("alice", False), ("bob", True)])
+def test_a_refused_prepare_undoes_only_what_the_broker_has_not_prepared(holder, is_undone):
+    gate, transaction = (
+        openwire_filter(FilterHarness("openwire", NO_WRITING, USERS).session()),
+        xid(b"g"),
+    )
+    say(gate, step(transaction, Operation.BEGIN), message(transaction=transaction))
+    (question,), answers = say(gate, step(transaction, Operation.PREPARE))
+    assert (question["operation"], answers) == (Operation.RECOVER, [])
+    listed = {"answers": question["command"], "transactions": [xid(b"g", holder)]}
+    gate.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
+    forwarded, (answer,) = say(gate)
+    assert [each["operation"] for each in forwarded] == [Operation.ROLL_BACK] * is_undone
+    assert answer["error"][1].endswith(b":100" if is_undone else b":-6")
+
+
+def test_a_transaction_id_that_serves_again_hides_no_send_in_the_fast_path():
+    rig = FilterHarness("openwire", RULES, USERS)
+    gate, by_stomp = openwire_filter(rig.session()), stomp_filter(rig.session())
+    sent, commit = message(transaction=local()), step(local(), Operation.COMMIT)
+    say(gate, sent, commit, sent)
+    begin, end = (b"%s\ntransaction:t\n\n\0" % each for each in (b"BEGIN", b"COMMIT"))
+    send = stomp.SEND + b"transaction:t\n\n\0"
+    stomp.say(by_stomp, send + begin + send + end + begin + send)
+    rig.change_rules(NO_WRITING, gate, by_stomp)
+    assert [each["operation"] for each in say(gate, commit)[0]] == [Operation.ROLL_BACK]
+    assert stomp.say(by_stomp, end)[0] == b"ABORT\ntransaction:t\n\n\0"
+
+
+def test_open_transactions_name_a_bounded_number_of_destinations():
+    gate = openwire_filter(FilterHarness("openwire", RULES, USERS).session())
+
+    def send(number, transaction):
+        names = ",".join(f"open.{number}.{part}" for part in range(100))
+        return say(gate, message(names, transaction=local(transaction)))
+
+    for number in range(100):
+        send(number, number % 2)
+    say(gate, step(local(0), Operation.COMMIT))
+    for number in range(100, 150):
+        send(number, 2)
+    with pytest.raises(ProtocolError, match="more than 10000 destinations"):
+        send(150, 2)

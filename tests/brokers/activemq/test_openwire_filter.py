@@ -1,0 +1,391 @@
+"""The OpenWire filter, driven with plain bytes."""
+
+import pytest
+
+from mqgate.brokers.activemq.destinations import Kind, Part
+from mqgate.brokers.activemq.openwire import frames, maps
+from mqgate.brokers.activemq.openwire.codec import encode
+from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.brokers.activemq.openwire.transactions import Operation
+from mqgate.errors import ProtocolError
+from mqgate.runtime.filter import CloseReason
+from tests.brokers.activemq.commands import (
+    OTHER,
+    OWN,
+    ack,
+    an_id,
+    command,
+    consumer,
+    decode_all,
+    dispatch,
+    local,
+    login,
+    message,
+    message_id,
+    openwire_filter,
+    to,
+)
+from tests.brokers.activemq.setting import RULES, USERS
+from tests.support.sessions import FilterHarness, take
+
+NO_READING = [*RULES, {"users": "alice", "deny": "read", "queue": "open.a"}]
+EVERYTHING = [{"users": "*", "allow": "all", "resource": "*"}]
+
+
+@pytest.fixture
+def rig():
+    return FilterHarness("openwire", RULES, USERS)
+
+
+@pytest.fixture
+def gate(rig):
+    return openwire_filter(rig.session())
+
+
+def say(gate, *records):
+    """What the broker and the client then get."""
+    for record in records:
+        gate.from_client(encode(record))
+    return decode_all(take(gate.to_broker)), decode_all(take(gate.to_client))
+
+
+def refusal(gate, record):
+    forwarded, (answer,) = say(gate, record)
+    assert forwarded == []
+    assert (answer["answers"], answer["error"][0]) == (7, b"java.lang.SecurityException")
+    return answer["error"][1].decode()
+
+
+def with_length(body):
+    return len(body).to_bytes(4) + body
+
+
+def nested_maps(depth):
+    return b"\0\0\0\1\0\1k\x0b" * depth + b"\0\0\0\0"
+
+
+CONNECTION = an_id(Type.CONNECTION_ID)
+FOREIGN = "not this connection's"
+FATAL = {
+    "unknown command": (with_length(b"\x63\0\0\0\0\0"), "type 99"),
+    "control command": (with_length(b"\x0e\0\0\0\0\0\0"), "type 14"),
+    "second offer": (frames.offer(12, 0), "type 1"),
+    "second login": (login(), "type 3"),
+    "network bridge": (command(Type.BROKER_INFO), "type 2"),
+    "network subscription": (consumer(network=True), "network"),
+    "network path": (consumer(path=[{"type": Type.BROKER_ID}]), "bridge"),
+    "predicate": (consumer(predicate=CONNECTION), "predicate"),
+    "class in a response": (command(Type.EXCEPTION, error=(b"evil.Class", b"x")), "type 31"),
+    "class in an error": (command(Type.CONNECTION_ERROR, error=(b"evil.Class", b"")), "type 16"),
+    "class in a slot": (message(reply_to=command(Type.EXCEPTION)), "type 31"),
+    "message in a message": (message(advice=message()), "nested"),
+    "forged advisory": (message(advice=command(Type.REMOVE, id=CONNECTION)), "nested"),
+    "smuggled command": (with_length(encode(message())[4:] + encode(message("x"))), "surplus"),
+    "cut short": (with_length(encode(message())[4:-1]), "ends before"),
+    "empty frame": (b"\0\0\0\0\x0a", "ends before"),
+    "oversized message": (b"\x7f\xff\xff\xff\x18", "over the limit"),
+    "oversized command": (b"\0\x20\0\0\x05", "over the limit"),
+    "deep properties": (message(properties=nested_maps(100)), "nested more than"),
+    "many properties": (message(properties=b"\x7f\xff\xff\xff"), "more than 10000"),
+    "long properties": (message(properties=bytes(5 << 20)), "properties is over the limit"),
+    "overlong name": (message(b"open\xc0\xae"), "modified UTF-8"),
+    "overlong durable": (consumer(value=2, subscription=b"a\xc0\xba"), "modified UTF-8"),
+    "no destination": (message(destination=None), "no destination"),
+    "foreign producer": (message(producer=an_id(Type.PRODUCER_ID, OTHER)), FOREIGN),
+    "foreign message id": (message(id=message_id(OTHER)), FOREIGN),
+    "message id as text": (message(id={**message_id(), "text": OTHER + b":1:1:1"}), FOREIGN),
+    "foreign transaction": (message(transaction=local(1, OTHER)), FOREIGN),
+    "foreign ack": (ack(consumer=an_id(Type.CONSUMER_ID, OTHER)), FOREIGN),
+    "foreign pull": (command(Type.PULL, consumer=an_id(Type.CONSUMER_ID, OTHER)), FOREIGN),
+    "foreign control": (
+        command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID, OTHER)),
+        FOREIGN,
+    ),
+    "foreign session": (command(Type.SESSION, id=an_id(Type.SESSION_ID, OTHER)), FOREIGN),
+    "foreign removal": (command(Type.REMOVE, id=an_id(Type.CONNECTION_ID, OTHER)), FOREIGN),
+    "consumer id twice": (consumer("open.b"), "used twice"),
+    "odd transaction step": (
+        command(Type.TRANSACTION, connection=CONNECTION, transaction=local(), operation=9),
+        "unknown transaction",
+    ),
+}
+
+
+@pytest.mark.parametrize(("frame", "cause"), FATAL.values(), ids=FATAL)
+def test_bad_input_ends_the_connection_and_reaches_nobody(gate, frame, cause):
+    say(gate, consumer(), message(), ack())  # so that the fast path has its chance
+    with pytest.raises(ProtocolError, match=cause):
+        gate.from_client(frame if isinstance(frame, bytes) else encode(frame))
+    assert take(gate.to_broker) == b""
+
+
+def test_a_denial_is_byte_for_byte_the_brokers():
+    expected = "0000002e1f00000000000000000701" + "01001b" + b"java.lang.SecurityException".hex()
+    assert frames.failure(message(), "no").hex() == expected + "0100026e6f"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [" a", "a\x1f", "a?b=c", "", "a,", "a,queue:// b", "a.>.b", "*.a", "a,b.>", "a," * 100 + "a"],
+)
+def test_names_that_the_broker_would_read_otherwise_are_refused_even_when_observing(name):
+    rig = FilterHarness("openwire", EVERYTHING, listener={"mode": "observe"})
+    refusal(openwire_filter(rig.session()), message(name))
+    assert rig.events("denied")[0]["enforced"]
+
+
+def test_observe_mode_forwards_and_logs_every_right_that_is_lacking():
+    rig = FilterHarness("openwire", [], listener={"mode": "observe"})
+    forwarded, answers = say(openwire_filter(rig.session()), message("a"), consumer("b"))
+    assert (len(forwarded), answers) == (2, [])
+    assert [(each["action"], each["resource"]) for each in rig.events("denied")] == [
+        ("write", "a"),
+        ("create", "a"),
+        ("read", "b"),
+        ("create", "b"),
+    ]
+
+
+def test_a_temporary_composite_is_checked_under_each_parts_own_kind(gate):
+    hidden = to(OWN + b":1,queue://closed", Type.TEMP_QUEUE)
+    assert "queue://closed" in refusal(gate, message(destination=hidden))
+    assert "queue://closed" in refusal(gate, consumer(destination=hidden))
+
+
+@pytest.mark.parametrize("name", [OTHER + b":1", OWN + b":1:1", OWN, b">"])
+def test_only_its_owner_makes_reads_or_deletes_a_temporary_destination(gate, name):
+    refusal(gate, consumer(name, Type.TEMP_TOPIC))
+    for operation in (0, 1):
+        about = {"destination": to(name, Type.TEMP_QUEUE), "operation": operation}
+        refusal(gate, command(Type.DESTINATION, connection=CONNECTION, **about))
+
+
+def test_a_message_cannot_ride_on_another_destinations_producer(gate):
+    declared = command(Type.PRODUCER, id=an_id(Type.PRODUCER_ID), destination=to("open.b"))
+    say(gate, message("open.a"), declared)
+    assert "closed" in refusal(gate, message("closed"))
+    assert "producer" in refusal(gate, message("open.a"))
+
+
+@pytest.mark.parametrize(
+    "name", ["ActiveMQ.Scheduler.Management", "act\u0131vemq.\u017fcheduler.management2"]
+)
+def test_the_scheduler_needs_a_rule_that_spells_it_out(name):
+    refusal(openwire_filter(FilterHarness("openwire", EVERYTHING).session()), message(name))
+
+
+def test_the_broker_answers_only_where_the_sender_may_write():
+    name = "ActiveMQ.Scheduler.Management"
+    rules = [*RULES, {"users": "alice", "allow": "all", "queue": name}]
+    gate = openwire_filter(FilterHarness("openwire", rules, USERS).session())
+    assert len(say(gate, message(name, reply_to=to("open.a")))[0]) == 1
+    assert "closed" in refusal(gate, message(name, reply_to=to("closed")))
+
+
+def test_fields_that_the_broker_would_trust_are_overwritten(gate):
+    say(gate, consumer())
+    control = command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID), destination=to("x"))
+    forged = message(user=b"root", bridged=True, target=an_id(Type.CONSUMER_ID, OTHER))
+    (poison, control, sent), _ = say(gate, ack(poison=(b"evil.Class", b"why")), control, forged)
+    assert poison["poison"] == (b"java.lang.Throwable", b"why")
+    assert control["destination"] == to("open.a")
+    assert (sent["user"], sent["bridged"], sent["target"]) == (b"alice", False, None)
+
+
+def test_a_durable_subscription_is_removed_only_under_its_own_client_id(gate):
+    removal = command(Type.REMOVE_SUBSCRIPTION, connection=CONNECTION, subscription=b"s")
+    assert "another client id" in refusal(gate, {**removal, "client_id": b"theirs"})
+    assert len(say(gate, {**removal, "client_id": b"client"})[0]) == 1
+
+
+def test_a_cached_verdict_goes_with_the_destination_it_relied_on(gate):
+    gate.access.catalog.note(Part(Kind.QUEUE, "existing.q"), exists=True)
+    assert len(say(gate, message("existing.q"), message("existing.q"))[0]) == 2
+    gate.access.catalog.forget()
+    assert "create" in refusal(gate, message("existing.q"))
+
+
+def test_the_brokers_addresses_are_blanked(gate):
+    url = b"tcp://broker:61616"
+    peer = command(Type.BROKER_INFO, url=url)
+    control = command(Type.CONNECTION_CONTROL, brokers=url, reconnect_to=url, rebalance=True)
+    gate.from_broker(encode({**peer, "peers": [peer], "upload_url": url}) + encode(control))
+    data = take(gate.to_client)
+    assert url not in data
+    assert not decode_all(data)[1]["rebalance"]
+
+
+def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(rig, gate):
+    say(gate, consumer(), consumer("open.b", value=2))
+    arriving = encode(dispatch(value=2, body=b"x" * 1000))
+    gate.from_broker(arriving[:500])
+    rig.change_rules(NO_READING, gate)
+    gate.from_broker(arriving[500:] + encode(dispatch()) + arriving)
+    removals, answers = say(gate, ack(wants_answer=False))
+    assert [(each["type"], each["id"]["value"]) for each in removals] == [(Type.REMOVE, 1)]
+    assert [each["type"] for each in answers] == [
+        Type.DISPATCH,
+        Type.CONNECTION_ERROR,
+        Type.CONSUMER_CONTROL,
+        Type.DISPATCH,
+    ]
+    assert gate.consuming() == ["queue://open.b"]
+    with pytest.raises(ProtocolError, match="used twice"):
+        say(gate, consumer("open.b"))
+
+
+def last_operation(gate, info):
+    """What reaches a broker that has no prepared transactions."""
+    last = say(gate, info)[0][-1]
+    if last["operation"] == Operation.RECOVER:
+        gate.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=last["command"])))
+        last = say(gate)[0][-1]
+    return last["operation"]
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(rig, gate, prepared):
+    xid = {"type": Type.XA_TRANSACTION_ID, "global": b"g", "branch": b"b"}
+
+    def step(operation):
+        info = command(
+            Type.TRANSACTION, connection=CONNECTION, transaction=xid, operation=operation
+        )
+        return last_operation(gate, info)
+
+    step(Operation.BEGIN)
+    say(gate, consumer(), ack(transaction=xid))
+    if prepared:
+        step(Operation.PREPARE)
+    rig.change_rules(NO_READING, gate)
+    if prepared:
+        assert step(Operation.COMMIT_PREPARED) == Operation.COMMIT_PREPARED
+    else:
+        assert step(Operation.PREPARE) == Operation.ROLL_BACK
+
+
+def test_no_property_passes_for_the_user(gate):
+    names = (b"JMSXUserID", b"\xc1\x8aMSXUserID", b"a:b\nJMSXUserID", b"colour")
+    forged = message(properties=maps.write(dict.fromkeys(names, maps.tagged(b"root"))))
+    forwarded, _ = say(gate, forged, forged)
+    assert [list(maps.read(each["properties"])) for each in forwarded] == [[b"colour"]] * 2
+
+
+def big_string(text):
+    return b"\x0d" + with_length(text)
+
+
+@pytest.mark.parametrize(
+    "line", [b"\nJMSXUserID:root", b"\xc0\x8aJMSXUserID:root", b"\n\xe0\x81\x8aMSXUserID:root"]
+)
+def test_no_text_adds_a_stomp_header_line_for_the_user(gate, line):
+    say(gate, message())  # so that the fast path has its chance
+    values = (maps.tagged(line), big_string(line), b"\x0b" + maps.write({line: b"\0"}))
+    for fields in (
+        *({key: line} for key in ("group", "correlation", "jms_type")),
+        *({key: to(line)} for key in ("reply_to", "original_destination")),
+        *({"properties": maps.write({b"a": value})} for value in values),
+    ):
+        assert "JMSXUserID" in refusal(gate, message(**fields))
+
+
+def test_texts_that_only_resemble_a_forgery_pass(gate):
+    values = {b"a": b"JMSXUserID", b"b": b"two\nlines", b"c": 0xC10A}
+    properties = maps.write({key: maps.tagged(value) for key, value in values.items()})
+    forwarded, _ = say(gate, *[message(properties=properties)] * 2)
+    assert [each["properties"] for each in forwarded] == [properties] * 2
+
+
+def test_a_composite_never_becomes_a_consumer_queue():
+    rules = [*EVERYTHING, {"users": "*", "allow": "read", "queue": "ActiveMQ.DLQ.>"}]
+    gate = openwire_filter(FilterHarness("openwire", rules).session())
+    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    control = command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID))
+    (_, *controls), _ = say(gate, consumer("Consumers,>"), control)
+    assert {each["destination"]["name"] for each in controls} == {b"q"}
+
+
+def test_keep_alives_go_both_ways_until_a_side_falls_silent(rig):
+    gate = openwire_filter(rig.session(), idle=30)
+    while not gate.closing:
+        rig.time += 10
+        gate.from_broker(frames.KEEP_ALIVE)
+        gate.wake()
+    assert (gate.closing, rig.time) == ("the client fell silent", 80)
+    assert take(gate.to_broker) == frames.KEEP_ALIVE * 7
+
+
+def test_a_drain_waits_for_the_client_and_then_for_the_broker(rig, gate):
+    say(gate, consumer())
+    gate.drain()
+    gate.from_broker(encode(dispatch()))
+    assert len(say(gate, ack())[0]) == 1
+    for _ in range(2):
+        rig.time += 0.3
+        gate.wake()
+    (barrier,), withheld = say(gate, message())
+    assert (barrier["type"], withheld, gate.closing) == (Type.FLUSH, [], None)
+    for number in (7, barrier["command"]):
+        gate.from_broker(encode({"type": Type.RESPONSE, "answers": number}))
+    assert [each["type"] for each in say(gate)[1]] == [Type.RESPONSE, Type.SHUTDOWN]
+    assert gate.closing
+
+
+def test_a_revoked_client_has_time_to_hear_why_but_loses_the_broker_at_once(rig, gate):
+    gate.end(CloseReason.REVOKED, "access was revoked")
+    (shutdown,), (error,) = say(gate, message())
+    assert (shutdown["type"], error["type"]) == (Type.SHUTDOWN, Type.CONNECTION_ERROR)
+    assert (gate.client_paused, gate.broker_paused, gate.closing) == (True, True, None)
+    rig.time += 0.3
+    gate.wake()
+    assert gate.closing == "access was revoked"
+
+
+@pytest.mark.parametrize("commit", [Operation.COMMIT, Operation.COMMIT_PREPARED])
+def test_no_kind_of_commit_keeps_half_a_local_transaction(gate, commit):
+    refusal(gate, message("closed", transaction=local()))
+    info = command(Type.TRANSACTION, connection=CONNECTION, transaction=local(), operation=commit)
+    assert [each["operation"] for each in say(gate, info)[0]] == [Operation.ROLL_BACK]
+
+
+def test_a_send_right_behind_a_removal_cannot_make_the_destination_again():
+    rules = [{"users": "alice", "allow": ["write", "delete"], "queue": "q"}]
+    gate = openwire_filter(FilterHarness("openwire", rules).session())
+    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    removal = command(Type.DESTINATION, connection=CONNECTION, destination=to("q"), operation=1)
+    assert len(say(gate, message("q"), removal)[0]) == 2
+    assert "create" in refusal(gate, message("q"))
+    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    assert len(say(gate, message("q"))[0]) == 1
+
+
+def test_a_durable_composite_needs_create_because_it_becomes_a_topic():
+    gate = openwire_filter(
+        FilterHarness("openwire", [{**EVERYTHING[0], "allow": "read"}]).session()
+    )
+    for name in "ab":
+        gate.access.catalog.note(Part(Kind.TOPIC, name), exists=True)
+    assert "create" in refusal(gate, consumer("a,b", Type.TOPIC, subscription=b"s"))
+
+
+def test_the_free_advisories_are_no_way_to_create_a_destination(gate):
+    twice = "topic://ActiveMQ.Advisory.TempQueue,topic://ActiveMQ.Advisory.TempQueue"
+    refusal(gate, consumer(twice, Type.QUEUE))
+    say(gate, consumer(twice, Type.TOPIC))
+    controls, _ = say(gate, command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID)))
+    woken = [each["destination"]["name"] for each in controls]
+    assert woken == [b"ActiveMQ.Advisory.TempQueue", b"ActiveMQ.Advisory.TempTopic"]
+
+
+def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(rig, gate):
+    def step(name, operation):
+        xid = {"type": Type.XA_TRANSACTION_ID, "global": name, "branch": b"b"}
+        return command(
+            Type.TRANSACTION, connection=CONNECTION, transaction=xid, operation=operation
+        )
+
+    say(gate, consumer())
+    for begin in (step(name, Operation.BEGIN) for name in (b"1", b"2")):
+        say(gate, begin, ack(transaction=begin["transaction"]))
+    rig.change_rules(NO_READING, gate)
+    assert last_operation(gate, step(b"1", Operation.PREPARE)) == Operation.ROLL_BACK

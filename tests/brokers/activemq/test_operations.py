@@ -1,0 +1,230 @@
+"""Ids, bad input, faults and `doctor`, against the real broker."""
+
+import contextlib
+import itertools
+import signal
+import threading
+from unittest import mock
+
+import pytest
+import trio
+
+from mqgate.brokers import frontend_for
+from mqgate.brokers.activemq.openwire import durables
+from mqgate.brokers.activemq.openwire.codec import encode
+from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.config import load
+from mqgate.errors import BrokerUnavailable
+from mqgate.runtime.listener_context import ListenerContext
+from tests.brokers.activemq import commands
+from tests.brokers.activemq.commands import Bare
+from tests.brokers.activemq.jms import FAILOVER, JavaError, receive, text
+from tests.brokers.activemq.setting import (
+    RULES,
+    SERVICE,
+    SERVICE_ONLY,
+    USERS,
+    catch_up,
+    contents,
+    listeners,
+)
+from tests.brokers.activemq.stompers import PATIENCE, StompError
+from tests.support import gate as harness
+from tests.support.launchers.activemq import activemq
+
+
+@pytest.fixture
+def bare():
+    with contextlib.ExitStack() as stack:
+        yield lambda port: stack.enter_context(contextlib.closing(Bare(port)))
+
+
+def connection_id(app):
+    return app.connection.getConnectionInfo().getConnectionId().getValue().encode()
+
+
+def test_nobody_takes_over_anothers_connection(
+    java, bare, stomper, broker, gate, own_gate, direct, name
+):
+    # The broker can fail to announce a connection that opens just as a listener begins its watch.
+    watchers = {port: java.connect(port, "bob") for port in (gate.port, own_gate.port)}
+    for watcher in watchers.values():
+        catch_up(watcher, direct)
+    unguarded = java.connect(broker.openwire_port, "direct")
+    alice = java.connect(gate.port, "alice")
+    by_stomp = stomper(gate.ports["stomp"], "alice")
+    by_stomp.subscribe(name)
+    by_stomp.send(name)
+    stomp_id = by_stomp.receive().headers["message-id"].rsplit(":", 3)[0].encode()
+    for port, watcher in watchers.items():
+        catch_up(watcher, direct)
+        for taken in (connection_id(alice), connection_id(unguarded), stomp_id):
+            assert "another user's" in bare(port).call(commands.login("bob", taken))
+    alice.send(name)
+    by_stomp.send(name)
+
+    alice.close()
+    taken = connection_id(alice)
+    assert "another user's" in bare(gate.port).call(commands.login("bob", taken))
+    assert bare(gate.port).call(commands.login("alice", taken)) is None
+
+
+def test_the_broker_is_told_the_real_address_and_tells_the_client_none(bare, gate, broker, direct):
+    advisories = direct.consumer("topic://ActiveMQ.Advisory.Connection")
+    client = bare(gate.port)
+    login = {**commands.login(connection=b"ID:told"), "address": b"forged", "manageable": True}
+    assert client.call(login) is None
+    while "ID:told" not in (info := receive(advisories).getDataStructure()).toString():
+        pass
+    assert info.getClientIp() == "tcp://{}:{}?user=alice".format(*client.socket.getsockname())
+    client.wait_for(Type.CONNECTION_CONTROL)
+    assert f":{broker.openwire_port}" not in str(client.seen)
+
+
+@pytest.mark.parametrize("logged_in", [False, True])
+def test_bad_input_closes_only_that_connection(java, bare, gate, name, logged_in):
+    alice = java.connect(gate.port, "alice")
+    client = bare(gate.port)
+    if logged_in:
+        assert client.call(commands.login(connection=name.encode())) is None
+    kind = Type.EXCEPTION if logged_in else Type.BROKER_INFO
+    client.socket.sendall(encode(commands.command(kind, error=(b"evil.Class", b"argument"))))
+    client.wait_until_closed()
+    gate.wait_for("closed", reason=f"an unknown or forbidden command of type {kind.value}")
+    alice.send(name)
+
+
+def test_a_client_cut_off_in_mid_frame_sends_nothing(bare, own_gate, direct, name):
+    client = bare(own_gate.port)
+    producer = commands.command(Type.PRODUCER, id=commands.an_id(Type.PRODUCER_ID))
+    session = commands.command(Type.SESSION, id=commands.an_id(Type.SESSION_ID))
+    whole = {**commands.message(name, body=b"\0\0\0\5whole"), "type": Type.TEXT_MESSAGE}
+    for command in (commands.login(), session, producer, whole):
+        assert client.call(command) is None
+    client.socket.sendall(encode(whole)[:-1])
+    client.close()
+    own_gate.wait_for("closed", user="alice")
+    assert contents(direct, name) == ["whole"]
+
+
+def test_numbered_messages_survive_reloads_and_a_drain(java, stomper, own_gate, direct, name):
+    alice = java.connect(own_gate.port, "alice")
+    bob = stomper(own_gate.ports["stomp"], "bob")
+    done = threading.Event()
+
+    def reload_often():
+        while not done.wait(0.1):
+            own_gate.process.send_signal(signal.SIGHUP)
+
+    thread = threading.Thread(target=reload_often)
+    thread.start()
+    acknowledged = []
+    try:
+        with contextlib.suppress(JavaError):
+            for number in itertools.count():
+                alice.send(name, str(number))
+                acknowledged.append(str(number))
+                if done.is_set():
+                    continue
+                bob.send(f"{name}.stomp", str(number))
+                with pytest.raises(StompError):
+                    bob.send("closed.numbered")
+                if number > 50 and len(own_gate.events("reloaded")) > 2:
+                    done.set()
+                    thread.join()
+                    by_stomp = list(acknowledged)
+                    own_gate.process.terminate()
+    finally:
+        done.set()
+        thread.join()
+    assert own_gate.process.wait(PATIENCE) == 0
+    assert "shutting down" in bob.errors.get(timeout=PATIENCE).headers["message"]
+    # If the drain runs out of time, the last send may have arrived and not been answered.
+    assert contents(direct, name) in (acknowledged, [*acknowledged, str(number)])
+    assert contents(direct, f"{name}.stomp") == by_stomp
+    assert contents(direct, "closed.numbered") == []
+
+
+def test_failover_carries_on_through_a_restart_of_the_broker(java, version, tmp_path):
+    kept = 'persistent="true" dataDirectory="data"'
+    with (
+        activemq(tmp_path / "broker", version, inside=SERVICE_ONLY, attributes=kept) as broker,
+        harness.gate(tmp_path, listeners(broker), USERS, RULES) as gate,
+    ):
+        alice = java.connect(gate.port, "alice", url=FAILOVER)
+        inbox = alice.session.createTemporaryQueue()
+        replies = alice.consumer(inbox)
+        for number in range(20):
+            alice.send("existing.q", str(number))
+            if number == 9:
+                broker.kill()
+                broker.start()
+        consumer = alice.consumer("existing.q")
+        assert [text(consumer) for _ in range(20)] == list(map(str, range(20)))
+        alice.send(inbox)
+        assert text(replies) == "hello"
+        assert gate.events("denied") == []
+        alice.close()
+
+
+def test_a_wrong_service_password_is_not_blamed_on_the_client(java, stomper, broker, tmp_path):
+    wrong = [
+        broker.listener(each, **{**SERVICE, "password": "x"}) for each in ("openwire", "stomp")
+    ]
+    with harness.gate(tmp_path, wrong, USERS, RULES) as gate:
+        with pytest.raises(JavaError, match=r"^JMSException"):
+            java.connect(gate.port, "alice")
+        with pytest.raises(StompError, match="not available"):
+            stomper(gate.ports["stomp"], "alice")
+        assert "service account" in gate.wait_for("closed", user="alice")["reason"]
+
+
+@pytest.mark.parametrize("fits", [True, False])
+async def test_waiting_logins_share_one_list_of_subscriptions_or_its_failure(
+    broker, tmp_path, monkeypatch, fits
+):
+    if not fits:
+        monkeypatch.setattr(durables, "MAX_LIST_BYTES", 1)
+    listener = broker.listener("openwire", **SERVICE)
+    context = ListenerContext(
+        load(harness.write_files(tmp_path, listener, USERS, RULES)), "openwire", None, None
+    )
+    dial = mock.AsyncMock(wraps=context.dial)
+    monkeypatch.setattr(context, "dial", dial)
+    lister = durables.DurableLister()
+
+    async def ask():
+        if fits:
+            assert await lister.fetch(context) is not None
+        else:
+            with pytest.raises(BrokerUnavailable, match="over the limit"):
+                await lister.fetch(context)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(50):
+            nursery.start_soon(ask)
+    assert dial.await_count <= 2
+
+
+def findings(folder, listener):
+    snapshot = load(harness.write_files(folder, listener, USERS, RULES))
+    protocol = listener["protocol"]
+    frontend = frontend_for(protocol)(ListenerContext(snapshot, protocol, None, None))
+    trio.run(frontend.probe)
+    return [each.text for each in trio.run(frontend.examine) if each.level != "ok"]
+
+
+def test_doctor_finds_nothing_wrong_with_a_good_broker(broker, tmp_path):
+    assert findings(tmp_path, broker.listener("openwire", **SERVICE)) == []
+    # Alone, it learns nothing of durable subscriptions. Debian's broker has no XStream either.
+    expected = 1 if broker.version == "6" else 2
+    assert len(findings(tmp_path, broker.listener("stomp", **SERVICE))) == expected
+
+
+def test_doctor_finds_what_would_defeat_mqgate(version, tmp_path):
+    careless = 'persistent="false" populateJMSXUserID="true" advisorySupport="false"'
+    with activemq(tmp_path / "broker", version, attributes=careless) as broker:
+        unknown, anonymous, stamp = findings(tmp_path, broker.listener("openwire", **SERVICE))
+    assert "sends no advisories" in unknown
+    assert "no login" in anonymous
+    assert "JMSXUserID" in stamp

@@ -1,0 +1,93 @@
+"""A Kafka filter driven by plain bytes, with a stand-in for the relay."""
+
+import math
+
+import trio
+
+from mqgate.brokers.kafka.apis import APIS
+from mqgate.brokers.kafka.cluster import Cluster
+from mqgate.brokers.kafka.codec import responses
+from mqgate.brokers.kafka.filter import KafkaFilter
+from mqgate.brokers.kafka.messages import Header
+from mqgate.brokers.kafka.sasl import Sasl
+from tests.support.sessions import FilterHarness, take
+
+RULES = [
+    {
+        "users": "alice",
+        "allow": "all",
+        "topic": "ok*",
+        "consumer_group": "ok*",
+        "transaction": "ok*",
+    }
+]
+
+
+def rig(rules=RULES, **options):
+    return FilterHarness("kafka", rules, **options)
+
+
+def frames(data):
+    found = []
+    while data:
+        size = 4 + int.from_bytes(data[:4], "big")
+        found.append(data[:size])
+        data = data[size:]
+    return found
+
+
+def header_of(request):
+    return Header.of(APIS[int.from_bytes(request[4:6], "big")].name, request)
+
+
+def decoded(request):
+    return header_of(request).read_request(request)
+
+
+def answer_to(request, **fields):
+    header = header_of(request)
+    return header.write_response(responses(header.api)(**fields))
+
+
+class Driven:
+    def __init__(self, rig, session=None):
+        session = session or rig.session()
+        self.cluster = Cluster(rig.context)
+        self.filter = KafkaFilter(session, self.cluster, Sasl(session), math.inf)
+
+    def settle(self):
+        own = self.filter
+        while own.tasks or own.wake_at < math.inf:
+            if own.tasks:
+                question = own.tasks.pop(0)
+                question.answer(trio.run(question.work))
+            else:
+                own.wake_at = math.inf
+                own.wake()
+
+    def client(self, data):
+        """Send as the client. Returns what the broker gets."""
+        self.filter.from_client(data)
+        return self.forwarded()
+
+    def broker(self, data):
+        """Send as the broker. Returns what the client gets."""
+        self.filter.from_broker(data)
+        return self.answered()
+
+    def forwarded(self):
+        self.settle()
+        return take(self.filter.to_broker)
+
+    def answered(self):
+        self.settle()
+        return take(self.filter.to_client)
+
+    def exchange(self, request, **fields):
+        """One request, with `fields` as the broker's answer if it is asked.
+
+        Returns what the broker got, or None, and what the client got.
+        """
+        sent = self.client(request)
+        back = self.broker(answer_to(sent, **fields)) if sent else self.answered()
+        return decoded(sent) if sent else None, header_of(request).read_response(back)

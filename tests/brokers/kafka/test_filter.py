@@ -1,0 +1,384 @@
+"""What the client is told and what the broker is sent, byte by byte."""
+
+import struct
+import tracemalloc
+import uuid
+
+import pytest
+
+from mqgate.brokers.kafka.codec import MAX_ENTRIES
+from mqgate.brokers.kafka.framing import framed
+from mqgate.errors import BrokerUnavailable, ProtocolError
+from tests.brokers.kafka.driven import RULES, Driven, answer_to, decoded, frames, header_of, rig
+from tests.brokers.kafka.wire import batch, fetching, frame, producing
+
+SUPER = {"alice": {"password": "alice-pw", "super": True}}
+RECORDS = batch(b"the payload")
+BROKER = {"node_id": 1, "host": "broker.internal", "port": 9092}
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return rig()
+
+
+@pytest.fixture
+def gate(plain):
+    return Driven(plain)
+
+
+@pytest.fixture(params=["super", "observe"])
+def unbound(request):
+    """A connection that no rule holds back."""
+    options = {"users": SUPER} if request.param == "super" else {"listener": {"mode": "observe"}}
+    return Driven(rig([], **options))
+
+
+def fetched(*topics):
+    partitions = [{"partition_index": 0, "records": RECORDS}]
+    return {"responses": [{"topic": name, "partitions": partitions} for name in topics]}
+
+
+def codes(response):
+    return {topic.topic: topic.partitions[0].error_code for topic in response.responses}
+
+
+def raw(key, version, body=b""):
+    return framed(struct.pack(">hhih", key, version, 1, -1) + body)
+
+
+@pytest.mark.parametrize("version", range(13))
+def test_a_known_topic_passes_untouched_and_a_denied_one_never(gate, version):
+    request = frame("Produce", version, **producing("ok"))
+    gate.exchange(request)
+    assert gate.client(request * 3) == request * 3
+    assert gate.broker(answer_to(request) * 3) == answer_to(request) * 3
+    sent, back = gate.exchange(frame("Produce", version, **producing("ok", "no", "ok")))
+    assert [topic.name for topic in sent.topic_data] == ["ok", "ok"]
+    assert [(t.name, t.partition_responses[0].error_code) for t in back.responses] == [("no", 29)]
+
+
+def test_a_refusal_waits_behind_earlier_answers_though_ids_repeat(gate):
+    allowed, denied = (frame("Produce", 9, **producing(name)) for name in ("ok", "no"))
+    gate.exchange(allowed)
+    assert gate.client(allowed + denied + allowed) == allowed
+    assert gate.answered() == b""
+    assert gate.filter.client_paused
+    first, second = frames(gate.broker(answer_to(allowed)))
+    assert first == answer_to(allowed)
+    assert header_of(denied).read_response(second).responses[0].name == "no"
+    assert gate.forwarded() == allowed
+    assert not gate.filter.client_paused
+
+
+def test_another_users_transactional_id_is_refused_on_a_known_topic(gate):
+    gate.exchange(frame("Produce", 9, **producing("ok", transactional_id="ok-mine")))
+    sent, back = gate.exchange(frame("Produce", 9, **producing("ok", transactional_id="theirs")))
+    assert sent is None
+    assert back.responses[0].partition_responses[0].error_code == 53
+
+
+def test_acks_0_expects_no_answer_and_a_denial_closes(gate):
+    quiet = frame("Produce", 9, **producing("ok", acks=0))
+    assert gate.client(quiet * 2) == quiet * 2
+    assert gate.exchange(frame("Heartbeat", 4, group_id="ok"))[1].error_code == 0
+    assert gate.client(frame("Produce", 9, **producing("no", "ok", acks=0)) + quiet) == quiet
+    assert gate.filter.closing
+    assert gate.answered() == b""
+
+
+@pytest.mark.parametrize("partitions", [1, 3000])
+@pytest.mark.parametrize("known", [False, True])
+def test_a_leader_change_does_not_tell_the_new_leaders_address(gate, known, partitions):
+    request = frame("Produce", 10, **producing("ok"))
+    if known:
+        gate.exchange(request)
+    moved = {"error_code": 6, "current_leader": {"leader_id": 1, "leader_epoch": 2}}
+    topics = [{"name": "ok", "partition_responses": [moved] * partitions}]
+    answer = answer_to(gate.client(request), responses=topics, node_endpoints=[BROKER])
+    assert b"broker.internal" in answer
+    back = gate.broker(answer)
+    assert b"broker.internal" not in back
+    assert (
+        header_of(request).read_response(back).responses[0].partition_responses[0].error_code == 6
+    )
+    assert gate.client(request) == request
+
+
+@pytest.mark.parametrize("version", range(13))
+def test_a_partly_denied_fetch_is_streamed_with_the_refusals_put_in(gate, version):
+    request = frame("Fetch", version, **fetching("no", "ok"))
+    sent = gate.client(request)
+    assert [topic.topic for topic in decoded(sent).topics] == ["ok"]
+    answer = answer_to(sent, **fetched("ok"))
+    early = gate.broker(answer[:-1])
+    assert RECORDS[:-1] in early
+    back = header_of(request).read_response(early + gate.broker(answer[-1:]))
+    assert codes(back) == {"no": 29, "ok": 0}
+
+
+@pytest.mark.parametrize("session", [(0, 0), (0, -1), (77, 0), (77, -1)])
+def test_no_fetch_makes_or_ends_a_session(unbound, session):
+    request = frame("Fetch", 12, **fetching("ok", session_id=session[0], session_epoch=session[1]))
+    for _ in ("checked", "known"):
+        sent, _ = unbound.exchange(request)
+        assert (sent.session_id, sent.session_epoch) == (0, -1)
+
+
+def test_nobody_reads_a_fetch_session(unbound):
+    sent, back = unbound.exchange(frame("Fetch", 12, **fetching(session_id=77, session_epoch=3)))
+    assert (sent, back.error_code) == (None, 70)
+
+
+@pytest.mark.parametrize("replica", [0, 1, -2, -3])
+def test_nobody_fetches_as_a_follower(unbound, replica):
+    unbound.exchange(frame("Fetch", 12, **fetching("ok")))
+    sent, back = unbound.exchange(frame("Fetch", 12, **fetching("ok", replica_id=replica)))
+    assert (sent, codes(back)) == (None, {"ok": 29})
+
+
+def test_nobody_has_the_broker_match_a_pattern(unbound):
+    request = frame("ConsumerGroupHeartbeat", 1, group_id="ok", subscribed_topic_regex=".*")
+    sent, back = unbound.exchange(request)
+    assert (sent, back.error_code) == (None, 128)
+
+
+def test_nobody_finds_the_share_coordinator(unbound):
+    sent, back = unbound.exchange(frame("FindCoordinator", 6, key_type=2, coordinator_keys=["ok"]))
+    assert (sent, back.coordinators[0].error_code) == (None, 31)
+
+
+@pytest.mark.parametrize("api", ["AlterConfigs", "IncrementalAlterConfigs"])
+@pytest.mark.parametrize("name", ["listeners", "listener.name.a.plain.sasl.jaas.config"])
+def test_nobody_opens_another_way_into_a_broker(unbound, api, name):
+    resource = {"resource_type": 4, "resource_name": "1", "configs": [{"name": name}]}
+    sent, back = unbound.exchange(frame(api, 1, resources=[resource]))
+    assert (sent, back.responses[0].error_code) == (None, 31)
+
+
+BETWEEN_BROKERS = [4, 5, 6, 7, 27, 52, 53, 54, 56, 58, 59, 62, 63, 67, 70, 73, *range(82, 88)]
+BROKER_SECURITY = [29, 30, 31, 38, 39, 40, 41, 48, 49, 50, 51]
+UNCHECKED = [57, 64, 71, 72, *range(76, 82), *range(88, 93), 999, -1]
+BY_TOPIC_ID = [(0, 13), (1, 13), (1, 15), (8, 10), (9, 10), (28, 6)]
+
+
+def test_nobody_reaches_an_api_or_version_that_is_not_checked():
+    chief = rig([], users=SUPER)
+    session = chief.session()
+    unlisted = [(key, 0) for key in BETWEEN_BROKERS + BROKER_SECURITY + UNCHECKED]
+    for key, version in [*unlisted, *BY_TOPIC_ID, (24, 4), (22, 6), (55, 2), (0, -1), (0, 256)]:
+        gate = Driven(chief, session)
+        with pytest.raises(ProtocolError, match="is not served"):
+            gate.client(raw(key, version, bytes(50)))
+        assert gate.forwarded() == b""
+
+
+def test_a_wildcard_does_not_open_the_brokers_own_topics():
+    gate = Driven(rig([{"users": "alice", "allow": "all", "topic": "*", "cluster": "*"}]))
+    assert gate.exchange(frame("Produce", 9, **producing("__consumer_offsets")))[0] is None
+    assert gate.exchange(frame("Fetch", 12, **fetching("__transaction_state")))[0] is None
+    sent = gate.client(frame("DeleteTopics", 5, topic_names=["__consumer_offsets"]))
+    assert header_of(sent).api == "Metadata"
+    assert gate.broker(answer_to(sent))
+    assert gate.forwarded() == b""
+
+
+def test_a_right_on_the_cluster_does_not_reach_a_denied_topic():
+    everything = {"users": "alice", "allow": "all", "cluster": "*"}
+    gate = Driven(rig([everything, {"users": "alice", "deny": "all", "topic": "no"}]))
+    both = [{"name": "any"}, {"name": "no"}]
+    sent, back = gate.exchange(frame("AlterPartitionReassignments", 0, topics=both))
+    assert (sent, back.error_code) == (None, 31)
+    assert gate.exchange(frame("AlterPartitionReassignments", 0, topics=both[:1]))[0]
+    sent, _ = gate.exchange(frame("CreateTopics", 5, topics=both))
+    assert [topic.name for topic in sent.topics] == ["any"]
+    _, back = gate.exchange(frame("DescribeLogDirs", 4, topics=None), results=[{"topics": both}])
+    assert [topic.name for topic in back.results[0].topics] == ["any"]
+
+
+def test_an_election_for_all_partitions_passes_over_a_denied_topic():
+    everything = {"users": "alice", "allow": "alter", "cluster": "*"}
+    gate = Driven(rig([everything, {"users": "alice", "deny": "alter", "topic": "no"}]))
+    request = frame("ElectLeaders", 2, election_type=1, topic_partitions=None)
+    partitions = [{"partition_index": 0}, {"partition_index": 1}]
+    topics = [{"name": name, "partitions": partitions} for name in ("any", "no")]
+    gate.broker(answer_to(gate.client(request), topics=topics))
+    sent = gate.forwarded()
+    assert [(t.topic, t.partitions) for t in decoded(sent).topic_partitions] == [("any", [0, 1])]
+    outcomes = [{"partition_id": 0, "error_code": 84}, {"partition_id": 1}]
+    results = [{"topic": "any", "partition_result": outcomes}]
+    back = gate.broker(answer_to(sent, replica_election_results=results))
+    [result] = header_of(request).read_response(back).replica_election_results
+    assert [each.partition_id for each in result.partition_result] == [1]
+
+
+def test_an_id_that_the_broker_fails_to_name_is_not_deleted():
+    gate = Driven(rig([{"users": "alice", "allow": "delete", "topic": "*"}]))
+    topic = {"topic_id": uuid.UUID(int=1)}
+    request = frame("DeleteTopics", 6, topics=[topic])
+    _, back = gate.exchange(request, topics=[{**topic, "name": "", "error_code": -1}])
+    assert back.responses[0].error_code == 100
+    assert gate.forwarded() == b""
+
+
+def test_a_port_that_a_reload_closed_is_opened_again():
+    context = rig(listener={"broker_ports": "9100-9199"})
+    gate = Driven(context)
+    for ports in ("9100-9199", "9200-9299", "9100-9199"):
+        context.listener["broker_ports"] = ports
+        context.change_rules(RULES, gate.filter)
+        for _ in ("opened", "known"):
+            gate.exchange(frame("Metadata", 12, topics=[]), brokers=[BROKER])
+    assert context.opened_ports == [9101, 9201, 9101]
+
+
+def test_a_name_cannot_ride_along_with_topic_ids(gate):
+    asked = [{"name": "no"}, {"name": None, "topic_id": uuid.UUID(int=1)}]
+    known = [{"name": "no-too", "topic_id": uuid.UUID(int=1)}]
+    sent, back = gate.exchange(frame("Metadata", 12, topics=asked), topics=known)
+    assert [topic.name for topic in sent.topics] == [None]
+    assert [(topic.name, topic.error_code) for topic in back.topics] == [(None, 29)]
+
+
+def test_a_fetch_of_very_many_topics_is_sent_back_by_any_reload():
+    context = rig()
+    gate = Driven(context)
+    request = frame("Fetch", 12, **fetching(*(f"ok{number}" for number in range(3000))))
+    sent = gate.client(request)
+    context.change_rules(RULES, gate.filter)
+    back = header_of(request).read_response(gate.broker(answer_to(sent, **fetched("ok1"))))
+    assert (len(back.responses), set(codes(back).values())) == (3000, {6})
+    assert gate.client(request) == sent
+
+
+@pytest.mark.parametrize("version", [0, 3, 4, 12])
+def test_metadata_never_lets_the_broker_create_a_topic_unchecked(gate, version):
+    request = frame("Metadata", version, topics=[{"name": "no"}])
+    sent, back = gate.exchange(request, brokers=[BROKER])
+    assert (sent.topics, sent.allow_auto_topic_creation) == ([], False)
+    assert [(topic.name, topic.error_code) for topic in back.topics] == [("no", 29)]
+    assert [(each.host, each.port) for each in back.brokers] == [("127.0.0.1", 7000)]
+
+
+@pytest.mark.parametrize(
+    ("listener", "ways"),
+    [
+        ({"broker_ports": "9100-9199"}, [("127.0.0.1", 9101), ("127.0.0.1", 9102)]),
+        ({"broker_ports": {"1002": 9200}, "advertise": "mq.test:1"}, [("mq.test", 9200)]),
+        ({"broker_ports": "9100"}, [("127.0.0.1", 9100)]),
+        ({"sidecars": "kafka-{id}.mq:9092"}, [("kafka-1.mq", 9092), ("kafka-1002.mq", 9092)]),
+    ],
+)
+def test_each_broker_has_a_way_in_or_is_left_out(listener, ways):
+    context = rig(listener=listener)
+    brokers = [BROKER, {**BROKER, "node_id": 1002}]
+    _, back = Driven(context).exchange(frame("Metadata", 12, topics=[]), brokers=brokers)
+    assert [(each.host, each.port) for each in back.brokers] == ways
+    assert "sidecars" in listener or set(context.opened_ports) == {port for _, port in ways}
+
+
+def test_a_cluster_behind_a_listener_for_one_broker_is_an_error_that_says_what_to_set(gate):
+    with pytest.raises(BrokerUnavailable, match="2 brokers: set broker_ports or sidecars"):
+        gate.exchange(frame("Metadata", 12, topics=[]), brokers=[BROKER, {**BROKER, "node_id": 2}])
+    assert gate.answered() == b""
+
+
+def test_a_revoked_long_poll_gets_no_records():
+    context = rig()
+    gate = Driven(context)
+    request = frame("Fetch", 12, **fetching("ok", "ok2", "no"))
+    sent = gate.client(request)
+    assert gate.filter.consuming() == ["ok", "ok2"]
+    context.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "ok"}], gate.filter)
+    back = gate.broker(answer_to(sent, **fetched("ok", "ok2")))
+    assert RECORDS not in back
+    assert codes(header_of(request).read_response(back)) == {"ok": 29, "ok2": 6, "no": 29}
+    assert context.events("revoked")[0]["resource"] == "ok"
+    assert gate.exchange(frame("Fetch", 12, **fetching("ok")))[0] is None
+
+
+def test_a_response_under_way_is_cut_off_only_if_its_topic_is_revoked():
+    context = rig()
+    gate = Driven(context)
+    answer = answer_to(gate.client(frame("Fetch", 12, **fetching("ok"))), **fetched("ok"))
+    gate.broker(answer[:40])
+    context.change_rules(RULES, gate.filter)
+    assert not gate.filter.closing
+    context.change_rules([], gate.filter)
+    assert gate.filter.closing
+
+
+def test_a_revoked_producer_loses_the_fast_path():
+    context = rig()
+    gate, request = Driven(context), frame("Produce", 9, **producing("ok"))
+    gate.exchange(request)
+    context.change_rules([], gate.filter)
+    assert gate.exchange(request)[0] is None
+
+
+def test_a_drain_waits_for_acknowledgements(gate):
+    sent = gate.client(frame("Produce", 9, **producing("ok")))
+    gate.filter.drain()
+    assert not gate.filter.closing
+    assert gate.broker(answer_to(sent))
+    assert gate.filter.closing
+
+
+def test_a_client_cannot_queue_requests_without_bound(gate):
+    request = frame("Produce", 9, **producing("ok"))
+    gate.exchange(request)
+    assert len(frames(gate.client(request * 2000))) == 1024
+    assert gate.filter.client_paused
+    gate.broker(answer_to(request) * 1000)
+    assert len(frames(gate.forwarded())) == 976
+
+
+def test_a_long_request_gives_others_their_turns():
+    context = rig()
+    session = context.session()
+    ticks = iter(range(10**9))
+    session.now = lambda: next(ticks) / 1000
+    gate = Driven(context, session)
+    gate.filter.from_client(frame("DeleteGroups", 2, groups_names=[f"no{n}" for n in range(900)]))
+    assert len(context.events("denied")) < 20
+    assert len(frames(gate.answered())) == 1
+    assert len(context.events("denied")) == 900
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (raw(3, 12, b"\0\xff\xff\xff\xff\x0f"), "array count of 4294967294"),
+        (raw(3, 1, b"\x7f\xff\xff\xff"), "array count of 2147483647"),
+        (raw(3, 1, b"\xff\xff\xff\xfe"), "array count of -2"),
+        (raw(42, 0, struct.pack(">i", MAX_ENTRIES + 1) + bytes(300_000)), "limit of entries"),
+        (raw(3, 12, b"\0" + b"\xff" * 300_000), "varint is too long"),
+        (raw(12, 4, b"\0\3ok\0\0\0\0\1\0\xff\xff\x7f" + bytes(1000)), "limit of entries"),
+        (frame("Heartbeat", 4, group_id="ok" + "é" * 16_383), "a string is too long"),
+        (frame("Produce", 9, **producing("x" * (9 << 20))), "a string is too long"),
+        (raw(12, 4, b"\x7f"), "tags in a header"),
+        (raw(12, 0, b"\xff\xff" + bytes(6)), "group_id is null"),
+        (raw(42, 0, b"\0\0\0\1\xff\xff"), "groups_names is null"),
+        (raw(12, 0, b"\0\3ok\xff" + bytes(6)), "not UTF-8"),
+        (framed(frame("Produce", 7, **producing("ok"))[4:-1]), "cut short"),
+        (framed(struct.pack(">hhih", 12, 0, 1, 500)), "client id"),
+        (b"\x16\x03\x01\x02\x00\x01", "speaks TLS"),
+        (b"\xff\xff\xff\xff", "-1 bytes"),
+        (struct.pack(">ihhi", 9 << 20, 3, 1, 1), "9437184 bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_refused_with_its_cause_and_little_memory(gate, data, cause):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ProtocolError, match=cause):
+            gate.client(data)
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()
+    assert gate.filter.to_broker == []
+
+
+def test_an_answer_that_nobody_asked_for_ends_the_connection(gate):
+    with pytest.raises(ProtocolError, match="out of turn"):
+        gate.broker(framed(bytes(20)))

@@ -1,0 +1,55 @@
+"""A filter driven with plain bytes."""
+
+from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter, Tuning
+from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
+from tests.brokers.rabbitmq.frames import Channel, method
+from tests.support.sessions import take
+
+RULES = [
+    {"users": "alice", "allow": "all", "queue": ["mine*", "amq.gen-*"], "exchange": "mine*"},
+    {"users": "alice", "allow": ["read", "write"], "exchange": "topic", "routing_key": "ok.>"},
+    {"users": "alice", "allow": "read", "exchange": "amq.topic", "routing_key": "ok.>"},
+    {"users": "alice", "allow": "read", "queue": "readable", "exchange": "readable"},
+    {"users": "alice", "allow": "create", "queue": "creatable", "exchange": "creatable"},
+    {"users": "alice", "allow": "bind", "exchange": "bindable"},
+    {"users": "alice", "deny": "all", "queue": ["mine.secret", "amq.gen-secret*"]},
+]
+PROVOCATION = b"\x00\x28\x00\x0a\0\0\0\x06direct\x01\0\0\0\0\xce"
+PROVOKED = "ACCESS_REFUSED - operation not permitted on the default exchange"
+
+
+class Driven:
+    """With channels 1 and 2 open. Each call returns what that side's bytes became."""
+
+    def __init__(self, session, heartbeat=0, state=None):
+        session.open_vhost("/")
+        self.state = state or AmqpFrontend(session.context).state
+        self.filter = AmqpFilter(session, "/", Tuning(2047, 4096, heartbeat), self.state)
+        self.client(method(Channel.Open(), 1), method(Channel.Open(), 2))
+
+    def client(self, *frames):
+        self.filter.from_client(b"".join(frames))
+        return self.to_broker()
+
+    def broker(self, *frames):
+        self.filter.from_broker(b"".join(frames))
+        return self.to_client()
+
+    def to_broker(self):
+        return take(self.filter.to_broker)
+
+    def to_client(self):
+        return take(self.filter.to_client)
+
+    def look_up(self, found):
+        """Answer the filter's question with an exchange's type, or whether a queue exists."""
+        self.filter.tasks.pop().answer(found)
+        return self.to_broker()
+
+    def provoked_close(self, channel=1):
+        return self.broker(method(Channel.Close(403, PROVOKED, 40, 10), channel))
+
+
+def is_provocation(data):
+    """Whether the broker got nothing but the declare that makes it close the channel."""
+    return data[7:] == PROVOCATION

@@ -1,0 +1,75 @@
+"""The official Python client, through mqgate to the real broker."""
+
+import contextlib
+
+import pytest
+
+from tests.brokers.rocketmq.grpc.official import sdk
+from tests.brokers.rocketmq.grpc.real import everything, guarding, stored
+from tests.brokers.rocketmq.setting import address, users
+from tests.support.processes import eventually
+
+RULES = [everything("alice", "g-py-"), {"users": "alice", "allow": "read", "topic": "g-pyread"}]
+
+
+@pytest.fixture(scope="module")
+def gate(broker, tmp_path_factory):
+    for topic in ("g-py-orders", "g-pyread"):
+        broker.create_topic(topic)
+    broker.create_group("g-py-workers")
+    with guarding(tmp_path_factory.mktemp("gate"), broker, users("alice"), RULES) as running:
+        yield running
+
+
+@contextlib.contextmanager
+def started(kind, gate, *arguments, password="alice-pw"):
+    credentials = sdk.Credentials("alice", password)
+    client = kind(sdk.ClientConfiguration(address(gate), credentials, "", 30), *arguments)
+    client.startup()
+    try:
+        yield client
+    finally:
+        client.shutdown()
+
+
+def message(topic, body):
+    made = sdk.Message()
+    made.topic, made.body = topic, body
+    return made
+
+
+def test_send_receive_postpone_and_acknowledge(gate):
+    subscription = {"g-py-orders": sdk.FilterExpression()}
+    with (
+        started(sdk.Producer, gate, ["g-py-orders"]) as producer,
+        started(sdk.SimpleConsumer, gate, "g-py-workers", subscription) as consumer,
+    ):
+        body = bytes(range(256)) * 4096
+        producer.send(message("g-py-orders", body))
+        received = eventually(lambda: consumer.receive(16, 600), 120)
+        consumer.change_invisible_duration(received[0], 900)
+        consumer.ack(received[0])
+    assert [each.body for each in received] == [body]
+    assert gate.wait_for("login")["client"] == "PYTHON"
+    assert not gate.events("denied", resource="g-py-orders")
+
+
+def test_a_denied_send_raises_and_stores_nothing(broker, gate):
+    with (
+        started(sdk.Producer, gate, ["g-py-orders"]) as producer,
+        pytest.raises(Exception, match="no permission to write topic g-pyread"),
+    ):
+        producer.send(message("g-pyread", b"no"))
+    gate.wait_for("denied", user="alice", action="write", resource="g-pyread")
+    assert stored(broker, "g-pyread") == 0
+
+
+def test_a_wrong_secret_key_sends_nothing(broker, gate):
+    before = stored(broker, "g-py-orders")
+    with (
+        pytest.raises(Exception, match=r"route|invalid user name"),
+        started(sdk.Producer, gate, ["g-py-orders"], password="guess") as producer,
+    ):
+        producer.send(message("g-py-orders", b"no"))
+    gate.wait_for("login_failed", user="alice", reason="wrong signature")
+    assert stored(broker, "g-py-orders") == before

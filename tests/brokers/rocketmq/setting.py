@@ -1,0 +1,115 @@
+"""What the remoting tests share: users, an mqgate in front of the broker, a filter on its own."""
+
+import json
+import math
+
+import trio
+from trio.testing import MockClock
+
+from mqgate.brokers.rocketmq.remoting.filter import Peer, RemotingFilter
+from mqgate.brokers.rocketmq.remoting.frontend import RemotingFrontend
+from mqgate.brokers.rocketmq.remoting.wire import Command
+from tests.brokers.rocketmq.clients.raw import DENIED, frames, send_fields
+from tests.support.gate import gate
+from tests.support.processes import HOST
+from tests.support.sessions import FilterHarness, take
+
+
+def users(*names, **details):
+    everyone = (*names, *details)
+    return {name: {"password": f"{name}-pw", **details.get(name, {})} for name in everyone}
+
+
+def guarding(folder, broker, people, rules, **listener):
+    upstream = broker.upstream(broker.namesrv)
+    listener = {"protocol": "rocketmq", "upstream": upstream, **listener}
+    return gate(folder, listener, people, rules)
+
+
+def address(running):
+    return f"{HOST}:{running.port}"
+
+
+def send_directly(broker, topic, body, **fields):
+    """Not through mqgate. Returns the message's offset in the broker's log."""
+    header, _ = broker.request(310, send_fields(topic, **fields), body)
+    return int(header["extFields"]["msgId"][-16:], 16)
+
+
+def remoting_rig(rules, **listener):
+    upstream = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "service-secret"}
+    people = users("alice", "bob", root={"super": True})
+    return FilterHarness("rocketmq", rules, people, {"upstream": upstream, **listener})
+
+
+class Ledger:
+    """What a broker would tell a census. `offsets` has the topics of each group that exists."""
+
+    def __init__(self):
+        self.settings = {"enableRetryTopicV2": "false", "appendTopicForTimerDeleteKey": "true"}
+        self.offsets = {"TOOLS_CONSUMER": []}
+        self.deleted = {}  # likewise, of groups that are gone
+        self.topics = ["TBW102"]
+
+    async def call(self, request):
+        if request.code in (14, 31, 321, 351):  # about one topic; no queue holds anything
+            return Command(
+                0 if request.code == 351 and request.fields["topic"] in self.topics else 17
+            )
+        if request.code == 26:
+            text = "".join(f"{key}={value}\n" for key, value in self.settings.items())
+        else:
+            groups = {"subscriptionGroupTable": {g: {"groupName": g} for g in self.offsets}}
+            topics = {"topicList": self.offsets.get(request.fields.get("group"))}
+            table = {"topicConfigTable": {name: {"topicName": name} for name in self.topics}}
+            asked = request.fields.get("topic")
+            readers = [g for g, its in (self.offsets | self.deleted).items() if asked in its]
+            answers = {21: table, 201: groups, 300: {"groupList": readers}, 343: topics}
+            text = json.dumps(answers[request.code], separators=(",", ":"))
+        return Command(0, body=text.encode())
+
+
+class Tap:
+    """Alice's connection. It stands in for the relay, and gives what comes out as frames."""
+
+    def __init__(self, rig, frontend=None, peer=None, ledger=None):
+        self.frontend = frontend or RemotingFrontend(rig.context)
+        self.ledger = self.frontend.shared.censuses.of(None).line = ledger or Ledger()
+        self.filter = RemotingFilter(rig.session(), self.frontend.shared, peer or Peer())
+
+    def output(self):
+        """What the client got, and what the broker got."""
+        self.settle()
+        return frames(take(self.filter.to_client)), frames(take(self.filter.to_broker))
+
+    def settle(self):
+        while self.filter.tasks or self.filter.wake_at < math.inf:
+            if not self.filter.tasks:
+                self.filter.wake_at = math.inf
+                self.filter.wake()
+                continue
+            work, answer, failure = self.filter.tasks.pop(0)
+            try:
+                result = trio.run(work, clock=MockClock(autojump_threshold=0))
+            except Exception as error:
+                failure(error)
+            else:
+                answer(result)
+
+    def from_client(self, data):
+        self.filter.from_client(data)
+        return self.output()
+
+    def from_broker(self, data):
+        self.filter.from_broker(data)
+        return self.output()[0]
+
+    def passed(self, data):
+        answers, forwarded = self.from_client(data)
+        assert (answers, len(forwarded)) == ([], 1), data
+        return forwarded[0]
+
+    def refused(self, data, code=DENIED):
+        answers, forwarded = self.from_client(data)
+        assert ([answer.code for answer in answers], forwarded) == ([code], []), data
+        return answers[0]

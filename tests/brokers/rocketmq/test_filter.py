@@ -1,0 +1,474 @@
+"""The filter, driven with plain bytes."""
+
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mqgate.addresses import Endpoint
+from mqgate.brokers.rocketmq.remoting import operations, sending
+from mqgate.brokers.rocketmq.remoting.directory import Broker
+from mqgate.brokers.rocketmq.remoting.filter import Peer
+from mqgate.errors import ProtocolError
+from mqgate.runtime.time_slice import TimeSlice
+from tests.brokers.rocketmq.clients.raw import (
+    DENIED,
+    ONEWAY,
+    RESPONSE,
+    batch_entry,
+    binary_frame,
+    frame,
+    frames,
+    heartbeat,
+    packed,
+    properties,
+    pull_fields,
+    send_fields,
+    signature,
+    signed,
+    stored,
+)
+from tests.brokers.rocketmq.setting import Tap, remoting_rig
+from tests.support.sessions import take
+
+RULES = [
+    {"users": "alice", "allow": ["read", "write"], "topic": "mine*"},
+    {"users": "alice", "allow": "create", "topic": "mine-new"},
+    {"users": "alice", "allow": "read", "consumer_group": "ours"},
+    {"users": "alice", "allow": "write", "transaction": "paying"},
+    {"users": "bob", "allow": ["read", "write"], "topic": "*", "consumer_group": "*"},
+]
+SHARED_RIG = remoting_rig(RULES)
+
+
+@pytest.fixture
+def rig():
+    return remoting_rig(RULES)
+
+
+@pytest.fixture
+def tap(rig):
+    return Tap(rig)
+
+
+def send(topic, body=b"x", user="alice", **changes):
+    return frame(310, send_fields(topic, **changes), body, user)
+
+
+def reply_to(request, code=0, fields=None, body=b"", **header):
+    return frame(code, fields, body, None, flag=RESPONSE, opaque=request.opaque, **header)
+
+
+def hurry(tap, seconds=0.001):
+    """Let each step of the filter's work take this long."""
+    ticks = itertools.count()
+    tap.filter.time_slice = TimeSlice(lambda: next(ticks) * seconds)
+
+
+def queues(group, *topics):
+    return {"consumerGroup": group, "mqSet": [{"topic": topic, "queueId": 0} for topic in topics]}
+
+
+def test_a_request_goes_on_under_the_service_accounts_signature(tap):
+    fields = send_fields("mine", i=properties(KEYS='ключ "\\'), SecurityToken="t")
+    request = tap.passed(frame(310, fields, b"body", opaque=77))
+    assert request.fields["AccessKey"] == "mqgate"
+    assert request.fields["Signature"] == signature(request.fields, b"body", "service-secret")
+    assert (request.fields["i"], request.body) == (fields["i"], b"body")
+    assert "SecurityToken" not in request.fields
+    [reply] = tap.from_broker(reply_to(request, 0, {"msgId": "1"}))
+    assert (reply.opaque, reply.fields) == (77, {"msgId": "1"})
+
+
+def test_a_broker_without_logins_gets_no_signature():
+    tap = Tap(remoting_rig(RULES, upstream={"address": "127.0.0.1:7001"}))
+    assert not {"AccessKey", "Signature"} & tap.passed(send("mine")).fields.keys()
+
+
+def test_other_clients_ways_of_writing_a_header(tap):
+    assert tap.passed(binary_frame(310, send_fields("mine", i=""), b"go")).fields["b"] == "mine"
+    fields = signed(send_fields("mine"), b"", "alice")
+    for language, more in [
+        ("CPP", {"e": 0}),
+        ("JAVA", {"__ZONE_NAME": "z", "__ZONE_MODE": "true"}),
+        ("GO", {"SecurityToken": "t"}),
+    ]:
+        assert tap.passed(frame(310, extFields=fields | more, language=language)).fields["e"] == "0"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        frame(310, send_fields("mine"), secret="wrong"),
+        frame(310, send_fields("mine"), user="nobody"),
+        frame(310, send_fields("mine"), user=None),
+        send("mine", b"signed body").replace(b"signed body", b"edited body"),
+        send("mine1").replace(b"mine1", b"mine2"),
+    ],
+)
+def test_every_request_needs_its_own_good_signature(rig, tap, data):
+    tap.passed(send("mine"))
+    assert tap.refused(data).remark == "invalid user name or password"
+    assert rig.events("login_failed")
+    tap.passed(send("mine"))
+
+
+def test_a_change_of_user_brings_no_rights_along(tap):
+    tap.passed(send("secret", user="bob"))
+    poll = tap.passed(frame(11, pull_fields("theirs", "secret", wait=9), user="bob", opaque=5))
+    answers, forwarded = tap.from_client(send("secret"))
+    assert ([answer.code for answer in answers], forwarded) == ([DENIED, DENIED], [])
+    assert tap.from_broker(reply_to(poll, body=b"secret")) == []
+
+
+# Requests with room for a topic and a group.
+def naming(topic, group):
+    both = {"topic": topic, "consumerGroup": group}
+    return [
+        *(frame(code, both) for code in (11, 361, 14, 15, 208, 321, *range(200050, 200056))),
+        *(frame(code, {"topic": topic, "group": group}) for code in (223, 303, 345)),
+        *(frame(code, body=queues(group, "mine", topic)) for code in (41, 42)),
+        frame(34, body=heartbeat("c", group, "mine", topic)),
+        frame(46, body={"group": group, "subscriptionData": {"topic": topic}}),
+        frame(400, body=both),
+        frame(208, {"consumerGroup": group, "topic": "mine", "topicList": f"mine;{topic}"}),
+        frame(200151, body={"acks": [{"c": "ours", "t": "mine"}, {"c": group, "t": topic}]}),
+    ]
+
+
+def test_consuming_needs_both_the_topic_and_the_group(tap):
+    for data in naming("mine", "ours"):
+        tap.passed(data)
+    for data in naming("%RETRY%ours", "ours"):
+        pops_or_settles = frames(data)[0].code in (200050, 200051, 200053, 200151)
+        (tap.refused if pops_or_settles else tap.passed)(data)
+    for topic, group in [
+        ("secret", "ours"),
+        ("mine", "theirs"),
+        ("%RETRY%theirs", "ours"),
+        ("%DLQ%theirs", "ours"),
+        ("%RETRY%ours+secret", "ours"),
+        ("%RETRY%ours_secret", "ours"),
+        ("mine@theirs", "ours"),
+    ]:
+        for data in naming(topic, group):
+            tap.refused(data)
+
+
+def test_a_pop_retry_topic_may_be_acknowledged_but_not_pulled(tap):
+    """Its name is also that of the retry topic of a group `ours_mine`."""
+    fields = {"topic": "%RETRY%ours_mine", "consumerGroup": "ours"}
+    tap.passed(frame(200051, fields))
+    tap.refused(frame(11, fields))
+
+
+@pytest.mark.parametrize("code", [10, 310, 320])
+def test_the_code_decides_which_field_is_the_topic(tap, code):
+    read, ignored = ("topic", "b") if code == 10 else ("b", "topic")
+    tap.refused(frame(code, {read: "secret", ignored: "mine"}))
+    tap.refused(frame(code, {ignored: "mine"}))
+    tap.refused(frame(code, {read: "%RETRY%theirs", "a": "ours", "group": "ours"}))
+    tap.passed(frame(code, {read: "%RETRY%ours"}))
+
+
+def test_a_wildcard_grants_no_system_topic(tap):
+    for topic in ("rmq_sys_wheel_timer", "RMQ_SYS_TRACE_TOPIC", "DefaultCluster_REPLY_TOPIC"):
+        tap.refused(send(topic, user="bob"))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        send("mine", i=properties(INNER_MULTI_DISPATCH="%LMQ%theirs")),
+        send("mine", i=properties(__LITE_TOPIC="a,%LMQ%theirs")),
+        send("mine", i=properties(TIMER_DEL_UNIQKEY="secret+1")),
+        send("mine", batch_entry(b"") + batch_entry(b"", "INNER_MULTI_DISPATCH\x01x"), m="TRUE"),
+        send("mine", batch_entry(b"cut short")[:-3], m="true"),
+        send("mine", f=0x10),
+        send("mine", i=properties(TRAN_MSG="TRUE", PGROUP="theirs"), a="paying"),
+        send("mine", i=properties(TRAN_MSG="true", PGROUP="theirs") + "PGROUP\x01\x02"),
+    ],
+)
+def test_a_message_cannot_reach_beyond_its_topic(tap, data):
+    tap.passed(send("mine", i=properties(note="INNER_MULTI_DISPATCH")))
+    tap.refused(data)
+
+
+def test_only_a_creator_keeps_the_template_topic(tap):
+    assert tap.passed(send("mine-new")).fields["c"] == "TBW102"
+    assert tap.passed(send("mine")).fields["c"] == "mine"
+
+
+def test_a_body_is_sent_as_it_was_checked(tap):
+    body = (
+        b'{"consumerGroup":"theirs","consumerGroup":"ours","Consumer_Group":"theirs",'
+        b'"@type":"x","mqSet":[{"topic":"mine","TOPIC":"secret","$ref":"$.x"}]}'
+    )
+    sent = json.loads(tap.passed(frame(41, body=body)).body)
+    assert sent == {"consumerGroup": "ours", "mqSet": [{"topic": "mine"}]}
+    for bad in (b"", b"[]", b"[" * 5000, b'{"consumerGroup":"ours","mqSet":{"topic":"secret"}}'):
+        tap.refused(frame(41, body=bad))
+
+
+def test_an_oversized_body_is_refused_and_the_connection_lives(tap):
+    tap.refused(frame(41, body=queues("ours", *(f"mine{number}" for number in range(5000)))))
+    assert "lists" in tap.refused(frame(41, body={**queues("ours"), "x": [[[]]] * 5000})).remark
+    tap.refused(frame(105, {"topic": "mine"}, bytes(2 << 20)))
+    tap.refused(send("mine", batch_entry(b"") * 20_001, m="true"))
+    tap.passed(send("mine", bytes(4 << 20)))
+
+
+def test_no_code_outside_the_table_passes_even_for_a_super_user(tap):
+    known = {*operations.BROKER, *operations.NAME_SERVER, *sending.SENDS, 34, 37}
+    assert known.isdisjoint(operations.OFF_LIMITS)
+    for code in {*range(-2, 3100), *range(200040, 200200)} - known:
+        expected = DENIED if code in operations.OFF_LIMITS else 3
+        tap.refused(frame(code, {"topic": "mine"}, user="root"), expected)
+
+
+def test_a_user_without_rules_gets_only_listings():
+    tap = Tap(remoting_rig([]))
+    fields = dict.fromkeys(("topic", "group", "consumerGroup", "groupName", "key"), "x")
+    body = {"groupName": "x", "topicList": ["x"], "groupNameList": ["x"], "acks": [{"c": "x"}]}
+    body |= {"topicConfigList": [{"topicName": "x"}], "groupConfigList": [body.copy()]}
+    passed = set()
+    for code in (*operations.BROKER, *operations.NAME_SERVER):
+        for request in tap.from_client(frame(code, fields, body))[1]:
+            passed.add(code)
+            tap.from_broker(reply_to(request, 1))
+    assert passed == {21, 106, 201, 206, 224, 304, 305, 311, 312, 313}
+
+
+def test_lists_hide_what_the_user_may_not_describe(tap):
+    request = tap.passed(frame(21, {"topicSeq": 0, "maxTopicNum": 1}))
+    assert "topicSeq" not in request.fields
+    table = b'{"topicConfigTable":{"mine":{"q":{0:"{1:"}},"secret":{},"%RETRY%ours":{},"a b":{}}}'
+    [reply] = tap.from_broker(reply_to(request, 0, {"totalTopicNum": 4}, table))
+    shown = {"mine": {"q": {"0": "{1:"}}, "%RETRY%ours": {}}
+    assert (json.loads(reply.body), reply.fields) == ({"topicConfigTable": shown}, {})
+
+
+def test_a_groups_progress_and_members_show_only_topics_that_the_user_may_describe(tap):
+    def progress(*topics):
+        entry = b'{"brokerName":"a","queueId":0,"topic":"%b"}:{"brokerOffset":5}'
+        return b'{"consumeTps":0.5,"offsetTable":{%b}}' % b",".join(entry % t for t in topics)
+
+    request = tap.passed(frame(208, {"consumerGroup": "ours"}))
+    [reply] = tap.from_broker(reply_to(request, body=progress(b"mine", b"secret", b"%RETRY%ours")))
+    assert reply.body == progress(b"mine", b"%RETRY%ours")
+    request = tap.passed(frame(203, {"consumerGroup": "ours"}))
+    [reply] = tap.from_broker(reply_to(request, body={"subscriptionTable": {"mine": 1, "no": 2}}))
+    assert json.loads(reply.body) == {"subscriptionTable": {"mine": 1}}
+
+
+def test_a_reused_opaque_does_not_slip_a_reply_past_its_check(tap):
+    query = {"topic": "mine", "key": "k"}
+    found = stored("secret", b"theirs") + stored("mine", b"ours")
+    oneway = tap.passed(frame(12, query, flag=ONEWAY))
+    asked = tap.passed(frame(12, query))
+    tap.passed(send("mine"))
+    assert tap.passed(frame(310, send_fields("mine"), opaque=asked.opaque)).opaque != asked.opaque
+    assert tap.from_broker(reply_to(oneway, body=found)) == []
+    assert tap.from_broker(reply_to(asked, body=found))[0].body == stored("mine", b"ours")
+
+
+def test_a_denied_one_way_request_gets_no_answer(rig, tap):
+    assert tap.from_client(frame(310, send_fields("secret"), flag=ONEWAY)) == ([], [])
+    assert rig.events("denied")[0]["resource"] == "secret"
+
+
+def test_only_an_offset_that_the_broker_vouched_for_can_be_committed(rig, tap):
+    def commit(offset, user="alice"):
+        return frame(37, {"producerGroup": "paying", "commitLogOffset": offset}, user=user)
+
+    def sent_at(offset, **changes):
+        request = tap.passed(send("mine", **changes))
+        tap.from_broker(reply_to(request, 0, {"msgId": f"{offset:032X}"}))
+
+    half = properties(TRAN_MSG="true", PGROUP="paying")
+    sent_at(100, i=half)
+    sent_at(200, i=properties(PGROUP="paying", REAL_TOPIC="secret", REAL_QID=0))
+    sent_at(300, i=half + properties(DELAY=1, REAL_TOPIC="secret"), j=1)
+    for offset in (200, 300, 400):
+        tap.refused(commit(offset))
+    check = frame(39, {"commitLogOffset": 400}, stored("mine", b"", half), None, flag=ONEWAY)
+    assert tap.from_broker(check)[0].code == 39
+    other = Tap(rig, tap.frontend)
+    other.passed(commit(100))
+    other.passed(commit(400))
+    other.refused(commit(100, "bob"))
+
+
+def test_transaction_checks_go_only_to_those_who_may_settle_them(tap):
+    beat = tap.passed(frame(34, body=heartbeat("c", producers=["paying", "theirs"])))
+    joined = [each["groupName"] for each in json.loads(beat.body)["producerDataSet"]]
+    assert joined == ["CLIENT_INNER_PRODUCER", "paying"]
+    for topic, group in (("mine", "theirs"), ("secret", "paying")):
+        body = stored(topic, b"secret", properties(PGROUP=group))
+        assert tap.from_broker(frame(39, {"commitLogOffset": 1}, body, None, flag=ONEWAY)) == []
+
+
+def test_another_users_client_id_draws_no_replies(rig, tap):
+    def producers(tap, user):
+        beat = tap.passed(frame(34, body=heartbeat("id", producers=["p"]), user=user))
+        return json.loads(beat.body)["producerDataSet"]
+
+    thief = Tap(rig, tap.frontend)
+    assert producers(tap, "alice")
+    assert not producers(thief, "bob")
+    leaving = frame(35, {"clientID": "id", "producerGroup": "p"}, user="bob")
+    assert "producerGroup" not in thief.passed(leaving).fields
+    rig.time += 121
+    assert producers(thief, "bob")
+
+
+def test_a_client_answers_only_what_the_broker_asked_and_sees_no_signature(tap):
+    answer = frame(0, body=b"state", user=None, flag=RESPONSE, opaque=9)
+    assert tap.from_client(answer) == ([], [])
+    [asked] = tap.from_broker(frame(307, {"consumerGroup": "ours"}, user="mqgate", opaque=9))
+    assert asked.fields == {"consumerGroup": "ours"}
+    assert tap.passed(answer).body == b"state"
+    assert tap.from_client(answer) == ([], [])
+
+
+def test_a_refusal_of_the_service_account_is_not_the_clients(tap):
+    for remark, code in (("check signature failed.", 14), ("the topic[mine] is forbidden", DENIED)):
+        request = tap.passed(send("mine"))
+        assert tap.from_broker(reply_to(request, DENIED, remark=remark))[0].code == code
+
+
+def test_new_rules_end_the_polls_and_memberships_that_they_forbid(rig, tap):
+    tap.passed(send("mine2"))
+    tap.passed(frame(34, body=heartbeat("c", "ours", "mine2")))
+    kept = tap.passed(frame(11, pull_fields("ours", "mine1", wait=9), opaque=1))
+    lost = tap.passed(frame(200050, pull_fields("ours", "mine2"), opaque=2))
+    assert tap.filter.consuming() == ["mine1", "mine2"]
+    rig.change_rules([*RULES, {"users": "*", "deny": "all", "topic": "mine2"}], tap.filter)
+    [ended], [leaving] = tap.output()
+    assert (ended.opaque, ended.code) == (2, DENIED)
+    assert (leaving.code, leaving.fields["consumerGroup"]) == (35, "ours")
+    assert [each.opaque for each in tap.from_broker(reply_to(lost) + reply_to(kept))] == [1]
+    tap.refused(send("mine2"))
+    assert rig.events("revoked")[0]["resource"] == "mine2"
+
+
+def test_observe_mode_forwards_what_rules_deny_and_nothing_more():
+    rig = remoting_rig([], mode="observe", observe_users="*")
+    tap = Tap(rig)
+    assert tap.passed(send("secret")).fields["c"] == "TBW102"
+    assert rig.events("denied")[0]["enforced"] is False
+    tap.refused(frame(3005))
+    tap.refused(send("secret", i=properties(INNER_MULTI_DISPATCH="x")))
+
+
+def test_a_drain_waits_for_sends_and_takes_acknowledgements(tap):
+    tap.passed(frame(11, pull_fields("ours", "mine", wait=9)))
+    sent = tap.passed(send("mine"))
+    tap.filter.drain()
+    tap.refused(send("mine"), 1500)
+    tap.refused(frame(310, send_fields("mine"), version=399), 14)
+    ack = tap.passed(frame(200051, {"topic": "mine", "consumerGroup": "ours"}))
+    assert tap.from_broker(reply_to(sent))
+    assert not tap.filter.closing
+    assert tap.from_broker(reply_to(ack))
+    assert tap.filter.closing
+
+
+def test_a_connection_ends_when_another_replica_becomes_the_master(rig):
+    master, address = Broker("broker-a", 0), Endpoint("127.0.0.1", 7002)
+    tap = Tap(rig, peer=Peer(master, address))
+    tap.passed(send("mine"))
+    tap.frontend.directory.addresses[master] = address._replace(port=7003)
+    assert tap.from_client(send("mine")) == ([], [])
+    assert "moved" in tap.filter.closing
+
+
+def test_a_flood_of_requests_is_worked_through_in_turns(rig, tap):
+    hurry(tap)
+    tap.filter.from_client(send("mine") * 100)
+    assert tap.filter.client_paused
+    assert len(tap.filter.to_broker) < 30
+    while tap.filter.client_paused:
+        tap.filter.wake()
+    assert len(frames(take(tap.filter.to_broker))) == 100
+
+
+def test_a_request_of_many_names_is_decided_in_turns_and_under_one_set_of_rules(rig, tap):
+    hurry(tap, 0.004)
+    beat = heartbeat("c", "ours", *(f"mine{number}" for number in range(1000)))
+    tap.filter.from_client(frame(34, body=beat))
+    assert 0 < rig.context.decisions["allowed"] < 1000
+    rig.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "mine0"}], tap.filter)
+    answers, forwarded = tap.output()
+    assert ([answer.code for answer in answers], forwarded) == ([DENIED], [])
+
+
+def test_a_large_batch_is_verified_checked_and_signed_in_a_turn_each(tap):
+    hurry(tap, 1)
+    tap.filter.from_client(send("mine", batch_entry(bytes(1000)) * 1000, m="true"))
+    for _ in range(2):
+        tap.filter.wake()
+        assert not tap.filter.to_broker
+    assert len(tap.output()[1]) == 1
+
+
+def test_no_reply_passes_while_new_rules_are_still_being_applied(rig, tap):
+    polls = [tap.passed(frame(11, pull_fields("ours", f"mine{n}"), opaque=n)) for n in range(100)]
+    hurry(tap)
+    rig.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "mine99"}], tap.filter)
+    assert tap.filter.broker_paused
+    assert [(each.opaque, each.code) for each in tap.output()[0]] == [(99, DENIED)]
+    assert not tap.filter.broker_paused
+    assert len(tap.from_broker(b"".join(map(reply_to, polls)))) == 99
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"GET / HTTP/1.1\r\n", "not a RocketMQ"),
+        (b"\x01\x00\x00\x00\x00\x00\x00\x02", "over the limit"),
+        (b"\x00\x10\x00\x00\x00\x08\x00\x00", "header of"),
+        (b"\x00\x00\x00\x04\x00\x00\x00\x02", "longer than its frame"),
+        (packed(b"[" * 9000), "malformed"),
+        (packed(b'{"code":310,"x":[%b[]]}' % (b"[]," * 34_000)), "brackets"),
+        (packed(b'{"code":"310"}'), "malformed"),
+        (packed(b'{"code":310,"extFields":{"b":["secret"]}}'), "malformed"),
+        (packed(b'{"code":310,"extFields":{"b":"\\ud800"}}'), "malformed"),
+        (packed(b"\0" * 18, encoding=1), "malformed"),
+        (frame(310, dict.fromkeys(map(str, range(300)), "")), "fields"),
+        (binary_frame(310, dict.fromkeys(map(str, range(300)), "")), "fields"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_frame_ends_the_connection(tap, data, cause):
+    with pytest.raises(ProtocolError, match=cause):
+        tap.filter.from_client(data)
+    assert not tap.filter.to_broker
+
+
+TOPICS = st.sampled_from(["mine", "mine-new", "secret", "%RETRY%ours", "%RETRY%theirs", "", "é"])
+REQUESTS = st.one_of(
+    st.builds(send, TOPICS, st.binary(max_size=40)),
+    st.builds(lambda topic: binary_frame(310, send_fields(topic)), TOPICS),
+    st.builds(lambda topic: frame(11, pull_fields("ours", topic)), TOPICS),
+    st.builds(lambda topic: frame(41, body=queues("ours", topic)), TOPICS),
+)
+
+
+@given(st.lists(REQUESTS, max_size=8), st.lists(st.integers(0, 3000), max_size=12))
+def test_cuts_and_cached_verdicts_change_nothing_and_only_allowed_names_pass(requests, cuts):
+    data = b"".join(requests)
+    whole, cut = Tap(SHARED_RIG), Tap(SHARED_RIG)
+    answers, forwarded = whole.from_client(data)
+    edges = [0, *sorted(cuts), len(data) + 3000]
+    for start, end in itertools.pairwise(edges):
+        cut.filter.from_client(data[start:end])
+    assert cut.output() == (answers, forwarded)
+    fresh = [each for request in requests for each in Tap(SHARED_RIG).from_client(request)[1]]
+    assert [each[:3] for each in fresh] == [each[:3] for each in forwarded]
+    assert len(answers) + len(forwarded) == len(requests)
+    for request in forwarded:
+        named = json.loads(request.body)["mqSet"][0] if request.code == 41 else request.fields
+        assert named.get("b", named.get("topic")) in ("mine", "mine-new", "%RETRY%ours")

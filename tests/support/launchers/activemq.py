@@ -1,0 +1,131 @@
+"""A private ActiveMQ Classic broker on loopback: Debian's 5.17, or 6 from Maven Central."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from tests.support.java import JAVA, compiled, jars
+from tests.support.processes import HOST, ROOT, free_port, running
+
+VERSIONS = ("5.17", "6")
+RELEASE_6 = "6.3.3"
+DEBIAN = Path("/usr/share/activemq")
+MAIN = ROOT / "tests/brokers/activemq/clients/RunBroker.java"
+XML = """<?xml version="1.0" encoding="UTF-8"?>
+<beans xmlns="http://www.springframework.org/schema/beans"
+       xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
+       xsi:schemaLocation="http://www.springframework.org/schema/beans
+         http://www.springframework.org/schema/beans/spring-beans.xsd
+         http://activemq.apache.org/schema/core
+         http://activemq.apache.org/schema/core/activemq-core.xsd">
+  <broker xmlns="http://activemq.apache.org/schema/core" brokerName="test" useJmx="false"
+          {attributes}>
+    {inside}
+    <transportConnectors>
+      <transportConnector name="openwire" uri="tcp://{host}:{openwire}" {connector}/>
+      <transportConnector name="stomp" uri="stomp://{host}:{stomp}"/>
+    </transportConnectors>
+  </broker>
+</beans>
+"""
+
+
+def classpath(version="5.17"):
+    """The jars of the broker and of the JMS client."""
+    if version == "6":
+        parts = ("broker", "spring", "stomp", "kahadb-store", "openwire-legacy")
+        fetched = jars(
+            *(f"org.apache.activemq:activemq-{part}:{RELEASE_6}" for part in parts),
+            # What the distribution adds to these.
+            "org.springframework:spring-context:7.0.9",
+            "com.thoughtworks.xstream:xstream:1.4.21",
+            "org.codehaus.jettison:jettison:1.5.7",
+            "org.slf4j:slf4j-simple:2.0.17",
+        )
+        # Principals and login modules, which do not depend on the broker's version.
+        return f"{fetched}:{DEBIAN / 'lib/activemq-jaas.jar'}"
+    packaged = sorted(DEBIAN.glob("lib/**/*.jar"))
+    if not packaged:
+        raise RuntimeError("Debian's activemq package is not installed")
+    # The package ships some dangling links, and a second logging back end.
+    usable = [jar for jar in packaged if jar.exists() and "log4j" not in jar.name]
+    return ":".join(["/usr/share/java/slf4j-simple.jar", *map(str, usable)])
+
+
+class Broker:
+    def __init__(self, folder, version, ports, java):
+        self.folder = folder
+        self.version = version
+        self.openwire_port, self.stomp_port = ports
+        self.config = folder / "activemq.xml"
+        self.log = folder / "activemq.log"
+        self.process = None
+        self._java = java
+        self._stack = contextlib.ExitStack()
+
+    def address(self, protocol):
+        return f"{HOST}:{self.stomp_port if protocol == 'stomp' else self.openwire_port}"
+
+    def listener(self, protocol, **upstream):
+        """The settings of a listener in front of this broker."""
+        return {"protocol": protocol, "upstream": {"address": self.address(protocol), **upstream}}
+
+    def start(self):
+        self.log.write_text("")
+        places = ("activemq.home", "activemq.base", "java.io.tmpdir")
+        argv = [
+            *self._java,
+            "-Djava.net.preferIPv4Stack=true",
+            *(f"-D{place}={self.folder}" for place in places),
+            *("-cp", compiled(classpath(self.version), MAIN)),
+            *(MAIN.stem, f"xbean:file:{self.config}"),
+        ]
+        self.process = self._stack.enter_context(
+            running(argv, self.log, self._started, patience=5, cwd=self.folder)
+        )
+
+    def _started(self):
+        # Logged once every connector accepts.
+        return re.search(rb"Apache ActiveMQ .*\) started", self.log.read_bytes())
+
+    def kill(self):
+        """End the broker as a crash would. `start` brings it back on the same ports and store."""
+        self.process.kill()
+        self._stack.close()
+
+
+@contextlib.contextmanager
+def activemq(
+    folder,
+    version="5.17",
+    *,
+    inside="",
+    attributes='persistent="false"',
+    connector="",
+    ports=None,
+    prefix=(),
+    java=(*JAVA, "-Xmx256m"),
+):
+    """Run a broker, unsecured unless `inside`, the XML within `<broker>`, has plugins.
+
+    `attributes` go on `<broker>` and `connector` on the OpenWire connector. `ports` is the
+    OpenWire and the STOMP port, and `prefix` a command to run the broker under.
+    """
+    folder = Path(folder).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    broker = Broker(folder, version, ports or (free_port(), free_port()), [*prefix, *java])
+    broker.config.write_text(
+        XML.format(
+            attributes=attributes,
+            inside=inside,
+            connector=connector,
+            host=HOST,
+            openwire=broker.openwire_port,
+            stomp=broker.stomp_port,
+        )
+    )
+    broker.start()
+    try:
+        yield broker
+    finally:
+        broker.kill()

@@ -1,0 +1,120 @@
+"""A proxy with its admin server on, in front of RabbitMQ."""
+
+import contextlib
+import shutil
+import socket
+
+import httpx
+import pika
+from playwright.sync_api import expect, sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.gate import gate
+from tests.support.processes import HOST, free_port
+
+USERS = {
+    "alice": {"password": "alice-pw", "groups": ["orders"]},
+    "root": {"password": "root-pw", "super": True},
+    "olga": {"password": "olga-pw", "groups": ["ops"]},
+}
+RULES = """\
+rules:
+  - {name: orders-team, groups: orders, allow: all, queue: "orders.*"}
+  - {name: no-cards, users: "*", deny: all, queue: orders.cards}
+"""
+OLGA = ("olga", "olga-pw")
+expect.set_options(timeout=30_000)
+
+
+class Admin:
+    def __init__(self, running, port, http):
+        self.gate = running
+        self.port = port
+        self.url = f"http://{HOST}:{port}"
+        self.http = http  # logs in as an administrator
+
+    def get(self, path, **query):
+        return self.http.get(path, params=query).raise_for_status().json()
+
+    def change(self, **admin):
+        self.gate.change(settings={"admin": {"listen": f"{HOST}:{self.port}", **admin}})
+
+    def metric(self, name, **labels):
+        return metric(self.http.get("/metrics", auth=None).text, name, **labels)
+
+    def raw(self, data):
+        """Everything that the server answers to these bytes, until it closes."""
+        with socket.create_connection((HOST, self.port), 30) as sock:
+            sock.sendall(data)
+            return sock.makefile("rb").read()
+
+    @contextlib.contextmanager
+    def client(self, user="alice", password=None, **properties):
+        """An AMQP connection through the proxy."""
+        login = pika.PlainCredentials(user, password or f"{user}-pw")
+        connection = pika.BlockingConnection(
+            pika.ConnectionParameters(
+                HOST, self.gate.port, "/", login, client_properties=properties
+            )
+        )
+        try:
+            yield connection
+        finally:
+            with contextlib.suppress(pika.exceptions.AMQPError):
+                connection.close()
+
+
+def metric(text, name, **labels):
+    [value] = [
+        sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if sample.name == f"mqgate_{name}" and labels.items() <= sample.labels.items()
+    ]
+    return value
+
+
+@contextlib.contextmanager
+def administered(folder, upstream, users=USERS, rules=RULES, listener=None, host=HOST, **settings):
+    port = free_port()
+    listener = {"protocol": "amqp", "upstream": upstream, **(listener or {})}
+    admin = {"listen": f"{host}:{port}", **settings.pop("admin", {"groups": "ops"})}
+    with (
+        gate(folder, listener, users, rules, admin=admin, **settings) as running,
+        httpx.Client(
+            base_url=f"http://{HOST}:{port}", auth=OLGA, timeout=30, trust_env=False
+        ) as http,
+    ):
+        yield Admin(running, port, http)
+
+
+def be_denied(connection, queue="orders.cards"):
+    try:
+        connection.channel().queue_declare(queue)
+    except pika.exceptions.ChannelClosedByBroker:
+        return
+    raise AssertionError(f"{queue} was not denied")
+
+
+@contextlib.contextmanager
+def chromium(*arguments):
+    path = shutil.which("chromium")
+    assert path, "Debian's chromium package is not installed"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--no-proxy-server", *arguments]
+        )
+
+
+@contextlib.contextmanager
+def opened(browser, url):
+    login = {"username": OLGA[0], "password": OLGA[1]}
+    with browser.new_context(http_credentials=login) as context:
+        page = context.new_page()
+        page.fetched, errors = [], []
+        page.on("request", lambda request: page.fetched.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(url)
+        expect(page.locator("#state")).to_have_text("ready")
+        yield page
+        assert not errors

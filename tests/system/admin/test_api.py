@@ -1,0 +1,143 @@
+import json
+from types import SimpleNamespace
+
+import pika
+import pytest
+import trio
+
+from mqgate.admin.api import Api
+from mqgate.admin.recent import KEPT_OF_EACH_EVENT, Denials
+from tests.support.gate import write_file
+from tests.support.processes import HOST, eventually
+from tests.system.admin.setting import RULES, be_denied
+
+
+def test_connections_of_all_workers_are_listed_and_closed_one_by_one(shared):
+    with (
+        shared.client(product="packer", version="2.1") as packer,
+        shared.client("root", product="bystander") as bystander,
+    ):
+        channel = packer.channel()
+        channel.queue_declare("orders.listed")
+        channel.basic_consume("orders.listed", print)
+        newest, older = shared.get("/api/connections", limit=2)["connections"]
+        assert newest["user"] == "root"
+        expected = {"user": "alice", "peer": HOST, "client_name": "packer", "client_version": "2.1"}
+        assert expected.items() <= older.items()
+        assert older["consuming"] == ["orders.listed"]
+        assert older["bytes_in"] > 0 < older["bytes_out"]
+        for query in ({"search": "ORDERS.LIST"}, {"user": "alice", "search": "packer"}):
+            found = shared.get("/api/connections", **query)
+            assert (found["total"], found["connections"][0]["id"]) == (1, older["id"])
+
+        assert shared.http.delete(f"/api/connections/{older['id']}").status_code == 204
+        with pytest.raises(pika.exceptions.ConnectionClosedByBroker):
+            eventually(lambda: packer.process_data_events(0.1))
+        shared.gate.wait_for("admin_action", user="olga", action="close", connection=older["id"])
+        assert bystander.channel().is_open
+    assert shared.http.delete("/api/connections/unknown").status_code == 404
+
+
+async def test_a_long_list_lets_traffic_through_between_its_rows():
+    class Row(dict):
+        def items(self):
+            read[-1] += 1
+            return super().items()
+
+    async def rows():
+        return [Row(id=number, since=number) for number in range(10_000)]
+
+    async def traffic():
+        while True:
+            read.append(0)
+            await trio.lowlevel.checkpoint()
+
+    read = [0]
+    api = Api(SimpleNamespace(connections=rows), None, None)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(traffic)
+        answer = await api.connections(SimpleNamespace(query=""), "olga")
+        nursery.cancel_scope.cancel()
+    assert len(json.loads(answer.body)["connections"]) == 10_000
+    assert 0 < max(read) <= 1000
+
+
+def test_denials_name_their_rule_and_count_repeats(shared):
+    with shared.client() as connection:
+        for _ in range(3):
+            be_denied(connection)
+    [denial] = eventually(
+        lambda: [
+            each
+            for each in shared.get("/api/denials")["denials"]
+            if each["count"] == 3 and each["event"] == "denied"
+        ]
+    )
+    assert (denial["user"], denial["action"], denial["resource"]) == (
+        "alice",
+        "create",
+        "orders.cards",
+    )
+    assert denial["rule"].endswith("rules.yaml:3 (no-cards)")
+
+
+def test_a_flood_of_one_event_is_bounded_and_hides_no_other():
+    denials = Denials()
+    denials.observe("denied", {"resource": "x" * 100_000})
+    for number in range(1000):
+        denials.observe("refused", {"peer": number})
+    *refusals, denial = denials.newest_first()
+    assert {each["peer"] for each in refusals} == set(range(1000 - KEPT_OF_EACH_EVENT, 1000))
+    assert len(denial["resource"]) < 1000
+
+
+@pytest.mark.parametrize(
+    ("query", "allowed", "rule"),
+    [
+        ("user=alice&action=WRITE&kind=queue&name=orders.eu", True, "2 (orders-team)"),
+        ("user=alice&action=read&kind=queue&name=orders.cards", False, "3 (no-cards)"),
+        ("user=alice&action=read&kind=queue&name=orders.eu&vhost=other", False, None),
+        ("user=alice&action=read&kind=queue&name=%ff", False, None),
+        ("user=root&action=read&kind=queue&name=orders.cards", True, None),
+        ("user=olga&action=connect&vhost=/&from=::1", False, None),
+    ],
+)
+def test_explain(shared, query, allowed, rule):
+    answer = shared.http.get(f"/api/explain?{query}").json()
+    assert answer["allowed"] is allowed
+    assert (answer["rule"] and answer["rule"].rpartition(":")[2]) == rule
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("explain?user=alice", "give action, kind, name"),
+        ("explain?user=alise&action=connect", "did you mean 'alice'"),
+        ("explain?user=alice&action=connect&vhots=a", "did you mean 'vhost'"),
+        ("explain?user=alice&action=connect&from=here", "not an IP address"),
+        ("explain?user=alice&user=root&action=connect", "given twice"),
+        ("explain?user=alice&action=purge&kind=exchange&name=a", "does not fit exchange"),
+        ("connections?limit=-1", "whole number"),
+    ],
+)
+def test_a_bad_question_gets_its_cause(shared, path, cause):
+    answer = shared.http.get(f"/api/{path}")
+    assert answer.status_code == 400
+    assert cause in answer.json()["error"]
+
+
+def test_reload_answers_with_its_outcome(admin):
+    rules = admin.gate.folder / "rules.yaml"
+    write_file(rules, RULES + "  - {users: alice, alow: read, queue: a}\n")
+    answer = admin.http.post("/api/reload")
+    assert answer.status_code == 422
+    assert answer.json()["errors"][0].startswith(f"{rules}:4: ")
+    assert admin.metric("last_reload_successful") == 0
+    assert admin.metric("reloads_total", result="failed") >= 1
+    before = admin.metric("last_reload_success_timestamp_seconds")
+
+    write_file(rules, RULES + "  - {users: alice, allow: read, queue: a}\n")
+    assert admin.http.post("/api/reload").raise_for_status().json()["rules"] == 3
+    assert admin.get("/api/explain", user="alice", action="read", kind="queue", name="a")["allowed"]
+    assert admin.metric("last_reload_successful") == 1
+    assert admin.metric("last_reload_success_timestamp_seconds") > before

@@ -1,0 +1,67 @@
+"""The files under deploy/, as a user gets them to a cluster."""
+
+import base64
+import shutil
+
+import yaml
+
+from tests.support.java import run_tool
+from tests.support.processes import ROOT
+
+BROKERS = sorted(path.parent.name for path in ROOT.glob("deploy/*/kustomization.yaml"))
+
+
+def copy_of(broker, into):
+    """The broker's folder, without any secrets that were made in the checkout."""
+    ignore = shutil.ignore_patterns("secrets")
+    return shutil.copytree(ROOT / "deploy" / broker, into / broker, ignore=ignore)
+
+
+class Manifests:
+    """`make-secrets` and then `kubectl kustomize`, on a copy."""
+
+    def __init__(self, broker, into):
+        self.broker = broker
+        self.folder = copy_of(broker, into)
+        run_tool([ROOT / "deploy/make-secrets", self.folder])
+        self.certificate = str(self.folder / "secrets/tls/tls.crt")
+        users = yaml.safe_load((self.folder / "secrets/users/users.yaml").read_text())["users"]
+        self.passwords = {name: user["password"] for name, user in users.items()}
+        self.build()
+
+    def build(self):
+        self.objects = list(yaml.safe_load_all(run_tool(["kubectl", "kustomize", self.folder])))
+        self.pod = self.find("StatefulSet")["spec"]["template"]["spec"]
+
+    def services(self):
+        return yaml.safe_load((self.folder / "compose.yaml").read_text())["services"]
+
+    def as_in_compose(self):
+        """Make these one pod, whose broker has the variables that Compose gives it."""
+        self.find("StatefulSet")["spec"]["replicas"] = 1
+        variables = self.services()[self.broker]["environment"]
+        self.pod["containers"][0]["env"] = [{"name": k, "value": v} for k, v in variables.items()]
+
+    def find(self, kind, name=None):
+        [found] = [
+            each
+            for each in self.objects
+            if each["kind"] == kind and each["metadata"]["name"] == (name or self.broker)
+        ]
+        return found
+
+    def files_of(self, volume):
+        """What a ConfigMap, Secret or projected volume holds."""
+        if "projected" in volume:
+            parts = map(self.files_of, volume["projected"]["sources"])
+            return {name: content for part in parts for name, content in part.items()}
+        if "configMap" in volume:
+            data = self.find("ConfigMap", volume["configMap"]["name"])["data"]
+            return {name: text.encode() for name, text in data.items()}
+        secret = volume["secret"]
+        data = self.find("Secret", secret.get("secretName") or secret["name"])["data"]
+        return {name: base64.b64decode(text) for name, text in data.items()}
+
+    def ports_open_to_all(self):
+        rules = self.find("NetworkPolicy")["spec"]["ingress"]
+        return {each["port"] for rule in rules if "from" not in rule for each in rule["ports"]}

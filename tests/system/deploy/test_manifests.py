@@ -1,0 +1,89 @@
+"""What can be checked without starting anything."""
+
+import subprocess
+
+import kubernetes_validate
+import pytest
+
+from mqgate.config import load
+from tests.support.gate import mqgate
+from tests.support.processes import ROOT
+from tests.system.deploy.manifests import BROKERS, Manifests, copy_of
+
+MAKE_SECRETS = ROOT / "deploy/make-secrets"
+
+
+@pytest.fixture(scope="module", params=BROKERS)
+def manifests(request, tmp_path_factory):
+    return Manifests(request.param, tmp_path_factory.mktemp("deploy"))
+
+
+def test_the_objects_fit_the_schemas_of_the_first_kubernetes_with_native_sidecars(manifests):
+    assert len(manifests.objects) == 9
+    for each in manifests.objects:
+        kubernetes_validate.validate(each, "1.29", strict=True)
+
+
+def test_the_settings_pass_check(manifests):
+    configs = {*(manifests.folder / "config").iterdir()} - {manifests.folder / "config/rules.yaml"}
+    assert configs
+    for config in configs:
+        done = mqgate("check", "--strict", config)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_only_the_listeners_are_offered_and_their_files_can_update(manifests):
+    snapshot = load(manifests.folder / "config/mqgate.yaml")
+    ports = {listener.listen.port for listener in snapshot.listeners.values()}
+    assert manifests.ports_open_to_all() == ports
+    assert {each["port"] for each in manifests.find("Service")["spec"]["ports"]} == ports
+    sidecar = manifests.pod["initContainers"][0]
+    assert (sidecar["name"], sidecar["restartPolicy"]) == ("mqgate", "Always")
+    assert not any("subPath" in mount for mount in sidecar["volumeMounts"])
+    assert manifests.pod["terminationGracePeriodSeconds"] > snapshot.limits.drain_time + 30
+
+
+def test_compose_runs_the_pod_s_containers_and_publishes_only_mqgate(manifests):
+    services = manifests.services()
+    for container in [*manifests.pod["initContainers"][1:], *manifests.pod["containers"]]:
+        service = services[container["name"]]
+        assert (service["image"], service["command"]) == (container["image"], container["command"])
+        if manifests.broker != "kafka":  # which has one node there, and is run that way too
+            variables = {each["name"]: each["value"] for each in container.get("env", ())}
+            assert service.get("environment", {}) == variables
+    sidecar = manifests.pod["initContainers"][0]
+    assert services["mqgate"]["image"] == sidecar["image"]
+    mounted = {volume.split(":")[1] for volume in services["mqgate"]["volumes"]}
+    assert mounted == {mount["mountPath"] for mount in sidecar["volumeMounts"]}
+    published = {port for service in services.values() for port in service.get("ports", ())}
+    assert published == {
+        "127.0.0.1:9464:9464",
+        *(f"{n}:{n}" for n in manifests.ports_open_to_all()),
+    }
+    for service in services.values():
+        for volume in service["volumes"]:
+            assert volume.startswith("data:") or (manifests.folder / volume.split(":")[0]).exists()
+
+
+def test_there_is_no_default_password(manifests, tmp_path):
+    bare = subprocess.run(
+        ["kubectl", "kustomize", copy_of(manifests.broker, tmp_path)], capture_output=True
+    )
+    assert bare.returncode
+    again = Manifests(manifests.broker, tmp_path / "again")
+    for path in (manifests.folder / "secrets").glob("*/*"):
+        assert path.read_bytes() != (again.folder / path.relative_to(manifests.folder)).read_bytes()
+    assert (manifests.folder / "secrets").stat().st_mode & 0o077 == 0
+
+
+def test_make_secrets_replaces_nothing_and_leaves_nothing_half_made(tmp_path):
+    def make(*names):
+        return subprocess.run([MAKE_SECRETS, folder, *names], capture_output=True, text=True)
+
+    folder = copy_of("rabbitmq", tmp_path / "a folder")
+    assert "is not a DNS name" in make("a,IP:192.0.2.1").stderr
+    assert not list(folder.glob("*secrets*"))
+    assert make("mq.example.com").returncode == 0
+    before = (folder / "secrets/account/password").read_text()
+    assert make().returncode == 2
+    assert (folder / "secrets/account/password").read_text() == before

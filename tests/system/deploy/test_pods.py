@@ -1,0 +1,189 @@
+"""Each broker's pods, run from the manifests, with clients on other hosts."""
+
+import contextlib
+import socket
+import ssl
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pika
+import pytest
+
+from tests.brokers.rocketmq.clients import raw
+from tests.support.processes import ROOT, accepts, eventually
+from tests.system.deploy.manifests import Manifests
+from tests.system.deploy.pods import cluster
+
+ADMIN_PORT = 9464
+
+
+@contextlib.contextmanager
+def deployed(broker, folder, beyond_loopback=(), compose=False):
+    """A cluster in which the client ports are mqgate's, and the broker's own refuse a stranger."""
+    manifests = Manifests(broker, folder)
+    if compose:
+        manifests.as_in_compose()
+    with cluster(manifests, folder) as running:
+        for pod in running.pods:
+            # A broker can answer mqgate before it has opened its other ports.
+            eventually(lambda pod=pod: pod.listening()[1] >= set(beyond_loopback))
+            private, public = pod.listening()
+            assert public == {*manifests.ports_open_to_all(), ADMIN_PORT, *beyond_loopback}
+            assert manifests.ports_open_to_all().isdisjoint(beyond_loopback)
+            assert private
+            assert not any(accepts(port, pod.address) for port in private)
+        yield manifests, running
+
+
+def trusting(manifests):
+    return ssl.create_default_context(cafile=manifests.certificate)
+
+
+def secure_socket(manifests, pod, port):
+    plain = socket.create_connection((pod.address, port), 60)
+    return trusting(manifests).wrap_socket(plain, server_hostname=f"{manifests.broker}.mq.svc")
+
+
+def test_rabbitmq(tmp_path):
+    def connect(user="app", password=None):
+        login = pika.PlainCredentials(user, password or manifests.passwords[user])
+        tls = pika.SSLOptions(trusting(manifests), "rabbitmq.mq.svc")
+        return pika.BlockingConnection(
+            pika.ConnectionParameters(pod.address, 5671, "/", login, ssl_options=tls)
+        )
+
+    def apply(path, old, new):
+        """`kubectl apply` of an edit, as far as the pod's volumes."""
+        (manifests.folder / path).write_text(
+            (manifests.folder / path).read_text().replace(old, new)
+        )
+        manifests.build()
+        before = len(pod.events("reloaded"))
+        pod.sync_volumes()
+        eventually(lambda: len(pod.events("reloaded")) > before)
+
+    with deployed("rabbitmq", tmp_path) as (manifests, running):
+        [pod] = running.pods
+        assert pod.passes("livenessProbe")
+        channel = connect().channel()
+        channel.queue_declare("app.jobs", durable=True)
+        channel.confirm_delivery()
+        channel.basic_publish("", "app.jobs", b"job")
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="403"):
+            channel.queue_declare("payroll")
+        with pytest.raises(pika.exceptions.AMQPConnectionError):
+            connect("guest", "guest")
+
+        url, login = f"https://{pod.address}:{ADMIN_PORT}", ("admin", manifests.passwords["admin"])
+        with httpx.Client(verify=trusting(manifests), auth=login, trust_env=False) as admin:
+            listed = admin.get(
+                f"{url}/api/connections?user=app",
+                extensions={"sni_hostname": "localhost"},
+                timeout=60,
+            )
+        assert [each["peer"] for each in listed.json()["connections"]] == [running.own_address]
+
+        # The IP rules see the client's own address, and both kinds of volume update.
+        apply("secrets/users/users.yaml", "groups: apps", "groups: apps, from: 127.0.0.1")
+        eventually(lambda: pod.events("revoked", user="app", peer=running.own_address))
+        with pytest.raises(pika.exceptions.AMQPConnectionError):
+            connect()
+        apply("secrets/users/users.yaml", "127.0.0.1", running.own_address)
+        apply("config/rules.yaml", '"amq.gen-*"', "reports")
+        with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="404"):
+            connect().channel().queue_declare("reports", passive=True)
+
+        # Deleting the pod waits for an acknowledgement that is still to come.
+        worker = connect()
+        channel = worker.channel()
+        delivery, _, body = channel.basic_get("app.jobs")
+        assert body == b"job"
+        with ThreadPoolExecutor() as pool:
+            deletion = pool.submit(pod.delete)
+            eventually(lambda: pod.events("draining"))
+            assert not pod.passes("readinessProbe")
+            assert not deletion.done()
+            channel.basic_ack(delivery.delivery_tag)
+            with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="320"):
+                eventually(lambda: worker.process_data_events(0.1))
+            assert deletion.result()
+        assert [each.process.wait(60) for each in pod.containers.values()] == [0, 0]
+
+
+def test_kafka(tmp_path):
+    def kcat(*arguments, **options):
+        settings = {
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": manifests.certificate,
+            "ssl.endpoint.identification.algorithm": "https",
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.username": "app",
+            "sasl.password": manifests.passwords["app"],
+        }
+        flags = [f"-X{key}={value}" for key, value in settings.items()]
+        argv = ["kcat", "-b", "kafka.mq.svc:9092", "-m", "60", *flags, *arguments]
+        return running.run(client, *argv, **options)
+
+    with deployed("kafka", tmp_path, beyond_loopback=(9093, 9094)) as (manifests, running):
+        client, address = running.add_host()
+        listed = eventually(lambda: "3 brokers" in (text := kcat("-L").stdout) and text)
+        for number in range(3):
+            assert f"broker {number} at kafka-{number}.kafka.mq.svc:9092" in listed
+        script = [
+            "-m",
+            "tests.system.deploy.create_topic",
+            manifests.certificate,
+            manifests.passwords["app"],
+        ]
+        created = running.run(client, sys.executable, *script, cwd=ROOT)
+        assert created.returncode == 0, created.stderr
+        for partition in "012":
+            assert kcat("-P", "-t", "app.jobs", "-p", partition, input=partition).returncode == 0
+        assert sorted(kcat("-C", "-e", "-t", "app.jobs").stdout.split()) == ["0", "1", "2"]
+        eventually(lambda: all(pod.events("login", peer=address) for pod in running.pods))
+        assert "Topic authorization failed" in kcat("-L", "-t", "payroll").stdout
+        # The brokers' own port is shut by its password too, where no policy is enforced.
+        assert running.run(client, "kcat", "-b", "kafka.mq.svc:9094", "-L", "-m", "2").returncode
+
+
+def test_kafka_under_compose_opens_no_port_of_its_own(tmp_path):
+    """The other brokers run there just as in their pods, as test_manifests.py shows."""
+    with deployed("kafka", tmp_path, compose=True) as (_, running):
+        [pod] = running.pods
+        eventually(lambda: pod.listening()[0] == {9093, 9094, 9095})
+        assert pod.listening()[1] == {9092, ADMIN_PORT}
+
+
+def test_activemq(tmp_path):
+    def answer(frame):
+        client.sendall(frame.encode() + b"\0")
+        received = b""
+        while not received.endswith(b"\0"):
+            received += client.recv(1) or pytest.fail(f"closed after {received}")
+        return received.decode().strip()
+
+    with (
+        deployed("activemq", tmp_path) as (manifests, running),
+        secure_socket(manifests, running.pods[0], 61612) as client,
+    ):
+        login = f"login:app\npasscode:{manifests.passwords['app']}"
+        assert answer(f"CONNECT\naccept-version:1.2\nhost:mq\n{login}\n\n").startswith("CONNECTED")
+        assert answer("SEND\ndestination:/queue/app.jobs\nreceipt:1\n\njob").startswith("RECEIPT")
+        assert answer("SUBSCRIBE\nid:1\ndestination:/queue/app.jobs\n\n").endswith("job\0")
+        assert answer("SEND\ndestination:/queue/payroll\nreceipt:2\n\njob").startswith("ERROR")
+
+
+def test_rocketmq(tmp_path):
+    def ask(code, fields, body=b""):
+        with secure_socket(manifests, pod, 9876) as client:
+            client.sendall(raw.frame(code, fields, body, "app", manifests.passwords["app"]))
+            return raw.read_frame(client.makefile("rb"))
+
+    with deployed("rocketmq", tmp_path) as (manifests, running):
+        [pod] = running.pods
+        eventually(lambda: ask(310, raw.send_fields("app-jobs"), b"job").code == 0)
+        route = eventually(lambda: ask(105, {"topic": "app-jobs"}).body)
+        assert f"{pod.address}:9876".encode() in route
+        assert ask(310, raw.send_fields("payroll"), b"job").code == raw.DENIED
+        assert pod.listening() == [{9877, 10909, 10911}, {9876, ADMIN_PORT}]

@@ -1,0 +1,105 @@
+"""RocketMQ's remoting filter, its readers of bodies and its importer, fed arbitrary bytes."""
+
+import contextlib
+import functools
+import json
+import tempfile
+from pathlib import Path
+
+from mqgate.brokers.rocketmq.importer import convert
+from mqgate.brokers.rocketmq.remoting import bodies, messages
+from mqgate.diagnostics import ConfigError
+from mqgate.errors import ProtocolError
+from tests.brokers.rocketmq.clients import raw
+from tests.brokers.rocketmq.setting import Tap, remoting_rig
+from tests.brokers.rocketmq.test_fast_path import RIGS, outcome
+
+SAMPLES = Path(__file__).parents[2] / "brokers" / "rocketmq" / "samples"
+RULES = [{"users": "alice", "allow": ["read", "write"], "topic": "ok", "consumer_group": "ok"}]
+BODY_CODES = (34, 41, 46, 400, 401, 200151, 5002, 5003)
+
+
+@functools.cache
+def _rig():
+    # Fuzzed frames cannot be signed, so their sender is the anonymous user.
+    return remoting_rig(RULES, anonymous="alice")
+
+
+def _tap():
+    _rig().log.clear()
+    return Tap(_rig())
+
+
+def requests(data):
+    """Only `ok` may be written or read."""
+    tap = _tap()
+    tap.passed(raw.frame(310, raw.send_fields("ok"), user=None))
+    with contextlib.suppress(ProtocolError):
+        tap.filter.from_client(data)
+    for request in raw.frames(b"".join(tap.filter.to_broker)):
+        if key := {10: "topic", 11: "topic", 310: "b", 320: "b"}.get(request.code):
+            assert request.fields[key] in ("ok", "%RETRY%ok", "%DLQ%ok", "%RETRY%ok+ok")
+
+
+def moulded_sends(data):
+    """Pairs of bytes edit a signed send. A mould and the plain path must do the same with it."""
+    first = raw.java_send("mine", i=raw.properties(KEYS="k"))
+    edited = bytearray(first)
+    for at, byte in zip(data[::2], data[1::2], strict=False):
+        edited[at * len(first) // 256] = byte
+    rig, pieces = RIGS[0], [first, bytes(edited), bytes(edited), first]
+    rig.log.clear()
+    assert outcome(rig, pieces, fast=True) == outcome(rig, pieces, fast=False)
+
+
+def request_bodies(data):
+    """The first byte picks the request."""
+    code = BODY_CODES[data[0] % len(BODY_CODES) if data else 0]
+    for request in _tap().from_client(raw.frame(code, body=data[1:]))[1]:
+        for queue in json.loads(request.body).get("mqSet", ()):
+            assert queue["topic"].endswith("ok")
+
+
+def replies(data):
+    with contextlib.suppress(ProtocolError):
+        _tap().from_broker(data)
+
+
+def stored_messages(data):
+    for read in (messages.checked_batch, bodies.read_reply, messages.origins_in):
+        with contextlib.suppress(ValueError):
+            read(data)
+
+
+def importer(data):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(ConfigError):
+        path = Path(folder) / "input"
+        path.write_bytes(data)
+        convert([path])
+
+
+TARGETS = {
+    target.__name__: target
+    for target in (requests, moulded_sends, request_bodies, replies, stored_messages, importer)
+}
+_HALF = raw.properties(TRAN_MSG="true", PGROUP="ok")
+SEEDS = {
+    "requests": [
+        raw.frame(310, raw.send_fields("ok", i=_HALF), b"x", None),
+        raw.frame(320, raw.send_fields("ok", m="true"), raw.batch_entry(b"x", _HALF), None),
+        raw.frame(11, raw.pull_fields("ok", "ok"), user=None),
+        raw.binary_frame(310, raw.send_fields("ok"), b"x", None),
+    ],
+    "moulded_sends": [b"", b"\xf07"],
+    "request_bodies": [
+        b"\0" + json.dumps(raw.heartbeat("c", "ok", "ok", producers=["p"])).encode(),
+        b'\1{"consumerGroup":"ok","mqSet":[{"topic":"ok","queueId":0}]}',
+        b'\5{"acks":[{"c":"ok","t":"ok","b":"AQ=="}]}',
+    ],
+    "replies": [
+        raw.frame(0, {"msgId": "0" * 32}, user=None, flag=raw.RESPONSE),
+        raw.frame(39, {"commitLogOffset": 1}, raw.stored("ok", b"x", _HALF), None),
+    ],
+    "stored_messages": [raw.stored("ok", b"x", _HALF), raw.batch_entry(b"x"), b'{"a":{0:"b"}}'],
+    "importer": [sample.read_bytes() for sample in sorted(SAMPLES.iterdir())],
+}

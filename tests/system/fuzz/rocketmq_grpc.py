@@ -1,0 +1,131 @@
+"""Fuzz targets for RocketMQ's gRPC: the filter from either side, the requests, and headers."""
+
+import contextlib
+
+import hpack
+from google.protobuf.message import DecodeError
+
+from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
+from mqgate.brokers.rocketmq.grpc.framing import check_large_send
+from mqgate.brokers.rocketmq.grpc.guard import Guard, Refusal
+from mqgate.brokers.rocketmq.grpc.headers import Decoder
+from mqgate.brokers.rocketmq.grpc.rights import RPCS, TELEMETRY
+from mqgate.errors import ProtocolError
+from tests.brokers.rocketmq.grpc.official import METHODS, OK, api, every_request, login
+from tests.brokers.rocketmq.grpc.wire import Peer, call_headers, framed, memory, rig, settle
+from tests.support.sessions import take
+
+RIG = rig()
+SESSION = RIG.session()
+CALLS = list(RPCS.values())
+REQUESTS = every_request("orders", "workers")
+
+
+def _conversation():
+    """What a client sends to make every call, and what a broker answers."""
+    client, broker = Peer(True), Peer(False)
+    for label, request in REQUESTS.items():
+        rpc = label.partition("/")[0]
+        client.call(rpc, request, login("alice"), end=rpc != "Telemetry")
+    calls = _filter()
+    requests = client.output()
+    _feed(calls, calls.from_client, requests)
+    broker.receive(take(calls.to_broker))
+    for stream in list(broker.streams):
+        broker.h2.send_headers(stream, [(":status", "200")])
+        reply = framed(api.HeartbeatResponse(status={"code": OK}))
+        broker.write(stream, reply, [("grpc-status", "0")])
+    return requests, broker.output()
+
+
+def _filter():
+    RIG.log.clear()
+    return GrpcFilter(RIG.session(None), memory())
+
+
+def _feed(calls, side, data):
+    with contextlib.suppress(ProtocolError):
+        side(data)
+        settle(calls)
+
+
+def from_client(data):
+    calls = _filter()
+    _feed(calls, calls.from_client, data)
+    calls.rules_changed()
+    calls.drain()
+    # Whatever came in, h2 accepts what goes out.
+    broker = Peer(False)
+    broker.h2.config.header_encoding = None
+    broker.h2.config.validate_inbound_headers = False
+    broker.receive(take(calls.to_broker))
+
+
+def from_broker(data):
+    calls = _filter()
+    _feed(calls, calls.from_client, CLIENT_BYTES)
+    _feed(calls, calls.from_broker, data)
+
+
+def request(data):
+    """The first byte picks the call. What passes names only what alice may use."""
+    RIG.log.clear()
+    rpc = CALLS[int.from_bytes(data[:1]) % len(CALLS)]
+    with contextlib.suppress(ValueError):
+        check_large_send(data[1:])
+    try:
+        guard = Guard(rpc, SESSION, memory())
+        if rpc is TELEMETRY:
+            checked = _result(guard.request_in_steps(data[1:]))
+        else:
+            checked = guard.request(data[1:])
+    except (Refusal, ValueError):
+        return
+    kind = getattr(api, METHODS[rpc.name].input_type.name)
+    with contextlib.suppress(DecodeError):  # the broker would refuse it too
+        for name in _resources(kind.FromString(checked or b"")):
+            assert name in ("", "orders") or "workers" in name, name
+
+
+def _result(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
+def _resources(parsed):
+    if parsed.DESCRIPTOR.name == "Resource":
+        yield parsed.name
+    for field, value in parsed.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for inner in value if field.is_repeated else [value]:
+                yield from _resources(inner)
+
+
+def headers(data):
+    try:
+        ours = Decoder().decode(data)
+    except ValueError:
+        return
+    assert ours == dict(hpack.Decoder().decode(data, raw=True))
+
+
+CLIENT_BYTES, BROKER_BYTES = _conversation()
+TARGETS = {
+    "from_client": from_client,
+    "from_broker": from_broker,
+    "request": request,
+    "headers": headers,
+}
+_NUMBERS = {rpc.name: bytes([number]) for number, rpc in enumerate(CALLS)}
+SEEDS = {
+    "from_client": [CLIENT_BYTES],
+    "from_broker": [BROKER_BYTES],
+    "request": [
+        _NUMBERS[label.partition("/")[0]] + each.SerializeToString()
+        for label, each in REQUESTS.items()
+    ],
+    "headers": [hpack.Encoder().encode(call_headers("SendMessage", login("alice")))],
+}

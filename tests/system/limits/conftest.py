@@ -1,0 +1,42 @@
+"""mqgate in less address space than any of these inputs would take, were it held or unfolded."""
+
+import contextlib
+import threading
+
+import pytest
+
+from tests.support.gate import serve, write_files
+from tests.support.processes import HOST, free_port
+from tests.system.limits.stand_ins import ThreadedStandIn
+from tests.system.soak.drivers import DRIVERS
+from tests.system.soak.traffic import RULES, USERS
+
+# Each further arena of malloc reserves 64 MiB, which would tie the cap to the number of cores.
+CAPPED = ["env", "MALLOC_ARENA_MAX=1", "prlimit", f"--as={512 << 20}"]
+
+
+@pytest.fixture(scope="package")
+def brokers():
+    with contextlib.ExitStack() as stack:
+        running = {}
+        for driver in DRIVERS:
+            running[driver.protocol] = broker = stack.enter_context(
+                ThreadedStandIn(driver.protocol, True)
+            )
+            threading.Thread(target=broker.serve_forever, args=(0.05,), daemon=True).start()
+            stack.callback(broker.shutdown)
+        yield running
+
+
+@pytest.fixture(scope="package")
+def gate(tmp_path_factory, brokers):
+    listeners = [broker.listener for broker in brokers.values()]
+    admin = {"listen": f"{HOST}:{free_port()}"}
+    config = write_files(tmp_path_factory.mktemp("gate"), listeners, USERS, RULES, admin=admin)
+    with serve(config, CAPPED) as running:
+        yield running
+
+
+def assert_serves(gate, driver):
+    with driver.connect(gate.ports[driver.protocol], "bob") as client:
+        client.send("ok-1", b"bystander")

@@ -1,0 +1,152 @@
+import collections
+import itertools
+import socket
+import uuid
+
+from mqgate.brokers.activemq.openwire.codec import encode
+from mqgate.brokers.activemq.openwire.layouts import Type
+from tests.brokers.activemq import commands
+from tests.support.processes import HOST
+from tests.system.soak.drivers.base import Driver, Refusal, arrived
+
+
+class _ActiveMq(Driver):
+    @classmethod
+    def create(cls, brokers, *places):
+        """The broker makes a queue on first use."""
+
+    @classmethod
+    def direct(cls, brokers):
+        return cls.connect(getattr(brokers.activemq, f"{cls.protocol}_port"), "direct")
+
+
+class OpenWire(_ActiveMq):
+    protocol = "openwire"
+
+    def __init__(self, port):
+        super().__init__(commands.Bare(port))
+        self.socket.settimeout(60)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._name = f"ID:{uuid.uuid4().hex}:1".encode()
+        self._sequence = itertools.count(1)
+        self._dispatched = collections.deque()
+
+    def __exit__(self, *_):
+        self.client.close()
+
+    def own_id(self, kind):
+        return commands.an_id(kind, self._name)
+
+    def _read(self):
+        """True for the answer to a command."""
+        refusals = (Type.EXCEPTION, Type.CONNECTION_ERROR)
+        record = self.client.wait_for(Type.RESPONSE, Type.DISPATCH, *refusals)
+        self.client.seen.clear()
+        if record["type"] in refusals:
+            kind, text = record["error"]
+            raise (Refusal if b"Security" in kind else ConnectionError)(text)
+        if record["type"] == Type.DISPATCH:
+            self._dispatched.append(record["message"])
+        return record["type"] == Type.RESPONSE
+
+    def _call(self, command):
+        self.socket.sendall(encode(command))
+        self.await_acknowledgement()
+
+    def log_in(self, user, password):
+        self._call({**commands.login(user, self._name), "password": password.encode()})
+        self._call(commands.command(Type.SESSION, id=self.own_id(Type.SESSION_ID)))
+        self._call(commands.command(Type.PRODUCER, id=self.own_id(Type.PRODUCER_ID)))
+
+    def message(self, place, body, **fields):
+        own = {**commands.message_id(self._name), "sequence": next(self._sequence)}
+        fields |= {"producer": own["producer"], "id": own, "body": body}
+        return encode(commands.message(place, **fields))
+
+    def await_acknowledgement(self):
+        while not self._read():
+            pass
+
+    def subscribe(self, place, offset=0):
+        own = self.own_id(Type.CONSUMER_ID)
+        self._call(commands.consumer(place, id=own, prefetch=1000, dispatch_async=True))
+
+    def take(self):
+        while not self._dispatched:
+            self._read()
+        message = self._dispatched.popleft()
+        which = {"destination": message["destination"], "last": message["id"]}
+        ack = commands.ack(consumer=self.own_id(Type.CONSUMER_ID), wants_answer=False, **which)
+        self.socket.sendall(encode(ack))
+        return [message["body"]]
+
+    def say_goodbye(self):
+        self._call(commands.command(Type.REMOVE, id=self.own_id(Type.CONNECTION_ID)))
+        self.socket.sendall(encode({"type": Type.SHUTDOWN}))
+
+
+def stomp_frame(command, headers, body=b""):
+    lines = "".join(f"{key}:{value}\n" for key, value in headers.items())
+    return f"{command}\n{lines}\n".encode() + body + b"\0"
+
+
+class Stomp(_ActiveMq):
+    """On a plain socket, since stomp.py can neither stop reading nor stop in mid-frame."""
+
+    protocol = "stomp"
+
+    def __init__(self, port):
+        self.socket = socket.create_connection((HOST, port), timeout=60)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._stream = self.socket.makefile("rb")
+        self._messages = collections.deque()
+
+    def __exit__(self, *_):
+        self._stream.close()
+        self.socket.close()
+
+    def _line(self):
+        return arrived(self._stream.readline()).decode().rstrip("\n")
+
+    def _read(self):
+        """True for the answer to a frame."""
+        while not (command := self._line()):
+            pass
+        headers = dict(line.split(":", 1) for line in iter(self._line, ""))
+        body = self._stream.read(int(headers.get("content-length", 0)))
+        while arrived(self._stream.read(1)) != b"\0":
+            pass
+        if command == "ERROR":
+            raise Refusal(headers["message"])
+        if command == "MESSAGE":
+            self._messages.append((headers["ack"], body))
+        return command != "MESSAGE"
+
+    def _call(self, command, headers):
+        self.socket.sendall(stomp_frame(command, headers))
+        self.await_acknowledgement()
+
+    def log_in(self, user, password):
+        self._call("CONNECT", {"accept-version": "1.2", "login": user, "passcode": password})
+
+    def message(self, place, body):
+        headers = {"destination": f"/queue/{place}", "content-length": len(body), "receipt": 1}
+        return stomp_frame("SEND", headers, body)
+
+    def await_acknowledgement(self):
+        while not self._read():
+            pass
+
+    def subscribe(self, place, offset=0):
+        headers = {"destination": f"/queue/{place}", "id": 1, "ack": "client-individual"}
+        self._call("SUBSCRIBE", {**headers, "receipt": 1})
+
+    def take(self):
+        while not self._messages:
+            self._read()
+        ack, body = self._messages.popleft()
+        self.socket.sendall(stomp_frame("ACK", {"id": ack}))
+        return [body]
+
+    def say_goodbye(self):
+        self._call("DISCONNECT", {"receipt": 1})

@@ -1,0 +1,57 @@
+from tests.brokers.rabbitmq import frames
+from tests.brokers.rabbitmq.frames import Basic, Channel, Confirm, Connection, Queue
+from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
+from tests.system.soak.drivers.base import Driver, Refusal, arrived
+
+
+class _Client(frames.Client):
+    def receive(self):
+        frame = arrived(super().receive())
+        if isinstance(frame, Channel.Close):  # so that the connection is still of use
+            self.send(frames.method(Channel.CloseOk()))
+            self.call(Channel.Open())
+            self.call(Confirm.Select())
+        if isinstance(frame, (Channel.Close, Connection.Close, Basic.Cancel)):
+            raise Refusal(dict(frame))
+        return frame
+
+
+class Amqp(Driver):
+    protocol = "amqp"
+
+    def __init__(self, port):
+        super().__init__(_Client(port))
+
+    @classmethod
+    def direct(cls, brokers):
+        return cls.connect(brokers.rabbitmq.port, ACCOUNT, PASSWORD)
+
+    @classmethod
+    def create(cls, brokers, *places):
+        with cls.direct(brokers) as direct:
+            for place in places:
+                direct.client.call(Queue.Declare(queue=place))
+
+    def log_in(self, user, password):
+        self.client.log_in(user, password)
+        self.client.call(Confirm.Select())
+
+    def message(self, place, body):
+        return frames.message("", place, body)
+
+    def await_acknowledgement(self):
+        self.client.expect(Basic.Ack)
+
+    def subscribe(self, place, offset=0):
+        self.client.call(Basic.Consume(queue=place))
+
+    def take(self):
+        tag = self.client.expect(Basic.Deliver).delivery_tag
+        body = self.client.read_body()
+        self.client.send(frames.method(Basic.Ack(tag)))
+        return [body]
+
+    def say_goodbye(self):
+        self.client.send(frames.method(Connection.Close(200, "", 0, 0), 0))
+        while not isinstance(self.client.receive(), Connection.CloseOk):
+            pass

@@ -1,0 +1,158 @@
+"""A place is a topic, and the consumer group of the same name."""
+
+import collections
+import socket
+import uuid
+
+from h2.settings import SettingCodes
+
+from tests.brokers.rocketmq.clients import raw
+from tests.brokers.rocketmq.grpc import official
+from tests.brokers.rocketmq.grpc.official import OK, UNAUTHORIZED, api
+from tests.brokers.rocketmq.grpc.wire import Peer
+from tests.support.launchers.rocketmq import BROKER_PORT
+from tests.support.processes import HOST
+from tests.system.soak.drivers.base import Driver, Refusal, arrived
+
+PULL, HEARTBEAT, UNREGISTER, SEND = 11, 34, 35, 310
+NOTHING_NEW = (19, 20)
+MESSAGE_NOT_FOUND = 40401
+WINDOW = 1 << 20
+
+
+class _RocketMq(Driver):
+    @classmethod
+    def direct(cls, brokers):
+        return Remoting(BROKER_PORT, brokers.rocketmq.host)
+
+    @classmethod
+    def create(cls, brokers, *places):
+        for place in places:
+            brokers.rocketmq.create_topic(place)
+            brokers.rocketmq.create_group(place)
+
+
+class Remoting(_RocketMq):
+    protocol = "rocketmq"
+
+    def __init__(self, port, host=HOST):
+        super().__init__(raw.Client(port, None, host=host))
+        self._name = uuid.uuid4().hex
+        self._pulls = collections.deque()
+
+    def _reply(self, opaque, also=()):
+        reply = self.client.reply(opaque)
+        self.client.pushed.clear()
+        if reply.code == raw.DENIED:
+            raise Refusal(reply.remark)
+        if reply.code not in (0, *also):
+            raise ConnectionError(reply.code, reply.remark)
+        return reply
+
+    def beat(self):
+        subscription = (self.place, self.place) if self.place else ()
+        body = raw.heartbeat(self._name, *subscription, producers=["producers"])
+        self._reply(self.client.start(HEARTBEAT, body=body))
+
+    def log_in(self, user, password):
+        self.client.user, self.client.secret = user, password
+        self.beat()
+
+    def message(self, place, body):
+        login = self.client.user, self.client.secret
+        return raw.frame(SEND, raw.send_fields(place), body, *login, opaque=0)
+
+    def await_acknowledgement(self):
+        self._reply(0)
+
+    def subscribe(self, place, offset=0):
+        super().subscribe(place, offset)
+        self.beat()
+
+    def ask(self, ahead=0):
+        fields = raw.pull_fields(self.place, self.place, self.offset + ahead, wait=2)
+        self._pulls.append(self.client.start(PULL, fields))
+
+    def take(self):
+        bodies = raw.bodies_in(self._reply(self._pulls.popleft(), NOTHING_NEW).body)
+        self.offset += len(bodies)
+        return bodies
+
+    def say_goodbye(self):
+        fields = {"clientID": self._name, "producerGroup": "producers"}
+        self._reply(self.client.start(UNREGISTER, fields))
+
+
+class Grpc(_RocketMq):
+    """On h2, since grpcio can neither stop reading nor stop in mid-frame."""
+
+    protocol = "rocketmq-grpc"
+
+    def __init__(self, port):
+        self.socket = socket.create_connection((HOST, port), timeout=60)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._peer = Peer(True)
+        # As gRPC's own clients do, since HTTP/2's 64 KB make large messages slow.
+        self._peer.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: WINDOW})
+        self._peer.h2.increment_flow_control_window(WINDOW)
+        self._polls = collections.deque()
+
+    def __exit__(self, *_):
+        self.socket.close()
+
+    def _start(self, rpc, request, end=True):
+        # The broker fails a poll that has no deadline.
+        deadline = {"grpc-timeout": "60S"} if end else {}
+        return self._peer.call(rpc, request, self._metadata | deadline, end)
+
+    def _await(self, stream, until_end=True):
+        seen = self._peer.streams[stream]
+        while not (seen.ended or seen.reset is not None or (not until_end and seen.statuses)):
+            self.socket.sendall(self._peer.output())
+            self._peer.receive(arrived(self.socket.recv(1 << 16)))
+        del self._peer.streams[stream]
+        if UNAUTHORIZED in seen.statuses or seen.headers.get("grpc-status") == "16":
+            raise Refusal(seen.headers)
+        if not seen.statuses or not {OK, MESSAGE_NOT_FOUND}.issuperset(seen.statuses):
+            raise ConnectionError(seen.statuses, seen.headers, seen.reset)
+        return seen
+
+    def log_in(self, user, password):
+        self._metadata = official.login(user, password, uuid.uuid4().hex)
+        self._await(self._start("Telemetry", official.publishing(), False), until_end=False)
+
+    def message(self, place, body):
+        self._sending = self._start("SendMessage", official.send(place, body))
+        return self._peer.output()
+
+    def await_acknowledgement(self):
+        self._await(self._sending)
+
+    def subscribe(self, place, offset=0):
+        self.place = place
+        settings = official.subscribing(place, place)
+        self._await(self._start("Telemetry", settings, False), until_end=False)
+
+    def ask(self, ahead=0):
+        self._polls.append(self._start("ReceiveMessage", official.receive(self.place, self.place)))
+        self.socket.sendall(self._peer.output())
+
+    def take(self):
+        replies = self._await(self._polls.popleft()).messages(api.ReceiveMessageResponse)
+        messages = [reply.message for reply in replies if reply.HasField("message")]
+        if handles := [message.system_properties.receipt_handle for message in messages]:
+            self._await(self._start("AckMessage", official.ack(self.place, self.place, *handles)))
+        return [message.body for message in messages]
+
+    def beat(self):
+        if self.place:
+            request = api.HeartbeatRequest(
+                group={"name": self.place}, client_type="SIMPLE_CONSUMER"
+            )
+        else:
+            request = api.HeartbeatRequest(client_type="PRODUCER")
+        self._await(self._start("Heartbeat", request))
+
+    def say_goodbye(self):
+        leaving = api.NotifyClientTerminationRequest(group=self.place and {"name": self.place})
+        self._await(self._start("NotifyClientTermination", leaving))

@@ -1,0 +1,370 @@
+"""While a file is broken, whatever takes away takes effect, and nothing else does."""
+
+import fcntl
+import json
+import pickle
+
+import pytest
+import trio
+import trustme
+
+from mqgate.addresses import parse_ip
+from mqgate.config import SourceCache, loader
+from mqgate.config.narrowing import narrow
+from mqgate.diagnostics import ConfigError
+from mqgate.policy import Request, Subject
+from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.server import reading
+from tests.support.gate import write_file
+from tests.system.logins.issuing import ISSUER, Signer
+
+LISTENER = {
+    "name": "rabbit",
+    "protocol": "amqp",
+    "listen": "127.0.0.1:5672",
+    "upstream": {"address": "127.0.0.1:5673"},
+}
+SETTINGS = {"users": "users.yaml", "rules": "rules", "listeners": [LISTENER]}
+USERS = {
+    "alice": {"password": {"file": "alice.txt"}, "groups": ["readers"]},
+    "carl": {"password": "carl-pw", "groups": ["readers", "contractors"]},
+    "nora": {"password": "nora-pw"},
+}
+ALLOW = {"groups": "readers", "allow": "read", "queue": "t.*"}
+DENY = {"groups": "contractors", "deny": "read", "queue": "t.secret"}
+TYPO = {"users": "x", "alow": "all"}
+
+
+class Site:
+    """A set of files, read as a running mqgate reads it. `in_force` follows each `write`."""
+
+    def __init__(self, folder, **settings):
+        self.folder = folder
+        self.settings = SETTINGS | settings
+        (folder / "rules").mkdir()
+        self._put("alice.txt", "alice-pw")
+        self._put("mqgate.yaml", self.settings)
+        self._put("users.yaml", {"users": USERS})
+        self._put("rules/main.yaml", {"rules": [ALLOW, DENY]})
+        self._put("rules/other.yaml", {"rules": []})
+        self._copies = SourceCache()
+        self.last = trio.run(reading.first_reading, folder / "mqgate.yaml", self._copies)
+        self.good = self.in_force = self.last.snapshot
+
+    def _put(self, name, content):
+        if content is None:
+            (self.folder / name).unlink()
+        else:
+            write_file(self.folder / name, content)
+
+    def write(self, name, content):
+        self._put(name, content)
+        return self.reload()
+
+    def reload(self):
+        self.last = self.last.again(self._copies)
+        if not self.last.faults:
+            self.good = self.last.snapshot
+        used = narrow(self.good, self.last.snapshot) if self.last.faults else self.good
+        self.in_force = pickle.loads(pickle.dumps(used))  # as a worker gets it
+        return self
+
+    def broken(self):
+        assert self.write("rules/other.yaml", {"rules": [TYPO]}).last.faults
+        return self
+
+    def user(self, name, **entry):
+        return self.write("users.yaml", {"users": USERS | {name: USERS.get(name, {}) | entry}})
+
+    def listener(self, **keys):
+        return self.write("mqgate.yaml", self.settings | {"listeners": [LISTENER | keys]})
+
+    def reads(self, user, queue="t.open"):
+        question = Inquiry(user, Request("read", "queue", queue), parse_ip("10.0.0.1"))
+        return inquire(self.in_force, question).decision.allowed
+
+    def passwords(self, user):
+        return self.in_force.users.users[user].passwords
+
+
+@pytest.fixture(autouse=True)
+def no_wait(monkeypatch):
+    monkeypatch.setattr(reading, "STILL_SECONDS", 0)
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def test_a_typo_alone_changes_nothing(site):
+    assert site.broken().in_force.policy.rules == site.good.policy.rules
+    assert (site.reads("alice"), site.reads("carl", "t.secret")) == (True, False)
+
+
+def test_leaving_a_group_takes_its_allows_and_keeps_its_denies(site):
+    assert not site.broken().user("alice", groups=[]).reads("alice")
+    assert not site.user("carl", groups=["readers"]).reads("carl", "t.secret")
+
+
+def test_joining_a_group_brings_its_denies_and_not_its_allows(site):
+    site.broken().user("alice", groups=["readers", "contractors"])
+    assert (site.reads("alice"), site.reads("alice", "t.secret")) == (True, False)
+    assert not site.user("nora", groups=["readers"]).reads("nora")
+
+
+@pytest.mark.parametrize(
+    ("rules", "user", "queue"),
+    [
+        ([ALLOW, DENY, {**DENY, "groups": "readers", "queue": "t.open"}], "alice", "t.open"),
+        ([DENY], "alice", "t.open"),
+        ([ALLOW], "carl", "t.secret"),
+        ([ALLOW, DENY, {**ALLOW, "queue": "new"}], "alice", "new"),
+        ([ALLOW, DENY, {"users": "alice", "deny": "connect"}], "alice", "t.open"),
+    ],
+    ids=["deny added", "allow removed", "deny removed", "allow added", "connect denied"],
+)
+def test_rules_only_narrow(site, rules, user, queue):
+    assert not site.broken().write("rules/main.yaml", {"rules": rules}).reads(user, queue)
+
+
+def test_routing_keys_and_any_name_are_judged_by_both_sets(site):
+    publish = {"groups": "readers", "allow": "write", "exchange": "e", "topic": "t"}
+    site.write(
+        "rules/main.yaml",
+        {"rules": [{**publish, "routing_key": ["a", "b"]}, {**ALLOW, "topic": "t"}]},
+    )
+    site.broken().write("rules/main.yaml", {"rules": [{**publish, "routing_key": ["b", "c"]}]})
+    subject = Subject("alice", frozenset({"readers"}), None, "rabbit", "rabbitmq")
+    test = site.in_force.policy.key_test(subject, Request("write", "exchange", "e", "/"))
+    assert [*map(test, "abc")] == [False, True, False]
+    assert not site.in_force.policy.allows_any(subject, "read", "topic")
+
+
+@pytest.mark.parametrize("content", ["rules: [", "", {"rules": [TYPO]}, {"rule": [ALLOW]}])
+def test_a_broken_file_keeps_its_latest_good_copy(site, content):
+    site.broken().write("rules/main.yaml", {"rules": [ALLOW, DENY, {**DENY, "groups": "readers"}]})
+    site.write("rules/main.yaml", content)
+    assert (site.reads("alice"), site.reads("alice", "t.secret")) == (True, False)
+
+
+def test_a_deny_counts_even_in_the_file_with_the_typo(site):
+    site.write("rules/main.yaml", {"rules": [TYPO, {**DENY, "groups": "readers"}]})
+    assert (site.reads("alice"), site.reads("alice", "t.secret")) == (True, False)
+    assert not site.write("rules/main.yaml", "rules: [").reads("alice", "t.secret")
+
+
+def test_a_deny_with_a_slip_holds_as_it_was_meant(site):
+    site.write("rules/other.yaml", {"rules": [{**DENY, "groups": "Readers"}]})
+    assert site.last.faults
+    assert not site.reads("alice", "t.secret")
+
+
+def test_a_deleted_file_takes_its_allows_along(site):
+    assert not site.broken().write("rules/main.yaml", None).reads("alice")
+
+
+def test_a_file_that_is_renamed_and_broken_at_once_keeps_its_allows(site):
+    (site.folder / "rules/main.yaml").unlink()
+    assert site.write("rules/renamed.yaml", "rules: [").reads("alice")
+    assert site.reload().reads("alice")
+    assert not site.write("rules/renamed.yaml", {"rules": [DENY]}).reads("alice")
+
+
+@pytest.mark.parametrize(
+    "settings", ["rules: [", SETTINGS | {"rules": "rulez"}, SETTINGS | {"x": 1}]
+)
+def test_broken_settings_neither_cut_anybody_off_nor_block_a_revocation(site, settings):
+    assert site.write("mqgate.yaml", settings).last.faults
+    assert site.reads("alice")
+    assert not site.write("rules/main.yaml", {"rules": [DENY]}).reads("alice")
+    assert site.user("nora", disabled=True).in_force.users.users["nora"].disabled
+
+
+@pytest.mark.parametrize("content", [None, ""])
+@pytest.mark.parametrize("users_file_broken", [False, True])
+def test_a_password_whose_file_is_deleted_stops_working(site, content, users_file_broken):
+    if users_file_broken:
+        site.write("users.yaml", "users: [")
+    site.write("alice.txt", content)
+    assert (site.passwords("alice"), site.passwords("carl")) == ([], [b"carl-pw"])
+    assert site.write("alice.txt", "alice-pw").passwords("alice") == [b"alice-pw"]
+
+
+def test_a_mistyped_path_of_a_password_withdraws_nothing(site):
+    assert site.user("alice", password={"file": "alise.txt"}).passwords("alice") == [b"alice-pw"]
+
+
+def test_a_broken_entry_does_not_hold_back_later_changes_in_its_file(site):
+    broken = USERS | {"alice": USERS["alice"] | {"grups": "x"}}
+    site.write("users.yaml", {"users": broken})
+    del broken["nora"]
+    site.write("users.yaml", {"users": broken | {"carl": USERS["carl"] | {"groups": []}}})
+    for later in ("users: {", None):  # and a second mishap does not undo them
+        assert site.in_force.users.users.keys() == {"alice", "carl"}
+        assert (site.reads("alice"), site.reads("carl")) == (True, False)
+        site.write("users.yaml", later)
+    assert not site.reads("carl")
+
+
+def test_disabled_counts_beside_a_typo(site):
+    assert not site.user("alice", disabled=True, grups="x").reads("alice")
+
+
+def test_a_key_that_slipped_out_of_its_entry_withdraws_nothing(site):
+    users = USERS | {"alice": {"password": USERS["alice"]["password"]}, "groups": ["readers"]}
+    assert site.write("users.yaml", {"users": users}).reads("alice")
+
+
+def test_a_broken_rule_does_not_hold_back_later_changes_in_its_file(site):
+    site.write("rules/main.yaml", {"rules": [ALLOW, DENY, TYPO]})
+    assert not site.write("rules/main.yaml", {"rules": [DENY, TYPO]}).reads("alice")
+    assert not site.write("rules/main.yaml", "rules: [").reads("alice")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"brokers": "RabbitMQ", "rules": [ALLOW, DENY]},
+        {"vhosts": "old", "rules": [ALLOW, {**DENY, "groups": "readers", "queue": "*"}]},
+        {"rules": [{**ALLOW, "queue": "t.${user}*"}, DENY]},
+        {"rules": [ALLOW, {**DENY, "groups": "readers", "queue": "*", "routing_key": "k"}]},
+    ],
+)
+def test_a_slip_cuts_nobody_off(site, content):
+    assert site.write("rules/main.yaml", content).last.faults
+    assert site.reload().reads("alice")
+
+
+def test_addresses_count_while_the_settings_themselves_are_broken(site):
+    upstream = {"address": "127.0.0.1:5673", "username": "a", "password": {"file": "gone"}}
+    assert site.listener(upstream=upstream).reads("alice")
+    assert not site.listener(upstream=upstream, deny_from="10.0.0.0/8").reads("alice")
+    assert not site.write("mqgate.yaml", "[").reads("alice")
+
+
+def test_a_mistyped_anonymous_user_withdraws_nothing(site):
+    site.listener(anonymous="nora").listener(anonymous="nroa")
+    assert site.in_force.listeners["rabbit"].anonymous == "nora"
+
+
+def test_an_entry_that_slipped_into_another_is_not_taken_for_removed(site):
+    users = {"alice": USERS["alice"] | {"carl": USERS["carl"]}, "nora": USERS["nora"]}
+    assert site.write("users.yaml", {"users": users}).reads("carl")
+
+
+@pytest.mark.parametrize(
+    ("keys", "admitted"),
+    [
+        ({"deny_from": "10.0.0.0/8"}, False),
+        ({"allow_from": "192.168.0.0/16"}, False),
+        ({"name": "renamed", "deny_from": "10.0.0.0/8"}, False),
+        ({"name": "other", "upstream": {"address": "127.0.0.1:1"}}, False),
+        ({"name": "renamed"}, True),
+    ],
+)
+def test_a_listener_narrows(site, keys, admitted):
+    assert site.broken().listener(**keys).reads("alice") is admitted
+
+
+def test_a_listener_gains_nothing(site):
+    site.listener(deny_from="10.0.0.0/8", mechanisms="PLAIN").broken()
+    listener = site.listener(anonymous="nora", mode="observe").in_force.listeners["rabbit"]
+    assert listener == site.good.listeners["rabbit"]
+
+
+def test_anonymous_logins_observation_and_mechanisms_end(site):
+    site.listener(anonymous="nora", mode="observe").broken()
+    listener = site.listener(mechanisms="PLAIN", refuse_clients={"name": "x"}).in_force.listeners[
+        "rabbit"
+    ]
+    assert (listener.anonymous, listener.mode, listener.mechanisms) == (None, "enforce", ("PLAIN",))
+    assert listener.refuse_clients
+    listener = site.listener(mode="observe", observe_users="carl").in_force.listeners["rabbit"]
+    assert [listener.observes(name, frozenset()) for name in ("alice", "carl")] == [False, True]
+
+
+def test_an_authority_can_be_dropped_but_not_added(site):
+    first, second, third = (trustme.CA().cert_pem.bytes().decode() for _ in range(3))
+    own = trustme.CA().issue_cert("a").private_key_and_cert_chain_pem.bytes().decode()
+    site.write("own.pem", own).write("ca.pem", first + second)
+    site.listener(tls={"cert": "own.pem", "key": "own.pem", "client_ca": "ca.pem"}).broken()
+    for written, trusted in ((first, first), (first + second + third, first + second)):
+        assert (
+            site.write("ca.pem", written).in_force.listeners["rabbit"].tls.client_ca
+            == trusted.encode()
+        )
+
+
+def test_an_administrator_who_leaves_the_group_is_out(tmp_path):
+    site = Site(tmp_path, admin={"listen": "127.0.0.1:9464", "groups": ["readers", "ops"]})
+    site.broken().user("alice", groups=["ops"])
+    subject = Subject("alice", frozenset({"readers"}), None, "", "")
+    assert not site.in_force.policy.certain_groups(subject)
+    assert not site.write("mqgate.yaml", SETTINGS).in_force.settings.admin.groups
+
+
+def test_tokens_narrow_and_no_name_opens_to_them(tmp_path):
+    (tmp_path / "keys.json").write_text(json.dumps({"keys": [Signer().jwk]}))
+    site = Site(tmp_path, tokens={"issuer": ISSUER, "audience": "mq", "jwks": "keys.json"})
+    site.broken().write("users.yaml", {"users": {"eve": {"disabled": True}, "new": {}}})
+    shut_out = {name for name, user in site.in_force.users.users.items() if user.disabled}
+    assert shut_out == site.in_force.users.users.keys() == {*USERS, "eve"}
+    assert site.write("keys.json", "{").in_force.issuers[0].keys
+    mistyped = site.settings | {"tokens": site.settings["tokens"] | {"jwks": "kyes.json"}}
+    assert site.write("mqgate.yaml", mistyped).in_force.issuers[0].keys
+    assert not site.write("mqgate.yaml", SETTINGS).in_force.issuers[0].keys
+
+
+def test_a_login_is_withdrawn_even_if_another_file_sets_off_a_bug(site, monkeypatch):
+    real = loader.read_rules
+    monkeypatch.setattr(loader, "read_rules", lambda it: 1 / 0 if "vhost" in it.data else real(it))
+    site.write("rules/other.yaml", "rules: []\nvhost: bug")
+    assert not site.write("users.yaml", "users: {}").in_force.users.users
+    assert [fault.cause for fault in site.last.faults] == ["internal error"]
+
+
+@pytest.fixture(params=["owner", "another user"])
+def any_site(request, tmp_path, monkeypatch):
+    """Only a file's owner gets a lease on it. Others are told by inotify."""
+
+    def no_lease(*arguments):
+        raise PermissionError
+
+    if request.param != "owner":
+        monkeypatch.setattr(fcntl, "fcntl", no_lease)
+    return Site(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["main.yaml", "new.yaml"])
+def test_a_file_is_not_taken_up_until_its_writer_closes_it(any_site, name):
+    site = any_site
+    with (site.folder / "rules" / name).open("w", buffering=1) as file:
+        file.write("rules:\n  - {users: nora, allow: read, queue: '*'}\n")
+        [fault] = site.reload().last.faults
+        assert "open for writing" in fault.cause
+        assert (site.reads("nora"), site.reads("alice")) == (False, True)
+        assert not site.user("alice", disabled=True).reads("alice")
+        assert not site.last.files.changed()
+    assert site.last.files.changed()
+    assert site.reload().reads("nora")
+
+
+def test_a_password_that_is_being_written_again_keeps_working(any_site):
+    with (any_site.folder / "alice.txt").open("w"):
+        assert any_site.reload().passwords("alice") == [b"alice-pw"]
+
+
+def test_a_file_renamed_over_an_unfinished_one_counts(any_site):
+    with (any_site.folder / "rules/main.yaml").open("w"):
+        assert any_site.reload().last.faults
+        assert not any_site.write("rules/main.yaml", {"rules": [ALLOW]}).last.faults
+
+
+def test_a_start_waits_for_a_writer_and_then_gives_up(site, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_WRITER_SECONDS", 0.05)
+    with (
+        (site.folder / "users.yaml").open("a"),
+        pytest.raises(ConfigError, match="open for writing"),
+    ):
+        trio.run(reading.first_reading, site.folder / "mqgate.yaml", SourceCache())
