@@ -1,5 +1,6 @@
 """A session with no sockets under it, for driving a filter with plain bytes."""
 
+import math
 import tempfile
 
 import trio
@@ -63,6 +64,26 @@ class FilterHarness:
 
     async def open_port(self, listener, port):
         self.opened_ports.append(port)
+
+
+def settle(filter, work=lambda task: trio.run(task.work)):
+    """Do as the relay does, until the filter waits for bytes or for a later time."""
+    while not filter.closing:
+        if filter.tasks:
+            task = filter.tasks.pop(0)
+            try:
+                result = work(task)
+            except Exception as error:
+                if task.failure is None:
+                    raise
+                task.failure(error)
+            else:
+                task.answer(result)
+        elif filter.wake_at <= filter.session.now():
+            filter.wake_at = math.inf
+            filter.wake()
+        else:
+            break
 
 
 def take(chunks):

@@ -7,26 +7,13 @@ import trio
 from mqgate.admin.proxy import Fields, Supervisor
 from mqgate.brokers import frontend_for
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
-from mqgate.identity import Authenticator
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Frontend
 from mqgate.runtime.listener_context import ListenerContext
 
 # A broker may log each probe, so one that is up is left in peace for longer.
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 5, 1
 _ANSWER_SECONDS = 10
-
-
-class _Aside:
-    """The supervisor of a context that serves no client."""
-
-    def record(self, event: str, fields: Fields) -> None:
-        """The listener's own context logs the same."""
-
-    async def claim(self, connection: str, user: str) -> bool:
-        return False
-
-    async def open_port(self, listener: str, port: int) -> None:
-        raise OSError("a probe opens no port")
 
 
 class Readiness:
@@ -72,8 +59,8 @@ class Readiness:
         snapshot = self._supervisor.snapshot
         listener, known = snapshot.listeners[name], self._frontends.get(name)
         if known is None or known.context.listener != listener:
-            context = ListenerContext(snapshot, name, _Aside(), Authenticator())
-            self._frontends[name] = known = frontend_for(listener.protocol)(context)
+            context = ListenerContext(snapshot, name)
+            self._frontends[name] = known = frontend_for(listener.protocol)(context, Brokers())
         known.context.snapshot = snapshot
         return known
 

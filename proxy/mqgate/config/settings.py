@@ -19,6 +19,7 @@ from mqgate.config.tls import ServerTls
 from mqgate.diagnostics import did_you_mean
 
 MAX_LOGIN_SECONDS = 10
+_DEFAULT_MEMORY = 256 * 2**20
 _SOURCES = "A file, a folder of them, {url: …}, {plugin: …}, or a list of these."
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
@@ -30,8 +31,28 @@ class Limits(Model):
     login_time: Seconds = Field(MAX_LOGIN_SECONDS, description="From connecting to logged in.")
     login_bytes: Size = Field(64 * 2**10, description="What a client may send before its login.")
     frame_size: Size = Field(128 * 2**20, description="The largest frame that a client may send.")
+    named_memory: Size | None = Field(
+        None,
+        alias="memory",
+        description="All bytes held for all clients. Default: 256MiB, or twice frame_size if more.",
+    )
     drain_time: Seconds = Field(20, description="From SIGTERM to closing what is still open.")
     slow_guesses: bool = Field(True, description="Slow down addresses and names that fail.")
+
+    @property
+    def memory(self) -> int:
+        return self.named_memory or max(_DEFAULT_MEMORY, 2 * self.frame_size)
+
+    @model_validator(mode="after")
+    def _room_for_frames(self) -> Self:
+        if self.memory < 2 * self.frame_size:
+            cause = (
+                "memory must be at least twice frame_size, so that one user's largest frame leaves"
+                f" room for the others: raise it to {-(-2 * self.frame_size // 2**20)}MiB,"
+                " or lower frame_size"
+            )
+            raise FaultsAt((("memory",), cause))
+        return self
 
     @field_validator("login_time")
     @classmethod

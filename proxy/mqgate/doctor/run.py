@@ -6,24 +6,11 @@ from mqgate.brokers import frontend_for
 from mqgate.config import Listener, Snapshot
 from mqgate.doctor import ports, tls
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
-from mqgate.identity import Authenticator
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
 
 ANSWER_SECONDS = 30
-
-
-class _NoHub:
-    """Nothing is served, so there is nothing to log, count or bind."""
-
-    def record(self, event: str, fields: dict[str, object]) -> None:
-        return None
-
-    async def claim(self, connection: str, user: str) -> bool:
-        return False
-
-    async def open_port(self, listener: str, port: int) -> None:
-        return None
 
 
 async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
@@ -31,8 +18,8 @@ async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
     found: dict[str, list[Finding]] = {name: [] for name in snapshot.listeners}
 
     async def visit(listener: Listener) -> None:
-        context = ListenerContext(snapshot, listener.name, _NoHub(), Authenticator())
-        frontend = frontend_for(listener.protocol)(context)
+        context = ListenerContext(snapshot, listener.name)
+        frontend = frontend_for(listener.protocol)(context, Brokers())
         findings = found[listener.name]
         findings += await _ask_broker(frontend)
         findings += await ports.examine(snapshot.settings, listener, frontend.bypass_ports())

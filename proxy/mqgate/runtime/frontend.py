@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from mqgate.addresses import Endpoint
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
@@ -27,12 +28,13 @@ class Frontend(ABC):
     Each worker has its own. Other settings change under it: read `context.listener` at each use.
     """
 
-    def __init__(self, context: ListenerContext) -> None:
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        """A subclass gets the state that it shares with other listeners by `brokers.attach`."""
         self.context = context
 
     @abstractmethod
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
-        """Log the client in, and only then dial the broker with `session.dial`.
+        """Log the client in, and only then dial the broker with `session.connect_upstream`.
 
         Runs under `limits.login_time`, and the client may send `limits.login_bytes`. To turn a
         client away, send the protocol's answer and raise one of `mqgate.errors`. The server

@@ -1,25 +1,20 @@
 """What the server gives a protocol for one listener."""
 
-from collections import Counter, defaultdict
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator
 from typing import Protocol
-
-import trio
 
 from mqgate.addresses import Endpoint
 from mqgate.config import Listener, Snapshot
-from mqgate.errors import BrokerUnavailable
 from mqgate.identity import Authenticator
-from mqgate.transport.stream import Stream, connect
-
-# A broker that has not accepted by then is passed over, well inside the client's login time.
-DIAL_SECONDS = 3.0
-# Kafka queues 50 new connections. A crowd dialling at once would overflow that, and then
-# retry all at once too.
-_DIALS_AT_ONCE = 40
+from mqgate.runtime.memory import MemoryBudget
+from mqgate.runtime.upstream import Account, Dialer, asking_broker
+from mqgate.transport.stream import Stream
 
 
-class Supervisor(Protocol):
-    """What all workers share."""
+class SupervisorCalls(Protocol):
+    """What a listener asks of the supervisor, which all workers share."""
 
     def record(self, event: str, fields: dict[str, object]) -> None:
         """Log an event."""
@@ -32,55 +27,60 @@ class Supervisor(Protocol):
 
 
 class ListenerContext:
-    """`snapshot` and `listener` are replaced on reload."""
+    """`snapshot` and `listener` are replaced on reload.
+
+    `doctor` and the readiness probe serve no client. Their contexts have no supervisor, and so
+    log nothing and open no port.
+    """
 
     def __init__(
-        self, snapshot: Snapshot, name: str, supervisor: Supervisor, authenticator: Authenticator
+        self,
+        snapshot: Snapshot,
+        name: str,
+        supervisor: SupervisorCalls | None = None,
+        authenticator: Authenticator | None = None,
+        memory: MemoryBudget | None = None,
     ) -> None:
         self.snapshot = snapshot
         self.listener: Listener = snapshot.listeners[name]
         self.supervisor = supervisor
-        self.authenticator = authenticator
+        self.authenticator = authenticator or Authenticator()
+        self.memory = memory or MemoryBudget()
+        self.memory.resize(snapshot.limits)
         self.decisions: Counter[str] = Counter()
-        self._answered_last = 0
-        self._dialling: dict[Endpoint | None, trio.Semaphore] = defaultdict(
-            lambda: trio.Semaphore(_DIALS_AT_ONCE)
-        )
+        self._dialer = Dialer()
+
+    @property
+    def account(self) -> Account:
+        """The service account, with which mqgate makes its own requests."""
+        upstream = self.listener.upstream
+        return Account(upstream.username, upstream.password, upstream.mechanism)
 
     def log(self, event: str, **fields: object) -> None:
-        self.supervisor.record(event, {"listener": self.listener.name, **fields})
+        if self.supervisor:
+            self.supervisor.record(event, {"listener": self.listener.name, **fields})
+
+    async def claim(self, connection: str, user: str) -> bool:
+        return self.supervisor is not None and await self.supervisor.claim(connection, user)
 
     async def open_port(self, port: int) -> None:
         """Listen on `port` too, from now on; `session.local` tells which one a client dialled.
 
         Asking again is free. Raises `OSError` if the port cannot be bound.
         """
+        if self.supervisor is None:
+            raise OSError("only a running proxy opens ports")
         await self.supervisor.open_port(self.listener.name, port)
 
     async def dial(self, address: Endpoint | None = None) -> Stream:
         """Connect, with TLS if it is set, to `address` or else to an upstream that accepts.
 
-        Upstreams are tried in turn from the one that accepted last. The caller closes the link.
+        For a connection that is kept: the caller closes it, and uses it under `asking_broker`.
         """
-        async with self._dialling[address]:
-            return await self._dial(address)
+        return await self._dialer.dial(self.listener, address)
 
-    async def _dial(self, address: Endpoint | None) -> Stream:
-        upstream = self.listener.upstream
-        addresses = (address,) if address else upstream.address
-        tls = upstream.tls.context(self.listener.traits.alpn) if upstream.tls else None
-        causes = []
-        first = self._answered_last
-        for step in range(len(addresses)):
-            index = (first + step) % len(addresses)
-            try:
-                with trio.fail_after(DIAL_SECONDS):
-                    link = await connect(addresses[index], tls)
-            except (OSError, trio.TooSlowError) as error:
-                cause = error if isinstance(error, OSError) else "timed out"
-                causes.append(f"{addresses[index]}: {cause}")
-                continue
-            if not address:
-                self._answered_last = index
-            return link
-        raise BrokerUnavailable("; ".join(causes))
+    @contextlib.asynccontextmanager
+    async def connect(self, address: Endpoint | None = None) -> AsyncIterator[Stream]:
+        """`dial` for one short exchange, under `asking_broker`. The stream is closed after it."""
+        with asking_broker(), await self.dial(address) as stream:
+            yield stream

@@ -1,13 +1,16 @@
 """One client connection: who it is, and what it may do. Every answer given here is audited."""
 
+import contextlib
+import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trio
 
 from mqgate.addresses import Endpoint, IPAddress
+from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.config import Limits, Listener
 from mqgate.config.plugins import PLUGIN_REASON
 from mqgate.config.tls import ServerTls
@@ -17,6 +20,8 @@ from mqgate.plugins import Client
 from mqgate.policy import Decision, Request, Subject, Wildcard
 from mqgate.policy.budget import SPENT, Budget
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.memory import MemoryAccount
+from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 
 if TYPE_CHECKING:
@@ -24,14 +29,16 @@ if TYPE_CHECKING:
 
 
 _CACHED_DECISIONS = 1024
+# Of the login time, this much is kept for telling the client that the broker has not answered.
+_TELLING_SECONDS = 0.5
 _MAX_CACHED_NAME_LENGTH = 512
 
 
 class Session:
     """The `log_in…` methods raise `LoginRefused`, `OverLimit` or `Refused`.
 
-    A filter may call them again, through `ask`, to re-authenticate. It must then forget its
-    verdicts, as after a reload.
+    A filter may call them again, in a task, to re-authenticate. Like a reload, that empties the
+    verdict caches and has the filter recheck what is under way.
     """
 
     def __init__(
@@ -55,12 +62,16 @@ class Session:
         self.vhost: str | None = None
         self.login: Login | None = None
         self.links: list[Stream] = []  # closed when the connection ends
+        self.login_deadline = math.inf  # on trio's clock, during the handshake
+        self.memory = MemoryAccount(context.memory, connection)
+        self.generation = 0  # rises with each login and reload; a verdict is good for one only
         self._subject: Subject | None = None
         self._identified = False
         # The client's certificates, and the settings under which they were last accepted.
         self._presented: tuple[Sequence[bytes], ServerTls | None] | None = None
         self._budget = Budget(now)
-        self._decisions: dict[Request, Decision] = {}  # good for this subject and snapshot
+        self._caches: list[set[Any] | dict[Any, Any]] = []
+        self._decisions: BoundedDict[Request, Decision] = self.verdict_map(_CACHED_DECISIONS)
 
     @property
     def listener(self) -> Listener:
@@ -96,6 +107,29 @@ class Session:
     def user(self) -> str:
         return self.subject.user
 
+    @property
+    def account(self) -> Account:
+        """This client's login at the broker."""
+        return self.context.account
+
+    def verdict_cache(self, size: int) -> BoundedSet[Any]:
+        """A set for what is known to be allowed. It is emptied at each reload and new login.
+
+        A job that has waited since it got a verdict must check `generation` before it adds one.
+        """
+        self._caches.append(cache := BoundedSet[Any](size))
+        return cache
+
+    def verdict_map(self, size: int) -> BoundedDict[Any, Any]:
+        """A `verdict_cache` with values."""
+        self._caches.append(cache := BoundedDict[Any, Any](size))
+        return cache
+
+    def forget_verdicts(self) -> None:
+        """Empty every verdict cache, as when a fact about the broker has changed."""
+        for cache in self._caches:
+            cache.clear()
+
     def log(self, event: str, **fields: object) -> None:
         user = {"user": self.login.user.name} if self.login else {}
         known = {key: value for key, value in fields.items() if value is not None}
@@ -106,6 +140,16 @@ class Session:
         link = await self.context.dial(address)
         self.links.append(link)
         return link
+
+    def asking_broker(self) -> contextlib.AbstractContextManager[None]:
+        """`upstream.asking_broker`, which during the handshake leaves time to tell the client."""
+        return asking_broker(self.login_deadline - _TELLING_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def connect_upstream(self, address: Endpoint | None = None) -> AsyncIterator[Stream]:
+        """`dial` under `asking_broker`. Log in to the broker inside; the stream stays open."""
+        with self.asking_broker():
+            yield await self.dial(address)
 
     def present(self, chain: Sequence[bytes], tls: ServerTls | None) -> None:
         """Note what the TLS handshake, if there was one, has verified. Raises `Refused`."""
@@ -197,7 +241,7 @@ class Session:
                     raise BadLogin("a connection cannot change its user")
                 # Judged before and after the waits: the files can change during any of them.
                 await self.context.snapshot.plugins.check_login(self._welcome(login), self._client)
-            if not await self.context.supervisor.claim(self.id, login.user.name):
+            if not await self.context.claim(self.id, login.user.name):
                 self.log("refused", user=login.user.name, reason="limits.connections_per_user")
                 raise OverLimit("too many connections for this user")
             login = self._welcome(login)
@@ -261,7 +305,9 @@ class Session:
     def _become(self, login: Login) -> None:
         self.login = login
         self._subject = self._subject_of(login)
-        self._decisions = {}
+        self.memory.set_user(login.user.name)
+        self.generation += 1
+        self.forget_verdicts()
 
     def review(self) -> None:
         """Take up a new snapshot. Raises `Refused`, with the reason for the log, if unwelcome."""
@@ -371,9 +417,7 @@ class Session:
                 self._check_client()
             decision = self._budget.pays_for(self.context.snapshot.decide, self.subject, request)
             if decision.reason != SPENT and len(str(request.name)) <= _MAX_CACHED_NAME_LENGTH:
-                if len(self._decisions) >= _CACHED_DECISIONS:
-                    self._decisions.clear()
-                self._decisions[request] = decision
+                self._decisions.remember(request, decision)
         return decision
 
     def _about(self, request: Request, decision: Decision | None) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""All of a worker's connections share one thread, so each works in turns."""
+"""All of a worker's connections share one thread, so each works for a short time only."""
 
 from collections.abc import Callable
 
@@ -8,8 +8,7 @@ SLICE_SECONDS = 0.01
 class TimeSlice:
     """The time that one connection may work before the others are served.
 
-    A filter that finds its turn over keeps the rest of its work, pauses the side that brought it,
-    and calls `wake_in(0)`.
+    `Filter` begins a slice each time that it is called. Code that loops checks `is_over`.
     """
 
     __slots__ = ("_ends", "_now")

@@ -1,5 +1,6 @@
 """One client's life in a worker: TLS, handshake, relay, close."""
 
+import math
 import socket
 import time
 from typing import NamedTuple
@@ -65,9 +66,10 @@ class Connection:
         finally:
             relay, self._relay = self._relay, None
             if relay:
-                relay.release()
+                relay.filter.dispose()
             for link in session.links:
                 link.close()
+            session.memory.close()
 
     async def _outcome(self) -> str:
         """Why the connection ended. Empty for a peer that left without a word, as probes do."""
@@ -86,13 +88,14 @@ class Connection:
 
     async def _serve(self) -> str:
         with self._handshake:
+            self.session.login_deadline = self._handshake.deadline
             filter, broker = await self._shake_hands()
         if self._handshake.cancel_called:
             late = "the broker did not answer" if self.session.login else "no login"
             return self._ended or f"{late} within limits.login_time"
         if self.session.login is None:
             raise RuntimeError("the handshake returned without a login")
-        self.client.allowance = None
+        self.client.allowance, self.session.login_deadline = None, math.inf
         self._relay = Relay(filter, self.client, broker, self._poller)
         return await self._relay.run()
 
@@ -143,13 +146,13 @@ class Connection:
         if self._relay is None:
             self.end(CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value)
         elif self._ended is None:
-            self._relay.call(self._relay.filter.drain)
+            self._relay.call(self._relay.filter.start_drain)
 
-    def end(self, ending: CloseReason, reason: str) -> None:
-        self._ended = self._ended or reason
+    def end(self, reason: CloseReason, detail: str) -> None:
+        self._ended = self._ended or detail
         self._handshake.cancel()
         if self._relay:
-            self._relay.end(ending, reason)
+            self._relay.end(reason, detail)
 
     def describe(self) -> Fields:
         """A row of the connection list."""

@@ -54,7 +54,7 @@ async def _serve(path: Path, services: Sequence[Service], log: Log) -> None:
 
 
 async def _start_workers(supervisor: Supervisor, nursery: trio.Nursery) -> None:
-    count = supervisor.snapshot.settings.workers
+    count = supervisor.worker_count
     if count == 1:
         supervisor.workers[0] = Worker(supervisor, nursery, first=True)
         return

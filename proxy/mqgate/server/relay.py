@@ -7,44 +7,45 @@ from select import EPOLLIN, EPOLLOUT
 
 import trio
 
-from mqgate.errors import Disconnected
-from mqgate.runtime.filter import Chunk, CloseReason, Filter, Task
+from mqgate.errors import Disconnected, ProtocolError
+from mqgate.runtime.filter import CloseReason, Filter, Task
+from mqgate.runtime.memory import UNMETERED_BYTES
+from mqgate.server import metering
+from mqgate.server.metering import Side, StallWatch
 from mqgate.server.poller import Poller
 from mqgate.transport.stream import READ_SIZE, Stream
+from mqgate.wire import Chunk
 
 GOODBYE_SECONDS = 0.5
 
 
-class _Side:
-    __slots__ = ("descriptor", "echoed", "events", "link")
-
-    def __init__(self, link: Stream) -> None:
-        self.link = link
-        self.descriptor = link.fileno()
-        self.events = 0  # that the poller watches for
-        # What the filter has answered to this side itself, since that side last kept up.
-        self.echoed = 0
-
-
 class Relay:
-    """A side is not read while the other has yet to take what was read before."""
+    """A side is not read while the other has yet to take what was read before.
+
+    Nor is it read while the memory budget has no room for the frame that it has begun.
+    """
 
     def __init__(self, filter: Filter, client: Stream, broker: Stream, poller: Poller) -> None:
         self.filter = filter
-        self._client = _Side(client)
-        self._broker = _Side(broker)
+        self._client = Side(client, filter.client_buffer)
+        self._broker = Side(broker, filter.broker_buffer)
         self._poller = poller
         self._nursery: trio.Nursery
         self._outcome: str | Exception | None = None
         self._alarm = trio.CancelScope()
         self._goodbye: tuple[float, str] | None = None
         self._told_to_end = False
+        self._budget = filter.session.context.memory
+        self._metered = False  # something was held when the budget was last charged
+        self._waiting_for_memory = False
+        self._stall_watch = StallWatch(filter, self._client)
+        self._check_stall_at = math.inf
 
     async def run(self) -> str:
         """Returns why the filter closed the connection, or raises what ended it."""
         try:
             async with trio.open_nursery() as self._nursery:
-                self.call(self._watch)  # which also acts on what the handshake left in the filter
+                self.call(self.filter.resume)  # also sends what the handshake left in the filter
                 await self._keep_time()
             if isinstance(self._outcome, Exception):
                 raise self._outcome
@@ -52,10 +53,6 @@ class Relay:
         finally:
             self._stop("")
             self._outcome = ""  # an exception's frames may hold a large read, and this relay
-
-    def release(self) -> None:
-        """Free what the filter holds. It is in cycles, which the collector is slow to find."""
-        vars(self.filter).clear()
 
     def call(self, method: Callable[..., None], *arguments: object) -> None:
         """Call the filter and act on its output. Whatever goes wrong ends only this relay."""
@@ -68,14 +65,16 @@ class Relay:
                 self._send()
             if self.filter.changed:
                 self._obey()
+            else:
+                self._meter()
         except Exception as error:
             self._stop(error)
 
-    def end(self, ending: CloseReason, reason: str) -> None:
+    def end(self, reason: CloseReason, detail: str) -> None:
         if not self._told_to_end:
             self._told_to_end = True
-            self._leave_soon(reason)
-            self.call(self.filter.end, ending, reason)
+            self._leave_soon(detail)
+            self.call(self.filter.end, reason, detail)
 
     def _ready(self, descriptor: int) -> None:
         """Every message comes this way, so it spells out `call`."""
@@ -84,54 +83,62 @@ class Relay:
             feed, most = filter.from_client, filter.max_read
         else:
             side, feed, most = self._broker, filter.from_broker, READ_SIZE
-        link = side.link
+        stream, buffer = side.stream, side.buffer
         try:
             if side.events != EPOLLIN:
                 self._catch_up(side)
                 if not side.events & EPOLLIN:
                     return
-            queued = link.queued
+            if self._budget.is_tight:
+                most = min(most, metering.affordable_read(filter, side))
+            queued = stream.queued
             try:
-                if data := link.receive_now(most):
+                if data := stream.receive_now(most):
                     feed(data)
             finally:
                 self._send()
             if filter.changed:
                 self._obey()
-            if link.queued != queued:
+            elif self._metered or buffer.needed > UNMETERED_BYTES:
+                self._meter()
+            elif buffer.needed or buffer.remaining or buffer.frame_open:
+                self._watch_for_stall()
+            if stream.queued != queued:
                 self._count_echo(side, queued)
         except Exception as error:
             self._stop(error)
 
     def _call_for_client(self, method: Callable[..., None], *arguments: object) -> None:
-        queued = self._client.link.queued
+        queued = self._client.stream.queued
         self.call(method, *arguments)
         self._count_echo(self._client, queued)
 
-    def _count_echo(self, side: _Side, queued_before: int) -> None:
+    def _count_echo(self, side: Side, queued_before: int) -> None:
         """After a call for `side`, whatever now waits for that side is the filter's own answer."""
-        if side.link.backlog:
-            side.echoed += side.link.queued - queued_before
+        if side.stream.backlog:
+            side.echoed += side.stream.queued - queued_before
             self._watch()
 
-    def _catch_up(self, side: _Side) -> None:
+    def _catch_up(self, side: Side) -> None:
         try:
-            side.link.send_backlog()
+            side.stream.send_backlog()
         except Disconnected as error:
             self._leave_soon(str(error))
-        if not side.link.backlog:
+        if not side.stream.backlog:
             side.echoed = 0
+            self._meter()
             self._watch()
 
     def _send(self) -> None:
         if chunks := self.filter.to_broker:
-            self._push(self._broker.link, chunks)
+            self._push(self._broker.stream, chunks)
         if chunks := self.filter.to_client:
-            self._push(self._client.link, chunks)
+            self._push(self._client.stream, chunks)
 
-    def _push(self, link: Stream, chunks: list[Chunk]) -> None:
+    def _push(self, stream: Stream, chunks: list[Chunk]) -> None:
         try:
-            if not link.push(chunks):
+            if not stream.push(chunks):
+                self._metered = True
                 self._watch()
         except Disconnected as error:
             # Not at once: what that side sent before it went is still to be read.
@@ -146,13 +153,15 @@ class Relay:
         filter, client, broker = self.filter, self._client, self._broker
         filter.client_held = self._watch_side(client, broker, filter.client_paused)
         filter.broker_held = self._watch_side(broker, client, filter.broker_paused)
+        if filter.client_held:
+            self._stall_watch.restart()
 
-    def _watch_side(self, side: _Side, other: _Side, paused: bool) -> bool:
+    def _watch_side(self, side: Side, other: Side, paused: bool) -> bool:
         """Returns whether the side is held, so not read."""
-        link = side.link
-        held = paused or bool(other.link.backlog) or side.echoed > READ_SIZE
+        stream = side.stream
+        held = paused or side.starved or bool(other.stream.backlog) or side.echoed > READ_SIZE
         # What a handshake has put back makes no socket readable, but the socket is writable.
-        writing = link.backlog or (link.has_unread and not held)
+        writing = stream.backlog or (stream.has_unread and not held)
         events = (0 if held else EPOLLIN) | (EPOLLOUT if writing else 0)
         if events != side.events:
             side.events = events
@@ -170,8 +179,51 @@ class Relay:
         while filter.tasks:
             self._nursery.start_soon(self._answer, filter.tasks.pop(0))
             self._poller.end_turn()
+        self._meter()
         self._watch()
         return self._set_alarm()
+
+    def _meter(self) -> None:
+        """Bring the memory budget up to date, and start the watches that what is held needs."""
+        if self._outcome is not None:
+            return
+        memory = self.filter.session.memory
+        if metering.charge(self.filter, self._client, self._broker):
+            self._watch()
+        starved = self._client.starved or self._broker.starved
+        self._metered = starved or memory.held > UNMETERED_BYTES
+        if memory.refused and not self._waiting_for_memory:
+            self._waiting_for_memory = True
+            self._nursery.start_soon(self._wait_for_memory)
+            self._poller.end_turn()
+        self._watch_for_stall()
+
+    def _watch_for_stall(self) -> None:
+        if self._check_stall_at == math.inf and self._stall_watch.is_needed:
+            self._check_stall_at = self.filter.session.now() + self._stall_watch.interval
+            self._set_alarm()
+
+    async def _wait_for_memory(self) -> None:
+        memory = self.filter.session.memory
+        try:
+            while memory.refused and self._outcome is None:
+                await memory.wait()
+                self.call(self.filter.retry_reservations)
+                memory.end_retry()
+        except Disconnected as error:  # the supervisor has gone
+            self._stop(error)
+        self._waiting_for_memory = False
+
+    async def _check_stall(self) -> None:
+        watch, session = self._stall_watch, self.filter.session
+        self._check_stall_at = session.now() + watch.interval if watch.is_needed else math.inf
+        if watch.has_stalled():
+            seconds = metering.MAX_STALL_SECONDS
+            self._stop(ProtocolError(f"the client left a frame unfinished for {seconds:g} s"))
+        elif watch.is_slow_with_reserve() and await self._budget.reserve.reserve_is_contended(
+            session.id
+        ):
+            self._stop(ProtocolError("the client was too slow with a large frame: limits.memory"))
 
     def _leave_soon(self, reason: str) -> None:
         self._goodbye = self._goodbye or (self.filter.session.now() + GOODBYE_SECONDS, reason)
@@ -187,15 +239,15 @@ class Relay:
             self._nursery.cancel_scope.cancel()
             self._poller.end_turn()
 
-    async def _answer(self, question: Task) -> None:
+    async def _answer(self, task: Task) -> None:
         try:
-            result = await question.work()
+            result = await task.work()
         except Exception as error:
-            if question.failure is None:
+            if task.failure is None:
                 return self._stop(error)
-            self._call_for_client(question.failure, error)
+            self._call_for_client(task.failure, error)
         else:
-            self._call_for_client(question.answer, result)
+            self._call_for_client(task.answer, result)
         return self._set_alarm()  # a new login may expire at another time
 
     def _expires_in(self) -> float:
@@ -205,7 +257,8 @@ class Relay:
         return login.expires - time.time()
 
     def _set_alarm(self) -> None:
-        due = min(self.filter.wake_at, self._goodbye[0] if self._goodbye else math.inf)
+        goodbye_at = self._goodbye[0] if self._goodbye else math.inf
+        due = min(self.filter.wake_at, goodbye_at, self._check_stall_at)
         wait = min(due - self.filter.session.now(), self._expires_in())
         self._alarm.deadline = trio.current_time() + wait
         if wait <= 0:
@@ -222,6 +275,8 @@ class Relay:
             elif self._expires_in() <= 0:
                 session.log("revoked", reason="the login has expired")
                 self.end(CloseReason.REVOKED, "the login has expired")
+            elif self._check_stall_at <= session.now():
+                await self._check_stall()
             elif filter.wake_at <= session.now():
                 filter.wake_at = math.inf
                 self._call_for_client(filter.wake)

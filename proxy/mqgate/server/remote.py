@@ -94,7 +94,7 @@ async def _run_process(supervisor: Supervisor, number: int) -> int:
                     sys.executable,
                     "-Pm",
                     "mqgate.server.worker_process",
-                    *map(str, (number, *passed)),
+                    *map(str, (number, supervisor.worker_count, *passed)),
                 ],
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,

@@ -16,6 +16,7 @@ from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config import Listener, Snapshot
 from mqgate.errors import Disconnected, ProtocolError
 from mqgate.identity.throttle import LoginThrottle, Turn
+from mqgate.runtime.memory import ReserveQueue
 from mqgate.server.acceptor import Acceptor
 from mqgate.server.connection import AcceptedClient
 from mqgate.server.log import Fields, Log, describe_bug
@@ -47,9 +48,11 @@ class ConnectionRecord:
     user: str | None = None
 
 
-class Supervisor:
+class Supervisor(ReserveQueue):
     def __init__(self, snapshot: Snapshot, log: Log, nursery: trio.Nursery) -> None:
+        super().__init__()
         self.snapshot = snapshot
+        self.worker_count = snapshot.settings.workers  # a change needs a restart
         self.log = log
         self.draining = False
         self.workers: dict[int, AnyWorker] = {}  # those that are up, by number
@@ -103,6 +106,7 @@ class Supervisor:
 
     def release(self, connection: str) -> None:
         self._guesses.end_turn(connection, None)  # its worker may have died in mid-login
+        self.release_reserve(connection)
         if record := self._connections.pop(connection, None):
             _count_down(self._by_peer, record.peer)
             _count_down(self._by_user, record.user)

@@ -11,9 +11,11 @@ from mqgate.brokers import frontend_for
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
 from mqgate.identity.throttle import Throttle
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import CloseReason
 from mqgate.runtime.frontend import Frontend
-from mqgate.runtime.listener_context import ListenerContext, Supervisor
+from mqgate.runtime.listener_context import ListenerContext, SupervisorCalls
+from mqgate.runtime.memory import MemoryBudget, Reserve
 from mqgate.server.connection import AcceptedClient, Connection
 from mqgate.server.log import Fields, describe_bug
 from mqgate.server.poller import Poller
@@ -35,7 +37,7 @@ _GUARDS = (
 )
 
 
-class WorkerSupervisor(Supervisor, Throttle, Protocol):
+class WorkerSupervisor(SupervisorCalls, Throttle, Reserve, Protocol):
     def release(self, connection: str) -> None:
         """A connection has ended."""
 
@@ -43,11 +45,15 @@ class WorkerSupervisor(Supervisor, Throttle, Protocol):
 class Worker:
     """The supervisor calls these methods directly, or through `remote.RemoteWorker`."""
 
-    def __init__(self, supervisor: WorkerSupervisor, nursery: trio.Nursery, first: bool) -> None:
+    def __init__(
+        self, supervisor: WorkerSupervisor, nursery: trio.Nursery, first: bool, workers: int = 1
+    ) -> None:
         self._supervisor = supervisor
         self._nursery = nursery
         self._first = first  # the first worker alone serves the protocols that need one worker
         self._authenticator = Authenticator(supervisor)
+        self._memory = MemoryBudget(supervisor, workers)
+        self._brokers = Brokers()
         self._frontends: dict[str, Frontend] = {}
         self._background: dict[Frontend, trio.CancelScope] = {}
         self._connections: dict[str, Connection] = {}
@@ -58,6 +64,7 @@ class Worker:
 
     async def use(self, snapshot: Snapshot) -> None:
         """Swap the snapshot in, and put every connection to it."""
+        self._memory.resize(snapshot.limits)
         for frontend in self._background:
             context = frontend.context
             context.snapshot = snapshot
@@ -73,8 +80,12 @@ class Worker:
                 self._nursery.start_soon(self._retire, self._frontends.pop(name))
         for name, listener in snapshot.listeners.items():
             if name not in self._frontends and (self._first or not listener.traits.one_worker):
-                context = ListenerContext(snapshot, name, self._supervisor, self._authenticator)
-                self._frontends[name] = frontend = frontend_for(listener.protocol)(context)
+                context = ListenerContext(
+                    snapshot, name, self._supervisor, self._authenticator, self._memory
+                )
+                self._frontends[name] = frontend = frontend_for(listener.protocol)(
+                    context, self._brokers
+                )
                 self._background[frontend] = scope = trio.CancelScope()
                 self._nursery.start_soon(self._run_frontend, frontend, scope)
         async for connection in _Turns(self._connections):
@@ -92,6 +103,7 @@ class Worker:
     async def _retire(self, frontend: Frontend) -> None:
         await self._drain(frontend.context.snapshot.limits.drain_time, frontend)
         self._background.pop(frontend).cancel()
+        self._brokers.detach(frontend.context)
         self._closed.update(_decisions(frontend))
 
     async def adopt(self, sock: socket.socket, accepted: AcceptedClient) -> None:

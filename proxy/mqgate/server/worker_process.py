@@ -50,6 +50,18 @@ class SupervisorClient:
     def end_turn(self, ticket: str, good: bool | None) -> None:
         self.channel.tell("end_turn", ticket, good)
 
+    def request_reserve(self, connection: str, user: str) -> None:
+        self.channel.tell("request_reserve", connection, user)
+
+    async def await_reserve(self, connection: str) -> bool:
+        return bool(await self.channel.call("await_reserve", connection))
+
+    async def reserve_is_contended(self, connection: str) -> bool:
+        return bool(await self.channel.call("reserve_is_contended", connection))
+
+    def release_reserve(self, connection: str) -> None:
+        self.channel.tell("release_reserve", connection)
+
     async def open_port(self, listener: str, port: int) -> None:
         await self.channel.call("open_port", listener, port)
 
@@ -87,10 +99,10 @@ async def _take_sockets(
             supervisor.release(accepted.id)
 
 
-async def _serve(number: int, calls: socket.socket, sockets: socket.socket) -> None:
+async def _serve(number: int, workers: int, calls: socket.socket, sockets: socket.socket) -> None:
     async with trio.open_nursery() as nursery:
         supervisor = SupervisorClient()
-        worker = Worker(supervisor, nursery, first=number == 0)
+        worker = Worker(supervisor, nursery, first=number == 0, workers=workers)
         supervisor.channel = RpcChannel(calls, Requests(worker), nursery)
         nursery.start_soon(_take_sockets, sockets, worker, supervisor)
         await supervisor.channel.run()
@@ -102,5 +114,5 @@ if __name__ == "__main__":
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)
     prepare_process()
-    index, calls, sockets = map(int, sys.argv[1:])
-    trio.run(_serve, index, socket.socket(fileno=calls), socket.socket(fileno=sockets))
+    index, count, calls, sockets = map(int, sys.argv[1:])
+    trio.run(_serve, index, count, socket.socket(fileno=calls), socket.socket(fileno=sockets))

@@ -38,6 +38,7 @@ class Stream:
         self.queued = 0  # all that ever went into the backlog
         self.allowance: int | None = None  # the most that `read_*` may receive in all
         self.backlog: deque[memoryview] = deque()
+        self._backlog_size = 0
         self._socket = sock
         self._tls: Tls | None = None
         self._most_sealed = READ_SIZE if side == "broker" else _MAX_SEALED_BYTES
@@ -176,14 +177,24 @@ class Stream:
         sent = 0 if self.backlog else self._write(chunks)
         if len(chunks) == 1 and sent == len(chunks[0]) > 0:
             return True
+        if not self.backlog:
+            self._backlog_size = 0
         for chunk in chunks:
             if sent < len(chunk):
-                self.backlog.append(memoryview(chunk)[sent:])
+                rest = memoryview(chunk)[sent:]
+                if not (self.backlog and self.backlog[-1].obj is rest.obj):
+                    self._backlog_size += memoryview(rest.obj).nbytes
+                self.backlog.append(rest)
                 self.queued += len(chunk) - sent
                 sent = 0
             else:
                 sent -= len(chunk)
         return not self.backlog
+
+    @property
+    def backlog_size(self) -> int:
+        """The memory that the backlog keeps in use. A view of some bytes keeps all of them."""
+        return self._backlog_size if self.backlog else 0
 
     def send_backlog(self) -> None:
         """As much of it as the kernel takes now."""

@@ -15,6 +15,7 @@ from mqgate.brokers.activemq.openwire.codec import encode
 from mqgate.brokers.activemq.openwire.layouts import Type
 from mqgate.config import load
 from mqgate.errors import BrokerUnavailable
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.listener_context import ListenerContext
 from tests.brokers.activemq import commands
 from tests.brokers.activemq.commands import Bare
@@ -209,7 +210,7 @@ async def test_waiting_logins_share_one_list_of_subscriptions_or_its_failure(
 def findings(folder, listener):
     snapshot = load(harness.write_files(folder, listener, USERS, RULES))
     protocol = listener["protocol"]
-    frontend = frontend_for(protocol)(ListenerContext(snapshot, protocol, None, None))
+    frontend = frontend_for(protocol)(ListenerContext(snapshot, protocol, None, None), Brokers())
     trio.run(frontend.probe)
     return [each.text for each in trio.run(frontend.examine) if each.level != "ok"]
 

@@ -1,4 +1,5 @@
-"""Logins from the client to mqgate, and from mqgate to the broker."""
+"""Logins from the client to mqgate, and from mqgate.runtime.broker import Brokers
+from mqgate to the broker."""
 
 import hashlib
 import socket
@@ -10,6 +11,7 @@ import trio
 
 from mqgate.brokers.kafka.framing import framed
 from mqgate.brokers.kafka.frontend import KafkaFrontend
+from mqgate.runtime.broker import Brokers
 from tests.brokers.kafka.conftest import RENEWAL_SECONDS, RULES, USERS, listener, upstream
 from tests.brokers.kafka.driven import rig
 from tests.brokers.kafka.wire import Wire, frame, producing
@@ -159,7 +161,7 @@ def test_a_broker_that_is_down_or_refuses_mqgate_is_not_a_refused_login(broker, 
 def test_doctor_accepts_the_advised_account_and_faults_others(broker):
     def findings(**way):
         context = rig(listener={"upstream": {**upstream(broker), **way}}).context
-        return trio.run(KafkaFrontend(context).examine)
+        return trio.run(KafkaFrontend(context, Brokers()).examine)
 
     assert [finding.level for finding in findings()] == ["ok"]
     narrow = findings(username="nobody", password="nobody-pw")

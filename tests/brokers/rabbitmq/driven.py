@@ -2,6 +2,7 @@
 
 from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter, Tuning
 from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
+from mqgate.runtime.broker import Brokers
 from tests.brokers.rabbitmq.frames import Channel, method
 from tests.support.sessions import take
 
@@ -23,7 +24,7 @@ class Driven:
 
     def __init__(self, session, heartbeat=0, state=None):
         session.open_vhost("/")
-        self.state = state or AmqpFrontend(session.context).state
+        self.state = state or AmqpFrontend(session.context, Brokers()).state
         self.filter = AmqpFilter(session, "/", Tuning(2047, 4096, heartbeat), self.state)
         self.client(method(Channel.Open(), 1), method(Channel.Open(), 2))
 

@@ -11,6 +11,7 @@ from pika.exceptions import AMQPConnectionError
 from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
 from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.explain import Inquiry, inquire
 from tests.brokers.rabbitmq.conftest import RULES, USERS, connect
 from tests.brokers.rabbitmq.driven import Driven
@@ -31,7 +32,9 @@ from tests.support.sessions import FilterHarness
 
 def frontend(upstream, vhost="/"):
     rules = [{"users": "alice", "allow": "read", "queue": "q", "vhost": vhost}]
-    return AmqpFrontend(FilterHarness("amqp", rules, listener={"upstream": upstream}).context)
+    return AmqpFrontend(
+        FilterHarness("amqp", rules, listener={"upstream": upstream}).context, Brokers()
+    )
 
 
 def problems(node, account, vhost=NATIVE):

@@ -9,6 +9,7 @@ from trio.testing import MockClock
 from mqgate.brokers.rocketmq.remoting.filter import Peer, RemotingFilter
 from mqgate.brokers.rocketmq.remoting.frontend import RemotingFrontend
 from mqgate.brokers.rocketmq.remoting.wire import Command
+from mqgate.runtime.broker import Brokers
 from tests.brokers.rocketmq.clients.raw import DENIED, frames, send_fields
 from tests.support.gate import gate
 from tests.support.processes import HOST
@@ -73,7 +74,7 @@ class Tap:
     """Alice's connection. It stands in for the relay, and gives what comes out as frames."""
 
     def __init__(self, rig, frontend=None, peer=None, ledger=None):
-        self.frontend = frontend or RemotingFrontend(rig.context)
+        self.frontend = frontend or RemotingFrontend(rig.context, Brokers())
         self.ledger = self.frontend.shared.censuses.of(None).line = ledger or Ledger()
         self.filter = RemotingFilter(rig.session(), self.frontend.shared, peer or Peer())
 

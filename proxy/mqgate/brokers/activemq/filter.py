@@ -171,12 +171,12 @@ class ActiveMqFilter(Filter):
         self._inbox.clear()
         self._pace()
 
-    def end(self, ending: CloseReason, reason: str) -> None:
+    def end(self, reason: CloseReason, detail: str) -> None:
         # Hanging up is what makes the broker roll back, and take back unacknowledged messages.
         self._ended = True
         self._stop_listening()
-        self.reply(self.farewell(ending))
-        self.hang_up(ending, reason)
+        self.reply(self.farewell(reason))
+        self.hang_up(reason, detail)
 
     def hang_up(self, ending: CloseReason, reason: str) -> None:
         self.close(reason)

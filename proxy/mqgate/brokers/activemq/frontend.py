@@ -13,6 +13,7 @@ from mqgate.brokers.activemq.destinations import Kind, Part
 from mqgate.brokers.activemq.openwire.text import to_java
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
 
@@ -49,8 +50,8 @@ class WrongBroker(BrokerUnavailable):
 
 
 class ActiveMqFrontend(Frontend):
-    def __init__(self, context: ListenerContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        super().__init__(context, brokers)
         self.catalog = Catalog()
         self._watching = False
         self._retry = trio.Event()

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from mqgate.addresses import Endpoint
 from mqgate.brokers.activemq.work import Work
-from mqgate.runtime.listener_context import ListenerContext, Supervisor
+from mqgate.runtime.listener_context import ListenerContext
 
 MAX_IDS_PER_USER = 1000
 MAX_IDS = 50_000
@@ -54,7 +54,7 @@ class Owners:
         self.xa: WeakValueDictionary[bytes, Work] = WeakValueDictionary()
 
 
-_OWNERS: WeakKeyDictionary[Supervisor, dict[Endpoint, Owners]] = WeakKeyDictionary()
+_OWNERS: WeakKeyDictionary[object, dict[Endpoint, Owners]] = WeakKeyDictionary()
 
 
 def owners_at(context: ListenerContext) -> Owners:

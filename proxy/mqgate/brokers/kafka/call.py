@@ -22,7 +22,8 @@ from mqgate.brokers.kafka.messages import Header
 from mqgate.brokers.kafka.sasl import Sasl
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
-from mqgate.runtime.filter import Chunk, Filter
+from mqgate.runtime.filter import Filter
+from mqgate.wire import Chunk
 
 T = TypeVar("T")
 Work = Callable[[], Awaitable[Any]]

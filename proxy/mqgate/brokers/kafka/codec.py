@@ -19,7 +19,7 @@ from mqgate.brokers.kafka.framing import MAX_STRING_BYTES, read_varint
 from mqgate.brokers.kafka.library import CodegenContext, StructField
 from mqgate.brokers.kafka.schemas import describe
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 Message = Any  # a `Record`, whose fields are known only at run time
 Fields = dict[str, Any]

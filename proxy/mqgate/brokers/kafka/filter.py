@@ -17,8 +17,9 @@ from mqgate.brokers.kafka.messages import Header
 from mqgate.brokers.kafka.replies import Replies
 from mqgate.brokers.kafka.sasl import Sasl
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk, CloseReason, Filter
+from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.session import Session
+from mqgate.wire import Chunk
 
 MAX_CONTROL_REQUEST_BYTES = 8 << 20  # of every API but Produce
 _MAX_WAITING = 1024  # Produce requests at the broker

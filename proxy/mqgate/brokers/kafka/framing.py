@@ -3,7 +3,7 @@
 import struct
 
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 INT32 = struct.Struct(">i")
 REQUEST_START = struct.Struct(">ihhi")  # size, API key, version, correlation id

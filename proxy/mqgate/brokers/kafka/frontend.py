@@ -11,6 +11,7 @@ from mqgate.brokers.kafka.cluster import Cluster
 from mqgate.brokers.kafka.handshake import Handshake
 from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
@@ -22,8 +23,8 @@ _USUAL_PORTS = {"client port": 9092, "controller port": 9093, "JMX port": 9999}
 
 
 class KafkaFrontend(Frontend):
-    def __init__(self, context: ListenerContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        super().__init__(context, brokers)
         self.cluster = Cluster(context)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mqgate.brokers.kafka.codec import Message, requests, responses
 from mqgate.brokers.kafka.framing import INT32, REQUEST_START, RESPONSE_START, after_header_tags
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 
 class Header(NamedTuple):

@@ -12,7 +12,8 @@ from mqgate.brokers.kafka.codec import extend, responses
 from mqgate.brokers.kafka.framing import INT32, RESPONSE_START, read_varint, varint
 from mqgate.brokers.kafka.messages import Header
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk, Filter
+from mqgate.runtime.filter import Filter
+from mqgate.wire import Chunk
 
 # Who waits for a response: a Produce request, by its version; a Fetch; or a handler.
 Waiter = int | Poll | Callable[[Chunk], None]

@@ -4,11 +4,12 @@ import pytest
 
 from mqgate.brokers.rocketmq.grpc.frontend import GrpcFrontend
 from mqgate.errors import Disconnected, ProtocolError
+from mqgate.runtime.broker import Brokers
 from tests.brokers.rocketmq.grpc.wire import rig
 
 
 def frontend(upstream):
-    return GrpcFrontend(rig(upstream=upstream).context)
+    return GrpcFrontend(rig(upstream=upstream).context, Brokers())
 
 
 async def test_the_probe_knows_the_grpc_port_from_the_brokers_own(broker):

@@ -6,7 +6,7 @@ from typing import Any
 
 from mqgate.brokers.activemq.openwire.layouts import LAYOUTS, NEWEST, SLOTS, Type
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 Record = dict[str, Any]
 

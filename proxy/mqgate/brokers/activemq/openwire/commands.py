@@ -16,7 +16,7 @@ from mqgate.brokers.activemq.openwire.layouts import MESSAGES, Type
 from mqgate.brokers.activemq.openwire.text import from_java, to_java
 from mqgate.brokers.activemq.openwire.transactions import Transactions, is_xa
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 _ID_SLOTS = ("id", "connection", "producer", "consumer", "transaction")
 _ADD, _REMOVE = 0, 1

@@ -14,7 +14,7 @@ from mqgate.brokers.activemq.filter import CACHED_VERDICTS, MAX_CACHED_LENGTH
 from mqgate.brokers.activemq.openwire import maps
 from mqgate.brokers.activemq.openwire.codec import Record, nested
 from mqgate.brokers.activemq.openwire.layouts import OLDEST, Type
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 HEADER = 10  # length, type, command id, and whether an answer is wanted
 

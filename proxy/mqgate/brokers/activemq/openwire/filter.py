@@ -11,7 +11,8 @@ from mqgate.brokers.activemq.openwire.codec import Record, encode
 from mqgate.brokers.activemq.openwire.commands import Commands
 from mqgate.brokers.activemq.openwire.follower import Follower
 from mqgate.brokers.activemq.openwire.layouts import Type
-from mqgate.runtime.filter import Chunk, CloseReason
+from mqgate.runtime.filter import CloseReason
+from mqgate.wire import Chunk
 
 MAX_COMMAND_BYTES = 1 << 20  # other than a message
 

@@ -8,7 +8,7 @@ from mqgate.brokers.activemq.openwire.commands import Commands
 from mqgate.brokers.activemq.openwire.fast import HEADER
 from mqgate.brokers.activemq.openwire.frames import length_and_type
 from mqgate.brokers.activemq.openwire.layouts import Type
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 _EDITED = frozenset((Type.BROKER_INFO, Type.CONNECTION_CONTROL, Type.ARRAY_RESPONSE))
 _DISPATCH = int(Type.DISPATCH)

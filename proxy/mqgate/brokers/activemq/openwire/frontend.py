@@ -27,6 +27,7 @@ from mqgate.brokers.activemq.openwire.text import from_java
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.policy import Request
 from mqgate.policy.rule import CONNECT
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
@@ -42,8 +43,8 @@ _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
 class OpenWireFrontend(ActiveMqFrontend):
-    def __init__(self, context: ListenerContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        super().__init__(context, brokers)
         self._durables = DurableLister()
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:

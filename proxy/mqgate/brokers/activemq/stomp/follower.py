@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from mqgate.brokers.activemq.stomp.messages import SHADOWS_LINE
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 _CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,10})\n")
 _RECEIPT_ID = b"\nreceipt-id:"

@@ -17,6 +17,7 @@ from mqgate.brokers.activemq.stomp.filter import StompFilter
 from mqgate.brokers.activemq.stomp.sibling import Sibling
 from mqgate.errors import BrokerUnavailable, ProtocolError, Refused
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
@@ -28,8 +29,8 @@ _HEART_BEAT = re.compile(rb"(\d{1,15}) *, *(\d{1,15})")
 
 
 class StompFrontend(ActiveMqFrontend):
-    def __init__(self, context: ListenerContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        super().__init__(context, brokers)
         self._sibling = Sibling(context)
         self._durables = DurableLister()
 

@@ -6,7 +6,7 @@ from mqgate.brokers.rabbitmq.amqp.client_stream import PROVOKED_TEXT, ClientStre
 from mqgate.brokers.rabbitmq.amqp.methods import Checks
 from mqgate.brokers.rabbitmq.amqp.stream import FrameStream
 from mqgate.brokers.rabbitmq.amqp.wire import Method, Reader, Refusal
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 _DELIVER, _ACK = int(Method.DELIVER), int(Method.ACK)
 _AWAITED = frozenset(wire.REPLIES.values())

@@ -17,9 +17,9 @@ from mqgate.brokers.rabbitmq.amqp.routes import Routes, read_route
 from mqgate.brokers.rabbitmq.amqp.stream import FrameStream, NotYet, OutOfTime
 from mqgate.brokers.rabbitmq.amqp.transactions import Transaction
 from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, Reader, Refusal, Violation
-from mqgate.runtime.filter import Chunk
 from mqgate.runtime.session import Session
 from mqgate.runtime.time_slice import TimeSlice
+from mqgate.wire import Chunk
 
 # Each is judged again on a reload, in one turn of the event loop.
 MAX_CONSUMERS = 5000

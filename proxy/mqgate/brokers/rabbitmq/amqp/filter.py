@@ -254,9 +254,9 @@ class AmqpFilter(Filter):
                 self._hang_up(Code.ACCESS_REFUSED, reason)
                 self.close(reason)
 
-    def end(self, ending: CloseReason, reason: str) -> None:
+    def end(self, reason: CloseReason, detail: str) -> None:
         # The reason may tell which credential failed, so the client gets only its kind.
-        self._abort(Code.CONNECTION_FORCED, f"mqgate: {ending.value}", reason)
+        self._abort(Code.CONNECTION_FORCED, f"mqgate: {reason.value}", detail)
 
     def _abort(self, code: Code, cause: str, reason: str) -> None:
         """`cause` is for the client, and `reason` for the log."""

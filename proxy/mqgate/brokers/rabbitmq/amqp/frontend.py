@@ -8,6 +8,7 @@ from mqgate.brokers.rabbitmq.amqp.examination import examine, probe
 from mqgate.brokers.rabbitmq.amqp.handshake import Handshake
 from mqgate.brokers.rabbitmq.amqp.state import BrokerState
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
@@ -28,8 +29,8 @@ _OTHER_PORTS = {
 
 
 class AmqpFrontend(Frontend):
-    def __init__(self, context: ListenerContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        super().__init__(context, brokers)
         self.state = BrokerState(context)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:

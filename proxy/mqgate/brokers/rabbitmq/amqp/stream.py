@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from mqgate.brokers.rabbitmq.amqp.wire import BODY, FRAME_END, FRAME_HEAD, OVERHEAD, Violation
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 
 class NotYet(Exception):

@@ -7,9 +7,9 @@ from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, Reader, frame
 from mqgate.brokers.rocketmq.grpc.http2 import Connection, Handler
 from mqgate.brokers.rocketmq.grpc.streams import Http2Stream
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire import Chunk
 
 _BITE = 1024  # so little that it needs no turns
 _ASKING_ROUTE = {b":path": rights.SERVICE + rights.ROUTE.name.encode(), CLIENT_ID: b"mqgate"}

@@ -159,13 +159,13 @@ class GrpcFilter(Filter):
                 self._calls.fail(call, UNAVAILABLE, CloseReason.SHUTDOWN.value)
         self._end_turn()
 
-    def end(self, ending: CloseReason, reason: str) -> None:
+    def end(self, reason: CloseReason, detail: str) -> None:
         self._client.holds += 1
-        status = UNAUTHENTICATED if ending is CloseReason.REVOKED else UNAVAILABLE
+        status = UNAUTHENTICATED if reason is CloseReason.REVOKED else UNAVAILABLE
         for call in list(self._calls.open.values()):
-            self._calls.fail(call, status, ending.value)
-        self._leave(ending.value)
-        self.close(reason)
+            self._calls.fail(call, status, reason.value)
+        self._leave(reason.value)
+        self.close(detail)
 
     def _leave(self, reason: str) -> None:
         """Take no more calls, and close after those that the broker is working on."""

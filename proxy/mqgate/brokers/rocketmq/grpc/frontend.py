@@ -13,6 +13,7 @@ from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
 from mqgate.brokers.rocketmq.grpc.guard import Memory
 from mqgate.errors import Refused
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
@@ -29,8 +30,8 @@ _OTHER_PORTS = {
 
 
 class GrpcFrontend(Frontend):
-    def __init__(self, context: ListenerContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        super().__init__(context, brokers)
         self._memory = Memory(Deliveries(), partial(witness.beside, context))
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:

@@ -21,7 +21,7 @@ from mqgate.brokers.rocketmq.grpc.frames import (
 from mqgate.brokers.rocketmq.grpc.headers import MAX_HEADER_BYTES, Decoder, Headers
 from mqgate.brokers.rocketmq.grpc.streams import Http2Stream, Sender
 from mqgate.errors import ProtocolError
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 
 class Handler(NamedTuple):

@@ -12,7 +12,7 @@ from mqgate.brokers.rocketmq.grpc.frames import (
     STREAM_WINDOW,
     pack_head,
 )
-from mqgate.runtime.filter import Chunk
+from mqgate.wire import Chunk
 
 _NO_TABLE = b"\x20"  # HPACK: our table has size 0, which suits any setting of the peer's
 

@@ -24,6 +24,7 @@ from mqgate.errors import (
     Refused,
 )
 from mqgate.policy import Request
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
@@ -40,8 +41,8 @@ _PAUSE_SECONDS = 0.002
 
 
 class RemotingFrontend(Frontend):
-    def __init__(self, context: ListenerContext) -> None:
-        super().__init__(context)
+    def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
+        super().__init__(context, brokers)
         self.directory = Directory(context)
         self.shared = Shared(
             self.directory, Censuses(context, self.directory), Transactions(), ClientIds()
