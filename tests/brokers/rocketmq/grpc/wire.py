@@ -212,7 +212,7 @@ class Wire:
 
     def hurry(self):
         """From now on, each turn is over as soon as it has begun."""
-        self.filter.turn._now = itertools.count().__next__
+        self.filter.time_slice._now = itertools.count().__next__
 
     def feed(self, data, side=None):
         for at in range(0, len(data), self._cut):
