@@ -16,6 +16,10 @@ class BrokerUnavailable(Exception):
     """
 
 
+class WrongBroker(BrokerUnavailable):
+    """It speaks the protocol, but may read a name differently from the broker that is guarded."""
+
+
 class Refused(Exception):
     """A client is turned away, and the audit log already says why.
 
