@@ -17,11 +17,11 @@ import time
 
 from mqgate.config.protocols import PROTOCOLS
 from tests.bench.measure import Row, cpu_seconds
+from tests.support.drivers import DRIVERS
 from tests.support.gate import gate
 from tests.support.processes import HOST
+from tests.support.stand_ins import StandIn
 from tests.system.limits.costly import INPUTS
-from tests.system.limits.stand_ins import StandIn
-from tests.system.soak.drivers import DRIVERS
 from tests.system.soak.traffic import RULES, USERS
 
 BOUND_MS = 100

@@ -34,5 +34,5 @@ def kroxylicious(folder, upstream, pem):
     write_file(settings, {"virtualClusters": [cluster]})
     program = compiled(jars(*_JARS), Path(__file__).parent / "clients" / "PlainKroxylicious.java")
     argv = [*_JAVA, "-cp", program, "PlainKroxylicious", settings]
-    with running(argv, log, lambda: "proxy is serving" in log.read_text(), patience=3) as process:
+    with running(argv, log, lambda: "proxy is serving" in log.read_text(), kill_after=3) as process:
         yield plain, secure, process.pid

@@ -54,7 +54,9 @@ def _document(key, content):
     return content if isinstance(content, str) else {key: content}
 
 
-class Gate:
+class MqgateProcess:
+    """Tests call one a `gate`."""
+
     def __init__(self, config):
         self.config = Path(config)
         self.folder = self.config.parent
@@ -111,10 +113,10 @@ class Gate:
 @contextlib.contextmanager
 def serve(config, prefix=(), **options):
     """Run mqgate on existing files. A bug that it logs fails the test."""
-    gate = Gate(config)
+    gate = MqgateProcess(config)
     gate.log.write_text("")
     argv = [*prefix, MQGATE, "run", str(config)]
-    with running(argv, gate.log, lambda: gate.events("ready"), patience=3, **options) as process:
+    with running(argv, gate.log, lambda: gate.events("ready"), kill_after=3, **options) as process:
         gate.process = process
         yield gate
     assert not gate.events("internal_error")

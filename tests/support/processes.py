@@ -62,17 +62,18 @@ def eventually(condition, timeout=90, what=None):
     return result
 
 
-def stop(process, patience=20):
+def stop(process, kill_after=20):
+    """Send SIGTERM, and SIGKILL after `kill_after` seconds."""
     process.terminate()
     try:
-        process.wait(patience)
+        process.wait(kill_after)
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
 
 
 @contextlib.contextmanager
-def running(argv, log, ready, *, timeout=180, patience=20, **options):
+def running(argv, log, ready, *, timeout=180, kill_after=20, **options):
     """Run a server, with its output appended to `log`, from when `ready()` holds."""
     with Path(log).open("ab") as out:
         process = subprocess.Popen(
@@ -87,4 +88,4 @@ def running(argv, log, ready, *, timeout=180, patience=20, **options):
             raise RuntimeError(f"{argv[0]} did not start:\n{tail}")
         yield process
     finally:
-        stop(process, patience)
+        stop(process, kill_after)

@@ -16,7 +16,7 @@ from tests.support.gate import write_files
 class FilterHarness:
     """One listener's context, with a clock that a test moves and the log as a list.
 
-    Loading files takes milliseconds, so share a rig between the examples of a property test.
+    Loading files takes milliseconds, so share a harness between the examples of a property test.
     """
 
     def __init__(self, protocol, rules, users=None, listener=None, **settings):

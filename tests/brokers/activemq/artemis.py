@@ -19,5 +19,7 @@ def artemis(folder):
     )
     port, log = free_port(), folder / "artemis.log"
     argv = [*JAVA, "-Xmx256m", "-cp", path, MAIN.stem, f"tcp://{HOST}:{port}"]
-    with running(argv, log, lambda: b"Artemis started" in log.read_bytes(), patience=5, cwd=folder):
+    with running(
+        argv, log, lambda: b"Artemis started" in log.read_bytes(), kill_after=5, cwd=folder
+    ):
         yield port

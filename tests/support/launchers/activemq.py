@@ -81,7 +81,7 @@ class Broker:
             *(MAIN.stem, f"xbean:file:{self.config}"),
         ]
         self.process = self._stack.enter_context(
-            running(argv, self.log, self._started, patience=5, cwd=self.folder)
+            running(argv, self.log, self._started, kill_after=5, cwd=self.folder)
         )
 
     def _started(self):

@@ -132,7 +132,7 @@ class RocketMq:
             argv,
             log,
             lambda: "all servers started" in log.read_text(),
-            patience=0,  # an orderly stop takes half a minute, and the store survives a kill
+            kill_after=0,  # an orderly stop takes half a minute, and the store survives a kill
             cwd=self.folder,
             env={**os.environ, "ROCKETMQ_HOME": str(self.folder)},
         )

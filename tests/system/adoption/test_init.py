@@ -16,8 +16,8 @@ from tests.brokers.kafka import samples
 from tests.brokers.rocketmq.clients.raw import DENIED, Client
 from tests.support.gate import serve
 from tests.support.processes import HOST, ROOT, free_port
+from tests.support.stand_ins import ThreadedStandIn
 from tests.system.adoption.commands import run
-from tests.system.limits.stand_ins import ThreadedStandIn
 
 
 def faults(kind, text):

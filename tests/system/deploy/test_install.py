@@ -7,7 +7,7 @@ import httpx
 import pika
 import pytest
 
-from tests.support.gate import Gate, write_files
+from tests.support.gate import MqgateProcess, write_files
 from tests.support.java import run_tool
 from tests.support.launchers.rabbitmq import rabbitmq
 from tests.support.processes import HOST, ROOT, free_port, running
@@ -55,7 +55,7 @@ def test_an_installed_copy_guards_a_broker(tmp_path, node, venv, package):
 
     admin = {"listen": f"{HOST}:{free_port()}", "groups": "ops"}
     listener = {"protocol": "amqp", "upstream": node.upstream}
-    gate = Gate(write_files(tmp_path, listener, USERS, RULES, admin=admin, workers=2))
+    gate = MqgateProcess(write_files(tmp_path, listener, USERS, RULES, admin=admin, workers=2))
     argv = [venv / "bin/mqgate", "run", gate.config]
     with running(argv, gate.log, lambda: gate.events("ready"), cwd=tmp_path, env={}):
         url = f"amqp://alice:alice-pw@{HOST}:{gate.port}/%2F"

@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
+from tests.support.drivers import DRIVERS
 from tests.support.gate import serve, write_files
 from tests.support.processes import HOST, free_port
-from tests.system.limits.stand_ins import ThreadedStandIn
-from tests.system.soak.drivers import DRIVERS
+from tests.support.stand_ins import ThreadedStandIn
 from tests.system.soak.traffic import RULES, USERS
 
 # Each further arena of malloc reserves 64 MiB, which would tie the cap to the number of cores.

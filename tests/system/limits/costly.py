@@ -18,8 +18,8 @@ from tests.brokers.rabbitmq import frames as amqp
 from tests.brokers.rabbitmq.frames import Channel, Connection, Queue, method
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc import official
-from tests.system.limits import http2
-from tests.system.soak.drivers.activemq import stomp_frame
+from tests.support import http2
+from tests.support.drivers.activemq import stomp_frame
 
 MIB = 1 << 20
 _numbers = itertools.count()

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
+from tests.support.drivers import Amqp
 from tests.support.gate import MQGATE, write_file
 from tests.support.processes import HOST
 from tests.system.limits.conftest import CAPPED, assert_serves
-from tests.system.soak.drivers import Amqp
 
 
 def huge(path):

@@ -14,10 +14,10 @@ from mqgate.brokers.activemq.openwire.codec import encode
 from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
 from tests.brokers.rabbitmq import frames
 from tests.brokers.rocketmq.clients import raw
+from tests.support import http2
+from tests.support.drivers import Amqp, Grpc, Kafka, OpenWire, Remoting, Stomp
 from tests.support.processes import HOST, eventually
-from tests.system.limits import http2
 from tests.system.limits.conftest import assert_serves
-from tests.system.soak.drivers import Amqp, Grpc, Kafka, OpenWire, Remoting, Stomp
 
 HUGE = 2_000_000_000
 MARK = b"EXCESS"

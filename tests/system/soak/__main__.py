@@ -11,10 +11,10 @@ import time
 import traceback
 from pathlib import Path
 
+from tests.support.drivers import DRIVERS
 from tests.support.gate import serve
 from tests.support.processes import eventually
 from tests.system.soak.brokers import all_brokers
-from tests.system.soak.drivers import DRIVERS
 from tests.system.soak.load import Clients, Operator
 from tests.system.soak.traffic import Loop, configure, descriptors, processes, resident
 

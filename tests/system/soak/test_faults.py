@@ -9,11 +9,11 @@ import socket
 import psutil
 import pytest
 
+from tests.support.drivers import DRIVERS
+from tests.support.drivers.rocketmq import Grpc
 from tests.support.gate import serve
 from tests.support.processes import HOST, eventually
 from tests.system.soak.brokers import all_brokers
-from tests.system.soak.drivers import DRIVERS
-from tests.system.soak.drivers.rocketmq import Grpc
 from tests.system.soak.traffic import Ledger, Loop, body, configure, new_place, refused, resident
 
 PATIENCE = 120

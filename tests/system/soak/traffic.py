@@ -6,8 +6,8 @@ import threading
 
 import psutil
 
+from tests.support.drivers.base import Refusal
 from tests.support.gate import write_files
-from tests.system.soak.drivers.base import Refusal
 
 USERS = {name: {"password": f"{name}-pw"} for name in ("alice", "bob", "guessed")}
 RULES = [{"users": ["alice", "bob"], "allow": "all", "resource": "ok-*", "brokers": "*"}]

@@ -1,7 +1,7 @@
 from tests.brokers.rabbitmq import frames
 from tests.brokers.rabbitmq.frames import Basic, Channel, Confirm, Connection, Queue
+from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
-from tests.system.soak.drivers.base import Driver, Refusal, arrived
 
 
 class _Client(frames.Client):

@@ -6,8 +6,8 @@ import uuid
 from mqgate.brokers.activemq.openwire.codec import encode
 from mqgate.brokers.activemq.openwire.layouts import Type
 from tests.brokers.activemq import commands
+from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.processes import HOST
-from tests.system.soak.drivers.base import Driver, Refusal, arrived
 
 
 class _ActiveMq(Driver):

@@ -1,5 +1,5 @@
 from tests.brokers.kafka import wire
-from tests.system.soak.drivers.base import Driver, Refusal, arrived
+from tests.support.drivers.base import Driver, Refusal, arrived
 
 TOPIC_AUTHORIZATION_FAILED, SASL_AUTHENTICATION_FAILED = 29, 58
 

@@ -10,9 +10,9 @@ from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc import official
 from tests.brokers.rocketmq.grpc.official import OK, UNAUTHORIZED, api
 from tests.brokers.rocketmq.grpc.wire import Peer
+from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.launchers.rocketmq import BROKER_PORT
 from tests.support.processes import HOST
-from tests.system.soak.drivers.base import Driver, Refusal, arrived
 
 PULL, HEARTBEAT, UNREGISTER, SEND = 11, 34, 35, 310
 NOTHING_NEW = (19, 20)

@@ -18,8 +18,8 @@ from tests.brokers.rabbitmq.frames import Basic, Channel, Confirm, Connection, E
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc.official import OK, api
 from tests.brokers.rocketmq.grpc.wire import framed
+from tests.support import http2
 from tests.support.processes import HOST
-from tests.system.limits import http2
 
 
 class Visit:
