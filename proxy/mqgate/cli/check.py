@@ -66,6 +66,6 @@ def warnings_of(snapshot: Snapshot) -> list[Diagnostic]:
         snapshot.policy.rules,
         users={name: user.groups for name, user in snapshot.users.users.items()},
         listeners=fronted(snapshot.settings),
-        open_world=snapshot.open_world,
+        has_external_users=snapshot.has_external_users,
     )
     return [*snapshot.warnings, *found]

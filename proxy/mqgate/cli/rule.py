@@ -10,7 +10,7 @@ from mqgate.cli import common
 from mqgate.cli.common import TEXT, config_option, file_option, json_option
 from mqgate.config import Snapshot, load
 from mqgate.config.document import Document
-from mqgate.config.loader import Loaded
+from mqgate.config.loader import LoadResult
 from mqgate.config.rules_file import read_rules
 from mqgate.config.spelling import one_or_list, spell
 from mqgate.diagnostics import ConfigError
@@ -59,7 +59,7 @@ def _line(found: Rule) -> str:
     return f"{found.origin}: {spell(short)}"
 
 
-def _save(workspace: Workspace, loaded: Loaded, *, takes_away: bool, force: bool) -> None:
+def _save(workspace: Workspace, loaded: LoadResult, *, takes_away: bool, force: bool) -> None:
     after = workspace.validate(loaded, takes_away=takes_away)
     warnings, failures = common.news(workspace.before.snapshot, after)
     if failures and not force:

@@ -32,7 +32,7 @@ def who_can(
         common.print_table([("USER", "LISTENER", "BY", "ONLY"), *rows])
     else:
         click.echo("nobody", err=True)
-    if snapshot.open_world:
+    if snapshot.has_external_users:
         common.warn("users whom only a token or a certificate names are not listed")
     for each in snapshot.listeners.values():
         if each.mode == "observe" and listener in (None, each.name):

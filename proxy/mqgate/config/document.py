@@ -18,7 +18,7 @@ from mqgate.config.files import Files
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 M = TypeVar("M", bound=pydantic.BaseModel)
-Place = Sequence[str | int]
+KeyPath = Sequence[str | int]
 
 MAX_NESTING = 20
 _MAX_FAULTS = 1000
@@ -61,10 +61,10 @@ def may_be_secret(key: str, pairs: Mapping[str, object]) -> bool:
     return any(_SECRET_KEY.match(each) and lines.get(each) == lines.get(key) for each in before)
 
 
-class FaultsAt(ValueError):
+class NestedErrors(ValueError):
     """Raised by a validator, for faults that lie below the value that it was given."""
 
-    def __init__(self, *faults: tuple[Place, str]) -> None:
+    def __init__(self, *faults: tuple[KeyPath, str]) -> None:
         self.faults = faults
 
 
@@ -102,7 +102,7 @@ class Document:
         """A path that this document names."""
         return Path(self.name).parent / path
 
-    def origin(self, place: Place) -> Origin:
+    def origin(self, place: KeyPath) -> Origin:
         """The line of the deepest key or item that `place` leads to."""
         node: object = self.data
         line = 1
@@ -115,10 +115,10 @@ class Document:
                     line, node = node.lines[key], node[key]
         return Origin(self.name, line)
 
-    def fault(self, place: Place, cause: str) -> Diagnostic:
+    def fault(self, place: KeyPath, cause: str) -> Diagnostic:
         return Diagnostic(self.origin(place), cause)
 
-    def validate(self, model: type[M], data: object, place: Place = ()) -> M:
+    def validate(self, model: type[M], data: object, place: KeyPath = ()) -> M:
         """`data`, found at `place`, as a model. Validators get this document as their context."""
         try:
             return model.model_validate(data, context=self)
@@ -126,11 +126,11 @@ class Document:
             details = error.errors(include_url=False, include_input=False)
         raise ConfigError(*(fault for each in details for fault in self._faults(place, each)))
 
-    def _faults(self, place: Place, error: ErrorDetails) -> Iterator[Diagnostic]:
+    def _faults(self, place: KeyPath, error: ErrorDetails) -> Iterator[Diagnostic]:
         place = (*place, *error["loc"])
         raised = error.get("ctx", {}).get("error")
         key = next((step for step in reversed(place) if isinstance(step, str)), None)
-        if isinstance(raised, FaultsAt):
+        if isinstance(raised, NestedErrors):
             yield from (self.fault((*place, *below), cause) for below, cause in raised.faults)
         elif error["type"] == "missing":
             yield self.fault(place, f"the key {key!r} is missing")

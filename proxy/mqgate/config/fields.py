@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from mqgate.addresses import Endpoint, Network, parse_network
-from mqgate.config.document import QUOTE_SECRETS, Document, FaultsAt, Place, may_be_secret
+from mqgate.config.document import QUOTE_SECRETS, Document, KeyPath, NestedErrors, may_be_secret
 from mqgate.diagnostics import did_you_mean
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class Model(pydantic.BaseModel):
         if not isinstance(data, dict) or known.issuperset(data):
             return build(data)
         folded: dict[str, object] = {}
-        faults: list[tuple[Place, str]] = []
+        faults: list[tuple[KeyPath, str]] = []
         for key, value in data.items():
             if key.lower() in folded:
                 faults.append(((key,), f"{key.lower()!r} is set twice"))
@@ -53,7 +53,7 @@ class Model(pydantic.BaseModel):
             return build(folded)
         # Report what else is wrong here too, but not what follows from the misspelling.
         errors: list[Any] = [
-            {"type": "value_error", "input": None, "ctx": {"error": FaultsAt(*faults)}}
+            {"type": "value_error", "input": None, "ctx": {"error": NestedErrors(*faults)}}
         ]
         try:
             build(folded)

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from mqgate.config.writers import Writers
+from mqgate.config.writers import OpenWriterDetector
 from mqgate.diagnostics import Diagnostic, Origin
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -20,7 +20,7 @@ _NEVER_STILL = "it keeps changing; it is taken up once it lies still"
 _STILL_OPEN = "a program still has it open for writing; it is taken up once that closes it"
 
 
-class Stamp(NamedTuple):
+class FileFingerprint(NamedTuple):
     """Equal for as long as a file, or a folder's listing, has not changed."""
 
     status: tuple[int, ...] = ()
@@ -30,46 +30,50 @@ class Stamp(NamedTuple):
 
 
 class Files:
-    """Reads each path once. `stamps` tells the state in which it was found."""
+    """Reads each path once. `fingerprints` tells the state in which it was found."""
 
     def __init__(
-        self, drafts: dict[Path, bytes] | None = None, writers: Writers | None = None
+        self, drafts: dict[Path, bytes] | None = None, writers: OpenWriterDetector | None = None
     ) -> None:
         """`drafts` stand in for files, to validate an edit before it is saved.
 
         With `writers`, a file that some program is still writing is not read.
         """
-        self.stamps: dict[Path, Stamp] = {}
+        self.fingerprints: dict[Path, FileFingerprint] = {}
         self.unfinished: list[Diagnostic] = []
         self._contents = dict(drafts or {})
         self._writers = writers
         self._earlier: dict[Path, bytes] = {}
-        self._restless: Collection[Path] = ()
+        self._unsettled: Collection[Path] = ()
 
-    def renewed(self, restless: Collection[Path] = ()) -> "Files":
+    def for_next_load(self, unsettled: Collection[Path] = ()) -> "Files":
         """For the next load, in which an unfinished file reads as it did in this one.
 
-        The `restless` files never lie still, so they count as unfinished too.
+        The `unsettled` files never lie still, so they count as unfinished too.
         """
         files = Files(writers=self._writers)
-        files._earlier, files._restless = self._contents, restless
+        files._earlier, files._unsettled = self._contents, unsettled
         return files
 
     def changed(self) -> set[Path]:
         """Since they were read. The restless ones are left out."""
-        now = self.look()
-        return {path for path in now if now[path] != self.stamps[path]}.difference(self._restless)
+        now = self.current_fingerprints()
+        return {path for path in now if now[path] != self.fingerprints[path]}.difference(
+            self._unsettled
+        )
 
-    def look(self) -> dict[Path, Stamp]:
-        """The present state of all that was read. It equals `stamps` if nothing has changed."""
-        return {path: stamp(path, self._writers, old) for path, old in self.stamps.items()}
+    def current_fingerprints(self) -> dict[Path, FileFingerprint]:
+        """The present state of all that was read. It equals `fingerprints` if nothing has changed."""
+        return {
+            path: fingerprint(path, self._writers, old) for path, old in self.fingerprints.items()
+        }
 
     def read(self, path: Path) -> bytes:
         """Raises `OSError`."""
         if path not in self._contents:
-            self.stamps[path] = found = stamp(path, self._writers)
+            self.fingerprints[path] = found = fingerprint(path, self._writers)
             content = _content(path)
-            unfinished = found.open_for_writing or path in self._restless
+            unfinished = found.open_for_writing or path in self._unsettled
             if unfinished and content != self._earlier.get(path):
                 cause = _STILL_OPEN if found.open_for_writing else _NEVER_STILL
                 if path not in self._earlier:
@@ -86,7 +90,7 @@ class Files:
             if not (each := waiting.pop()).is_dir():
                 found.append(each)
                 continue
-            self.stamps[each] = stamp(each)
+            self.fingerprints[each] = fingerprint(each)
             if self._writers:
                 self._writers.watch(each)
             if (real := each.resolve()) not in entered:  # a link may lead back up
@@ -95,20 +99,24 @@ class Files:
         return found
 
 
-def stamp(path: Path, writers: Writers | None = None, previous: Stamp | None = None) -> Stamp:
+def fingerprint(
+    path: Path, writers: OpenWriterDetector | None = None, previous: FileFingerprint | None = None
+) -> FileFingerprint:
     """Symbolic links are followed, so the swap of a Kubernetes `..data` link is a change."""
     try:
         found = path.stat()
         if stat.S_ISDIR(found.st_mode):
-            return Stamp(digest=b"\0".join(map(bytes, _listing(path))) + b"/")
+            return FileFingerprint(digest=b"\0".join(map(bytes, _listing(path))) + b"/")
         status = (found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         aged = time.time_ns() - found.st_ctime_ns > _CLOCK_STEP_NS
         if previous and previous.status == status and aged and not previous.open_for_writing:
             return previous
         digest = hashlib.sha256(_content(path)).digest()
-        return Stamp(status, digest, found.st_ctime_ns, bool(writers and writers.has_open(path)))
+        return FileFingerprint(
+            status, digest, found.st_ctime_ns, bool(writers and writers.has_open(path))
+        )
     except (OSError, ValueError):
-        return Stamp()
+        return FileFingerprint()
 
 
 def _content(path: Path) -> bytes:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mqgate.config.document import Document
-from mqgate.config.salvage import KeptRules, KeptUsers
+from mqgate.config.error_recovery import KeptRules, KeptUsers
 from mqgate.config.settings import Settings
 from mqgate.config.sources import Source
 from mqgate.identity.tokens import Key
@@ -16,7 +16,7 @@ Inputs = dict[Input, set[str]]
 
 
 @dataclass
-class History:
+class LoadHistory:
     """Each load reads the last one's, and fills in its own."""
 
     settings: tuple[Document, Settings] | None = None  # the last that were valid

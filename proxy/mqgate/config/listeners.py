@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
-from mqgate.config.document import FaultsAt, Place
+from mqgate.config.document import KeyPath, NestedErrors
 from mqgate.config.fields import Address, Many, Model, Networks, Secret, Text, from_text, one_of
 from mqgate.config.logins import BarredClient
 from mqgate.config.protocols import PROTOCOLS, Traits
@@ -119,7 +119,7 @@ class Listener(Model):
         certified = self.protocol == "amqp" and self.tls and self.tls.user_from
         return self.named_mechanisms or (*self.traits.mechanisms, *["EXTERNAL"] * bool(certified))
 
-    def unknown_mechanisms(self, sasl: Collection[str]) -> Iterator[tuple[Place, str]]:
+    def unknown_mechanisms(self, sasl: Collection[str]) -> Iterator[tuple[KeyPath, str]]:
         """`sasl` holds the mechanisms that these settings make possible."""
         known = {*self.traits.mechanisms, *(sasl if self.traits.sasl else ())}
         for index, name in enumerate(self.named_mechanisms or ()):
@@ -153,10 +153,10 @@ class Listener(Model):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if faults := [*self._security_faults(), *self._mode_faults(), *self._cluster_faults()]:
-            raise FaultsAt(*faults)
+            raise NestedErrors(*faults)
         return self
 
-    def _security_faults(self) -> Iterator[tuple[Place, str]]:
+    def _security_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if not (self.tls or self.plaintext or self.listen.is_loopback):
             yield (
                 ("listen",),
@@ -170,7 +170,7 @@ class Listener(Model):
         if self.listen in self.upstream.address:
             yield ("upstream", "address"), "this is the listener's own address, not the broker's"
 
-    def _mode_faults(self) -> Iterator[tuple[Place, str]]:
+    def _mode_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if ANY in self.observe_groups:
             yield ("observe_groups",), 'groups are names; for everyone, write observe_users: "*"'
         named = self.observe_users or self.observe_groups
@@ -182,7 +182,7 @@ class Listener(Model):
                 ' name whom to observe beside it, as in `observe_users: "*"`',
             )
 
-    def _cluster_faults(self) -> Iterator[tuple[Place, str]]:
+    def _cluster_faults(self) -> Iterator[tuple[KeyPath, str]]:
         placeholder = self.traits.broker_placeholder
         applies = {
             "advertise": self.traits.advertises,

@@ -7,13 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mqgate.config.document import Document, Pairs, Place
+from mqgate.config.document import Document, KeyPath, Pairs
+from mqgate.config.error_recovery import (
+    KeptRules,
+    KeptUsers,
+    meaning,
+    value_of,
+    with_present_addresses,
+)
 from mqgate.config.files import Files
-from mqgate.config.history import History, Input, Inputs
+from mqgate.config.history import Input, Inputs, LoadHistory
 from mqgate.config.plugins import Plugins
 from mqgate.config.remote import document_copy, holds, keys_copy, keys_in, lapsed
 from mqgate.config.rules_file import RulesFile, RuleTest, read_rules, salvage_rules
-from mqgate.config.salvage import KeptRules, KeptUsers, meaning, value_of, with_present_addresses
 from mqgate.config.settings import Settings
 from mqgate.config.slips import find_slips
 from mqgate.config.snapshot import Snapshot
@@ -26,7 +32,7 @@ from mqgate.policy import Policy, Rule
 from mqgate.policy.separators import share_separators
 
 
-class Loaded(NamedTuple):
+class LoadResult(NamedTuple):
     """If there are faults, `snapshot` is only a candidate, and must never be used by itself.
 
     It is then made of the valid files, and of what `salvage` keeps of each broken one.
@@ -35,12 +41,12 @@ class Loaded(NamedTuple):
     snapshot: Snapshot
     faults: list[Diagnostic]
     bugs: list[Exception]  # each also has a fault, at the file that set it off
-    history: History  # for the next load
+    history: LoadHistory  # for the next load
 
 
 def load(path: Path, files: Files | None = None, copies: SourceCache | None = None) -> Snapshot:
     """Raises `ConfigError` with the faults of every file. Fetches what `copies` lacks."""
-    loaded = load_candidate(path, files or Files(), copies or SourceCache(), History())
+    loaded = load_candidate(path, files or Files(), copies or SourceCache(), LoadHistory())
     if loaded.bugs:
         raise loaded.bugs[0]
     if loaded.faults:
@@ -48,7 +54,9 @@ def load(path: Path, files: Files | None = None, copies: SourceCache | None = No
     return loaded.snapshot
 
 
-def load_candidate(path: Path, files: Files, copies: SourceCache, history: History) -> Loaded:
+def load_candidate(
+    path: Path, files: Files, copies: SourceCache, history: LoadHistory
+) -> LoadResult:
     """Raises `ConfigError` only if the settings are not YAML and have no last good copy."""
     return _Loader(path, files, copies, history).load()
 
@@ -61,12 +69,12 @@ def paths_as_written(settings: Document, key: str) -> tuple[str, ...]:
 
 
 class _Loader:
-    def __init__(self, path: Path, files: Files, copies: SourceCache, before: History) -> None:
+    def __init__(self, path: Path, files: Files, copies: SourceCache, before: LoadHistory) -> None:
         self._path = path
         self._files = files
         self._copies = copies
         self._before = before
-        self._history = History()
+        self._history = LoadHistory()
         self._faults: list[Diagnostic] = []
         self._warnings: list[Diagnostic] = []
         self._bugs: list[Exception] = []
@@ -74,12 +82,12 @@ class _Loader:
         self._rules: list[Rule] = []
         self._tests: list[RuleTest] = []
         self._faulty_rules: dict[Path, list[Hashable]] = {}  # for each rules file; see `KeptRules`
-        self._places: dict[Input, Place] = {}  # where the settings name each input
+        self._places: dict[Input, KeyPath] = {}  # where the settings name each input
         self._main, self._settings = self._read_settings()
         self._remote = {source.label for _, source in self._settings.remote_sources()}
         self._plugins = Plugins(self._settings.plugins)
 
-    def load(self) -> Loaded:
+    def load(self) -> LoadResult:
         main, settings = self._main, self._settings
         self._copies.wanted = set()
         self._add_inputs()
@@ -100,7 +108,7 @@ class _Loader:
             self._path, settings, users, policy, tests, origins, issuers, self._plugins, warnings
         )
         faults = sorted({*self._faults, *self._files.unfinished})
-        return Loaded(snapshot, faults, self._bugs, self._history)
+        return LoadResult(snapshot, faults, self._bugs, self._history)
 
     @contextlib.contextmanager
     def _collecting(self, file: object) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from mqgate.config.document import Place
+from mqgate.config.document import KeyPath
 from mqgate.config.fields import Count, Keyword, Many, Model, Seconds, Secret, Size, Text, from_text
 from mqgate.config.sources import PathOrSource
 from mqgate.config.web import WebEndpoint
@@ -48,7 +48,7 @@ class Tokens(Model):
         )
 
 
-def issuer_clashes(issuers: Sequence[Tokens]) -> Iterator[tuple[Place, str]]:
+def issuer_clashes(issuers: Sequence[Tokens]) -> Iterator[tuple[KeyPath, str]]:
     for (_, first), (index, second) in combinations(enumerate(issuers), 2):
         if first.issuer == second.issuer:
             yield ("tokens", index, "issuer"), "this issuer is listed twice"

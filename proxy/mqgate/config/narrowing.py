@@ -36,7 +36,7 @@ def narrow(good: Snapshot, candidate: Snapshot) -> Snapshot:
         },
     )
     users = [user.narrowed_by(after[name]) for name, user in before.items() if name in after]
-    if good.open_world:
+    if good.has_external_users:
         # A token or a certificate needs no entry, so an entry can be what shuts its user out.
         users += (
             replace(user, disabled=True) for name, user in before.items() if name not in after

@@ -7,7 +7,7 @@ from functools import partial
 from mqgate.config.document import Document
 from mqgate.config.plugins import Plugins
 from mqgate.config.rules_file import read_rules
-from mqgate.config.sources import Copy, HttpSource, Source, SourceCache
+from mqgate.config.sources import CachedSource, HttpSource, Source, SourceCache
 from mqgate.config.users_file import read_users
 from mqgate.diagnostics import ConfigError
 from mqgate.identity import User
@@ -22,7 +22,7 @@ def holds(document: Document, section: str) -> bool:
 
 def document_copy(
     copies: SourceCache, plugins: Plugins, source: Source, roles: Collection[str]
-) -> Copy:
+) -> CachedSource:
     fetcher = plugins.named[source.plugin] if source.plugin else HttpSource(source)
     return copies.get(source, fetcher, partial(_check_document, source.label, roles))
 
@@ -40,12 +40,12 @@ def _check_document(name: str, roles: Collection[str], content: bytes) -> None:
         read_rules(document)
 
 
-def keys_copy(copies: SourceCache, plugins: Plugins, source: Source) -> Copy:
+def keys_copy(copies: SourceCache, plugins: Plugins, source: Source) -> CachedSource:
     fetcher = plugins.named[source.plugin] if source.plugin else HttpSource(source, MAX_JWKS_BYTES)
     return copies.get(source, fetcher, read_keys)
 
 
-def keys_in(copy: Copy) -> tuple[Key, ...]:
+def keys_in(copy: CachedSource) -> tuple[Key, ...]:
     return () if copy.content is None or copy.expired else read_keys(copy.content)
 
 

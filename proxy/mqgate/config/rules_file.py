@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
 from mqgate.addresses import IPAddress, parse_ip
-from mqgate.config.document import Document, FaultsAt, Place
+from mqgate.config.document import Document, KeyPath, NestedErrors
 from mqgate.config.fields import ANY_SCALAR, Listed, Many, Model, Networks, Text, from_text, one_of
 from mqgate.diagnostics import ConfigError, Origin, did_you_mean
 from mqgate.policy import KINDS, Pattern, Request, Rule
@@ -132,16 +132,16 @@ class RuleModel(_Scope):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         if faults := [*self._subject_faults(), *self._action_faults()]:
-            raise FaultsAt(*faults)
+            raise NestedErrors(*faults)
         return self
 
-    def _subject_faults(self) -> Iterator[tuple[Place, str]]:
+    def _subject_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if not self.users and not self.groups:
             yield (), 'a rule needs users or groups; users: "*" is everyone'
         if ANY in self.groups:
             yield ("groups",), 'groups are names, not patterns; users: "*" is everyone'
 
-    def _action_faults(self) -> Iterator[tuple[Place, str]]:
+    def _action_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if self.topic_permission and not self.routing_key:
             yield ("topic_permission",), "topic_permission needs a routing_key"
         if bool(self.allow) == bool(self.deny):
@@ -195,12 +195,12 @@ class TestModel(Model):
         kinds = self.kinds()
         if self.action == CONNECT:
             if kinds or self.routing_key is not None:
-                raise FaultsAt((("action",), "connect takes no resource or routing key"))
+                raise NestedErrors((("action",), "connect takes no resource or routing key"))
         elif len(kinds) != 1:
-            raise FaultsAt(((), f"a test names exactly one of {_KIND_LIST}"))
+            raise NestedErrors(((), f"a test names exactly one of {_KIND_LIST}"))
         elif self.action not in KINDS[kinds[0]]:
             cause = f"{self.action!r} does not fit {kinds[0]}: use {', '.join(KINDS[kinds[0]])}"
-            raise FaultsAt((("action",), cause))
+            raise NestedErrors((("action",), cause))
         return self
 
 

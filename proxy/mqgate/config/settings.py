@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from mqgate.addresses import Endpoint
-from mqgate.config.document import FaultsAt, Place
+from mqgate.config.document import KeyPath, NestedErrors
 from mqgate.config.fields import Count, Many, Model, Seconds, Size, Text
 from mqgate.config.listeners import Bindable, Listener
 from mqgate.config.logins import Tokens, Webhook, issuer_clashes
@@ -51,7 +51,7 @@ class Limits(Model):
                 f" room for the others: raise it to {-(-2 * self.frame_size // 2**20)}MiB,"
                 " or lower frame_size"
             )
-            raise FaultsAt((("memory",), cause))
+            raise NestedErrors((("memory",), cause))
         return self
 
     @field_validator("login_time")
@@ -99,8 +99,8 @@ class Settings(Model):
         """The local files and folders of rules."""
         return tuple(each for each in self.rule_sources if isinstance(each, str))
 
-    def remote_sources(self) -> Iterator[tuple[Place, Source]]:
-        named: list[tuple[Place, str | Source]] = [
+    def remote_sources(self) -> Iterator[tuple[KeyPath, Source]]:
+        named: list[tuple[KeyPath, str | Source]] = [
             *((("users", index), each) for index, each in enumerate(self.user_sources)),
             *((("rules", index), each) for index, each in enumerate(self.rule_sources)),
             *((("tokens", index, "jwks"), each.jwks) for index, each in enumerate(self.tokens)),
@@ -132,10 +132,10 @@ class Settings(Model):
             *issuer_clashes(self.tokens),
         ]
         if faults:
-            raise FaultsAt(*faults)
+            raise NestedErrors(*faults)
         return self
 
-    def _lone_listeners(self) -> Iterator[tuple[Place, str]]:
+    def _lone_listeners(self) -> Iterator[tuple[KeyPath, str]]:
         # A sidecar sees only its own server.
         seeing_all = {(each.protocol, each.broker) for each in self.listeners if not each.sidecars}
         for index, listener in enumerate(self.listeners):
@@ -143,7 +143,7 @@ class Settings(Model):
             if other and (other, listener.broker) not in seeing_all:
                 yield ("listeners", index, "protocol"), _how_to_look_up(listener, other)
 
-    def _login_faults(self) -> Iterator[tuple[Place, str]]:
+    def _login_faults(self) -> Iterator[tuple[KeyPath, str]]:
         try:
             mechanisms = Plugins(self.plugins).mechanisms
         except ValueError as error:
@@ -164,7 +164,7 @@ class Settings(Model):
         if not (self.user_sources or self.tokens or unlisted):
             yield (), "the key 'users' is missing"
 
-    def _source_faults(self) -> Iterator[tuple[Place, str]]:
+    def _source_faults(self) -> Iterator[tuple[KeyPath, str]]:
         plugins = [each.name for each in self.plugins]
         for (_, first), (place, second) in combinations(self.remote_sources(), 2):
             if first.key == second.key and first != second:
@@ -175,7 +175,7 @@ class Settings(Model):
             if source.plugin and source.plugin not in plugins:
                 yield place, f"the plug-in {source.plugin!r} is not switched on under `plugins`"
 
-    def _clashes(self) -> Iterator[tuple[Place, str]]:
+    def _clashes(self) -> Iterator[tuple[KeyPath, str]]:
         for (_, first), (index, second) in combinations(enumerate(self.listeners), 2):
             if first.name == second.name:
                 yield ("listeners", index, "name"), f"two listeners are named {first.name!r}"

@@ -47,7 +47,7 @@ class Snapshot:
         return tuple(source for _, source in self.settings.remote_sources())
 
     @property
-    def open_world(self) -> bool:
+    def has_external_users(self) -> bool:
         """Whether there may be users and groups that no local file names."""
         settings = self.settings
         unlisted = any(each.tls and each.tls.unlisted_users for each in settings.listeners)

@@ -114,7 +114,7 @@ class HttpSource(Plugin):
 
 
 @dataclass
-class Copy:
+class CachedSource:
     """The last good reply of one source, and how asking it has gone since."""
 
     source: Source
@@ -165,14 +165,16 @@ class SourceCache:
     """
 
     def __init__(self) -> None:
-        self.held: dict[Hashable, Copy] = {}
+        self.held: dict[Hashable, CachedSource] = {}
         self.wanted: set[Hashable] = set()  # by the last load, even if it failed
 
-    def get(self, source: Source, fetcher: Plugin, check: Callable[[bytes], object]) -> Copy:
+    def get(
+        self, source: Source, fetcher: Plugin, check: Callable[[bytes], object]
+    ) -> CachedSource:
         self.wanted.add(source.key)
         copy = self.held.get(source.key)
         if copy is None or (copy.content is None and copy.source != source):
-            copy = Copy(source, fetcher, check)
+            copy = CachedSource(source, fetcher, check)
             # In a thread, since this one may be running trio already.
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(trio.run, copy.refresh).result()

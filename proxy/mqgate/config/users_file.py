@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from mqgate.config.document import Document, FaultsAt, Place
+from mqgate.config.document import Document, KeyPath, NestedErrors
 from mqgate.config.fields import Listed, Many, Model, Networks, Secret, Text, from_text
 from mqgate.config.slips.text import split_list
 from mqgate.config.spelling import spell
@@ -37,7 +37,7 @@ class UserEntry(Model):
                         f"a user's {each.mechanism} verifiers must share their salt and"
                         " iterations; `mqgate user rotate` writes them so"
                     )
-                    raise FaultsAt((("password_hash", index), cause))
+                    raise NestedErrors((("password_hash", index), cause))
         return self
 
 
@@ -90,7 +90,7 @@ def read_user(document: Document, section: str, name: str, data: object) -> User
     )
 
 
-def _check_not_a_list(document: Document, place: Place, entry: Any) -> None:
+def _check_not_a_list(document: Document, place: KeyPath, entry: Any) -> None:
     """YAML reads `groups: a, b` as one group, for which no deny of `a` would hold."""
     for key, value in entry.items():
         if key.lower() == "groups" and isinstance(value, str) and split_list(value) != [value]:

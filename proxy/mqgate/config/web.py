@@ -11,7 +11,7 @@ import trio
 from pydantic import Field, model_validator
 
 from mqgate.addresses import Endpoint
-from mqgate.config.document import FaultsAt
+from mqgate.config.document import NestedErrors
 from mqgate.config.fields import Model, Secret
 from mqgate.config.tls import UpstreamTls
 from mqgate.plugins import SourceError
@@ -54,21 +54,21 @@ class WebEndpoint(Model):
     @model_validator(mode="after")
     def _private(self) -> Self:
         if self.token and not re.fullmatch(rb"[!-~]+", self.token):
-            raise FaultsAt((("token",), "token: expected printable ASCII with no spaces"))
+            raise NestedErrors((("token",), "token: expected printable ASCII with no spaces"))
         if self.url is None:
             return self
         try:
             url = Url.parse(self.url)
         except ValueError as error:
-            raise FaultsAt((("url",), str(error))) from None
+            raise NestedErrors((("url",), str(error))) from None
         if url.scheme == "http" and self.tls:
-            raise FaultsAt((("tls",), "tls needs a url that starts with https://"))
+            raise NestedErrors((("tls",), "tls needs a url that starts with https://"))
         if url.scheme == "http" and not (self.plaintext or url.server.is_loopback):
             cause = (
                 f"this would cross the network unencrypted to {url.server}:"
                 " use https://, or set `plaintext: true` to accept that"
             )
-            raise FaultsAt((("url",), cause))
+            raise NestedErrors((("url",), cause))
         return self
 
     async def client(self) -> "httpx.AsyncClient":

@@ -11,7 +11,7 @@ from typing import Any
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3")
 
 
-class Writers:
+class OpenWriterDetector:
     """Linux grants a read lease only on a file that nobody has open for writing.
 
     But only a file's owner may ask for one. Of other files, inotify tells whether one has been

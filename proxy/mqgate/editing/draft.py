@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from mqgate.config.document import Document, Place
+from mqgate.config.document import Document, KeyPath
 from mqgate.config.spelling import spell
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
@@ -55,25 +55,25 @@ class Draft:
     def content(self) -> bytes:
         return self._mark + self._text.encode()
 
-    def at(self, place: Place) -> Any:
+    def at(self, place: KeyPath) -> Any:
         found = self.data
         for step in place:
             found = found[step]
         return found
 
-    def keyword(self, place: Place, word: str) -> tuple[str | int, ...]:
+    def keyword(self, place: KeyPath, word: str) -> tuple[str | int, ...]:
         """The place of a key that may be in any letter case, or missing."""
         return (*place, next((key for key in self.at(place) if key.lower() == word), word))
 
-    def has(self, place: Place) -> bool:
+    def has(self, place: KeyPath) -> bool:
         return place[-1] in self.at(place[:-1])
 
-    def values(self, place: Place) -> list[Any]:
+    def values(self, place: KeyPath) -> list[Any]:
         """What a key holds, where that may be a list, a single value or nothing."""
         found = self.at(place) if self.has(place) else []
         return list(found) if isinstance(found, list) else [found]
 
-    def set(self, place: Place, value: object) -> None:
+    def set(self, place: KeyPath, value: object) -> None:
         """Give a key a value, as the last of its mapping if it is new."""
         holder, key = self.at(place[:-1]), str(place[-1])
         *_, parent = nodes = self._nodes(place[:-1])
@@ -88,7 +88,7 @@ class Draft:
         holder[key] = _as_read(value)
         self._apply(splices)
 
-    def add(self, place: Place, value: object, *, first: bool = False) -> None:
+    def add(self, place: KeyPath, value: object, *, first: bool = False) -> None:
         """Put a value into the list that a key holds, or that it holds from now on."""
         if not self.has(place):
             self.set(place, [])
@@ -106,7 +106,7 @@ class Draft:
         items.insert(0 if first else len(items), _as_read(value))
         self._apply(splices)
 
-    def remove(self, place: Place) -> None:
+    def remove(self, place: KeyPath) -> None:
         """Take out a key or an item, with the comments on its lines. Those above it stay."""
         holder = self.at(place[:-1])
         *_, parent, node = self._nodes(place)
@@ -120,7 +120,7 @@ class Draft:
         del holder[place[-1]]
         self._apply(splices)
 
-    def keep(self, place: Place, wanted: Sequence[bool]) -> None:
+    def keep(self, place: KeyPath, wanted: Sequence[bool]) -> None:
         """Leave only these of a key's `values`, and the key only if some are left."""
         if wanted and not any(wanted):
             self.remove(place)
@@ -129,7 +129,7 @@ class Draft:
             if not wanted[index]:
                 self.remove((*place, index))
 
-    def _make_list(self, place: Place) -> None:
+    def _make_list(self, place: KeyPath) -> None:
         node, value = self._nodes(place)[-1], self.at(place)
         typed = self._text[node.start : node.end]
         if node.children and not node.flow:
@@ -213,7 +213,7 @@ class Draft:
     def _after(self, offset: int) -> int:
         return _end_of(_GAP, self._text, offset)
 
-    def _nodes(self, place: Place) -> list[_Node]:
+    def _nodes(self, place: KeyPath) -> list[_Node]:
         """From the top of the file down to `place`."""
         nodes = [_Outline(self._text).root()]
         for step in place:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mqgate.config import Files, Snapshot, SourceCache
 from mqgate.config.document import Document
-from mqgate.config.history import History
-from mqgate.config.loader import Loaded, load_candidate, paths_as_written
+from mqgate.config.history import LoadHistory
+from mqgate.config.loader import LoadResult, load_candidate, paths_as_written
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving
 from mqgate.editing.draft import Draft
@@ -61,21 +61,21 @@ class Workspace:
         return [path.resolve().parent for path in (self._config, *files)]
 
     @cached_property
-    def before(self) -> Loaded:
+    def before(self) -> LoadResult:
         """The files without the changes. They may have faults: see `validate`."""
         return self._load({})
 
-    def after(self) -> Loaded:
+    def after(self) -> LoadResult:
         """With the changes so far."""
         return self._load({path: draft.content for path, draft in self._drafts.items()})
 
-    def _load(self, contents: dict[Path, bytes]) -> Loaded:
-        loaded = load_candidate(self._config, _DraftFiles(contents), self._copies, History())
+    def _load(self, contents: dict[Path, bytes]) -> LoadResult:
+        loaded = load_candidate(self._config, _DraftFiles(contents), self._copies, LoadHistory())
         if loaded.bugs:
             raise loaded.bugs[0]
         return loaded
 
-    def validate(self, after: Loaded, *, takes_away: bool) -> Snapshot:
+    def validate(self, after: LoadResult, *, takes_away: bool) -> Snapshot:
         """Raises `ConfigError` for any fault. A change that only takes away need only add none."""
         old, new = (Counter(each.origin.file for each in it.faults) for it in (self.before, after))
         if new - old if takes_away else new:

@@ -23,13 +23,13 @@ def review(
     *,
     users: Mapping[str, frozenset[str]],
     listeners: Mapping[str, Fronted],
-    open_world: bool,
+    has_external_users: bool,
 ) -> list[Diagnostic]:
     """`users` gives each user's groups, and `listeners` each listener's broker.
 
-    In an `open_world`, users and groups may also come from a token or a directory.
+    In an `has_external_users`, users and groups may also come from a token or a directory.
     """
-    reviewer = _Reviewer(rules, users, listeners, open_world)
+    reviewer = _Reviewer(rules, users, listeners, has_external_users)
     return sorted(
         {Diagnostic(rule.origin, cause) for rule in rules for cause in reviewer.causes(rule)}
     )
@@ -41,7 +41,7 @@ class _Reviewer:
         rules: Sequence[Rule],
         users: Mapping[str, frozenset[str]],
         listeners: Mapping[str, Fronted],
-        open_world: bool,
+        has_external_users: bool,
     ) -> None:
         self._users = users
         self._listeners = listeners
@@ -50,7 +50,7 @@ class _Reviewer:
             "listener": listeners,
             "broker": {each.broker for each in listeners.values()},
         }
-        if not open_world:
+        if not has_external_users:
             self._known |= {"user": users, "group": frozenset().union(*users.values())}
         self._suggestions: dict[tuple[str, str], str] = {}
         # For each mark, a user whose name holds it: by group, and under `ANY` for everyone.

@@ -9,9 +9,9 @@ import trio
 
 from mqgate.brokers import frontend_for
 from mqgate.config import Files, Snapshot, SourceCache
-from mqgate.config.history import History
+from mqgate.config.history import LoadHistory
 from mqgate.config.loader import load_candidate
-from mqgate.config.writers import Writers
+from mqgate.config.writers import OpenWriterDetector
 from mqgate.diagnostics import ConfigError, Diagnostic
 from mqgate.runtime import rule_tests
 
@@ -28,20 +28,20 @@ class Reading(NamedTuple):
     warnings: list[Diagnostic]  # slips and failed tests that do not stop the load
     bugs: list[Exception]
     files: Files
-    history: History
+    history: LoadHistory
 
     def seconds_until_still(self) -> float:
         """Going by the files' own times."""
-        newest = max((each.changed_ns for each in self.files.stamps.values()), default=0)
+        newest = max((each.changed_ns for each in self.files.fingerprints.values()), default=0)
         return max(0, min(STILL_SECONDS, STILL_SECONDS - (time.time_ns() - newest) / 1e9))
 
-    def again(self, copies: SourceCache, restless: Collection[Path] = ()) -> "Reading":
+    def again(self, copies: SourceCache, unsettled: Collection[Path] = ()) -> "Reading":
         """This one stays as it is, in case the next is thrown away for a file that changed."""
-        files = self.files.renewed(restless)
+        files = self.files.for_next_load(unsettled)
         return _read(self.snapshot.path, files, copies, self.history)
 
 
-def _read(path: Path, files: Files, copies: SourceCache, history: History) -> Reading:
+def _read(path: Path, files: Files, copies: SourceCache, history: LoadHistory) -> Reading:
     loaded = load_candidate(path, files, copies, history)
     snapshot, faults = loaded.snapshot, loaded.faults
     warnings = list(snapshot.warnings)
@@ -55,17 +55,17 @@ def _read(path: Path, files: Files, copies: SourceCache, history: History) -> Re
 
 async def first_reading(path: Path, copies: SourceCache) -> Reading:
     """Raises `ConfigError`."""
-    writers, deadline = Writers(), trio.current_time() + MAX_WRITER_SECONDS
+    writers, deadline = OpenWriterDetector(), trio.current_time() + MAX_WRITER_SECONDS
     while True:
         files = Files(writers=writers)
         try:
-            reading = _read(path, files, copies, History())
+            reading = _read(path, files, copies, LoadHistory())
             if reading.bugs:
                 raise reading.bugs[0]
             if reading.faults:
                 raise ConfigError(*reading.faults)
         except ConfigError:
-            being_written = any(each.open_for_writing for each in files.stamps.values())
+            being_written = any(each.open_for_writing for each in files.fingerprints.values())
             if not being_written or trio.current_time() > deadline:
                 raise
             await trio.sleep(STILL_SECONDS)

@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from mqgate.config import Snapshot, SourceCache
-from mqgate.config.files import Stamp
+from mqgate.config.files import FileFingerprint
 from mqgate.config.narrowing import narrow, same_logins
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.server.log import describe_bug
@@ -22,7 +22,7 @@ _FAULTS_LOGGED = 20
 # A file that spoils this many loads in a row no longer holds back the changes in the others.
 _MAX_SPOILT_LOADS = 4
 
-Stamps = dict[Path, Stamp]
+Stamps = dict[Path, FileFingerprint]
 
 
 class Reloader:
@@ -33,7 +33,7 @@ class Reloader:
         self._started_with = first.snapshot.settings
         self._good = first.snapshot
         self._last = first
-        self._stamps = first.files.stamps
+        self._stamps = first.files.fingerprints
         self._wanted = threading.Event()
         self._done = trio.Event()
         self._copies = copies
@@ -67,9 +67,9 @@ class Reloader:
             done, self._done = self._done, trio.Event()
             try:
                 changes: Counter[Path] = Counter()
-                while changed := await self._load_when_still(seen, _restless(changes)):
+                while changed := await self._load_when_still(seen, _unsettled(changes)):
                     changes.update(changed)
-                    seen = await trio.to_thread.run_sync(self._last.files.look)
+                    seen = await trio.to_thread.run_sync(self._last.files.current_fingerprints)
             except Exception as error:
                 self._supervisor.record("internal_error", describe_bug(error))
                 self._stamps = seen
@@ -83,7 +83,7 @@ class Reloader:
         def wait() -> Stamps:
             while True:
                 wanted = self._wanted.wait(_POLL_SECONDS)
-                if (seen := self._last.files.look()) != self._stamps or wanted:
+                if (seen := self._last.files.current_fingerprints()) != self._stamps or wanted:
                     return seen
 
         try:
@@ -91,17 +91,17 @@ class Reloader:
         finally:
             self._wanted.set()  # ends the thread, if this was cancelled
 
-    async def _load_when_still(self, seen: Stamps, restless: set[Path]) -> set[Path]:
+    async def _load_when_still(self, seen: Stamps, unsettled: set[Path]) -> set[Path]:
         """Returns the files that changed meanwhile, if any. The parsing runs during the wait."""
         still_at = trio.current_time() + (STILL_SECONDS if seen != self._stamps else 0)
         with building_snapshot():
-            reading = await trio.to_thread.run_sync(self._last.again, self._copies, restless)
-        if any(seen.get(path) != found for path, found in reading.files.stamps.items()):
+            reading = await trio.to_thread.run_sync(self._last.again, self._copies, unsettled)
+        if any(seen.get(path) != found for path, found in reading.files.fingerprints.items()):
             still_at = max(still_at, trio.current_time() + reading.seconds_until_still())
         await trio.sleep_until(still_at)
         if changed := await trio.to_thread.run_sync(reading.files.changed):
             return changed
-        self._last, self._stamps = reading, reading.files.stamps
+        self._last, self._stamps = reading, reading.files.fingerprints
         for bug in reading.bugs:
             self._supervisor.record("internal_error", describe_bug(bug))
         faults = reading.faults or await self._use_whole(reading.snapshot)
@@ -152,7 +152,7 @@ class Reloader:
         supervisor.record("reloaded", dict(sizes))
 
 
-def _restless(changes: Counter[Path]) -> set[Path]:
+def _unsettled(changes: Counter[Path]) -> set[Path]:
     return {path for path, count in changes.items() if count >= _MAX_SPOILT_LOADS}
 
 

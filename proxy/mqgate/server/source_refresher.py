@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import trio
 
-from mqgate.config.sources import Copy, SourceCache
+from mqgate.config.sources import CachedSource, SourceCache
 from mqgate.server.log import describe_bug
 from mqgate.server.supervisor import Supervisor
 
@@ -66,19 +66,19 @@ class SourceRefresher:
                         self._busy.add(key)
                         nursery.start_soon(self._poll, key, copy)
 
-    def _is_due(self, copy: Copy) -> bool:
+    def _is_due(self, copy: CachedSource) -> bool:
         every = copy.source.every
         wait = min(every, _RETRY_SECONDS) if copy.failure else every
         return copy.asked < self._hurried or copy.asked + wait <= time.monotonic()
 
-    def _age(self, copy: Copy) -> None:
+    def _age(self, copy: CachedSource) -> None:
         too_old = time.monotonic() - copy.confirmed > copy.source.max_age
         if too_old and copy.content is not None and not copy.expired:
             copy.expired = True
             self._supervisor.record("source_expired", {"source": copy.source.label})
             self._changed()
 
-    async def _poll(self, key: Hashable, copy: Copy) -> None:
+    async def _poll(self, key: Hashable, copy: CachedSource) -> None:
         failed_before = copy.failure is not None or copy.expired
         try:
             if await copy.refresh():
@@ -89,7 +89,7 @@ class SourceRefresher:
         self._report(copy, failed_before)
         self._busy.remove(key)
 
-    def _report(self, copy: Copy, failed_before: bool) -> None:
+    def _report(self, copy: CachedSource, failed_before: bool) -> None:
         if copy.failure:
             self._supervisor.record(
                 "source_failed", {"source": copy.source.label, "reason": copy.failure}

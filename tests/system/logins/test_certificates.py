@@ -88,7 +88,7 @@ def test_unlisted_users_come_in_until_that_is_switched_off(pki):
     session = presenting(rig, pki.ca.issue("CN=eve"))
     run(session.log_in_unnamed)
     assert (session.user, session.subject.groups) == ("eve", set())
-    assert rig.site.snapshot.open_world
+    assert rig.site.snapshot.has_external_users
     rig.listener["tls"] = pki.tls()
     rig.change_rules(RULES)
     with pytest.raises(Refused, match="unknown user"):

@@ -5,7 +5,7 @@ import pickle
 import pytest
 import trio
 
-from mqgate.config.sources import Copy, Source
+from mqgate.config.sources import CachedSource, Source
 from mqgate.plugins import Plugin
 from tests.unit.config.test_faults import USERS, added, changed, faults, loaded
 
@@ -53,7 +53,7 @@ def test_a_copy_that_expires_during_a_good_poll_comes_back():
         async def fetch(self, version):
             copy.expired = True
 
-    copy = Copy(Source.model_validate({"plugin": "slow"}), Slow({}), len, b"users: {}")
+    copy = CachedSource(Source.model_validate({"plugin": "slow"}), Slow({}), len, b"users: {}")
     assert trio.run(copy.refresh)
     assert not copy.expired
 

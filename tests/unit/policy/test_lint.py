@@ -12,8 +12,13 @@ LISTENERS = {
 ALLOW, DENY = "allow: read, queue: q", "deny: read, queue: q"
 
 
-def warnings(*rules, open_world=False):
-    found = review(policy(*rules).rules, users=USERS, listeners=LISTENERS, open_world=open_world)
+def warnings(*rules, has_external_users=False):
+    found = review(
+        policy(*rules).rules,
+        users=USERS,
+        listeners=LISTENERS,
+        has_external_users=has_external_users,
+    )
     return [str(fault) for fault in found]
 
 
@@ -67,4 +72,4 @@ def test_no_warning(rules):
 
 def test_in_an_open_world_only_users_and_groups_may_be_unknown():
     rule = f"{ALLOW}, users: carol, groups: auditors, listeners: gone"
-    assert warnings(rule, open_world=True) == ["rules.yaml:2: unknown listener 'gone'"]
+    assert warnings(rule, has_external_users=True) == ["rules.yaml:2: unknown listener 'gone'"]
