@@ -14,7 +14,7 @@ from mqgate.config.snapshot import Snapshot
 from mqgate.config.tls import ServerTls
 from mqgate.identity import Directory
 from mqgate.identity.tokens import Issuer
-from mqgate.policy.narrowed import Changes, NarrowedPolicy
+from mqgate.policy.narrowed import NarrowedPolicy, SubjectChanges
 
 _PEM_BLOCK = re.compile(rb"-----BEGIN [^-]+-----([^-]+)-----END")
 
@@ -26,7 +26,7 @@ def narrow(good: Snapshot, candidate: Snapshot) -> Snapshot:
     )
     admin = _admin(good.settings.admin, candidate.settings.admin)
     before, after = good.users.users, candidate.users.users
-    changes = Changes(
+    changes = SubjectChanges(
         joined=_groups_only_in(candidate.users, good.users),
         left=_groups_only_in(good.users, candidate.users),
         listeners={
@@ -46,7 +46,7 @@ def narrow(good: Snapshot, candidate: Snapshot) -> Snapshot:
         candidate.policy.rules,
         candidate.policy.implied,
     )
-    unchanged = same_rules and changes == Changes({}, {}, {})
+    unchanged = same_rules and changes == SubjectChanges({}, {}, {})
     return replace(
         good,
         settings=good.settings.model_copy(update={"listeners": listeners, "admin": admin}),

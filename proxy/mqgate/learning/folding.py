@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mqgate.config.spelling import escape
 from mqgate.policy import EVERY_KEY, Pattern, Wildcard, Words
 from mqgate.policy.globs import Glob
-from mqgate.policy.pattern import STRANGE
+from mqgate.policy.pattern import PLACEHOLDER
 
 
 class Open(NamedTuple):
@@ -76,7 +76,7 @@ class Fold(NamedTuple):
             return self.pattern.starts_with(matcher.start)
         if self.pattern.form == "regex" and _REST not in self.parts:
             # No open part holds a dot, and only a wildcard of the glob can match the stand-in.
-            sample = "".join(STRANGE if isinstance(it, Open) else it for it in self.parts)
+            sample = "".join(PLACEHOLDER if isinstance(it, Open) else it for it in self.parts)
             return matcher.matches(sample)
         text = self.pattern.text
         return "*" not in text and wider.covers(Wildcard.read(text, one="+", many=">"), user)

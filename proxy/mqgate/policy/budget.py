@@ -11,7 +11,7 @@ from typing import TypeVar, TypeVarTuple
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-SPENT = "this connection has used up its time for slow matches"
+BUDGET_EXHAUSTED = "this connection has used up its time for slow matches"
 _MAX_SECONDS = 0.04
 _REGAINED_A_SECOND = 0.02
 # So that one pause of the garbage collector cannot take it all.
@@ -24,14 +24,14 @@ class Undecided(Exception):
     """A match that was given up, which denies the request."""
 
 
-class Budget:
+class MatchBudget:
     __slots__ = ("_full_at", "_now")
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._full_at = now()
 
-    def pays_for(self, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    def run_metered(self, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
         """Call `work`, and charge the `metered` matches that it makes to this budget."""
         token = _in_force.set(self)
         try:
@@ -53,7 +53,7 @@ def metered(free_seconds: float, match: Callable[[T], bool], name: T) -> bool:
     if budget is None:
         return match(name)
     if budget.spent:
-        raise Undecided(SPENT)
+        raise Undecided(BUDGET_EXHAUSTED)
     cpu, wall = time.thread_time(), time.perf_counter()
     try:
         return match(name)

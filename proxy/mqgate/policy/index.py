@@ -6,7 +6,7 @@ The index may return a rule that does not match, and never leaves out one that d
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from mqgate.policy.pattern import STRANGE, Anchor, Pattern
+from mqgate.policy.pattern import PLACEHOLDER, Anchor, Pattern
 from mqgate.policy.request import Subject, Wildcard
 from mqgate.policy.rule import ANY, CONNECT, DEFAULT_VHOST, Rule
 
@@ -154,4 +154,4 @@ class Index:
 
 
 def _sample(wildcard: Wildcard) -> str:
-    return ".".join(word if isinstance(word, str) else STRANGE for word in wildcard.words)
+    return ".".join(word if isinstance(word, str) else PLACEHOLDER for word in wildcard.words)

@@ -10,7 +10,7 @@ from mqgate.policy.rule import Rule
 
 
 @dataclass(frozen=True)
-class Changes:
+class SubjectChanges:
     """How the candidate set sees users and listeners differently from the last good set."""
 
     joined: Mapping[str, frozenset[str]]  # groups, by user
@@ -27,7 +27,7 @@ class Changes:
 class NarrowedPolicy(Policy):
     """Each set judges a user by its own groups, since leaving a group can lift a deny."""
 
-    def __init__(self, good: Policy, candidate: Policy, changes: Changes) -> None:
+    def __init__(self, good: Policy, candidate: Policy, changes: SubjectChanges) -> None:
         self.rules = good.rules
         self.implied = good.implied
         self.has_key_regex = good.has_key_regex or candidate.has_key_regex

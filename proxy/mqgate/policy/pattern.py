@@ -14,7 +14,7 @@ from mqgate.policy.request import Wildcard
 Form = Literal["glob", "regex", "literal"]
 
 # Stands where a name may hold anything. No broker's name holds it, so no rule spells it.
-STRANGE = "\uffff"
+PLACEHOLDER = "\uffff"
 
 _MAX_LENGTH = 65_536
 _MAX_USERS = 32
@@ -99,7 +99,7 @@ class Pattern:
     def matches_everything(self) -> bool:
         if self.form == "regex":
             return regexes.matches_everything(self.text)
-        return self._parts(STRANGE) == [Gap.RUN]
+        return self._parts(PLACEHOLDER) == [Gap.RUN]
 
     def user_borders(self) -> list[str]:
         """What parts `${user}` from the rest, for each side of it that holds a wildcard.
@@ -146,8 +146,8 @@ class Pattern:
     def sample(self, user: str) -> str:
         """A name that a glob matches and few others do. For a regex, only its start is right."""
         if self.form == "regex":
-            return self.anchor.start + STRANGE
-        fill = {Gap.RUN: STRANGE, Gap.WORD: STRANGE, Gap.BELOW: "." + STRANGE}
+            return self.anchor.start + PLACEHOLDER
+        fill = {Gap.RUN: PLACEHOLDER, Gap.WORD: PLACEHOLDER, Gap.BELOW: "." + PLACEHOLDER}
         return "".join(part if isinstance(part, str) else fill[part] for part in self._parts(user))
 
     def matcher(self, user: str) -> Glob | Regex:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from mqgate.policy.index import Index
-from mqgate.policy.pattern import STRANGE, Pattern
+from mqgate.policy.pattern import PLACEHOLDER, Pattern
 from mqgate.policy.request import Subject
 from mqgate.policy.rule import ANY, CONNECT, DEFAULT_VHOST, Rule
 
@@ -53,7 +53,7 @@ class Shadows:
 
     def _visitor(self, rule: Rule) -> tuple[Subject, str]:
         """Someone, somewhere, whom `rule` speaks of. Any shadow speaks of them too."""
-        user = rule.users[0] if rule.users else STRANGE
+        user = rule.users[0] if rule.users else PLACEHOLDER
         groups = self._users.get(user, frozenset()) if rule.users else frozenset(rule.groups[:1])
         return Subject(user, groups, None, "", ""), (rule.vhosts or _HOME)[0].sample(user)
 

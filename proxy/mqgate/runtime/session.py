@@ -18,7 +18,7 @@ from mqgate.errors import LoginRefused, OverLimit, Refused
 from mqgate.identity import Attempt, BadLogin, Login, TooManyGuesses, start_mechanism
 from mqgate.plugins import Client
 from mqgate.policy import Decision, Request, Subject, Wildcard
-from mqgate.policy.budget import SPENT, Budget
+from mqgate.policy.budget import BUDGET_EXHAUSTED, MatchBudget
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.memory import MemoryAccount
 from mqgate.runtime.upstream import Account, asking_broker
@@ -69,7 +69,7 @@ class Session:
         self._identified = False
         # The client's certificates, and the settings under which they were last accepted.
         self._presented: tuple[Sequence[bytes], ServerTls | None] | None = None
-        self._budget = Budget(now)
+        self._budget = MatchBudget(now)
         self._caches: list[set[Any] | dict[Any, Any]] = []
         self._decisions: BoundedDict[Request, Decision] = self.verdict_map(_CACHED_DECISIONS)
 
@@ -380,7 +380,7 @@ class Session:
     def allows_any(self, action: str, kind: str) -> bool:
         """Whether some name of this kind is open to `action`. Logs nothing."""
         ask = self.context.snapshot.policy.allows_any
-        return self.observing or self._budget.pays_for(ask, self.subject, action, kind)
+        return self.observing or self._budget.run_metered(ask, self.subject, action, kind)
 
     def needs_any(self, action: str, kind: str) -> bool:
         """`allows_any` for a request that depends on it. A yes is recorded, for `learn`."""
@@ -398,9 +398,9 @@ class Session:
         if self.recording or self.context.snapshot.plugins.check_requests:
             return lambda key: False
         policy = self.context.snapshot.policy
-        test = self._budget.pays_for(policy.key_test, self.subject, request)
+        test = self._budget.run_metered(policy.key_test, self.subject, request)
         if test and policy.has_key_regex:
-            return lambda key: self._budget.pays_for(test, key)
+            return lambda key: self._budget.run_metered(test, key)
         return test
 
     def forbid(self, reason: str, request: Request | None = None) -> None:
@@ -415,8 +415,11 @@ class Session:
             if not self._identified:
                 # Not judged sooner: Kafka's Java client says what it is only after its login.
                 self._check_client()
-            decision = self._budget.pays_for(self.context.snapshot.decide, self.subject, request)
-            if decision.reason != SPENT and len(str(request.name)) <= _MAX_CACHED_NAME_LENGTH:
+            decision = self._budget.run_metered(self.context.snapshot.decide, self.subject, request)
+            if (
+                decision.reason != BUDGET_EXHAUSTED
+                and len(str(request.name)) <= _MAX_CACHED_NAME_LENGTH
+            ):
                 self._decisions.remember(request, decision)
         return decision
 
@@ -435,7 +438,7 @@ class Session:
 
 
 def _needs_reason(decision: Decision) -> bool:
-    return decision.reason == SPENT or decision.reason.startswith(PLUGIN_REASON)
+    return decision.reason == BUDGET_EXHAUSTED or decision.reason.startswith(PLUGIN_REASON)
 
 
 class SaslExchange:
