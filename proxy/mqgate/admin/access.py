@@ -8,7 +8,7 @@ from mqgate.addresses import IPAddress, parse_ip
 from mqgate.admin.http import Refusal, Request
 from mqgate.admin.proxy import Supervisor
 from mqgate.config.settings import Admin
-from mqgate.identity import Attempt, Authenticator, BadLogin, Login, TooManyGuesses
+from mqgate.identity import Attempt, Authenticator, BadLogin, Login, LoginThrottled
 from mqgate.policy import Subject
 
 LISTENER = "(admin)"  # stands for the admin server in audit events and metrics
@@ -64,9 +64,9 @@ class Admins:
             self._authenticator, self._supervisor.snapshot.users, "PLAIN", request.peer
         )
         try:
-            with attempt.judged():
+            with attempt.recording_outcome():
                 return self._admit(await attempt.by_password(name, password), request.peer)
-        except TooManyGuesses:
+        except LoginThrottled:
             self._audit("refused", attempt, "too many failed logins")
             raise Refusal(429, "too many failed logins; try again later") from None
         except BadLogin as error:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
 
 from mqgate.config.fields import Model, Secret, Text
 from mqgate.diagnostics import did_you_mean
-from mqgate.identity import MECHANISMS, Attempt, BadLogin, Login, Mechanism, TooManyGuesses
+from mqgate.identity import MECHANISMS, Attempt, BadLogin, Login, LoginThrottled, Mechanism
 from mqgate.plugins import Client, Plugin
 from mqgate.policy import Request, Subject
 
@@ -140,7 +140,7 @@ class _Guarded:
                 reply, login = answer = await self._mechanism.step(token)
             if not isinstance(reply, bytes) or not isinstance(login, Login | None):
                 raise TypeError
-        except (BadLogin, TooManyGuesses):
+        except (BadLogin, LoginThrottled):
             raise
         except Exception as error:
             raise BadLogin(failure(self._name, error)) from None

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, GetPydanticSchema, WithJsonSchema, model_validator
 
 from mqgate.config.fields import FileContent, Model, from_text, one_of
-from mqgate.identity.certificates import PARTS, Naming, Revocations, check_chain
+from mqgate.identity.certificates import PARTS, NameMapping, Revocations, check_chain
 
 _CrlFile = Annotated[
     Revocations,
@@ -66,10 +66,10 @@ class ServerTls(Model):
             import cryptography.x509  # noqa: F401
 
     @property
-    def naming(self) -> Naming | None:
+    def naming(self) -> NameMapping | None:
         if self.user_from is None:
             return None
-        return Naming(self.user_from, self.user_pattern, self.unlisted_users)
+        return NameMapping(self.user_from, self.user_pattern, self.unlisted_users)
 
     def recheck(self, chain: Sequence[bytes], before: "ServerTls | None") -> None:
         """Raises `BadLogin` if a client that passed under `before` would not pass now."""

@@ -3,7 +3,7 @@
 from mqgate.identity.attempt import Attempt
 from mqgate.identity.authenticator import Authenticator
 from mqgate.identity.mechanisms import MECHANISMS, Mechanism, start_mechanism
-from mqgate.identity.users import BadLogin, Credential, Directory, Login, TooManyGuesses, User
+from mqgate.identity.users import BadLogin, Credential, Directory, Login, LoginThrottled, User
 
 __all__ = [
     "MECHANISMS",
@@ -13,8 +13,8 @@ __all__ = [
     "Credential",
     "Directory",
     "Login",
+    "LoginThrottled",
     "Mechanism",
-    "TooManyGuesses",
     "User",
     "start_mechanism",
 ]

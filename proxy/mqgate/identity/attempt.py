@@ -10,7 +10,7 @@ import trio
 
 from mqgate.addresses import IPAddress
 from mqgate.identity.authenticator import Authenticator
-from mqgate.identity.certificates import Naming
+from mqgate.identity.certificates import NameMapping
 from mqgate.identity.throttle import ANY_LANE, Lane
 from mqgate.identity.tokens import Issuer, issuer_of
 from mqgate.identity.users import (
@@ -18,7 +18,7 @@ from mqgate.identity.users import (
     BadLogin,
     Directory,
     Login,
-    TooManyGuesses,
+    LoginThrottled,
     User,
 )
 
@@ -28,7 +28,7 @@ _REFUSAL_SECONDS = 0.25
 
 @dataclass
 class Attempt:
-    """Its methods raise `BadLogin` or `TooManyGuesses`. A `Login` proves who the client is, and
+    """Its methods raise `BadLogin` or `LoginThrottled`. A `Login` proves who the client is, and
     no more: whether that user may come in is for `renew` and the rules to say.
     """
 
@@ -40,7 +40,7 @@ class Attempt:
     anonymous_user: str | None = None
     name: str | None = None  # whom the client claims to be, for the log
     issuers: Sequence[Issuer] = ()
-    naming: Naming | None = None  # set where a certificate is a login
+    naming: NameMapping | None = None  # set where a certificate is a login
     ticket: str = ""  # tells this try from all others under way
     lane: Lane = ANY_LANE
     _began: float = field(default_factory=time.monotonic)
@@ -65,17 +65,17 @@ class Attempt:
             self.ticket = self.ticket or secrets.token_hex(12)
             self._guessing = True
             ledger.enqueue(self.ticket, self.peer, text)
-            turn = await ledger.await_turn(self.ticket)
+            turn = await ledger.await_permit(self.ticket)
             if turn.wait:
                 await trio.sleep(turn.wait)
             if turn.refused:
-                raise TooManyGuesses
+                raise LoginThrottled
             self.lane = turn.lane
             self._began = time.monotonic()
         return text, user
 
     @contextlib.contextmanager
-    def judged(self, proved: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    def recording_outcome(self, proved: Callable[[], bool] = lambda: True) -> Iterator[None]:
         """Put round each step of a login. To leave it by any exception counts as a failure."""
         good: bool | None = False
         try:
@@ -84,7 +84,7 @@ class Attempt:
         finally:
             if self._guessing and self.authenticator.ledger:
                 self._guessing = False
-                self.authenticator.ledger.end_turn(self.ticket, good)
+                self.authenticator.ledger.release_permit(self.ticket, good)
 
     async def by_password(self, name: bytes, password: bytes) -> Login:
         """A token serves as a password, and the name is then ignored."""

@@ -17,7 +17,7 @@ _PEM_CRL = re.compile(rb"-----BEGIN X509 CRL-----[^-]*-----END X509 CRL-----")
 
 
 @dataclass(frozen=True)
-class Naming:
+class NameMapping:
     """Where in a certificate its user's name stands."""
 
     part: str

@@ -36,7 +36,7 @@ ANY_LANE: Lane = None
 SUSPECTS: Lane = "suspects"
 
 
-class Turn(NamedTuple):
+class LoginPermit(NamedTuple):
     wait: float = 0.0
     lane: Lane = ANY_LANE
     refused: bool = False
@@ -44,11 +44,11 @@ class Turn(NamedTuple):
 
 class Throttle(Protocol):
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
-        """`end_turn` must follow. Neither waits, so the supervisor gets the two in their order."""
+        """`release_permit` must follow. Neither waits, so the supervisor gets the two in their order."""
 
-    async def await_turn(self, ticket: str) -> Turn: ...
+    async def await_permit(self, ticket: str) -> LoginPermit: ...
 
-    def end_turn(self, ticket: str, good: bool | None) -> None:
+    def release_permit(self, ticket: str, good: bool | None) -> None:
         """`good` is None where nothing was proved either way."""
 
 
@@ -83,7 +83,7 @@ class _Try:
     pair: _Tally
     wide: tuple[_Tally, _Tally]
     called: trio.Event = field(default_factory=trio.Event)
-    turn: Turn = Turn(refused=True)  # noqa: RUF009
+    turn: LoginPermit = LoginPermit(refused=True)  # noqa: RUF009
     booked: tuple[_Tally, ...] = ()
 
 
@@ -105,7 +105,7 @@ class LoginThrottle:
         self._tries: dict[str, _Try] = {}
 
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
-        self.end_turn(ticket, None)
+        self.release_permit(ticket, None)
         address, user = _origin(peer), hash(name)
         wide = self._tally((address, None), WIDE), self._tally((None, user), WIDE)
         pair = self._tally((address, user), PAIR)
@@ -115,14 +115,14 @@ class LoginThrottle:
         pair.line[ticket] = this
         self._call_next(pair)
 
-    async def await_turn(self, ticket: str) -> Turn:
+    async def await_permit(self, ticket: str) -> LoginPermit:
         if (this := self._tries.get(ticket)) is None:
-            return Turn()
+            return LoginPermit()
         if not this.called.is_set():
             await this.called.wait()
         return this.turn
 
-    def end_turn(self, ticket: str, good: bool | None) -> None:
+    def release_permit(self, ticket: str, good: bool | None) -> None:
         this = self._tries.pop(ticket, None)
         if this is None:
             return
@@ -158,7 +158,7 @@ class LoginThrottle:
             this.called.set()
         pair.line = None
 
-    def _turn(self, this: _Try) -> Turn | None:
+    def _turn(self, this: _Try) -> LoginPermit | None:
         """None while it depends on how the tries under way will end."""
         now, pair = self._now(), this.pair
         tallies = (pair, *this.wide)
@@ -174,7 +174,7 @@ class LoginThrottle:
             for tally in tallies:
                 tally.unslowed += 1
         elif not familiar and any(each.slowed >= each.terms.room for each in tallies):
-            return Turn(MAX_WAIT_SECONDS, refused=True)
+            return LoginPermit(MAX_WAIT_SECONDS, refused=True)
         else:
             this.booked = tallies
             for tally in tallies:
@@ -182,7 +182,7 @@ class LoginThrottle:
         wait = max((each.book(now) for each in this.booked), default=0.0)
         # A name that has only just failed here may be the start of a flood.
         lane = (this.address, familiar, left < PAIR.free)
-        return Turn(wait, SUSPECTS if left <= 0 else lane)
+        return LoginPermit(wait, SUSPECTS if left <= 0 else lane)
 
     def _tally(self, key: Hashable, terms: Terms) -> _Tally:
         tally = self._tallies.get(key) or self._tallies.setdefault(key, _Tally(terms))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mqgate.identity.users import BadLogin, Directory, Grant, User, is_name
+from mqgate.identity.users import BadLogin, Directory, User, VerifiedToken, is_name
 
 MAX_TOKEN_BYTES = 32 * 1024
 # For an issuer whose clock runs ahead. An expiry gets no such grace.
@@ -93,7 +93,7 @@ class Issuer:
     listeners: tuple[str, ...] = ()  # none is all
     others: tuple[str, ...] = ()  # the prefixes of other issuers, which are not this one's to use
 
-    def verify(self, token: bytes) -> Grant:
+    def verify(self, token: bytes) -> VerifiedToken:
         """Raises `BadLogin`, which never quotes the token."""
         import jwt
 
@@ -102,7 +102,7 @@ class Issuer:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
             raise BadLogin("the token is malformed") from None
 
-    def _verify(self, token: bytes) -> Grant:
+    def _verify(self, token: bytes) -> VerifiedToken:
         import jwt
 
         header = jwt.get_unverified_header(token)
@@ -130,10 +130,10 @@ class Issuer:
                 raise BadLogin("the token is for another audience") from None
             except jwt.MissingRequiredClaimError as error:
                 raise BadLogin(f"the token has no `{error.claim}`") from None
-            return Grant(self.name, key.material, claims, _expiry(claims["exp"]))
+            return VerifiedToken(self.name, key.material, claims, _expiry(claims["exp"]))
         raise BadLogin("the token is not signed by the issuer's key")
 
-    def name_in(self, grant: Grant) -> str:
+    def name_in(self, grant: VerifiedToken) -> str:
         name = _claim(grant.claims, self.user_claim)
         if not isinstance(name, str) or not name or not is_name(self.prefix + name):
             raise BadLogin(f"the token has no user name in `{self.user_claim}`")
@@ -141,7 +141,7 @@ class Issuer:
             raise BadLogin("the token's email address is not verified")
         return self.prefix + name
 
-    def user_of(self, grant: Grant, directory: Directory) -> User:
+    def user_of(self, grant: VerifiedToken, directory: Directory) -> User:
         """Whom a verified token stands for under these settings. It checks no signature."""
         if all(key.material != grant.key for key in self.keys):
             raise BadLogin("the token's key was withdrawn")

@@ -21,7 +21,7 @@ class BadLogin(Exception):
     """The message is for the audit log. The client is told nothing of it."""
 
 
-class TooManyGuesses(Exception):
+class LoginThrottled(Exception):
     """The try was not checked, so the client may make it again later."""
 
 
@@ -77,7 +77,7 @@ class User:
 
 
 @dataclass(frozen=True, slots=True)
-class Grant:
+class VerifiedToken:
     """What a verified token says. The token itself is not kept."""
 
     issuer: str
@@ -95,7 +95,7 @@ class Login:
     credential: Credential | None = field(default=None, repr=False)  # the one that matched
     anonymous: bool = False
     expires: float | None = None  # Unix time
-    grant: Grant | None = None  # set for a token
+    grant: VerifiedToken | None = None  # set for a token
     certified: bool = False  # the client's certificate named the user
 
     @property

@@ -17,7 +17,7 @@ _REGAINED_A_SECOND = 0.02
 # So that one pause of the garbage collector cannot take it all.
 _DEAREST_MATCH = 0.02
 
-_in_force: ContextVar["Budget | None"] = ContextVar("budget", default=None)
+_in_force: ContextVar["MatchBudget | None"] = ContextVar("budget", default=None)
 
 
 class Undecided(Exception):

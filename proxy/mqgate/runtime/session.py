@@ -15,7 +15,7 @@ from mqgate.config import Limits, Listener
 from mqgate.config.plugins import PLUGIN_REASON
 from mqgate.config.tls import ServerTls
 from mqgate.errors import LoginRefused, OverLimit, Refused
-from mqgate.identity import Attempt, BadLogin, Login, TooManyGuesses, start_mechanism
+from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, start_mechanism
 from mqgate.plugins import Client
 from mqgate.policy import Decision, Request, Subject, Wildcard
 from mqgate.policy.budget import BUDGET_EXHAUSTED, MatchBudget
@@ -234,7 +234,7 @@ class Session:
         """Await a step of a login, and admit the user if it was the last."""
         login = None
         try:
-            with attempt.judged(lambda: login is not None):
+            with attempt.recording_outcome(lambda: login is not None):
                 if (login := await step()) is None:
                     return False
                 if same_user and self.login and self.login.user.name != login.user.name:
@@ -245,7 +245,7 @@ class Session:
                 self.log("refused", user=login.user.name, reason="limits.connections_per_user")
                 raise OverLimit("too many connections for this user")
             login = self._welcome(login)
-        except TooManyGuesses:
+        except LoginThrottled:
             self.log("refused", user=attempt.name, reason="too many failed logins")
             raise OverLimit("too many failed logins; try again later") from None
         except BadLogin as error:

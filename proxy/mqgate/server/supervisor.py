@@ -15,7 +15,7 @@ import trio
 from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config import Listener, Snapshot
 from mqgate.errors import Disconnected, ProtocolError
-from mqgate.identity.throttle import LoginThrottle, Turn
+from mqgate.identity.throttle import LoginPermit, LoginThrottle
 from mqgate.runtime.memory import ReserveQueue
 from mqgate.server.acceptor import Acceptor
 from mqgate.server.connection import AcceptedClient
@@ -92,11 +92,11 @@ class Supervisor(ReserveQueue):
         if self.snapshot.limits.slow_guesses:
             self._guesses.enqueue(ticket, peer, name)
 
-    async def await_turn(self, ticket: str) -> Turn:
-        return await self._guesses.await_turn(ticket)
+    async def await_permit(self, ticket: str) -> LoginPermit:
+        return await self._guesses.await_permit(ticket)
 
-    def end_turn(self, ticket: str, good: bool | None) -> None:
-        self._guesses.end_turn(ticket, good)
+    def release_permit(self, ticket: str, good: bool | None) -> None:
+        self._guesses.release_permit(ticket, good)
 
     async def open_port(self, listener: str, port: int) -> None:
         found = self.snapshot.listeners.get(listener)
@@ -105,7 +105,7 @@ class Supervisor(ReserveQueue):
         self.acceptor.open(Endpoint(found.listen.host, port), listener)
 
     def release(self, connection: str) -> None:
-        self._guesses.end_turn(connection, None)  # its worker may have died in mid-login
+        self._guesses.release_permit(connection, None)  # its worker may have died in mid-login
         self.release_reserve(connection)
         if record := self._connections.pop(connection, None):
             _count_down(self._by_peer, record.peer)

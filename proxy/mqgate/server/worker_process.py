@@ -8,7 +8,7 @@ import sys
 import trio
 
 from mqgate.addresses import IPAddress
-from mqgate.identity.throttle import Turn
+from mqgate.identity.throttle import LoginPermit
 from mqgate.server.log import Fields
 from mqgate.server.process import building_snapshot, prepare_process
 from mqgate.server.rpc import RpcChannel
@@ -43,12 +43,12 @@ class SupervisorClient:
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
         self.channel.tell("enqueue", ticket, peer, name)
 
-    async def await_turn(self, ticket: str) -> Turn:
-        turn: Turn = await self.channel.call("await_turn", ticket)
-        return turn
+    async def await_permit(self, ticket: str) -> LoginPermit:
+        permit: LoginPermit = await self.channel.call("await_permit", ticket)
+        return permit
 
-    def end_turn(self, ticket: str, good: bool | None) -> None:
-        self.channel.tell("end_turn", ticket, good)
+    def release_permit(self, ticket: str, good: bool | None) -> None:
+        self.channel.tell("release_permit", ticket, good)
 
     def request_reserve(self, connection: str, user: str) -> None:
         self.channel.tell("request_reserve", connection, user)

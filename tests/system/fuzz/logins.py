@@ -10,10 +10,10 @@ from mqgate.config.document import Document
 from mqgate.config.users_file import read_users
 from mqgate.diagnostics import ConfigError
 from mqgate.identity import MECHANISMS, Attempt, Authenticator, BadLogin, Directory, User
-from mqgate.identity.certificates import PARTS, Naming, Revocations, check_chain
+from mqgate.identity.certificates import PARTS, NameMapping, Revocations, check_chain
 from mqgate.identity.tokens import Issuer, read_keys
+from tests.system.logins.helpers import run
 from tests.system.logins.issuing import ISSUER, Certificate, Signer, claims, jwks
-from tests.system.logins.setting import run
 from tests.unit.identity.test_hashes import HASHES
 
 SIGNER = Signer()
@@ -60,7 +60,7 @@ def keys(data):
 def certificate(data):
     for part in PARTS:
         with contextlib.suppress(BadLogin):
-            Naming(part).user_of(data, USERS)
+            NameMapping(part).user_of(data, USERS)
     with contextlib.suppress(BadLogin):
         check_chain([data], CA.pem.encode(), None)
 

@@ -10,8 +10,8 @@ from tests.brokers.activemq.stompers import Stomper, StompError
 from tests.support.gate import gate
 from tests.support.launchers.activemq import activemq
 from tests.support.processes import HOST
+from tests.system.logins.helpers import RULES, USERS
 from tests.system.logins.issuing import Pki, Signer, trusting
-from tests.system.logins.setting import RULES, USERS
 
 
 @pytest.fixture(scope="module")

@@ -13,8 +13,7 @@ from mqgate.errors import Refused
 from tests.brokers.rabbitmq.frames import Client
 from tests.support.gate import gate, write_file
 from tests.support.sessions import FilterHarness
-from tests.system.logins.issuing import Certificate
-from tests.system.logins.setting import (
+from tests.system.logins.helpers import (
     RULES,
     USERS,
     amqp,
@@ -24,6 +23,7 @@ from tests.system.logins.setting import (
     refusal,
     run,
 )
+from tests.system.logins.issuing import Certificate
 
 SPIFFE = "spiffe://example.com/ns/shop/sa/orders"
 URI, DNS = x509.UniformResourceIdentifier, x509.DNSName

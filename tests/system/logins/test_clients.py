@@ -12,7 +12,7 @@ from tests.brokers.rocketmq.clients import raw
 from tests.support.gate import gate
 from tests.support.processes import HOST, free_port
 from tests.support.sessions import FilterHarness
-from tests.system.logins.setting import RULES, USERS, amqp, faults, is_cut_off, proves_alive
+from tests.system.logins.helpers import RULES, USERS, amqp, faults, is_cut_off, proves_alive
 
 BARRED = [
     {"name": "apache-kafka-*", "below": "2.10"},

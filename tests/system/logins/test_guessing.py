@@ -3,7 +3,7 @@
 from tests.brokers.rabbitmq.frames import Client
 from tests.support.gate import gate
 from tests.support.processes import eventually
-from tests.system.logins.setting import RULES, USERS, amqp, proves_alive
+from tests.system.logins.helpers import RULES, USERS, amqp, proves_alive
 
 FLOOD = 150
 

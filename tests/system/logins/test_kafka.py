@@ -15,9 +15,9 @@ from tests.support.gate import gate
 from tests.support.java import JAVA, compiled
 from tests.support.launchers.kafka import classpath, kafka
 from tests.support.processes import HOST, eventually
+from tests.system.logins.helpers import USERS
 from tests.system.logins.installing import EXAMPLE
 from tests.system.logins.issuing import Pki, Signer, trusting
-from tests.system.logins.setting import USERS
 
 RULES = [{"groups": "team", "allow": "write", "topic": "ok-*"}]
 OAUTH = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"

@@ -14,7 +14,7 @@ from mqgate.policy import Request
 from tests.brokers.rabbitmq.frames import Client, method
 from tests.support.gate import mqgate, serve, write_file
 from tests.support.sessions import FilterHarness
-from tests.system.logins.setting import (
+from tests.system.logins.helpers import (
     NO_BROKER,
     RULES,
     USERS,

@@ -14,8 +14,7 @@ from mqgate.plugins import SourceError
 from tests.brokers.rabbitmq.frames import Client, method
 from tests.support.gate import mqgate, serve, write_file
 from tests.support.processes import HOST, eventually, free_port
-from tests.system.logins.issuing import ISSUER, Signer, jwks
-from tests.system.logins.setting import (
+from tests.system.logins.helpers import (
     NO_BROKER,
     RULES,
     amqp,
@@ -25,6 +24,7 @@ from tests.system.logins.setting import (
     proves_alive,
     write_settings,
 )
+from tests.system.logins.issuing import ISSUER, Signer, jwks
 from tests.system.logins.web import website
 
 

@@ -15,8 +15,8 @@ from mqgate.identity import Attempt, BadLogin
 from mqgate.identity.tokens import read_keys
 from mqgate.policy import Request
 from tests.support.sessions import FilterHarness
+from tests.system.logins.helpers import RULES, USERS, faults, log_in, refusal, run
 from tests.system.logins.issuing import ISSUER, Signer, claims, jwks, trusting
-from tests.system.logins.setting import RULES, USERS, faults, log_in, refusal, run
 
 ROOT = {"root": {"password": "root-pw", "super": True, "groups": "ops"}}
 

@@ -14,7 +14,7 @@ from mqgate.server.log import Log
 from tests.brokers.rabbitmq.frames import Client
 from tests.support.gate import gate
 from tests.support.processes import eventually
-from tests.system.logins.setting import RULES, USERS, amqp, is_refused, proves_alive
+from tests.system.logins.helpers import RULES, USERS, amqp, is_refused, proves_alive
 
 
 def delivered(web):

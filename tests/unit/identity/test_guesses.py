@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from mqgate.addresses import parse_ip
-from mqgate.identity import Attempt, Authenticator, BadLogin, Directory, TooManyGuesses, User
+from mqgate.identity import Attempt, Authenticator, BadLogin, Directory, LoginThrottled, User
 from mqgate.identity.hashes import PasswordHash
 from mqgate.identity.throttle import MAX_WAIT_SECONDS, PAIR, WIDE, LoginThrottle
 
@@ -25,13 +25,13 @@ class Door:
         began = trio.current_time()
         attempt = Attempt(self.authenticator, self.directory, "PLAIN", parse_ip(peer))
         try:
-            with attempt.judged():
+            with attempt.recording_outcome():
                 await attempt.by_password(name.encode(), password.encode())
                 await trio.sleep(0)
             outcome = "in"
         except BadLogin:
             outcome = "wrong"
-        except TooManyGuesses:
+        except LoginThrottled:
             outcome = "busy"
         self.outcomes.append((outcome, trio.current_time() - began))
         return self.outcomes[-1]
@@ -116,7 +116,7 @@ async def test_tries_that_are_given_up_leave_no_place_taken(door, autojump_clock
     for ticket in tickets:
         ledger.enqueue(ticket, peer, "ann")
     for ticket in reversed(tickets):
-        ledger.end_turn(ticket, None)
+        ledger.release_permit(ticket, None)
     assert await door.knock("right") == ("in", 0)
 
 

@@ -11,7 +11,7 @@ from mqgate.identity.hashes import BcryptHash, ScramVerifier
 from mqgate.identity.scram import ScramClient
 from mqgate.policy import Request
 from tests.support.sessions import FilterHarness
-from tests.system.logins.setting import log_in, refusal, run
+from tests.system.logins.helpers import log_in, refusal, run
 from tests.unit.identity.test_hashes import HASHES, PASSWORD, blowfish, scram
 
 SCRAMS = ("SCRAM-SHA-256", "SCRAM-SHA-512")
