@@ -1,4 +1,4 @@
-"""Benchmark rows as the tables and the chart of docs/performance.md."""
+"""Benchmark rows as the tables and the chart of docs/reference/performance.md."""
 
 import re
 import statistics
@@ -7,8 +7,8 @@ import matplotlib.figure
 
 from tests.support.processes import ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
-CHART = ROOT / "docs" / "performance.svg"
+PAGE = ROOT / "docs" / "reference" / "performance.md"
+CHART = ROOT / "docs" / "reference" / "performance.svg"
 HEADING = "| measure | mqgate | beside | ratio (lowest–highest) | target |\n|---|--:|--:|--:|---|"  # noqa: RUF001
 # A published row that has a target: its name, peer, three ratios, and the bound.
 _TARGETED = re.compile(

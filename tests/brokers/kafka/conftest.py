@@ -17,7 +17,7 @@ RULES = [
     {"users": "reader", "allow": "read", "topic": "ok-*", "consumer_group": "ok-*"},
     {"users": "admin", "allow": "all", **EVERY_KIND},
 ]
-# What docs/kafka.md tells an operator to grant.
+# What docs/reference/kafka.md tells an operator to grant.
 SERVICE_ACLS = [
     *(("mqgate", "allow", "all", kind, "*") for kind in (TOPIC, GROUP, TRANSACTION)),
     ("mqgate", "allow", "all", CLUSTER, "kafka-cluster"),

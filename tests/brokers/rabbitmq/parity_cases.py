@@ -113,7 +113,7 @@ def operations(name):
     return cases
 
 
-# RabbitMQ lets `topical.user` do these, and docs/rabbitmq.md says why mqgate does not.
+# RabbitMQ lets `topical.user` do these, and docs/reference/rabbitmq.md says why mqgate does not.
 STRICTER = {
     "a CC key": message("amq.topic", "topical.user.a", headers={"CC": ["other"]}),
     "a dot in the user's name": message("amq.topic", "topicalXuser.a"),

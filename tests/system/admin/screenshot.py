@@ -1,4 +1,4 @@
-"""Redraws docs/admin.png from a minute of real traffic: python -m tests.system.admin.screenshot"""
+"""Redraws docs/reference/admin.png from a minute of real traffic: python -m tests.system.admin.screenshot"""
 
 import contextlib
 import itertools
@@ -57,7 +57,7 @@ def main():
         page.get_by_role("button", name="Explain").click()
         make_traffic(admin, stack)
         page.get_by_role("cell", name="no-cards").wait_for()
-        page.screenshot(path=ROOT / "docs/admin.png", full_page=True)
+        page.screenshot(path=ROOT / "docs/reference/admin.png", full_page=True)
 
 
 if __name__ == "__main__":

@@ -134,4 +134,7 @@ def test_alerts_and_docs_use_the_metrics_that_exist():
     alerted = set(re.findall(r"mqgate_(\w+)", (ROOT / "deploy/alerts.yaml").read_text()))
     assert alerted
     assert alerted <= HELP.keys()
-    assert set(re.findall(r"`mqgate_(\w+)`", (ROOT / "docs/admin.md").read_text())) == HELP.keys()
+    assert (
+        set(re.findall(r"`mqgate_(\w+)`", (ROOT / "docs/reference/admin.md").read_text()))
+        == HELP.keys()
+    )

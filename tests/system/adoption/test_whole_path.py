@@ -1,4 +1,4 @@
-"""docs/adopting.md on real brokers: record or observe, learn, replay, enforce."""
+"""docs/guides/adopting.md on real brokers: record or observe, learn, replay, enforce."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""The rules language read straight from docs/rules.md, with no index and no care for speed."""
+"""The rules language read straight from docs/reference/rules.md, with no index and no care for speed."""
 
 import functools
 import itertools

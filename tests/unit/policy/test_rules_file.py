@@ -185,7 +185,7 @@ def test_the_schema_takes_the_example_and_refuses_a_misspelling():
 
 
 def test_the_examples_in_the_reference_pass_their_own_tests():
-    page = (Path(__file__).parents[3] / "docs/rules.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/rules.md").read_text()
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert len(examples) >= 3
     for file in map(read, examples):
