@@ -63,7 +63,7 @@ class Files:
         )
 
     def current_fingerprints(self) -> dict[Path, FileFingerprint]:
-        """The present state of all that was read. It equals `fingerprints` if nothing has changed."""
+        """The present state of all that was read. Equals `fingerprints` if nothing has changed."""
         return {
             path: fingerprint(path, self._writers, old) for path, old in self.fingerprints.items()
         }

@@ -44,7 +44,7 @@ class LoginPermit(NamedTuple):
 
 class Throttle(Protocol):
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
-        """`release_permit` must follow. Neither waits, so the supervisor gets the two in their order."""
+        """`release_permit` must follow. Neither waits, so the supervisor gets them in order."""
 
     async def await_permit(self, ticket: str) -> LoginPermit: ...
 

@@ -1,4 +1,7 @@
-"""Redraws docs/reference/admin.png from a minute of real traffic: python -m tests.system.admin.screenshot"""
+"""Redraws docs/reference/admin.png from a minute of real traffic.
+
+python -m tests.system.admin.screenshot
+"""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""The rules language read straight from docs/reference/rules.md, with no index and no care for speed."""
+"""The rules language as docs/reference/rules.md states it, with no index or optimisation."""
 
 import functools
 import itertools
