@@ -7,8 +7,8 @@ import trustme
 from pika.exceptions import ChannelClosedByBroker
 
 from tests.brokers.rabbitmq import parity_cases
-from tests.brokers.rabbitmq.driven import RULES as FILTER_RULES
-from tests.brokers.rabbitmq.driven import Driven
+from tests.brokers.rabbitmq.open_connection import RULES as FILTER_RULES
+from tests.brokers.rabbitmq.open_connection import OpenConnection
 from tests.support.gate import gate
 from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD, rabbitmq, with_service_account
 from tests.support.processes import HOST
@@ -123,10 +123,10 @@ def drained(channel, name):
 
 
 @pytest.fixture
-def rig():
+def harness():
     return FilterHarness("amqp", FILTER_RULES)
 
 
 @pytest.fixture
-def driven(rig):
-    return Driven(rig.session())
+def connection(harness):
+    return OpenConnection(harness.session())

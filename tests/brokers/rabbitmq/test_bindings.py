@@ -7,8 +7,8 @@ import pytest
 import trio
 
 from tests.brokers.rabbitmq.conftest import confirming, connect, drained, guard, refused
-from tests.brokers.rabbitmq.driven import Driven
 from tests.brokers.rabbitmq.frames import Basic, Client, Exchange, Queue, message, method
+from tests.brokers.rabbitmq.open_connection import OpenConnection
 from tests.support.gate import mqgate
 from tests.support.processes import ROOT, eventually
 from tests.support.sessions import FilterHarness
@@ -44,13 +44,13 @@ def gate(tmp_path_factory, node):
         yield running
 
 
-def test_a_wide_pattern_opens_no_road_to_a_reserved_exchange(gate, direct, queue, exchange):
+def test_a_wide_pattern_opens_no_route_to_a_reserved_exchange(gate, direct, queue, exchange):
     name, own = queue("wide."), exchange("fanout", "wide.")
     with connect(gate.port, "wide") as connection:
         for reserved in (TRACE, "amq.rabbitmq.log", "amq.rabbitmq.event", "amq.rabbitmq.\ntrace"):
             with refused():
                 connection.channel().queue_bind(name, reserved, "#")
-        for road in (
+        for attempt in (
             lambda it: it.exchange_bind(own, TRACE, "#"),
             lambda it: it.exchange_bind(TRACE, own),
             lambda it: it.exchange_declare("wide.new", arguments={"alternate-exchange": TRACE}),
@@ -58,7 +58,7 @@ def test_a_wide_pattern_opens_no_road_to_a_reserved_exchange(gate, direct, queue
             lambda it: it.confirm_delivery() or it.basic_publish(TRACE, "publish.x", b"forged"),
         ):
             with refused() as caught:
-                road(connection.channel())
+                attempt(connection.channel())
             assert f"'{TRACE}' in vhost '/' refused for user 'wide'" in caught.value.reply_text
     # An exchange binding is the one way to put a message into an internal exchange.
     feeder, watched = exchange("fanout"), queue("tracer.")
@@ -155,12 +155,12 @@ def test_a_look_up_keeps_the_order_of_the_clients_methods(gate, direct, queue):
 
 
 def test_a_binding_is_removed_if_its_exchange_was_replaced_meanwhile(node, direct, queue, exchange):
-    rig = FilterHarness("amqp", RULES, listener={"upstream": node.upstream})
-    driven, name, source = Driven(rig.session()), queue(), exchange("topic")
+    harness = FilterHarness("amqp", RULES, listener={"upstream": node.upstream})
+    connection, name, source = OpenConnection(harness.session()), queue(), exchange("topic")
 
     async def answer(work):
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(driven.state.look_ups.run)
+            nursery.start_soon(connection.state.look_ups.run)
             await trio.lowlevel.checkpoint()
             result = await work()
             nursery.cancel_scope.cancel()
@@ -171,19 +171,19 @@ def test_a_binding_is_removed_if_its_exchange_was_replaced_meanwhile(node, direc
             return await work()
 
     def look_up(wrap=lambda work: work()):
-        driven.broker(method(Basic.CancelOk("")))
-        question = driven.filter.tasks.pop()
-        question.answer(trio.run(answer, lambda: wrap(question.work)))
+        connection.broker(method(Basic.CancelOk("")))
+        task = connection.filter.tasks.pop()
+        task.answer(trio.run(answer, lambda: wrap(task.work)))
 
     bind = method(Queue.Bind(queue=name, exchange=source, routing_key="public.a"))
-    assert bind not in driven.client(bind)
+    assert bind not in connection.client(bind)
     look_up()
-    assert bind in driven.to_broker()
+    assert bind in connection.to_broker()
     direct.exchange_delete(source)
     direct.exchange_declare(source, "fanout")
     direct.queue_bind(name, source, "public.a")
     look_up(answer_after_hang_up)
-    assert driven.filter.closing
+    assert connection.filter.closing
     direct.confirm_delivery()
     direct.basic_publish(source, "secret", b"leaked")
     assert drained(direct, name) == []
@@ -216,13 +216,13 @@ def test_only_who_may_publish_can_have_publishers_nacked(gate, direct, exchange)
         channel.queue_bind(name, feeding)
         with pytest.raises(pika.exceptions.NackError):
             channel.basic_publish(feeding, "", b"its own")
-        for road in (
+        for attempt in (
             lambda it: it.queue_bind(name, theirs),
             lambda it: it.queue_bind(name, fed),
             lambda it: it.exchange_bind(feeding, theirs),
         ):
             with refused():
-                road(connection.channel())
+                attempt(connection.channel())
         direct.confirm_delivery()
         direct.basic_publish(theirs, "", b"confirmed")
         direct.queue_delete(name)

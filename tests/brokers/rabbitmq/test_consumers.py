@@ -5,7 +5,6 @@ import pytest
 from mqgate.brokers.rabbitmq.amqp.filter import REVOCATION_SECONDS
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason
-from tests.brokers.rabbitmq.driven import RULES, is_provocation
 from tests.brokers.rabbitmq.frames import (
     Basic,
     Channel,
@@ -21,6 +20,7 @@ from tests.brokers.rabbitmq.frames import (
     publish,
     raw,
 )
+from tests.brokers.rabbitmq.open_connection import RULES, is_forced_close
 
 WITHOUT_READABLE = [rule for rule in RULES if rule.get("queue") != "readable"]
 REPLY_TO = "amq.rabbitmq.reply-to"
@@ -34,71 +34,71 @@ def cancel(tag="t", **options):
     return method(Basic.Cancel(tag, **options))
 
 
-def after(rig, driven, seconds):
-    rig.time += seconds
-    driven.filter.wake()
+def after(harness, connection, seconds):
+    harness.time += seconds
+    connection.filter.wake()
 
 
-def test_a_revoked_consumer_loses_its_channel_and_no_other(rig, driven):
-    driven.client(consume("readable"), consume("mine", channel=2))
-    assert driven.filter.consuming() == ["mine", "readable"]
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
-    assert is_provocation(driven.to_broker())
+def test_a_revoked_consumer_loses_its_channel_and_no_other(harness, connection):
+    connection.client(consume("readable"), consume("mine", channel=2))
+    assert connection.filter.consuming() == ["mine", "readable"]
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    assert is_forced_close(connection.to_broker())
     kept = delivery("t", 1, channel=2)
-    assert driven.broker(delivery("t", 1), kept, delivery("t", 2)) == kept
-    assert "queue 'readable'" in decode(driven.provoked_close())[0].reply_text
-    after(rig, driven, 10)
-    assert not driven.filter.closing
-    assert driven.filter.consuming() == ["mine"]
-    assert len(rig.events("revoked")) == 1
+    assert connection.broker(delivery("t", 1), kept, delivery("t", 2)) == kept
+    assert "queue 'readable'" in decode(connection.answer_forced_close())[0].reply_text
+    after(harness, connection, 10)
+    assert not connection.filter.closing
+    assert connection.filter.consuming() == ["mine"]
+    assert len(harness.events("revoked")) == 1
 
 
-def test_deliveries_that_cannot_be_requeued_are_not_discarded(rig, driven):
-    driven.client(consume("readable", no_ack=True))
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
+def test_deliveries_that_cannot_be_requeued_are_not_discarded(harness, connection):
+    connection.client(consume("readable", no_ack=True))
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
     for number in (1, 2, 3):
-        assert driven.broker(delivery("t", number)) == delivery("t", number)
-        after(rig, driven, 5)
-    assert not driven.filter.closing
-    after(rig, driven, 15)
-    assert driven.filter.closing
+        assert connection.broker(delivery("t", number)) == delivery("t", number)
+        after(harness, connection, 5)
+    assert not connection.filter.closing
+    after(harness, connection, 15)
+    assert connection.filter.closing
 
 
-def test_a_broker_that_has_stopped_reading_gets_no_time_to_deliver_more(rig, driven):
-    driven.client(consume("readable", no_ack=True))
-    driven.broker(method(Connection.Blocked("low on memory"), 0))
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
-    after(rig, driven, REVOCATION_SECONDS)
-    assert driven.filter.closing
+def test_a_broker_that_has_stopped_reading_gets_no_time_to_deliver_more(harness, connection):
+    connection.client(consume("readable", no_ack=True))
+    connection.broker(method(Connection.Blocked("low on memory"), 0))
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    after(harness, connection, REVOCATION_SECONDS)
+    assert connection.filter.closing
 
 
 @pytest.mark.parametrize("acknowledged", [False, True])
 @pytest.mark.parametrize("taken_by", ["get", "consumer"])
-def test_unacknowledged_messages_are_taken_back(rig, driven, taken_by, acknowledged):
+def test_unacknowledged_messages_are_taken_back(harness, connection, taken_by, acknowledged):
     if taken_by == "get":
-        driven.client(method(Basic.Get(queue="readable")), method(Basic.Get(queue="mine")))
-        driven.broker(method(Basic.GetOk(1, False, "", "k", 0)), content(b"x"))
-        driven.broker(method(Basic.GetEmpty()))
+        connection.client(method(Basic.Get(queue="readable")), method(Basic.Get(queue="mine")))
+        connection.broker(method(Basic.GetOk(1, False, "", "k", 0)), content(b"x"))
+        connection.broker(method(Basic.GetEmpty()))
     else:
-        driven.client(consume("readable"), cancel(), consume("mine", "other"))
-        driven.broker(delivery("t", 1), method(Basic.CancelOk("t")))
+        connection.client(consume("readable"), cancel(), consume("mine", "other"))
+        connection.broker(delivery("t", 1), method(Basic.CancelOk("t")))
     if acknowledged:
-        driven.client(method(Basic.Ack(1)))
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
-    assert is_provocation(driven.to_broker()) != acknowledged
+        connection.client(method(Basic.Ack(1)))
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    assert is_forced_close(connection.to_broker()) != acknowledged
 
 
 @pytest.mark.parametrize("ending", ["client", "broker"])
-def test_a_revocation_waits_for_the_end_of_a_message_or_a_commit(rig, driven, ending):
+def test_a_revocation_waits_for_the_end_of_a_message_or_a_commit(harness, connection, ending):
     begun = publish("mine", "k") + content_header(1) if ending == "client" else method(Tx.Commit())
-    driven.client(consume("readable"), begun)
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
-    assert not driven.to_broker()
+    connection.client(consume("readable"), begun)
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    assert not connection.to_broker()
     if ending == "client":
-        assert names(driven.client(raw(3, 1, b"x"))) == ["ContentBody", "Exchange.Declare"]
+        assert names(connection.client(raw(3, 1, b"x"))) == ["ContentBody", "Exchange.Declare"]
     else:
-        driven.broker(method(Tx.CommitOk()))
-        assert is_provocation(driven.to_broker())
+        connection.broker(method(Tx.CommitOk()))
+        assert is_forced_close(connection.to_broker())
 
 
 @pytest.mark.parametrize(
@@ -106,13 +106,13 @@ def test_a_revocation_waits_for_the_end_of_a_message_or_a_commit(rig, driven, en
     [publish("mine", "k") + content_header(1), message("mine", "k", bytes(99), channel=2)[:-9]],
     ids=["in a message", "in a frame of another channel"],
 )
-def test_a_client_cannot_put_off_its_revocation(rig, driven, stall):
-    driven.client(consume("readable"), stall)
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
-    assert not driven.broker(delivery("t", 1))
-    after(rig, driven, REVOCATION_SECONDS)
-    assert driven.filter.closing
-    assert decode(driven.to_client())[0].reply_code == 403
+def test_a_client_cannot_put_off_its_revocation(harness, connection, stall):
+    connection.client(consume("readable"), stall)
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    assert not connection.broker(delivery("t", 1))
+    after(harness, connection, REVOCATION_SECONDS)
+    assert connection.filter.closing
+    assert decode(connection.to_client())[0].reply_code == 403
 
 
 DISGUISES = {
@@ -144,74 +144,74 @@ DISGUISES = {
 
 
 @pytest.mark.parametrize("case", DISGUISES)
-def test_a_consumer_cannot_hide(rig, driven, case):
+def test_a_consumer_cannot_hide(harness, connection, case):
     for side, frames in DISGUISES[case]:
-        getattr(driven, side)(frames)
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
-    assert rig.events("revoked")[0]["resource"] == "readable"
+        getattr(connection, side)(frames)
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    assert harness.events("revoked")[0]["resource"] == "readable"
 
 
-def test_consumers_that_are_gone_are_not_revoked(rig, driven):
-    driven.client(*(consume("readable", tag) for tag in "abc"), cancel("a"))
-    assert not decode(driven.client(cancel("b", nowait=True)))[0].nowait
+def test_consumers_that_are_gone_are_not_revoked(harness, connection):
+    connection.client(*(consume("readable", tag) for tag in "abc"), cancel("a"))
+    assert not decode(connection.client(cancel("b", nowait=True)))[0].nowait
     told = method(Basic.CancelOk("a")) + cancel("c", nowait=True)
-    assert driven.broker(method(Basic.CancelOk("b")), told) == told
-    assert driven.to_broker() == cancel("c")
-    assert not driven.client(method(Basic.CancelOk("c")))
-    assert not driven.broker(method(Basic.CancelOk("c")))
-    rig.change_rules(WITHOUT_READABLE, driven.filter)
-    assert not driven.to_broker()
+    assert connection.broker(method(Basic.CancelOk("b")), told) == told
+    assert connection.to_broker() == cancel("c")
+    assert not connection.client(method(Basic.CancelOk("c")))
+    assert not connection.broker(method(Basic.CancelOk("c")))
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    assert not connection.to_broker()
 
 
-def test_consumers_are_bounded(driven):
-    driven.client(*(consume("mine", str(tag)) for tag in range(5000)))
-    assert driven.client(cancel("0")) == cancel("0")
+def test_consumers_are_bounded(connection):
+    connection.client(*(consume("mine", str(tag)) for tag in range(5000)))
+    assert connection.client(cancel("0")) == cancel("0")
     with pytest.raises(ProtocolError, match="over 5000 consumers"):
-        driven.client(consume("mine", "last"))
+        connection.client(consume("mine", "last"))
 
 
-def test_a_goodbye_waits_for_the_end_of_a_frame(driven):
+def test_a_goodbye_waits_for_the_end_of_a_frame(connection):
     frames = delivery("t", 1, bytes(100))
-    begun = driven.broker(frames[:-50])
-    driven.filter.end(CloseReason.REVOKED, "the password changed")
-    assert not driven.filter.closing
-    assert not driven.client(message("mine", "k")).count(b"mine")
-    received = decode(begun + driven.broker(frames[-50:], delivery("t", 2)))
+    begun = connection.broker(frames[:-50])
+    connection.filter.end(CloseReason.REVOKED, "the password changed")
+    assert not connection.filter.closing
+    assert not connection.client(message("mine", "k")).count(b"mine")
+    received = decode(begun + connection.broker(frames[-50:], delivery("t", 2)))
     assert received[-1].reply_code == 320
     assert len(received) == 4
-    assert driven.filter.closing
+    assert connection.filter.closing
 
 
-def test_a_drain_waits_for_acknowledgements_and_forwards_to_the_last(rig, driven):
-    driven.client(consume("mine"))
-    driven.broker(*(delivery("t", number) for number in (1, 2, 3)))
-    driven.filter.drain()
-    assert names(driven.to_broker()) == ["Basic.Cancel"]
-    assert not driven.broker(method(Basic.CancelOk("t")))
+def test_a_drain_waits_for_acknowledgements_and_forwards_to_the_last(harness, connection):
+    connection.client(consume("mine"))
+    connection.broker(*(delivery("t", number) for number in (1, 2, 3)))
+    connection.filter.drain()
+    assert names(connection.to_broker()) == ["Basic.Cancel"]
+    assert not connection.broker(method(Basic.CancelOk("t")))
     for settlement in (Basic.Ack(2, multiple=True), Basic.Reject(3)):
         for _ in range(3):
-            after(rig, driven, 1)
-        assert not driven.to_client()
-        driven.client(method(settlement))
+            after(harness, connection, 1)
+        assert not connection.to_client()
+        connection.client(method(settlement))
     for _ in range(2):
-        after(rig, driven, 0.1)
-    assert decode(driven.to_client())[0].reply_code == 320
+        after(harness, connection, 0.1)
+    assert decode(connection.to_client())[0].reply_code == 320
     late = message("mine", "k")
-    assert driven.client(late, method(Basic.Get(queue="mine"))) == late
-    assert names(driven.client(method(Connection.CloseOk(), 0))) == ["Connection.Close"]
-    assert driven.filter.closing
+    assert connection.client(late, method(Basic.Get(queue="mine"))) == late
+    assert names(connection.client(method(Connection.CloseOk(), 0))) == ["Connection.Close"]
+    assert connection.filter.closing
 
 
-def test_a_drain_waits_for_a_message_that_has_left_its_queue(rig, driven):
-    driven.client(method(Basic.Get(queue="mine", no_ack=True)))
-    driven.filter.drain()
+def test_a_drain_waits_for_a_message_that_has_left_its_queue(harness, connection):
+    connection.client(method(Basic.Get(queue="mine", no_ack=True)))
+    connection.filter.drain()
     for _ in range(5):
-        after(rig, driven, 1)
-    assert not driven.to_client()
-    assert driven.to_broker() == cancel("")
-    assert not driven.client(method(Basic.Get(queue="mine", no_ack=True)))
+        after(harness, connection, 1)
+    assert not connection.to_client()
+    assert connection.to_broker() == cancel("")
+    assert not connection.client(method(Basic.Get(queue="mine", no_ack=True)))
     fetched = method(Basic.GetOk(1, False, "", "mine", 0)) + content(b"x")
-    assert driven.broker(fetched, method(Basic.CancelOk(""))) == fetched
+    assert connection.broker(fetched, method(Basic.CancelOk(""))) == fetched
     for _ in range(2):
-        after(rig, driven, 0.1)
-    assert decode(driven.to_client())[0].reply_code == 320
+        after(harness, connection, 0.1)
+    assert decode(connection.to_client())[0].reply_code == 320

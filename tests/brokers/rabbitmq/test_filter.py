@@ -6,7 +6,6 @@ import pytest
 import trio
 
 from mqgate.errors import ProtocolError
-from tests.brokers.rabbitmq.driven import RULES, Driven, is_provocation
 from tests.brokers.rabbitmq.frames import (
     HEARTBEAT,
     Basic,
@@ -26,6 +25,7 @@ from tests.brokers.rabbitmq.frames import (
     short,
     sized,
 )
+from tests.brokers.rabbitmq.open_connection import RULES, OpenConnection, is_forced_close
 from tests.support.sessions import FilterHarness
 
 DLX, DLK, ALTERNATE = "x-dead-letter-exchange", "x-dead-letter-routing-key", "alternate-exchange"
@@ -155,35 +155,35 @@ FATAL = {
 
 
 @pytest.mark.parametrize("case", ALLOWED)
-def test_forwards_unchanged(driven, case):
+def test_forwards_unchanged(connection, case):
     for _ in ("judged", "remembered"):
-        assert driven.client(ALLOWED[case]) == ALLOWED[case]
+        assert connection.client(ALLOWED[case]) == ALLOWED[case]
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_refuses_on_the_channel_alone(driven, case):
+def test_refuses_on_the_channel_alone(connection, case):
     frames, words = REFUSED[case]
-    driven.client(message("topic", "ok.1"), message("mine", "k"), message("", "mine"))
-    assert is_provocation(driven.client(frames, message("mine", "k"), declare("mine")))
-    [close] = decode(driven.provoked_close())
+    connection.client(message("topic", "ok.1"), message("mine", "k"), message("", "mine"))
+    assert is_forced_close(connection.client(frames, message("mine", "k"), declare("mine")))
+    [close] = decode(connection.answer_forced_close())
     assert words in close.reply_text
     assert frames[7:11] == close.class_id.to_bytes(2) + close.method_id.to_bytes(2)
     elsewhere = message("mine", "k", channel=2)
     reopened = method(Channel.CloseOk()) + method(Channel.Open()) + message("mine", "k")
-    assert driven.client(elsewhere, reopened) == elsewhere + reopened
+    assert connection.client(elsewhere, reopened) == elsewhere + reopened
 
 
 @pytest.mark.parametrize("case", FATAL)
-def test_ends_the_connection(driven, case):
-    driven.client(message("mine", "k"))
+def test_ends_the_connection(connection, case):
+    connection.client(message("mine", "k"))
     with pytest.raises(ProtocolError):
-        driven.client(FATAL[case])
-    assert names(driven.to_broker()) == ["Connection.Close"]
-    assert decode(driven.to_client())[0].reply_code >= 500
+        connection.client(FATAL[case])
+    assert names(connection.to_broker()) == ["Connection.Close"]
+    assert decode(connection.to_client())[0].reply_code >= 500
 
 
-def test_messages_on_two_channels_interleave(driven):
-    forwarded = driven.client(
+def test_messages_on_two_channels_interleave(connection):
+    forwarded = connection.client(
         publish("other", "k", 1),
         publish("mine", "k", 2),
         HEARTBEAT,
@@ -199,139 +199,145 @@ def test_messages_on_two_channels_interleave(driven):
     assert b"other" not in forwarded
 
 
-def test_a_close_for_an_earlier_error_is_not_reworded(driven):
-    driven.client(message("other", "k"))
+def test_a_close_for_an_earlier_error_is_not_reworded(connection):
+    connection.client(message("other", "k"))
     earlier = method(Channel.Close(403, "ACCESS_REFUSED - reserved prefix 'amq.*'", 40, 10))
-    assert driven.broker(earlier) == earlier
+    assert connection.broker(earlier) == earlier
 
 
-def test_a_long_refusal_is_cut_between_characters(driven):
-    driven.client(message("é" * 127, "k"))
-    reply = decode(driven.provoked_close())[0].reply_text
+def test_a_long_refusal_is_cut_between_characters(connection):
+    connection.client(message("é" * 127, "k"))
+    reply = decode(connection.answer_forced_close())[0].reply_text
     assert reply.endswith("é...")
     assert len(reply.encode()) <= 255
 
 
-def test_closes_that_cross_each_get_their_answer(driven):
-    driven.client(message("other", "k"))
+def test_closes_that_cross_each_get_their_answer(connection):
+    connection.client(message("other", "k"))
     close, close_ok = method(Channel.Close(200, "", 0, 0)), method(Channel.CloseOk())
-    assert driven.client(close) == close
-    driven.provoked_close()
-    assert driven.client(close_ok, method(Channel.Open())) == close_ok
-    assert driven.broker(close_ok) == close_ok
-    assert names(driven.to_broker()) == ["Channel.Open"]
+    assert connection.client(close) == close
+    connection.answer_forced_close()
+    assert connection.client(close_ok, method(Channel.Open())) == close_ok
+    assert connection.broker(close_ok) == close_ok
+    assert names(connection.to_broker()) == ["Channel.Open"]
 
 
-def test_an_empty_name_is_checked_and_spelt_out(driven):
-    driven.client(declare("mine.\n1", flags=b"\x10"))
-    [binding] = decode(driven.client(bind("", "mine")))
+def test_an_empty_name_is_checked_and_spelt_out(connection):
+    connection.client(declare("mine.\n1", flags=b"\x10"))
+    [binding] = decode(connection.client(bind("", "mine")))
     assert (binding.queue, binding.routing_key) == ("mine.1", "mine.1")
-    driven.client(method(Queue.Declare(queue="readable", passive=True)))
-    assert is_provocation(driven.client(method(Queue.Delete(queue=""))))
+    connection.client(method(Queue.Declare(queue="readable", passive=True)))
+    assert is_forced_close(connection.client(method(Queue.Delete(queue=""))))
 
 
-def test_an_empty_name_waits_for_the_name_that_the_broker_makes(driven):
-    sent = driven.client(declare("mine"), declare(""), declare("\n"), method(Basic.Get(queue="")))
+def test_an_empty_name_waits_for_the_name_that_the_broker_makes(connection):
+    sent = connection.client(
+        declare("mine"), declare(""), declare("\n"), method(Basic.Get(queue=""))
+    )
     assert len(decode(sent.replace(b"\x01\n", b"\x01n"))) == 3
-    assert driven.filter.client_paused
-    driven.broker(method(Queue.DeclareOk("mine", 0, 0)), method(Queue.DeclareOk("amq.gen-1", 0, 0)))
-    assert not driven.to_broker()
-    driven.broker(method(Queue.DeclareOk("amq.gen-2", 0, 0)))
-    assert decode(driven.to_broker())[0].queue == "amq.gen-2"
-    assert not driven.filter.client_paused
+    assert connection.filter.client_paused
+    connection.broker(
+        method(Queue.DeclareOk("mine", 0, 0)), method(Queue.DeclareOk("amq.gen-1", 0, 0))
+    )
+    assert not connection.to_broker()
+    connection.broker(method(Queue.DeclareOk("amq.gen-2", 0, 0)))
+    assert decode(connection.to_broker())[0].queue == "amq.gen-2"
+    assert not connection.filter.client_paused
 
 
-def test_an_empty_name_after_a_nameless_no_wait_declare_is_refused(driven):
-    driven.client(declare("mine"), declare("", flags=b"\x10"))
-    assert is_provocation(driven.client(method(Basic.Get(queue=""))))
+def test_an_empty_name_after_a_nameless_no_wait_declare_is_refused(connection):
+    connection.client(declare("mine"), declare("", flags=b"\x10"))
+    assert is_forced_close(connection.client(method(Basic.Get(queue=""))))
 
 
-def test_declares_wait_while_too_many_are_unanswered(driven):
-    assert len(decode(driven.client(declare("mine") * 20))) == 16
-    driven.broker(method(Queue.DeclareOk("mine", 0, 0)) * 16)
-    assert driven.to_broker() == declare("mine") * 4
+def test_declares_wait_while_too_many_are_unanswered(connection):
+    assert len(decode(connection.client(declare("mine") * 20))) == 16
+    connection.broker(method(Queue.DeclareOk("mine", 0, 0)) * 16)
+    assert connection.to_broker() == declare("mine") * 4
 
 
-def test_a_made_up_name_that_is_denied_is_deleted_unseen(driven):
-    driven.client(declare(""), method(Basic.Get(queue="")))
-    assert not driven.broker(method(Queue.DeclareOk("amq.gen-secret", 0, 0)))
-    assert names(driven.to_broker()) == ["Queue.Delete", "Exchange.Declare"]
+def test_a_made_up_name_that_is_denied_is_deleted_unseen(connection):
+    connection.client(declare(""), method(Basic.Get(queue="")))
+    assert not connection.broker(method(Queue.DeclareOk("amq.gen-secret", 0, 0)))
+    assert names(connection.to_broker()) == ["Queue.Delete", "Exchange.Declare"]
 
 
-def test_a_reload_between_publish_and_header_holds(rig, driven):
-    driven.client(message("mine", "k"), publish("mine", "k"))
-    rig.change_rules(RULES[1:], driven.filter)
-    assert is_provocation(driven.client(content(b"x")))
+def test_a_reload_between_publish_and_header_holds(harness, connection):
+    connection.client(message("mine", "k"), publish("mine", "k"))
+    harness.change_rules(RULES[1:], connection.filter)
+    assert is_forced_close(connection.client(content(b"x")))
 
 
-def test_discarded_bytes_still_keep_the_broker_from_timing_out(rig):
-    driven = Driven(rig.session(), heartbeat=1)
-    driven.client(publish("other", "k"), content_header(9000))
-    rig.time += 1
-    assert driven.client(raw(3, 1, bytes(4000))[:2000]) == HEARTBEAT
+def test_discarded_bytes_still_keep_the_broker_from_timing_out(harness):
+    connection = OpenConnection(harness.session(), heartbeat=1)
+    connection.client(publish("other", "k"), content_header(9000))
+    harness.time += 1
+    assert connection.client(raw(3, 1, bytes(4000))[:2000]) == HEARTBEAT
 
 
-def test_a_flood_gives_way_to_other_clients_and_loses_nothing(rig):
-    session = rig.session()
+def test_a_flood_gives_way_to_other_clients_and_loses_nothing(harness):
+    session = harness.session()
     ticks = itertools.count()
     session.now = lambda: next(ticks) / 1000
-    driven = Driven(session)
+    connection = OpenConnection(session)
     keys = {"CC": [f"mine{number}" for number in range(100)]}
     flood = method(Basic.Qos()) * 100 + message("", "mine", headers=keys)
-    turns = [driven.client(flood)]
-    while driven.filter.client_paused:
-        driven.filter.wake()
-        turns.append(driven.to_broker())
+    turns = [connection.client(flood)]
+    while connection.filter.client_paused:
+        connection.filter.wake()
+        turns.append(connection.to_broker())
     assert len(turns) > 8
     assert b"".join(turns) == flood
 
 
-def test_headers_that_are_slow_to_read_give_way_too(rig):
-    session = rig.session()
+def test_headers_that_are_slow_to_read_give_way_too(harness):
+    session = harness.session()
     ticks = itertools.count()
     session.now = lambda: next(ticks) / 1000
-    driven = Driven(session)
-    driven.client(message("topic", "ok.1"))
+    connection = OpenConnection(session)
+    connection.client(message("topic", "ok.1"))
     flood = with_headers(short("CC") + b"A" + sized(b"V" * 500)) * 50
-    assert len(driven.client(flood)) < len(flood)
-    assert driven.filter.client_paused
+    assert len(connection.client(flood)) < len(flood)
+    assert connection.filter.client_paused
 
 
-def test_a_new_secret_has_consumers_judged_again_only_if_the_user_has_changed(rig, driven):
+def test_a_new_secret_has_consumers_judged_again_only_if_the_user_has_changed(harness, connection):
     def renew():
-        driven.client(method(Connection.UpdateSecret("alice-pw", "routine"), 0))
-        question = driven.filter.tasks.pop()
-        question.answer(trio.run(question.work))
-        assert names(driven.to_client()) == ["Connection.UpdateSecretOk"]
+        connection.client(method(Connection.UpdateSecret("alice-pw", "routine"), 0))
+        task = connection.filter.tasks.pop()
+        task.answer(trio.run(task.work))
+        assert names(connection.to_client()) == ["Connection.UpdateSecretOk"]
 
-    rig.users["alice"]["groups"] = ["readers"]
-    rig.change_rules([*RULES, {"groups": "readers", "allow": "read", "queue": "q"}], driven.filter)
-    driven.client(method(Basic.Consume(queue="q")), message("mine", "k"))
-    decisions = rig.context.decisions["allowed"]
+    harness.users["alice"]["groups"] = ["readers"]
+    harness.change_rules(
+        [*RULES, {"groups": "readers", "allow": "read", "queue": "q"}], connection.filter
+    )
+    connection.client(method(Basic.Consume(queue="q")), message("mine", "k"))
+    decisions = harness.context.decisions["allowed"]
     renew()
-    driven.client(message("mine", "k"))
-    assert rig.context.decisions["allowed"] == decisions
-    del rig.users["alice"]["groups"]
-    rig.change_rules([*RULES, {"groups": "readers", "allow": "read", "queue": "q"}])
+    connection.client(message("mine", "k"))
+    assert harness.context.decisions["allowed"] == decisions
+    del harness.users["alice"]["groups"]
+    harness.change_rules([*RULES, {"groups": "readers", "allow": "read", "queue": "q"}])
     renew()
-    assert is_provocation(driven.to_broker())
+    assert is_forced_close(connection.to_broker())
 
 
 def test_a_new_secret_is_no_way_to_a_password_login_that_the_listener_lacks():
-    driven = Driven(
+    connection = OpenConnection(
         FilterHarness("amqp", RULES, listener={"mechanisms": ["SCRAM-SHA-256"]}).session()
     )
     with pytest.raises(ProtocolError):
-        driven.client(method(Connection.UpdateSecret("alice-pw", "routine"), 0))
-    assert decode(driven.to_client())[0].reply_code == 530
-    assert not driven.filter.tasks
+        connection.client(method(Connection.UpdateSecret("alice-pw", "routine"), 0))
+    assert decode(connection.to_client())[0].reply_code == 530
+    assert not connection.filter.tasks
 
 
 def test_observing_forwards_denials_but_no_forged_user_id():
-    rig = FilterHarness("amqp", [], listener={"mode": "observe"})
-    driven = Driven(rig.session())
+    harness = FilterHarness("amqp", [], listener={"mode": "observe"})
+    connection = OpenConnection(harness.session())
     frames = message("other", "a") + message("other", "b") + declare("theirs")
-    assert driven.client(frames) == frames
-    assert {"a", "b"} <= {entry.get("routing_key") for entry in rig.events("denied")}
-    assert is_provocation(driven.client(message("other", "a", user_id="bob")))
-    assert rig.events("denied")[-1]["enforced"]
+    assert connection.client(frames) == frames
+    assert {"a", "b"} <= {entry.get("routing_key") for entry in harness.events("denied")}
+    assert is_forced_close(connection.client(message("other", "a", user_id="bob")))
+    assert harness.events("denied")[-1]["enforced"]

@@ -14,7 +14,6 @@ from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.explain import Inquiry, inquire
 from tests.brokers.rabbitmq.conftest import RULES, USERS, connect
-from tests.brokers.rabbitmq.driven import Driven
 from tests.brokers.rabbitmq.frames import (
     Basic,
     Connection,
@@ -24,6 +23,7 @@ from tests.brokers.rabbitmq.frames import (
     raw_method,
     short,
 )
+from tests.brokers.rabbitmq.open_connection import OpenConnection
 from tests.brokers.rabbitmq.parity_cases import NATIVE
 from tests.support.gate import gate, mqgate, write_files
 from tests.support.processes import HOST, ROOT, free_port
@@ -71,9 +71,9 @@ def test_the_probe_needs_a_broker_and_its_login_but_not_every_vhost(node):
 
 
 def test_bypass_ports_are_on_the_brokers_host():
-    doors = dict(frontend({"address": "127.0.0.2:5672"}).bypass_ports())
-    assert str(doors["management port"]) == "127.0.0.2:15672"
-    assert "AMQP port" not in doors
+    ports = dict(frontend({"address": "127.0.0.2:5672"}).bypass_ports())
+    assert str(ports["management port"]) == "127.0.0.2:15672"
+    assert "AMQP port" not in ports
 
 
 def test_a_typed_request_is_read_as_a_client_would_send_it():
@@ -113,21 +113,23 @@ TYPED_RULES = [
     ],
 )
 def test_explain_and_the_filter_agree(typed, sent, allowed):
-    rig = FilterHarness("amqp", TYPED_RULES)
-    answer = inquire(rig.context.snapshot, Inquiry("alice", Request(*typed)))
+    harness = FilterHarness("amqp", TYPED_RULES)
+    answer = inquire(harness.context.snapshot, Inquiry("alice", Request(*typed)))
     assert answer.decision.allowed == allowed
     if isinstance(sent, tuple):
         frame = raw_method(1, 50, 20, b"\0\0", *map(short, ("amq.gen-1", *sent)), bytes(5))
     else:
         frame = method(sent)
-    assert (Driven(rig.session()).client(frame) == frame) == allowed
+    assert (OpenConnection(harness.session()).client(frame) == frame) == allowed
 
 
 def test_connect_with_no_vhost_asks_about_the_default_one():
-    rig = FilterHarness("amqp", TYPED_RULES, {"bob": {"password": "pw"}})
+    harness = FilterHarness("amqp", TYPED_RULES, {"bob": {"password": "pw"}})
     for vhost, allowed in ((None, False), ("shop", True)):
-        answer = inquire(rig.context.snapshot, Inquiry("bob", Request("connect", "", vhost=vhost)))
-        assert answer.decision.allowed == rig.session("bob").open_vhost(vhost or "/") == allowed
+        answer = inquire(
+            harness.context.snapshot, Inquiry("bob", Request("connect", "", vhost=vhost))
+        )
+        assert answer.decision.allowed == harness.session("bob").open_vhost(vhost or "/") == allowed
 
 
 @contextlib.contextmanager

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mqgate.errors import ProtocolError
-from tests.brokers.rabbitmq.driven import RULES, Driven
 from tests.brokers.rabbitmq.frames import (
     HEARTBEAT,
     Basic,
@@ -19,10 +18,11 @@ from tests.brokers.rabbitmq.frames import (
     publish,
     split,
 )
+from tests.brokers.rabbitmq.open_connection import RULES, OpenConnection
 from tests.support.sessions import FilterHarness
 
-RIG = FilterHarness("amqp", RULES)
-SESSION = RIG.session()
+HARNESS = FilterHarness("amqp", RULES)
+SESSION = HARNESS.session()
 
 keys = st.sampled_from(["ok.1", "ok.2", "ok.CCA", "mine", "mine", "mine.secret", "no", ""])
 queues = st.sampled_from(["mine", "mine.2", "mine.secret", "theirs", ""])
@@ -81,14 +81,14 @@ def damaged(draw):
 
 
 def outcome(pieces, skim=True):
-    driven = Driven(SESSION)
+    connection = OpenConnection(SESSION)
     if not skim:
-        driven.filter._client.skim = lambda data, at: at
+        connection.filter._client.skim = lambda data, at: at
     with contextlib.suppress(ProtocolError):
         for piece in pieces:
-            driven.filter.from_client(piece)
-    RIG.log.clear()
-    return driven.to_broker(), driven.to_client()
+            connection.filter.from_client(piece)
+    HARNESS.log.clear()
+    return connection.to_broker(), connection.to_client()
 
 
 def cut(data, size):
@@ -143,5 +143,5 @@ from_broker = st.lists(
 
 @given(from_broker, st.integers(1, 100))
 def test_the_brokers_frames_arrive_unchanged_however_they_are_cut(data, size):
-    driven = Driven(SESSION)
-    assert b"".join(driven.broker(piece) for piece in cut(data, size)) == data
+    connection = OpenConnection(SESSION)
+    assert b"".join(connection.broker(piece) for piece in cut(data, size)) == data

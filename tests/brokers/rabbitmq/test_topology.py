@@ -5,12 +5,12 @@ import weakref
 
 import pytest
 
-from mqgate.brokers.rabbitmq.amqp import rejecting_queues, topology
-from mqgate.brokers.rabbitmq.amqp.rights import ExchangeType
+from mqgate.brokers.rabbitmq import rejecting_queues, topology
+from mqgate.brokers.rabbitmq.permissions import ExchangeType
 from mqgate.errors import ProtocolError
-from mqgate.runtime.time_slice import TURN_SECONDS
-from tests.brokers.rabbitmq.driven import Driven, is_provocation
+from mqgate.runtime.time_slice import SLICE_SECONDS
 from tests.brokers.rabbitmq.frames import Basic, Channel, Queue, Tx, message, method
+from tests.brokers.rabbitmq.open_connection import OpenConnection, is_forced_close
 from tests.support.sessions import FilterHarness
 
 USERS = {"alice": {"password": "a"}, "bob": {"password": "b"}}
@@ -23,20 +23,20 @@ LIMIT = 50
 
 
 @pytest.fixture
-def shared_rig(monkeypatch):
+def small_harness(monkeypatch):
     monkeypatch.setattr(topology, "MAX_EDGES", LIMIT)
     monkeypatch.setattr(rejecting_queues, "MAX_REJECTING_QUEUES", LIMIT)
     return FilterHarness("amqp", RULES, USERS)
 
 
 @pytest.fixture
-def alice(shared_rig):
-    return Driven(shared_rig.session("alice"))
+def alice(small_harness):
+    return OpenConnection(small_harness.session("alice"))
 
 
 @pytest.fixture
-def bob(shared_rig, alice):
-    return Driven(shared_rig.session("bob"), state=alice.state)
+def bob(small_harness, alice):
+    return OpenConnection(small_harness.session("bob"), state=alice.state)
 
 
 def declare(queue, **options):
@@ -51,14 +51,14 @@ def consume(queue, channel=1):
     return method(Basic.Consume(0, queue, queue), channel)
 
 
-def one_decision_a_turn(rig, driven):
+def one_decision_a_turn(harness, connection):
     """Returns a list that grows by each request that is put to the rules."""
-    session, asked = driven.filter.session, []
+    session, asked = connection.filter.session, []
     decide = session._decide
 
     def slowly(request):
         asked.append(request)
-        rig.time += TURN_SECONDS
+        harness.time += SLICE_SECONDS
         return decide(request)
 
     session._decide = slowly
@@ -66,72 +66,72 @@ def one_decision_a_turn(rig, driven):
 
 
 @pytest.mark.parametrize("exclusive", [False, True])
-def test_temporary_queues_do_not_push_out_a_binding_in_use(shared_rig, alice, exclusive):
+def test_temporary_queues_do_not_push_out_a_binding_in_use(small_harness, alice, exclusive):
     alice.client(declare("kept", exclusive=exclusive), bind("kept", "news"), consume("kept"))
     for number in range(3 * LIMIT):
         alice.client(declare(f"gone{number}", auto_delete=True), bind(f"gone{number}", "own"))
     assert len(alice.state.topology.edges) <= LIMIT
-    shared_rig.change_rules(WITHOUT_NEWS, alice.filter)
-    assert is_provocation(alice.to_broker())
+    small_harness.change_rules(WITHOUT_NEWS, alice.filter)
+    assert is_forced_close(alice.to_broker())
 
 
-def test_one_user_cannot_push_out_the_bindings_of_another(shared_rig, alice, bob):
+def test_one_user_cannot_push_out_the_bindings_of_another(small_harness, alice, bob):
     alice.client(bind("hers", "news"))
     bob.client(consume("his"), *(bind("his", "own", str(key)) for key in range(3 * LIMIT)))
-    shared_rig.change_rules(WITHOUT_NEWS, alice.filter)
-    assert is_provocation(alice.client(consume("hers")))
+    small_harness.change_rules(WITHOUT_NEWS, alice.filter)
+    assert is_forced_close(alice.client(consume("hers")))
 
 
 def test_one_user_cannot_push_out_the_rejecting_queues_of_another(alice, bob):
     rejecting = {"arguments": {"x-overflow": "reject-publish"}}
     alice.client(declare("hers", **rejecting))
     bob.client(*(declare(f"his{number}", **rejecting) for number in range(3 * LIMIT)))
-    assert is_provocation(alice.client(bind("hers", "news")))
+    assert is_forced_close(alice.client(bind("hers", "news")))
 
 
 @pytest.mark.parametrize("rules", [RULES, WITHOUT_NEWS])
-def test_a_reload_judges_bindings_in_turns(shared_rig, alice, rules):
+def test_a_reload_judges_bindings_in_turns(small_harness, alice, rules):
     alice.client(bind("q", "news"), *(bind("q", "own", str(key)) for key in range(40)))
     alice.client(consume("q"))
-    asked = one_decision_a_turn(shared_rig, alice)
-    shared_rig.change_rules(rules, alice.filter)
+    asked = one_decision_a_turn(small_harness, alice)
+    small_harness.change_rules(rules, alice.filter)
     for _ in range(41):
         assert len(asked) < 10
         asked.clear()
         alice.filter.wake()
-    assert is_provocation(alice.to_broker()) == (rules is WITHOUT_NEWS)
+    assert is_forced_close(alice.to_broker()) == (rules is WITHOUT_NEWS)
 
 
-def test_a_reload_judges_a_queue_once_for_all_channels(shared_rig, alice):
+def test_a_reload_judges_a_queue_once_for_all_channels(small_harness, alice):
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
     for number in range(3, 30):
         alice.client(method(Channel.Open(), number), consume("q", number))
-    asked = one_decision_a_turn(shared_rig, alice)
-    shared_rig.change_rules(RULES, alice.filter)
+    asked = one_decision_a_turn(small_harness, alice)
+    small_harness.change_rules(RULES, alice.filter)
     for _ in range(100):
         alice.filter.wake()
     assert [request.routing_key for request in asked].count("0") == 1
 
 
-def test_a_consume_waits_while_its_bindings_are_judged_in_turns(shared_rig, alice):
+def test_a_consume_waits_while_its_bindings_are_judged_in_turns(small_harness, alice):
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
-    one_decision_a_turn(shared_rig, alice)
+    one_decision_a_turn(small_harness, alice)
     assert alice.client(consume("q")) == b""
     for _ in range(40):
         alice.filter.wake()
     assert alice.to_broker() == consume("q")
 
 
-def test_a_bad_frame_does_not_spare_a_binding_its_second_check(driven):
+def test_a_bad_frame_does_not_spare_a_binding_its_second_check(connection):
     binding, too_large = bind("mine", "topic", "ok.a"), b"\1\0\1\x7f\0\0\0"
-    driven.client(binding, too_large)
-    driven.broker(method(Basic.CancelOk("")))
-    assert binding in driven.look_up(ExchangeType.TOPIC)
+    connection.client(binding, too_large)
+    connection.broker(method(Basic.CancelOk("")))
+    assert binding in connection.look_up(ExchangeType.TOPIC)
     with pytest.raises(ProtocolError):
-        driven.look_up(True)
+        connection.look_up(True)
 
 
-def test_a_transaction_takes_the_fast_path_for_a_route_that_it_has_recorded(shared_rig, alice):
+def test_a_transaction_takes_the_fast_path_for_a_route_that_it_has_recorded(small_harness, alice):
     alice.client(method(Tx.Select()), method(Tx.Select(), 2), message("own", "k"))
     batch = (message("own", "k") + method(Basic.Ack(1))) * 10
     alice.filter.from_client(batch)
@@ -139,8 +139,8 @@ def test_a_transaction_takes_the_fast_path_for_a_route_that_it_has_recorded(shar
     # Another transaction, and the next one, must each record the route for itself.
     alice.client(method(Tx.Commit()), message("own", "k"), message("own", "k", channel=2))
     alice.broker(method(Tx.CommitOk()))
-    shared_rig.change_rules(RULES[1:], alice.filter)
-    assert len(shared_rig.events("revoked")) == 2
+    small_harness.change_rules(RULES[1:], alice.filter)
+    assert len(small_harness.events("revoked")) == 2
     alice.to_broker()
     assert alice.client(method(Tx.Commit()), method(Tx.Commit(), 2)) == b""
 
@@ -166,4 +166,4 @@ def test_a_plug_in_is_asked_about_the_key_as_written(alice):
 
     session._decide = deny_one_key
     assert alice.client(bind("q", "news", "yes")) == bind("q", "news", "yes")
-    assert is_provocation(alice.client(bind("q", "news", "no")))
+    assert is_forced_close(alice.client(bind("q", "news", "no")))

@@ -12,7 +12,6 @@ from mqgate.brokers.rabbitmq.importer.configuration import read_configuration
 from mqgate.diagnostics import ConfigError
 from mqgate.errors import ProtocolError
 from tests.brokers.rabbitmq import parity_cases
-from tests.brokers.rabbitmq.driven import RULES, Driven
 from tests.brokers.rabbitmq.frames import (
     Basic,
     Channel,
@@ -23,24 +22,25 @@ from tests.brokers.rabbitmq.frames import (
     short,
     sized,
 )
+from tests.brokers.rabbitmq.open_connection import RULES, OpenConnection
 from tests.support.sessions import FilterHarness
 
 
 @functools.cache
 def _session():
-    rig = FilterHarness("amqp", RULES)
-    rig.record = lambda event, fields: None
-    return rig.session()
+    harness = FilterHarness("amqp", RULES)
+    harness.record = lambda event, fields: None
+    return harness.session()
 
 
 def _outcome(*pieces):
-    driven = Driven(_session())
+    connection = OpenConnection(_session())
     with contextlib.suppress(ProtocolError):
         for piece in pieces:
-            driven.filter.from_client(piece)
-    forwarded = driven.to_broker()
+            connection.filter.from_client(piece)
+    forwarded = connection.to_broker()
     # A tag that mqgate makes up is random.
-    return None if b"amq.ctag-" in forwarded else forwarded, driven.to_client()
+    return None if b"amq.ctag-" in forwarded else forwarded, connection.to_client()
 
 
 def client_stream(data):
@@ -49,12 +49,12 @@ def client_stream(data):
 
 
 def broker_stream(data):
-    driven = Driven(_session())
-    driven.client(method(Queue.Declare(queue="")), method(Basic.Consume(0, "mine", "t")))
-    driven.client(message("other", "k", channel=2))
+    connection = OpenConnection(_session())
+    connection.client(method(Queue.Declare(queue="")), method(Basic.Consume(0, "mine", "t")))
+    connection.client(message("other", "k", channel=2))
     with contextlib.suppress(ProtocolError):
-        driven.broker(data)
-        driven.filter.drain()
+        connection.broker(data)
+        connection.filter.drain()
 
 
 def login_tables(data):

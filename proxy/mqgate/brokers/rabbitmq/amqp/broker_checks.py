@@ -12,16 +12,16 @@ from functools import partial
 
 import trio
 
-from mqgate.brokers.rabbitmq.amqp import wire
-from mqgate.brokers.rabbitmq.amqp.bindings import Bindings, LookUpNeeded, TypeNeeded
 from mqgate.brokers.rabbitmq.amqp.channel import Channel, UnverifiedBinding
 from mqgate.brokers.rabbitmq.amqp.client_stream import ClientStream
 from mqgate.brokers.rabbitmq.amqp.look_ups import CHANNEL, LookUps
-from mqgate.brokers.rabbitmq.amqp.rights import ExchangeType
-from mqgate.brokers.rabbitmq.amqp.topology import QUEUE
-from mqgate.brokers.rabbitmq.amqp.wire import Code
+from mqgate.brokers.rabbitmq.bindings import Bindings, LookUpNeeded, TypeNeeded
+from mqgate.brokers.rabbitmq.permissions import ExchangeType, as_text
+from mqgate.brokers.rabbitmq.topology import QUEUE
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.filter import Filter
+from mqgate.wire.amqp091 import frames
+from mqgate.wire.amqp091.frames import ReplyCode
 
 # The longest that step 3 waits for word of the binding. A client can hold that back.
 _BIND_SECONDS = 1.0
@@ -36,7 +36,7 @@ class BrokerChecks:
         look_ups: LookUps,
         vhost: str,
         resume: Callable[[], None],
-        hang_up: Callable[[Code, str, str], None],
+        hang_up: Callable[[ReplyCode, str, str], None],
     ) -> None:
         self._ask = owner.start_task
         self._session = owner.session
@@ -90,8 +90,8 @@ class BrokerChecks:
                     await made.wait()
                 kind = await self._look_ups.exchange_type(self._vhost, binding.exchange)
                 if kind not in (binding.kind, ExchangeType.MISSING):
-                    unbind = wire.method(CHANNEL, binding.unbind, binding.fields)
-                    await self._look_ups.call(self._vhost, unbind, wire.REPLIES[binding.unbind])
+                    unbind = frames.method(CHANNEL, binding.unbind, binding.fields)
+                    await self._look_ups.call(self._vhost, unbind, frames.REPLIES[binding.unbind])
                     self._session.forbid("the exchange changed its type while it was being bound")
                     return False
             return True
@@ -100,8 +100,8 @@ class BrokerChecks:
             if unchanged:
                 return self._resume()
             # Only its own connection can unbind an exclusive queue, and its end deletes that.
-            cause = f"exchange '{wire.as_text(binding.exchange)}' changed its type"
-            return self._hang_up(Code.ACCESS_REFUSED, cause, cause)
+            cause = f"exchange '{as_text(binding.exchange)}' changed its type"
+            return self._hang_up(ReplyCode.ACCESS_REFUSED, cause, cause)
 
         self._client.after_earlier_methods(channel, made.set)
         self._ask(is_unchanged, verified, self._failed)
@@ -110,4 +110,4 @@ class BrokerChecks:
         if not isinstance(error, BrokerUnavailable):
             raise error
         reason = f"cannot look up an exchange or a queue: {error}"
-        self._hang_up(Code.CONNECTION_FORCED, "mqgate: the broker is unavailable", reason)
+        self._hang_up(ReplyCode.CONNECTION_FORCED, "mqgate: the broker is unavailable", reason)

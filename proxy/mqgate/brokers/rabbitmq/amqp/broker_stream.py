@@ -1,15 +1,16 @@
 """From the broker to the client: followed for what it says of channels, queues and consumers."""
 
-from mqgate.brokers.rabbitmq.amqp import wire
 from mqgate.brokers.rabbitmq.amqp.channel import Channel, NamelessQueue
-from mqgate.brokers.rabbitmq.amqp.client_stream import PROVOKED_TEXT, ClientStream
+from mqgate.brokers.rabbitmq.amqp.client_stream import FORCED_CLOSE_TEXT, ClientStream
 from mqgate.brokers.rabbitmq.amqp.methods import Checks
 from mqgate.brokers.rabbitmq.amqp.stream import FrameStream
-from mqgate.brokers.rabbitmq.amqp.wire import Method, Reader, Refusal
+from mqgate.brokers.rabbitmq.permissions import Refusal
 from mqgate.wire import Chunk
+from mqgate.wire.amqp091 import frames
+from mqgate.wire.amqp091.frames import Method, Reader
 
 _DELIVER, _ACK = int(Method.DELIVER), int(Method.ACK)
-_AWAITED = frozenset(wire.REPLIES.values())
+_AWAITED = frozenset(frames.REPLIES.values())
 _ALARMS = Method.BLOCKED, Method.UNBLOCKED
 _DELETE_NO_WAIT = b"\x04"
 
@@ -34,7 +35,7 @@ class BrokerStream(FrameStream):
         """Steps over deliveries, confirms, content and heartbeats."""
         if self._muted:
             return at
-        head, channels, last = wire.METHOD_HEAD.unpack_from, self._channels, len(data) - 11
+        head, channels, last = frames.METHOD_HEAD.unpack_from, self._channels, len(data) - 11
         while at <= last:
             kind, number, size, method = head(data, at)
             if kind == 1:
@@ -48,11 +49,11 @@ class BrokerStream(FrameStream):
     def on_frame(self, kind: int, number: int, frame: bytes) -> None:
         channel = self._channels.get(number)
         if channel is None:
-            if kind == wire.METHOD and (method_id := wire.read_method(frame)[0]) in _ALARMS:
+            if kind == frames.METHOD and (method_id := frames.read_method(frame)[0]) in _ALARMS:
                 self.blocked = method_id == Method.BLOCKED
             self.send(frame)
-        elif kind == wire.METHOD:
-            method_id, fields = wire.read_method(frame)
+        elif kind == frames.METHOD:
+            method_id, fields = frames.read_method(frame)
             channel.dropping_delivery = channel.muted and method_id == Method.DELIVER
             if not channel.dropping_delivery and self._follow(channel, method_id, fields):
                 self.send(frame)
@@ -101,11 +102,11 @@ class BrokerStream(FrameStream):
 
     def _named(self, channel: Channel, queue: NamelessQueue, name: bytes) -> bool:
         try:
-            self._checks.rights.need_to_declare_queue(name, queue.arguments)
+            self._checks.permissions.authorize_queue_declare(name, queue.arguments)
         except Refusal as refusal:
-            if channel.takes_methods and not channel.provoked:
-                fields = b"\0\0" + wire.short(name) + _DELETE_NO_WAIT
-                self._client.send(wire.method(channel.number, Method.QUEUE_DELETE, fields))
+            if channel.takes_methods and not channel.close_forced:
+                fields = b"\0\0" + frames.short(name) + _DELETE_NO_WAIT
+                self._client.send(frames.method(channel.number, Method.QUEUE_DELETE, fields))
             self._client.refuse(channel, refusal, Method.QUEUE_DECLARE)
             return False
         confirmed = self._checks.bindings.add_queue(name, queue.arguments, queue.temporary)
@@ -121,7 +122,7 @@ class BrokerStream(FrameStream):
         self._client.wind_up(channel)
         fields.take(2)
         # The close may be for an earlier error, which the client should hear of instead.
-        if channel.refusal and channel.provoked and fields.short().endswith(PROVOKED_TEXT):
+        if channel.refusal and channel.close_forced and fields.short().endswith(FORCED_CLOSE_TEXT):
             self.send(channel.refusal)
             return False
         return True

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mqgate.brokers.rabbitmq.amqp.rights import ExchangeType, QueueArguments
-from mqgate.brokers.rabbitmq.amqp.topology import Confirmed
-from mqgate.brokers.rabbitmq.amqp.wire import Method
+from mqgate.brokers.rabbitmq.permissions import ExchangeType, QueueArguments
+from mqgate.brokers.rabbitmq.topology import Confirmed
+from mqgate.wire.amqp091.frames import Method
 
 # Of queues that a channel no longer consumes from, and may hold unacknowledged messages of.
 MAX_FORMER_QUEUES = 100
@@ -115,7 +115,7 @@ class Channel:
 
     # What an empty queue name stands for: nothing if empty, and None until a declare-ok says.
     last_queue: bytes | None = b""
-    # One for each of `wire.REPLIES` that is to come.
+    # One for each of `frames.REPLIES` that is to come.
     awaited: list[NamelessQueue | Confirmed | None] = field(default_factory=list)
 
     # The queues that unacknowledged messages may be from, oldest first.
@@ -130,7 +130,7 @@ class Channel:
 
     # Closing.
     refusal: bytes | None = None  # the channel.close that the client is to get
-    provoked: bool = False  # the broker has been sent what makes it close the channel
+    close_forced: bool = False  # the broker has been sent what makes it close the channel
     closed_by_client: bool = False  # and the broker's close-ok is to come
     closed_by_broker: bool = False  # and the client's close-ok is to come
     ending: bool = False  # any of those has happened, so the client's methods are discarded

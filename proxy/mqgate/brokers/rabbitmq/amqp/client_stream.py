@@ -3,31 +3,28 @@
 import struct
 from collections.abc import Callable
 
-from mqgate.brokers.rabbitmq.amqp import methods, wire
-from mqgate.brokers.rabbitmq.amqp.bindings import LookUpNeeded
+from mqgate.brokers.rabbitmq.amqp import methods
+from mqgate.brokers.rabbitmq.amqp.arguments import extra_keys
 from mqgate.brokers.rabbitmq.amqp.channel import Channel, UnverifiedBinding
-from mqgate.brokers.rabbitmq.amqp.content import (
-    BASIC_CLASS,
-    HEADER_HEAD,
-    TELLING_FLAGS,
-    extra_keys,
-    read_properties,
-)
 from mqgate.brokers.rabbitmq.amqp.routes import Routes, read_route
 from mqgate.brokers.rabbitmq.amqp.stream import FrameStream, NotYet, OutOfTime
 from mqgate.brokers.rabbitmq.amqp.transactions import Transaction
-from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, Reader, Refusal, Violation
+from mqgate.brokers.rabbitmq.bindings import LookUpNeeded
+from mqgate.brokers.rabbitmq.permissions import Refusal
 from mqgate.runtime.session import Session
 from mqgate.runtime.time_slice import TimeSlice
 from mqgate.wire import Chunk
+from mqgate.wire.amqp091 import frames
+from mqgate.wire.amqp091.content import BASIC_CLASS, CHECKED_FLAGS, HEADER_HEAD, read_properties
+from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader, ReplyCode
 
 # Each is judged again on a reload, in one turn of the event loop.
 MAX_CONSUMERS = 5000
 _ACK_FIELDS = struct.Struct(">QBB")  # the tag, the flags and the frame's end
 _PUBLISH, _ACK = int(Method.PUBLISH), int(Method.ACK)
 # Fields of a passive declare of the default exchange, which always fails and changes nothing.
-_PROVOCATION = b"\0\0" + wire.short(b"") + wire.short(b"direct") + b"\1" + wire.long(b"")
-PROVOKED_TEXT = b"operation not permitted on the default exchange"
+_PROVOCATION = b"\0\0" + frames.short(b"") + frames.short(b"direct") + b"\1" + frames.long(b"")
+FORCED_CLOSE_TEXT = b"operation not permitted on the default exchange"
 
 
 class ClientStream(FrameStream):
@@ -45,7 +42,7 @@ class ClientStream(FrameStream):
     ) -> None:
         super().__init__(output, frame_max)
         self.channels = channels
-        self.routes = Routes(session, checks.rights, checks.bindings)
+        self.routes = Routes(session, checks.permissions, checks.bindings)
         self.suspended = False  # a new login is being checked, or the broker is being asked
         self.leaving = False  # the client is to go, and may take no more messages
         self._time_slice = time_slice
@@ -80,8 +77,8 @@ class ClientStream(FrameStream):
         if self._transactions:
             idle, transaction = self._idle_at(data, at)
             allowed = transaction.recorded if transaction else allowed
-        method_head, header_head = wire.METHOD_HEAD.unpack_from, HEADER_HEAD.unpack_from
-        frame_head = wire.FRAME_HEAD.unpack_from
+        method_head, header_head = frames.METHOD_HEAD.unpack_from, HEADER_HEAD.unpack_from
+        frame_head = frames.FRAME_HEAD.unpack_from
         try:
             while at < end:
                 kind, number, size, method = method_head(data, at)
@@ -104,7 +101,7 @@ class ClientStream(FrameStream):
                     break
                 if not 14 <= size <= largest or data[body - 1] != 0xCE:
                     break
-                if flags & TELLING_FLAGS:
+                if flags & CHECKED_FLAGS:
                     user_id, headers = read_properties(data, header + 21, body - 1, flags)
                     if headers or not (
                         user_id is None
@@ -120,7 +117,7 @@ class ClientStream(FrameStream):
                     self._expect_body(idle[number], length, dropping=False)
                     at = body
                     break
-        except (struct.error, IndexError, Violation):
+        except (struct.error, IndexError, ConnectionException):
             pass
         return at
 
@@ -140,26 +137,28 @@ class ClientStream(FrameStream):
 
     def on_frame(self, kind: int, number: int, frame: bytes) -> None:
         self._mind_the_time()
-        if kind == wire.METHOD:
-            method_id, fields = wire.read_method(frame)
+        if kind == frames.METHOD:
+            method_id, fields = frames.read_method(frame)
             if not number:
                 self._on_connection_method(method_id, fields, frame)
             elif method_id == Method.CHANNEL_OPEN:
                 self._open(number, frame)
             else:
                 self._on_method(self._channel(number), method_id, frame)
-        elif kind == wire.HEADER:
+        elif kind == frames.HEADER:
             self._on_header(self._channel(number), frame)
-        elif frame == wire.HEARTBEAT_FRAME:
+        elif frame == frames.HEARTBEAT_FRAME:
             self.send(frame)
         else:
-            raise Violation(f"a frame of type {kind} on channel {number}")
+            raise ConnectionException(f"a frame of type {kind} on channel {number}")
 
     def on_body(self, number: int, size: int) -> bool:
         self._mind_the_time()
         channel = self._channel(number)
         if not channel.body_left or size > channel.body_left:
-            raise Violation("a body frame goes beyond its message", Code.UNEXPECTED_FRAME)
+            raise ConnectionException(
+                "a body frame goes beyond its message", ReplyCode.UNEXPECTED_FRAME
+            )
         channel.body_left -= size
         if not channel.body_left:
             self.catch_up(channel)
@@ -171,8 +170,8 @@ class ClientStream(FrameStream):
         Its close is then reworded. An answer from here would overtake earlier replies, and
         a dropped publish would shift the numbers of later confirms.
         """
-        channel.refusal = channel.refusal or wire.close(
-            channel.number, refusal.code, str(refusal), offender
+        channel.refusal = channel.refusal or frames.close(
+            channel.number, ReplyCode[refusal.error_name], str(refusal), offender
         )
         self.wind_up(channel)
 
@@ -184,16 +183,16 @@ class ClientStream(FrameStream):
 
     def catch_up(self, channel: Channel) -> None:
         """Do what had to wait for the end of a message or of a commit."""
-        if channel.refusal and not channel.provoked and channel.takes_methods:
-            channel.provoked = True
-            self.send(wire.method(channel.number, Method.EXCHANGE_DECLARE, _PROVOCATION))
+        if channel.refusal and not channel.close_forced and channel.takes_methods:
+            channel.close_forced = True
+            self.send(frames.method(channel.number, Method.EXCHANGE_DECLARE, _PROVOCATION))
         if not (channel.ending or channel.mid_message or channel.transactional):
             self._idle[channel.number] = channel
 
     def cancel(self, channel: Channel, tag: bytes) -> None:
         """Cancel a consumer, and keep the answer from the client. The channel `takes_methods`."""
         channel.consumers.cancel(tag, hidden=True)
-        self.send(wire.method(channel.number, Method.CANCEL, wire.short(tag), b"\0"))
+        self.send(frames.method(channel.number, Method.CANCEL, frames.short(tag), b"\0"))
 
     def after_earlier_methods(self, channel: Channel, then: Callable[[], None]) -> None:
         """Have `then` called when the broker has dealt with all that the channel has sent."""
@@ -210,24 +209,28 @@ class ClientStream(FrameStream):
 
     def _channel(self, number: int) -> Channel:
         if number not in self.channels:
-            raise Violation("expected 'channel.open'", Code.CHANNEL_ERROR)
+            raise ConnectionException("expected 'channel.open'", ReplyCode.CHANNEL_ERROR)
         return self.channels[number]
 
     def _open(self, number: int, frame: bytes) -> None:
         if earlier := self.channels.get(number):
             if earlier.closed_by_client and not earlier.closed_by_broker:
                 raise NotYet
-            raise Violation("second 'channel.open' seen", Code.CHANNEL_ERROR)
+            raise ConnectionException("second 'channel.open' seen", ReplyCode.CHANNEL_ERROR)
         if number > self._channel_max:
-            raise Violation(f"channel {number} is over the agreed limit", Code.NOT_ALLOWED)
+            raise ConnectionException(
+                f"channel {number} is over the agreed limit", ReplyCode.NOT_ALLOWED
+            )
         self.channels[number] = self._idle[number] = Channel(number)
         self.send(frame)
 
     def _on_method(self, channel: Channel, method_id: int, frame: bytes) -> None:
         if channel.mid_message:
-            raise Violation("a method came in the middle of a message", Code.UNEXPECTED_FRAME)
+            raise ConnectionException(
+                "a method came in the middle of a message", ReplyCode.UNEXPECTED_FRAME
+            )
         if method_id == Method.PUBLISH:
-            read_route(frame[wire.METHOD_HEAD.size :])
+            read_route(frame[frames.METHOD_HEAD.size :])
             channel.publish = frame
             self._idle.pop(channel.number, None)
         elif method_id == Method.CHANNEL_CLOSE:
@@ -237,7 +240,9 @@ class ClientStream(FrameStream):
                 self.send(frame)
         elif method_id == Method.CHANNEL_CLOSE_OK:
             if not channel.closed_by_broker:
-                raise Violation("a 'channel.close-ok' answers nothing", Code.COMMAND_INVALID)
+                raise ConnectionException(
+                    "a 'channel.close-ok' answers nothing", ReplyCode.COMMAND_INVALID
+                )
             channel.closed_by_broker = False
             self.forget_if_closed(channel)
             self.send(frame)
@@ -274,20 +279,24 @@ class ClientStream(FrameStream):
         if self._consumers > MAX_CONSUMERS:
             self._consumers = sum(each.consumers.count for each in self.channels.values())
         if self._consumers > MAX_CONSUMERS:
-            raise Violation(f"over {MAX_CONSUMERS} consumers", Code.NOT_ALLOWED)
+            raise ConnectionException(f"over {MAX_CONSUMERS} consumers", ReplyCode.NOT_ALLOWED)
 
     def _on_header(self, channel: Channel, frame: bytes) -> None:
         publish = channel.publish
         if publish is None:
-            raise Violation("a content header follows no publish", Code.UNEXPECTED_FRAME)
+            raise ConnectionException(
+                "a content header follows no publish", ReplyCode.UNEXPECTED_FRAME
+            )
         if len(frame) <= HEADER_HEAD.size:
-            raise Violation("a content header is too short")
+            raise ConnectionException("a content header is too short")
         _, _, _, class_id, length, flags = HEADER_HEAD.unpack_from(frame)
         if class_id != BASIC_CLASS:
-            raise Violation("a content header is not of class 60", Code.UNEXPECTED_FRAME)
+            raise ConnectionException(
+                "a content header is not of class 60", ReplyCode.UNEXPECTED_FRAME
+            )
         if not channel.ending:
             try:
-                self._need_to_publish(channel, publish[wire.METHOD_HEAD.size :], frame, flags)
+                self._need_to_publish(channel, publish[frames.METHOD_HEAD.size :], frame, flags)
                 self.send(publish + frame)
             except Refusal as refusal:
                 self.refuse(channel, refusal, Method.PUBLISH)
@@ -295,22 +304,22 @@ class ClientStream(FrameStream):
         self._expect_body(channel, length, dropping=channel.ending)
 
     def _need_to_publish(self, channel: Channel, route: bytes, header: bytes, flags: int) -> None:
-        self.routes.need(route)
+        self.routes.require(route)
         transactions = self._checks.transactions
         if channel.transactional:
             transactions.add_route(channel.number, route)
-        if not flags & TELLING_FLAGS:
+        if not flags & CHECKED_FLAGS:
             return
         if self._keys_left is None:
             user_id, headers = read_properties(header, HEADER_HEAD.size, len(header) - 1, flags)
             if user_id is not None and user_id != self.routes.user_id:
-                self.routes.need_to_claim(user_id)
+                self.routes.authorize_user_id(user_id)
                 if channel.transactional:
                     transactions.by_channel[channel.number].other_user_id = user_id
             self._keys_left = extra_keys(headers)[::-1]
         exchange, _ = read_route(route)
         while self._keys_left:
-            self.routes.need_key(exchange, self._keys_left[-1])
+            self.routes.authorize_key(exchange, self._keys_left[-1])
             key = self._keys_left.pop()
             if channel.transactional:
                 transactions.add(channel.number, exchange, key)

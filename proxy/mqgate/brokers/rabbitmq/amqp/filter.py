@@ -2,24 +2,24 @@
 
 import math
 
-from mqgate.brokers.rabbitmq.amqp import wire
-from mqgate.brokers.rabbitmq.amqp.bindings import Bindings, LookUpNeeded, Progress, TypeNeeded
 from mqgate.brokers.rabbitmq.amqp.broker_checks import BrokerChecks
 from mqgate.brokers.rabbitmq.amqp.broker_stream import BrokerStream
 from mqgate.brokers.rabbitmq.amqp.channel import Channel, UnverifiedBinding
 from mqgate.brokers.rabbitmq.amqp.client_stream import ClientStream
 from mqgate.brokers.rabbitmq.amqp.methods import Checks
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.brokers.rabbitmq.amqp.rights import REPLY_TO, Rights
-from mqgate.brokers.rabbitmq.amqp.state import BrokerState
 from mqgate.brokers.rabbitmq.amqp.stream import FrameStream, OutOfTime
-from mqgate.brokers.rabbitmq.amqp.topology import QUEUE
 from mqgate.brokers.rabbitmq.amqp.transactions import Transaction, Transactions
-from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, Reader, Refusal, Violation
+from mqgate.brokers.rabbitmq.bindings import Bindings, LookUpNeeded, Progress, TypeNeeded
+from mqgate.brokers.rabbitmq.permissions import REPLY_TO, Permissions, Refusal, as_text
+from mqgate.brokers.rabbitmq.state import BrokerState
+from mqgate.brokers.rabbitmq.topology import QUEUE
 from mqgate.errors import Refused
 from mqgate.policy import Request
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.session import Session
+from mqgate.wire.amqp091 import frames
+from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader, ReplyCode
 
 # A revoked consumer that is not stopped by then costs the client its connection.
 REVOCATION_SECONDS = 0.5
@@ -37,10 +37,10 @@ class AmqpFilter(Filter):
 
     def __init__(self, session: Session, vhost: str, tuning: Tuning, state: BrokerState) -> None:
         super().__init__(session)
-        rights = Rights(session, vhost)
+        permissions = Permissions(session, vhost)
         self._channels: dict[int, Channel] = {}
-        bindings = Bindings(session, self.time_slice, rights, state, self._channels)
-        self._checks = checks = Checks(rights, bindings, Transactions())
+        bindings = Bindings(session, self.time_slice, permissions, state, self._channels)
+        self._checks = checks = Checks(permissions, bindings, Transactions())
         self._client = ClientStream(
             session,
             self.time_slice,
@@ -97,7 +97,7 @@ class AmqpFilter(Filter):
                 if not client.stalled:
                     client.begin_turn()
                 client.feed(data)
-        except Violation as violation:
+        except ConnectionException as violation:
             self._hang_up(violation.code, str(violation))
             raise
         if client.stalled != self.client_paused:
@@ -117,13 +117,15 @@ class AmqpFilter(Filter):
         now = self.session.now()
         if self._heartbeats and now >= self._vouched.get(stream, -math.inf) + _SHORTEST_HEARTBEAT:
             self._vouched[stream] = now
-            stream.send(wire.HEARTBEAT_FRAME)
+            stream.send(frames.HEARTBEAT_FRAME)
 
     def _on_connection_method(self, method_id: int, fields: Reader, frame: bytes) -> None:
         if method_id == Method.UPDATE_SECRET:
             self._update_secret(fields.long())
         elif method_id not in (Method.CLOSE, Method.CLOSE_OK):
-            raise Violation("unexpected method on an open connection", Code.CHANNEL_ERROR)
+            raise ConnectionException(
+                "unexpected method on an open connection", ReplyCode.CHANNEL_ERROR
+            )
         elif self._dismissed_at < math.inf:
             self.end(CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value)
         else:
@@ -135,7 +137,7 @@ class AmqpFilter(Filter):
         subject, by_token = session.subject, session.login and session.login.grant
 
         def accepted(_: None) -> None:
-            self._broker.send(wire.method(0, Method.UPDATE_SECRET_OK))
+            self._broker.send(frames.method(0, Method.UPDATE_SECRET_OK))
             if session.subject != subject:
                 self.rules_changed()
             self._resume()
@@ -144,17 +146,19 @@ class AmqpFilter(Filter):
             if not isinstance(error, Refused):
                 raise error
             cause = "New secret was refused by one of the backends"
-            self._abort(Code.NOT_ALLOWED, cause, "the new secret was refused")
+            self._abort(ReplyCode.NOT_ALLOWED, cause, "the new secret was refused")
 
         if not by_token and _BY_PASSWORD.isdisjoint(session.listener.mechanisms):
-            raise Violation("this listener takes no password as a new secret", Code.NOT_ALLOWED)
+            raise ConnectionException(
+                "this listener takes no password as a new secret", ReplyCode.NOT_ALLOWED
+            )
         self._client.suspended = True
         name = self._client.routes.user_id
         self.start_task(lambda: session.log_in(name, secret), accepted, failed)
 
     def consuming(self) -> list[str]:
         queues = {queue for each in self._channels.values() for queue in each.consumers.queues()}
-        return sorted(map(wire.as_text, queues))
+        return sorted(map(as_text, queues))
 
     def rules_changed(self) -> None:
         self._client.forget_verdicts()
@@ -167,15 +171,15 @@ class AmqpFilter(Filter):
 
     def _still_need(self, request: Request) -> None:
         if not self.session.still_allows(request):
-            raise self._checks.rights.refusal(request)
+            raise self._checks.permissions.refusal(request)
 
     def _still_need_to_commit(self, transaction: Transaction) -> None:
-        rights, bindings, _ = self._checks
+        permissions, bindings, _ = self._checks
         for route in transaction.routes:
-            self._still_need(rights.to_publish(*route))
+            self._still_need(permissions.to_publish(*route))
         transaction.unchecked = list({bindings.target(*route) for route in transaction.routes})
         if transaction.other_user_id is not None:
-            self._client.routes.need_to_claim(transaction.other_user_id)
+            self._client.routes.authorize_user_id(transaction.other_user_id)
 
     def _review_readers(self) -> None:
         self._unreviewed, self._review = [], Progress(upstream=True)
@@ -183,7 +187,7 @@ class AmqpFilter(Filter):
             queues = sorted(channel.reading() - {REPLY_TO})
             try:
                 for queue in queues:
-                    self._still_need(self._checks.rights.on_queue("read", queue))
+                    self._still_need(self._checks.permissions.on_queue("read", queue))
                 self._unreviewed += [(channel, queue) for queue in queues]
             except Refusal as refusal:
                 self._cut_off(channel, refusal)
@@ -197,7 +201,9 @@ class AmqpFilter(Filter):
             channel, queue = self._unreviewed[-1]
             try:
                 if self._is_served(channel):
-                    bindings.need_along(bindings.node(QUEUE, queue), self._review, self._still_need)
+                    bindings.authorize_edges(
+                        bindings.node(QUEUE, queue), self._review, self._still_need
+                    )
             except Refusal as refusal:
                 self._cut_off(channel, refusal)
             except OutOfTime:
@@ -241,7 +247,9 @@ class AmqpFilter(Filter):
         for channel in self._channels.values():
             if channel.revoked_at == math.inf:
                 continue
-            close_sent = channel.closed_by_client or (channel.provoked and not self._client.owes)
+            close_sent = channel.closed_by_client or (
+                channel.close_forced and not self._client.owes
+            )
             waited = now - channel.revoked_at
             if waited < REVOCATION_SECONDS:
                 self.wake_in(REVOCATION_SECONDS - waited)
@@ -251,22 +259,22 @@ class AmqpFilter(Filter):
                 self.wake_in(REVOCATION_SECONDS)
             else:
                 reason = "a consumer that may no longer read could not be stopped in time"
-                self._hang_up(Code.ACCESS_REFUSED, reason)
+                self._hang_up(ReplyCode.ACCESS_REFUSED, reason)
                 self.close(reason)
 
     def end(self, reason: CloseReason, detail: str) -> None:
         # The reason may tell which credential failed, so the client gets only its kind.
-        self._abort(Code.CONNECTION_FORCED, f"mqgate: {reason.value}", detail)
+        self._abort(ReplyCode.CONNECTION_FORCED, f"mqgate: {reason.value}", detail)
 
-    def _abort(self, code: Code, cause: str, reason: str) -> None:
+    def _abort(self, code: ReplyCode, cause: str, reason: str) -> None:
         """`cause` is for the client, and `reason` for the log."""
         self._hang_up(code, cause)
         self._close_between_frames(reason)
 
-    def _hang_up(self, code: Code, cause: str) -> None:
+    def _hang_up(self, code: ReplyCode, cause: str) -> None:
         self._ending = self._ending or cause
-        self._broker.stop(wire.close(0, code, cause))
-        self._client.stop(wire.GOODBYE)
+        self._broker.stop(frames.close(0, code, cause))
+        self._client.stop(frames.NORMAL_CLOSE)
 
     def _close_between_frames(self, reason: str) -> None:
         self._ending = reason
@@ -297,7 +305,7 @@ class AmqpFilter(Filter):
         if not any(each.fetching and not each.ending for each in self._channels.values()):
             self._dismissed_at = now
             cause = f"mqgate: {CloseReason.SHUTDOWN.value}"
-            self._broker.stop(wire.close(0, Code.CONNECTION_FORCED, cause))
+            self._broker.stop(frames.close(0, ReplyCode.CONNECTION_FORCED, cause))
 
     def _wind_down(self, channel: Channel) -> bool:
         """Cancel the channel's consumers, and say whether it has nothing left to finish."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rabbitmq.amqp import typed
-from mqgate.brokers.rabbitmq.amqp.examination import examine, probe
+from mqgate.brokers.rabbitmq import explain
 from mqgate.brokers.rabbitmq.amqp.handshake import Handshake
-from mqgate.brokers.rabbitmq.amqp.state import BrokerState
+from mqgate.brokers.rabbitmq.doctor import examine, probe
+from mqgate.brokers.rabbitmq.state import BrokerState
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
@@ -50,4 +50,4 @@ class AmqpFrontend(Frontend):
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:
-        return typed.required(request)
+        return explain.required(request)

@@ -3,14 +3,15 @@
 from typing import NoReturn
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rabbitmq.amqp import peer, upstream, wire
+from mqgate.brokers.rabbitmq.amqp import peer, upstream
 from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.brokers.rabbitmq.amqp.state import BrokerState
-from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, Violation
+from mqgate.brokers.rabbitmq.state import BrokerState
 from mqgate.errors import BrokerUnavailable, LoginRefused, OverLimit, Refused
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
+from mqgate.wire.amqp091 import frames, tables
+from mqgate.wire.amqp091.frames import ConnectionException, Method, ReplyCode
 
 SMALLEST_FRAME_MAX = 4096
 MAX_FRAME_BYTES = 1024 * 1024
@@ -51,25 +52,25 @@ class Handshake:
         name = vhost.decode()
         if not session.open_vhost(name):
             cause = f"access to vhost '{name}' refused for user '{session.user}'"
-            await self._close(Code.NOT_ALLOWED, cause, Method.OPEN)
+            await self._close(ReplyCode.NOT_ALLOWED, cause, Method.OPEN)
             raise Refused(cause)
         try:
             with upstream.asking_broker():
                 await upstream.open_vhost(broker, tuning, vhost)
         except BrokerUnavailable as error:
             if str(error).endswith(f"vhost {name} not found"):
-                await self._close(Code.NOT_ALLOWED, f"vhost {name} not found", Method.OPEN)
-                raise Violation(f"the broker has no vhost {name!r}") from None
+                await self._close(ReplyCode.NOT_ALLOWED, f"vhost {name} not found", Method.OPEN)
+                raise ConnectionException(f"the broker has no vhost {name!r}") from None
             await self._turn_away(error)
-        await peer.send(self._client, Method.OPEN_OK, wire.short(b""))
+        await peer.send(self._client, Method.OPEN_OK, frames.short(b""))
         return AmqpFilter(session, name, tuning, self._state), broker
 
     async def _start(self) -> tuple[str, bytes]:
         """The mechanism that the client chooses, and its first response."""
         client, listener = self._client, self._session.listener
-        if await client.read_exactly(len(wire.GREETING)) != wire.GREETING:
-            await client.send_all(wire.GREETING)
-            raise Violation("the client does not speak AMQP 0-9-1")
+        if await client.read_exactly(len(frames.PROTOCOL_HEADER)) != frames.PROTOCOL_HEADER:
+            await client.send_all(frames.PROTOCOL_HEADER)
+            raise ConnectionException("the client does not speak AMQP 0-9-1")
         unnamed = ["ANONYMOUS"] if listener.anonymous else []
         mechanisms = " ".join(dict.fromkeys([*listener.mechanisms, *unnamed]))
         properties = {
@@ -81,9 +82,9 @@ class Handshake:
             client,
             Method.START,
             b"\x00\x09",
-            wire.table(properties),
-            wire.long(mechanisms.encode()),
-            wire.long(b"en_US"),
+            tables.table(properties),
+            frames.long(mechanisms.encode()),
+            frames.long(b"en_US"),
         )
         fields = await peer.expect(client, Method.START_OK)
         table = fields.long()
@@ -94,9 +95,9 @@ class Handshake:
         return fields.name().decode(), fields.long()
 
     async def _log_in(self, mechanism: str, response: bytes) -> None:
-        session, said = self._session, self._properties
+        session, announced = self._session, self._properties
         try:
-            session.identify_client(said.get("product", ""), said.get("version", ""))
+            session.identify_client(announced.get("product", ""), announced.get("version", ""))
             if mechanism == "AMQPLAIN" and mechanism in session.listener.mechanisms:
                 await session.log_in(*peer.amqplain(response), mechanism)
             elif mechanism == "ANONYMOUS" and session.listener.anonymous:
@@ -106,7 +107,7 @@ class Handshake:
         except LoginRefused:
             if self._capabilities.get("authentication_failure_close"):
                 await self._close(
-                    Code.ACCESS_REFUSED,
+                    ReplyCode.ACCESS_REFUSED,
                     f"Login was refused using authentication mechanism {mechanism}."
                     " For details see the broker logfile.",
                 )
@@ -114,7 +115,7 @@ class Handshake:
         except OverLimit:
             raise
         except Refused as refused:
-            await self._close(Code.ACCESS_REFUSED, str(refused))
+            await self._close(ReplyCode.ACCESS_REFUSED, str(refused))
             raise
 
     async def _converse(self, mechanism: str, response: bytes) -> None:
@@ -123,7 +124,7 @@ class Handshake:
             challenge = await exchange.step(response)
             # AMQP has no outcome to carry a mechanism's last word, so that is a challenge too.
             if challenge or not exchange.done:
-                await peer.send(self._client, Method.SECURE, wire.long(challenge))
+                await peer.send(self._client, Method.SECURE, frames.long(challenge))
                 response = (await peer.expect(self._client, Method.SECURE_OK)).long()
 
     async def _reach_broker(self) -> tuple[Stream, Tuning]:
@@ -139,8 +140,8 @@ class Handshake:
         }
         broker = await session.dial()
         with upstream.asking_broker():
-            said, mechanisms = await upstream.greet(broker)
-            self._state.properties.update(said)
+            announced, mechanisms = await upstream.greet(broker)
+            self._state.properties.update(announced)
             offer = await upstream.log_in(
                 broker, session.listener, mechanisms, properties, self._capabilities
             )
@@ -155,16 +156,18 @@ class Handshake:
         tuning = Tuning(*peer.TUNE_FIELDS.unpack(fields.take(peer.TUNE_FIELDS.size)))
         tuning = tuning._replace(channel_max=tuning.channel_max or 0xFFFF)  # zero is no limit
         if not SMALLEST_FRAME_MAX <= tuning.frame_max <= offer.frame_max:
-            raise Violation(f"frame_max must be from {SMALLEST_FRAME_MAX} to {offer.frame_max}")
+            raise ConnectionException(
+                f"frame_max must be from {SMALLEST_FRAME_MAX} to {offer.frame_max}"
+            )
         if tuning.channel_max > (offer.channel_max or 0xFFFF):
-            raise Violation(f"channel_max must be from 1 to {offer.channel_max}")
+            raise ConnectionException(f"channel_max must be from 1 to {offer.channel_max}")
         return tuning, (await peer.expect(self._client, Method.OPEN)).name()
 
     async def _turn_away(self, error: BrokerUnavailable | OverLimit) -> NoReturn:
         """With the code of a broker that is shutting down, which clients retry."""
         cause = str(error) if isinstance(error, OverLimit) else "the broker is unavailable"
-        await self._close(Code.CONNECTION_FORCED, f"mqgate: {cause}")
+        await self._close(ReplyCode.CONNECTION_FORCED, f"mqgate: {cause}")
         raise error
 
-    async def _close(self, code: Code, cause: str, offender: int = 0) -> None:
-        await self._client.send_all(wire.close(0, code, cause, offender))
+    async def _close(self, code: ReplyCode, cause: str, offender: int = 0) -> None:
+        await self._client.send_all(frames.close(0, code, cause, offender))

@@ -9,18 +9,19 @@ from dataclasses import dataclass, field
 
 import trio
 
-from mqgate.brokers.rabbitmq.amqp import peer, upstream, wire
-from mqgate.brokers.rabbitmq.amqp.rights import ExchangeType
-from mqgate.brokers.rabbitmq.amqp.wire import Method, short
+from mqgate.brokers.rabbitmq.amqp import peer, upstream
+from mqgate.brokers.rabbitmq.permissions import ExchangeType
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire.amqp091 import frames, tables
+from mqgate.wire.amqp091.frames import Method, short
 
 CHANNEL = 1
 _IDLE_SECONDS = 5.0
 _CANDIDATES = {b"topic": ExchangeType.TOPIC, b"direct": ExchangeType.DIRECT}
 # The broker refuses to create an exchange whose alternate is no string, so nothing is ever created.
-_INVALID_ARGUMENTS = wire.table({"alternate-exchange": True})
+_INVALID_ARGUMENTS = tables.table({"alternate-exchange": True})
 # Only the start of a reply is read. The rest holds a name that a client chose, and may be cut off.
 _WRONG_TYPE = "PRECONDITION_FAILED - inequivalent arg 'type'"
 _RIGHT_TYPE = "PRECONDITION_FAILED - inequivalent arg '"
@@ -32,13 +33,13 @@ _PASSIVE = b"\1"
 @dataclass(slots=True)
 class _Connection:
     lock: trio.Lock = field(default_factory=trio.Lock)
-    link: Stream | None = None
+    stream: Stream | None = None
     used: bool = True  # since `run` last looked
 
     def close(self) -> None:
-        if self.link:
-            self.link.close()
-        self.link = None
+        if self.stream:
+            self.stream.close()
+        self.stream = None
 
 
 class LookUps:
@@ -49,8 +50,8 @@ class LookUps:
         self._connections: dict[str, _Connection] = {}
 
     async def has_queue(self, vhost: str, queue: bytes) -> bool:
-        fields = b"\0\0", short(queue), _PASSIVE, wire.table({})
-        declare = wire.method(CHANNEL, Method.QUEUE_DECLARE, *fields)
+        fields = b"\0\0", short(queue), _PASSIVE, tables.table({})
+        declare = frames.method(CHANNEL, Method.QUEUE_DECLARE, *fields)
         refusal = await self.call(vhost, declare, Method.QUEUE_DECLARE_OK)
         return refusal is None or not refusal.startswith(_NO_QUEUE)
 
@@ -61,7 +62,7 @@ class LookUps:
         """
         for name, kind in _CANDIDATES.items():
             fields = b"\0\0", short(exchange), short(name), b"\0", _INVALID_ARGUMENTS
-            declare = wire.method(CHANNEL, Method.EXCHANGE_DECLARE, *fields)
+            declare = frames.method(CHANNEL, Method.EXCHANGE_DECLARE, *fields)
             refusal = await self.call(vhost, declare, Method.EXCHANGE_DECLARE_OK)
             if refusal is not None and refusal.startswith(_WRONG_TYPE):
                 continue
@@ -77,7 +78,7 @@ class LookUps:
         connection = self._connections.setdefault(vhost, _Connection())
         async with connection.lock:
             connection.used = True
-            if connection.link:  # the broker may have closed it since
+            if connection.stream:  # the broker may have closed it since
                 with contextlib.suppress(BrokerUnavailable):
                     return await self._call(connection, vhost, frame, reply)
             return await self._call(connection, vhost, frame, reply)
@@ -87,20 +88,20 @@ class LookUps:
     ) -> str | None:
         try:
             with upstream.asking_broker():
-                if not (link := connection.link):
-                    link = connection.link = await self._context.dial()
-                    await self._log_in(link, vhost)
-                refusal = await peer.attempt(link, CHANNEL, frame, reply)
+                if not (stream := connection.stream):
+                    stream = connection.stream = await self._context.dial()
+                    await self._log_in(stream, vhost)
+                refusal = await peer.attempt(stream, CHANNEL, frame, reply)
         except BaseException:
             connection.close()
             raise
         return refusal.text if refusal else None
 
-    async def _log_in(self, link: Stream, vhost: str) -> None:
-        _, mechanisms = await upstream.greet(link)
+    async def _log_in(self, stream: Stream, vhost: str) -> None:
+        _, mechanisms = await upstream.greet(stream)
         properties = {"product": "mqgate", "connection_name": "mqgate (look-ups)"}
-        offer = await upstream.log_in(link, self._context.listener, mechanisms, properties, {})
-        await upstream.open_vhost(link, offer._replace(heartbeat=0), vhost.encode())
+        offer = await upstream.log_in(stream, self._context.listener, mechanisms, properties, {})
+        await upstream.open_vhost(stream, offer._replace(heartbeat=0), vhost.encode())
 
     async def run(self) -> None:
         """Closes connections that have fallen idle, and all of them when cancelled."""
@@ -118,7 +119,7 @@ class LookUps:
 
 
 async def _say_goodbye(connection: _Connection) -> None:
-    if link := connection.link:
-        with link, contextlib.suppress(BrokerUnavailable), upstream.asking_broker():
-            await link.send_all(wire.GOODBYE)
-            await peer.expect(link, Method.CLOSE_OK)
+    if stream := connection.stream:
+        with stream, contextlib.suppress(BrokerUnavailable), upstream.asking_broker():
+            await stream.send_all(frames.NORMAL_CLOSE)
+            await peer.expect(stream, Method.CLOSE_OK)

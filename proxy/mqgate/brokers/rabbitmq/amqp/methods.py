@@ -4,23 +4,17 @@ import secrets
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mqgate.brokers.rabbitmq.amqp import wire
-from mqgate.brokers.rabbitmq.amqp.bindings import Bindings
+from mqgate.brokers.rabbitmq.amqp.arguments import alternate_exchange, queue_arguments
 from mqgate.brokers.rabbitmq.amqp.channel import Channel, NamelessQueue, UnverifiedBinding
-from mqgate.brokers.rabbitmq.amqp.rights import (
-    REPLY_TO,
-    Rights,
-    alternate_exchange,
-    queue_arguments,
-    sample_names,
-    strip,
-)
 from mqgate.brokers.rabbitmq.amqp.stream import NotYet
-from mqgate.brokers.rabbitmq.amqp.topology import EXCHANGE, QUEUE, Confirmed, Edge
 from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
-from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, Reader, Refusal, Violation, short
+from mqgate.brokers.rabbitmq.bindings import Bindings
+from mqgate.brokers.rabbitmq.permissions import REPLY_TO, NotFound, Permissions, sample_names, strip
+from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge
+from mqgate.wire.amqp091 import frames
+from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader, ReplyCode, short
 
-MAX_AWAITED_REPLIES = 16  # of `wire.REPLIES` on one channel; the next such method waits its turn
+MAX_AWAITED_REPLIES = 16  # of `frames.REPLIES` on one channel; the next such method waits its turn
 _TICKET = b"\0\0"  # a reserved field that most methods begin with
 _PASSIVE = 0x01
 _EXCLUSIVE_OR_AUTO_DELETE = 0x0C
@@ -35,7 +29,7 @@ _GET_NO_ACK = 0x01
 class Checks(NamedTuple):
     """What one connection's methods are judged with."""
 
-    rights: Rights
+    permissions: Permissions
     bindings: Bindings
     transactions: Transactions
 
@@ -67,7 +61,7 @@ def _queue(channel: Channel, written: bytes) -> bytes:
     if name is None:
         raise NotYet
     if not name:
-        raise Refusal(Code.NOT_FOUND, "no previously declared queue")
+        raise NotFound("no previously declared queue")
     return name
 
 
@@ -77,20 +71,20 @@ def _if_confirmed(channel: Channel, no_wait: int, confirmed: Confirmed | None) -
 
 
 def _declare_exchange(checks: Checks, channel: Channel, fields: Reader) -> None:
-    rights, name = checks.rights, strip(_first_name(fields))
+    permissions, name = checks.permissions, strip(_first_name(fields))
     fields.name()  # its type
     flags, arguments = _flags_and_arguments(fields)
     if flags & _PASSIVE:
-        rights.need(rights.on_exchange("describe", name))
+        permissions.require(permissions.on_exchange("describe", name))
     else:
         alternate = alternate_exchange(arguments)
-        rights.need_to_declare_exchange(name, alternate)
+        permissions.authorize_exchange_declare(name, alternate)
         checks.bindings.declare_exchange(name, alternate)
 
 
 def _delete_exchange(checks: Checks, channel: Channel, fields: Reader) -> None:
     name, flags = strip(_first_name(fields)), _last_flags(fields)
-    checks.rights.need(checks.rights.on_exchange("delete", name))
+    checks.permissions.require(checks.permissions.on_exchange("delete", name))
     deleted = checks.bindings.delete(checks.bindings.node(EXCHANGE, name))
     _if_confirmed(channel, flags[0] & _DELETE_EXCHANGE_NO_WAIT, deleted)
 
@@ -115,7 +109,7 @@ def _exchange_binding(binds: bool) -> Judge:
         edge = bindings.binding(source, bindings.node(EXCHANGE, destination), key, arguments)
         if binds:
             names = _TICKET + short(destination) + short(source) + short(key)
-            undo = names + b"\0" + wire.long(arguments)
+            undo = names + b"\0" + frames.long(arguments)
             _bind(checks, channel, edge, Method.EXCHANGE_UNBIND, undo)
         else:
             _unbind(checks, channel, edge, flags & _UNBIND_NO_WAIT)
@@ -124,7 +118,7 @@ def _exchange_binding(binds: bool) -> Judge:
 
 
 def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
-    rights, written = checks.rights, _first_name(fields)
+    permissions, written = checks.permissions, _first_name(fields)
     name = strip(written)
     flags, table = _flags_and_arguments(fields)
     arguments = queue_arguments(b"" if flags & _PASSIVE else table)
@@ -133,16 +127,16 @@ def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
     if written.startswith(REPLY_TO):
         pass  # only asks whether a caller is still there
     elif flags & _PASSIVE:
-        rights.need(rights.on_queue("describe", name))
+        permissions.require(permissions.on_queue("describe", name))
     elif name:
-        rights.need_to_declare_queue(name, arguments)
+        permissions.authorize_queue_declare(name, arguments)
         if not channel.looked_for_queue:
-            checks.bindings.need_fresh_bindings(name, temporary)
-        checks.bindings.need_to_declare_queue(name, arguments)
+            checks.bindings.check_for_stale_bindings(name, temporary)
+        checks.bindings.authorize_queue_declare(name, arguments)
         awaited = checks.bindings.add_queue(name, arguments, temporary)
     else:
         for candidate in sample_names(arguments):
-            rights.need_to_declare_queue(candidate, arguments)
+            permissions.authorize_queue_declare(candidate, arguments)
         awaited = NamelessQueue(arguments, temporary)
     channel.last_queue = name
     if not flags & _DECLARE_NO_WAIT:
@@ -162,36 +156,36 @@ def _queue_binding(binds: bool) -> Judge:
         bindings, names = checks.bindings, _TICKET + short(queue) + short(exchange) + short(key)
         edge = bindings.binding(strip(exchange), bindings.node(QUEUE, strip(queue)), key, arguments)
         if binds:
-            _bind(checks, channel, edge, Method.QUEUE_UNBIND, names + wire.long(arguments))
+            _bind(checks, channel, edge, Method.QUEUE_UNBIND, names + frames.long(arguments))
         else:
             _unbind(checks, channel, edge, no_wait=False)
-        return names + flags + wire.long(arguments)
+        return names + flags + frames.long(arguments)
 
     return judge
 
 
 def _purge_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
-    checks.rights.need(checks.rights.on_queue("purge", queue))
+    checks.permissions.require(checks.permissions.on_queue("purge", queue))
     return _TICKET + short(queue) + flags
 
 
 def _delete_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
-    checks.rights.need(checks.rights.on_queue("delete", strip(queue)))
+    checks.permissions.require(checks.permissions.on_queue("delete", strip(queue)))
     deleted = checks.bindings.delete(checks.bindings.node(QUEUE, strip(queue)))
     _if_confirmed(channel, flags[0] & _DELETE_QUEUE_NO_WAIT, deleted)
     return _TICKET + short(queue) + flags
 
 
-def _need_to_read(checks: Checks, queue: bytes) -> None:
-    checks.rights.need(checks.rights.on_queue("read", queue))
-    checks.bindings.need_to_read(checks.bindings.node(QUEUE, queue))
+def _authorize_read(checks: Checks, queue: bytes) -> None:
+    checks.permissions.require(checks.permissions.on_queue("read", queue))
+    checks.bindings.authorize_read(checks.bindings.node(QUEUE, queue))
 
 
 def _get(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
-    _need_to_read(checks, queue)
+    _authorize_read(checks, queue)
     if flags[0] & _GET_NO_ACK:
         channel.auto_ack = channel.fetching = True
     else:
@@ -206,13 +200,13 @@ def _consume(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     tag = fields.name() or f"amq.ctag-{secrets.token_urlsafe(16)}".encode()
     flags, arguments = _flags_and_arguments(fields)
     if queue != REPLY_TO:
-        _need_to_read(checks, queue)
+        _authorize_read(checks, queue)
     if flags & _CONSUME_NO_ACK:
         channel.auto_ack = True
     else:
         channel.take_from(queue)
     channel.consumers.add(tag, queue)
-    return _TICKET + short(queue) + short(tag) + bytes([flags]) + wire.long(arguments)
+    return _TICKET + short(queue) + short(tag) + bytes([flags]) + frames.long(arguments)
 
 
 def _cancel(checks: Checks, channel: Channel, fields: Reader) -> bytes:
@@ -250,7 +244,7 @@ def _end_transaction(checks: Checks, channel: Channel, fields: Reader) -> None:
 def _commit(checks: Checks, channel: Channel, fields: Reader) -> None:
     if transaction := checks.transactions.by_channel.get(channel.number):
         while transaction.unchecked:
-            checks.bindings.need_to_write(transaction.unchecked[-1])
+            checks.bindings.authorize_write(transaction.unchecked[-1])
             transaction.unchecked.pop()
     _end_transaction(checks, channel, fields)
     channel.committing = True
@@ -301,12 +295,14 @@ _JUDGES: dict[int, Judge] = {
 
 
 def judge(checks: Checks, channel: Channel, frame: bytes) -> bytes:
-    """The frame to forward. Raises `Refusal`, `Violation`, `NotYet` or `LookUpNeeded`."""
-    method_id, fields = wire.read_method(frame)
+    """The frame to forward. Raises `Refusal`, `ConnectionException`, `NotYet` or `LookUpNeeded`."""
+    method_id, fields = frames.read_method(frame)
     if method_id not in _JUDGES:
         class_id, index = divmod(method_id, 1 << 16)
-        raise Violation(f"a client may not send method {class_id}/{index}", Code.COMMAND_INVALID)
-    if method_id in wire.REPLIES and len(channel.awaited) >= MAX_AWAITED_REPLIES:
+        raise ConnectionException(
+            f"a client may not send method {class_id}/{index}", ReplyCode.COMMAND_INVALID
+        )
+    if method_id in frames.REPLIES and len(channel.awaited) >= MAX_AWAITED_REPLIES:
         raise NotYet
     rewritten = _JUDGES[method_id](checks, channel, fields)
-    return frame if rewritten is None else wire.method(channel.number, method_id, rewritten)
+    return frame if rewritten is None else frames.method(channel.number, method_id, rewritten)

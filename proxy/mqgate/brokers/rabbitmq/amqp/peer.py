@@ -3,9 +3,9 @@
 import struct
 from typing import NamedTuple
 
-from mqgate.brokers.rabbitmq.amqp import wire
-from mqgate.brokers.rabbitmq.amqp.wire import Method, Reader, Refusal, Violation
 from mqgate.transport.stream import Stream
+from mqgate.wire.amqp091 import frames, tables
+from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader
 
 TUNE_FIELDS = struct.Struct(">HIH")
 _MAX_FRAME_BYTES = 128 * 1024
@@ -17,7 +17,7 @@ class Tuning(NamedTuple):
     heartbeat: int
 
 
-class Closed(Violation):
+class ConnectionClosed(ConnectionException):
     """The peer sent a close in place of what was awaited."""
 
     def __init__(self, side: str, reply_code: int, text: str) -> None:
@@ -26,45 +26,51 @@ class Closed(Violation):
         self.text = text
 
 
-class ChannelClosed(Closed):
+class ChannelClosed(ConnectionClosed):
     """It closed one channel only."""
 
 
-async def send(link: Stream, method_id: Method, *fields: bytes, channel: int = 0) -> None:
-    await link.send_all(wire.method(channel, method_id, *fields))
+async def send(stream: Stream, method_id: Method, *fields: bytes, channel: int = 0) -> None:
+    await stream.send_all(frames.method(channel, method_id, *fields))
 
 
-async def expect(link: Stream, wanted: Method, channel: int = 0) -> Reader:
+async def expect(stream: Stream, wanted: Method, channel: int = 0) -> Reader:
     """The fields of the next method, which must be this one."""
     while True:
-        head = await link.read_exactly(wire.FRAME_HEAD.size)
-        kind, number, size = wire.FRAME_HEAD.unpack(head)
+        head = await stream.read_exactly(frames.FRAME_HEAD.size)
+        kind, number, size = frames.FRAME_HEAD.unpack(head)
         if size > _MAX_FRAME_BYTES:
-            raise Violation(f"the {link.side} sent a frame of {size} bytes in its handshake")
-        frame = head + await link.read_exactly(size + 1)
-        if frame != wire.HEARTBEAT_FRAME:
+            raise ConnectionException(
+                f"the {stream.side} sent a frame of {size} bytes in its handshake"
+            )
+        frame = head + await stream.read_exactly(size + 1)
+        if frame != frames.HEARTBEAT_FRAME:
             break
-    if kind == wire.METHOD and frame.endswith(wire.FRAME_END):
-        method_id, fields = wire.read_method(frame)
+    if kind == frames.METHOD and frame.endswith(frames.FRAME_END):
+        method_id, fields = frames.read_method(frame)
         if method_id == wanted and number == channel:
             return fields
         if method_id in (Method.CLOSE, Method.CHANNEL_CLOSE):
-            closed = Closed if method_id == Method.CLOSE else ChannelClosed
-            raise closed(link.side, fields.number(2), fields.short().decode(errors="replace"))
-    raise Violation(f"the {link.side} did not send {wanted.name.lower().replace('_', '-')}")
+            closed = ConnectionClosed if method_id == Method.CLOSE else ChannelClosed
+            raise closed(stream.side, fields.number(2), fields.short().decode(errors="replace"))
+    raise ConnectionException(
+        f"the {stream.side} did not send {wanted.name.lower().replace('_', '-')}"
+    )
 
 
-async def attempt(link: Stream, channel: int, frames: bytes, reply: Method) -> ChannelClosed | None:
+async def attempt(
+    stream: Stream, channel: int, request: bytes, reply: Method
+) -> ChannelClosed | None:
     """Open a channel for these frames, and close it. Returns the broker's refusal, if any."""
-    await link.send_all(wire.method(channel, Method.CHANNEL_OPEN, wire.short(b"")) + frames)
-    await expect(link, Method.CHANNEL_OPEN_OK, channel)
+    await stream.send_all(frames.method(channel, Method.CHANNEL_OPEN, frames.short(b"")) + request)
+    await expect(stream, Method.CHANNEL_OPEN_OK, channel)
     try:
-        await expect(link, reply, channel)
+        await expect(stream, reply, channel)
     except ChannelClosed as refusal:
-        await send(link, Method.CHANNEL_CLOSE_OK, channel=channel)
+        await send(stream, Method.CHANNEL_CLOSE_OK, channel=channel)
         return refusal
-    await link.send_all(wire.close(channel, wire.Code.REPLY_SUCCESS, "done"))
-    await expect(link, Method.CHANNEL_CLOSE_OK, channel)
+    await stream.send_all(frames.close(channel, frames.ReplyCode.REPLY_SUCCESS, "done"))
+    await expect(stream, Method.CHANNEL_CLOSE_OK, channel)
     return None
 
 
@@ -73,27 +79,24 @@ def texts(table: bytes, *keys: str) -> dict[str, str]:
     return {
         key: value.raw[:255].decode(errors="replace")
         for key, value in _pick(table, *keys).items()
-        if value.kind == wire.STRING
+        if value.kind == tables.STRING
     }
 
 
 def capabilities(properties: bytes, *names: str) -> dict[str, bool]:
     listed = _pick(properties, "capabilities").get("capabilities")
-    found = _pick(listed.raw, *names) if listed and listed.kind == wire.TABLE else {}
-    return {name: value.kind == wire.BOOLEAN and any(value.raw) for name, value in found.items()}
+    found = _pick(listed.raw, *names) if listed and listed.kind == tables.TABLE else {}
+    return {name: value.kind == tables.BOOLEAN and any(value.raw) for name, value in found.items()}
 
 
 def amqplain(response: bytes) -> tuple[bytes, bytes]:
     """The name and password, which come as a table without its length."""
     found = _pick(response, "LOGIN", "PASSWORD")
-    if len(found) < 2 or any(value.kind != wire.STRING for value in found.values()):
-        raise Violation("an AMQPLAIN login needs LOGIN and PASSWORD as text")
+    if len(found) < 2 or any(value.kind != tables.STRING for value in found.values()):
+        raise ConnectionException("an AMQPLAIN login needs LOGIN and PASSWORD as text")
     return found["LOGIN"].raw, found["PASSWORD"].raw
 
 
-def _pick(table: bytes, *keys: str) -> dict[str, wire.Field]:
-    try:
-        found = wire.pick(table, *map(str.encode, keys))
-    except Refusal as refusal:
-        raise Violation(str(refusal)) from None
+def _pick(table: bytes, *keys: str) -> dict[str, tables.Field]:
+    found = tables.pick(table, *map(str.encode, keys))
     return {key.decode(): value for key, value in found.items()}

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from mqgate.brokers.rabbitmq.amqp.bindings import Bindings
-from mqgate.brokers.rabbitmq.amqp.rights import Rights
-from mqgate.brokers.rabbitmq.amqp.wire import FRAME_END, Code, Reader, Refusal, as_text
+from mqgate.brokers.rabbitmq.bindings import Bindings
+from mqgate.brokers.rabbitmq.permissions import Permissions, PreconditionFailed, as_text
 from mqgate.runtime.session import Session
+from mqgate.wire.amqp091.frames import FRAME_END, Reader
 
 _CACHED_ROUTES = 512
 _CACHED_EXCHANGES = 256
@@ -21,9 +21,9 @@ def read_route(route: bytes) -> tuple[bytes, bytes]:
 
 
 class Routes:
-    def __init__(self, session: Session, rights: Rights, bindings: Bindings) -> None:
+    def __init__(self, session: Session, permissions: Permissions, bindings: Bindings) -> None:
         self._session = session
-        self._rights = rights
+        self._permissions = permissions
         self._bindings = bindings
         self.allowed: set[bytes] = set()
         self._key_tests: dict[bytes, Callable[[str], bool] | None] = {}
@@ -36,7 +36,7 @@ class Routes:
         self.user_id = self._session.user.encode(errors="surrogateescape")
 
     def quickly_allows(self, route: bytes) -> bool:
-        """For a new key on an exchange in use. False only means that `need` must be asked."""
+        """For a new key on an exchange in use. False only means that `require` must be asked."""
         try:
             key = route[2] + 4
             end = key + route[key - 1]
@@ -50,18 +50,18 @@ class Routes:
         self._remember(route)
         return True
 
-    def need(self, route: bytes) -> None:
+    def require(self, route: bytes) -> None:
         if route not in self.allowed:
-            self.need_key(*read_route(route))
+            self.authorize_key(*read_route(route))
             self._remember(route)
 
-    def need_key(self, exchange: bytes, key: bytes) -> None:
-        self._rights.need(self._rights.to_publish(exchange, key))
-        self._bindings.need_to_write(self._bindings.target(exchange, key))
+    def authorize_key(self, exchange: bytes, key: bytes) -> None:
+        self._permissions.require(self._permissions.to_publish(exchange, key))
+        self._bindings.authorize_write(self._bindings.target(exchange, key))
         if exchange and exchange not in self._key_tests:
             if len(self._key_tests) >= _CACHED_EXCHANGES:
                 self._key_tests.clear()
-            request = self._rights.on_exchange("write", exchange)
+            request = self._permissions.on_exchange("write", exchange)
             self._key_tests[exchange] = self._session.key_test(request)
 
     def may_claim(self, user_id: bytes) -> bool:
@@ -69,12 +69,11 @@ class Routes:
         impersonator = login is not None and login.user.impersonator and not login.anonymous
         return impersonator or user_id == self.user_id
 
-    def need_to_claim(self, user_id: bytes) -> None:
+    def authorize_user_id(self, user_id: bytes) -> None:
         """The broker cannot check this: it knows only the service account."""
         if not self.may_claim(user_id):
             self._session.forbid("the message's user_id is not the user's name")
-            raise Refusal(
-                Code.PRECONDITION_FAILED,
+            raise PreconditionFailed(
                 f"user_id property set to '{as_text(user_id)}'"
                 f" but authenticated user was '{self._session.user}'",
             )

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from mqgate.brokers.rabbitmq.amqp.wire import BODY, FRAME_END, FRAME_HEAD, OVERHEAD, Violation
 from mqgate.wire import Chunk
+from mqgate.wire.amqp091.frames import BODY, FRAME_END, FRAME_HEAD, OVERHEAD, ConnectionException
 
 
 class NotYet(Exception):
@@ -103,7 +103,9 @@ class FrameStream(ABC):
                     return
                 kind, number, size = FRAME_HEAD.unpack_from(data, at)
                 if size > self.largest_payload:
-                    raise Violation(f"a frame of {size} bytes is over {self.largest_payload}")
+                    raise ConnectionException(
+                        f"a frame of {size} bytes is over {self.largest_payload}"
+                    )
                 if kind == BODY:
                     start = self._begin_body(data, start, at, number, size)
                     continue
@@ -113,7 +115,7 @@ class FrameStream(ABC):
                     return
                 start = self._forward(data, start, at)
                 if data[after - 1] != FRAME_END[0]:
-                    raise Violation("a frame lacks its end marker")
+                    raise ConnectionException("a frame lacks its end marker")
                 self.on_frame(kind, number, data[at:after])
                 at = start = after
         except NotYet as cause:
@@ -127,7 +129,7 @@ class FrameStream(ABC):
         self._rest, self._dropping = size + OVERHEAD, False
         try:
             self._dropping = not self.on_body(number, size)
-        except (Violation, NotYet):
+        except (ConnectionException, NotYet):
             self._rest = 0
             raise
         return self._forward(data, start, at) if self._dropping else start

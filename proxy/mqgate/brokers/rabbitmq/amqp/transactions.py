@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from mqgate.brokers.rabbitmq.amqp.routes import read_route
-from mqgate.brokers.rabbitmq.amqp.topology import Node
-from mqgate.brokers.rabbitmq.amqp.wire import Code, Refusal
+from mqgate.brokers.rabbitmq.permissions import PreconditionFailed
+from mqgate.brokers.rabbitmq.topology import Node
 
 # On one connection. Further keys count as every key of their exchange.
 MAX_UNCOMMITTED_KEYS = 10_000
@@ -39,7 +39,7 @@ class Transactions:
         if (exchange, key) in routes or route in routes:
             return
         if self._count >= MAX_UNCOMMITTED_ROUTES:
-            raise Refusal(Code.PRECONDITION_FAILED, "too many exchanges in open transactions")
+            raise PreconditionFailed("too many exchanges in open transactions")
         routes[route] = None
         self._count += 1
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import trio
 
-from mqgate.brokers.rabbitmq.amqp import peer, wire
+from mqgate.brokers.rabbitmq.amqp import peer
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.brokers.rabbitmq.amqp.wire import Method
 from mqgate.config import Listener
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.transport.stream import Stream
+from mqgate.wire.amqp091 import frames, tables
+from mqgate.wire.amqp091.frames import Method
 
 # Leaves time to tell the client, before its own login runs out.
 _ANSWER_SECONDS = 5.0
@@ -36,24 +37,24 @@ def asking_broker() -> Iterator[None]:
         raise BrokerUnavailable(str(error)) from error
 
 
-async def greet(link: Stream) -> tuple[dict[str, str], list[bytes]]:
+async def greet(stream: Stream) -> tuple[dict[str, str], list[bytes]]:
     """What the broker says it is, and its mechanisms. Raises `WrongBroker`."""
-    await link.send_all(wire.GREETING)
-    start = await peer.expect(link, Method.START)
+    await stream.send_all(frames.PROTOCOL_HEADER)
+    start = await peer.expect(stream, Method.START)
     start.take(2)  # the protocol's version
     properties = start.long()
-    said = peer.texts(properties, "product", "version", "platform")
+    announced = peer.texts(properties, "product", "version", "platform")
     # Embedded in another program, Qpid takes that program's name or none.
     is_qpid = peer.texts(properties, "qpid.instance_name")
-    product = "Qpid Broker-J" if is_qpid else said.get("product", "")
+    product = "Qpid Broker-J" if is_qpid else announced.get("product", "")
     for word, difference in _OTHER_BROKERS.items():
         if word in product.lower():
             raise WrongBroker(f"the broker is {product}, {difference}: mqgate guards RabbitMQ only")
-    return said, start.long().split()
+    return announced, start.long().split()
 
 
 async def log_in(
-    link: Stream,
+    stream: Stream,
     listener: Listener,
     offered: list[bytes],
     properties: Mapping[str, object],
@@ -71,21 +72,21 @@ async def log_in(
         raise BrokerUnavailable(f"the broker does not offer {mechanism.decode()}{remedy}")
     claimed = {**capabilities, "authentication_failure_close": True}
     await peer.send(
-        link,
+        stream,
         Method.START_OK,
-        wire.table({**properties, "capabilities": claimed}),
-        wire.short(mechanism),
-        wire.long(response),
-        wire.short(b"en_US"),
+        tables.table({**properties, "capabilities": claimed}),
+        frames.short(mechanism),
+        frames.long(response),
+        frames.short(b"en_US"),
     )
     try:
-        tune = await peer.expect(link, Method.TUNE)
-    except peer.Closed as closed:
+        tune = await peer.expect(stream, Method.TUNE)
+    except peer.ConnectionClosed as closed:
         raise BrokerUnavailable(f"the broker refused the service account: {closed.text}") from None
     return Tuning(*peer.TUNE_FIELDS.unpack(tune.take(peer.TUNE_FIELDS.size)))
 
 
-async def open_vhost(link: Stream, tuning: Tuning, vhost: bytes) -> None:
-    await peer.send(link, Method.TUNE_OK, peer.TUNE_FIELDS.pack(*tuning))
-    await peer.send(link, Method.OPEN, wire.short(vhost), b"\0\0")
-    await peer.expect(link, Method.OPEN_OK)
+async def open_vhost(stream: Stream, tuning: Tuning, vhost: bytes) -> None:
+    await peer.send(stream, Method.TUNE_OK, peer.TUNE_FIELDS.pack(*tuning))
+    await peer.send(stream, Method.OPEN, frames.short(vhost), b"\0\0")
+    await peer.expect(stream, Method.OPEN_OK)

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from mqgate.brokers.rabbitmq.amqp.rights import RESERVED_EXCHANGES
 from mqgate.brokers.rabbitmq.importer import pcre
 from mqgate.brokers.rabbitmq.importer.configuration import Configuration, read_configuration
 from mqgate.brokers.rabbitmq.importer.definitions import (
     Definitions,
+    ExportedUser,
     Permission,
     TopicPermission,
-    User,
     read_definitions,
 )
+from mqgate.brokers.rabbitmq.permissions import RESERVED_EXCHANGES
 from mqgate.config.imported import Imported
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.identity.hashes import parse_hash
@@ -118,7 +118,7 @@ class _Conversion:
             )
         return self._result
 
-    def _add_user(self, user: User) -> None:
+    def _add_user(self, user: ExportedUser) -> None:
         name = user.name
         if name in ("", "*") or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
             self._note(f"user {name[:100]!r} is left out: mqgate cannot use that name")
@@ -139,7 +139,7 @@ class _Conversion:
         elif user.limits:
             self._note(f"the connection and channel limits of {name!r} are not carried over")
 
-    def _credentials(self, user: User) -> dict[str, object]:
+    def _credentials(self, user: ExportedUser) -> dict[str, object]:
         if user.password and not user.password_hash:
             return {"password": user.password}
         cause = "has no password"

@@ -15,7 +15,7 @@ def _tags(tags: object) -> object:
     return tags.replace(",", " ").split() if isinstance(tags, str) else tags
 
 
-class User(BaseModel):
+class ExportedUser(BaseModel):
     name: str
     password: str | None = Field(None, repr=False)
     password_hash: str | None = Field(None, repr=False)
@@ -48,7 +48,7 @@ class Exchange(BaseModel):
 
 class Definitions(BaseModel):
     rabbit_version: str | None = None
-    users: list[User] = []
+    users: list[ExportedUser] = []
     permissions: list[Permission] = []
     topic_permissions: list[TopicPermission] = []
     exchanges: list[Exchange] = []

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from mqgate.brokers.rabbitmq.amqp.topology import Confirmed, Node
+from mqgate.brokers.rabbitmq.topology import Confirmed, Node
 
 MAX_REJECTING_QUEUES = 20_000  # on one listener and worker; past it, a tenth are forgotten
 
@@ -37,10 +37,10 @@ class RejectingQueues:
 
     def forget_later(self, user: str, queue: Node) -> Confirmed:
         """What is declared anew before the confirmation comes is kept."""
-        doomed = [(key, self._declares.get(key)) for key in ((queue, user), (queue, None))]
+        to_forget = [(key, self._declares.get(key)) for key in ((queue, user), (queue, None))]
 
         def forget() -> None:
-            for key, declare in doomed:
+            for key, declare in to_forget:
                 self._forget(key, declare)
 
         return forget

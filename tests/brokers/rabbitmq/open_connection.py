@@ -1,4 +1,4 @@
-"""A filter driven with plain bytes."""
+"""A filter connection with plain bytes."""
 
 from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter, Tuning
 from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
@@ -15,11 +15,11 @@ RULES = [
     {"users": "alice", "allow": "bind", "exchange": "bindable"},
     {"users": "alice", "deny": "all", "queue": ["mine.secret", "amq.gen-secret*"]},
 ]
-PROVOCATION = b"\x00\x28\x00\x0a\0\0\0\x06direct\x01\0\0\0\0\xce"
-PROVOKED = "ACCESS_REFUSED - operation not permitted on the default exchange"
+FAILING_DECLARE = b"\x00\x28\x00\x0a\0\0\0\x06direct\x01\0\0\0\0\xce"
+FORCED_CLOSE_TEXT = "ACCESS_REFUSED - operation not permitted on the default exchange"
 
 
-class Driven:
+class OpenConnection:
     """With channels 1 and 2 open. Each call returns what that side's bytes became."""
 
     def __init__(self, session, heartbeat=0, state=None):
@@ -47,10 +47,10 @@ class Driven:
         self.filter.tasks.pop().answer(found)
         return self.to_broker()
 
-    def provoked_close(self, channel=1):
-        return self.broker(method(Channel.Close(403, PROVOKED, 40, 10), channel))
+    def answer_forced_close(self, channel=1):
+        return self.broker(method(Channel.Close(403, FORCED_CLOSE_TEXT, 40, 10), channel))
 
 
-def is_provocation(data):
+def is_forced_close(data):
     """Whether the broker got nothing but the declare that makes it close the channel."""
-    return data[7:] == PROVOCATION
+    return data[7:] == FAILING_DECLARE

@@ -1,29 +1,22 @@
-"""Frames, methods and field tables, read as RabbitMQ reads them. Names stay bytes."""
+"""Frames and methods. Names stay bytes."""
 
 import enum
 import struct
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from mqgate.errors import ProtocolError
 
-GREETING = b"AMQP\x00\x00\x09\x01"
+PROTOCOL_HEADER = b"AMQP\x00\x00\x09\x01"
 METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
 FRAME_HEAD = struct.Struct(">BHI")  # type, channel, size of the payload
 METHOD_HEAD = struct.Struct(">BHII")  # and the id of the method
-FRAME_END = b"\xce"
-OVERHEAD = FRAME_HEAD.size + 1
-MAX_TABLE_ENTRIES = 10_000
+END_MARKER = 0xCE
+FRAME_END = bytes([END_MARKER])
+OVERHEAD = FRAME_HEAD.size + 1  # the bytes of a frame that are not payload
+MAX_SHORT_BYTES = 255
+TICKET = b"\0\0"  # a reserved field that most methods begin with
+PASSIVE = 0x01  # a flag of queue.declare and exchange.declare
 
-_CLOSE = struct.Struct(">HB")
-# RabbitMQ's types, which are not the specification's: `s` is an integer and `U` is unknown.
-_FIXED_SIZES = {
-    kind: size
-    for kinds, size in {b"V": 0, b"tbB": 1, b"su": 2, b"Iif": 4, b"D": 5, b"lLdT": 8}.items()
-    for kind in kinds
-}
-_SIZED = frozenset(b"SxAF")
-STRING, ARRAY, TABLE, BOOLEAN = b"SAFt"
+_CLOSE = struct.Struct(">HB")  # the reply code, and the length of the reply text
 
 
 def _id(class_id: int, method_id: int) -> int:
@@ -91,7 +84,7 @@ class Method(enum.IntEnum):
     TX_ROLLBACK = _id(90, 30)
 
 
-# Of the methods that change what mqgate remembers only if they succeed.
+# The replies to the methods that change mqgate's record of the topology only if they succeed.
 REPLIES = {
     Method.QUEUE_DECLARE: Method.QUEUE_DECLARE_OK,
     Method.QUEUE_DELETE: Method.QUEUE_DELETE_OK,
@@ -101,7 +94,7 @@ REPLIES = {
 }
 
 
-class Code(enum.IntEnum):
+class ReplyCode(enum.IntEnum):
     """Reply codes. RabbitMQ begins each reply text with the name."""
 
     REPLY_SUCCESS = 200
@@ -117,31 +110,16 @@ class Code(enum.IntEnum):
     NOT_IMPLEMENTED = 540
 
 
-class Violation(ProtocolError):
+class ConnectionException(ProtocolError):
     """A fault that ends the whole connection, with the code to tell the client."""
 
-    def __init__(self, cause: str, code: Code = Code.FRAME_ERROR) -> None:
+    def __init__(self, cause: str, code: ReplyCode = ReplyCode.FRAME_ERROR) -> None:
         super().__init__(cause)
         self.code = code
-
-
-class Refusal(Exception):
-    """A reason to close one channel."""
-
-    def __init__(self, code: Code, cause: str) -> None:
-        super().__init__(cause)
-        self.code = code
-
-
-class Field(NamedTuple):
-    """A value in a table or array, undecoded. Nothing descends into one unasked."""
-
-    kind: int
-    raw: bytes
 
 
 class Reader:
-    """Takes the fields of a payload in turn."""
+    """Reads the fields of a payload in turn. `short` and `long` are the two kinds of string."""
 
     __slots__ = ("_at", "_data", "_end")
 
@@ -154,7 +132,7 @@ class Reader:
         start = self._at
         self._at += size
         if self._at > self._end:
-            raise Violation("a frame is shorter than its fields")
+            raise ConnectionException("a frame is shorter than its fields")
         return self._data[start : self._at]
 
     def number(self, size: int) -> int:
@@ -172,66 +150,18 @@ class Reader:
         try:
             value.decode()
         except UnicodeDecodeError:
-            raise Violation("a name is not valid UTF-8") from None
+            raise ConnectionException("a name is not valid UTF-8") from None
         return value
 
     def finish(self) -> None:
         if self._at != self._end:
-            raise Violation("a frame is longer than its fields")
+            raise ConnectionException("a frame is longer than its fields")
 
 
 def read_method(frame: bytes) -> tuple[int, Reader]:
     """The id of a whole method frame, and a reader of its fields."""
     fields = Reader(frame, FRAME_HEAD.size, len(frame) - 1)
     return fields.number(4), fields
-
-
-def _entries(data: bytes, keyed: bool) -> Iterator[tuple[bytes, int, int, int]]:
-    """The key, kind, start and end of each value in a table or array without its length."""
-    at, size, key = 0, len(data), b""
-    try:
-        for _ in range(MAX_TABLE_ENTRIES):
-            if at == size:
-                return
-            if keyed:
-                start = at + 1
-                at = start + data[at]
-                key = data[start:at]
-            kind = data[at]
-            if kind in _FIXED_SIZES:
-                start = at + 1
-                at = start + _FIXED_SIZES[kind]
-            elif kind in _SIZED:
-                start = at + 5
-                at = start + int.from_bytes(data[at + 1 : start])
-            else:
-                raise Violation(f"a table holds a value of the unknown type {kind}")
-            if at > size:
-                raise IndexError
-            yield key, kind, start, at
-    except IndexError:
-        raise Violation("a frame is shorter than its fields") from None
-    if at < size:
-        raise Violation(f"a table or array has over {MAX_TABLE_ENTRIES} entries")
-
-
-def pick(table: bytes, *keys: bytes) -> dict[bytes, Field]:
-    """These keys' values in a table without its length. Readers differ on which repeat wins."""
-    found: dict[bytes, Field] = {}
-    for key, kind, start, end in _entries(table, keyed=True):
-        if key in found:
-            raise Refusal(Code.PRECONDITION_FAILED, f"'{key.decode()}' is given twice")
-        if key in keys:
-            found[key] = Field(kind, table[start:end])
-    return found
-
-
-def items(array: bytes) -> list[Field]:
-    return [Field(kind, array[start:end]) for _, kind, start, end in _entries(array, keyed=False)]
-
-
-def as_text(name: bytes) -> str:
-    return name.decode(errors="surrogateescape")
 
 
 def short(value: bytes) -> bytes:
@@ -242,19 +172,6 @@ def long(value: bytes) -> bytes:
     return len(value).to_bytes(4) + value
 
 
-def table(entries: Mapping[str, object]) -> bytes:
-    """Of booleans, tables and text."""
-
-    def encode(value: object) -> bytes:
-        if isinstance(value, bool):
-            return bytes([BOOLEAN, value])
-        if isinstance(value, Mapping):
-            return b"F" + table(value)
-        return b"S" + long(str(value).encode(errors="replace"))
-
-    return long(b"".join(short(key.encode()) + encode(value) for key, value in entries.items()))
-
-
 def frame(kind: int, channel: int, payload: bytes) -> bytes:
     return FRAME_HEAD.pack(kind, channel, len(payload)) + payload + FRAME_END
 
@@ -263,14 +180,14 @@ def method(channel: int, method_id: int, *fields: bytes) -> bytes:
     return frame(METHOD, channel, method_id.to_bytes(4) + b"".join(fields))
 
 
-def close(channel: int, code: Code, cause: str, offender: int = 0) -> bytes:
+def close(channel: int, code: ReplyCode, cause: str, offender: int = 0) -> bytes:
     """channel.close, or connection.close on channel 0."""
     text = f"{code.name} - {cause}".encode(errors="replace")
-    if len(text) > 255:
-        text = text[:252].decode(errors="ignore").encode() + b"..."
+    if len(text) > MAX_SHORT_BYTES:
+        text = text[: MAX_SHORT_BYTES - 3].decode(errors="ignore").encode() + b"..."
     method_id = Method.CHANNEL_CLOSE if channel else Method.CLOSE
     return method(channel, method_id, _CLOSE.pack(code, len(text)), text, offender.to_bytes(4))
 
 
 HEARTBEAT_FRAME = frame(HEARTBEAT, 0, b"")
-GOODBYE = close(0, Code.REPLY_SUCCESS, "closed by mqgate")
+NORMAL_CLOSE = close(0, ReplyCode.REPLY_SUCCESS, "closed by mqgate")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from mqgate.brokers.rabbitmq.amqp.rights import ExchangeType
+from mqgate.brokers.rabbitmq.permissions import ExchangeType
 from mqgate.policy import Request
 
 MAX_EDGES = 20_000  # on one listener and worker; past it, a tenth are forgotten
@@ -36,7 +36,7 @@ class Edge(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Details:
+class EdgeDetails:
     write: Request | None  # what it took to feed the destination, beyond `bind`
     source_type: ExchangeType | None = None  # None until a decision has depended on it
     temporary: bool = False  # of a queue that the broker deletes by itself
@@ -48,17 +48,17 @@ class Connection(Protocol):
     def queues_in_use(self) -> Iterable[Node]: ...
 
 
-_Index = dict[Node, dict[str, dict[Edge, Details]]]  # by one end, and then by user
+_Index = dict[Node, dict[str, dict[Edge, EdgeDetails]]]  # by one end, and then by user
 
 
 class Topology:
     def __init__(self) -> None:
-        self.edges: dict[Edge, Details] = {}  # oldest first
+        self.edges: dict[Edge, EdgeDetails] = {}  # oldest first
         self.connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._into: _Index = {}
         self._out_of: _Index = {}
 
-    def add(self, edge: Edge, details: Details) -> None:
+    def add(self, edge: Edge, details: EdgeDetails) -> None:
         self.edges.pop(edge, None)
         self.edges[edge] = details
         for index, node in self._ends(edge):
@@ -68,7 +68,7 @@ class Topology:
 
     def walk(
         self, user: str, starts: Iterable[Node], *, upstream: bool, through_queues: bool = True
-    ) -> Iterator[tuple[Edge, Details]]:
+    ) -> Iterator[tuple[Edge, EdgeDetails]]:
         """This user's edges that lead to any of `starts`, or on from it."""
         index, seen = self._into if upstream else self._out_of, set(starts)
         waiting = list(seen)
@@ -103,10 +103,10 @@ class Topology:
 
     def forget_later(self, edges: Iterable[Edge]) -> Confirmed:
         """What is set up anew before the confirmation comes is kept."""
-        doomed = [(edge, self.edges[edge]) for edge in edges]
+        to_forget = [(edge, self.edges[edge]) for edge in edges]
 
         def forget() -> None:
-            for edge, details in doomed:
+            for edge, details in to_forget:
                 if self.edges.get(edge) is details:
                     self._remove(edge)
 
@@ -127,7 +127,7 @@ class Topology:
             for _, details in self.walk(user, queues[user], upstream=True)
         }
 
-        def worth(entry: tuple[Edge, Details]) -> tuple[bool, int, bool]:
+        def worth(entry: tuple[Edge, EdgeDetails]) -> tuple[bool, int, bool]:
             edge, details = entry
             used = details in in_use
             return used or not details.temporary, -counts[edge.user], used

@@ -4,29 +4,32 @@ import contextlib
 import secrets
 import shlex
 
-from mqgate.brokers.rabbitmq.amqp import peer, upstream, wire
-from mqgate.brokers.rabbitmq.amqp.content import BASIC_CLASS
-from mqgate.brokers.rabbitmq.amqp.rights import DEFAULT_VHOST
-from mqgate.brokers.rabbitmq.amqp.wire import Code, Method, short
+from mqgate.brokers.rabbitmq.amqp import peer, upstream
+from mqgate.brokers.rabbitmq.permissions import DEFAULT_VHOST
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire.amqp091 import frames
+from mqgate.wire.amqp091.content import BASIC_CLASS
+from mqgate.wire.amqp091.frames import Method, ReplyCode, short
 
 _USER_ID_FLAG = b"\x00\x10"
 
 
 async def probe(context: ListenerContext) -> dict[str, str]:
     """Log in and out, and return what the broker says it is."""
-    with await context.dial() as link, upstream.asking_broker():
-        said, mechanisms = await upstream.greet(link)
-        offer = await upstream.log_in(link, context.listener, mechanisms, {"product": "mqgate"}, {})
+    with await context.dial() as stream, upstream.asking_broker():
+        announced, mechanisms = await upstream.greet(stream)
+        offer = await upstream.log_in(
+            stream, context.listener, mechanisms, {"product": "mqgate"}, {}
+        )
         # The broker takes a goodbye only in a vhost. One that is missing leaves the rest usable.
-        with contextlib.suppress(peer.Closed):
-            await upstream.open_vhost(link, offer, _vhosts(context)[0].encode())
-            await link.send_all(wire.GOODBYE)
-            await peer.expect(link, Method.CLOSE_OK)
-    return said
+        with contextlib.suppress(peer.ConnectionClosed):
+            await upstream.open_vhost(stream, offer, _vhosts(context)[0].encode())
+            await stream.send_all(frames.NORMAL_CLOSE)
+            await peer.expect(stream, Method.CLOSE_OK)
+    return announced
 
 
 async def examine(context: ListenerContext) -> list[Finding]:
@@ -63,26 +66,26 @@ async def _examine_vhost(context: ListenerContext, vhost: str) -> list[Finding]:
     grant += " '.*' '.*' '.*'"
     remedy = "check upstream.address, upstream.username and upstream.password"
     try:
-        with await context.dial() as link, upstream.asking_broker():
-            said, mechanisms = await upstream.greet(link)
+        with await context.dial() as stream, upstream.asking_broker():
+            announced, mechanisms = await upstream.greet(stream)
             properties = {"product": "mqgate doctor"}
-            offer = await upstream.log_in(link, context.listener, mechanisms, properties, {})
+            offer = await upstream.log_in(stream, context.listener, mechanisms, properties, {})
             remedy = f"add the vhost if it is missing, then `{grant}`"
-            await upstream.open_vhost(link, offer._replace(heartbeat=0), vhost.encode())
-            lacking = await _lacking(link)
-            await link.send_all(wire.GOODBYE)
-            await peer.expect(link, Method.CLOSE_OK)
+            await upstream.open_vhost(stream, offer._replace(heartbeat=0), vhost.encode())
+            lacking = await _lacking(stream)
+            await stream.send_all(frames.NORMAL_CLOSE)
+            await peer.expect(stream, Method.CLOSE_OK)
     except upstream.WrongBroker as error:
         return [Finding("problem", str(error), "point upstream.address at RabbitMQ")]
     except BrokerUnavailable as error:
         return [Finding("problem", str(error), remedy)]
-    broker = " ".join(said.get(key, "?") for key in ("product", "version"))
+    broker = " ".join(announced.get(key, "?") for key in ("product", "version"))
     findings = [Finding("ok", f"the service account logs in to {broker}")]
     if "rabbitmq" not in broker.lower():
         text = f"the broker calls itself {broker!r}, and mqgate checks names as RabbitMQ reads them"
         findings.append(Finding("warning", text, "make sure that it is RabbitMQ by another name"))
-    if rights := [right for right in lacking if right != "impersonator"]:
-        text = f"the service account lacks {', '.join(rights)} in vhost {vhost!r}"
+    if permissions := [right for right in lacking if right != "impersonator"]:
+        text = f"the service account lacks {', '.join(permissions)} in vhost {vhost!r}"
         findings.append(Finding("problem", text, grant))
     else:
         findings.append(Finding("ok", f"it may configure, write and read in vhost {vhost!r}"))
@@ -93,27 +96,27 @@ async def _examine_vhost(context: ListenerContext, vhost: str) -> list[Finding]:
     return findings
 
 
-async def _lacking(link: Stream) -> list[str]:
+async def _lacking(stream: Stream) -> list[str]:
     """Each trial names a queue that does not exist, and the broker checks rights first."""
     absent = short(f"mqgate-doctor-{secrets.token_hex(16)}".encode())
-    lacking, refused = [], Code.ACCESS_REFUSED
+    lacking, refused = [], ReplyCode.ACCESS_REFUSED
     if (
-        await _trial(link, 1, wire.method(1, Method.QUEUE_DELETE, b"\0\0", absent, b"\x07"))
+        await _trial(stream, 1, frames.method(1, Method.QUEUE_DELETE, b"\0\0", absent, b"\x07"))
         == refused
     ):
         lacking.append("configure")
-    if await _trial(link, 2, wire.method(2, Method.GET, b"\0\0", absent, b"\0")) == refused:
+    if await _trial(stream, 2, frames.method(2, Method.GET, b"\0\0", absent, b"\0")) == refused:
         lacking.append("read")
     header = BASIC_CLASS.to_bytes(4) + bytes(8) + _USER_ID_FLAG + absent
-    publish = wire.method(3, Method.PUBLISH, b"\0\0", short(b""), absent, b"\0")
-    code = await _trial(link, 3, publish + wire.frame(wire.HEADER, 3, header))
+    publish = frames.method(3, Method.PUBLISH, b"\0\0", short(b""), absent, b"\0")
+    code = await _trial(stream, 3, publish + frames.frame(frames.HEADER, 3, header))
     if code:
         lacking.append("write" if code == refused else "impersonator")
     return lacking
 
 
-async def _trial(link: Stream, channel: int, frames: bytes) -> int | None:
+async def _trial(stream: Stream, channel: int, request: bytes) -> int | None:
     """The code with which the broker refuses these frames, which have no answer otherwise."""
-    frames += wire.method(channel, Method.TX_SELECT)
-    refusal = await peer.attempt(link, channel, frames, Method.TX_SELECT_OK)
+    request += frames.method(channel, Method.TX_SELECT)
+    refusal = await peer.attempt(stream, channel, request, Method.TX_SELECT_OK)
     return refusal.reply_code if refusal else None

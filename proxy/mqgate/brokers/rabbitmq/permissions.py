@@ -1,9 +1,8 @@
-"""What each AMQP operation needs of the rules, and RabbitMQ's words for refusing it."""
+"""The permissions that each operation on RabbitMQ requires, whichever protocol carries it."""
 
 import enum
 from typing import NamedTuple
 
-from mqgate.brokers.rabbitmq.amqp.wire import STRING, Code, Refusal, as_text, pick
 from mqgate.policy.request import EVERY_KEY, Request, Wildcard
 from mqgate.runtime.session import Session
 
@@ -12,10 +11,26 @@ DEFAULT_EXCHANGE = "amq.default"
 REPLY_TO = b"amq.rabbitmq.reply-to"
 # They carry every message of the vhost, the broker's log, and its events.
 RESERVED_EXCHANGES = (b"amq.rabbitmq.trace", b"amq.rabbitmq.log", b"amq.rabbitmq.event")
-_MAX_NAME_LENGTH = 255
-# The end of a name that the broker is yet to make up: a dash and 22 characters.
+# Stands for the end of a name that the broker will generate: a dash and 22 characters.
 _SAMPLE_SUFFIX = b"-Sample0Name1Of2A3Queue"
-_ALTERNATE_EXCHANGE = b"alternate-exchange"
+
+
+class Refusal(Exception):
+    """One operation is refused, with the text that RabbitMQ itself would give."""
+
+    error_name: str  # RabbitMQ's name for this kind of error
+
+
+class AccessRefused(Refusal):
+    error_name = "ACCESS_REFUSED"
+
+
+class NotFound(Refusal):
+    error_name = "NOT_FOUND"
+
+
+class PreconditionFailed(Refusal):
+    error_name = "PRECONDITION_FAILED"
 
 
 class ExchangeType(enum.Enum):
@@ -37,7 +52,7 @@ BUILT_IN_TYPES = {
 
 
 class QueueArguments(NamedTuple):
-    """Those that bear on access."""
+    """The arguments of a queue that affect who may declare it."""
 
     dead_letter_exchange: bytes | None = None
     dead_letter_key: bytes | None = None
@@ -50,38 +65,23 @@ class QueueArguments(NamedTuple):
         return self.overflow not in (None, b"drop-head")
 
 
+def as_text(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
 def strip(name: bytes) -> bytes:
     """The name that declare, delete, bind and unbind act on. Other methods keep CR and LF."""
     return name.translate(None, b"\r\n")
 
 
-def _strings(arguments: bytes, *keys: bytes) -> list[bytes | None]:
-    found = pick(arguments, *keys)
-    for key, value in found.items():
-        if value.kind != STRING:
-            raise Refusal(Code.PRECONDITION_FAILED, f"invalid arg '{key.decode()}': not a string")
-        if len(value.raw) > _MAX_NAME_LENGTH:
-            raise Refusal(Code.PRECONDITION_FAILED, f"invalid arg '{key.decode()}': too long")
-    return [found[key].raw if key in found else None for key in keys]
-
-
-def queue_arguments(arguments: bytes) -> QueueArguments:
-    keys = b"x-dead-letter-exchange", b"x-dead-letter-routing-key", b"x-name-prefix", b"x-overflow"
-    return QueueArguments(*_strings(arguments, *keys))
-
-
-def alternate_exchange(arguments: bytes) -> bytes | None:
-    return _strings(arguments, _ALTERNATE_EXCHANGE)[0]
-
-
 def sample_names(arguments: QueueArguments) -> list[bytes]:
-    """What a queue declared with no name may be called. Only some brokers heed the prefix."""
+    """What a queue declared with no name may be called. Only some versions use the prefix."""
     prefix = arguments.name_prefix
     prefixes = [b"amq.gen", strip(prefix)] if prefix else [b"amq.gen"]
     return [prefix + _SAMPLE_SUFFIX for prefix in prefixes]
 
 
-class Requests:
+class VhostRequests:
     """Makes the requests of one vhost, for the filter and for `explain` alike."""
 
     def __init__(self, vhost: str) -> None:
@@ -112,35 +112,50 @@ class Requests:
         return Request("write", "queue", text, self.vhost)
 
 
-class Rights(Requests):
-    """Each `need…` method raises `Refusal` unless the session's user has what it takes."""
+class Permissions(VhostRequests):
+    """`require` and `authorize_…` raise `Refusal` unless the session's user has the permission."""
 
     def __init__(self, session: Session, vhost: str) -> None:
         super().__init__(vhost)
         self._session = session
+        self.user_id = session.user.encode(errors="surrogateescape")
 
-    def need(self, request: Request) -> None:
+    def require(self, request: Request) -> None:
         if not self._session.allows(request):
             raise self.refusal(request)
 
-    def need_to_declare_queue(self, name: bytes, found: QueueArguments) -> None:
-        self.need(self.on_queue("create", name))
+    def authorize_queue_declare(self, name: bytes, found: QueueArguments) -> None:
+        self.require(self.on_queue("create", name))
         if found.dead_letter_exchange is not None:
-            self.need(self.on_queue("read", name))
-            self.need(self.to_publish(found.dead_letter_exchange, found.dead_letter_key))
+            self.require(self.on_queue("read", name))
+            self.require(self.to_publish(found.dead_letter_exchange, found.dead_letter_key))
         if found.rejects_publishes and self._session.would_allow(self.on_queue("bind", name)):
             # It may be bound through another worker, which will not know these arguments. So a
             # user who only reads gets no such queue. RabbitMQ's write permission on a name is
             # imported as `write` on the exchange of that name, so that will do too.
             write = self.on_queue("write", name)
             choices = write, self.on_exchange("write", name)
-            self.need(next(filter(self._session.would_allow, choices), write))
+            self.require(next(filter(self._session.would_allow, choices), write))
 
-    def need_to_declare_exchange(self, name: bytes, alternate: bytes | None) -> None:
-        self.need(self.on_exchange("create", name))
+    def authorize_exchange_declare(self, name: bytes, alternate: bytes | None) -> None:
+        self.require(self.on_exchange("create", name))
         if alternate is not None:
-            self.need(self.on_exchange("read", name, EVERY_KEY))
-            self.need(self.to_publish(alternate, None))
+            self.require(self.on_exchange("read", name, EVERY_KEY))
+            self.require(self.to_publish(alternate, None))
+
+    def may_use_user_id(self, user_id: bytes) -> bool:
+        login = self._session.login
+        impersonator = login is not None and login.user.impersonator and not login.anonymous
+        return impersonator or user_id == self.user_id
+
+    def authorize_user_id(self, user_id: bytes) -> None:
+        """The broker cannot check this property: it knows only the service account."""
+        if not self.may_use_user_id(user_id):
+            self._session.forbid("the message's user_id is not the user's name")
+            raise PreconditionFailed(
+                f"user_id property set to '{as_text(user_id)}'"
+                f" but authenticated user was '{self._session.user}'"
+            )
 
     def refusal(self, request: Request) -> Refusal:
         what = f"{request.kind} '{request.name}'"
@@ -149,7 +164,6 @@ class Rights(Requests):
         keyless = request._replace(routing_key=None, binding_key=None)
         if key is not None and self._session.would_allow(keyless):
             what = f"topic '{key}' in {what}"
-        return Refusal(
-            Code.ACCESS_REFUSED,
+        return AccessRefused(
             f"access to {what} in vhost '{self.vhost}' refused for user '{self._session.user}'",
         )

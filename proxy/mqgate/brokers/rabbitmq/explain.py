@@ -1,13 +1,13 @@
 """What a client would need in order to do what a person has typed for `explain` or a test."""
 
-from mqgate.brokers.rabbitmq.amqp import rights
-from mqgate.brokers.rabbitmq.amqp.rights import REPLY_TO, ExchangeType, Requests, strip
+from mqgate.brokers.rabbitmq import permissions
+from mqgate.brokers.rabbitmq.permissions import REPLY_TO, ExchangeType, VhostRequests, strip
 from mqgate.policy.request import EVERY_KEY, Request, Wildcard
 from mqgate.policy.rule import CONNECT
 
 
 def required(typed: Request) -> tuple[Request, ...]:
-    requests = Requests(rights.DEFAULT_VHOST if typed.vhost is None else typed.vhost)
+    requests = VhostRequests(permissions.DEFAULT_VHOST if typed.vhost is None else typed.vhost)
     entry = Request(CONNECT, "", vhost=requests.vhost)
     if typed.action == CONNECT:
         return (entry,)
@@ -15,7 +15,7 @@ def required(typed: Request) -> tuple[Request, ...]:
         return (typed._replace(vhost=requests.vhost),)  # from a log
     name = _as_sent(typed.name)
     if typed.kind == "exchange":
-        name = b"" if typed.name == rights.DEFAULT_EXCHANGE else name
+        name = b"" if typed.name == permissions.DEFAULT_EXCHANGE else name
         return _on_exchange(requests, typed, name)
     if typed.action == "read" and name == REPLY_TO:
         return (entry,)
@@ -24,11 +24,11 @@ def required(typed: Request) -> tuple[Request, ...]:
     if typed.action in ("create", "delete", "bind", "describe"):
         name = strip(name)
     if typed.action == "create" and not name:
-        [name] = rights.sample_names(rights.QueueArguments())
+        [name] = permissions.sample_names(permissions.QueueArguments())
     return (requests.on_queue(typed.action, name),)
 
 
-def _on_exchange(requests: Requests, typed: Request, name: bytes) -> tuple[Request, ...]:
+def _on_exchange(requests: VhostRequests, typed: Request, name: bytes) -> tuple[Request, ...]:
     """With no key, the exchange must be open, and no key on it denied."""
     action, key = typed.action, typed.routing_key
     if action != "write":
@@ -46,7 +46,7 @@ def _on_exchange(requests: Requests, typed: Request, name: bytes) -> tuple[Reque
     if action == "write":
         return (requests.to_publish(name, _as_sent(key)),)
     # Only the broker knows the type of any other exchange.
-    kind = rights.BUILT_IN_TYPES.get(name, ExchangeType.TOPIC)
+    kind = permissions.BUILT_IN_TYPES.get(name, ExchangeType.TOPIC)
     return (requests.on_binding(action, name, _as_sent(key), kind),)
 
 

@@ -9,11 +9,18 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
 from mqgate.brokers.rabbitmq.amqp.channel import Channel
-from mqgate.brokers.rabbitmq.amqp.rights import BUILT_IN_TYPES, ExchangeType, QueueArguments, Rights
-from mqgate.brokers.rabbitmq.amqp.state import BrokerState
 from mqgate.brokers.rabbitmq.amqp.stream import OutOfTime
-from mqgate.brokers.rabbitmq.amqp.topology import EXCHANGE, QUEUE, Confirmed, Details, Edge, Node
-from mqgate.brokers.rabbitmq.amqp.wire import Code, Refusal, as_text
+from mqgate.brokers.rabbitmq.permissions import (
+    BUILT_IN_TYPES,
+    ExchangeType,
+    NotFound,
+    Permissions,
+    QueueArguments,
+    Refusal,
+    as_text,
+)
+from mqgate.brokers.rabbitmq.state import BrokerState
+from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge, EdgeDetails, Node
 from mqgate.policy import EVERY_KEY, Request
 from mqgate.runtime.session import Session
 from mqgate.runtime.time_slice import TimeSlice
@@ -22,7 +29,7 @@ MAX_TEMPORARY_QUEUES = 512  # that a connection has declared, and may yet bind
 _CACHED_NODES = 512
 
 # Raises `Refusal` unless the request is allowed.
-Need = Callable[[Request], None]
+Require = Callable[[Request], None]
 
 
 class LookUpNeeded(Exception):
@@ -61,14 +68,14 @@ class Bindings:
         self,
         session: Session,
         time_slice: TimeSlice,
-        rights: Rights,
+        permissions: Permissions,
         state: BrokerState,
         channels: dict[int, Channel],
     ) -> None:
         self.user = session.user
         self._session = session
         self._time_slice = time_slice
-        self._rights = rights
+        self._permissions = permissions
         self._topology = state.topology
         self._rejecting = state.rejecting_queues
         self._channels = channels
@@ -77,7 +84,7 @@ class Bindings:
         state.topology.connections.add(self)
 
     def node(self, kind: str, name: bytes) -> Node:
-        return Node(self._rights.vhost, kind, name)
+        return Node(self._permissions.vhost, kind, name)
 
     def binding(self, source: bytes, destination: Node, key: bytes, arguments: bytes) -> Edge:
         digest = arguments and hashlib.sha256(arguments).digest()
@@ -95,15 +102,17 @@ class Bindings:
 
     def bind(self, edge: Edge, kind: ExchangeType | None) -> bool:
         """Returns whether the binding is allowed only because its source is of this type."""
-        rights, source, destination = self._rights, edge.source, edge.destination
-        self._need_destination(edge)
+        permissions, source, destination = self._permissions, edge.source, edge.destination
+        self._authorize_destination(edge)
         # Whatever enters the source can reach an exchange that is bound to it, under any key.
-        write = rights.to_publish(destination.name, None) if destination.kind == EXCHANGE else None
-        details = Details(write, kind)
+        write = (
+            permissions.to_publish(destination.name, None) if destination.kind == EXCHANGE else None
+        )
+        details = EdgeDetails(write, kind)
         needs = [self._on_source("read", edge, details), *filter(None, [write])]
         needs += self._to_reject(edge, details)
         for request in needs:
-            rights.need(request)
+            permissions.require(request)
         depends = kind is not None and not all(
             self._session.would_allow(request._replace(routing_key=EVERY_KEY))
             for request in needs
@@ -112,22 +121,22 @@ class Bindings:
         if depends and kind is ExchangeType.MISSING:
             # Forwarded, it could meet an exchange of any type that was declared meanwhile.
             cause = f"no exchange '{as_text(source.name)}' in vhost '{source.vhost}'"
-            raise Refusal(Code.NOT_FOUND, cause)
+            raise NotFound(cause)
         if kind is ExchangeType.MISSING:
             details.source_type = None
-        self._need_to_join(edge)
+        self._authorize_join(edge)
         self._add(edge, details)
         return depends
 
     def unbind(self, edge: Edge, kind: ExchangeType | None) -> Confirmed:
-        self._need_destination(edge)
-        read = self._on_source("read", edge, Details(None, kind))
+        self._authorize_destination(edge)
+        read = self._on_source("read", edge, EdgeDetails(None, kind))
         # A user may remove their own binding after losing the right to make it.
         if self._session.would_allow(read) or edge not in self._topology.edges:
-            self._rights.need(read)
+            self._permissions.require(read)
         return self._topology.forget_later(self._topology.bindings_like(edge))
 
-    def need_fresh_bindings(self, name: bytes, temporary: bool) -> None:
+    def check_for_stale_bindings(self, name: bytes, temporary: bool) -> None:
         """Raises `ExistenceNeeded` if the bindings known by this name may be an earlier queue's.
 
         That is likely of another connection's temporary queue, and matters if they would bar it.
@@ -137,21 +146,21 @@ class Bindings:
         if is_bound and temporary and queue not in self._temporary:
             raise ExistenceNeeded(name)
 
-        def need(request: Request) -> None:
+        def require(request: Request) -> None:
             if not self._session.would_allow(request):
                 raise ExistenceNeeded(name)
-            self._rights.need(request)
+            self._permissions.require(request)
 
-        self.need_along(queue, self._reading, need)
+        self.authorize_edges(queue, self._reading, require)
 
-    def need_to_declare_queue(self, name: bytes, found: QueueArguments) -> None:
+    def authorize_queue_declare(self, name: bytes, found: QueueArguments) -> None:
         """Of a name that may have edges already."""
         queue = self.node(QUEUE, name)
         if found.rejects_publishes:
             for request in self._to_hold_up(queue):
-                self._rights.need(request)
+                self._permissions.require(request)
         if (target := found.dead_letter_exchange) is not None:
-            self._need_to_join(self._route(queue, target, found.dead_letter_key)[0])
+            self._authorize_join(self._route(queue, target, found.dead_letter_key)[0])
 
     def add_queue(self, name: bytes, found: QueueArguments, temporary: bool) -> Confirmed:
         """The broker confirms a declare only if the queue has these very arguments."""
@@ -173,23 +182,23 @@ class Bindings:
         if alternate is not None:
             edge, details = self._route(self.node(EXCHANGE, name), alternate, None)
             for request in self._to_reject(edge, details):
-                self._rights.need(request)
-            self._need_to_join(edge)
+                self._permissions.require(request)
+            self._authorize_join(edge)
             self._add(edge, details)
 
     def delete(self, node: Node) -> Confirmed:
         forget_edges = self._topology.forget_later(self._topology.edges_at(node))
         return _both(forget_edges, self._rejecting.forget_later(self.user, node))
 
-    def need_to_read(self, node: Node) -> None:
+    def authorize_read(self, node: Node) -> None:
         """What the user's own edges that lead to `node` need of their sources."""
-        self.need_along(node, self._reading, self._rights.need)
+        self.authorize_edges(node, self._reading, self._permissions.require)
 
-    def need_to_write(self, node: Node) -> None:
+    def authorize_write(self, node: Node) -> None:
         """What the user's own edges that lead on from `node` need of their destinations."""
-        self.need_along(node, self._writing, self._rights.need)
+        self.authorize_edges(node, self._writing, self._permissions.require)
 
-    def need_along(self, node: Node, progress: Progress, need: Need) -> None:
+    def authorize_edges(self, node: Node, progress: Progress, require: Require) -> None:
         """Judge the user's edges on one side of `node`, going on from where the last call ended."""
         if node in progress.allowed:
             return
@@ -201,7 +210,7 @@ class Bindings:
                 return
         while progress.left:
             try:
-                self._need_edge(progress.left[-1], progress.upstream, need)
+                self._authorize_edge(progress.left[-1], progress.upstream, require)
             except (Refusal, ExistenceNeeded):
                 progress.left = []  # the next call starts afresh, as the edges may have changed
                 raise
@@ -216,32 +225,34 @@ class Bindings:
         """Where a publish goes first."""
         return self.node(EXCHANGE, exchange) if exchange or key is None else self.node(QUEUE, key)
 
-    def _need_edge(self, edge: Edge, upstream: bool, need: Need) -> None:
+    def _authorize_edge(self, edge: Edge, upstream: bool, require: Require) -> None:
         details = self._topology.edges.get(edge)  # it may have gone since an earlier turn
         if details and upstream:
-            need(self._on_source("read", edge, details))
+            require(self._on_source("read", edge, details))
         elif details and details.write:
-            need(details.write)
+            require(details.write)
 
-    def _need_destination(self, edge: Edge) -> None:
-        rights = self._rights
-        on_destination = rights.on_queue if edge.destination.kind == QUEUE else rights.on_exchange
-        rights.need(on_destination("bind", edge.destination.name))
+    def _authorize_destination(self, edge: Edge) -> None:
+        permissions = self._permissions
+        on_destination = (
+            permissions.on_queue if edge.destination.kind == QUEUE else permissions.on_exchange
+        )
+        permissions.require(on_destination("bind", edge.destination.name))
 
-    def _route(self, source: Node, exchange: bytes, key: bytes | None) -> tuple[Edge, Details]:
+    def _route(self, source: Node, exchange: bytes, key: bytes | None) -> tuple[Edge, EdgeDetails]:
         edge = Edge(source, self.target(exchange, key), None, key, self.user)
-        return edge, Details(self._rights.to_publish(exchange, key))
+        return edge, EdgeDetails(self._permissions.to_publish(exchange, key))
 
-    def _need_to_join(self, edge: Edge) -> None:
+    def _authorize_join(self, edge: Edge) -> None:
         """A new edge must not join what is in use to an edge that is no longer allowed."""
-        self.need_to_read(edge.source)
-        self.need_to_write(edge.destination)
+        self.authorize_read(edge.source)
+        self.authorize_write(edge.destination)
 
-    def _add(self, edge: Edge, details: Details) -> None:
+    def _add(self, edge: Edge, details: EdgeDetails) -> None:
         details.temporary = edge.source in self._temporary or edge.destination in self._temporary
         self._topology.add(edge, details)
 
-    def _to_reject(self, edge: Edge, details: Details) -> Iterator[Request]:
+    def _to_reject(self, edge: Edge, details: EdgeDetails) -> Iterator[Request]:
         """What a new edge from an exchange needs if it leads to a queue that rejects publishes."""
         if not self._rejecting:
             return
@@ -256,26 +267,26 @@ class Bindings:
         for edge, details in self._walk_to_queues(node, upstream=True):
             yield self._on_source("write", edge, details)
 
-    def _walk_to_queues(self, start: Node, *, upstream: bool) -> Iterator[tuple[Edge, Details]]:
+    def _walk_to_queues(self, start: Node, *, upstream: bool) -> Iterator[tuple[Edge, EdgeDetails]]:
         """Not along dead-letter routes: a dead letter has no publisher to nack."""
         return self._topology.walk(self.user, [start], upstream=upstream, through_queues=False)
 
-    def _on_source(self, action: str, edge: Edge, details: Details) -> Request:
+    def _on_source(self, action: str, edge: Edge, details: EdgeDetails) -> Request:
         """`action` on all that goes along the edge. Raises `TypeNeeded`."""
-        rights, session, name = self._rights, self._session, edge.source.name
+        permissions, session, name = self._permissions, self._session, edge.source.name
         if edge.source.kind == QUEUE:
-            return rights.on_queue(action, name)
+            return permissions.on_queue(action, name)
         if edge.key is None:
-            return rights.on_exchange(action, name, EVERY_KEY)
+            return permissions.on_exchange(action, name, EVERY_KEY)
         if kind := BUILT_IN_TYPES.get(name, details.source_type):
-            return rights.on_binding(action, name, edge.key, kind)
-        widest = rights.on_binding(action, name, edge.key, ExchangeType.OTHER)
-        topic = rights.on_binding(action, name, edge.key, ExchangeType.TOPIC)
+            return permissions.on_binding(action, name, edge.key, kind)
+        widest = permissions.on_binding(action, name, edge.key, ExchangeType.OTHER)
+        topic = permissions.on_binding(action, name, edge.key, ExchangeType.TOPIC)
         # A recording must hold what the binding really needs, or `learn` would grant every key.
         # A plug-in may deny the key as written, though it lets `widest` pass.
         if not session.recording and session.would_allow(widest) and session.would_allow(topic):
             return widest
-        direct = rights.on_binding(action, name, edge.key, ExchangeType.DIRECT)
+        direct = permissions.on_binding(action, name, edge.key, ExchangeType.DIRECT)
         if session.would_allow(topic) or session.would_allow(direct):
             raise TypeNeeded(name)
         return topic

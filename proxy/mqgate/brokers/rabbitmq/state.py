@@ -1,8 +1,8 @@
 """What one listener and worker knows of its broker, for all its connections."""
 
 from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
-from mqgate.brokers.rabbitmq.amqp.rejecting_queues import RejectingQueues
-from mqgate.brokers.rabbitmq.amqp.topology import Topology
+from mqgate.brokers.rabbitmq.rejecting_queues import RejectingQueues
+from mqgate.brokers.rabbitmq.topology import Topology
 from mqgate.runtime.listener_context import ListenerContext
 
 
