@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy
 from tests.brokers.rocketmq.clients.raw import Client, java_send, properties, read_frame
-from tests.brokers.rocketmq.setting import guarding
+from tests.brokers.rocketmq.helpers import guarding
 from tests.support.java import compiled
 from tests.support.launchers.rocketmq import BROKER_PORT, PASSWORD, USERNAME, classpath, rocketmq
 from tests.support.processes import HOST, eventually

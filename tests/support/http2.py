@@ -4,8 +4,8 @@ import struct
 
 import hpack
 
+from tests.brokers.rocketmq.grpc.connection import call_headers, framed
 from tests.brokers.rocketmq.grpc.official import login
-from tests.brokers.rocketmq.grpc.wire import call_headers, framed
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, PRIORITY, RESET, SETTINGS, _, PING, _, WINDOW_UPDATE, CONTINUATION = range(10)

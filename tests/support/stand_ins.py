@@ -16,8 +16,8 @@ from mqgate.brokers.kafka.codec import responses
 from mqgate.brokers.kafka.messages import Header
 from tests.brokers.rabbitmq.frames import Basic, Channel, Confirm, Connection, Exchange, method
 from tests.brokers.rocketmq.clients import raw
+from tests.brokers.rocketmq.grpc.connection import framed
 from tests.brokers.rocketmq.grpc.official import OK, api
-from tests.brokers.rocketmq.grpc.wire import framed
 from tests.support import http2
 from tests.support.processes import HOST
 

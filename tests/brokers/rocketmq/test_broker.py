@@ -11,7 +11,7 @@ import pytest
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.raw import DENIED, Client, offset_of, properties
-from tests.brokers.rocketmq.setting import guarding, users
+from tests.brokers.rocketmq.helpers import guarding, users
 from tests.support.gate import mqgate
 from tests.support.processes import eventually
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from mqgate.brokers.rocketmq.remoting.directory import Broker, port_in_range
+from mqgate.brokers.rocketmq.remoting.cluster import Replica, port_in_range
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.raw import DENIED, Client
-from tests.brokers.rocketmq.setting import address, guarding, users
+from tests.brokers.rocketmq.helpers import address, guarding, users
 from tests.support.gate import gate, serve
 from tests.support.launchers.rocketmq import NAMESRV_PORT, rocketmq
 from tests.support.processes import HOST, accepts, eventually, free_port
@@ -44,7 +44,7 @@ def spread(cluster, java, server, topic):
     [("broker-a", 0, 9100), ("broker-c", 0, 9102), ("mq-7", 0, 9107), ("broker-b", 1, 9126)],
 )
 def test_a_port_follows_from_the_name(name, number, port):
-    assert port_in_range(Broker(name, number), range(9100, 9200)) == port
+    assert port_in_range(Replica(name, number), range(9100, 9200)) == port
 
 
 def test_a_range_of_ports_is_the_same_after_a_restart(cluster, java, tmp_path):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from mqgate.addresses import Endpoint
 from mqgate.brokers.rocketmq.remoting import operations, sending
-from mqgate.brokers.rocketmq.remoting.directory import Broker
-from mqgate.brokers.rocketmq.remoting.filter import Peer
+from mqgate.brokers.rocketmq.remoting.cluster import Replica
+from mqgate.brokers.rocketmq.remoting.filter import UpstreamPeer
 from mqgate.errors import ProtocolError
 from mqgate.runtime.time_slice import TimeSlice
 from tests.brokers.rocketmq.clients.raw import (
@@ -30,7 +30,7 @@ from tests.brokers.rocketmq.clients.raw import (
     signed,
     stored,
 )
-from tests.brokers.rocketmq.setting import Tap, remoting_rig
+from tests.brokers.rocketmq.helpers import RemotingConnection, remoting_harness
 from tests.support.sessions import take
 
 RULES = [
@@ -40,17 +40,17 @@ RULES = [
     {"users": "alice", "allow": "write", "transaction": "paying"},
     {"users": "bob", "allow": ["read", "write"], "topic": "*", "consumer_group": "*"},
 ]
-SHARED_RIG = remoting_rig(RULES)
+SHARED_HARNESS = remoting_harness(RULES)
 
 
 @pytest.fixture
-def rig():
-    return remoting_rig(RULES)
+def harness():
+    return remoting_harness(RULES)
 
 
 @pytest.fixture
-def tap(rig):
-    return Tap(rig)
+def connection(harness):
+    return RemotingConnection(harness)
 
 
 def send(topic, body=b"x", user="alice", **changes):
@@ -61,41 +61,46 @@ def reply_to(request, code=0, fields=None, body=b"", **header):
     return frame(code, fields, body, None, flag=RESPONSE, opaque=request.opaque, **header)
 
 
-def hurry(tap, seconds=0.001):
+def hurry(connection, seconds=0.001):
     """Let each step of the filter's work take this long."""
     ticks = itertools.count()
-    tap.filter.time_slice = TimeSlice(lambda: next(ticks) * seconds)
+    connection.filter.time_slice = TimeSlice(lambda: next(ticks) * seconds)
 
 
 def queues(group, *topics):
     return {"consumerGroup": group, "mqSet": [{"topic": topic, "queueId": 0} for topic in topics]}
 
 
-def test_a_request_goes_on_under_the_service_accounts_signature(tap):
+def test_a_request_goes_on_under_the_service_accounts_signature(connection):
     fields = send_fields("mine", i=properties(KEYS='ключ "\\'), SecurityToken="t")
-    request = tap.passed(frame(310, fields, b"body", opaque=77))
+    request = connection.passed(frame(310, fields, b"body", opaque=77))
     assert request.fields["AccessKey"] == "mqgate"
     assert request.fields["Signature"] == signature(request.fields, b"body", "service-secret")
     assert (request.fields["i"], request.body) == (fields["i"], b"body")
     assert "SecurityToken" not in request.fields
-    [reply] = tap.from_broker(reply_to(request, 0, {"msgId": "1"}))
+    [reply] = connection.from_broker(reply_to(request, 0, {"msgId": "1"}))
     assert (reply.opaque, reply.fields) == (77, {"msgId": "1"})
 
 
 def test_a_broker_without_logins_gets_no_signature():
-    tap = Tap(remoting_rig(RULES, upstream={"address": "127.0.0.1:7001"}))
-    assert not {"AccessKey", "Signature"} & tap.passed(send("mine")).fields.keys()
+    connection = RemotingConnection(remoting_harness(RULES, upstream={"address": "127.0.0.1:7001"}))
+    assert not {"AccessKey", "Signature"} & connection.passed(send("mine")).fields.keys()
 
 
-def test_other_clients_ways_of_writing_a_header(tap):
-    assert tap.passed(binary_frame(310, send_fields("mine", i=""), b"go")).fields["b"] == "mine"
+def test_other_clients_ways_of_writing_a_header(connection):
+    assert (
+        connection.passed(binary_frame(310, send_fields("mine", i=""), b"go")).fields["b"] == "mine"
+    )
     fields = signed(send_fields("mine"), b"", "alice")
     for language, more in [
         ("CPP", {"e": 0}),
         ("JAVA", {"__ZONE_NAME": "z", "__ZONE_MODE": "true"}),
         ("GO", {"SecurityToken": "t"}),
     ]:
-        assert tap.passed(frame(310, extFields=fields | more, language=language)).fields["e"] == "0"
+        assert (
+            connection.passed(frame(310, extFields=fields | more, language=language)).fields["e"]
+            == "0"
+        )
 
 
 @pytest.mark.parametrize(
@@ -108,19 +113,21 @@ def test_other_clients_ways_of_writing_a_header(tap):
         send("mine1").replace(b"mine1", b"mine2"),
     ],
 )
-def test_every_request_needs_its_own_good_signature(rig, tap, data):
-    tap.passed(send("mine"))
-    assert tap.refused(data).remark == "invalid user name or password"
-    assert rig.events("login_failed")
-    tap.passed(send("mine"))
+def test_every_request_needs_its_own_good_signature(harness, connection, data):
+    connection.passed(send("mine"))
+    assert connection.refused(data).remark == "invalid user name or password"
+    assert harness.events("login_failed")
+    connection.passed(send("mine"))
 
 
-def test_a_change_of_user_brings_no_rights_along(tap):
-    tap.passed(send("secret", user="bob"))
-    poll = tap.passed(frame(11, pull_fields("theirs", "secret", wait=9), user="bob", opaque=5))
-    answers, forwarded = tap.from_client(send("secret"))
+def test_a_change_of_user_brings_no_rights_along(connection):
+    connection.passed(send("secret", user="bob"))
+    poll = connection.passed(
+        frame(11, pull_fields("theirs", "secret", wait=9), user="bob", opaque=5)
+    )
+    answers, forwarded = connection.from_client(send("secret"))
     assert ([answer.code for answer in answers], forwarded) == ([DENIED, DENIED], [])
-    assert tap.from_broker(reply_to(poll, body=b"secret")) == []
+    assert connection.from_broker(reply_to(poll, body=b"secret")) == []
 
 
 # Requests with room for a topic and a group.
@@ -138,12 +145,12 @@ def naming(topic, group):
     ]
 
 
-def test_consuming_needs_both_the_topic_and_the_group(tap):
+def test_consuming_needs_both_the_topic_and_the_group(connection):
     for data in naming("mine", "ours"):
-        tap.passed(data)
+        connection.passed(data)
     for data in naming("%RETRY%ours", "ours"):
         pops_or_settles = frames(data)[0].code in (200050, 200051, 200053, 200151)
-        (tap.refused if pops_or_settles else tap.passed)(data)
+        (connection.refused if pops_or_settles else connection.passed)(data)
     for topic, group in [
         ("secret", "ours"),
         ("mine", "theirs"),
@@ -154,28 +161,28 @@ def test_consuming_needs_both_the_topic_and_the_group(tap):
         ("mine@theirs", "ours"),
     ]:
         for data in naming(topic, group):
-            tap.refused(data)
+            connection.refused(data)
 
 
-def test_a_pop_retry_topic_may_be_acknowledged_but_not_pulled(tap):
+def test_a_pop_retry_topic_may_be_acknowledged_but_not_pulled(connection):
     """Its name is also that of the retry topic of a group `ours_mine`."""
     fields = {"topic": "%RETRY%ours_mine", "consumerGroup": "ours"}
-    tap.passed(frame(200051, fields))
-    tap.refused(frame(11, fields))
+    connection.passed(frame(200051, fields))
+    connection.refused(frame(11, fields))
 
 
 @pytest.mark.parametrize("code", [10, 310, 320])
-def test_the_code_decides_which_field_is_the_topic(tap, code):
+def test_the_code_decides_which_field_is_the_topic(connection, code):
     read, ignored = ("topic", "b") if code == 10 else ("b", "topic")
-    tap.refused(frame(code, {read: "secret", ignored: "mine"}))
-    tap.refused(frame(code, {ignored: "mine"}))
-    tap.refused(frame(code, {read: "%RETRY%theirs", "a": "ours", "group": "ours"}))
-    tap.passed(frame(code, {read: "%RETRY%ours"}))
+    connection.refused(frame(code, {read: "secret", ignored: "mine"}))
+    connection.refused(frame(code, {ignored: "mine"}))
+    connection.refused(frame(code, {read: "%RETRY%theirs", "a": "ours", "group": "ours"}))
+    connection.passed(frame(code, {read: "%RETRY%ours"}))
 
 
-def test_a_wildcard_grants_no_system_topic(tap):
+def test_a_wildcard_grants_no_system_topic(connection):
     for topic in ("rmq_sys_wheel_timer", "RMQ_SYS_TRACE_TOPIC", "DefaultCluster_REPLY_TOPIC"):
-        tap.refused(send(topic, user="bob"))
+        connection.refused(send(topic, user="bob"))
 
 
 @pytest.mark.parametrize(
@@ -191,237 +198,258 @@ def test_a_wildcard_grants_no_system_topic(tap):
         send("mine", i=properties(TRAN_MSG="true", PGROUP="theirs") + "PGROUP\x01\x02"),
     ],
 )
-def test_a_message_cannot_reach_beyond_its_topic(tap, data):
-    tap.passed(send("mine", i=properties(note="INNER_MULTI_DISPATCH")))
-    tap.refused(data)
+def test_a_message_cannot_reach_beyond_its_topic(connection, data):
+    connection.passed(send("mine", i=properties(note="INNER_MULTI_DISPATCH")))
+    connection.refused(data)
 
 
-def test_only_a_creator_keeps_the_template_topic(tap):
-    assert tap.passed(send("mine-new")).fields["c"] == "TBW102"
-    assert tap.passed(send("mine")).fields["c"] == "mine"
+def test_only_a_creator_keeps_the_template_topic(connection):
+    assert connection.passed(send("mine-new")).fields["c"] == "TBW102"
+    assert connection.passed(send("mine")).fields["c"] == "mine"
 
 
-def test_a_body_is_sent_as_it_was_checked(tap):
+def test_a_body_is_sent_as_it_was_checked(connection):
     body = (
         b'{"consumerGroup":"theirs","consumerGroup":"ours","Consumer_Group":"theirs",'
         b'"@type":"x","mqSet":[{"topic":"mine","TOPIC":"secret","$ref":"$.x"}]}'
     )
-    sent = json.loads(tap.passed(frame(41, body=body)).body)
+    sent = json.loads(connection.passed(frame(41, body=body)).body)
     assert sent == {"consumerGroup": "ours", "mqSet": [{"topic": "mine"}]}
     for bad in (b"", b"[]", b"[" * 5000, b'{"consumerGroup":"ours","mqSet":{"topic":"secret"}}'):
-        tap.refused(frame(41, body=bad))
+        connection.refused(frame(41, body=bad))
 
 
-def test_an_oversized_body_is_refused_and_the_connection_lives(tap):
-    tap.refused(frame(41, body=queues("ours", *(f"mine{number}" for number in range(5000)))))
-    assert "lists" in tap.refused(frame(41, body={**queues("ours"), "x": [[[]]] * 5000})).remark
-    tap.refused(frame(105, {"topic": "mine"}, bytes(2 << 20)))
-    tap.refused(send("mine", batch_entry(b"") * 20_001, m="true"))
-    tap.passed(send("mine", bytes(4 << 20)))
+def test_an_oversized_body_is_refused_and_the_connection_lives(connection):
+    connection.refused(frame(41, body=queues("ours", *(f"mine{number}" for number in range(5000)))))
+    assert (
+        "lists" in connection.refused(frame(41, body={**queues("ours"), "x": [[[]]] * 5000})).remark
+    )
+    connection.refused(frame(105, {"topic": "mine"}, bytes(2 << 20)))
+    connection.refused(send("mine", batch_entry(b"") * 20_001, m="true"))
+    connection.passed(send("mine", bytes(4 << 20)))
 
 
-def test_no_code_outside_the_table_passes_even_for_a_super_user(tap):
+def test_no_code_outside_the_table_passes_even_for_a_super_user(connection):
     known = {*operations.BROKER, *operations.NAME_SERVER, *sending.SENDS, 34, 37}
     assert known.isdisjoint(operations.OFF_LIMITS)
     for code in {*range(-2, 3100), *range(200040, 200200)} - known:
         expected = DENIED if code in operations.OFF_LIMITS else 3
-        tap.refused(frame(code, {"topic": "mine"}, user="root"), expected)
+        connection.refused(frame(code, {"topic": "mine"}, user="root"), expected)
 
 
 def test_a_user_without_rules_gets_only_listings():
-    tap = Tap(remoting_rig([]))
+    connection = RemotingConnection(remoting_harness([]))
     fields = dict.fromkeys(("topic", "group", "consumerGroup", "groupName", "key"), "x")
     body = {"groupName": "x", "topicList": ["x"], "groupNameList": ["x"], "acks": [{"c": "x"}]}
     body |= {"topicConfigList": [{"topicName": "x"}], "groupConfigList": [body.copy()]}
     passed = set()
     for code in (*operations.BROKER, *operations.NAME_SERVER):
-        for request in tap.from_client(frame(code, fields, body))[1]:
+        for request in connection.from_client(frame(code, fields, body))[1]:
             passed.add(code)
-            tap.from_broker(reply_to(request, 1))
+            connection.from_broker(reply_to(request, 1))
     assert passed == {21, 106, 201, 206, 224, 304, 305, 311, 312, 313}
 
 
-def test_lists_hide_what_the_user_may_not_describe(tap):
-    request = tap.passed(frame(21, {"topicSeq": 0, "maxTopicNum": 1}))
+def test_lists_hide_what_the_user_may_not_describe(connection):
+    request = connection.passed(frame(21, {"topicSeq": 0, "maxTopicNum": 1}))
     assert "topicSeq" not in request.fields
     table = b'{"topicConfigTable":{"mine":{"q":{0:"{1:"}},"secret":{},"%RETRY%ours":{},"a b":{}}}'
-    [reply] = tap.from_broker(reply_to(request, 0, {"totalTopicNum": 4}, table))
+    [reply] = connection.from_broker(reply_to(request, 0, {"totalTopicNum": 4}, table))
     shown = {"mine": {"q": {"0": "{1:"}}, "%RETRY%ours": {}}
     assert (json.loads(reply.body), reply.fields) == ({"topicConfigTable": shown}, {})
 
 
-def test_a_groups_progress_and_members_show_only_topics_that_the_user_may_describe(tap):
+def test_a_groups_progress_and_members_show_only_topics_that_the_user_may_describe(connection):
     def progress(*topics):
         entry = b'{"brokerName":"a","queueId":0,"topic":"%b"}:{"brokerOffset":5}'
         return b'{"consumeTps":0.5,"offsetTable":{%b}}' % b",".join(entry % t for t in topics)
 
-    request = tap.passed(frame(208, {"consumerGroup": "ours"}))
-    [reply] = tap.from_broker(reply_to(request, body=progress(b"mine", b"secret", b"%RETRY%ours")))
+    request = connection.passed(frame(208, {"consumerGroup": "ours"}))
+    [reply] = connection.from_broker(
+        reply_to(request, body=progress(b"mine", b"secret", b"%RETRY%ours"))
+    )
     assert reply.body == progress(b"mine", b"%RETRY%ours")
-    request = tap.passed(frame(203, {"consumerGroup": "ours"}))
-    [reply] = tap.from_broker(reply_to(request, body={"subscriptionTable": {"mine": 1, "no": 2}}))
+    request = connection.passed(frame(203, {"consumerGroup": "ours"}))
+    [reply] = connection.from_broker(
+        reply_to(request, body={"subscriptionTable": {"mine": 1, "no": 2}})
+    )
     assert json.loads(reply.body) == {"subscriptionTable": {"mine": 1}}
 
 
-def test_a_reused_opaque_does_not_slip_a_reply_past_its_check(tap):
+def test_a_reused_opaque_does_not_slip_a_reply_past_its_check(connection):
     query = {"topic": "mine", "key": "k"}
     found = stored("secret", b"theirs") + stored("mine", b"ours")
-    oneway = tap.passed(frame(12, query, flag=ONEWAY))
-    asked = tap.passed(frame(12, query))
-    tap.passed(send("mine"))
-    assert tap.passed(frame(310, send_fields("mine"), opaque=asked.opaque)).opaque != asked.opaque
-    assert tap.from_broker(reply_to(oneway, body=found)) == []
-    assert tap.from_broker(reply_to(asked, body=found))[0].body == stored("mine", b"ours")
+    oneway = connection.passed(frame(12, query, flag=ONEWAY))
+    asked = connection.passed(frame(12, query))
+    connection.passed(send("mine"))
+    assert (
+        connection.passed(frame(310, send_fields("mine"), opaque=asked.opaque)).opaque
+        != asked.opaque
+    )
+    assert connection.from_broker(reply_to(oneway, body=found)) == []
+    assert connection.from_broker(reply_to(asked, body=found))[0].body == stored("mine", b"ours")
 
 
-def test_a_denied_one_way_request_gets_no_answer(rig, tap):
-    assert tap.from_client(frame(310, send_fields("secret"), flag=ONEWAY)) == ([], [])
-    assert rig.events("denied")[0]["resource"] == "secret"
+def test_a_denied_one_way_request_gets_no_answer(harness, connection):
+    assert connection.from_client(frame(310, send_fields("secret"), flag=ONEWAY)) == ([], [])
+    assert harness.events("denied")[0]["resource"] == "secret"
 
 
-def test_only_an_offset_that_the_broker_vouched_for_can_be_committed(rig, tap):
+def test_only_an_offset_that_the_broker_vouched_for_can_be_committed(harness, connection):
     def commit(offset, user="alice"):
         return frame(37, {"producerGroup": "paying", "commitLogOffset": offset}, user=user)
 
     def sent_at(offset, **changes):
-        request = tap.passed(send("mine", **changes))
-        tap.from_broker(reply_to(request, 0, {"msgId": f"{offset:032X}"}))
+        request = connection.passed(send("mine", **changes))
+        connection.from_broker(reply_to(request, 0, {"msgId": f"{offset:032X}"}))
 
     half = properties(TRAN_MSG="true", PGROUP="paying")
     sent_at(100, i=half)
     sent_at(200, i=properties(PGROUP="paying", REAL_TOPIC="secret", REAL_QID=0))
     sent_at(300, i=half + properties(DELAY=1, REAL_TOPIC="secret"), j=1)
     for offset in (200, 300, 400):
-        tap.refused(commit(offset))
+        connection.refused(commit(offset))
     check = frame(39, {"commitLogOffset": 400}, stored("mine", b"", half), None, flag=ONEWAY)
-    assert tap.from_broker(check)[0].code == 39
-    other = Tap(rig, tap.frontend)
+    assert connection.from_broker(check)[0].code == 39
+    other = RemotingConnection(harness, connection.frontend)
     other.passed(commit(100))
     other.passed(commit(400))
     other.refused(commit(100, "bob"))
 
 
-def test_transaction_checks_go_only_to_those_who_may_settle_them(tap):
-    beat = tap.passed(frame(34, body=heartbeat("c", producers=["paying", "theirs"])))
+def test_transaction_checks_go_only_to_those_who_may_settle_them(connection):
+    beat = connection.passed(frame(34, body=heartbeat("c", producers=["paying", "theirs"])))
     joined = [each["groupName"] for each in json.loads(beat.body)["producerDataSet"]]
     assert joined == ["CLIENT_INNER_PRODUCER", "paying"]
     for topic, group in (("mine", "theirs"), ("secret", "paying")):
         body = stored(topic, b"secret", properties(PGROUP=group))
-        assert tap.from_broker(frame(39, {"commitLogOffset": 1}, body, None, flag=ONEWAY)) == []
+        assert (
+            connection.from_broker(frame(39, {"commitLogOffset": 1}, body, None, flag=ONEWAY)) == []
+        )
 
 
-def test_another_users_client_id_draws_no_replies(rig, tap):
-    def producers(tap, user):
-        beat = tap.passed(frame(34, body=heartbeat("id", producers=["p"]), user=user))
+def test_another_users_client_id_draws_no_replies(harness, connection):
+    def producers(connection, user):
+        beat = connection.passed(frame(34, body=heartbeat("id", producers=["p"]), user=user))
         return json.loads(beat.body)["producerDataSet"]
 
-    thief = Tap(rig, tap.frontend)
-    assert producers(tap, "alice")
+    thief = RemotingConnection(harness, connection.frontend)
+    assert producers(connection, "alice")
     assert not producers(thief, "bob")
     leaving = frame(35, {"clientID": "id", "producerGroup": "p"}, user="bob")
     assert "producerGroup" not in thief.passed(leaving).fields
-    rig.time += 121
+    harness.time += 121
     assert producers(thief, "bob")
 
 
-def test_a_client_answers_only_what_the_broker_asked_and_sees_no_signature(tap):
+def test_a_client_answers_only_what_the_broker_asked_and_sees_no_signature(connection):
     answer = frame(0, body=b"state", user=None, flag=RESPONSE, opaque=9)
-    assert tap.from_client(answer) == ([], [])
-    [asked] = tap.from_broker(frame(307, {"consumerGroup": "ours"}, user="mqgate", opaque=9))
+    assert connection.from_client(answer) == ([], [])
+    [asked] = connection.from_broker(frame(307, {"consumerGroup": "ours"}, user="mqgate", opaque=9))
     assert asked.fields == {"consumerGroup": "ours"}
-    assert tap.passed(answer).body == b"state"
-    assert tap.from_client(answer) == ([], [])
+    assert connection.passed(answer).body == b"state"
+    assert connection.from_client(answer) == ([], [])
 
 
-def test_a_refusal_of_the_service_account_is_not_the_clients(tap):
+def test_a_refusal_of_the_service_account_is_not_the_clients(connection):
     for remark, code in (("check signature failed.", 14), ("the topic[mine] is forbidden", DENIED)):
-        request = tap.passed(send("mine"))
-        assert tap.from_broker(reply_to(request, DENIED, remark=remark))[0].code == code
+        request = connection.passed(send("mine"))
+        assert connection.from_broker(reply_to(request, DENIED, remark=remark))[0].code == code
 
 
-def test_new_rules_end_the_polls_and_memberships_that_they_forbid(rig, tap):
-    tap.passed(send("mine2"))
-    tap.passed(frame(34, body=heartbeat("c", "ours", "mine2")))
-    kept = tap.passed(frame(11, pull_fields("ours", "mine1", wait=9), opaque=1))
-    lost = tap.passed(frame(200050, pull_fields("ours", "mine2"), opaque=2))
-    assert tap.filter.consuming() == ["mine1", "mine2"]
-    rig.change_rules([*RULES, {"users": "*", "deny": "all", "topic": "mine2"}], tap.filter)
-    [ended], [leaving] = tap.output()
+def test_new_rules_end_the_polls_and_memberships_that_they_forbid(harness, connection):
+    connection.passed(send("mine2"))
+    connection.passed(frame(34, body=heartbeat("c", "ours", "mine2")))
+    kept = connection.passed(frame(11, pull_fields("ours", "mine1", wait=9), opaque=1))
+    lost = connection.passed(frame(200050, pull_fields("ours", "mine2"), opaque=2))
+    assert connection.filter.consuming() == ["mine1", "mine2"]
+    harness.change_rules(
+        [*RULES, {"users": "*", "deny": "all", "topic": "mine2"}], connection.filter
+    )
+    [ended], [leaving] = connection.output()
     assert (ended.opaque, ended.code) == (2, DENIED)
     assert (leaving.code, leaving.fields["consumerGroup"]) == (35, "ours")
-    assert [each.opaque for each in tap.from_broker(reply_to(lost) + reply_to(kept))] == [1]
-    tap.refused(send("mine2"))
-    assert rig.events("revoked")[0]["resource"] == "mine2"
+    assert [each.opaque for each in connection.from_broker(reply_to(lost) + reply_to(kept))] == [1]
+    connection.refused(send("mine2"))
+    assert harness.events("revoked")[0]["resource"] == "mine2"
 
 
 def test_observe_mode_forwards_what_rules_deny_and_nothing_more():
-    rig = remoting_rig([], mode="observe", observe_users="*")
-    tap = Tap(rig)
-    assert tap.passed(send("secret")).fields["c"] == "TBW102"
-    assert rig.events("denied")[0]["enforced"] is False
-    tap.refused(frame(3005))
-    tap.refused(send("secret", i=properties(INNER_MULTI_DISPATCH="x")))
+    harness = remoting_harness([], mode="observe", observe_users="*")
+    connection = RemotingConnection(harness)
+    assert connection.passed(send("secret")).fields["c"] == "TBW102"
+    assert harness.events("denied")[0]["enforced"] is False
+    connection.refused(frame(3005))
+    connection.refused(send("secret", i=properties(INNER_MULTI_DISPATCH="x")))
 
 
-def test_a_drain_waits_for_sends_and_takes_acknowledgements(tap):
-    tap.passed(frame(11, pull_fields("ours", "mine", wait=9)))
-    sent = tap.passed(send("mine"))
-    tap.filter.drain()
-    tap.refused(send("mine"), 1500)
-    tap.refused(frame(310, send_fields("mine"), version=399), 14)
-    ack = tap.passed(frame(200051, {"topic": "mine", "consumerGroup": "ours"}))
-    assert tap.from_broker(reply_to(sent))
-    assert not tap.filter.closing
-    assert tap.from_broker(reply_to(ack))
-    assert tap.filter.closing
+def test_a_drain_waits_for_sends_and_takes_acknowledgements(connection):
+    connection.passed(frame(11, pull_fields("ours", "mine", wait=9)))
+    sent = connection.passed(send("mine"))
+    connection.filter.drain()
+    connection.refused(send("mine"), 1500)
+    connection.refused(frame(310, send_fields("mine"), version=399), 14)
+    ack = connection.passed(frame(200051, {"topic": "mine", "consumerGroup": "ours"}))
+    assert connection.from_broker(reply_to(sent))
+    assert not connection.filter.closing
+    assert connection.from_broker(reply_to(ack))
+    assert connection.filter.closing
 
 
-def test_a_connection_ends_when_another_replica_becomes_the_master(rig):
-    master, address = Broker("broker-a", 0), Endpoint("127.0.0.1", 7002)
-    tap = Tap(rig, peer=Peer(master, address))
-    tap.passed(send("mine"))
-    tap.frontend.directory.addresses[master] = address._replace(port=7003)
-    assert tap.from_client(send("mine")) == ([], [])
-    assert "moved" in tap.filter.closing
+def test_a_connection_ends_when_another_replica_becomes_the_master(harness):
+    master, address = Replica("broker-a", 0), Endpoint("127.0.0.1", 7002)
+    connection = RemotingConnection(harness, peer=UpstreamPeer(master, address))
+    connection.passed(send("mine"))
+    connection.frontend.cluster.addresses[master] = address._replace(port=7003)
+    assert connection.from_client(send("mine")) == ([], [])
+    assert "moved" in connection.filter.closing
 
 
-def test_a_flood_of_requests_is_worked_through_in_turns(rig, tap):
-    hurry(tap)
-    tap.filter.from_client(send("mine") * 100)
-    assert tap.filter.client_paused
-    assert len(tap.filter.to_broker) < 30
-    while tap.filter.client_paused:
-        tap.filter.wake()
-    assert len(frames(take(tap.filter.to_broker))) == 100
+def test_a_flood_of_requests_is_worked_through_in_time_slices(harness, connection):
+    hurry(connection)
+    connection.filter.from_client(send("mine") * 100)
+    assert connection.filter.client_paused
+    assert len(connection.filter.to_broker) < 30
+    while connection.filter.client_paused:
+        connection.filter.wake()
+    assert len(frames(take(connection.filter.to_broker))) == 100
 
 
-def test_a_request_of_many_names_is_decided_in_turns_and_under_one_set_of_rules(rig, tap):
-    hurry(tap, 0.004)
+def test_a_request_of_many_names_is_decided_in_time_slices_and_under_one_set_of_rules(
+    harness, connection
+):
+    hurry(connection, 0.004)
     beat = heartbeat("c", "ours", *(f"mine{number}" for number in range(1000)))
-    tap.filter.from_client(frame(34, body=beat))
-    assert 0 < rig.context.decisions["allowed"] < 1000
-    rig.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "mine0"}], tap.filter)
-    answers, forwarded = tap.output()
+    connection.filter.from_client(frame(34, body=beat))
+    assert 0 < harness.context.decisions["allowed"] < 1000
+    harness.change_rules(
+        [*RULES, {"users": "*", "deny": "read", "topic": "mine0"}], connection.filter
+    )
+    answers, forwarded = connection.output()
     assert ([answer.code for answer in answers], forwarded) == ([DENIED], [])
 
 
-def test_a_large_batch_is_verified_checked_and_signed_in_a_turn_each(tap):
-    hurry(tap, 1)
-    tap.filter.from_client(send("mine", batch_entry(bytes(1000)) * 1000, m="true"))
+def test_a_large_batch_is_verified_checked_and_signed_in_a_turn_each(connection):
+    hurry(connection, 1)
+    connection.filter.from_client(send("mine", batch_entry(bytes(1000)) * 1000, m="true"))
     for _ in range(2):
-        tap.filter.wake()
-        assert not tap.filter.to_broker
-    assert len(tap.output()[1]) == 1
+        connection.filter.wake()
+        assert not connection.filter.to_broker
+    assert len(connection.output()[1]) == 1
 
 
-def test_no_reply_passes_while_new_rules_are_still_being_applied(rig, tap):
-    polls = [tap.passed(frame(11, pull_fields("ours", f"mine{n}"), opaque=n)) for n in range(100)]
-    hurry(tap)
-    rig.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "mine99"}], tap.filter)
-    assert tap.filter.broker_paused
-    assert [(each.opaque, each.code) for each in tap.output()[0]] == [(99, DENIED)]
-    assert not tap.filter.broker_paused
-    assert len(tap.from_broker(b"".join(map(reply_to, polls)))) == 99
+def test_no_reply_passes_while_new_rules_are_still_being_applied(harness, connection):
+    polls = [
+        connection.passed(frame(11, pull_fields("ours", f"mine{n}"), opaque=n)) for n in range(100)
+    ]
+    hurry(connection)
+    harness.change_rules(
+        [*RULES, {"users": "*", "deny": "read", "topic": "mine99"}], connection.filter
+    )
+    assert connection.filter.broker_paused
+    assert [(each.opaque, each.code) for each in connection.output()[0]] == [(99, DENIED)]
+    assert not connection.filter.broker_paused
+    assert len(connection.from_broker(b"".join(map(reply_to, polls)))) == 99
 
 
 @pytest.mark.parametrize(
@@ -442,10 +470,10 @@ def test_no_reply_passes_while_new_rules_are_still_being_applied(rig, tap):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_malformed_frame_ends_the_connection(tap, data, cause):
+def test_a_malformed_frame_ends_the_connection(connection, data, cause):
     with pytest.raises(ProtocolError, match=cause):
-        tap.filter.from_client(data)
-    assert not tap.filter.to_broker
+        connection.filter.from_client(data)
+    assert not connection.filter.to_broker
 
 
 TOPICS = st.sampled_from(["mine", "mine-new", "secret", "%RETRY%ours", "%RETRY%theirs", "", "é"])
@@ -460,13 +488,17 @@ REQUESTS = st.one_of(
 @given(st.lists(REQUESTS, max_size=8), st.lists(st.integers(0, 3000), max_size=12))
 def test_cuts_and_cached_verdicts_change_nothing_and_only_allowed_names_pass(requests, cuts):
     data = b"".join(requests)
-    whole, cut = Tap(SHARED_RIG), Tap(SHARED_RIG)
+    whole, cut = RemotingConnection(SHARED_HARNESS), RemotingConnection(SHARED_HARNESS)
     answers, forwarded = whole.from_client(data)
     edges = [0, *sorted(cuts), len(data) + 3000]
     for start, end in itertools.pairwise(edges):
         cut.filter.from_client(data[start:end])
     assert cut.output() == (answers, forwarded)
-    fresh = [each for request in requests for each in Tap(SHARED_RIG).from_client(request)[1]]
+    fresh = [
+        each
+        for request in requests
+        for each in RemotingConnection(SHARED_HARNESS).from_client(request)[1]
+    ]
     assert [each[:3] for each in fresh] == [each[:3] for each in forwarded]
     assert len(answers) + len(forwarded) == len(requests)
     for request in forwarded:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mqgate.brokers.rocketmq import names
+from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.importer import convert
 from mqgate.diagnostics import ConfigError
 from tests.support.sessions import FilterHarness
@@ -15,7 +15,7 @@ SAMPLES = Path(__file__).with_name("samples")
 
 def may(imported, user, action, topic, peer="10.0.0.1"):
     session = FilterHarness("rocketmq", imported.rules, imported.users).session(user, peer)
-    return all(map(session.would_allow, names.topic(action, topic)))
+    return all(map(session.would_allow, permissions.topic(action, topic)))
 
 
 def converted(folder, text):
@@ -26,22 +26,22 @@ def converted(folder, text):
 def test_plain_acl():
     imported = convert([SAMPLES / "plain_acl.yml"])
     assert imported.users["billing"] == {"password": "01234567"}
-    topics = ("ledger", "orders", "invoices", "other", "%RETRY%billers", "%RETRY%others")
+    topics = ("fake_broker", "orders", "invoices", "other", "%RETRY%billers", "%RETRY%others")
     rights = {
         topic: [action for action in ("read", "write") if may(imported, "billing", action, topic)]
         for topic in topics
     }
     assert rights == {
-        "ledger": [],
+        "fake_broker": [],
         "orders": ["read"],
         "invoices": ["read", "write"],
         "other": ["write"],
         "%RETRY%billers": ["read", "write"],
         "%RETRY%others": [],
     }
-    assert not may(imported, "billing", "describe", "ledger")
+    assert not may(imported, "billing", "describe", "fake_broker")
     assert may(imported, "billing", "write", "RMQ_SYS_TRACE_TOPIC")
-    assert may(imported, "operator", "delete", "ledger")
+    assert may(imported, "operator", "delete", "fake_broker")
 
 
 def test_an_admin_with_listed_permissions_is_held_to_them(tmp_path):
@@ -154,7 +154,7 @@ def test_files_as_windows_saves_them(tmp_path, sample):
     ("sample", "old", "new", "line", "cause"),
     [
         ("plain_acl.yml", "topicPerms", "topicperms", 10, "did you mean 'topicPerms'"),
-        ("plain_acl.yml", "ledger=DENY", "ledger", 11, "NAME=PERMISSION"),
+        ("plain_acl.yml", "fake_broker=DENY", "fake_broker", 11, "NAME=PERMISSION"),
         ("plain_acl.yml", "01234567", "*01234567", 5, "not valid YAML"),
         ("acl2.json", '"sourceIps"', '"sourceIp"', 7, "did you mean 'sourceIps'"),
         ("acl2.json", '"Deny"', '"Never"', 7, "a decision is one of"),

@@ -8,7 +8,7 @@ import trustme
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.java import JavaError
-from tests.brokers.rocketmq.setting import address, guarding, users
+from tests.brokers.rocketmq.helpers import address, guarding, users
 from tests.support.gate import mqgate
 from tests.support.launchers.rocketmq import NAMESRV_PORT
 from tests.support.processes import HOST, eventually

@@ -14,7 +14,13 @@ from tests.brokers.rocketmq.clients.raw import (
     pull_fields,
     stored,
 )
-from tests.brokers.rocketmq.setting import Tap, guarding, remoting_rig, send_directly, users
+from tests.brokers.rocketmq.helpers import (
+    RemotingConnection,
+    guarding,
+    remoting_harness,
+    send_directly,
+    users,
+)
 from tests.brokers.rocketmq.test_filter import reply_to, send
 from tests.support.processes import eventually
 
@@ -22,7 +28,7 @@ RULES = [
     {"users": "*", "allow": "all", "topic": "o-*", "consumer_group": "*"},
     {"users": "alice", "deny": "all", "topic": "o-payroll"},
 ]
-RIG = remoting_rig(RULES)
+HARNESS = remoting_harness(RULES)
 RETRIES, DEAD, POP_RETRIES = "%RETRY%o-hr", "%DLQ%o-hr", "%RETRY%o-pop_o-payroll"
 POPPED = {"1ST_POP_TIME": 1}
 
@@ -154,18 +160,22 @@ def test_a_message_cannot_be_handed_back_under_anothers_name(broker, alice):
 
 
 def test_a_last_one_way_commit_is_not_overtaken():
-    tap = Tap(RIG)
+    connection = RemotingConnection(HARNESS)
     leaving = frame(35, {"clientID": "c", "consumerGroup": "o-hr"})
-    _, forwarded = tap.from_client(frame(15, committing("o-hr", RETRIES, 1), flag=ONEWAY) + leaving)
+    _, forwarded = connection.from_client(
+        frame(15, committing("o-hr", RETRIES, 1), flag=ONEWAY) + leaving
+    )
     assert [each.code for each in forwarded] == [15, 35]
 
 
 def test_a_plain_topics_pull_asks_the_broker_nothing():
-    tap = Tap(RIG)
-    tap.ledger.call = None
-    asked = tap.passed(frame(11, pull_fields("o-hr", "o-news") | {"sysFlag": 5, "commitOffset": 9}))
+    connection = RemotingConnection(HARNESS)
+    connection.fake_broker.call = None
+    asked = connection.passed(
+        frame(11, pull_fields("o-hr", "o-news") | {"sysFlag": 5, "commitOffset": 9})
+    )
     body = stored("o-news", written=properties(RETRY_TOPIC="o-payroll"))
-    assert tap.from_broker(reply_to(asked, body=body))[0].body == body
+    assert connection.from_broker(reply_to(asked, body=body))[0].body == body
 
 
 @pytest.mark.parametrize(
@@ -184,10 +194,12 @@ def test_a_plain_topics_pull_asks_the_broker_nothing():
     ],
 )
 def test_each_way_in_which_a_broker_notes_an_origin(topic, noted, allowed):
-    tap, body = Tap(RIG), stored(topic, written=properties(**noted))
-    [answer] = tap.from_broker(reply_to(tap.passed(frame(11, pull_fields("g", topic))), body=body))
+    connection, body = RemotingConnection(HARNESS), stored(topic, written=properties(**noted))
+    [answer] = connection.from_broker(
+        reply_to(connection.passed(frame(11, pull_fields("g", topic))), body=body)
+    )
     assert (answer.code, answer.body) == ((0, body) if allowed else (DENIED, b""))
-    pushed = tap.from_broker(frame(309, {"consumerGroup": "g"}, body, None))
+    pushed = connection.from_broker(frame(309, {"consumerGroup": "g"}, body, None))
     assert len(pushed) == allowed
 
 
@@ -195,9 +207,12 @@ def test_each_way_in_which_a_broker_notes_an_origin(topic, noted, allowed):
 def test_a_pop_gets_no_retry_that_a_deleted_group_left_behind(kind, allowed):
     """The broker gives the message the popped topic's name. Its handle tells where it lay."""
     handle = {} if kind is None else {"POP_CK": f"0 1 1 0 {kind} broker-a 0 0"}
-    tap, body = Tap(RIG), stored("o-news", written=properties(RETRY_TOPIC="o-payroll", **handle))
-    asked = tap.passed(frame(200050, popping("g", "o-news")))
-    assert tap.from_broker(reply_to(asked, body=body))[0].body == (body if allowed else b"")
+    connection, body = (
+        RemotingConnection(HARNESS),
+        stored("o-news", written=properties(RETRY_TOPIC="o-payroll", **handle)),
+    )
+    asked = connection.passed(frame(200050, popping("g", "o-news")))
+    assert connection.from_broker(reply_to(asked, body=body))[0].body == (body if allowed else b"")
 
 
 @pytest.mark.parametrize(
@@ -211,14 +226,16 @@ def test_a_pop_gets_no_retry_that_a_deleted_group_left_behind(kind, allowed):
     ],
 )
 def test_a_message_that_is_handed_back_by_a_send_gets_its_namespace(group, consumed, noted, meant):
-    tap = Tap(RIG)
-    tap.ledger.offsets[group] = consumed
-    sent = tap.passed(send(f"%RETRY%{group}", i=properties(RETRY_TOPIC=noted)))
+    connection = RemotingConnection(HARNESS)
+    connection.fake_broker.offsets[group] = consumed
+    sent = connection.passed(send(f"%RETRY%{group}", i=properties(RETRY_TOPIC=noted)))
     assert sent.fields["i"] == properties(RETRY_TOPIC=meant)
 
 
 def test_a_deny_that_names_a_dead_letter_topic_holds():
-    tap = Tap(remoting_rig([*RULES, {"users": "alice", "deny": "all", "topic": "%DLQ%*"}]))
-    tap.refused(frame(11, pull_fields("g", "%DLQ%g")))
-    tap.refused(send("%DLQ%g"))
-    tap.passed(frame(11, pull_fields("g", "%RETRY%g")))
+    connection = RemotingConnection(
+        remoting_harness([*RULES, {"users": "alice", "deny": "all", "topic": "%DLQ%*"}])
+    )
+    connection.refused(frame(11, pull_fields("g", "%DLQ%g")))
+    connection.refused(send("%DLQ%g"))
+    connection.passed(frame(11, pull_fields("g", "%RETRY%g")))

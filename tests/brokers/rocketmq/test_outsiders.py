@@ -7,7 +7,7 @@ import pytest
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.raw import DENIED, heartbeat, properties, pull_fields
-from tests.brokers.rocketmq.setting import guarding, send_directly, users
+from tests.brokers.rocketmq.helpers import guarding, send_directly, users
 from tests.brokers.rocketmq.test_origins import committing, handing_back, popping
 from tests.support.processes import eventually
 

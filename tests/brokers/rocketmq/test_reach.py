@@ -8,11 +8,11 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from mqgate.brokers.rocketmq.remoting import members
-from mqgate.brokers.rocketmq.remoting.filter import Peer
-from mqgate.brokers.rocketmq.remoting.inquiry import Inquiry
-from mqgate.brokers.rocketmq.remoting.line import Line
-from mqgate.brokers.rocketmq.remoting.wire import Command
+from mqgate.brokers.rocketmq.remoting.control import ControlConnection
+from mqgate.brokers.rocketmq.remoting.filter import UpstreamPeer
+from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups
 from mqgate.errors import BrokerUnavailable, ProtocolError
+from mqgate.wire.remoting.frames import Command
 from tests.brokers.rocketmq.clients.raw import (
     batch_entry,
     frame,
@@ -22,7 +22,7 @@ from tests.brokers.rocketmq.clients.raw import (
     recall_handle,
     send_fields,
 )
-from tests.brokers.rocketmq.setting import Tap, remoting_rig
+from tests.brokers.rocketmq.helpers import RemotingConnection, remoting_harness
 from tests.brokers.rocketmq.test_filter import RULES, reply_to, send
 from tests.system.logins.issuing import Pki
 
@@ -31,13 +31,13 @@ BOTH = {"topic": "mine", "consumerGroup": "ours"}
 
 
 @pytest.fixture
-def rig():
-    return remoting_rig([*RULES, {"users": "alice", "allow": "write", "topic": REPLIES}])
+def harness():
+    return remoting_harness([*RULES, {"users": "alice", "allow": "write", "topic": REPLIES}])
 
 
 @pytest.fixture
-def tap(rig):
-    return Tap(rig)
+def connection(harness):
+    return RemotingConnection(harness)
 
 
 @pytest.mark.parametrize(
@@ -52,83 +52,83 @@ def tap(rig):
         ),
     ],
 )
-def test_no_field_adds_a_property_to_the_brokers_own_message(tap, request_with):
-    tap.passed(request_with("broker-a"))
+def test_no_field_adds_a_property_to_the_brokers_own_message(connection, request_with):
+    connection.passed(request_with("broker-a"))
     for word in ("a\x02REAL_TOPIC\x01secret", "a\x01", "a\x02"):
-        tap.refused(request_with(word))
+        connection.refused(request_with(word))
 
 
 @pytest.mark.parametrize("key", ["POP_CK", "INNER_NUM", "INNER_BASE", "TIMER_DEL_UNIQKEY"])
-def test_the_brokers_own_properties_are_refused_where_it_stores_them_unread(tap, key):
+def test_the_brokers_own_properties_are_refused_where_it_stores_them_unread(connection, key):
     def batch(written):
         return send("mine", batch_entry(b"", "a\x01b") + batch_entry(b"", written), m="true")
 
     for carrying in (batch, lambda written: frame(325, send_fields(REPLIES, i=written))):
-        tap.passed(carrying(properties(note=key, **{f"MY_{key}": 1})))
-        tap.refused(carrying(properties(**{key: 1})))
-        tap.refused(carrying(properties(note=1, **{key: 1})))
+        connection.passed(carrying(properties(note=key, **{f"MY_{key}": 1})))
+        connection.refused(carrying(properties(**{key: 1})))
+        connection.refused(carrying(properties(note=1, **{key: 1})))
 
 
-def test_a_popped_message_can_be_sent_on(tap):
-    tap.passed(send("mine", i=properties(POP_CK="0 1 1 0 0 broker-a 0 0")))
+def test_a_popped_message_can_be_sent_on(connection):
+    connection.passed(send("mine", i=properties(POP_CK="0 1 1 0 0 broker-a 0 0")))
 
 
-def test_a_batch_hides_no_message_behind_a_length_that_java_reads_as_negative(tap):
+def test_a_batch_hides_no_message_behind_a_length_that_java_reads_as_negative(connection):
     hidden = batch_entry(b"", properties(POP_CK=1))
     size = struct.pack(">h", -len(hidden) - 2)
     entry = batch_entry(hidden)[:-2] + size + bytes(int.from_bytes(size))
-    assert "32767" in tap.refused(send("mine", entry, m="true")).remark
+    assert "32767" in connection.refused(send("mine", entry, m="true")).remark
 
 
-def test_a_batchs_properties_have_a_limit(tap):
+def test_a_batchs_properties_have_a_limit(connection):
     entry = batch_entry(b"", "TRAN_MSG" + "\x02" * 32000)
-    tap.passed(send("mine", entry * 100, m="true"))
-    tap.refused(send("mine", entry * 200, m="true"))
+    connection.passed(send("mine", entry * 100, m="true"))
+    connection.refused(send("mine", entry * 200, m="true"))
 
 
 @pytest.mark.parametrize(("code", "read", "ignored"), [(324, "topic", "b"), (325, "b", "topic")])
-def test_a_reply_needs_the_reply_topic(tap, code, read, ignored):
-    tap.passed(frame(code, {read: REPLIES}))
+def test_a_reply_needs_the_reply_topic(connection, code, read, ignored):
+    connection.passed(frame(code, {read: REPLIES}))
     for topic in ("mine", "Other_REPLY_TOPIC", "%DLQ%ours", "%RETRY%ours+mine_REPLY_TOPIC"):
-        tap.refused(frame(code, {read: topic, ignored: REPLIES}))
+        connection.refused(frame(code, {read: topic, ignored: REPLIES}))
 
 
 @pytest.mark.parametrize("key", ["@type", "$ref"])
-def test_no_field_instructs_the_brokers_json_parser(tap, key):
+def test_no_field_instructs_the_brokers_json_parser(connection, key):
     with pytest.raises(ProtocolError, match="JSON parser"):
-        tap.filter.from_client(frame(310, {key: "x", **send_fields("mine")}))
-    assert not tap.filter.to_broker
+        connection.filter.from_client(frame(310, {key: "x", **send_fields("mine")}))
+    assert not connection.filter.to_broker
 
 
-def test_retries_of_popped_dead_letters_follow_both_groups(tap):
-    tap.passed(frame(200051, {**BOTH, "topic": "%RETRY%ours+%DLQ%ours"}))
-    tap.refused(frame(200051, {**BOTH, "topic": "%RETRY%ours+%DLQ%theirs"}))
+def test_retries_of_popped_dead_letters_follow_both_groups(connection):
+    connection.passed(frame(200051, {**BOTH, "topic": "%RETRY%ours+%DLQ%ours"}))
+    connection.refused(frame(200051, {**BOTH, "topic": "%RETRY%ours+%DLQ%theirs"}))
 
 
 @pytest.mark.parametrize("more", [{}, {"producerGroup": "p"}])
-def test_pretending_to_leave_a_group_dodges_no_eviction(rig, tap, more):
-    tap.passed(frame(34, body=heartbeat("c", "ours", "mine")))
-    tap.refused(frame(35, {"consumerGroup": "ours", **more}))
-    rig.change_rules([], tap.filter)
-    assert [(each.code, each.fields["clientID"]) for each in tap.output()[1]] == [(35, "c")]
+def test_pretending_to_leave_a_group_dodges_no_eviction(harness, connection, more):
+    connection.passed(frame(34, body=heartbeat("c", "ours", "mine")))
+    connection.refused(frame(35, {"consumerGroup": "ours", **more}))
+    harness.change_rules([], connection.filter)
+    assert [(each.code, each.fields["clientID"]) for each in connection.output()[1]] == [(35, "c")]
 
 
-def test_a_flood_of_client_ids_leaves_no_other_users_unguarded(rig, tap, monkeypatch):
+def test_a_flood_of_client_ids_leaves_no_other_users_unguarded(harness, connection, monkeypatch):
     def joins(client, user):
-        beat = tap.passed(frame(34, body=heartbeat(client, producers=["p"]), user=user))
+        beat = connection.passed(frame(34, body=heartbeat(client, producers=["p"]), user=user))
         return bool(json.loads(beat.body)["producerDataSet"])
 
     monkeypatch.setattr(members, "MAX_CLIENT_IDS", 2)
     assert [joins(client, "bob") for client in "abca"] == [True, True, False, True]
     assert joins("hers", "alice")
-    rig.time += 100
+    harness.time += 100
     assert joins("hers", "alice")
-    rig.time += 100
-    tap.frontend.shared.clients.expire(rig.time)
+    harness.time += 100
+    connection.frontend.shared.clients.expire(harness.time)
     assert [joins(client, "bob") for client in ("hers", "c")] == [False, True]
 
 
-def test_a_size_forged_at_an_offset_is_not_read_in(rig):
+def test_a_size_forged_at_an_offset_is_not_read_in(harness):
     class Announcing:
         """A broker's link, which has nothing after the start of a 100 MiB reply."""
 
@@ -145,9 +145,9 @@ def test_a_size_forged_at_an_offset_is_not_read_in(rig):
     async def dial(address):
         return Announcing()
 
-    rig.context.dial = dial
+    harness.context.dial = dial
     with pytest.raises(BrokerUnavailable, match="over the limit"):
-        trio.run(Inquiry(rig.session(), None, None, None, None).reading_at, 88)
+        trio.run(BrokerLookups(harness.session(), None, None, None, None).reading_at, 88)
 
 
 def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
@@ -170,33 +170,33 @@ def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
             self.data = data + self.data
 
     async def dial(session, first):
-        return Peer(), None
+        return UpstreamPeer(), None
 
     def connect(name):
-        session, link = rig.session(None), Connection(send("mine", user=None))
-        session.present([pki.ca.issue(f"CN={name}").der, pki.ca.der], rig.context.listener.tls)
-        tap.filter, _ = trio.run(tap.frontend.handshake, session, link)
+        session, link = harness.session(None), Connection(send("mine", user=None))
+        session.present([pki.ca.issue(f"CN={name}").der, pki.ca.der], harness.context.listener.tls)
+        connection.filter, _ = trio.run(connection.frontend.handshake, session, link)
         return link.data
 
     pki = Pki(tmp_path)
-    rig = remoting_rig(RULES, tls=pki.tls())
-    tap = Tap(rig)
-    tap.frontend._dial = dial
+    harness = remoting_harness(RULES, tls=pki.tls())
+    connection = RemotingConnection(harness)
+    connection.frontend._dial = dial
     with pytest.raises(EOFError):  # the login is refused, and the handshake waits for another
         connect("stranger")
-    assert tap.passed(connect("alice")).fields["AccessKey"] == "mqgate"
-    login = rig.events("login")[-1]
+    assert connection.passed(connect("alice")).fields["AccessKey"] == "mqgate"
+    login = harness.events("login")[-1]
     assert (login["user"], login["mechanism"]) == ("alice", "EXTERNAL")
-    tap.refused(send("secret", user=None))
-    tap.refused(frame(310, send_fields("mine"), secret="wrong"))
-    tap.passed(send("mine", user=None))
-    tap.passed(send("secret", user="bob"))
-    tap.refused(send("secret", user=None))
+    connection.refused(send("secret", user=None))
+    connection.refused(frame(310, send_fields("mine"), secret="wrong"))
+    connection.passed(send("mine", user=None))
+    connection.passed(send("secret", user="bob"))
+    connection.refused(send("secret", user=None))
 
 
-def test_one_request_asks_for_only_so_many_decisions(tap):
+def test_one_request_asks_for_only_so_many_decisions(connection):
     topics = [f"mine{number}" for number in range(1001)]
-    tap.passed(frame(34, body=heartbeat("c", "ours", *topics[1:])))
+    connection.passed(frame(34, body=heartbeat("c", "ours", *topics[1:])))
     for code, body in [
         (34, heartbeat("c", "ours", *topics)),
         (200151, {"acks": [{"c": "ours", "t": topic} for topic in topics]}),
@@ -204,41 +204,41 @@ def test_one_request_asks_for_only_so_many_decisions(tap):
         (34, heartbeat("c", producers=topics)),
         (5002, {"topicList": topics}),
     ]:
-        assert "1000 names" in tap.refused(frame(code, body=body, user="root")).remark
+        assert "1000 names" in connection.refused(frame(code, body=body, user="root")).remark
 
 
-def test_a_reload_has_only_so_many_polls_to_decide(tap):
+def test_a_reload_has_only_so_many_polls_to_decide(connection):
     polls = [frame(11, pull_fields("ours", f"mine{number}")) for number in range(2600)]
     for poll in polls:  # answered ones do not count
-        tap.from_broker(reply_to(tap.passed(poll)))
+        connection.from_broker(reply_to(connection.passed(poll)))
     with pytest.raises(ProtocolError, match="2000 subscriptions"):
-        tap.filter.from_client(b"".join(polls * 2))
+        connection.filter.from_client(b"".join(polls * 2))
 
 
 @pytest.mark.parametrize(
     "setting", [{"appendTopicForTimerDeleteKey": "false"}, {"timerRocksDBEnable": "true"}]
 )
-def test_a_recall_is_refused_where_it_would_reach_every_topic(rig, setting):
+def test_a_recall_is_refused_where_it_would_reach_every_topic(harness, setting):
     fields = {"topic": "mine", "recallHandle": recall_handle("mine")}
-    Tap(rig).passed(frame(370, fields))
-    tap = Tap(rig)
-    tap.ledger.settings |= setting
-    assert "appendTopicForTimerDeleteKey" in tap.refused(frame(370, fields)).remark
-    tap.passed(frame(370, fields, user="root"))
+    RemotingConnection(harness).passed(frame(370, fields))
+    connection = RemotingConnection(harness)
+    connection.fake_broker.settings |= setting
+    assert "appendTopicForTimerDeleteKey" in connection.refused(frame(370, fields)).remark
+    connection.passed(frame(370, fields, user="root"))
 
 
-def test_a_members_report_needs_every_topic_of_its_group(tap, monkeypatch):
-    async def call(line, request, **_):
+def test_a_members_report_needs_every_topic_of_its_group(connection, monkeypatch):
+    async def call(control, request, **_):
         return Command(0, body=json.dumps({"subscriptionTable": subscribed}).encode())
 
-    monkeypatch.setattr(Line, "call", call)
+    monkeypatch.setattr(ControlConnection, "call", call)
     subscribed = {"mine": {}, "%RETRY%ours": {}}
-    tap.passed(frame(307, BOTH))
+    connection.passed(frame(307, BOTH))
     subscribed["secret"] = {}
-    assert "secret" not in tap.refused(frame(307, BOTH)).remark
+    assert "secret" not in connection.refused(frame(307, BOTH)).remark
 
 
-def test_strangers_large_requests_are_held_only_up_to_a_limit(rig, tap):
+def test_strangers_large_requests_are_held_only_up_to_a_limit(harness, connection):
     class Unfinished:
         """A client's link, on which the last piece of a 15 MiB request never comes."""
 
@@ -252,7 +252,7 @@ def test_strangers_large_requests_are_held_only_up_to_a_limit(rig, tap):
 
     async def connect(session):
         try:
-            await tap.frontend.handshake(session, Unfinished())
+            await connection.frontend.handshake(session, Unfinished())
         except ProtocolError as error:
             refused.append((str(session.peer), str(error)))
 
@@ -265,5 +265,5 @@ def test_strangers_large_requests_are_held_only_up_to_a_limit(rig, tap):
 
     for _ in range(2):  # the room is free again once they have gone
         refused = []
-        trio.run(crowd, [rig.session(None, f"10.0.0.{host}") for host in (1, 1, 1, 1, 2)])
+        trio.run(crowd, [harness.session(None, f"10.0.0.{host}") for host in (1, 1, 1, 1, 2)])
         assert refused == [("10.0.0.1", "too many large requests are waiting for their login")]

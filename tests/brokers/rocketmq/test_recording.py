@@ -5,66 +5,71 @@ import pytest
 from mqgate.policy import Request
 from mqgate.runtime.explain import Inquiry, inquire
 from tests.brokers.rocketmq.clients.raw import frame, heartbeat, pull_fields
-from tests.brokers.rocketmq.grpc import wire
-from tests.brokers.rocketmq.setting import Tap, remoting_rig
+from tests.brokers.rocketmq.grpc.connection import grpc_harness
+from tests.brokers.rocketmq.helpers import RemotingConnection, remoting_harness
 from tests.brokers.rocketmq.test_filter import reply_to, send
 
 EVERYTHING = {"users": "alice", "allow": "all", "resource": "*"}
 
 
-def recorded(rig):
-    return {(each["action"], each["resource"]) for each in rig.events("allowed") if "kind" in each}
+def recorded(harness):
+    return {
+        (each["action"], each["resource"]) for each in harness.events("allowed") if "kind" in each
+    }
 
 
 @pytest.mark.parametrize("more", [{}, {"cluster": "*"}], ids=["a user", "a replica"])
 def test_each_name_in_a_list_is_recorded(more):
-    rig = remoting_rig([EVERYTHING | more], mode="record")
-    tap = Tap(rig)
+    harness = remoting_harness([EVERYTHING | more], mode="record")
+    connection = RemotingConnection(harness)
     for code, body in [
         (206, b'{"topicList":["t"]}'),
         (201, b'{"subscriptionGroupTable":{"g":{}}}'),
     ]:
-        assert tap.from_broker(reply_to(tap.passed(frame(code)), body=body))[0].body == body
-    assert recorded(rig) == {("describe", "t"), ("describe", "g")}
-    assert all(each["listed"] for each in rig.events("allowed") if "kind" in each)
+        assert (
+            connection.from_broker(reply_to(connection.passed(frame(code)), body=body))[0].body
+            == body
+        )
+    assert recorded(harness) == {("describe", "t"), ("describe", "g")}
+    assert all(each["listed"] for each in harness.events("allowed") if "kind" in each)
 
 
 def test_create_is_recorded_only_for_a_send_that_creates_its_topic():
-    rig = remoting_rig([EVERYTHING], mode="record")
-    tap = Tap(rig)
-    tap.ledger.topics.append("old")
-    _, forwarded = tap.from_client(send("new", b"1") + send("new", b"2") + send("old", b"3"))
+    harness = remoting_harness([EVERYTHING], mode="record")
+    connection = RemotingConnection(harness)
+    connection.fake_broker.topics.append("old")
+    _, forwarded = connection.from_client(send("new", b"1") + send("new", b"2") + send("old", b"3"))
     assert [each.body for each in forwarded] == [b"1", b"2", b"3"]
-    assert recorded(rig) == {("write", "new"), ("create", "new"), ("write", "old")}
+    assert recorded(harness) == {("write", "new"), ("create", "new"), ("write", "old")}
 
 
 def test_a_producer_that_looks_for_a_way_to_create_its_topic_is_recorded():
-    rig = remoting_rig([EVERYTHING], mode="record")
-    tap, template = Tap(rig), frame(105, {"topic": "TBW102"})
-    tap.passed(template)
-    assert not any("any_name" in each for each in rig.events("allowed"))
-    tap.from_broker(reply_to(tap.passed(frame(105, {"topic": "new"})), code=17))
-    tap.passed(template)
-    last = rig.events("allowed")[-1]
+    harness = remoting_harness([EVERYTHING], mode="record")
+    connection, template = RemotingConnection(harness), frame(105, {"topic": "TBW102"})
+    connection.passed(template)
+    assert not any("any_name" in each for each in harness.events("allowed"))
+    connection.from_broker(reply_to(connection.passed(frame(105, {"topic": "new"})), code=17))
+    connection.passed(template)
+    last = harness.events("allowed")[-1]
     assert (last["action"], last["kind"], last["any_name"]) == ("create", "topic", True)
 
 
-def test_the_right_on_a_namesake_that_lets_a_pop_through_is_recorded():
-    rig = remoting_rig([EVERYTHING], mode="record")
-    tap = Tap(rig)
-    tap.ledger.offsets["g_t"] = []
-    tap.passed(frame(200050, pull_fields("g", "t")))
-    assert recorded(rig) == {("read", "g"), ("read", "t"), ("read", "g_t")}
+def test_the_right_on_a_colliding_group_that_lets_a_pop_through_is_recorded():
+    harness = remoting_harness([EVERYTHING], mode="record")
+    connection = RemotingConnection(harness)
+    connection.fake_broker.offsets["g_t"] = []
+    connection.passed(frame(200050, pull_fields("g", "t")))
+    assert recorded(harness) == {("read", "g"), ("read", "t"), ("read", "g_t")}
 
 
 def test_a_producer_that_loses_its_transaction_is_taken_out_of_the_group():
     """Or the broker would go on spending a transaction's checks on it."""
-    rig = remoting_rig([EVERYTHING])
-    tap = Tap(rig)
-    tap.passed(frame(34, body=heartbeat("c", producers=["kept", "lost"])))
+    harness = remoting_harness([EVERYTHING])
+    connection = RemotingConnection(harness)
+    connection.passed(frame(34, body=heartbeat("c", producers=["kept", "lost"])))
     denying = {"users": "alice", "deny": "write", "transaction": "lost"}
-    rig.change_rules([EVERYTHING, denying], tap.filter)
-    [leaving] = tap.output()[1]
+    harness.change_rules([EVERYTHING, denying], connection.filter)
+    [leaving] = connection.output()[1]
     assert (leaving.code, leaving.fields["producerGroup"]) == (35, "lost")
 
 
@@ -82,16 +87,16 @@ def test_a_producer_that_loses_its_transaction_is_taken_out_of_the_group():
 )
 def test_explain_denies_what_the_filter_refuses(action, topic, data):
     denied = {"deny": ["read", "describe", "create", "alter"], "topic": ["secret", "%DLQ%secret"]}
-    rig = remoting_rig([EVERYTHING, {"users": "alice", **denied}])
-    Tap(rig).refused(data)
+    harness = remoting_harness([EVERYTHING, {"users": "alice", **denied}])
+    RemotingConnection(harness).refused(data)
     for name, allowed in ((topic, False), (topic.replace("secret", "open"), True)):
-        answer = inquire(rig.context.snapshot, Inquiry("alice", Request(action, "topic", name)))
+        answer = inquire(harness.context.snapshot, Inquiry("alice", Request(action, "topic", name)))
         assert answer.decision.allowed == allowed
 
 
 @pytest.mark.parametrize(("action", "topic"), [("write", "%DLQ%g"), ("read", "%RETRY%g")])
 def test_explain_knows_what_only_remoting_can_do(action, topic):
-    snapshot = wire.rig([EVERYTHING]).context.snapshot
+    snapshot = grpc_harness([EVERYTHING]).context.snapshot
     asked = Inquiry("alice", Request(action, "topic", topic))
     assert inquire(snapshot, asked).listener == "rocketmq"
     with pytest.raises(ValueError, match="retr"):
@@ -99,7 +104,7 @@ def test_explain_knows_what_only_remoting_can_do(action, topic):
 
 
 def test_explain_knows_that_the_brokers_settings_are_closed():
-    snapshot = remoting_rig([EVERYTHING | {"cluster": "*"}]).context.snapshot
+    snapshot = remoting_harness([EVERYTHING | {"cluster": "*"}]).context.snapshot
     for action, allowed in (("alter", True), ("alter-configs", False)):
         answer = inquire(snapshot, Inquiry("alice", Request(action, "cluster")))
         assert answer.decision.allowed is allowed

@@ -8,8 +8,8 @@ from h2.settings import SettingCodes
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc import official
+from tests.brokers.rocketmq.grpc.connection import Peer
 from tests.brokers.rocketmq.grpc.official import OK, UNAUTHORIZED, api
-from tests.brokers.rocketmq.grpc.wire import Peer
 from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.launchers.rocketmq import BROKER_PORT
 from tests.support.processes import HOST

@@ -3,7 +3,7 @@
 import re
 
 from tests.brokers.rocketmq.clients.java import JavaError, java_client
-from tests.brokers.rocketmq.setting import address, guarding, users
+from tests.brokers.rocketmq.helpers import address, guarding, users
 from tests.support.launchers.rocketmq import rocketmq
 from tests.support.processes import eventually
 from tests.system.demo.story import story

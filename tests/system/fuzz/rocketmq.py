@@ -11,8 +11,8 @@ from mqgate.brokers.rocketmq.remoting import bodies, messages
 from mqgate.diagnostics import ConfigError
 from mqgate.errors import ProtocolError
 from tests.brokers.rocketmq.clients import raw
-from tests.brokers.rocketmq.setting import Tap, remoting_rig
-from tests.brokers.rocketmq.test_fast_path import RIGS, outcome
+from tests.brokers.rocketmq.helpers import RemotingConnection, remoting_harness
+from tests.brokers.rocketmq.test_fast_path import HARNESSES, outcome
 
 SAMPLES = Path(__file__).parents[2] / "brokers" / "rocketmq" / "samples"
 RULES = [{"users": "alice", "allow": ["read", "write"], "topic": "ok", "consumer_group": "ok"}]
@@ -20,49 +20,49 @@ BODY_CODES = (34, 41, 46, 400, 401, 200151, 5002, 5003)
 
 
 @functools.cache
-def _rig():
+def _harness():
     # Fuzzed frames cannot be signed, so their sender is the anonymous user.
-    return remoting_rig(RULES, anonymous="alice")
+    return remoting_harness(RULES, anonymous="alice")
 
 
-def _tap():
-    _rig().log.clear()
-    return Tap(_rig())
+def _connection():
+    _harness().log.clear()
+    return RemotingConnection(_harness())
 
 
 def requests(data):
     """Only `ok` may be written or read."""
-    tap = _tap()
-    tap.passed(raw.frame(310, raw.send_fields("ok"), user=None))
+    connection = _connection()
+    connection.passed(raw.frame(310, raw.send_fields("ok"), user=None))
     with contextlib.suppress(ProtocolError):
-        tap.filter.from_client(data)
-    for request in raw.frames(b"".join(tap.filter.to_broker)):
+        connection.filter.from_client(data)
+    for request in raw.frames(b"".join(connection.filter.to_broker)):
         if key := {10: "topic", 11: "topic", 310: "b", 320: "b"}.get(request.code):
             assert request.fields[key] in ("ok", "%RETRY%ok", "%DLQ%ok", "%RETRY%ok+ok")
 
 
-def moulded_sends(data):
-    """Pairs of bytes edit a signed send. A mould and the plain path must do the same with it."""
+def templated_sends(data):
+    """Pairs of bytes edit a signed send. A template and the plain path must do the same with it."""
     first = raw.java_send("mine", i=raw.properties(KEYS="k"))
     edited = bytearray(first)
     for at, byte in zip(data[::2], data[1::2], strict=False):
         edited[at * len(first) // 256] = byte
-    rig, pieces = RIGS[0], [first, bytes(edited), bytes(edited), first]
-    rig.log.clear()
-    assert outcome(rig, pieces, fast=True) == outcome(rig, pieces, fast=False)
+    harness, pieces = HARNESSES[0], [first, bytes(edited), bytes(edited), first]
+    harness.log.clear()
+    assert outcome(harness, pieces, fast=True) == outcome(harness, pieces, fast=False)
 
 
 def request_bodies(data):
     """The first byte picks the request."""
     code = BODY_CODES[data[0] % len(BODY_CODES) if data else 0]
-    for request in _tap().from_client(raw.frame(code, body=data[1:]))[1]:
+    for request in _connection().from_client(raw.frame(code, body=data[1:]))[1]:
         for queue in json.loads(request.body).get("mqSet", ()):
             assert queue["topic"].endswith("ok")
 
 
 def replies(data):
     with contextlib.suppress(ProtocolError):
-        _tap().from_broker(data)
+        _connection().from_broker(data)
 
 
 def stored_messages(data):
@@ -80,7 +80,7 @@ def importer(data):
 
 TARGETS = {
     target.__name__: target
-    for target in (requests, moulded_sends, request_bodies, replies, stored_messages, importer)
+    for target in (requests, templated_sends, request_bodies, replies, stored_messages, importer)
 }
 _HALF = raw.properties(TRAN_MSG="true", PGROUP="ok")
 SEEDS = {
@@ -90,7 +90,7 @@ SEEDS = {
         raw.frame(11, raw.pull_fields("ok", "ok"), user=None),
         raw.binary_frame(310, raw.send_fields("ok"), b"x", None),
     ],
-    "moulded_sends": [b"", b"\xf07"],
+    "templated_sends": [b"", b"\xf07"],
     "request_bodies": [
         b"\0" + json.dumps(raw.heartbeat("c", "ok", "ok", producers=["p"])).encode(),
         b'\1{"consumerGroup":"ok","mqSet":[{"topic":"ok","queueId":0}]}',

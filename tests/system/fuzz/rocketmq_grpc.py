@@ -5,18 +5,25 @@ import contextlib
 import hpack
 from google.protobuf.message import DecodeError
 
+from mqgate.brokers.rocketmq.grpc.authorizer import CallAuthorizer, CallRefused
 from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
 from mqgate.brokers.rocketmq.grpc.framing import check_large_send
-from mqgate.brokers.rocketmq.grpc.guard import Guard, Refusal
-from mqgate.brokers.rocketmq.grpc.headers import Decoder
-from mqgate.brokers.rocketmq.grpc.rights import RPCS, TELEMETRY
+from mqgate.brokers.rocketmq.grpc.rpcs import RPCS, TELEMETRY
 from mqgate.errors import ProtocolError
+from mqgate.wire.http2.headers import Decoder
+from tests.brokers.rocketmq.grpc.connection import (
+    Peer,
+    call_headers,
+    framed,
+    grpc_harness,
+    memory,
+    settle,
+)
 from tests.brokers.rocketmq.grpc.official import METHODS, OK, api, every_request, login
-from tests.brokers.rocketmq.grpc.wire import Peer, call_headers, framed, memory, rig, settle
 from tests.support.sessions import take
 
-RIG = rig()
-SESSION = RIG.session()
+HARNESS = grpc_harness()
+SESSION = HARNESS.session()
 CALLS = list(RPCS.values())
 REQUESTS = every_request("orders", "workers")
 
@@ -39,8 +46,8 @@ def _conversation():
 
 
 def _filter():
-    RIG.log.clear()
-    return GrpcFilter(RIG.session(None), memory())
+    HARNESS.log.clear()
+    return GrpcFilter(HARNESS.session(None), memory())
 
 
 def _feed(calls, side, data):
@@ -69,17 +76,17 @@ def from_broker(data):
 
 def request(data):
     """The first byte picks the call. What passes names only what alice may use."""
-    RIG.log.clear()
+    HARNESS.log.clear()
     rpc = CALLS[int.from_bytes(data[:1]) % len(CALLS)]
     with contextlib.suppress(ValueError):
         check_large_send(data[1:])
     try:
-        guard = Guard(rpc, SESSION, memory())
+        guard = CallAuthorizer(rpc, SESSION, memory())
         if rpc is TELEMETRY:
             checked = _result(guard.request_in_steps(data[1:]))
         else:
             checked = guard.request(data[1:])
-    except (Refusal, ValueError):
+    except (CallRefused, ValueError):
         return
     kind = getattr(api, METHODS[rpc.name].input_type.name)
     with contextlib.suppress(DecodeError):  # the broker would refuse it too

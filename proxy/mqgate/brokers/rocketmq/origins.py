@@ -9,8 +9,8 @@ The broker notes this in the message's properties:
 
 from collections.abc import Iterable, Mapping
 
-from mqgate.brokers.rocketmq import names
-from mqgate.brokers.rocketmq.names import DEAD_LETTERS, RETRY, Needs
+from mqgate.brokers.rocketmq import permissions
+from mqgate.brokers.rocketmq.permissions import DEAD_LETTERS, RETRY, Required
 from mqgate.policy.request import Request
 
 HANDED_BACK_FROM, POPPED_AT, POPPED_BY = "RETRY_TOPIC", "1ST_POP_TIME", "ORIGIN_GROUP"
@@ -26,7 +26,7 @@ def is_from_shared_topic(handle: bytes) -> bool:
 def owner(topic: str) -> str | None:
     """The group whose retries or dead letters `topic` holds, unless its name gives their origin."""
     topic = topic.partition("+")[2] or topic
-    if not names.follows_group(topic):
+    if not permissions.follows_group(topic):
         return None
     return topic.partition(DEAD_LETTERS)[2] or topic.removeprefix(RETRY)
 
@@ -51,16 +51,16 @@ def of(topic: str, properties: Mapping[str, str], popping: str | None = None) ->
     for group in (topic.partition(DEAD_LETTERS)[2], popper, popping, owner(topic)):
         if group and name.startswith(f"{group}_"):
             return [name.removeprefix(f"{group}_")]
-    name = name[: names.MAX_RETRY_TOPIC_LENGTH]
+    name = name[: permissions.MAX_RETRY_TOPIC_LENGTH]
     return [name[at + 1 :] for at in range(1, len(name) - 1) if name[at] == "_"]
 
 
-def reading(topics: Iterable[str]) -> Needs:
+def reading(topics: Iterable[str]) -> Required:
     """To read these topics, whose names come from the broker and may be anything."""
     needs: list[Request] = []
     for topic in sorted(set(topics)):
         try:
-            needs += names.topic("read", topic)
+            needs += permissions.topic("read", topic)
         except ValueError:
             needs.append(Request("read", "topic", topic))
     return tuple(needs)

@@ -11,43 +11,43 @@ the message by then, and retries it as one of the group that popped it.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from mqgate.brokers.rocketmq import names
+from mqgate.brokers.rocketmq import permissions
 from mqgate.runtime.session import Session
 
 
-class Use(NamedTuple):
+class RetryUse(NamedTuple):
     group: str
     topic: str = ""  # what the group pops; empty for the group's own retry topic
 
     @property
     def retry_topic(self) -> str:
-        if self.topic.startswith(names.RETRY):
+        if self.topic.startswith(permissions.RETRY):
             return self.topic
-        return names.RETRY + "_".join(filter(None, self))
+        return permissions.RETRY + "_".join(filter(None, self))
 
     @property
-    def needs(self) -> names.Needs:
-        return names.consume(*self) if self.topic else names.group("read", self.group)
+    def needs(self) -> permissions.Required:
+        return permissions.consume(*self) if self.topic else permissions.group("read", self.group)
 
-    def namesakes(self) -> list["Use"]:
+    def possible_collisions(self) -> list["RetryUse"]:
         """Every other use whose retry topic is spelled the same."""
-        name = self.retry_topic.removeprefix(names.RETRY)
+        name = self.retry_topic.removeprefix(permissions.RETRY)
         if "+" in name:  # the newer spelling, which no name can imitate
             return []
         cuts = (at for at in range(1, len(name) - 1) if name[at] == "_")
-        uses = (Use(name), *(Use(name[:at], name[at + 1 :]) for at in cuts))
-        return [use for use in uses if use != self and not use.topic.startswith(names.RETRY)]
+        uses = (RetryUse(name), *(RetryUse(name[:at], name[at + 1 :]) for at in cuts))
+        return [use for use in uses if use != self and not use.topic.startswith(permissions.RETRY)]
 
 
-def owner(topic: str) -> Use | None:
+def owner(topic: str) -> RetryUse | None:
     """The group whose own retry topic this is, if others could spell it too."""
-    if topic.startswith(names.RETRY) and "_" in topic and "+" not in topic:
-        return Use(topic.removeprefix(names.RETRY))
+    if topic.startswith(permissions.RETRY) and "_" in topic and "+" not in topic:
+        return RetryUse(topic.removeprefix(permissions.RETRY))
     return None
 
 
-def check(session: Session, rivals: Iterable[Use]) -> None:
+def check(session: Session, collisions: Iterable[RetryUse]) -> None:
     """Raises `ValueError` unless the session's user may read what each of these has retried."""
-    for rival in rivals:
-        if not all(map(session.allows, rival.needs)):
-            raise ValueError(f"{rival.retry_topic} also holds the retries of another group")
+    for collision in collisions:
+        if not all(map(session.allows, collision.needs)):
+            raise ValueError(f"{collision.retry_topic} also holds the retries of another group")

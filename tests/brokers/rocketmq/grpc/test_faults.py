@@ -11,10 +11,10 @@ import grpc
 import pytest
 
 from tests.brokers.rocketmq.grpc import official
+from tests.brokers.rocketmq.grpc.connection import Peer, call_headers
 from tests.brokers.rocketmq.grpc.official import OK, UNAUTHORIZED, login, send
 from tests.brokers.rocketmq.grpc.real import Stub, everything, guarding, stored
-from tests.brokers.rocketmq.grpc.wire import Peer, call_headers
-from tests.brokers.rocketmq.setting import address, users
+from tests.brokers.rocketmq.helpers import address, users
 from tests.support.gate import serve, write_files
 from tests.support.launchers.rocketmq import PASSWORD, USERNAME
 from tests.support.processes import HOST, eventually, free_port

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqgate.brokers.rocketmq.grpc.headers import Decoder, encode
+from mqgate.wire.http2.headers import Decoder, encode
 
 TEXT = st.sampled_from([b":path", b"te", b"", b"x" * 127, b"y" * 900]) | st.binary(max_size=4)
 FIELDS = st.lists(st.tuples(TEXT, TEXT), max_size=4)

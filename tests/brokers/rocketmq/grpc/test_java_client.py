@@ -7,7 +7,7 @@ import trustme
 
 from tests.brokers.rocketmq.grpc.java import program
 from tests.brokers.rocketmq.grpc.real import everything, guarding, stored
-from tests.brokers.rocketmq.setting import address, users
+from tests.brokers.rocketmq.helpers import address, users
 from tests.support.java import JAVA, run_tool
 from tests.support.processes import eventually
 

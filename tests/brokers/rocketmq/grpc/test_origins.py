@@ -7,10 +7,15 @@ import pytest
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.raw import Client, offset_of, properties
 from tests.brokers.rocketmq.grpc import official
+from tests.brokers.rocketmq.grpc.connection import (
+    FakeClusterInfo,
+    GrpcConnection,
+    grpc_harness,
+    memory,
+)
 from tests.brokers.rocketmq.grpc.official import HANDLE, OK, UNAUTHORIZED, api
 from tests.brokers.rocketmq.grpc.real import Stub, guarding, stored
-from tests.brokers.rocketmq.grpc.wire import Wire, Witness, memory, rig
-from tests.brokers.rocketmq.setting import address, send_directly, users
+from tests.brokers.rocketmq.helpers import address, send_directly, users
 from tests.brokers.rocketmq.test_origins import committing, handing_back
 from tests.support.processes import eventually
 
@@ -98,10 +103,10 @@ def test_a_commit_publishes_to_no_topic_that_has_been_withdrawn(broker, tmp_path
     ("topic", "kept"), [("g-o-parcels", "none"), ("%RETRY%g-o-hr", ""), ("%DLQ%g-o-hr", "")]
 )
 def test_no_subscription_filters_a_groups_retries_for_its_other_members(topic, kept):
-    wire, command = Wire(rig(RULES)), official.subscribing(topic, "g-o-hr")
+    connection, command = GrpcConnection(grpc_harness(RULES)), official.subscribing(topic, "g-o-hr")
     command.settings.subscription.subscriptions[0].expression.expression = "none"
-    wire.call("Telemetry", command)
-    [sent] = wire.forwarded[0].messages(api.TelemetryCommand)
+    connection.call("Telemetry", command)
+    [sent] = connection.forwarded[0].messages(api.TelemetryCommand)
     assert sent.settings.subscription.subscriptions[0].expression.expression == kept
 
 
@@ -123,9 +128,11 @@ def retry(offset, body):
 )
 def test_deliveries_keep_their_order_and_end_at_the_first_refusal(second, statuses, cut):
     own = raw.stored("%RETRY%g-o-g_g-o-parcels")
-    wire = Wire(rig(RULES), memory(Witness(stored=[own, second, own])), cut)
-    seen = wire.call("ReceiveMessage", official.receive("g-o-parcels", "g-o-g"))
-    wire.reply(*(retry(offset, b"%d" % offset) for offset in range(3)))
+    connection = GrpcConnection(
+        grpc_harness(RULES), memory(FakeClusterInfo(stored=[own, second, own])), cut
+    )
+    seen = connection.call("ReceiveMessage", official.receive("g-o-parcels", "g-o-g"))
+    connection.reply(*(retry(offset, b"%d" % offset) for offset in range(3)))
     given = [each.message.body for each in seen.messages(api.ReceiveMessageResponse)]
     assert given == ([b"0", b""] if statuses else [b"0", b"1", b"2"])
     assert (seen.statuses, seen.ended) == (statuses, True)

@@ -7,7 +7,7 @@ import pytest
 from tests.brokers.rocketmq.grpc import official
 from tests.brokers.rocketmq.grpc.official import BAD_HANDLE, OK, UNAUTHORIZED, api
 from tests.brokers.rocketmq.grpc.real import Stub, guarding, stored
-from tests.brokers.rocketmq.setting import address, users
+from tests.brokers.rocketmq.helpers import address, users
 from tests.support.launchers.rocketmq import PASSWORD, USERNAME
 from tests.support.processes import eventually
 

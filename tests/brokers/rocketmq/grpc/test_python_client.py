@@ -6,7 +6,7 @@ import pytest
 
 from tests.brokers.rocketmq.grpc.official import sdk
 from tests.brokers.rocketmq.grpc.real import everything, guarding, stored
-from tests.brokers.rocketmq.setting import address, users
+from tests.brokers.rocketmq.helpers import address, users
 from tests.support.processes import eventually
 
 RULES = [everything("alice", "g-py-"), {"users": "alice", "allow": "read", "topic": "g-pyread"}]

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.brokers.rocketmq.grpc import official
+from tests.brokers.rocketmq.grpc.connection import GrpcConnection, grpc_harness
 from tests.brokers.rocketmq.grpc.official import OK, SERVER_ERROR, api
-from tests.brokers.rocketmq.grpc.wire import Wire, rig
 
 
 def endpoints(host, port, scheme="IPv4"):
@@ -37,28 +37,28 @@ DIALLED = endpoints("mq.test", 443, "DOMAIN_NAME")
     ],
 )
 def test_endpoints_point_at_mqgate(rpc, reply, listener, dialled, expected):
-    wire = Wire(rig(**listener))
+    connection = GrpcConnection(grpc_harness(**listener))
     request = official.every_request("orders", "workers")[rpc]
     request.endpoints.CopyFrom(type(request.endpoints)(**dialled))
-    seen = wire.call(rpc, request)
-    wire.reply(reply(endpoints("10.0.0.9", 8081)))
+    seen = connection.call(rpc, request)
+    connection.reply(reply(endpoints("10.0.0.9", 8081)))
     assert seen.messages(type(reply(expected))) == [reply(expected)]
 
 
 def test_a_topic_behind_several_local_proxies_is_an_error_rather_than_half_served():
-    wire = Wire(rig())
-    seen = wire.call("QueryRoute", api.QueryRouteRequest(topic={"name": "orders"}))
+    connection = GrpcConnection(grpc_harness())
+    seen = connection.call("QueryRoute", api.QueryRouteRequest(topic={"name": "orders"}))
     queues = [queue(endpoints("10.0.0.8", 8081)), queue(endpoints("10.0.0.9", 8081), "broker-b")]
-    wire.reply(api.QueryRouteResponse(status={"code": OK}, message_queues=queues))
+    connection.reply(api.QueryRouteResponse(status={"code": OK}, message_queues=queues))
     assert seen.statuses == [SERVER_ERROR]
     assert b"cluster mode" in seen.data
 
 
 def test_clients_are_not_sent_to_a_metrics_collector():
-    wire = Wire(rig())
+    connection = GrpcConnection(grpc_harness())
     command = official.subscribing("orders", "workers")
-    seen = wire.call("Telemetry", command)
+    seen = connection.call("Telemetry", command)
     command.settings.metric.MergeFrom(type(command.settings.metric)(on=True, endpoints=DIALLED))
-    wire.reply(command, end=False)
+    connection.reply(command, end=False)
     command.settings.metric.Clear()
     assert seen.messages(api.TelemetryCommand) == [command]

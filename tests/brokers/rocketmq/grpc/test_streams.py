@@ -15,10 +15,17 @@ from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason
 from tests.brokers.rocketmq.grpc import official
+from tests.brokers.rocketmq.grpc.connection import (
+    GrpcConnection,
+    call_headers,
+    framed,
+    grpc_harness,
+    memory,
+    settle,
+)
 from tests.brokers.rocketmq.grpc.official import OK, UNAUTHORIZED, api, login, send
-from tests.brokers.rocketmq.grpc.wire import Wire, call_headers, framed, memory, rig, settle
 
-SHARED = rig()
+SHARED = grpc_harness()
 MB = 1 << 20
 POLL = official.receive("orders", "workers")
 
@@ -30,20 +37,22 @@ def delivery(body):
 @settings(max_examples=40)
 @given(st.integers(1, 400), st.lists(st.tuples(st.booleans(), st.integers(0, 20000)), max_size=3))
 def test_where_the_bytes_are_cut_changes_nothing(cut, plan):
-    wire = Wire(SHARED, cut=cut)
+    connection = GrpcConnection(SHARED, cut=cut)
     requests = [send("orders" if allowed else "secret", bytes(size)) for allowed, size in plan]
-    streams = [wire.client.call("SendMessage", request, login("alice")) for request in requests]
-    wire.pump()
-    for stream in list(wire.broker.streams):
-        wire.reply(stream=stream)
-    arrived = [each.messages(api.SendMessageRequest)[0] for each in wire.forwarded]
+    streams = [
+        connection.client.call("SendMessage", request, login("alice")) for request in requests
+    ]
+    connection.pump()
+    for stream in list(connection.broker.streams):
+        connection.reply(stream=stream)
+    arrived = [each.messages(api.SendMessageRequest)[0] for each in connection.forwarded]
     assert arrived == [r for r, (allowed, _) in zip(requests, plan, strict=True) if allowed]
-    statuses = [wire.client.streams[stream].statuses for stream in streams]
+    statuses = [connection.client.streams[stream].statuses for stream in streams]
     assert statuses == [[OK if allowed else UNAUTHORIZED] for allowed, _ in plan]
 
 
 def test_padding_priority_and_continuation_are_understood():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     block = hpack.Encoder().encode(call_headers("SendMessage", login("alice")))
     request = send("orders")
     parts = [
@@ -52,74 +61,74 @@ def test_padding_priority_and_continuation_are_understood():
         frames.PriorityFrame(1),
         frames.DataFrame(1, framed(request), flags=["PADDED", "END_STREAM"], pad_length=9),
     ]
-    wire.feed(b"\0\0\0\xf0\0\0\0\0\0" + b"".join(part.serialize() for part in parts))
-    wire.pump()
-    assert wire.forwarded[0].messages(api.SendMessageRequest) == [request]
+    connection.feed(b"\0\0\0\xf0\0\0\0\0\0" + b"".join(part.serialize() for part in parts))
+    connection.pump()
+    assert connection.forwarded[0].messages(api.SendMessageRequest) == [request]
 
 
 def test_many_large_messages_at_once_pass_within_bounded_memory():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     request = send("orders", bytes(4 * MB))
     for _ in range(12):
-        wire.client.call("SendMessage", request, login("alice"))
-    wire.broker.reading = False
-    wire.pump()
-    held = wire.filter._broker.waiting_bytes
-    held += sum(len(call.requests._held) for call in wire.filter._calls.open.values())
+        connection.client.call("SendMessage", request, login("alice"))
+    connection.broker.reading = False
+    connection.pump()
+    held = connection.filter._broker.waiting_bytes
+    held += sum(len(call.requests._held) for call in connection.filter._calls.open.values())
     assert 4 * MB < held < 20 * MB
-    wire.broker.reading = True
-    wire.pump()
-    assert [each.data == framed(request) for each in wire.forwarded] == [True] * 12
+    connection.broker.reading = True
+    connection.pump()
+    assert [each.data == framed(request) for each in connection.forwarded] == [True] * 12
 
 
 def test_a_client_that_stops_reading_holds_the_broker_back_and_loses_nothing():
-    wire = Wire(SHARED)
-    seen = wire.call("ReceiveMessage", POLL)
-    wire.client.reading = False
+    connection = GrpcConnection(SHARED)
+    seen = connection.call("ReceiveMessage", POLL)
+    connection.client.reading = False
     deliveries = [delivery(bytes([number]) * MB) for number in range(16)]
-    wire.reply(*deliveries)
-    assert wire.filter._client.waiting_bytes < 9 * MB
+    connection.reply(*deliveries)
+    assert connection.filter._client.waiting_bytes < 9 * MB
     assert not seen.ended
-    wire.client.reading = True
-    wire.pump()
+    connection.client.reading = True
+    connection.pump()
     assert seen.messages(api.ReceiveMessageResponse) == deliveries
     assert seen.headers["grpc-status"] == "0"
 
 
 def test_interleaved_large_deliveries_pass_within_bounded_memory():
-    wire = Wire(SHARED)
-    polls = [wire.call("ReceiveMessage", POLL) for _ in range(40)]
-    reply, broker = framed(delivery(bytes(MB // 2))), wire.broker
+    connection = GrpcConnection(SHARED)
+    polls = [connection.call("ReceiveMessage", POLL) for _ in range(40)]
+    reply, broker = framed(delivery(bytes(MB // 2))), connection.broker
     for stream in broker.streams:
         broker.h2.send_headers(stream, [(":status", "200")])
         broker.write(stream, reply[:-1])
-    wire.pump()
-    assert sum(len(call.replies._held) for call in wire.filter._calls.open.values()) < 7 * MB
+    connection.pump()
+    assert sum(len(call.replies._held) for call in connection.filter._calls.open.values()) < 7 * MB
     for stream in broker.streams:
         broker.write(stream, reply[-1:], [("grpc-status", "0")])
-    wire.pump()
+    connection.pump()
     assert [poll.ended and poll.data == reply for poll in polls] == [True] * 40
 
 
 def test_busy_telemetry_streams_do_not_hold_up_a_large_delivery():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     command = api.TelemetryCommand(status={"message": "x" * 100_000})
     for _ in range(8):
-        stream = wire.call("Telemetry", official.publishing("orders"))
-        wire.reply(command, end=False)
+        stream = connection.call("Telemetry", official.publishing("orders"))
+        connection.reply(command, end=False)
         assert stream.messages(api.TelemetryCommand) == [command]
-    poll = wire.call("ReceiveMessage", POLL)
-    wire.reply(delivery(bytes(MB)))
+    poll = connection.call("ReceiveMessage", POLL)
+    connection.reply(delivery(bytes(MB)))
     assert poll.headers["grpc-status"] == "0"
 
 
 def test_made_up_settings_are_not_kept():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     batches = (dict.fromkeys(range(start, start + 32), 1) for start in range(16, 240, 32))
     flood = b"".join(frames.SettingsFrame(0, batch).serialize() for batch in batches)
     tracemalloc.start()
     try:
-        wire.feed(flood)
+        connection.feed(flood)
         gc.collect()
         # Threads that other tests have left allocate too.
         ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("mqgate", "h2", "hyperframe")]
@@ -127,96 +136,102 @@ def test_made_up_settings_are_not_kept():
         assert sum(trace.size for trace in kept) < 50_000
     finally:
         tracemalloc.stop()
-    assert wire.filter.to_client == [frames.SettingsFrame(flags=["ACK"]).serialize()] * 7
+    assert connection.filter.to_client == [frames.SettingsFrame(flags=["ACK"]).serialize()] * 7
 
 
 def test_a_ping_is_answered_and_its_answer_is_not():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     answer = frames.PingFrame(0, b"12345678", flags=["ACK"]).serialize()
-    wire.feed(frames.PingFrame(0, b"12345678").serialize() + answer)
-    assert wire.filter.to_client == [answer]
+    connection.feed(frames.PingFrame(0, b"12345678").serialize() + answer)
+    assert connection.filter.to_client == [answer]
 
 
 def test_the_pings_of_a_busy_client_are_answered_ten_times_a_second():
-    wire = Wire(rig())
-    wire.call("SendMessage", send("orders"))
+    connection = GrpcConnection(grpc_harness())
+    connection.call("SendMessage", send("orders"))
     for _ in range(2):
-        wire.feed(PING)
-    assert (len(wire.filter.to_client), wire.filter.wake_at) == (1, 0.1)
-    wire.rig.time = 0.1
-    wire.filter.wake()
-    assert wire.filter.to_client == [frames.PingFrame(flags=["ACK"]).serialize()] * 2
+        connection.feed(PING)
+    assert (len(connection.filter.to_client), connection.filter.wake_at) == (1, 0.1)
+    connection.harness.time = 0.1
+    connection.filter.wake()
+    assert connection.filter.to_client == [frames.PingFrame(flags=["ACK"]).serialize()] * 2
 
 
 def test_a_change_of_the_initial_window_reaches_open_streams():
-    wire = Wire(SHARED)
-    wire.client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
-    seen = wire.call("SendMessage", send("secret"))
+    connection = GrpcConnection(SHARED)
+    connection.client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
+    seen = connection.call("SendMessage", send("secret"))
     assert not seen.data
-    wire.client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 1000})
-    wire.pump()
+    connection.client.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 1000})
+    connection.pump()
     assert (seen.statuses, seen.ended) == ([UNAUTHORIZED], True)
 
 
 def test_a_long_stream_keeps_its_credit():
-    wire = Wire(SHARED)
-    wire.call("Telemetry", official.publishing("orders"))
+    connection = GrpcConnection(SHARED)
+    connection.call("Telemetry", official.publishing("orders"))
     command = official.publishing("orders")
     for size in (30_000, 30_000, 30_000, 200_000, 65_000, 10):
         command.settings.user_agent.platform = "x" * size
-        wire.write(command)
-    assert len(wire.forwarded[0].messages(api.TelemetryCommand)) == 7
+        connection.write(command)
+    assert len(connection.forwarded[0].messages(api.TelemetryCommand)) == 7
 
 
 def test_resets_errors_and_half_closes_are_relayed():
-    wire = Wire(SHARED)
-    wire.call("ReceiveMessage", POLL)
-    wire.client.h2.reset_stream(wire.last, ErrorCodes.CANCEL)
-    reset, failed = wire.call("ReceiveMessage", POLL), wire.call("ReceiveMessage", POLL)
-    wire.call("Telemetry", official.publishing("orders"), end=True)
-    wire.broker.h2.reset_stream(3, ErrorCodes.INTERNAL_ERROR)
+    connection = GrpcConnection(SHARED)
+    connection.call("ReceiveMessage", POLL)
+    connection.client.h2.reset_stream(connection.last, ErrorCodes.CANCEL)
+    reset, failed = connection.call("ReceiveMessage", POLL), connection.call("ReceiveMessage", POLL)
+    connection.call("Telemetry", official.publishing("orders"), end=True)
+    connection.broker.h2.reset_stream(3, ErrorCodes.INTERNAL_ERROR)
     error = [(":status", "200"), ("grpc-status", "8"), ("grpc-message", "too%20large")]
-    wire.broker.h2.send_headers(5, error, end_stream=True)
-    wire.pump()
-    assert (wire.forwarded[0].reset, reset.reset) == (ErrorCodes.CANCEL, ErrorCodes.INTERNAL_ERROR)
+    connection.broker.h2.send_headers(5, error, end_stream=True)
+    connection.pump()
+    assert (connection.forwarded[0].reset, reset.reset) == (
+        ErrorCodes.CANCEL,
+        ErrorCodes.INTERNAL_ERROR,
+    )
     assert dict(error).items() <= failed.headers.items()
-    assert wire.forwarded[3].ended
+    assert connection.forwarded[3].ended
 
 
 def test_a_drain_finishes_sends_and_turns_the_rest_away():
-    wire = Wire(SHARED)
-    stream = wire.call("Telemetry", official.publishing("orders"))
-    poll, sending = wire.call("ReceiveMessage", POLL), wire.call("SendMessage", send("orders"))
-    wire.filter.drain()
-    late = wire.call("SendMessage", send("orders"))
-    assert wire.client.goaway.last_stream_id == 5
+    connection = GrpcConnection(SHARED)
+    stream = connection.call("Telemetry", official.publishing("orders"))
+    poll, sending = (
+        connection.call("ReceiveMessage", POLL),
+        connection.call("SendMessage", send("orders")),
+    )
+    connection.filter.drain()
+    late = connection.call("SendMessage", send("orders"))
+    assert connection.client.goaway.last_stream_id == 5
     assert [each.headers["grpc-status"] for each in (stream, poll)] == ["14", "14"]
-    assert (late.reset, len(wire.forwarded)) == (ErrorCodes.REFUSED_STREAM, 3)
-    assert not wire.filter.closing
-    wire.reply()
+    assert (late.reset, len(connection.forwarded)) == (ErrorCodes.REFUSED_STREAM, 3)
+    assert not connection.filter.closing
+    connection.reply()
     assert sending.statuses == [OK]
-    assert wire.filter.closing
+    assert connection.filter.closing
 
 
 def test_the_brokers_goodbye_is_passed_on():
-    wire = Wire(SHARED)
-    taken, missed = (wire.call("SendMessage", send("orders")) for _ in range(2))
-    wire.filter.from_broker(frames.GoAwayFrame(last_stream_id=1).serialize())
-    wire.reply(stream=1)
+    connection = GrpcConnection(SHARED)
+    taken, missed = (connection.call("SendMessage", send("orders")) for _ in range(2))
+    connection.filter.from_broker(frames.GoAwayFrame(last_stream_id=1).serialize())
+    connection.reply(stream=1)
     assert (taken.statuses, missed.reset) == ([OK], ErrorCodes.REFUSED_STREAM)
-    assert wire.client.goaway
-    assert wire.filter.closing
+    assert connection.client.goaway
+    assert connection.filter.closing
 
 
 def test_a_revoked_login_ends_every_call_and_forwards_no_more():
-    wire = Wire(SHARED)
-    poll = wire.call("ReceiveMessage", POLL)
-    wire.filter.end(CloseReason.REVOKED, "the user is disabled")
-    wire.client.call("SendMessage", send("orders"), login("alice"))
-    wire.filter.from_client(wire.client.output())
-    wire.pump()
-    assert (poll.headers["grpc-status"], len(wire.forwarded)) == ("16", 1)
-    assert wire.filter.closing
+    connection = GrpcConnection(SHARED)
+    poll = connection.call("ReceiveMessage", POLL)
+    connection.filter.end(CloseReason.REVOKED, "the user is disabled")
+    connection.client.call("SendMessage", send("orders"), login("alice"))
+    connection.filter.from_client(connection.client.output())
+    connection.pump()
+    assert (poll.headers["grpc-status"], len(connection.forwarded)) == ("16", 1)
+    assert connection.filter.closing
 
 
 def opened(stream, rpc="SendMessage", **more):
@@ -262,28 +277,28 @@ MALFORMED = {
 
 @pytest.mark.parametrize("cause", MALFORMED)
 def test_bad_input_ends_the_connection_with_its_cause(cause):
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     with pytest.raises(ProtocolError, match=f"^the client sent .*{cause}"):
-        wire.feed(MALFORMED[cause])
-    wire.broker.receive(b"".join(wire.filter.to_broker))
-    assert wire.forwarded == []
+        connection.feed(MALFORMED[cause])
+    connection.broker.receive(b"".join(connection.filter.to_broker))
+    assert connection.forwarded == []
 
 
 def test_a_second_request_in_one_call_is_not_forwarded():
-    wire = Wire(SHARED)
-    wire.call("SendMessage", send("orders"), end=False)
+    connection = GrpcConnection(SHARED)
+    connection.call("SendMessage", send("orders"), end=False)
     with pytest.raises(ProtocolError, match="second request"):
-        wire.write(send("secret"))
-    assert wire.filter.to_broker == []
+        connection.write(send("secret"))
+    assert connection.filter.to_broker == []
 
 
 def test_ignoring_flow_control_ends_the_connection():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     for stream in (1, 3, 5):  # the third must wait its turn
-        wire.feed(opened(stream) + data((12 * MB).to_bytes(5), stream))
-    wire.feed(data(bytes(16384), 3) * 5)
+        connection.feed(opened(stream) + data((12 * MB).to_bytes(5), stream))
+    connection.feed(data(bytes(16384), 3) * 5)
     with pytest.raises(ProtocolError, match="flow control"):
-        wire.feed(data(bytes(16384), 5) * 5)
+        connection.feed(data(bytes(16384), 5) * 5)
 
 
 @pytest.mark.parametrize(
@@ -295,47 +310,47 @@ def test_ignoring_flow_control_ends_the_connection():
     ids=["messages", "keys"],
 )
 def test_a_large_send_of_tiny_fields_is_refused_before_it_is_parsed(request_, cause):
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     with pytest.raises(ProtocolError, match=cause):
-        wire.call("SendMessage", request_)
-    assert wire.forwarded == []
+        connection.call("SendMessage", request_)
+    assert connection.forwarded == []
 
 
-def test_a_flood_of_frames_is_served_in_turns():
-    wire = Wire(SHARED)
-    wire.hurry()
-    wire.filter.from_client(PING * 100)
-    assert (len(wire.filter.to_client), wire.filter.client_paused) == (1, True)
-    assert wire.filter.wake_at == 0
-    settle(wire.filter)
-    assert len(wire.filter.to_client) == 100
+def test_a_flood_of_frames_is_served_in_time_slices():
+    connection = GrpcConnection(SHARED)
+    connection.hurry()
+    connection.filter.from_client(PING * 100)
+    assert (len(connection.filter.to_client), connection.filter.client_paused) == (1, True)
+    assert connection.filter.wake_at == 0
+    settle(connection.filter)
+    assert len(connection.filter.to_client) == 100
 
 
-def test_the_topics_of_a_telemetry_message_are_judged_in_turns():
-    wire = Wire(rig([{"users": "*", "allow": "write", "topic": "*"}]))
-    wire.call("Telemetry", official.publishing("first"))
+def test_the_topics_of_a_telemetry_message_are_judged_in_time_slices():
+    connection = GrpcConnection(grpc_harness([{"users": "*", "allow": "write", "topic": "*"}]))
+    connection.call("Telemetry", official.publishing("first"))
     command = official.publishing(*(f"topic-{number}" for number in range(50)))
-    wire.hurry()
-    wire.filter.from_client(data(framed(command)))
+    connection.hurry()
+    connection.filter.from_client(data(framed(command)))
     for _ in range(25):
-        wire.filter.wake()
-    assert wire.rig.context.decisions["allowed"] <= 26
-    assert wire.filter.to_broker == []
-    settle(wire.filter)
-    wire.pump()
-    assert wire.forwarded[0].messages(api.TelemetryCommand)[1:] == [command]
+        connection.filter.wake()
+    assert connection.harness.context.decisions["allowed"] <= 26
+    assert connection.filter.to_broker == []
+    settle(connection.filter)
+    connection.pump()
+    assert connection.forwarded[0].messages(api.TelemetryCommand)[1:] == [command]
 
 
-def test_nothing_is_delivered_while_a_reload_is_applied_in_turns():
-    wire = Wire(rig())
-    polls = [wire.call("ReceiveMessage", POLL) for _ in range(5)]
-    wire.hurry()
-    wire.rig.change_rules([], wire.filter)
-    assert len(wire.rig.events("revoked")) == 1
-    wire.broker.h2.send_headers(9, [(":status", "200")])
-    wire.broker.write(9, framed(delivery(b"secret")))
-    wire.feed(wire.broker.output(), wire.filter.from_broker)
-    wire.pump()
+def test_nothing_is_delivered_while_a_reload_is_applied_in_time_slices():
+    connection = GrpcConnection(grpc_harness())
+    polls = [connection.call("ReceiveMessage", POLL) for _ in range(5)]
+    connection.hurry()
+    connection.harness.change_rules([], connection.filter)
+    assert len(connection.harness.events("revoked")) == 1
+    connection.broker.h2.send_headers(9, [(":status", "200")])
+    connection.broker.write(9, framed(delivery(b"secret")))
+    connection.feed(connection.broker.output(), connection.filter.from_broker)
+    connection.pump()
     assert [poll.statuses for poll in polls] == [[UNAUTHORIZED]] * 5
     assert b"secret" not in polls[-1].data
 

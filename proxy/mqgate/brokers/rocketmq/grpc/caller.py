@@ -4,10 +4,10 @@ import time
 from urllib.parse import quote
 
 from mqgate.brokers.rocketmq.grpc import signature
-from mqgate.brokers.rocketmq.grpc.headers import Headers, encode, field_start, string
 from mqgate.brokers.rocketmq.grpc.schema import text
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.wire.http2.headers import Headers, encode, field_start, string
 
 CLIENT_ID = b"x-mq-client-id"
 _LANGUAGE = b"x-mq-language"

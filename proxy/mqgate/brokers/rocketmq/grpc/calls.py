@@ -7,17 +7,17 @@ from urllib.parse import quote
 
 from h2.errors import ErrorCodes
 
-from mqgate.brokers.rocketmq.grpc import rights, schema
+from mqgate.brokers.rocketmq.grpc import rpcs, schema
+from mqgate.brokers.rocketmq.grpc.authorizer import CallAuthorizer, CallRefused, Memory
 from mqgate.brokers.rocketmq.grpc.caller import Caller
-from mqgate.brokers.rocketmq.grpc.frames import MAX_WINDOW, STREAM_WINDOW
-from mqgate.brokers.rocketmq.grpc.framing import LARGE, Intake, LongReplies, Reader, frame
-from mqgate.brokers.rocketmq.grpc.guard import Guard, Memory, Refusal
-from mqgate.brokers.rocketmq.grpc.headers import Headers, encode
-from mqgate.brokers.rocketmq.grpc.http2 import Connection, Handler
-from mqgate.brokers.rocketmq.grpc.rights import TELEMETRY
-from mqgate.brokers.rocketmq.grpc.streams import Http2Stream
+from mqgate.brokers.rocketmq.grpc.framing import LARGE, Intake, LongReplies, MessageReader, frame
+from mqgate.brokers.rocketmq.grpc.rpcs import TELEMETRY
 from mqgate.errors import BrokerUnavailable, ProtocolError
 from mqgate.runtime.filter import Filter
+from mqgate.wire.http2.connection import Http2Connection, Http2Events
+from mqgate.wire.http2.frames import MAX_WINDOW, STREAM_WINDOW
+from mqgate.wire.http2.headers import Headers, encode
+from mqgate.wire.http2.streams import Http2Stream
 
 _MAX_TELEMETRY = 8  # a client has one, and each may hold many rights to ask again on reload
 UNIMPLEMENTED, INTERNAL, UNAVAILABLE, UNAUTHENTICATED = b"12", b"13", b"14", b"16"
@@ -30,15 +30,19 @@ def _trailers(status: bytes, message: bytes) -> bytes:
 
 
 class Call:
-    __slots__ = ("answered", "client", "guard", "headers", "replies", "requests", "upstream")
+    __slots__ = ("answered", "authorizer", "client", "headers", "replies", "requests", "upstream")
 
-    def __init__(self, client: Http2Stream, headers: Headers, guard: Guard, limit: int) -> None:
+    def __init__(
+        self, client: Http2Stream, headers: Headers, authorizer: CallAuthorizer, limit: int
+    ) -> None:
         self.client = client
         self.upstream: Http2Stream | None = None  # opened with the first message that is allowed
         self.headers = headers
-        self.guard = guard
-        self.requests = Reader(limit if limit < guard.rpc.largest else guard.rpc.largest)
-        self.replies = Reader(limit)
+        self.authorizer = authorizer
+        self.requests = MessageReader(
+            limit if limit < authorizer.rpc.largest else authorizer.rpc.largest
+        )
+        self.replies = MessageReader(limit)
         self.answered = False  # whether the client has had a message
 
 
@@ -52,10 +56,12 @@ class Calls:
         on_call: Callable[[Http2Stream, Headers], None],
         on_goodbye: Callable[[str], None],
     ) -> None:
-        requests = Handler(on_call, self._request_data, self._cancelled, lambda last: None)
-        replies = Handler(self._reply_headers, self._reply_data, self._reset, self._broker_leaves)
-        self.client = Connection(requests, filter.to_client, server=True)
-        self.broker = Connection(replies, filter.to_broker, server=False)
+        requests = Http2Events(on_call, self._request_data, self._cancelled, lambda last: None)
+        replies = Http2Events(
+            self._reply_headers, self._reply_data, self._reset, self._broker_leaves
+        )
+        self.client = Http2Connection(requests, filter.to_client, server=True)
+        self.broker = Http2Connection(replies, filter.to_broker, server=False)
         self.caller = Caller(filter.session)
         self.open: dict[Http2Stream, Call] = {}
         self.chores: deque[Iterator[None]] = deque()
@@ -90,52 +96,56 @@ class Calls:
 
     def _review(self) -> Iterator[None]:
         for call in list(self.open.values()):
-            for need in call.guard.lasting:
+            for need in call.authorizer.lasting:
                 if call.client in self.open and not self._session.still_allows(need):
-                    self._refuse(call, Refusal(schema.UNAUTHORIZED, "the permission was withdrawn"))
+                    self._refuse(
+                        call, CallRefused(schema.UNAUTHORIZED, "the permission was withdrawn")
+                    )
                 yield
 
     # From the client
 
     def begin(self, stream: Http2Stream, headers: Headers) -> None:
         session, path = self._session, headers.get(b":path", b"")
-        rpc = rights.RPCS.get(path)
+        rpc = rpcs.RPCS.get(path)
         if rpc is None:
             session.forbid(f"the call {schema.text(path[:100])} is not supported")
             self.answer_plainly(stream, UNIMPLEMENTED, "mqgate does not support this call")
             return
         if rpc is TELEMETRY:
             self._count_telemetry()
-        guard = Guard(rpc, session, self._memory)
-        self.open[stream] = Call(stream, headers, guard, session.limits.frame_size)
+        authorizer = CallAuthorizer(rpc, session, self._memory)
+        self.open[stream] = Call(stream, headers, authorizer, session.limits.frame_size)
         if stream.peer_ended:
             self._request_data(stream, b"")
 
     def _count_telemetry(self) -> None:
-        if sum(call.guard.rpc is TELEMETRY for call in self.open.values()) >= _MAX_TELEMETRY:
+        if sum(call.authorizer.rpc is TELEMETRY for call in self.open.values()) >= _MAX_TELEMETRY:
             raise ProtocolError(f"the client sent over {_MAX_TELEMETRY} telemetry streams at once")
 
     def _request_data(self, stream: Http2Stream, data: bytes) -> None:
         call = self.open.get(stream)
         if call is None:
             return
-        guard, messages = call.guard, call.requests.read(data)
+        authorizer, messages = call.authorizer, call.requests.read(data)
         if not messages:
             self._await_more(call)
-        elif guard.rpc is not TELEMETRY and (call.upstream or len(messages) > 1):
-            raise ValueError(f"a second request in one {guard.rpc.name} call")
-        elif guard.rpc is TELEMETRY or (guard.rpc is rights.SEND and len(messages[0]) > LARGE):
+        elif authorizer.rpc is not TELEMETRY and (call.upstream or len(messages) > 1):
+            raise ValueError(f"a second request in one {authorizer.rpc.name} call")
+        elif authorizer.rpc is TELEMETRY or (
+            authorizer.rpc is rpcs.SEND and len(messages[0]) > LARGE
+        ):
             self._put_off(self._judge_in_steps(call, messages))
         else:
             try:
-                checked = guard.request(messages[0])
-            except Refusal as refusal:
+                checked = authorizer.request(messages[0])
+            except CallRefused as refusal:
                 self._refuse(call, refusal)
                 return
-            if guard.inquiry:
+            if authorizer.inquiry:
                 self.client.holds += 1
                 answer = partial(self._inquired, call, checked)
-                self._filter.start_task(guard.inquiry, answer, answer)
+                self._filter.start_task(authorizer.inquiry, answer, answer)
             else:
                 self._forward(call, checked)
                 self._await_more(call)
@@ -149,8 +159,8 @@ class Calls:
     def _survives(self, call: Call, error: Exception | None) -> bool:
         """Whether a call goes on after its guard's inquiry. If that failed, the client is told."""
         if isinstance(error, BrokerUnavailable):
-            error = call.guard.unavailable(str(error))
-        if not (error is None or isinstance(error, Refusal)):
+            error = call.authorizer.unavailable(str(error))
+        if not (error is None or isinstance(error, CallRefused)):
             raise error
         if error and call.client in self.open:
             self._refuse(call, error)
@@ -165,12 +175,12 @@ class Calls:
         """A frame of telemetry can name thousands of topics, and a large send is slow to copy."""
         try:
             for message in messages:
-                checked = yield from call.guard.request_in_steps(message)
+                checked = yield from call.authorizer.request_in_steps(message)
                 if call.client not in self.open:
                     return
                 if checked is not None:
                     self._forward(call, checked)
-        except Refusal as refusal:
+        except CallRefused as refusal:
             if call.client in self.open:
                 self._refuse(call, refusal)
         except ValueError as error:
@@ -182,7 +192,7 @@ class Calls:
         if call.upstream is None:
             call.upstream = self.broker.open(self.caller.opening(call.headers))
             self._forwarded[call.upstream] = call
-        self.broker.send_data(call.upstream, frame(message), call.guard.rpc is not TELEMETRY)
+        self.broker.send_data(call.upstream, frame(message), call.authorizer.rpc is not TELEMETRY)
 
     def _await_more(self, call: Call) -> None:
         if not call.client.peer_ended:
@@ -217,25 +227,25 @@ class Calls:
         self._pass_replies(call, stream, iter(call.replies.read(data)))
 
     def _pass_replies(self, call: Call, stream: Http2Stream, messages: Iterator[bytes]) -> None:
-        guard = call.guard
+        authorizer = call.authorizer
         try:
             for message in messages:
-                if (checked := guard.reply(message)) is None:
+                if (checked := authorizer.reply(message)) is None:
                     continue
-                if guard.inquiry:
+                if authorizer.inquiry:
                     self.broker.holds += 1
                     answer = partial(self._reply_inquired, call, stream, checked, messages)
-                    self._filter.start_task(guard.inquiry, answer, answer)
+                    self._filter.start_task(authorizer.inquiry, answer, answer)
                     return
                 self._pass_reply(call, checked)
-        except Refusal as refusal:
+        except CallRefused as refusal:
             self._refuse(call, refusal)
             return
         if stream.peer_ended:
             self.fail(call, INTERNAL, "the broker's reply has no status")
         elif stream.credit < STREAM_WINDOW // 2:
-            if call.guard.rpc is TELEMETRY:
-                self.broker.widen(stream, MAX_WINDOW)  # it would keep its turn for ever
+            if call.authorizer.rpc is TELEMETRY:
+                self.broker.grant_credit(stream, MAX_WINDOW)  # it would keep its turn for ever
             else:
                 self._long_replies.join(stream)
 
@@ -287,7 +297,7 @@ class Calls:
         block = _REPLY_HEADERS + _trailers(status, quote(reason, " ").encode())
         self.client.send_headers(stream, block, end=True)
 
-    def _refuse(self, call: Call, refusal: Refusal) -> None:
+    def _refuse(self, call: Call, refusal: CallRefused) -> None:
         self._drop(call)
         self.answer(call.client, refusal.code, str(refusal), call.answered)
 

@@ -5,20 +5,20 @@ from functools import partial
 
 from h2.errors import ErrorCodes
 
-from mqgate.brokers.rocketmq.grpc import rights, schema
+from mqgate.brokers.rocketmq.grpc import rpcs, schema
+from mqgate.brokers.rocketmq.grpc.authorizer import Memory
 from mqgate.brokers.rocketmq.grpc.calls import UNAUTHENTICATED, UNAVAILABLE, Calls
-from mqgate.brokers.rocketmq.grpc.frames import CONNECTION_WINDOW, MAX_STREAMS
-from mqgate.brokers.rocketmq.grpc.guard import Memory
-from mqgate.brokers.rocketmq.grpc.headers import Headers
-from mqgate.brokers.rocketmq.grpc.streams import Http2Stream
 from mqgate.errors import OverLimit, ProtocolError, Refused
 from mqgate.policy import Subject
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.session import Session
+from mqgate.wire.http2.frames import CONNECTION_WINDOW, MAX_STREAMS
+from mqgate.wire.http2.headers import Headers
+from mqgate.wire.http2.streams import Http2Stream
 
 # A client may cancel all of its calls twice over at once, and this many a second after that.
-_UPSETS_AT_ONCE = 2 * MAX_STREAMS
-_UPSETS_A_SECOND = 200
+_MAX_CONTROL_FRAME_BURST = 2 * MAX_STREAMS
+_MAX_CONTROL_FRAMES_PER_SECOND = 200
 # To size its window, grpc-java follows any reply with a ping unless one is still unanswered.
 # Answered at once, that is a second round trip for every call.
 _PING_SECONDS = 0.1
@@ -37,8 +37,8 @@ class GrpcFilter(Filter):
         self._client, self._broker, self._caller = calls.client, calls.broker, calls.caller
         self._is_late = self.time_slice.is_over
         self._leaving: str | None = None
-        self._upsets = 0.0
-        self._upset_at = self._ping_due = session.now()
+        self._control_frames = 0.0
+        self._counted_at = self._ping_due = session.now()
 
     def from_client(self, data: bytes) -> None:
         self.time_slice.begin()
@@ -64,8 +64,8 @@ class GrpcFilter(Filter):
             self.pause_client(unfinished)
             if unfinished and not client.holds:
                 self.wake_in(0)
-        if client.upsets:
-            self._count_upsets()
+        if client.control_frames:
+            self._count_control_frames()
         if client.ping:
             self._answer_ping()
 
@@ -86,12 +86,12 @@ class GrpcFilter(Filter):
         if self._leaving and not self._client.streams:
             self.close(self._leaving)
 
-    def _count_upsets(self) -> None:
+    def _count_control_frames(self) -> None:
         now = self.session.now()
-        forgiven = (now - self._upset_at) * _UPSETS_A_SECOND
-        self._upsets = max(0, self._upsets - forgiven) + self._client.upsets
-        self._upset_at, self._client.upsets = now, 0
-        if self._upsets > _UPSETS_AT_ONCE:
+        forgiven = (now - self._counted_at) * _MAX_CONTROL_FRAMES_PER_SECOND
+        self._control_frames = max(0, self._control_frames - forgiven) + self._client.control_frames
+        self._counted_at, self._client.control_frames = now, 0
+        if self._control_frames > _MAX_CONTROL_FRAME_BURST:
             raise ProtocolError("the client sent a flood of HTTP/2 stream resets or settings")
 
     def _answer_ping(self) -> None:
@@ -132,7 +132,7 @@ class GrpcFilter(Filter):
     def _not_logged_in(self, stream: Http2Stream, headers: Headers, error: Exception) -> None:
         if not isinstance(error, Refused):
             raise error
-        if headers.get(b":path") in rights.RPCS:
+        if headers.get(b":path") in rpcs.RPCS:
             code = schema.TOO_MANY_REQUESTS if isinstance(error, OverLimit) else schema.UNAUTHORIZED
             self._calls.answer(stream, code, str(error))
         else:
@@ -149,13 +149,13 @@ class GrpcFilter(Filter):
         self._end_turn()
 
     def consuming(self) -> list[str]:
-        needs = (need for call in self._calls.open.values() for need in call.guard.lasting)
+        needs = (need for call in self._calls.open.values() for need in call.authorizer.lasting)
         return sorted({str(n.name) for n in needs if n.kind == "topic" and n.action == "read"})
 
     def drain(self) -> None:
         self._leave(CloseReason.SHUTDOWN.value)
         for call in list(self._calls.open.values()):
-            if call.guard.rpc is rights.RECEIVE and not call.answered:
+            if call.authorizer.rpc is rpcs.RECEIVE and not call.answered:
                 self._calls.fail(call, UNAVAILABLE, CloseReason.SHUTDOWN.value)
         self._end_turn()
 
@@ -176,5 +176,5 @@ class GrpcFilter(Filter):
             if call.upstream is None:
                 # Clients make such a call again on a new connection, unasked.
                 self._calls.reset(call, ErrorCodes.REFUSED_STREAM)
-            elif call.guard.rpc is rights.TELEMETRY:
+            elif call.authorizer.rpc is rpcs.TELEMETRY:
                 self._calls.fail(call, UNAVAILABLE, reason)

@@ -2,8 +2,8 @@
 
 from itertools import islice
 
-from mqgate.brokers.rocketmq.grpc.frames import MAX_WINDOW, STREAM_WINDOW
-from mqgate.brokers.rocketmq.grpc.streams import Http2Stream, Sender
+from mqgate.wire.http2.frames import MAX_WINDOW, STREAM_WINDOW
+from mqgate.wire.http2.streams import Http2Sender, Http2Stream
 
 MAX_SEND = 16 << 20  # RocketMQ's own limit on a frame between proxy and broker
 MAX_REQUEST = 1 << 20  # any other request, and all of a send but its bodies
@@ -19,7 +19,7 @@ def frame(message: bytes) -> bytes:
     return len(message).to_bytes(_PREFIX) + message
 
 
-class Reader:
+class MessageReader:
     """Puts one stream's messages together again."""
 
     __slots__ = ("_held", "_limit", "size")
@@ -60,20 +60,20 @@ class Intake:
     Clients interleave their streams, so with equal credit all would be half received at once.
     """
 
-    def __init__(self, connection: Sender) -> None:
+    def __init__(self, connection: Http2Sender) -> None:
         self._connection = connection
         self._admitted: dict[Http2Stream, int] = {}  # with the size of its message
-        self._line: dict[Http2Stream, Reader] = {}
+        self._line: dict[Http2Stream, MessageReader] = {}
         self._room = _LARGE_AT_ONCE
 
-    def feed(self, stream: Http2Stream, reader: Reader) -> None:
+    def feed(self, stream: Http2Stream, reader: MessageReader) -> None:
         if reader.size != self._admitted.get(stream, reader.size):
             self.forget(stream)  # that message is complete
         if reader.size <= STREAM_WINDOW:
             if stream.credit < max(reader.missing, STREAM_WINDOW // 2):
-                self._connection.widen(stream, STREAM_WINDOW)
+                self._connection.grant_credit(stream, STREAM_WINDOW)
         elif stream in self._admitted:
-            self._connection.widen(stream, reader.missing)  # padding uses up credit
+            self._connection.grant_credit(stream, reader.missing)  # padding uses up credit
         elif stream.credit < reader.missing:
             self._line[stream] = reader
             self._admit()
@@ -92,7 +92,7 @@ class Intake:
             del self._line[stream]
             self._admitted[stream] = reader.size
             self._room -= reader.size
-            self._connection.widen(stream, reader.missing)
+            self._connection.grant_credit(stream, reader.missing)
 
 
 class LongReplies:
@@ -101,7 +101,7 @@ class LongReplies:
     The broker interleaves its streams too, so every poll could hold a large message half received.
     """
 
-    def __init__(self, connection: Sender) -> None:
+    def __init__(self, connection: Http2Sender) -> None:
         self._connection = connection
         self._line: dict[Http2Stream, bool] = {}
 
@@ -116,7 +116,7 @@ class LongReplies:
     def _admit(self) -> None:
         for stream in islice(self._line, _LONG_REPLIES_AT_ONCE):
             if stream.credit < STREAM_WINDOW:
-                self._connection.widen(stream, MAX_WINDOW)
+                self._connection.grant_credit(stream, MAX_WINDOW)
 
 
 def check_large_send(data: bytes) -> None:

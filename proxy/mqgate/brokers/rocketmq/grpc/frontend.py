@@ -6,11 +6,12 @@ from functools import partial
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import witness
-from mqgate.brokers.rocketmq.grpc import checkup, rights
+from mqgate.brokers.rocketmq import broker_info
+from mqgate.brokers.rocketmq.doctor import grpc as doctor
+from mqgate.brokers.rocketmq.grpc import rpcs
+from mqgate.brokers.rocketmq.grpc.authorizer import Memory
 from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries
 from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
-from mqgate.brokers.rocketmq.grpc.guard import Memory
 from mqgate.errors import Refused
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
@@ -32,7 +33,7 @@ _OTHER_PORTS = {
 class GrpcFrontend(Frontend):
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         super().__init__(context, brokers)
-        self._memory = Memory(Deliveries(), partial(witness.beside, context))
+        self._memory = Memory(Deliveries(), partial(broker_info.beside, context))
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         """Runs the filter until a call logs in. What it has for the broker waits in its list."""
@@ -61,14 +62,14 @@ class GrpcFrontend(Frontend):
         return calls, broker
 
     async def probe(self) -> None:
-        await checkup.probe(self.context)
+        await doctor.probe(self.context)
 
     async def examine(self) -> list[Finding]:
-        return await checkup.examine(self.context)
+        return await doctor.examine(self.context)
 
     def bypass_ports(self) -> Iterable[tuple[str, Endpoint]]:
         return self.beside_upstreams(_OTHER_PORTS.items())
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:
-        return rights.required(request)
+        return rpcs.required(request)

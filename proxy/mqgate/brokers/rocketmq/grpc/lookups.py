@@ -3,36 +3,38 @@
 Each function raises `ValueError` for what nobody may do, or `BrokerUnavailable`.
 """
 
-from mqgate.brokers.rocketmq import names, origins, witness
+from mqgate.brokers.rocketmq import broker_info, origins, permissions
+from mqgate.brokers.rocketmq.broker_info import ClusterInfo
 from mqgate.brokers.rocketmq.grpc.deliveries import place_of
-from mqgate.brokers.rocketmq.names import Needs
+from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting.messages import read_properties
-from mqgate.brokers.rocketmq.retries import Use
-from mqgate.brokers.rocketmq.witness import ClusterWitness
+from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.runtime.session import Session
 
 
-async def receiving(session: Session, use: Use, handle: bytes, source: ClusterWitness) -> Needs:
+async def receiving(
+    session: Session, use: RetryUse, handle: bytes, source: ClusterInfo
+) -> Required:
     """To be given a retried or dead-lettered message."""
     # Another group may have come to use the same retry topic while the poll waited.
-    needs = await witness.popping(session, source, use)
+    needs = await broker_info.popping(session, source, use)
     broker, offset, position = place_of(handle)
     message = await source.stored_at(broker, offset)
-    topics = use.topic, use.retry_topic, f"{names.RETRY}{use.group}+{use.topic}"
+    topics = use.topic, use.retry_topic, f"{permissions.RETRY}{use.group}+{use.topic}"
     if message.topic not in topics or message.position != position:
         raise ValueError("the `rocketmq` listener's broker does not hold the delivered message")
     properties = read_properties(message.properties)
     return needs + origins.reading(origins.of(message.topic, properties, use.group))
 
 
-async def committing(topic: str, transaction_id: str, source: ClusterWitness) -> Needs:
+async def committing(topic: str, transaction_id: str, source: ClusterInfo) -> Required:
     """To commit whatever this id stands for in the producer group that is named like `topic`.
 
     A remoting producer can use that group for any topic. Once the broker has asked about such a
     transaction, the RocketMQ proxy commits it for a call that names only `topic`.
     """
-    needs: Needs = ()
+    needs: Required = ()
     for message in await source.half_messages(transaction_id):
         if read_properties(message.properties).get("PGROUP") == topic:
-            needs += names.topic("write", message.destination)
+            needs += permissions.topic("write", message.destination)
     return tuple(dict.fromkeys(needs))

@@ -8,7 +8,7 @@ _SCHEMES = {4: 1, 6: 2}
 _DOMAIN_NAME = 3
 
 
-def way_in(session: Session, dialled: Message) -> Message:
+def advertised_address(session: Session, dialled: Message) -> Message:
     """The endpoints to send a client to. `dialled` is what its request says it was set up with.
 
     Those are the better default: they hold the name in the certificate, and any mapped port.

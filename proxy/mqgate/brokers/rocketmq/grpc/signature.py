@@ -4,8 +4,8 @@ import hmac
 import time
 from typing import NamedTuple
 
-from mqgate.brokers.rocketmq.grpc.headers import Headers
 from mqgate.brokers.rocketmq.grpc.schema import text
+from mqgate.wire.http2.headers import Headers
 
 AUTHORIZATION = b"authorization"
 DATE = b"x-mq-date-time"

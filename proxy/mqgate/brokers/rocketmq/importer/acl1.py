@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import yaml
 
-from mqgate.brokers.rocketmq import names
+from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.importer.model import Account, Accounts, Entry, refuse
 from mqgate.diagnostics import Origin, did_you_mean
 
@@ -83,14 +83,16 @@ class _Reader:
             if default and (granted := self._permission(default, self._text(default))):
                 self._accounts.entries[Entry(name, False, kind, "*", granted, True)] = None
         # RocketMQ keeps both lists in one table, with each group under its retry topic's name.
-        grants = self._listed(names.RETRY, self._items(keys.get("groupPerms")))
+        grants = self._listed(permissions.RETRY, self._items(keys.get("groupPerms")))
         grants |= self._listed("", self._items(keys.get("topicPerms")))
         for listed, granted in grants.items():
-            kind = "group" if listed.startswith(names.RETRY) else "topic"
+            kind = "group" if listed.startswith(permissions.RETRY) else "topic"
             # A listed name takes nothing from the default, so what it does not grant it denies.
             denied = tuple(action for action in ("pub", "sub") if action not in granted)
             for actions, allow in ((granted, True), (denied, False)):
-                entry = Entry(name, True, kind, listed.removeprefix(names.RETRY), actions, allow)
+                entry = Entry(
+                    name, True, kind, listed.removeprefix(permissions.RETRY), actions, allow
+                )
                 self._accounts.entries[entry] = None
 
     def _listed(self, prefix: str, items: list[yaml.Node]) -> dict[str, tuple[str, ...]]:

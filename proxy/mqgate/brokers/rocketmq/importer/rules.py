@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from mqgate.brokers.rocketmq import names
+from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.importer.model import Accounts, Entry
 from mqgate.config.imported import Imported
 
@@ -48,7 +48,7 @@ def translate(accounts: Accounts) -> Imported:
             group_users[entry.user] = None
     if group_users:
         # Here a group's rights reach its dead letters. RocketMQ wants a right on that topic.
-        dead_letters = {"topic": f"{names.DEAD_LETTERS}*", "priority": _BELOW_EVERY_ALLOW}
+        dead_letters = {"topic": f"{permissions.DEAD_LETTERS}*", "priority": _BELOW_EVERY_ALLOW}
         result.rules.append(_rule(list(group_users), deny="all", **dead_letters))
     if writers:
         result.rules.append(_rule(list(writers), allow="write", transaction="*"))
@@ -77,10 +77,10 @@ def _rules(entry: Entry, accounts: Accounts) -> Iterator[dict[str, object]]:
     if entry.kind == "namespace":
         accounts.note(f"{about} is left out: no request is checked against a namespace.")
         return
-    if entry.kind == "topic" and stem.startswith(names.RETRY):
+    if entry.kind == "topic" and stem.startswith(permissions.RETRY):
         accounts.note(f"{about} is left out: retry topics follow their group.")
         return
-    if entry.kind == "topic" and stem.startswith(names.DEAD_LETTERS) and entry.allow:
+    if entry.kind == "topic" and stem.startswith(permissions.DEAD_LETTERS) and entry.allow:
         accounts.note(f"{about} holds only with the same right on that topic's group.")
     if entry.kind == "cluster":
         if stem and entry.allow:
@@ -143,7 +143,7 @@ def _pattern(stem: str, is_prefix: bool) -> object:
 
 def _is_name(text: str) -> bool:
     try:
-        names.group("read", text)
+        permissions.group("read", text)
     except ValueError:
         return False
     return True

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from mqgate.brokers.rocketmq.remoting.wire import Command
+from mqgate.wire.remoting.frames import Command
 
 T = TypeVar("T")
 

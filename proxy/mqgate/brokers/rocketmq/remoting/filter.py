@@ -6,39 +6,40 @@ from functools import partial
 from typing import NamedTuple
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq.remoting import operations, sending, signing, wire
-from mqgate.brokers.rocketmq.remoting.census import Censuses
-from mqgate.brokers.rocketmq.remoting.clerk import Clerk
-from mqgate.brokers.rocketmq.remoting.directory import Broker, Directory
-from mqgate.brokers.rocketmq.remoting.inquiry import Inquiry
-from mqgate.brokers.rocketmq.remoting.members import ClientIds, Membership
-from mqgate.brokers.rocketmq.remoting.producer import Producer
-from mqgate.brokers.rocketmq.remoting.pushes import Pushes
-from mqgate.brokers.rocketmq.remoting.traffic import Steps, Traffic
-from mqgate.brokers.rocketmq.remoting.wire import RESPONSE, Command
+from mqgate.brokers.rocketmq.remoting import operations, sending, signing
+from mqgate.brokers.rocketmq.remoting.cluster import Cluster, Replica
+from mqgate.brokers.rocketmq.remoting.dispatcher import RequestDispatcher
+from mqgate.brokers.rocketmq.remoting.info_cache import ClusterInfoCache
+from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups
+from mqgate.brokers.rocketmq.remoting.members import ClientIds, GroupMembership
+from mqgate.brokers.rocketmq.remoting.producer import SendHandler
+from mqgate.brokers.rocketmq.remoting.pushes import BrokerRequests
+from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker, Steps
 from mqgate.errors import LoginRefused, OverLimit
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import READ_SIZE
+from mqgate.wire.remoting import frames
+from mqgate.wire.remoting.frames import RESPONSE, Command
 
 _MAX_INQUIRIES = 16
-_BITE = 12 * 1024  # about eight small sends
-_GO_AWAY_SINCE = wire.V5_3_1 + 1
+_READ_SIZE = 12 * 1024  # about eight small sends
+_GO_AWAY_SINCE = frames.V5_3_1 + 1
 
 
-class Shared(NamedTuple):
+class ListenerState(NamedTuple):
     """What a listener's connections know together."""
 
-    directory: Directory
-    censuses: Censuses
+    cluster: Cluster
+    cluster_info: ClusterInfoCache
     transactions: sending.Transactions
     clients: ClientIds
 
 
-class Peer(NamedTuple):
+class UpstreamPeer(NamedTuple):
     """What a connection's link leads to."""
 
-    broker: Broker | None = None  # None for the listener's upstream
+    broker: Replica | None = None  # None for the listener's upstream
     address: Endpoint | None = None
     # The link leads to the name server only because the broker on this port was away.
     stopgap: bool = False
@@ -47,21 +48,27 @@ class Peer(NamedTuple):
 class RemotingFilter(Filter):
     """Takes requests one at a time and in order, and hands each to the part that judges it."""
 
-    def __init__(self, session: Session, shared: Shared, peer: Peer, signed: bool = True) -> None:
+    def __init__(
+        self, session: Session, shared: ListenerState, peer: UpstreamPeer, signed: bool = True
+    ) -> None:
         super().__init__(session)
-        self.max_read = _BITE
+        self.max_read = _READ_SIZE
         self._shared = shared
         self._peer = peer
         self._signed = signed  # whether the current login came from a signature
-        self._requests = wire.Frames(min(wire.MAX_FRAME_BYTES, session.limits.frame_size))
-        self._replies = wire.Frames(session.limits.frame_size)
-        self._traffic = traffic = Traffic(self)
-        self._membership = Membership(session, shared.clients)
-        inquiry = Inquiry(session, shared.directory, shared.censuses, peer.broker, peer.address)
+        self._requests = frames.Frames(min(frames.MAX_FRAME_BYTES, session.limits.frame_size))
+        self._replies = frames.Frames(session.limits.frame_size)
+        self._tracker = tracker = RequestTracker(self)
+        self._membership = GroupMembership(session, shared.clients)
+        lookups = BrokerLookups(
+            session, shared.cluster, shared.cluster_info, peer.broker, peer.address
+        )
         opened = partial(shared.transactions.opened, peer.address)
-        self._producer = Producer(traffic, inquiry, opened)
-        self._clerk = Clerk(traffic, inquiry, self._membership, peer.broker is not None)
-        self._pushes = Pushes(traffic, opened)
+        self._producer = SendHandler(tracker, lookups, opened)
+        self._dispatcher = RequestDispatcher(
+            tracker, lookups, self._membership, peer.broker is not None
+        )
+        self._pushes = BrokerRequests(tracker, opened)
         # Work that a turn has left unfinished.
         self._reviewing: Steps | None = None
         self._serving: Steps | None = None
@@ -70,15 +77,15 @@ class RemotingFilter(Filter):
 
     def from_client(self, data: bytes) -> None:
         broker, address, _ = self._peer
-        if broker and self._shared.directory.addresses.get(broker, address) != address:
+        if broker and self._shared.cluster.addresses.get(broker, address) != address:
             # The client's own address for it is unchanged, so it would never move by itself.
             self.close(f"{broker} has moved to another address")
             return
         requests = self._requests
         requests.feed(data)
-        if self.client_paused or not requests.skim(self._producer.moulds.relay):
+        if self.client_paused or not requests.skim(self._producer.templates.relay):
             self.wake()
-        self.max_read = min(READ_SIZE, _BITE + requests.missing)
+        self.max_read = min(READ_SIZE, _READ_SIZE + requests.missing)
 
     def wake(self) -> None:
         """Work through what is unfinished and the requests that have arrived, for one turn."""
@@ -93,7 +100,7 @@ class RemotingFilter(Filter):
             elif self._serving:
                 if next(self._serving, True):
                     self._serving = None
-            elif self._traffic.holds or self._traffic.inquiries >= _MAX_INQUIRIES:
+            elif self._tracker.holds or self._tracker.inquiries >= _MAX_INQUIRIES:
                 break
             elif not self._begin_request():
                 held = False
@@ -110,7 +117,7 @@ class RemotingFilter(Filter):
             self._close_if_idle()
 
     def _begin_request(self) -> bool:
-        self._requests.skim(self._producer.moulds.relay)
+        self._requests.skim(self._producer.templates.relay)
         if (request := self._requests.next()) is None:
             return False
         if request.flag & RESPONSE:
@@ -125,12 +132,12 @@ class RemotingFilter(Filter):
         known = not self._signed if name is None else self.session.signed_by_user(name, verifies)
         if not (known or (yield from self._log_in(request, name, verifies))):
             return
-        if len(request.body) > wire.LARGE_BODY:
+        if len(request.body) > frames.LARGE_BODY:
             yield
         try:
             yield from self._check(request)
         except ValueError as error:
-            self._traffic.forbid(request, str(error))
+            self._tracker.forbid(request, str(error))
 
     def _log_in(
         self, request: Command, name: str | None, verifies: Callable[[bytes], bool]
@@ -147,8 +154,8 @@ class RemotingFilter(Filter):
             if not isinstance(error, LoginRefused | OverLimit):
                 raise error
             self._logging_in = False
-            code = wire.SYSTEM_BUSY if isinstance(error, OverLimit) else wire.NO_PERMISSION
-            self._traffic.refuse(request, code, str(error))
+            code = frames.SYSTEM_BUSY if isinstance(error, OverLimit) else frames.NO_PERMISSION
+            self._tracker.refuse(request, code, str(error))
             self.wake()
 
         self._logging_in = True
@@ -157,7 +164,7 @@ class RemotingFilter(Filter):
         return welcomed
 
     def _check(self, request: Command) -> Steps:
-        traffic, code = self._traffic, request.code
+        tracker, code = self._tracker, request.code
         if self._draining and code not in operations.SETTLING:
             self._send_elsewhere(request, "mqgate is shutting down")
         elif self._peer.stopgap and code not in operations.NAME_SERVER:
@@ -166,24 +173,24 @@ class RemotingFilter(Filter):
         elif keys := sending.SENDS.get(code):
             yield from self._producer.send(request, keys)
         elif code == operations.HEARTBEAT:
-            yield from self._clerk.heartbeat(request)
+            yield from self._dispatcher.heartbeat(request)
         elif code == operations.END_TRANSACTION:
             needs = self._shared.transactions.ending(self._peer.address, request)
-            if (yield from traffic.permits(request, needs)):
-                traffic.forward(request)
+            if (yield from tracker.permits(request, needs)):
+                tracker.forward(request)
         else:
-            yield from self._clerk.serve(request)
+            yield from self._dispatcher.serve(request)
 
     def _send_elsewhere(self, request: Command, remark: str) -> None:
         knows_how = request.version >= _GO_AWAY_SINCE
-        self._traffic.refuse(request, wire.GO_AWAY if knows_how else wire.UNAVAILABLE, remark)
+        self._tracker.refuse(request, frames.GO_AWAY if knows_how else frames.UNAVAILABLE, remark)
 
     def from_broker(self, data: bytes) -> None:
-        replies, traffic = self._replies, self._traffic
+        replies, tracker = self._replies, self._tracker
         replies.feed(data)
-        while not replies.skim(traffic.take_successes) and (command := replies.next()):
+        while not replies.skim(tracker.take_successes) and (command := replies.next()):
             if command.flag & RESPONSE:
-                traffic.take(command)
+                tracker.take(command)
             else:
                 self._pushes.from_broker(command)
         if self._draining:
@@ -191,23 +198,23 @@ class RemotingFilter(Filter):
 
     def rules_changed(self) -> None:
         self._producer.forget()
-        self._traffic.rule_changes += 1
+        self._tracker.rule_changes += 1
         self._reviewing = self._review()
         self.wake()
 
     def _review(self) -> Steps:
-        yield from self._traffic.withdraw_polls()
+        yield from self._tracker.withdraw_polls()
         for group in list(self._membership.groups):
             if leaving := self._membership.eviction(group):
-                self._traffic.forward(leaving)
+                self._tracker.forward(leaving)
             yield
         for group in list(self._membership.producer_groups):
             if leaving := self._membership.producer_eviction(group):
-                self._traffic.forward(leaving)
+                self._tracker.forward(leaving)
             yield
 
     def consuming(self) -> list[str]:
-        needs = itertools.chain(*self._membership.groups.values(), *self._traffic.waiting.needs())
+        needs = itertools.chain(*self._membership.groups.values(), *self._tracker.pending.needs())
         return sorted({str(need.name) for need in needs if need.kind == "topic"})
 
     def drain(self) -> None:
@@ -217,7 +224,7 @@ class RemotingFilter(Filter):
 
     def _close_if_idle(self) -> None:
         """A poll that goes unanswered loses nothing, so none is waited for."""
-        traffic = self._traffic
-        busy = traffic.unwatched > 0 or traffic.inquiries or self.client_paused
-        if not busy and operations.POLLS.issuperset(each[1] for each in traffic.waiting.values()):
+        tracker = self._tracker
+        busy = tracker.unwatched > 0 or tracker.inquiries or self.client_paused
+        if not busy and operations.POLLS.issuperset(each[1] for each in tracker.pending.values()):
             self.close("shutting down")

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from mqgate.brokers.rocketmq import names
-from mqgate.brokers.rocketmq.names import Needs
-from mqgate.brokers.rocketmq.remoting import bodies, wire
+from mqgate.brokers.rocketmq import permissions
+from mqgate.brokers.rocketmq.permissions import Required
+from mqgate.brokers.rocketmq.remoting import bodies
 from mqgate.brokers.rocketmq.remoting.operations import UNREGISTER, reading, text
-from mqgate.brokers.rocketmq.remoting.wire import Command
 from mqgate.runtime.session import Session
+from mqgate.wire.remoting import frames
+from mqgate.wire.remoting.frames import Command
 
 MAX_SUBSCRIPTIONS = 2000
 MAX_PRODUCER_GROUPS = 2000
@@ -43,7 +44,7 @@ class ClientIds:
 
 
 class Heartbeat(NamedTuple):
-    groups: dict[str, Needs]  # what it takes to be a member of each
+    groups: dict[str, Required]  # what it takes to be a member of each
     # The retry and dead-letter topics on which it sets a filter. That holds for all members.
     filtered: set[str]
 
@@ -51,30 +52,30 @@ class Heartbeat(NamedTuple):
 def _filters_retries(subscription: dict[str, Any]) -> bool:
     everything = subscription.get("subString") == "*"
     by_tag = subscription.get("expressionType", "TAG") in ("TAG", "")
-    return names.follows_group(text(subscription, "topic")) and not (everything and by_tag)
+    return permissions.follows_group(text(subscription, "topic")) and not (everything and by_tag)
 
 
 def _drop_own_retry_filter(group: str, subscriptions: list[dict[str, Any]]) -> None:
     """A filter outlasts its sender's rights, and a group's retries have passed one already."""
     for each in subscriptions:
-        if each["topic"] == names.RETRY + group:
+        if each["topic"] == permissions.RETRY + group:
             each.update(subString="*", expressionType="TAG", tagsSet=[], codeSet=[])
 
 
-class Membership:
+class GroupMembership:
     """One connection's. Methods that read a request raise `ValueError` if it is malformed."""
 
     def __init__(self, session: Session, clients: ClientIds) -> None:
         self._session = session
         self._clients = clients
-        self.groups: dict[str, Needs] = {}
+        self.groups: dict[str, Required] = {}
         self.producer_groups: set[str] = set()  # whose transactions the broker may ask about here
         self._client = ""
 
     def heartbeat(self, request: Command) -> Heartbeat:
         """Make the heartbeat safe to send, and return what it asks for."""
         body = bodies.reshape(request, bodies.HEARTBEAT)
-        joining: dict[str, Needs] = {}
+        joining: dict[str, Required] = {}
         filtered: set[str] = set()
         for consumer in body.get("consumerDataSet", ()):
             group = text(consumer, "groupName")
@@ -116,15 +117,15 @@ class Membership:
             return None
         del self.groups[group]
         fields = {"clientID": self._client, "consumerGroup": group}
-        return Command(UNREGISTER, fields, flag=wire.ONEWAY)
+        return Command(UNREGISTER, fields, flag=frames.ONEWAY)
 
     def producer_eviction(self, group: str) -> Command | None:
         """If the connection has lost this transaction, a request that ends the checks to it."""
-        if self._session.still_allows(*names.transaction(group)):
+        if self._session.still_allows(*permissions.transaction(group)):
             return None
         self.producer_groups.discard(group)
         fields = {"clientID": self._client, "producerGroup": group}
-        return Command(UNREGISTER, fields, flag=wire.ONEWAY)
+        return Command(UNREGISTER, fields, flag=frames.ONEWAY)
 
     def _producer_group(self, group: str) -> str:
         """A producer group's members are asked about its open transactions.
@@ -133,7 +134,7 @@ class Membership:
         away: the broker discards a message whose checks go unanswered.
         """
         try:
-            allowed = self._session.would_allow(*names.transaction(group))
+            allowed = self._session.would_allow(*permissions.transaction(group))
         except ValueError:
             allowed = False
         return group if allowed else _COMMON_PRODUCERS

@@ -8,8 +8,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mqgate.brokers.rocketmq import names, origins
-from mqgate.brokers.rocketmq.retries import Use
+from mqgate.brokers.rocketmq import origins, permissions
+from mqgate.brokers.rocketmq.retries import RetryUse
 
 MAX_IN_BATCH = 20_000
 
@@ -18,7 +18,7 @@ _BATCH_PROPERTIES = 4 << 20  # by default a broker takes no more for a whole bat
 
 # Properties that hold none of these words need not be parsed.
 _ORIGIN_KEYS = f"{origins.HANDED_BACK_FROM}|{origins.POPPED_BY}"
-NOTABLE = "|".join(sorted({"TRAN_MSG", _ORIGIN_KEYS, *names.FORBIDDEN_PROPERTIES}))
+NOTABLE = "|".join(sorted({"TRAN_MSG", _ORIGIN_KEYS, *permissions.FORBIDDEN_PROPERTIES}))
 notable = re.compile(NOTABLE).search
 _ORIGIN_MARK = re.compile(f"(?<![^\x02])(?:{_ORIGIN_KEYS})\x01[^\x02]*\x02?".encode())
 _ORIGIN_WORDS = _ORIGIN_KEYS.encode().split(b"|")
@@ -60,7 +60,7 @@ def without_origin(properties: bytes) -> bytes:
 def check_verbatim(properties: bytes) -> None:
     """For properties that the broker stores as they came."""
     properties = b"\x02" + properties
-    for key in (*_BROKERS_OWN, *names.FORBIDDEN_PROPERTIES):
+    for key in (*_BROKERS_OWN, *permissions.FORBIDDEN_PROPERTIES):
         if b"\x02%s\x01" % key.encode() in properties:
             raise ValueError(f"only the broker may set the message property {key} here")
 
@@ -139,7 +139,7 @@ def may_be_retried(data: bytes) -> bool:
     return _POPPED in data or _HANDED_BACK in data
 
 
-def origins_in(data: bytes, pop: Use | None = None) -> set[str]:
+def origins_in(data: bytes, pop: RetryUse | None = None) -> set[str]:
     """The topics that these stored messages first came from. `pop` is who popped them."""
     found: set[str] = set()
     for message, _ in each_stored(data):

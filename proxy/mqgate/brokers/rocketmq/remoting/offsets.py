@@ -4,34 +4,35 @@ The messages are read one by one from the log. A pull would have to be made as t
 group, and could then create that group or use up a reset of its offset.
 """
 
-from mqgate.brokers.rocketmq.remoting import bodies, messages, wire
-from mqgate.brokers.rocketmq.remoting.line import Line
-from mqgate.brokers.rocketmq.remoting.wire import Command
+from mqgate.brokers.rocketmq.remoting import bodies, messages
+from mqgate.brokers.rocketmq.remoting.control import ControlConnection
+from mqgate.wire.remoting import frames
+from mqgate.wire.remoting.frames import Command
 
 MAX_PASSED_OVER = 4096  # messages; a Java consumer runs at most 2,000 ahead of its last commit
 _COMMITTED, _OLDEST, _BY_OFFSET, _QUEUE_ENTRIES = 14, 31, 33, 321
 
 
 async def passed_over(
-    line: Line, group: str, topic: str, queue: int, until: int
+    control: ControlConnection, group: str, topic: str, queue: int, until: int
 ) -> tuple[set[str], bool]:
     """The origins of the messages from the group's offset to `until`, and whether all were seen."""
     place = {"topic": topic, "queueId": str(queue)}
     found: set[str] = set()
     start = 0
     for code in (_COMMITTED, _OLDEST):
-        reply = await line.call(Command(code, {**place, "consumerGroup": group}))
-        if reply.code == wire.SUCCESS:
+        reply = await control.call(Command(code, {**place, "consumerGroup": group}))
+        if reply.code == frames.SUCCESS:
             start = max(start, int(reply.fields["offset"]))
         if start >= until:
             return found, True
     wanted = {"index": str(start), "count": str(min(until - start, MAX_PASSED_OVER))}
-    reply = await line.call(Command(_QUEUE_ENTRIES, place | wanted))
+    reply = await control.call(Command(_QUEUE_ENTRIES, place | wanted))
     entries = bodies.read_reply(reply.body or b"{}").get("queueData") or ()
     for entry in entries:
         request = Command(_BY_OFFSET, {"offset": str(entry["physicOffset"])})
-        reply = await line.call(request, largest=wire.MAX_FRAME_BYTES)
-        if reply.code != wire.SUCCESS:
+        reply = await control.call(request, largest=frames.MAX_FRAME_BYTES)
+        if reply.code != frames.SUCCESS:
             return found, False
         found |= messages.origins_in(reply.body)
     return found, len(entries) == until - start

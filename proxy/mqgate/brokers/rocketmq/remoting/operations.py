@@ -6,16 +6,16 @@ A `needs` function raises `ValueError` for a request that is malformed. Sends ar
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from mqgate.brokers.rocketmq import names, origins
-from mqgate.brokers.rocketmq.names import Needs
+from mqgate.brokers.rocketmq import origins, permissions
+from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import bodies
-from mqgate.brokers.rocketmq.remoting.inquiry import Inquiry, Naming
-from mqgate.brokers.rocketmq.remoting.wire import Command
-from mqgate.brokers.rocketmq.retries import Use
+from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups, Naming
+from mqgate.brokers.rocketmq.retries import RetryUse
+from mqgate.wire.remoting.frames import Command
 
-Reader = Callable[[Command], Needs]
-Lookup = Callable[[Inquiry, Command], Awaitable[Needs]]
-Editor = Callable[[Inquiry, Command, Command], Awaitable[Needs]]
+RequestReader = Callable[[Command], Required]
+Lookup = Callable[[BrokerLookups, Command], Awaitable[Required]]
+Editor = Callable[[BrokerLookups, Command, Command], Awaitable[Required]]
 
 HEARTBEAT, UNREGISTER, END_TRANSACTION, REGISTER_BROKER, ROUTE = 34, 35, 37, 103, 105
 # Pop, peek and change the invisible time: these draw on a retry topic that they do not name.
@@ -38,7 +38,7 @@ OFF_LIMITS = frozenset(
 
 
 class Operation(NamedTuple):
-    needs: tuple[Reader, ...] = ()
+    needs: tuple[RequestReader, ...] = ()
     lookup: Lookup | None = None  # further needs, which only the broker can tell
     edit: Editor | None = None  # applied to a successful reply; returns what that needs besides
 
@@ -57,10 +57,10 @@ def number(source: Mapping[str, str], key: str) -> int:
     return int(value)
 
 
-def pop_use(request: Command) -> Use:
+def pop_use(request: Command) -> RetryUse:
     """As whom an allowed request of `POPS` draws on a retry topic."""
     group, topic = request.fields["consumerGroup"], request.fields["topic"]
-    return Use(group, names.popped(group, topic) if request.code == _POSTPONE else topic)
+    return RetryUse(group, permissions.popped(group, topic) if request.code == _POSTPONE else topic)
 
 
 def discarding(request: Command) -> Lookup | None:
@@ -68,33 +68,35 @@ def discarding(request: Command) -> Lookup | None:
     code, fields = request.code, request.fields
     if code == _ACKNOWLEDGE_MANY:
         return _acknowledging if b'"t":"%' in request.body else None
-    if not names.follows_group(topic := fields["topic"]):
+    if not permissions.follows_group(topic := fields["topic"]):
         return None
     if code == _ACKNOWLEDGE:
         return (
-            _acknowledging if origins.owner(names.popped(fields["consumerGroup"], topic)) else None
+            _acknowledging
+            if origins.owner(permissions.popped(fields["consumerGroup"], topic))
+            else None
         )
     commits = code == _COMMIT or ("sysFlag" in fields and number(fields, "sysFlag") & _ALSO_COMMITS)
     return _committing if commits and fields.get("commitOffset", "0") != "0" else None
 
 
-async def _acknowledging(inquiry: Inquiry, request: Command) -> Needs:
+async def _acknowledging(lookups: BrokerLookups, request: Command) -> Required:
     if request.code == _ACKNOWLEDGE:
         pairs = [(request.fields["consumerGroup"], request.fields["topic"])]
     else:
         acks = bodies.reshape(request, bodies.ACKNOWLEDGEMENTS)["acks"]
         pairs = [(ack["c"], ack["t"]) for ack in acks]
-    return await inquiry.retries.discarding_unseen({names.popped(*pair) for pair in pairs})
+    return await lookups.retries.discarding_unseen({permissions.popped(*pair) for pair in pairs})
 
 
-async def _committing(inquiry: Inquiry, request: Command) -> Needs:
+async def _committing(lookups: BrokerLookups, request: Command) -> Required:
     fields = request.fields
     place = number(fields, "queueId"), number(fields, "commitOffset")
-    return await inquiry.retries.committing(fields["consumerGroup"], fields["topic"], *place)
+    return await lookups.retries.committing(fields["consumerGroup"], fields["topic"], *place)
 
 
-def _named(naming: Naming, action: str, key: str, optional: bool) -> Reader:
-    def read(request: Command) -> Needs:
+def _named(naming: Naming, action: str, key: str, optional: bool) -> RequestReader:
+    def read(request: Command) -> Required:
         if optional and not request.fields.get(key):
             return ()
         return naming(action, text(request.fields, key))
@@ -102,19 +104,21 @@ def _named(naming: Naming, action: str, key: str, optional: bool) -> Reader:
     return read
 
 
-def _topic(action: str, key: str = "topic", *, optional: bool = False) -> Reader:
-    return _named(names.topic, action, key, optional)
+def _topic(action: str, key: str = "topic", *, optional: bool = False) -> RequestReader:
+    return _named(permissions.topic, action, key, optional)
 
 
-def _group(action: str, key: str = "consumerGroup", *, optional: bool = False) -> Reader:
-    return _named(names.group, action, key, optional)
+def _group(action: str, key: str = "consumerGroup", *, optional: bool = False) -> RequestReader:
+    return _named(permissions.group, action, key, optional)
 
 
-def _cluster(action: str) -> Reader:
-    return lambda request: names.cluster(action)
+def _cluster(action: str) -> RequestReader:
+    return lambda request: permissions.cluster(action)
 
 
-def _needing(*needs: Reader, lookup: Lookup | None = None, edit: Editor | None = None) -> Operation:
+def _needing(
+    *needs: RequestReader, lookup: Lookup | None = None, edit: Editor | None = None
+) -> Operation:
     return Operation(needs, lookup, edit)
 
 
@@ -128,64 +132,66 @@ def _check_pasted(source: Mapping[str, Any], key: str) -> None:
         raise ValueError(f"{key} holds no control characters")
 
 
-def _recall(request: Command) -> Needs:
+def _recall(request: Command) -> Required:
     _check_pasted(request.fields, "producerGroup")
-    return names.recall(text(request.fields, "topic"), text(request.fields, "recallHandle"))
+    return permissions.recall(text(request.fields, "topic"), text(request.fields, "recallHandle"))
 
 
-def _pop(request: Command) -> Needs:
+def _pop(request: Command) -> Required:
     group, topic = text(request.fields, "consumerGroup"), text(request.fields, "topic")
-    return names.consume(group, names.poppable(topic))
+    return permissions.consume(group, permissions.poppable(topic))
 
 
-def _acknowledgement(request: Command) -> Needs:
+def _acknowledgement(request: Command) -> Required:
     _check_pasted(request.fields, "extraInfo")
-    return names.acknowledge(text(request.fields, "consumerGroup"), text(request.fields, "topic"))
+    return permissions.acknowledge(
+        text(request.fields, "consumerGroup"), text(request.fields, "topic")
+    )
 
 
-def _acknowledgements(request: Command) -> Needs:
+def _acknowledgements(request: Command) -> Required:
     body = bodies.reshape(request, bodies.ACKNOWLEDGEMENTS)
     _check_pasted(body, "brokerName")
     acks = body.get("acks", ())
     pairs = bodies.few((text(ack, "c"), text(ack, "t")) for ack in acks)
-    return tuple(need for pair in pairs for need in names.acknowledge(*pair))
+    return tuple(need for pair in pairs for need in permissions.acknowledge(*pair))
 
 
-def reading(group: str, entries: list[dict[str, Any]]) -> Needs:
+def reading(group: str, entries: list[dict[str, Any]]) -> Required:
     """To read, as a member of `group`, the topic that each entry names."""
     topics = bodies.few(text(entry, "topic") for entry in entries)
-    needs = (need for topic in topics for need in names.topic("read", topic))
-    return tuple(dict.fromkeys((*names.group("read", group), *needs)))
+    needs = (need for topic in topics for need in permissions.topic("read", topic))
+    return tuple(dict.fromkeys((*permissions.group("read", group), *needs)))
 
 
-def _locks(request: Command) -> Needs:
+def _locks(request: Command) -> Required:
     body = bodies.reshape(request, bodies.LOCKS)
     return reading(text(body, "consumerGroup"), body.get("mqSet", []))
 
 
-def _client_check(request: Command) -> Needs:
+def _client_check(request: Command) -> Required:
     body = bodies.reshape(request, bodies.CLIENT_CHECK)
     return reading(text(body, "group"), [body.get("subscriptionData", {})])
 
 
-def _assignment(request: Command) -> Needs:
+def _assignment(request: Command) -> Required:
     body = bodies.reshape(request, bodies.ASSIGNMENT)
     return reading(text(body, "consumerGroup"), [body])
 
 
-def _request_mode(request: Command) -> Needs:
+def _request_mode(request: Command) -> Required:
     body = bodies.reshape(request, bodies.REQUEST_MODE)
     group, topic = text(body, "consumerGroup"), text(body, "topic")
-    return names.group("alter", group) + names.topic("describe", topic)
+    return permissions.group("alter", group) + permissions.topic("describe", topic)
 
 
-def _topic_list(request: Command) -> Needs:
+def _topic_list(request: Command) -> Required:
     topics = filter(None, request.fields.get("topicList", "").split(";", 1000))
-    return tuple(need for topic in topics for need in names.topic("describe", topic))
+    return tuple(need for topic in topics for need in permissions.topic("describe", topic))
 
 
-def _deleting(naming: Naming, shape: bodies.Shape, key: str) -> Reader:
-    def read(request: Command) -> Needs:
+def _deleting(naming: Naming, shape: bodies.Shape, key: str) -> RequestReader:
+    def read(request: Command) -> Required:
         listed = bodies.reshape(request, shape).get(key, ())
         wanted = bodies.few(text({key: name}, key) for name in listed)
         return tuple(need for name in wanted for need in naming("delete", name))
@@ -193,25 +199,25 @@ def _deleting(naming: Naming, shape: bodies.Shape, key: str) -> Reader:
     return read
 
 
-def _key_value(action: str) -> Reader:
+def _key_value(action: str) -> RequestReader:
     """The name server's key-value store holds the queue order of ordered topics."""
 
-    def read(request: Command) -> Needs:
+    def read(request: Command) -> Required:
         if request.fields.get("namespace") == "ORDER_TOPIC_CONFIG":
-            return names.topic(action, text(request.fields, "key"))
-        return names.cluster(action)
+            return permissions.topic(action, text(request.fields, "key"))
+        return permissions.cluster(action)
 
     return read
 
 
-def _whole_table(request: Command) -> Needs:
+def _whole_table(request: Command) -> Required:
     """Pages are counted in entries, which `hide_names` would upset, so all come at once."""
     request.fields.clear()
     return ()
 
 
-async def _at_offset(inquiry: Inquiry, request: Command) -> Needs:
-    return await inquiry.reading_at(number(request.fields, "offset"))
+async def _at_offset(lookups: BrokerLookups, request: Command) -> Required:
+    return await lookups.reading_at(number(request.fields, "offset"))
 
 
 def offset_in(message_id: str) -> int:
@@ -221,72 +227,72 @@ def offset_in(message_id: str) -> int:
     return int(message_id[-16:], 16)
 
 
-async def _consuming_directly(inquiry: Inquiry, request: Command) -> Needs:
+async def _consuming_directly(lookups: BrokerLookups, request: Command) -> Required:
     """The member's listener takes the message for one of its group's, as it does a retry."""
     fields = request.fields
-    return await inquiry.reading_at(offset_in(text(fields, "msgId")), fields["consumerGroup"])
+    return await lookups.reading_at(offset_in(text(fields, "msgId")), fields["consumerGroup"])
 
 
-async def _sending_back(inquiry: Inquiry, request: Command) -> Needs:
-    return await inquiry.reading_at(number(request.fields, "offset"), request.fields["group"])
+async def _sending_back(lookups: BrokerLookups, request: Command) -> Required:
+    return await lookups.reading_at(number(request.fields, "offset"), request.fields["group"])
 
 
-async def _moving_offsets(inquiry: Inquiry, request: Command) -> Needs:
-    return await inquiry.retries.managing("alter", request.fields["topic"])
+async def _moving_offsets(lookups: BrokerLookups, request: Command) -> Required:
+    return await lookups.retries.managing("alter", request.fields["topic"])
 
 
-async def _deleting_topics(inquiry: Inquiry, request: Command) -> Needs:
+async def _deleting_topics(lookups: BrokerLookups, request: Command) -> Required:
     listed = bodies.reshape(request, bodies.TOPIC_NAMES).get("topicList", ())
-    each = [await inquiry.retries.deleting(topic) for topic in bodies.few(listed)]
+    each = [await lookups.retries.deleting(topic) for topic in bodies.few(listed)]
     return tuple(need for needs in each for need in needs)
 
 
-async def _deleting_topic(inquiry: Inquiry, request: Command) -> Needs:
-    return await inquiry.retries.deleting(request.fields["topic"])
+async def _deleting_topic(lookups: BrokerLookups, request: Command) -> Required:
+    return await lookups.retries.deleting(request.fields["topic"])
 
 
-async def _deleting_group(inquiry: Inquiry, request: Command) -> Needs:
+async def _deleting_group(lookups: BrokerLookups, request: Command) -> Required:
     if request.fields.get("cleanOffset", "false") == "false":
         return ()
-    return await inquiry.retries.removing_offsets([request.fields["groupName"]])
+    return await lookups.retries.removing_offsets([request.fields["groupName"]])
 
 
-async def _deleting_groups(inquiry: Inquiry, request: Command) -> Needs:
+async def _deleting_groups(lookups: BrokerLookups, request: Command) -> Required:
     body = bodies.reshape(request, bodies.GROUP_NAMES)
     groups = bodies.few(body.get("groupNameList", ())) if body.get("cleanOffset") else []
-    return await inquiry.retries.removing_offsets(groups)
+    return await lookups.retries.removing_offsets(groups)
 
 
-async def _one_topic(inquiry: Inquiry, request: Command) -> Needs:
-    return await inquiry.writing_settings(names.topic, [text(request.fields, "topic")])
+async def _one_topic(lookups: BrokerLookups, request: Command) -> Required:
+    return await lookups.writing_settings(permissions.topic, [text(request.fields, "topic")])
 
 
-async def _many_topics(inquiry: Inquiry, request: Command) -> Needs:
+async def _many_topics(lookups: BrokerLookups, request: Command) -> Required:
     topics = bodies.reshape(request, bodies.TOPICS).get("topicConfigList", ())
-    return await inquiry.writing_settings(names.topic, [text(t, "topicName") for t in topics])
+    return await lookups.writing_settings(permissions.topic, [text(t, "topicName") for t in topics])
 
 
-async def _one_group(inquiry: Inquiry, request: Command) -> Needs:
+async def _one_group(lookups: BrokerLookups, request: Command) -> Required:
     group = bodies.reshape(request, bodies.GROUP)
-    return await inquiry.writing_settings(names.group, [text(group, "groupName")])
+    return await lookups.writing_settings(permissions.group, [text(group, "groupName")])
 
 
-async def _many_groups(inquiry: Inquiry, request: Command) -> Needs:
+async def _many_groups(lookups: BrokerLookups, request: Command) -> Required:
     groups = bodies.reshape(request, bodies.GROUPS).get("groupConfigList", ())
-    return await inquiry.writing_settings(names.group, [text(g, "groupName") for g in groups])
+    return await lookups.writing_settings(permissions.group, [text(g, "groupName") for g in groups])
 
 
 def _table(rows: dict[tuple[int, ...], Operation]) -> dict[int, Operation]:
     return {code: operation for codes, operation in rows.items() for code in codes}
 
 
-_LISTING = _needing(edit=Inquiry.hide_names)
+_LISTING = _needing(edit=BrokerLookups.hide_names)
 
 NAME_SERVER = _table(
     {
-        (ROUTE,): _needing(_topic("describe"), edit=Inquiry.point_at_gate),
+        (ROUTE,): _needing(_topic("describe"), edit=BrokerLookups.advertise_brokers),
         # Cluster listing. Tools cannot find a broker without it.
-        (106,): _needing(edit=Inquiry.point_at_gate),
+        (106,): _needing(edit=BrokerLookups.advertise_brokers),
         # Topics: all, by cluster, the system's, by unit.
         (206, 224, 304, 311, 312, 313): _LISTING,
         (216,): _needing(_topic("delete")),
@@ -316,9 +322,9 @@ BROKER = _table(
         (400,): _needing(_assignment),
         (UNREGISTER,): _needing(_group("read", optional=True)),
         # Recall a delayed message.
-        (370,): _needing(_recall, lookup=Inquiry.recalling),
+        (370,): _needing(_recall, lookup=BrokerLookups.recalling),
         # Find messages by key; by offset; have a consumer take one again.
-        (12,): _needing(_topic("read"), edit=Inquiry.hide_strays),
+        (12,): _needing(_topic("read"), edit=BrokerLookups.hide_other_topics),
         (33,): _needing(_topic("read", optional=True), lookup=_at_offset),
         (309,): _needing(_group("read"), lookup=_consuming_directly),
         # A group's offset, its polls.
@@ -328,22 +334,22 @@ BROKER = _table(
         (321,): _needing(_topic("describe"), _group("describe", optional=True)),
         # A group's members, connections, a member's state; its settings; its progress.
         (38,): _needing(_group("describe")),
-        (203,): _needing(_group("describe"), edit=Inquiry.hide_names),
-        (307,): _needing(_group("describe"), lookup=Inquiry.seeing_subscriptions),
+        (203,): _needing(_group("describe"), edit=BrokerLookups.hide_names),
+        (307,): _needing(_group("describe"), lookup=BrokerLookups.seeing_subscriptions),
         (352,): _needing(_group("describe", "group")),
         (208,): _needing(
             _group("describe"),
             _topic("describe", optional=True),
             _topic_list,
-            edit=Inquiry.hide_progress,
+            edit=BrokerLookups.hide_progress,
         ),
         # Members' offsets, time span, subscription.
         (223, 303, 345): _needing(_group("describe", "group"), _topic("describe")),
         # Who reads a topic, what a group reads, the system's topics, all topics, all groups.
-        (300,): _needing(_topic("describe"), edit=Inquiry.hide_names),
-        (343,): _needing(_group("describe", "group"), edit=Inquiry.hide_names),
+        (300,): _needing(_topic("describe"), edit=BrokerLookups.hide_names),
+        (343,): _needing(_group("describe", "group"), edit=BrokerLookups.hide_names),
         (305,): _LISTING,
-        (21, 201): _needing(_whole_table, edit=Inquiry.hide_names),
+        (21, 201): _needing(_whole_table, edit=BrokerLookups.hide_names),
         (17,): _needing(lookup=_one_topic),
         (18,): _needing(lookup=_many_topics),
         (200,): _needing(lookup=_one_group),
@@ -351,10 +357,11 @@ BROKER = _table(
         (215,): _needing(_topic("delete"), lookup=_deleting_topic),
         (207,): _needing(_group("delete", "groupName"), lookup=_deleting_group),
         (5002,): _needing(
-            _deleting(names.topic, bodies.TOPIC_NAMES, "topicList"), lookup=_deleting_topics
+            _deleting(permissions.topic, bodies.TOPIC_NAMES, "topicList"), lookup=_deleting_topics
         ),
         (5003,): _needing(
-            _deleting(names.group, bodies.GROUP_NAMES, "groupNameList"), lookup=_deleting_groups
+            _deleting(permissions.group, bodies.GROUP_NAMES, "groupNameList"),
+            lookup=_deleting_groups,
         ),
         # Reset offsets, bar a group from a topic; copy offsets; choose pull or pop.
         (222, 353): _needing(_group("alter", "group"), _topic("alter"), lookup=_moving_offsets),

@@ -4,18 +4,18 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import names, origins
-from mqgate.brokers.rocketmq.names import Needs
+from mqgate.brokers.rocketmq import origins, permissions
+from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import messages
 from mqgate.brokers.rocketmq.remoting.messages import MAX_PROPERTIES_LENGTH
 from mqgate.brokers.rocketmq.remoting.operations import number, text
-from mqgate.brokers.rocketmq.remoting.wire import Command
+from mqgate.wire.remoting.frames import Command
 
 _OPEN_TRANSACTIONS = 50_000
 _ADDRESS_FLAGS = messages.BORN_ON_IPV6 | messages.STORED_ON_IPV6
 
 
-class Spelling(NamedTuple):
+class SendKeys(NamedTuple):
     """The keys of a send's fields. The code alone says which spelling the broker reads."""
 
     topic: str
@@ -26,17 +26,17 @@ class Spelling(NamedTuple):
     batch: str
 
 
-_LONG = Spelling("topic", "defaultTopic", "sysFlag", "properties", "reconsumeTimes", "batch")
-_SHORT = Spelling("b", "c", "f", "i", "j", "m")
+_LONG = SendKeys("topic", "defaultTopic", "sysFlag", "properties", "reconsumeTimes", "batch")
+_SHORT = SendKeys("b", "c", "f", "i", "j", "m")
 _REPLIES = (324, 325)
 SENDS = {10: _LONG, 310: _SHORT, 320: _SHORT, 324: _LONG, 325: _SHORT}
 
 
-def is_batch(request: Command, keys: Spelling) -> bool:
+def is_batch(request: Command, keys: SendKeys) -> bool:
     return request.fields.get(keys.batch, "").lower() == "true"
 
 
-def check_message(request: Command, keys: Spelling) -> Needs:
+def check_message(request: Command, keys: SendKeys) -> Required:
     """What a send needs beyond `write` on its topic. Raises `ValueError` if nobody may send it.
 
     Takes a noted origin off the message, unless it goes to a retry or dead-letter topic.
@@ -48,7 +48,7 @@ def check_message(request: Command, keys: Spelling) -> Needs:
     if fields.get(keys.flags, "0") != "0" and number(fields, keys.flags) & _ADDRESS_FLAGS:
         raise ValueError("a send cannot set the flags that describe stored addresses")
     if is_batch(request, keys):
-        if names.follows_group(topic):
+        if permissions.follows_group(topic):
             raise ValueError("a batch cannot go to a retry or dead-letter topic")
         request.body = messages.checked_batch(request.body)
     written = fields.get(keys.properties, "")
@@ -56,23 +56,23 @@ def check_message(request: Command, keys: Spelling) -> Needs:
         raise ValueError(f"a message's properties are over {MAX_PROPERTIES_LENGTH} characters")
     if request.code in _REPLIES:
         # The broker hands a reply to any client that it names, whatever the topic.
-        if names.follows_group(topic) or not topic.endswith("_REPLY_TOPIC"):
+        if permissions.follows_group(topic) or not topic.endswith("_REPLY_TOPIC"):
             raise ValueError("a reply goes through the cluster's reply topic")
         messages.check_verbatim(written.encode())
     if not messages.notable(written):
         return ()
     properties = messages.read_properties(written)
-    names.check_properties(properties)
+    permissions.check_properties(properties)
     if not origins.owner(topic):
         fields[keys.properties] = messages.without_origin(written.encode()).decode()
     if properties.get("TRAN_MSG", "").lower() != "true":
         return ()
-    if names.follows_group(topic):  # the commit would not be judged by the message's origin
+    if permissions.follows_group(topic):  # the commit would not be judged by the message's origin
         raise ValueError("a transaction cannot send to a retry or dead-letter topic")
-    return names.transaction(text(properties, "PGROUP"))
+    return permissions.transaction(text(properties, "PGROUP"))
 
 
-def opens_transaction(request: Command, keys: Spelling) -> bool:
+def opens_transaction(request: Command, keys: SendKeys) -> bool:
     """Whether the broker will surely hold a transactional message back, and note its topic."""
     fields = request.fields
     return (
@@ -82,11 +82,11 @@ def opens_transaction(request: Command, keys: Spelling) -> bool:
     )
 
 
-def settling(check: Command) -> Needs:
+def settling(check: Command) -> Required:
     """What it takes to settle the transaction that the broker's check is about."""
     message = messages.read_stored(check.body)
     group = text(messages.read_properties(message.properties), "PGROUP")
-    return names.topic("write", message.topic) + names.transaction(group)
+    return permissions.topic("write", message.topic) + permissions.transaction(group)
 
 
 class Transactions:
@@ -98,14 +98,14 @@ class Transactions:
     """
 
     def __init__(self) -> None:
-        self._open: OrderedDict[tuple[Endpoint | None, int], Needs] = OrderedDict()
+        self._open: OrderedDict[tuple[Endpoint | None, int], Required] = OrderedDict()
 
-    def opened(self, broker: Endpoint | None, offset: int, needs: Needs) -> None:
+    def opened(self, broker: Endpoint | None, offset: int, needs: Required) -> None:
         self._open[broker, offset] = needs
         if len(self._open) > _OPEN_TRANSACTIONS:
             self._open.popitem(last=False)
 
-    def ending(self, broker: Endpoint | None, request: Command) -> Needs:
+    def ending(self, broker: Endpoint | None, request: Command) -> Required:
         needs = self._open.get((broker, number(request.fields, "commitLogOffset")))
         if needs is None:
             raise ValueError("no transaction is known to be open at this offset")

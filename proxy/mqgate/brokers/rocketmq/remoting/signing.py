@@ -7,9 +7,9 @@ import operator
 from binascii import b2a_base64
 from collections.abc import Callable, Iterable
 
-from mqgate.brokers.rocketmq.remoting.wire import V4_9_3, Command
 from mqgate.config import Listener
 from mqgate.runtime.session import Session
+from mqgate.wire.remoting.frames import V4_9_3, Command
 
 _UNIQUE_KEY_QUERY = "_UNIQUE_KEY_QUERY"
 _BLOCK = 64  # of SHA-1

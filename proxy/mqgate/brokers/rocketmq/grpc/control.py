@@ -1,29 +1,29 @@
 """mqgate's own calls to the broker, one at a time."""
 
-from mqgate.brokers.rocketmq.grpc import rights, schema
+from mqgate.brokers.rocketmq.grpc import rpcs, schema
 from mqgate.brokers.rocketmq.grpc.caller import CLIENT_ID, opening
-from mqgate.brokers.rocketmq.grpc.frames import STREAM_WINDOW
-from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, Reader, frame
-from mqgate.brokers.rocketmq.grpc.http2 import Connection, Handler
-from mqgate.brokers.rocketmq.grpc.streams import Http2Stream
+from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, MessageReader, frame
 from mqgate.errors import ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
 from mqgate.wire import Chunk
+from mqgate.wire.http2.connection import Http2Connection, Http2Events
+from mqgate.wire.http2.frames import STREAM_WINDOW
+from mqgate.wire.http2.streams import Http2Stream
 
-_BITE = 1024  # so little that it needs no turns
-_ASKING_ROUTE = {b":path": rights.SERVICE + rights.ROUTE.name.encode(), CLIENT_ID: b"mqgate"}
+_READ_SIZE = 1024  # so little that it needs no turns
+_ASKING_ROUTE = {b":path": rpcs.SERVICE + rpcs.ROUTE.name.encode(), CLIENT_ID: b"mqgate"}
 
 
-class Client:
+class GrpcControlConnection:
     def __init__(self, context: ListenerContext, link: Stream) -> None:
         self._context = context
         self._link = link
         self._out: list[Chunk] = []
-        self._reader = Reader(MAX_REQUEST)
+        self._reader = MessageReader(MAX_REQUEST)
         self._replies: list[bytes] = []
-        handler = Handler(self._ignore, self._keep, self._ignore, self._ignore)
-        self._connection = Connection(handler, self._out, server=False)
+        handler = Http2Events(self._ignore, self._keep, self._ignore, self._ignore)
+        self._connection = Http2Connection(handler, self._out, server=False)
 
     async def greet(self) -> None:
         while not self._connection.greeted:
@@ -47,7 +47,7 @@ class Client:
         self._link.push(self._out)
         self._out.clear()
         await self._link.flush()
-        self._connection.receive(await self._link.receive(_BITE), lambda: False)
+        self._connection.receive(await self._link.receive(_READ_SIZE), lambda: False)
 
     def _ignore(self, *event: object) -> None:
         """A call that is over has left `streams`, which is all that matters here."""
@@ -55,4 +55,4 @@ class Client:
     def _keep(self, stream: Http2Stream, data: bytes) -> None:
         self._replies += self._reader.read(data)
         if stream.credit < STREAM_WINDOW // 2:
-            self._connection.widen(stream, STREAM_WINDOW)
+            self._connection.grant_credit(stream, STREAM_WINDOW)

@@ -5,11 +5,11 @@ import pytest
 from mqgate.brokers.rocketmq.grpc.frontend import GrpcFrontend
 from mqgate.errors import Disconnected, ProtocolError
 from mqgate.runtime.broker import Brokers
-from tests.brokers.rocketmq.grpc.wire import rig
+from tests.brokers.rocketmq.grpc.connection import grpc_harness
 
 
 def frontend(upstream):
-    return GrpcFrontend(rig(upstream=upstream).context, Brokers())
+    return GrpcFrontend(grpc_harness(upstream=upstream).context, Brokers())
 
 
 async def test_the_probe_knows_the_grpc_port_from_the_brokers_own(broker):

@@ -5,12 +5,12 @@ import re
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq.remoting import wire
 from mqgate.brokers.rocketmq.remoting.signing import sign_for
-from mqgate.brokers.rocketmq.remoting.wire import Command
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire.remoting import frames
+from mqgate.wire.remoting.frames import Command
 
 _ANSWER_SECONDS = 10.0
 _ABOUT_THE_ACCOUNT = re.compile(
@@ -20,21 +20,23 @@ _ABOUT_THE_ACCOUNT = re.compile(
 
 def refuses_account(reply: Command) -> bool:
     """The same code also says that a topic is read-only, so only the remark tells."""
-    return reply.code == wire.NO_PERMISSION and bool(_ABOUT_THE_ACCOUNT.search(reply.remark or ""))
+    return reply.code == frames.NO_PERMISSION and bool(
+        _ABOUT_THE_ACCOUNT.search(reply.remark or "")
+    )
 
 
-class Line:
-    """Dials when first used. `links` holds its link, for whoever closes those in the end."""
+class ControlConnection:
+    """Dials when first used. `streams` holds its link, for whoever closes those in the end."""
 
-    __slots__ = ("_address", "_context", "_link", "_links", "_lock")
+    __slots__ = ("_address", "_context", "_lock", "_stream", "_streams")
 
     def __init__(
-        self, context: ListenerContext, address: Endpoint | None, links: list[Stream]
+        self, context: ListenerContext, address: Endpoint | None, streams: list[Stream]
     ) -> None:
         self._context = context
         self._address = address  # None for the listener's upstream
-        self._links = links
-        self._link: Stream | None = None
+        self._streams = streams
+        self._stream: Stream | None = None
         self._lock = trio.Lock()
 
     async def call(
@@ -47,7 +49,7 @@ class Line:
         try:
             with trio.fail_after(_ANSWER_SECONDS):
                 async with self._lock:
-                    if self._link:
+                    if self._stream:
                         try:
                             return await self._exchange(frame, request, largest)
                         except Disconnected:
@@ -59,18 +61,18 @@ class Line:
             raise BrokerUnavailable(str(error)) from None
 
     async def _exchange(self, frame: bytes, request: Command, largest: int | None) -> Command:
-        link = self._link
-        if link is None:
-            link = self._link = await self._context.dial(self._address)
-            self._links.append(link)
+        stream = self._stream
+        if stream is None:
+            stream = self._stream = await self._context.dial(self._address)
+            self._streams.append(stream)
         try:
-            await link.send_all(frame)
-            if request.flag & wire.ONEWAY:
-                return Command(wire.SUCCESS)
-            data = await link.read_exactly(8)
-            size = wire.frame_size(data, 0, largest or self._context.snapshot.limits.frame_size)
-            reply = wire.decode(data + await link.read_exactly(size - 8), 0, size)
-            if not reply.flag & wire.RESPONSE or reply.opaque != request.opaque:
+            await stream.send_all(frame)
+            if request.flag & frames.ONEWAY:
+                return Command(frames.SUCCESS)
+            data = await stream.read_exactly(8)
+            size = frames.frame_size(data, 0, largest or self._context.snapshot.limits.frame_size)
+            reply = frames.decode(data + await stream.read_exactly(size - 8), 0, size)
+            if not reply.flag & frames.RESPONSE or reply.opaque != request.opaque:
                 raise ProtocolError("RocketMQ answered out of turn")
         except BaseException:
             self.close()
@@ -78,17 +80,17 @@ class Line:
         return reply
 
     def close(self) -> None:
-        if link := self._link:
-            self._link = None
-            self._links.remove(link)
-            link.close()
+        if stream := self._stream:
+            self._stream = None
+            self._streams.remove(stream)
+            stream.close()
 
 
 async def call_once(
     context: ListenerContext, address: Endpoint | None, request: Command, *, signed: bool = True
 ) -> Command:
-    line = Line(context, address, [])
+    control = ControlConnection(context, address, [])
     try:
-        return await line.call(request, signed=signed)
+        return await control.call(request, signed=signed)
     finally:
-        line.close()
+        control.close()

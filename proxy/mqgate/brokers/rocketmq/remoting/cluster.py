@@ -6,11 +6,12 @@ import zlib
 from typing import Any, NamedTuple
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq.remoting import bodies, wire
-from mqgate.brokers.rocketmq.remoting.line import call_once
+from mqgate.brokers.rocketmq.remoting import bodies
+from mqgate.brokers.rocketmq.remoting.control import call_once
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.wire.remoting import frames
 
 CLUSTER_INFO = 106
 MASTER = 0
@@ -19,7 +20,7 @@ _FORGET_SECONDS = 60
 _ORDINAL = re.compile(r"(?:([0-9]{1,9})|(?<![a-z])([a-z]))\Z", re.IGNORECASE)
 
 
-class Broker(NamedTuple):
+class Replica(NamedTuple):
     name: str
     id: int  # 0 is whichever replica is the master
 
@@ -27,7 +28,7 @@ class Broker(NamedTuple):
         return f"{self.name}/{self.id}" if self.id else self.name
 
 
-def port_in_range(broker: Broker, ports: range) -> int | None:
+def port_in_range(broker: Replica, ports: range) -> int | None:
     """Depends on nothing but the broker's name and id, so every replica of mqgate agrees.
 
     `broker-a` and `broker-0` come first, `broker-b` and `broker-1` second. Each further replica
@@ -44,21 +45,21 @@ def port_in_range(broker: Broker, ports: range) -> int | None:
     return ports[place] if 0 <= place < len(ports) else None
 
 
-class Directory:
+class Cluster:
     def __init__(self, context: ListenerContext) -> None:
         self._context = context
         self.is_name_server: bool | None = None  # whether the upstream is one, once it has answered
-        self.addresses: dict[Broker, Endpoint] = {}
+        self.addresses: dict[Replica, Endpoint] = {}
         self.masters: list[Endpoint] = []  # those that were up at the last refresh
-        self.ports: dict[Broker, int] = {}
-        self.left_out: dict[Broker, str] = {}  # with the reason
+        self.ports: dict[Replica, int] = {}
+        self.left_out: dict[Replica, str] = {}  # with the reason
         self._open: set[int] = set()
-        self._seen: dict[Broker, float] = {}
+        self._seen: dict[Replica, float] = {}
 
     async def refresh(self) -> None:
         """Ask the upstream for all brokers. Raises `BrokerUnavailable`."""
-        reply = await call_once(self._context, None, wire.Command(CLUSTER_INFO))
-        if reply.code in (wire.NOT_SUPPORTED, wire.NO_PERMISSION):
+        reply = await call_once(self._context, None, frames.Command(CLUSTER_INFO))
+        if reply.code in (frames.NOT_SUPPORTED, frames.NO_PERMISSION):
             self.is_name_server = False  # a name server checks no logins
             return
         asked = time.monotonic()
@@ -78,7 +79,7 @@ class Directory:
         """Take up the broker entries of a reply from the name server."""
         for entry in sorted(entries, key=lambda entry: str(entry["brokerName"])):
             for number, address in entry["brokerAddrs"].items():
-                broker = Broker(str(entry["brokerName"]), int(number))
+                broker = Replica(str(entry["brokerName"]), int(number))
                 host, _, port = address.rpartition(":")
                 self.addresses[broker] = Endpoint(host.strip("[]"), int(port))
                 self._seen[broker] = time.monotonic()
@@ -86,7 +87,7 @@ class Directory:
     def assign(self) -> None:
         """Give each broker its port. Of two that want the same, the one seen first keeps it."""
         listener = self._context.listener
-        given, holders, left_out = listener.broker_ports, dict[int, Broker](), {}
+        given, holders, left_out = listener.broker_ports, dict[int, Replica](), {}
         for broker in () if listener.sidecars else self.addresses:
             if given is None:
                 port = listener.listen.port if broker.id == MASTER else None
@@ -125,10 +126,10 @@ class Directory:
         for broker, reason in self.left_out.items():
             self._context.log("broker_unmapped", broker=str(broker), reason=reason)
 
-    def behind(self, port: int) -> Broker | None:
+    def behind(self, port: int) -> Replica | None:
         return next((broker for broker, own in self.ports.items() if own == port), None)
 
-    def way_in(self, broker: Broker, session: Session) -> str | None:
+    def advertised_address(self, broker: Replica, session: Session) -> str | None:
         """The address to give this client for `broker`."""
         listener = self._context.listener
         if listener.sidecars:

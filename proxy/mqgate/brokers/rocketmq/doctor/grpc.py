@@ -2,7 +2,7 @@
 
 import secrets
 
-from mqgate.brokers.rocketmq.grpc.client import Client
+from mqgate.brokers.rocketmq.grpc.control import GrpcControlConnection
 from mqgate.brokers.rocketmq.grpc.schema import UNAUTHORIZED
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
@@ -10,14 +10,14 @@ from mqgate.runtime.listener_context import ListenerContext
 
 async def probe(context: ListenerContext) -> None:
     with await context.dial() as link:
-        await Client(context, link).greet()
+        await GrpcControlConnection(context, link).greet()
 
 
 async def examine(context: ListenerContext) -> list[Finding]:
     """Asks for the route of a topic that cannot exist, with the service account and without."""
     topic = f"mqgate-{secrets.token_hex(8)}"
     with await context.dial() as link:
-        client = Client(context, link)
+        client = GrpcControlConnection(context, link)
         refused = await client.route_status(topic) == UNAUTHORIZED
         guarded = await client.route_status(topic, signed=False) == UNAUTHORIZED
     if refused:

@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterable
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import names
-from mqgate.brokers.rocketmq.remoting import messages, wire
-from mqgate.brokers.rocketmq.remoting.directory import Directory
-from mqgate.brokers.rocketmq.remoting.line import Line
+from mqgate.brokers.rocketmq import permissions
+from mqgate.brokers.rocketmq.remoting import messages
+from mqgate.brokers.rocketmq.remoting.cluster import Cluster
+from mqgate.brokers.rocketmq.remoting.control import ControlConnection
 from mqgate.brokers.rocketmq.remoting.messages import Stored
-from mqgate.brokers.rocketmq.remoting.wire import Command
-from mqgate.brokers.rocketmq.retries import Use
+from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.wire.remoting import frames
+from mqgate.wire.remoting.frames import Command
 
 # A group that has only just appeared needs longer than this to have a message retried.
 FRESH_SECONDS = 1.0
@@ -40,26 +41,26 @@ _RETRIES_APART = {"enableRetryTopicV2=true", "retrieveMessageFromPopRetryTopicV1
 _RECALLS_BY_ID = {"appendTopicForTimerDeleteKey=false", "timerRocksDBEnable=true"}
 
 
-class Census:
-    """The `Witness` for one broker. All of a listener's connections share it."""
+class BrokerInfoCache:
+    """The `BrokerInfo` for one broker. All of a listener's connections share it."""
 
     def __init__(self, context: ListenerContext, address: Endpoint | None) -> None:
-        self.line = Line(context, address, [])
+        self.control = ControlConnection(context, address, [])
         self._asking = trio.Lock()
         self._fresh_until = 0.0
         self._answers: dict[tuple[object, ...], frozenset[str]] = {}
-        self._rivals: dict[Use, list[Use]] = {}
+        self._collisions: dict[RetryUse, list[RetryUse]] = {}
 
-    def recent(self, use: Use) -> list[Use] | None:
-        return self._rivals.get(use) if time.monotonic() < self._fresh_until else None
+    def cached_collisions(self, use: RetryUse) -> list[RetryUse] | None:
+        return self._collisions.get(use) if time.monotonic() < self._fresh_until else None
 
-    async def rivals(self, use: Use) -> list[Use]:
+    async def retry_topic_collisions(self, use: RetryUse) -> list[RetryUse]:
         """A group gets an offset in a topic at its first pop there, before any message."""
         async with self._asking:
-            found = self._rivals[use] = await self._in_use(await self._sharing(use))
+            found = self._collisions[use] = await self._in_use(await self._sharing(use))
             return found
 
-    async def poppers(self, use: Use) -> list[Use]:
+    async def poppers(self, use: RetryUse) -> list[RetryUse]:
         """The rivals that are seen to draw on the retry topic: no group that only pulls."""
         async with self._asking:
             return [other for other in await self._sharing(use) if await self._has_retried(other)]
@@ -75,31 +76,35 @@ class Census:
             await self._settings()
             found = []
             for topic in await self._ask(_TOPICS_OF_GROUP, group=group):
-                use = Use(group, names.popped(group, topic))
+                use = RetryUse(group, permissions.popped(group, topic))
                 if use.topic != topic and any(other.topic for other in await self._sharing(use)):
                     found.append(topic)
             return found
 
     async def has_topic(self, topic: str) -> bool:
-        reply = await self.line.call(Command(_TOPIC_SETTINGS, {"topic": topic}))
-        return reply.code == wire.SUCCESS
+        reply = await self.control.call(Command(_TOPIC_SETTINGS, {"topic": topic}))
+        return reply.code == frames.SUCCESS
 
-    async def bystanders(self, topic: str, may_start: Callable[[Use], bool]) -> list[Use]:
+    async def deleted_along_with(
+        self, topic: str, may_start: Callable[[RetryUse], bool]
+    ) -> list[RetryUse]:
         """The namesakes whose retries would be deleted along with `topic`.
 
         The broker deletes the retry topic, in both spellings, of each group that has an offset in
         `topic`. A use that `may_start` could get one between this answer and the deletion.
         """
         async with self._asking:
-            settings, found = await self._settings(), list[Use]()
-            if "clearRetryTopicWhenDeleteTopic=false" in settings or topic.startswith(names.RETRY):
+            settings, found = await self._settings(), list[RetryUse]()
+            if "clearRetryTopicWhenDeleteTopic=false" in settings or topic.startswith(
+                permissions.RETRY
+            ):
                 return found
             ending = f"_{topic}"
             for name in await self._ask(_TOPICS):
                 if not name.endswith(ending, 1):
                     continue
-                use = Use(name.removesuffix(ending), topic)
-                others = await self._in_use(use.namesakes())
+                use = RetryUse(name.removesuffix(ending), topic)
+                others = await self._in_use(use.possible_collisions())
                 if others and (may_start(use) or await self._has_offsets(use)):
                     found += others
             return found
@@ -109,21 +114,21 @@ class Census:
         async with self._asking:
             return _RECALLS_BY_ID.isdisjoint(await self._settings())
 
-    async def _sharing(self, use: Use) -> list[Use]:
-        return [] if await self._settings() >= _RETRIES_APART else use.namesakes()
+    async def _sharing(self, use: RetryUse) -> list[RetryUse]:
+        return [] if await self._settings() >= _RETRIES_APART else use.possible_collisions()
 
-    async def _in_use(self, uses: list[Use]) -> list[Use]:
+    async def _in_use(self, uses: list[RetryUse]) -> list[RetryUse]:
         return [use for use in uses if await self._is_active(use) or await self._has_retried(use)]
 
-    async def _is_active(self, use: Use) -> bool:
+    async def _is_active(self, use: RetryUse) -> bool:
         if not (groups := await self._ask(_GROUPS)):  # a broker always has some of its own
             raise BrokerUnavailable("the broker did not list its groups")
         return use.group in groups and (not use.topic or await self._has_offsets(use))
 
-    async def _has_offsets(self, use: Use) -> bool:
+    async def _has_offsets(self, use: RetryUse) -> bool:
         return use.topic in await self._ask(_TOPICS_OF_GROUP, group=use.group)
 
-    async def _has_retried(self, use: Use) -> bool:
+    async def _has_retried(self, use: RetryUse) -> bool:
         """Whether pops have drawn on the retry topic. That offset outlasts a deleted group."""
         if not use.topic:
             return False
@@ -132,7 +137,7 @@ class Census:
     async def _settings(self) -> frozenset[str]:
         """Every question starts here, so this is where old answers are dropped."""
         if time.monotonic() >= self._fresh_until:
-            self._answers, self._rivals = {}, {}
+            self._answers, self._collisions = {}, {}
             await self._ask(_SETTINGS)
             self._fresh_until = time.monotonic() + FRESH_SECONDS
         return self._answers[(_SETTINGS,)]
@@ -140,57 +145,61 @@ class Census:
     async def _ask(self, code: int, **fields: str) -> frozenset[str]:
         question = code, *fields.values()
         if question not in self._answers:
-            reply = await self.line.call(Command(code, fields))
-            if reply.code != wire.SUCCESS:
+            reply = await self.control.call(Command(code, fields))
+            if reply.code != frames.SUCCESS:
                 raise BrokerUnavailable(f"the broker answers request {code} with {reply.code}")
             words = _WORDS[code].findall(reply.body.decode(errors="replace"))
             self._answers[question] = frozenset(words)
         return self._answers[question]
 
 
-class Censuses:
-    """Each broker's census, and the `ClusterWitness`."""
+class ClusterInfoCache:
+    """Each broker's census, and the `ClusterInfo`."""
 
-    def __init__(self, context: ListenerContext, directory: Directory) -> None:
+    def __init__(self, context: ListenerContext, cluster: Cluster) -> None:
         self._context = context
-        self._directory = directory
-        self._each: dict[Endpoint | None, Census] = {}
+        self._cluster = cluster
+        self._each: dict[Endpoint | None, BrokerInfoCache] = {}
 
-    def of(self, address: Endpoint | None) -> Census:
+    def of(self, address: Endpoint | None) -> BrokerInfoCache:
         if address not in self._each:
-            self._each[address] = Census(self._context, address)
+            self._each[address] = BrokerInfoCache(self._context, address)
         return self._each[address]
 
-    def recent(self, use: Use) -> list[Use] | None:
-        known = [census.recent(use) for census in self._masters()]
+    def cached_collisions(self, use: RetryUse) -> list[RetryUse] | None:
+        known = [info.cached_collisions(use) for info in self._masters()]
         if not known or None in known:
             return None
-        return [rival for rivals in known for rival in rivals or ()]
+        return [collision for collisions in known for collision in collisions or ()]
 
-    async def rivals(self, use: Use) -> list[Use]:
-        return [rival for census in await self._all() for rival in await census.rivals(use)]
+    async def retry_topic_collisions(self, use: RetryUse) -> list[RetryUse]:
+        return [
+            collision
+            for info in await self._all()
+            for collision in await info.retry_topic_collisions(use)
+        ]
 
     async def topics_of(self, group: str) -> frozenset[str]:
-        return frozenset().union(*[await census.topics_of(group) for census in await self._all()])
+        return frozenset().union(*[await info.topics_of(group) for info in await self._all()])
 
     async def stored_at(self, broker: str, offset: int) -> Stored:
         await self._all()
-        directory, address = self._directory, None
-        if directory.is_name_server is not False:
-            if not (replicas := [each for each in directory.addresses if each.name == broker]):
+        cluster, address = self._cluster, None
+        if cluster.is_name_server is not False:
+            if not (replicas := [each for each in cluster.addresses if each.name == broker]):
                 raise BrokerUnavailable("the name server does not know the message's broker")
-            address = directory.addresses[min(replicas)]
+            address = cluster.addresses[min(replicas)]
         request = Command(_BY_OFFSET, {"offset": str(offset)})
-        reply = await self.of(address).line.call(request, largest=wire.MAX_FRAME_BYTES)
+        reply = await self.of(address).control.call(request, largest=frames.MAX_FRAME_BYTES)
         return messages.read_stored(reply.body)
 
     async def half_messages(self, transaction_id: str) -> list[Stored]:
         query = {"topic": messages.HALF_TOPIC, "key": transaction_id, "beginTimestamp": "0"}
         query |= {"endTimestamp": str(2**63 - 1), "maxNum": str(MAX_HALF_MESSAGES)}
         found: list[Stored] = []
-        for census in await self._all():
-            reply = await census.line.call(Command(_BY_KEY, dict(query)))
-            if reply.code not in (wire.SUCCESS, wire.NOT_FOUND):
+        for info in await self._all():
+            reply = await info.control.call(Command(_BY_KEY, dict(query)))
+            if reply.code not in (frames.SUCCESS, frames.NOT_FOUND):
                 raise BrokerUnavailable(f"the broker answers request {_BY_KEY} with {reply.code}")
             found += (message for message, _ in messages.each_stored(reply.body))
         if len(found) >= MAX_HALF_MESSAGES:
@@ -198,21 +207,21 @@ class Censuses:
         return found
 
     async def scopes_recalls(self) -> bool:
-        return all([await census.scopes_recalls() for census in await self._all()])
+        return all([await info.scopes_recalls() for info in await self._all()])
 
     def close(self, keeping: Iterable[Endpoint | None] = ()) -> None:
         for address in self._each.keys() - keeping:
-            self._each.pop(address).line.close()
+            self._each.pop(address).control.close()
 
-    def _masters(self) -> list[Census]:
-        directory = self._directory
-        if directory.is_name_server is False:
+    def _masters(self) -> list[BrokerInfoCache]:
+        cluster = self._cluster
+        if cluster.is_name_server is False:
             return [self.of(None)]
-        return [self.of(address) for address in directory.masters]
+        return [self.of(address) for address in cluster.masters]
 
-    async def _all(self) -> list[Census]:
+    async def _all(self) -> list[BrokerInfoCache]:
         if not self._masters():
-            await self._directory.refresh()
+            await self._cluster.refresh()
         if not (masters := self._masters()):
             raise BrokerUnavailable("the name server knows no broker")
         return masters

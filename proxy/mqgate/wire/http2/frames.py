@@ -14,7 +14,7 @@ from h2.connection import H2Connection
 from h2.events import RemoteSettingsChanged
 from h2.settings import SettingCodes, Settings
 
-from mqgate.brokers.rocketmq.grpc.headers import MAX_HEADER_BYTES
+from mqgate.wire.http2.headers import MAX_HEADER_BYTES
 
 MAX_STREAMS = 1024
 MAX_FRAME = 16384

@@ -1,13 +1,13 @@
-"""Groups whose retry topics are spelled alike. Each `Tap` is an mqgate that has just started."""
+"""Groups whose retry topics are spelled alike. Each connection is to a newly started mqgate."""
 
 import pytest
 import trio
 
-from mqgate.brokers.rocketmq import witness
-from mqgate.brokers.rocketmq.remoting import census
-from mqgate.brokers.rocketmq.remoting.line import Line
-from mqgate.brokers.rocketmq.remoting.wire import Command
-from mqgate.brokers.rocketmq.retries import Use
+from mqgate.brokers.rocketmq import broker_info
+from mqgate.brokers.rocketmq.remoting import info_cache
+from mqgate.brokers.rocketmq.remoting.control import ControlConnection
+from mqgate.brokers.rocketmq.retries import RetryUse
+from mqgate.wire.remoting.frames import Command
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.raw import (
     DENIED,
@@ -17,7 +17,13 @@ from tests.brokers.rocketmq.clients.raw import (
     pull_fields,
     stored,
 )
-from tests.brokers.rocketmq.setting import Ledger, Tap, guarding, remoting_rig, users
+from tests.brokers.rocketmq.helpers import (
+    FakeBroker,
+    RemotingConnection,
+    guarding,
+    remoting_harness,
+    users,
+)
 from tests.brokers.rocketmq.test_filter import reply_to, send
 from tests.support.processes import eventually
 
@@ -27,7 +33,7 @@ RULES = [
     {"users": "bob", "allow": ["read", "delete"], "topic": "parcels", "consumer_group": "depot_*"},
     {"users": "bob", "allow": ["create", "alter"], "consumer_group": "depot_*"},
 ]
-RIG = remoting_rig(RULES)
+HARNESS = remoting_harness(RULES)
 POPPED = stored(SHARED, b"hers", properties(**{"1ST_POP_TIME": 1}))
 HANDED_BACK = stored(SHARED, b"his", properties(RETRY_TOPIC="parcels"))
 HER_POP = frame(200050, pull_fields("depot", "eu_parcels"))
@@ -38,19 +44,22 @@ def his(code, fields=None, **more):
 
 
 def knowing(**offsets):
-    ledger = Ledger()
-    ledger.offsets |= offsets
-    return Tap(RIG, ledger=ledger)
+    fake_broker = FakeBroker()
+    fake_broker.offsets |= offsets
+    return RemotingConnection(HARNESS, fake_broker=fake_broker)
 
 
-def test_every_way_to_spell_a_retry_topic_is_a_namesake():
-    assert Use("a", "b_c").namesakes() == [Use("a_b_c"), Use("a_b", "c")]
-    assert Use("_a_b_").namesakes() == [Use("_a", "b_")]
-    assert Use("g", "%RETRY%a_b").namesakes() == [Use("a_b"), Use("a", "b")]
-    assert Use("g", "%RETRY%a_b+c").namesakes() == []
+def test_every_way_to_spell_a_retry_topic_is_a_collision():
+    assert RetryUse("a", "b_c").possible_collisions() == [RetryUse("a_b_c"), RetryUse("a_b", "c")]
+    assert RetryUse("_a_b_").possible_collisions() == [RetryUse("_a", "b_")]
+    assert RetryUse("g", "%RETRY%a_b").possible_collisions() == [
+        RetryUse("a_b"),
+        RetryUse("a", "b"),
+    ]
+    assert RetryUse("g", "%RETRY%a_b+c").possible_collisions() == []
 
 
-def test_a_pop_is_refused_beside_a_namesake_that_exists():
+def test_a_pop_is_refused_beside_a_colliding_group_that_exists():
     for code in (200050, 200052, 200053):
         knowing(depot=["other"], depot_eu=["parcels"]).passed(his(code))
         assert SHARED in knowing(depot=["eu_parcels"]).refused(his(code)).remark
@@ -58,18 +67,18 @@ def test_a_pop_is_refused_beside_a_namesake_that_exists():
     knowing(depot_eu_parcels=[]).refused(HER_POP)
 
 
-def test_a_deleted_group_is_a_namesake_while_its_offset_in_the_retry_topic_lasts():
-    tap = knowing()
-    tap.ledger.deleted["depot"] = [SHARED]
+def test_a_deleted_group_is_a_colliding_group_while_its_offset_in_the_retry_topic_lasts():
+    connection = knowing()
+    connection.fake_broker.deleted["depot"] = [SHARED]
     for data in (his(200050), his(200053), send(SHARED, user="bob")):
-        assert SHARED in tap.refused(data).remark
+        assert SHARED in connection.refused(data).remark
 
 
 def test_whoever_may_read_both_is_served():
     knowing(depot_eu_parcels=["parcels"]).passed(his(200050))
 
 
-def test_a_namesake_that_reads_the_same_topic_stops_no_retry():
+def test_a_colliding_group_that_reads_the_same_topic_stops_no_retry():
     """As when `depot` only pulls, and its user is another than that of `depot_parcels`."""
     retry = send("%RETRY%depot_parcels", user="bob", i=properties(RETRY_TOPIC="parcels"))
     knowing(depot=["parcels"], depot_parcels=["parcels"]).passed(retry)
@@ -77,10 +86,10 @@ def test_a_namesake_that_reads_the_same_topic_stops_no_retry():
 
 @pytest.mark.parametrize(("old_ones_read", "code"), [("true", [DENIED]), ("false", [])])
 def test_the_newer_spelling_ends_the_doubt_once_the_old_is_not_read(old_ones_read, code):
-    tap = knowing(depot=["eu_parcels"])
-    tap.ledger.settings["enableRetryTopicV2"] = "true"
-    tap.ledger.settings["retrieveMessageFromPopRetryTopicV1"] = old_ones_read
-    answers, forwarded = tap.from_client(his(200050))
+    connection = knowing(depot=["eu_parcels"])
+    connection.fake_broker.settings["enableRetryTopicV2"] = "true"
+    connection.fake_broker.settings["retrieveMessageFromPopRetryTopicV1"] = old_ones_read
+    answers, forwarded = connection.from_client(his(200050))
     assert ([answer.code for answer in answers], len(forwarded)) == (code, 1 - len(code))
 
 
@@ -88,22 +97,22 @@ def test_a_broker_that_will_not_tell_serves_no_pop():
     async def call(request):
         return Command(DENIED)
 
-    tap = knowing()
-    tap.ledger.call = call
-    tap.refused(HER_POP, 14)
+    connection = knowing()
+    connection.fake_broker.call = call
+    connection.refused(HER_POP, 14)
 
 
-def test_a_namesake_that_appears_during_a_poll_is_noticed(monkeypatch):
-    monkeypatch.setattr(census, "FRESH_SECONDS", 0)
+def test_a_colliding_group_that_appears_during_a_poll_is_noticed(monkeypatch):
+    monkeypatch.setattr(info_cache, "FRESH_SECONDS", 0)
     for poll, offsets, body in [
         (his(200050), {"depot": ["eu_parcels"]}, POPPED),
         (HER_POP, {"depot_eu_parcels": []}, stored(SHARED, written="RETRY_TOPIC\1eu_parcels")),
     ]:
-        tap = knowing()
-        first, second = tap.passed(poll), tap.passed(poll)
-        assert tap.from_broker(reply_to(first, body=body))[0].body == body
-        tap.ledger.offsets |= offsets
-        [answer] = tap.from_broker(reply_to(second, body=body))
+        connection = knowing()
+        first, second = connection.passed(poll), connection.passed(poll)
+        assert connection.from_broker(reply_to(first, body=body))[0].body == body
+        connection.fake_broker.offsets |= offsets
+        [answer] = connection.from_broker(reply_to(second, body=body))
         assert (answer.code, answer.body) == (DENIED, b"")
 
 
@@ -111,26 +120,30 @@ def test_a_namesake_that_appears_during_a_poll_is_noticed(monkeypatch):
 def test_a_groups_own_retry_topic_gives_it_no_popped_message_of_another(monkeypatch, body, allowed):
     """The other may only pull, as when `billing` and `billing_parcels` both read `parcels`."""
 
-    async def call(line, request, **_):
+    async def call(control, request, **_):
         return Command(
             0, body=body if request.code == 33 else b'{"queueData":[{"physicOffset":7}]}'
         )
 
-    monkeypatch.setattr(Line, "call", call)
-    tap = knowing(depot=["eu_parcels"])
+    monkeypatch.setattr(ControlConnection, "call", call)
+    connection = knowing(depot=["eu_parcels"])
     for code in (11, 361, 12):
-        asked = tap.passed(his(code, pull_fields("depot_eu_parcels", SHARED)))
-        assert tap.from_broker(reply_to(asked, body=body))[0].body == (body if allowed else b"")
+        asked = connection.passed(his(code, pull_fields("depot_eu_parcels", SHARED)))
+        assert connection.from_broker(reply_to(asked, body=body))[0].body == (
+            body if allowed else b""
+        )
     for code in (33, 36):
-        (tap.passed if allowed else tap.refused)(his(code, {"group": "depot_x", "offset": 7}))
+        (connection.passed if allowed else connection.refused)(
+            his(code, {"group": "depot_x", "offset": 7})
+        )
 
 
 def test_nobody_adds_to_alters_or_deletes_a_retry_topic_that_anothers_pops_draw_on(monkeypatch):
-    async def call(line, request, **_):
+    async def call(control, request, **_):
         queue = b'{"queueData":[{"physicOffset":7}]}'
         return Command(0, body=stored("parcels") if request.code == 33 else queue)
 
-    monkeypatch.setattr(Line, "call", call)
+    monkeypatch.setattr(ControlConnection, "call", call)
     for data in (
         send(SHARED, user="bob"),
         his(36, {"group": "depot_eu_parcels", "offset": 7}),
@@ -154,23 +167,26 @@ def test_nobody_adds_to_alters_or_deletes_a_retry_topic_that_anothers_pops_draw_
         ("%RETRY%post_parcels", {"post": ["parcels"]}, True),
     ],
 )
-def test_deleting_a_topic_takes_no_namesakes_retries_along(retried, offsets, allowed):
+def test_deleting_a_topic_takes_no_colliding_groups_retries_along(retried, offsets, allowed):
     for data in (his(215, {"topic": "parcels"}), his(5002, body={"topicList": ["parcels"]})):
-        tap = knowing(**offsets)
-        tap.ledger.topics.append(retried)
-        (tap.passed if allowed else tap.refused)(data)
+        connection = knowing(**offsets)
+        connection.fake_broker.topics.append(retried)
+        (connection.passed if allowed else connection.refused)(data)
 
 
 def test_a_listener_speaks_for_all_its_brokers_to_those_beside_it():
-    tap = knowing(depot=["eu_parcels"])
-    censuses = tap.frontend.shared.censuses
-    tap.frontend.directory.masters = ["other", None]
-    censuses.of("other").line = Ledger()
-    with witness.offering(RIG.context, censuses):
-        assert witness.beside(remoting_rig([]).context) is None
-        found = trio.run(witness.beside(RIG.context).rivals, Use("depot_eu", "parcels"))
-    assert found == [Use("depot", "eu_parcels")]
-    assert witness.beside(RIG.context) is None
+    connection = knowing(depot=["eu_parcels"])
+    cluster_info = connection.frontend.shared.cluster_info
+    connection.frontend.cluster.masters = ["other", None]
+    cluster_info.of("other").control = FakeBroker()
+    with broker_info.offering(HARNESS.context, cluster_info):
+        assert broker_info.beside(remoting_harness([]).context) is None
+        found = trio.run(
+            broker_info.beside(HARNESS.context).retry_topic_collisions,
+            RetryUse("depot_eu", "parcels"),
+        )
+    assert found == [RetryUse("depot", "eu_parcels")]
+    assert broker_info.beside(HARNESS.context) is None
 
 
 def test_the_real_broker_remembers_what_mqgate_never_saw(broker, tmp_path):

@@ -2,8 +2,9 @@
 
 from h2.errors import ErrorCodes
 
-from mqgate.brokers.rocketmq.grpc import frames
-from mqgate.brokers.rocketmq.grpc.frames import (
+from mqgate.wire import Chunk
+from mqgate.wire.http2 import frames
+from mqgate.wire.http2.frames import (
     CONNECTION_WINDOW,
     DATA,
     END_HEADERS,
@@ -12,7 +13,6 @@ from mqgate.brokers.rocketmq.grpc.frames import (
     STREAM_WINDOW,
     pack_head,
 )
-from mqgate.wire import Chunk
 
 _NO_TABLE = b"\x20"  # HPACK: our table has size 0, which suits any setting of the peer's
 
@@ -30,7 +30,7 @@ class Http2Stream:
         self.trailers = b""  # that stand behind the data
 
 
-class Sender:
+class Http2Sender:
     """A stream is over when its server has ended it."""
 
     def __init__(self, out: list[Chunk], server: bool) -> None:
@@ -97,7 +97,7 @@ class Sender:
         start = self._last_stream.to_bytes(4) + ErrorCodes.NO_ERROR.to_bytes(4)
         self._send(frames.build(frames.GOAWAY, 0, 0, start + reason.encode()[:256]))
 
-    def widen(self, stream: Http2Stream, credit: int) -> None:
+    def grant_credit(self, stream: Http2Stream, credit: int) -> None:
         """Let the peer send this much more on a stream."""
         if credit > stream.credit and not stream.peer_ended:
             self._grant(stream.id, credit - stream.credit)

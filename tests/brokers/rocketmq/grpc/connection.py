@@ -12,9 +12,9 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from hyperframe.frame import GoAwayFrame
 
+from mqgate.brokers.rocketmq.grpc.authorizer import Memory
 from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries
 from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
-from mqgate.brokers.rocketmq.grpc.guard import Memory
 from mqgate.brokers.rocketmq.remoting.messages import read_stored
 from mqgate.config import load
 from tests.brokers.rocketmq.grpc.official import METHODS, OK, api, login
@@ -44,8 +44,8 @@ LOOKUPS = {
 }
 
 
-class _Rig(FilterHarness):
-    """With the second listener that the settings need. A `Witness` stands in for it."""
+class _GrpcHarness(FilterHarness):
+    """With the second listener that the settings need. A `FakeClusterInfo` stands in for it."""
 
     def _snapshot(self, rules):
         with tempfile.TemporaryDirectory() as folder:
@@ -53,14 +53,14 @@ class _Rig(FilterHarness):
             return load(write_files(folder, listeners, self.users, rules, **self.settings))
 
 
-def rig(rules=RULES, users=USERS, **listener):
-    return _Rig("rocketmq-grpc", rules, users, {"upstream": UPSTREAM, **listener})
+def grpc_harness(rules=RULES, users=USERS, **listener):
+    return _GrpcHarness("rocketmq-grpc", rules, users, {"upstream": UPSTREAM, **listener})
 
 
-def memory(witness=None):
+def memory(info=None):
     """A listener's."""
-    witness = witness or Witness()
-    return Memory(Deliveries(), lambda: witness)
+    info = info or FakeClusterInfo()
+    return Memory(Deliveries(), lambda: info)
 
 
 def framed(message):
@@ -74,17 +74,17 @@ def call_headers(rpc, metadata):
     return list({**start, "content-type": "application/grpc", "te": "trailers", **metadata}.items())
 
 
-class Witness:
+class FakeClusterInfo:
     """What a remoting listener would learn of the broker. `uses` are those that exist."""
 
     def __init__(self, *uses, scoped=True, stored=()):
         self.uses, self.scoped, self.stored = uses, scoped, stored
 
-    def recent(self, use):
+    def cached_collisions(self, use):
         return None if self.uses else []
 
-    async def rivals(self, use):
-        return [other for other in use.namesakes() if other in self.uses]
+    async def retry_topic_collisions(self, use):
+        return [other for other in use.possible_collisions() if other in self.uses]
 
     async def topics_of(self, group):
         return {use.topic for use in self.uses if use.group == group and use.topic}
@@ -99,7 +99,7 @@ class Witness:
         return self.scoped
 
 
-class Seen:
+class ReceivedStream:
     """What one stream has received."""
 
     def __init__(self):
@@ -134,7 +134,7 @@ class Peer:
         self.h2.initiate_connection()
         # h2 would refuse the frames that follow a graceful GOAWAY.
         self.h2._frame_dispatch_table[GoAwayFrame] = self._goaway
-        self.streams = defaultdict(Seen)
+        self.streams = defaultdict(ReceivedStream)
         self.goaway = None
         self.reading = True
         self._unread = []
@@ -202,10 +202,10 @@ def settle(calls):
             answer(result)
 
 
-class Wire:
-    def __init__(self, rig, shared=None, cut=None):
-        self.rig = rig
-        self.filter = GrpcFilter(rig.session(None), shared or memory())
+class GrpcConnection:
+    def __init__(self, harness, shared=None, cut=None):
+        self.harness = harness
+        self.filter = GrpcFilter(harness.session(None), shared or memory())
         self.client, self.broker = Peer(True), Peer(False)
         self._cut = cut or 1 << 30
         self.pump()

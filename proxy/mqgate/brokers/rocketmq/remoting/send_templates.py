@@ -10,11 +10,12 @@ import re
 from hmac import compare_digest
 from typing import NamedTuple
 
-from mqgate.brokers.rocketmq.remoting import messages, signing, wire
+from mqgate.brokers.rocketmq.remoting import messages, signing
 from mqgate.brokers.rocketmq.remoting.signing import Signer
-from mqgate.brokers.rocketmq.remoting.traffic import Traffic
+from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker
+from mqgate.wire.remoting import frames
 
-MAX_MOULDS = 256
+MAX_TEMPLATES = 256
 _MAX_HEADER_BYTES = 4096
 # Fixed text and gaps take turns. No gap can end its string, and each has just one spelling.
 # The fixed text is skipped in strides, which is three times as fast as `.*?`.
@@ -39,29 +40,29 @@ _find_gaps = re.compile(b"|".join(_GAPS)).findall
 _EARLY, _LATE = ("AccessKey", "ReqT", "a", "b", "bname", "c", "d"), tuple("efghijklmn")
 
 
-class _Mould(NamedTuple):
+class _SendTemplate(NamedTuple):
     theirs: Signer  # each has taken in the early values
     ours: Signer
     signed: bytes  # the late values, as a format
     header: bytes  # for the broker, as a format
 
 
-class Moulds:
+class SendTemplates:
     """One connection's, under one login and one set of rules."""
 
-    def __init__(self, traffic: Traffic) -> None:
-        self._traffic = traffic
-        self._largest = min(wire.LARGE_BODY, traffic.session.limits.frame_size)
-        self._known: dict[tuple[bytes, ...], _Mould | None] = {}
+    def __init__(self, tracker: RequestTracker) -> None:
+        self._tracker = tracker
+        self._largest = min(frames.LARGE_BODY, tracker.session.limits.frame_size)
+        self._known: dict[tuple[bytes, ...], _SendTemplate | None] = {}
 
     def forget(self) -> None:
         self._known.clear()
 
     def relay(self, data: bytes, at: int) -> int:
         """Forward the sends from `at` on that fit a mould, and return where they end."""
-        known, traffic, size = self._known, self._traffic, len(data)
+        known, tracker, size = self._known, self._tracker, len(data)
         while known and at + 8 <= size:
-            length, header_size = wire.PREFIX.unpack_from(data, at)
+            length, header_size = frames.PREFIX.unpack_from(data, at)
             body_start, end = at + 8 + header_size, at + 4 + length
             if not body_start <= end <= size or end - at > self._largest:
                 break
@@ -69,36 +70,36 @@ class Moulds:
                 break
             parts = found.groups()
             queue, time, properties, signature, opaque = parts[1::2]
-            if not (mould := known.get(parts[::2])) or _NOTABLE(properties):
+            if not (template := known.get(parts[::2])) or _NOTABLE(properties):
                 break
-            theirs, ours, signed, header = mould
+            theirs, ours, signed, header = template
             body = data[body_start:end]
             unescaped = properties.replace(b"\\u0001", b"\1").replace(b"\\u0002", b"\2")
             signed = signed % (queue, time, unescaped) + body
             if not compare_digest(theirs(signed), signature):
                 break
             header %= (queue, time, properties, ours(signed), opaque)
-            prefix = wire.PREFIX.pack(4 + len(header) + len(body), len(header))
-            traffic.to_broker.append(prefix + header + body)
-            traffic.unwatched += 1
+            prefix = frames.PREFIX.pack(4 + len(header) + len(body), len(header))
+            tracker.to_broker.append(prefix + header + body)
+            tracker.unwatched += 1
             at = end
         return at
 
-    def learn(self, header: bytes, template: str | None) -> None:
-        """`header` is an allowed send's, and no batch. `template` replaces its field `c`."""
-        if len(header) > _MAX_HEADER_BYTES or len(self._known) >= MAX_MOULDS:
+    def learn(self, header: bytes, default_topic: str | None) -> None:
+        """`header` is an allowed send's, and no batch. `default_topic` replaces its field `c`."""
+        if len(header) > _MAX_HEADER_BYTES or len(self._known) >= MAX_TEMPLATES:
             return
         if (found := _HEADER(header)) and (fixed := found.groups()[::2]) not in self._known:
-            self._known[fixed] = self._cast(fixed, template)
+            self._known[fixed] = self._build(fixed, default_topic)
 
-    def _cast(self, fixed: tuple[bytes, ...], template: str | None) -> _Mould | None:
+    def _build(self, fixed: tuple[bytes, ...], default_topic: str | None) -> _SendTemplate | None:
         """The plain path's own reader and writer make the mould, so the two cannot differ."""
-        login, listener = self._traffic.session.login, self._traffic.session.listener
+        login, listener = self._tracker.session.login, self._tracker.session.listener
         text = b"".join(part + gap for part, gap in zip(fixed, [*_GAPS, b""], strict=True))
         # With no escape and no look-alike in the fixed text, a mark is found only in its own gap.
         if b"\\" in text or any(text.count(gap) != 1 for gap in _GAPS):
             return None
-        request = wire.read_header(text)
+        request = frames.read_header(text)
         fields = request.fields
         if (
             not (login and login.secret and fields.get("AccessKey") == login.user.name)
@@ -108,8 +109,8 @@ class Moulds:
         ):
             return None
         theirs = signing.signer(login.secret, _values(fields, _EARLY))
-        if template:
-            fields["c"] = template
+        if default_topic:
+            fields["c"] = default_topic
         signing.sign_for(listener, request)
         ours: Signer = _no_signature
         if "Signature" in fields and listener.upstream.password is not None:
@@ -120,10 +121,10 @@ class Moulds:
             return None
         if "Signature" not in fields:
             fields["i"] += _MARKS["Signature"]  # a place for the empty signature
-        header = request.encode()[wire.PREFIX.size :]
+        header = request.encode()[frames.PREFIX.size :]
         if _find_gaps(header) != _GAPS:
             return None
-        return _Mould(theirs, ours, _as_format(late), _as_format(header))
+        return _SendTemplate(theirs, ours, _as_format(late), _as_format(header))
 
 
 def _no_signature(signed: bytes) -> bytes:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.brokers.rocketmq.grpc import official
+from tests.brokers.rocketmq.grpc.connection import RULES, GrpcConnection, grpc_harness, memory
 from tests.brokers.rocketmq.grpc.official import (
     BAD_HANDLE,
     BAD_REQUEST,
@@ -16,7 +17,6 @@ from tests.brokers.rocketmq.grpc.official import (
     login,
     send,
 )
-from tests.brokers.rocketmq.grpc.wire import RULES, Wire, memory, rig
 
 READ, WRITE = ("read", "topic", "orders"), ("write", "topic", "orders")
 GROUP, TRANSACTION = ("read", "consumer_group", "workers"), ("write", "transaction", "orders")
@@ -37,7 +37,7 @@ NEEDS = {
     "NotifyClientTermination": {GROUP},
 }
 REQUESTS = every_request("orders", "workers")
-SHARED = rig()
+SHARED = grpc_harness()
 
 
 def allow(needs):
@@ -50,11 +50,11 @@ def delivery(handle=HANDLE):
 
 @pytest.mark.parametrize("label", REQUESTS)
 def test_a_call_with_its_rights_reaches_the_broker_unchanged(label):
-    wire = Wire(rig(allow(NEEDS[label])))
-    seen = wire.call(label, REQUESTS[label])
-    [forwarded] = wire.forwarded
+    connection = GrpcConnection(grpc_harness(allow(NEEDS[label])))
+    seen = connection.call(label, REQUESTS[label])
+    [forwarded] = connection.forwarded
     assert forwarded.messages(forwarded.request_type) == [REQUESTS[label]]
-    wire.reply()
+    connection.reply()
     assert (seen.statuses, seen.headers["grpc-status"]) == ([OK], "0")
 
 
@@ -62,12 +62,16 @@ def test_a_call_with_its_rights_reaches_the_broker_unchanged(label):
     ("label", "lacking"), [(label, need) for label in NEEDS for need in sorted(NEEDS[label])]
 )
 def test_a_call_that_lacks_one_right_is_refused(label, lacking):
-    wire = Wire(rig(allow(NEEDS[label] - {lacking})))
-    seen = wire.call(label, REQUESTS[label])
-    assert (seen.statuses, seen.headers["grpc-status"], wire.forwarded) == ([UNAUTHORIZED], "0", [])
-    [denied] = wire.rig.events("denied")
+    connection = GrpcConnection(grpc_harness(allow(NEEDS[label] - {lacking})))
+    seen = connection.call(label, REQUESTS[label])
+    assert (seen.statuses, seen.headers["grpc-status"], connection.forwarded) == (
+        [UNAUTHORIZED],
+        "0",
+        [],
+    )
+    [denied] = connection.harness.events("denied")
     assert (denied["action"], denied["kind"], denied["resource"]) == lacking
-    assert not wire.filter.closing
+    assert not connection.filter.closing
 
 
 @pytest.mark.parametrize(
@@ -81,30 +85,34 @@ def test_a_call_that_lacks_one_right_is_refused(label, lacking):
     ],
 )
 def test_other_calls_are_refused_even_to_a_super_user_in_observe_mode(path):
-    wire = Wire(rig(mode="observe", observe_users="*"))
-    assert wire.call(path, b"", login("root")).headers["grpc-status"] == "12"
-    assert wire.forwarded == []
-    assert path in wire.rig.events("denied")[0]["reason"]
+    connection = GrpcConnection(grpc_harness(mode="observe", observe_users="*"))
+    assert connection.call(path, b"", login("root")).headers["grpc-status"] == "12"
+    assert connection.forwarded == []
+    assert path in connection.harness.events("denied")[0]["reason"]
 
 
 def test_observe_mode_forwards_and_logs():
-    wire = Wire(rig([], mode="observe", observe_users="*"))
-    wire.call("SendMessage", send("orders"))
-    assert len(wire.forwarded) == 1
-    assert [event["enforced"] for event in wire.rig.events("denied")] == [False]
+    connection = GrpcConnection(grpc_harness([], mode="observe", observe_users="*"))
+    connection.call("SendMessage", send("orders"))
+    assert len(connection.forwarded) == 1
+    assert [event["enforced"] for event in connection.harness.events("denied")] == [False]
 
 
 def test_going_from_observe_mode_to_enforce_ends_what_the_rules_deny():
-    wire = Wire(rig(mode="observe", observe_users="*"))
-    denied = wire.call("ReceiveMessage", official.receive("secret", "workers"))
-    allowed = wire.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
-    wire.call("SendMessage", send("secret"))
-    assert len(wire.forwarded) == 3
-    wire.rig.listener["mode"] = "enforce"
-    wire.rig.change_rules(RULES, wire.filter)
-    assert wire.call("SendMessage", send("secret")).statuses == [UNAUTHORIZED]
-    assert (denied.statuses, allowed.ended, len(wire.forwarded)) == ([UNAUTHORIZED], False, 3)
-    assert [event["enforced"] for event in wire.rig.events("denied")] == [False, False, True]
+    connection = GrpcConnection(grpc_harness(mode="observe", observe_users="*"))
+    denied = connection.call("ReceiveMessage", official.receive("secret", "workers"))
+    allowed = connection.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
+    connection.call("SendMessage", send("secret"))
+    assert len(connection.forwarded) == 3
+    connection.harness.listener["mode"] = "enforce"
+    connection.harness.change_rules(RULES, connection.filter)
+    assert connection.call("SendMessage", send("secret")).statuses == [UNAUTHORIZED]
+    assert (denied.statuses, allowed.ended, len(connection.forwarded)) == ([UNAUTHORIZED], False, 3)
+    assert [event["enforced"] for event in connection.harness.events("denied")] == [
+        False,
+        False,
+        True,
+    ]
 
 
 INJECTED = "1\x02INNER_MULTI_DISPATCH\x01%LMQ%secret"
@@ -142,43 +150,43 @@ LONG_LIST = {"addresses": [{"host": "mq.test"}] * 500}
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_requests_that_nobody_may_make(rpc, request_):
-    wire = Wire(SHARED)
-    assert wire.call(rpc, request_, login("root")).statuses == [BAD_REQUEST]
-    assert wire.forwarded == []
+    connection = GrpcConnection(SHARED)
+    assert connection.call(rpc, request_, login("root")).statuses == [BAD_REQUEST]
+    assert connection.forwarded == []
 
 
 def test_every_message_of_a_batch_is_checked():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     batch = api.SendMessageRequest(messages=map(official.message, ["orders", "secret"]))
-    assert wire.call("SendMessage", batch).statuses == [BAD_REQUEST]
+    assert connection.call("SendMessage", batch).statuses == [BAD_REQUEST]
     kinds = [official.message("news", message_type=kind) for kind in ("TRANSACTION", "NORMAL")]
     for messages in (kinds, kinds[::-1]):
         batch = api.SendMessageRequest(messages=messages)
-        assert wire.call("SendMessage", batch, login("bob")).statuses == [UNAUTHORIZED]
-    assert wire.forwarded == []
+        assert connection.call("SendMessage", batch, login("bob")).statuses == [UNAUTHORIZED]
+    assert connection.forwarded == []
 
 
 def test_a_dead_letter_topic_follows_its_group():
-    wire = Wire(SHARED)
-    seen = wire.call("ReceiveMessage", official.receive("%DLQ%others", "workers"))
-    assert (seen.statuses, wire.forwarded) == ([UNAUTHORIZED], [])
-    wire.call("ReceiveMessage", official.receive("%DLQ%workers", "workers"))
-    assert len(wire.forwarded) == 1
+    connection = GrpcConnection(SHARED)
+    seen = connection.call("ReceiveMessage", official.receive("%DLQ%others", "workers"))
+    assert (seen.statuses, connection.forwarded) == ([UNAUTHORIZED], [])
+    connection.call("ReceiveMessage", official.receive("%DLQ%workers", "workers"))
+    assert len(connection.forwarded) == 1
 
 
 def test_a_namespace_field_does_not_change_the_name():
-    wire = Wire(rig(allow([("write", "topic", "mine%*")])))
+    connection = GrpcConnection(grpc_harness(allow([("write", "topic", "mine%*")])))
     request = send("secret")
     request.messages[0].topic.resource_namespace = "mine"
-    assert wire.call("SendMessage", request).statuses == [UNAUTHORIZED]
-    assert wire.forwarded == []
+    assert connection.call("SendMessage", request).statuses == [UNAUTHORIZED]
+    assert connection.forwarded == []
 
 
 def test_fields_that_mqgate_does_not_know_are_dropped():
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     request = REQUESTS["QueryRoute"].SerializeToString()
-    wire.call("QueryRoute", request + b"\x7a\x06secret")
-    assert wire.forwarded[0].data[5:] == request
+    connection.call("QueryRoute", request + b"\x7a\x06secret")
+    assert connection.forwarded[0].data[5:] == request
 
 
 @given(
@@ -191,12 +199,12 @@ def test_fields_that_mqgate_does_not_know_are_dropped():
 )
 def test_repeated_fields_cannot_smuggle_a_name(label, pairs):
     """Protobuf merges messages that are joined, and each parser must see the same result."""
-    wire = Wire(SHARED)
+    connection = GrpcConnection(SHARED)
     joined = b"".join(every_request(*pair)[label].SerializeToString() for pair in pairs)
-    wire.call(label, joined)
+    connection.call(label, joined)
     if set(pairs) == {("orders", "workers")}:
-        assert wire.forwarded
-    for forwarded in wire.forwarded:
+        assert connection.forwarded
+    for forwarded in connection.forwarded:
         assert b"secret" not in forwarded.data
         assert "secret" not in str(forwarded.messages(forwarded.request_type))
 
@@ -204,87 +212,100 @@ def test_repeated_fields_cannot_smuggle_a_name(label, pairs):
 def test_only_a_delivered_message_can_be_sent_to_the_dead_letter_queue():
     shared = memory()
     rules = [{"users": "*", "allow": "read", "resource": "*"}]
-    first, wire = Wire(rig(rules), shared), Wire(rig(rules), shared)
+    first, connection = (
+        GrpcConnection(grpc_harness(rules), shared),
+        GrpcConnection(grpc_harness(rules), shared),
+    )
     first.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
     first.reply(delivery())
 
     def forward(handle, topic="orders", user="alice"):
         request = official.dead_letter(topic, "workers", handle)
-        return wire.call("ForwardMessageToDeadLetterQueue", request, login(user)).statuses
+        return connection.call("ForwardMessageToDeadLetterQueue", request, login(user)).statuses
 
     for forged in (HANDLE + "0", HANDLE.replace("broker-a", "broker-b"), "", HANDLE + " 7"):
         assert forward(forged) == [BAD_HANDLE]
     assert forward(HANDLE, topic="other") == forward(HANDLE, user="bob") == [BAD_HANDLE]
-    assert wire.forwarded == []
+    assert connection.forwarded == []
     assert forward(HANDLE.replace("30000", "5000")) == []  # as after a change of invisible time
-    assert len(wire.forwarded) == 1
+    assert len(connection.forwarded) == 1
     first.call("AckMessage", REQUESTS["AckMessage"])
     assert forward(HANDLE) == [BAD_HANDLE]
 
 
 def test_one_groups_acknowledgement_leaves_anothers_delivery_open():
-    wire = Wire(rig([{"users": "*", "allow": "read", "resource": "*"}]))
+    connection = GrpcConnection(grpc_harness([{"users": "*", "allow": "read", "resource": "*"}]))
     for group in ("workers", "auditors"):
-        wire.call("ReceiveMessage", official.receive("orders", group))
-        wire.reply(delivery())
-    wire.call("AckMessage", official.ack("orders", "workers", HANDLE))
-    seen = wire.call("ForwardMessageToDeadLetterQueue", official.dead_letter("orders", "auditors"))
-    wire.reply()
+        connection.call("ReceiveMessage", official.receive("orders", group))
+        connection.reply(delivery())
+    connection.call("AckMessage", official.ack("orders", "workers", HANDLE))
+    seen = connection.call(
+        "ForwardMessageToDeadLetterQueue", official.dead_letter("orders", "auditors")
+    )
+    connection.reply()
     assert seen.statuses == [OK]
 
 
 def test_a_handle_that_the_sender_stored_in_a_message_proves_no_delivery():
     """The broker adds the true offset to a stored POP_CK, and later reads the ninth word."""
-    wire = Wire(SHARED)
-    wire.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
-    wire.reply(delivery(HANDLE + " 8192"))
+    connection = GrpcConnection(SHARED)
+    connection.call("ReceiveMessage", REQUESTS["ReceiveMessage"])
+    connection.reply(delivery(HANDLE + " 8192"))
     request = official.dead_letter("orders", "workers", HANDLE + " 8192")
-    assert wire.call("ForwardMessageToDeadLetterQueue", request).statuses == [BAD_HANDLE]
-    assert len(wire.forwarded) == 1
+    assert connection.call("ForwardMessageToDeadLetterQueue", request).statuses == [BAD_HANDLE]
+    assert len(connection.forwarded) == 1
 
 
 def test_every_settings_message_of_a_stream_is_checked():
-    wire = Wire(SHARED)
-    seen = wire.call("Telemetry", official.publishing("orders"))
-    wire.write(official.publishing("orders", "secret"))
-    [forwarded] = wire.forwarded
+    connection = GrpcConnection(SHARED)
+    seen = connection.call("Telemetry", official.publishing("orders"))
+    connection.write(official.publishing("orders", "secret"))
+    [forwarded] = connection.forwarded
     assert (seen.statuses, seen.ended) == ([UNAUTHORIZED], True)
     assert b"secret" not in forwarded.data
     assert forwarded.reset is not None
 
 
 def test_a_transaction_check_goes_only_to_who_could_have_sent_its_message():
-    wire = Wire(SHARED)
-    seen = wire.call("Telemetry", official.publishing("orders"))
+    connection = GrpcConnection(SHARED)
+    seen = connection.call("Telemetry", official.publishing("orders"))
     mine, others, namespaced = (
         api.TelemetryCommand(recover_orphaned_transaction_command={"message": official.message(t)})
         for t in ("orders", "secret", "orders")
     )
     namespaced.recover_orphaned_transaction_command.message.topic.resource_namespace = "theirs"
     trial = api.TelemetryCommand(verify_message_command={"message": official.message("secret")})
-    wire.reply(others, namespaced, trial, mine, end=False)
+    connection.reply(others, namespaced, trial, mine, end=False)
     assert seen.messages(api.TelemetryCommand) == [mine]
 
 
 def test_a_client_answers_only_diagnostics_that_it_was_asked_for():
-    wire = Wire(SHARED)
-    wire.call("Telemetry", official.publishing("orders"))
-    wire.reply(api.TelemetryCommand(print_thread_stack_trace_command={"nonce": "7"}), end=False)
+    connection = GrpcConnection(SHARED)
+    connection.call("Telemetry", official.publishing("orders"))
+    connection.reply(
+        api.TelemetryCommand(print_thread_stack_trace_command={"nonce": "7"}), end=False
+    )
     asked, unasked = (api.TelemetryCommand(thread_stack_trace={"nonce": n}) for n in "78")
-    wire.write(unasked)
-    wire.write(asked)
-    assert wire.forwarded[0].messages(api.TelemetryCommand)[1:] == [asked]
+    connection.write(unasked)
+    connection.write(asked)
+    assert connection.forwarded[0].messages(api.TelemetryCommand)[1:] == [asked]
 
 
 @pytest.mark.parametrize("label", ["ReceiveMessage", "Telemetry/consumer", "Telemetry/producer"])
 def test_a_withdrawn_right_ends_polls_and_streams_and_nothing_else(label):
-    wire = Wire(rig([*RULES, {"users": "alice", "allow": "read", "topic": "news"}]))
-    kept = wire.call("ReceiveMessage", official.receive("news", "workers"))
-    seen = wire.call(label, REQUESTS[label])
-    assert wire.filter.consuming() == (["news"] if "producer" in label else ["news", "orders"])
-    wire.rig.change_rules([RULES[1], {"users": "*", "allow": "read", "topic": "news"}], wire.filter)
-    wire.reply(delivery())  # already on its way
+    connection = GrpcConnection(
+        grpc_harness([*RULES, {"users": "alice", "allow": "read", "topic": "news"}])
+    )
+    kept = connection.call("ReceiveMessage", official.receive("news", "workers"))
+    seen = connection.call(label, REQUESTS[label])
+    assert connection.filter.consuming() == (
+        ["news"] if "producer" in label else ["news", "orders"]
+    )
+    connection.harness.change_rules(
+        [RULES[1], {"users": "*", "allow": "read", "topic": "news"}], connection.filter
+    )
+    connection.reply(delivery())  # already on its way
     assert (seen.statuses, seen.ended, kept.ended) == ([UNAUTHORIZED], True, False)
     assert b"hello" not in seen.data
-    assert [event["resource"] for event in wire.rig.events("revoked")] == ["orders"]
-    assert wire.filter.consuming() == ["news"]
+    assert [event["resource"] for event in connection.harness.events("revoked")] == ["orders"]
+    assert connection.filter.consuming() == ["news"]

@@ -6,10 +6,10 @@ import math
 import trio
 from trio.testing import MockClock
 
-from mqgate.brokers.rocketmq.remoting.filter import Peer, RemotingFilter
+from mqgate.brokers.rocketmq.remoting.filter import RemotingFilter, UpstreamPeer
 from mqgate.brokers.rocketmq.remoting.frontend import RemotingFrontend
-from mqgate.brokers.rocketmq.remoting.wire import Command
 from mqgate.runtime.broker import Brokers
+from mqgate.wire.remoting.frames import Command
 from tests.brokers.rocketmq.clients.raw import DENIED, frames, send_fields
 from tests.support.gate import gate
 from tests.support.processes import HOST
@@ -37,13 +37,13 @@ def send_directly(broker, topic, body, **fields):
     return int(header["extFields"]["msgId"][-16:], 16)
 
 
-def remoting_rig(rules, **listener):
+def remoting_harness(rules, **listener):
     upstream = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "service-secret"}
     people = users("alice", "bob", root={"super": True})
     return FilterHarness("rocketmq", rules, people, {"upstream": upstream, **listener})
 
 
-class Ledger:
+class FakeBroker:
     """What a broker would tell a census. `offsets` has the topics of each group that exists."""
 
     def __init__(self):
@@ -70,13 +70,17 @@ class Ledger:
         return Command(0, body=text.encode())
 
 
-class Tap:
+class RemotingConnection:
     """Alice's connection. It stands in for the relay, and gives what comes out as frames."""
 
-    def __init__(self, rig, frontend=None, peer=None, ledger=None):
-        self.frontend = frontend or RemotingFrontend(rig.context, Brokers())
-        self.ledger = self.frontend.shared.censuses.of(None).line = ledger or Ledger()
-        self.filter = RemotingFilter(rig.session(), self.frontend.shared, peer or Peer())
+    def __init__(self, harness, frontend=None, peer=None, fake_broker=None):
+        self.frontend = frontend or RemotingFrontend(harness.context, Brokers())
+        self.fake_broker = self.frontend.shared.cluster_info.of(None).control = (
+            fake_broker or FakeBroker()
+        )
+        self.filter = RemotingFilter(
+            harness.session(), self.frontend.shared, peer or UpstreamPeer()
+        )
 
     def output(self):
         """What the client got, and what the broker got."""

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import names
-from mqgate.brokers.rocketmq.remoting import wire
-from mqgate.brokers.rocketmq.remoting.directory import Directory
-from mqgate.brokers.rocketmq.remoting.line import call_once, refuses_account
-from mqgate.brokers.rocketmq.remoting.wire import Command
+from mqgate.brokers.rocketmq import permissions
+from mqgate.brokers.rocketmq.remoting.cluster import Cluster
+from mqgate.brokers.rocketmq.remoting.control import call_once, refuses_account
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.wire.remoting import frames
+from mqgate.wire.remoting.frames import Command
 
 _BROKER_SETTINGS, _FIRST_OFFSET = 26, 31
 
 
 def _greeting() -> Command:
-    return Command(_FIRST_OFFSET, {"topic": names.TEMPLATE_TOPIC, "queueId": "0"})
+    return Command(_FIRST_OFFSET, {"topic": permissions.TEMPLATE_TOPIC, "queueId": "0"})
 
 
 async def _greet(context: ListenerContext, address: Endpoint | None) -> None:
@@ -24,31 +24,31 @@ async def _greet(context: ListenerContext, address: Endpoint | None) -> None:
         raise BrokerUnavailable("the broker refuses the service account")
 
 
-async def probe(context: ListenerContext, directory: Directory) -> None:
+async def probe(context: ListenerContext, cluster: Cluster) -> None:
     """In front of a cluster, one broker's absence must not take the way to the others down."""
-    await directory.refresh()
+    await cluster.refresh()
     listener = context.listener
-    if not directory.is_name_server:
+    if not cluster.is_name_server:
         await _greet(context, None)
     elif listener.broker_ports is None and not listener.sidecars:
-        if not (broker := directory.behind(listener.listen.port)):
+        if not (broker := cluster.behind(listener.listen.port)):
             raise BrokerUnavailable("the name server knows no broker")
-        await _greet(context, directory.addresses[broker])
+        await _greet(context, cluster.addresses[broker])
 
 
-async def examine(context: ListenerContext, directory: Directory) -> list[Finding]:
-    await directory.refresh()
-    if not directory.is_name_server:
+async def examine(context: ListenerContext, cluster: Cluster) -> list[Finding]:
+    await cluster.refresh()
+    if not cluster.is_name_server:
         return await _examine_broker(context, "the broker", None)
     findings = [Finding("ok", "the name server answers")]
-    if not directory.addresses:
+    if not cluster.addresses:
         remedy = "start one, with this name server as its namesrvAddr"
         findings.append(Finding("problem", "the name server knows no broker", remedy))
-    for broker, reason in directory.left_out.items():
+    for broker, reason in cluster.left_out.items():
         remedy = "give each broker a port of its own in broker_ports"
         findings.append(Finding("problem", f"{broker} is left out of routes: {reason}", remedy))
-    for broker in list(directory.ports):
-        findings += await _examine_broker(context, str(broker), directory.addresses[broker])
+    for broker in list(cluster.ports):
+        findings += await _examine_broker(context, str(broker), cluster.addresses[broker])
     return findings
 
 
@@ -71,18 +71,18 @@ async def _examine_broker(
         text = f"{name} lets a recall reach every topic, so only super users may make one"
         findings.append(Finding("warning", text, "set appendTopicForTimerDeleteKey=true there"))
     hosts = [address] if address else context.listener.upstream.address
-    if stranger.code == wire.SUCCESS and not all(host.is_loopback for host in hosts):
+    if stranger.code == frames.SUCCESS and not all(host.is_loopback for host in hosts):
         text = f"{name} asks for no login, so whoever reaches its port gets round the rules"
         remedy = "set authenticationEnabled=true, with a Super user for mqgate"
         findings.append(Finding("warning", text, remedy))
     return findings
 
 
-def bypass_ports(context: ListenerContext, directory: Directory) -> Iterator[tuple[str, Endpoint]]:
+def bypass_ports(context: ListenerContext, cluster: Cluster) -> Iterator[tuple[str, Endpoint]]:
     """Brokers are known once `examine` has run."""
     upstream = context.listener.upstream.address
-    brokers = upstream if directory.is_name_server is False else directory.addresses.values()
-    if directory.is_name_server is not False:
+    brokers = upstream if cluster.is_name_server is False else cluster.addresses.values()
+    if cluster.is_name_server is not False:
         yield from (("name server port", address) for address in upstream)
     for host, port in brokers:
         yield "broker port", Endpoint(host, port)

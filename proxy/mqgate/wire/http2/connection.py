@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from h2.errors import ErrorCodes
 
-from mqgate.brokers.rocketmq.grpc import frames
-from mqgate.brokers.rocketmq.grpc.frames import (
+from mqgate.errors import ProtocolError
+from mqgate.wire import Chunk
+from mqgate.wire.http2 import frames
+from mqgate.wire.http2.frames import (
     DATA,
     END_HEADERS,
     END_STREAM,
@@ -18,13 +20,11 @@ from mqgate.brokers.rocketmq.grpc.frames import (
     WEIGHTED,
     read_head,
 )
-from mqgate.brokers.rocketmq.grpc.headers import MAX_HEADER_BYTES, Decoder, Headers
-from mqgate.brokers.rocketmq.grpc.streams import Http2Stream, Sender
-from mqgate.errors import ProtocolError
-from mqgate.wire import Chunk
+from mqgate.wire.http2.headers import MAX_HEADER_BYTES, Decoder, Headers
+from mqgate.wire.http2.streams import Http2Sender, Http2Stream
 
 
-class Handler(NamedTuple):
+class Http2Events(NamedTuple):
     """Each may raise `ValueError`, with words that complete "the client sent"."""
 
     on_headers: Callable[[Http2Stream, Headers], None]
@@ -33,14 +33,16 @@ class Handler(NamedTuple):
     on_goaway: Callable[[int], None]
 
 
-class Connection(Sender):
+class Http2Connection(Http2Sender):
     """Frames for a stream that is over are dropped."""
 
-    def __init__(self, handler: Handler, out: list[Chunk], *, server: bool) -> None:
+    def __init__(self, handler: Http2Events, out: list[Chunk], *, server: bool) -> None:
         super().__init__(out, server)
         self.holds = 0  # while there are any, `receive` stops after the current frame
         self.greeted = False  # whether the peer's settings have come
-        self.upsets = 0  # frames that cost the peer nothing and make work: resets and settings
+        self.control_frames = (
+            0  # frames that cost the peer nothing and make work: resets and settings
+        )
         self.ping: bytes | None = None  # a client's latest, until `answer_ping`
         self._on_headers, self._on_data, self._on_reset, self._on_goaway = handler
         self._unread = b""
@@ -178,7 +180,7 @@ class Connection(Sender):
         elif kind == frames.RESET and len(payload) == 4:
             self._check_opened(stream_id)
             if stream := self.streams.get(stream_id):
-                self.upsets += 1
+                self.control_frames += 1
                 self._forget(stream)
                 self._on_reset(stream, int.from_bytes(payload))
         elif kind == frames.GOAWAY and len(payload) >= 8 and not stream_id:
@@ -190,7 +192,7 @@ class Connection(Sender):
         answer, window = frames.read_settings(self._server, flags, payload)
         self._send(answer)
         self.greeted = True
-        self.upsets += 1
+        self.control_frames += 1
         if window is not None:
             for stream in self.streams.values():
                 stream.window += window - self._first_window

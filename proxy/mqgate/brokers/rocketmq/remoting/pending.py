@@ -2,26 +2,28 @@
 
 from collections.abc import Callable
 
-from mqgate.brokers.rocketmq.names import Needs
+from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting.members import MAX_SUBSCRIPTIONS
-from mqgate.brokers.rocketmq.remoting.wire import Command
 from mqgate.errors import ProtocolError
+from mqgate.wire.remoting.frames import Command
 
 MAX_UNANSWERED = 70_000  # the Java client stops at 65,535
 
-Handler = Callable[[Command], None]
+ReplyHandler = Callable[[Command], None]
 
 
-class Waiting(dict[int, tuple[int, int, Needs, Handler | None]]):
+class PendingRequests(dict[int, tuple[int, int, Required, ReplyHandler | None]]):
     """Under our opaque: the client's, the code, what the reply goes on needing, and its handler.
 
     Equal needs are one object, and few differ, because a reload must decide them all at once.
     """
 
     def __init__(self) -> None:
-        self._known: dict[Needs, Needs] = {}
+        self._known: dict[Required, Required] = {}
 
-    def add(self, opaque: int, request: Command, needs: Needs, handler: Handler | None) -> None:
+    def add(
+        self, opaque: int, request: Command, needs: Required, handler: ReplyHandler | None
+    ) -> None:
         if len(self) >= MAX_UNANSWERED:
             raise ProtocolError(f"the client has over {MAX_UNANSWERED} requests unanswered")
         if needs:
@@ -32,5 +34,5 @@ class Waiting(dict[int, tuple[int, int, Needs, Handler | None]]):
             needs = self._known.setdefault(needs, needs)
         self[opaque] = request.opaque, request.code, needs, handler
 
-    def needs(self) -> list[Needs]:
+    def needs(self) -> list[Required]:
         return list({id(needs): needs for _, _, needs, _ in self.values() if needs}.values())

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from mqgate.policy.request import Request
 
-Needs = tuple[Request, ...]
+Required = tuple[Request, ...]
 
 RETRY = "%RETRY%"
 DEAD_LETTERS = "%DLQ%"
@@ -52,17 +52,17 @@ def _plain_topic(action: str, name: str) -> Request:
 
 
 @functools.lru_cache(_CACHED_NAMES)
-def group(action: str, name: str) -> Needs:
+def group(action: str, name: str) -> Required:
     _checked("group", name, _MAX_GROUP_LENGTH)
     reserved = name.startswith(_SYSTEM_GROUP_PREFIX)
     return (Request(action, "consumer_group", name, reserved=reserved),)
 
 
-def transaction(producer_group: str, action: str = "write") -> Needs:
+def transaction(producer_group: str, action: str = "write") -> Required:
     return (Request(action, "transaction", _checked("group", producer_group, _MAX_GROUP_LENGTH)),)
 
 
-def cluster(action: str) -> Needs:
+def cluster(action: str) -> Required:
     return (Request(action, "cluster"),)
 
 
@@ -71,7 +71,7 @@ def follows_group(name: str) -> bool:
     return name.startswith((RETRY, DEAD_LETTERS))
 
 
-def topic(action: str, name: str) -> Needs:
+def topic(action: str, name: str) -> Required:
     """`action` on a topic. A retry or dead-letter topic stands for its group."""
     if not follows_group(name):
         return (_plain_topic(action, name),)
@@ -90,7 +90,7 @@ def topic(action: str, name: str) -> Needs:
     return (*group(action, owner), _plain_topic(seeing, origin))
 
 
-def consume(group_name: str, topic_name: str, action: str = "read") -> Needs:
+def consume(group_name: str, topic_name: str, action: str = "read") -> Required:
     """To receive from a topic as a member of a group, or to see or move its offsets there."""
     return tuple(dict.fromkeys(group(action, group_name) + topic(action, topic_name)))
 
@@ -111,7 +111,7 @@ def popped(group_name: str, topic_name: str) -> str:
     return topic_name.removeprefix(f"{RETRY}{group_name}_")
 
 
-def acknowledge(group_name: str, topic_name: str) -> Needs:
+def acknowledge(group_name: str, topic_name: str) -> Required:
     """Like `consume`, for a popped message, which may have come from `%RETRY%group_topic`.
 
     That is also how the retry topic of a group named `group_topic` is spelled, so `consume` does
@@ -128,7 +128,7 @@ def check_properties(keys: Iterable[str]) -> None:
         raise ValueError(f"the message property {min(found)} reaches beyond the message's topic")
 
 
-def recall(topic_name: str, handle: str | bytes) -> Needs:
+def recall(topic_name: str, handle: str | bytes) -> Required:
     """The handle's last words become properties of a message that the broker writes."""
     match = _RECALL_HANDLE.fullmatch(base64.b64decode(handle, b"-_", validate=True))
     if not match or match[1].decode() != topic_name:

@@ -4,21 +4,21 @@ import contextlib
 from collections.abc import Iterator
 from typing import Protocol
 
-from mqgate.brokers.rocketmq import names, origins, retries
-from mqgate.brokers.rocketmq.names import Needs
+from mqgate.brokers.rocketmq import origins, permissions, retries
+from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting.messages import Stored
-from mqgate.brokers.rocketmq.retries import Use
+from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
 
 
-class Witness(Protocol):
+class BrokerInfo(Protocol):
     """Speaks for one broker or for all. Its coroutines raise `BrokerUnavailable`."""
 
-    async def rivals(self, use: Use) -> list[Use]:
-        """Those of `use.namesakes()` that exist, and so may have messages in its retry topic."""
+    async def retry_topic_collisions(self, use: RetryUse) -> list[RetryUse]:
+        """The possible collisions that exist, and so may have messages in the retry topic."""
 
-    def recent(self, use: Use) -> list[Use] | None:
+    def cached_collisions(self, use: RetryUse) -> list[RetryUse] | None:
         """What `rivals` said, if that is fresh enough to go by."""
 
     async def topics_of(self, group: str) -> frozenset[str]:
@@ -28,7 +28,7 @@ class Witness(Protocol):
         """Whether a recall reaches only messages of the topic that it names."""
 
 
-class ClusterWitness(Witness, Protocol):
+class ClusterInfo(BrokerInfo, Protocol):
     """Speaks for all brokers, and finds messages on them."""
 
     async def stored_at(self, broker: str, offset: int) -> Stored:
@@ -38,64 +38,64 @@ class ClusterWitness(Witness, Protocol):
         """What transactions with this id have sent. Raises `ValueError` if that is too much."""
 
 
-_offered: dict[ListenerContext, ClusterWitness] = {}
+_offered: dict[ListenerContext, ClusterInfo] = {}
 
 
 @contextlib.contextmanager
-def offering(context: ListenerContext, witness: ClusterWitness) -> Iterator[None]:
-    _offered[context] = witness
+def offering(context: ListenerContext, info: ClusterInfo) -> Iterator[None]:
+    _offered[context] = info
     try:
         yield
     finally:
         del _offered[context]
 
 
-def beside(context: ListenerContext) -> ClusterWitness | None:
+def beside(context: ListenerContext) -> ClusterInfo | None:
     """The witness of a listener that this server has for the same broker."""
-    for other, witness in _offered.items():
+    for other, info in _offered.items():
         same = (
             other.supervisor is context.supervisor
             and other.listener.broker == context.listener.broker
         )
         if same and not other.listener.sidecars:  # a sidecar sees only its own server
-            return witness
+            return info
     return None
 
 
-async def sources(witness: Witness, topic: str) -> set[str]:
+async def sources(info: BrokerInfo, topic: str) -> set[str]:
     """The topics whose messages may turn up in this retry or dead-letter topic."""
     group = origins.owner(topic)
-    consumed = await witness.topics_of(group) if group else frozenset()
-    return {name for name in consumed if not name.startswith(names.RETRY)}
+    consumed = await info.topics_of(group) if group else frozenset()
+    return {name for name in consumed if not name.startswith(permissions.RETRY)}
 
 
-async def taking(witness: Witness, topic: str) -> Needs:
+async def taking(info: BrokerInfo, topic: str) -> Required:
     """To pop, acknowledge or filter in this topic, where the broker acts on messages unseen."""
-    return origins.reading(await sources(witness, topic))
+    return origins.reading(await sources(info, topic))
 
 
-def is_plain(witness: Witness, use: Use) -> bool:
+def is_plain(info: BrokerInfo, use: RetryUse) -> bool:
     """Whether it is known, without asking, that `popping` needs nothing."""
-    return witness.recent(use) == [] and not names.follows_group(use.topic)
+    return info.cached_collisions(use) == [] and not permissions.follows_group(use.topic)
 
 
-async def popping(session: Session, witness: Witness, use: Use) -> Needs:
+async def popping(session: Session, info: BrokerInfo, use: RetryUse) -> Required:
     """Raises `ValueError` if the retry topic is shared with one that the user may not read."""
-    retries.check(session, rivals := await witness.rivals(use))
-    needs = await taking(witness, use.topic)
-    if any(not rival.topic for rival in rivals):
+    retries.check(session, collisions := await info.retry_topic_collisions(use))
+    needs = await taking(info, use.topic)
+    if any(not collision.topic for collision in collisions):
         # The pop takes what that group has handed back, and adds its own retries to them.
-        needs += await taking(witness, use.retry_topic)
+        needs += await taking(info, use.retry_topic)
     return needs
 
 
-async def recalling(session: Session, witness: Witness) -> Needs:
+async def recalling(session: Session, info: BrokerInfo) -> Required:
     """Raises `ValueError` if this user's recall could cancel a message of another topic.
 
     By default a broker cancels whatever has the id and the due time. Senders choose both, so even
     a handle that the broker issued can match someone else's message, sent before or after.
     """
-    if not (session.subject.super or await witness.scopes_recalls()):
+    if not (session.subject.super or await info.scopes_recalls()):
         raise ValueError(
             "a recall needs appendTopicForTimerDeleteKey=true and timerRocksDBEnable=false"
             " on the broker, or it reaches every topic"

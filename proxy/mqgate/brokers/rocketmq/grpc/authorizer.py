@@ -4,26 +4,26 @@ from collections.abc import Awaitable, Callable, Generator
 from functools import partial
 from typing import NamedTuple
 
-from mqgate.brokers.rocketmq import names, origins, witness
-from mqgate.brokers.rocketmq.grpc import lookups, rights, routes, schema
+from mqgate.brokers.rocketmq import broker_info, origins, permissions
+from mqgate.brokers.rocketmq.broker_info import ClusterInfo
+from mqgate.brokers.rocketmq.grpc import lookups, routes, rpcs, schema
 from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries, Source
 from mqgate.brokers.rocketmq.grpc.framing import LARGE, check_large_send
-from mqgate.brokers.rocketmq.grpc.rights import Rpc
+from mqgate.brokers.rocketmq.grpc.rpcs import Rpc
 from mqgate.brokers.rocketmq.grpc.schema import Message, text
-from mqgate.brokers.rocketmq.names import Needs
-from mqgate.brokers.rocketmq.retries import Use
-from mqgate.brokers.rocketmq.witness import ClusterWitness
+from mqgate.brokers.rocketmq.permissions import Required
+from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
 
 _MAX_NONCES = 64
 _COMMIT = 1  # among the resolutions of a transaction
-_DEAD_LETTERS = names.DEAD_LETTERS.encode()
+_DEAD_LETTERS = permissions.DEAD_LETTERS.encode()
 _SUCCEEDED = schema.status_reply(schema.OK, "OK")
 
 
-class Refusal(Exception):
+class CallRefused(Exception):
     """Ends one call with a RocketMQ status."""
 
     def __init__(self, code: int, reason: str) -> None:
@@ -31,26 +31,28 @@ class Refusal(Exception):
         self.code = code
 
 
-def _denial(need: Request) -> Refusal:
-    return Refusal(schema.UNAUTHORIZED, f"no permission to {need.action} {need.kind} {need.name}")
+def _denial(need: Request) -> CallRefused:
+    return CallRefused(
+        schema.UNAUTHORIZED, f"no permission to {need.action} {need.kind} {need.name}"
+    )
 
 
-def _use(source: Source) -> Use:
-    return Use(*map(text, source))
+def _use(source: Source) -> RetryUse:
+    return RetryUse(*map(text, source))
 
 
 class Memory(NamedTuple):
     """What all of a listener's connections share."""
 
     deliveries: Deliveries
-    witness: Callable[[], ClusterWitness | None]
+    witness: Callable[[], ClusterInfo | None]
 
 
-class Guard:
-    """One call's. Its methods raise `Refusal`, or `ValueError` for a message that is malformed."""
+class CallAuthorizer:
+    """For one call. Its methods raise `CallRefused`, or `ValueError` for a malformed message."""
 
     # Most calls set none of these.
-    lasting: Needs = ()  # what a long poll or a stream goes on needing
+    lasting: Required = ()  # what a long poll or a stream goes on needing
     # To await before what `request` or `reply` has just returned is sent on.
     inquiry: Callable[[], Awaitable[None]] | None = None
     # Bytes, since a part of a parsed request would keep all of it in memory.
@@ -72,7 +74,7 @@ class Guard:
                 denied = denied or need
         if denied:
             raise _denial(denied)
-        if self.rpc is not rights.SEND:
+        if self.rpc is not rpcs.SEND:
             self._note(request, needs)
         checked: bytes = request.SerializeToString()
         return checked
@@ -88,11 +90,11 @@ class Guard:
                 denied = denied or need
         if denied:
             raise _denial(denied)
-        if self.rpc is rights.TELEMETRY:
+        if self.rpc is rpcs.TELEMETRY:
             choice = request.WhichOneof("choice")
             if choice == "settings":
                 self.lasting = needs
-                rights.drop_shared_filters(request.settings)
+                rpcs.drop_shared_filters(request.settings)
             elif choice not in ("stack", "verified"):
                 return None
             elif getattr(request, choice).nonce not in self._nonces:
@@ -101,9 +103,9 @@ class Guard:
         yield
         return checked
 
-    def _read(self, data: bytes) -> tuple[Message, Needs]:
+    def _read(self, data: bytes) -> tuple[Message, Required]:
         rpc = self.rpc
-        if rpc is rights.SEND and len(data) > LARGE:
+        if rpc is rpcs.SEND and len(data) > LARGE:
             check_large_send(data)
         request = schema.parse(rpc.request, data)
         request.DiscardUnknownFields()
@@ -112,44 +114,44 @@ class Guard:
         except ValueError as error:
             raise self._forbidden(schema.BAD_REQUEST, error) from None
 
-    def _note(self, request: Message, needs: Needs) -> None:
+    def _note(self, request: Message, needs: Required) -> None:
         rpc, session = self.rpc, self._session
-        if rpc is rights.ACK:
+        if rpc is rpcs.ACK:
             source = request.group.name, request.topic.name
             for entry in request.entries:
                 self._memory.deliveries.settle(session.user, source, entry.handle)
             if source[1].startswith(_DEAD_LETTERS):
-                self._look_up(needs, partial(witness.taking, topic=text(source[1])))
-        elif rpc is rights.DEAD_LETTER:
+                self._look_up(needs, partial(broker_info.taking, topic=text(source[1])))
+        elif rpc is rpcs.DEAD_LETTER:
             source = request.group.name, request.topic.name
             delivered = self._memory.deliveries.holds(session.user, source, request.handle)
             if not delivered and not session.subject.super:
                 reason = "the receipt handle is not of a message that this user received"
                 session.forbid(reason, needs[-1])
-                raise Refusal(schema.INVALID_RECEIPT_HANDLE, reason)
-        elif rpc is rights.RECEIVE:
+                raise CallRefused(schema.INVALID_RECEIPT_HANDLE, reason)
+        elif rpc is rpcs.RECEIVE:
             self.lasting, self._source = needs, (request.group.name, request.queue.topic.name)
             self._check_pop(needs)
-        elif rpc is rights.POSTPONE:
+        elif rpc is rpcs.POSTPONE:
             self._source = request.group.name, request.topic.name
             self._check_pop(needs)
-        elif rpc is rights.RECALL:
-            self._look_up(needs, partial(witness.recalling, session))
-        elif rpc is rights.END and request.resolution == _COMMIT:
+        elif rpc is rpcs.RECALL:
+            self._look_up(needs, partial(broker_info.recalling, session))
+        elif rpc is rpcs.END and request.resolution == _COMMIT:
             topic, transaction = text(request.topic.name), text(request.transaction_id)
             self._look_up(needs, partial(lookups.committing, topic, transaction))
-        elif rpc is rights.ROUTE or rpc is rights.ASSIGN:
+        elif rpc is rpcs.ROUTE or rpc is rpcs.ASSIGN:
             self._dialled = request.endpoints.SerializeToString()
 
-    def _check_pop(self, needs: Needs) -> None:
+    def _check_pop(self, needs: Required) -> None:
         use, source = _use(self._source), self._memory.witness()
-        if not (source and witness.is_plain(source, use)):
-            self._look_up(needs, partial(witness.popping, self._session, use=use))
+        if not (source and broker_info.is_plain(source, use)):
+            self._look_up(needs, partial(broker_info.popping, self._session, use=use))
 
     def _look_up(
         self,
-        needs: Needs,
-        work: Callable[[ClusterWitness], Awaitable[Needs]],
+        needs: Required,
+        work: Callable[[ClusterInfo], Awaitable[Required]],
         then: Callable[[], None] | None = None,
     ) -> None:
         """Go on if the user has the further needs that `work` finds, and still has `needs`."""
@@ -164,15 +166,15 @@ class Guard:
                 raise self._forbidden(schema.UNAUTHORIZED, error) from None
             if not (all(map(session.still_allows, needs)) and all(map(session.allows, more))):
                 # The client must not learn whose message it was.
-                raise Refusal(schema.UNAUTHORIZED, "no permission for this request")
+                raise CallRefused(schema.UNAUTHORIZED, "no permission for this request")
             if then:
                 then()
 
         self.inquiry = inquire
 
-    def _forbidden(self, code: int, error: ValueError) -> Refusal:
+    def _forbidden(self, code: int, error: ValueError) -> CallRefused:
         self._session.forbid(str(error))
-        return Refusal(code, str(error))
+        return CallRefused(code, str(error))
 
     def reply(self, data: bytes) -> bytes | None:
         """What to send to the client for this message of the broker's, if anything."""
@@ -182,14 +184,14 @@ class Guard:
         reply = schema.parse(rpc.reply, data)
         if reply.status.code == schema.UNAUTHORIZED:
             raise self.unavailable("the broker refuses mqgate's service account")
-        if rpc is rights.RECEIVE:
+        if rpc is rpcs.RECEIVE:
             if handle := reply.message.system.handle:
                 self._deliver(handle)
-        elif rpc is rights.TELEMETRY:
+        elif rpc is rpcs.TELEMETRY:
             return self._pushed(reply)
-        elif rpc is rights.ROUTE:
+        elif rpc is rpcs.ROUTE:
             return self._redirected(reply, list(reply.queues))
-        elif rpc is rights.ASSIGN:
+        elif rpc is rpcs.ASSIGN:
             return self._redirected(reply, [each.queue for each in reply.assignments])
         return data
 
@@ -203,9 +205,11 @@ class Guard:
             deliveries.add(session.user, source, handle)
 
     def _redirected(self, reply: Message, queues: list[Message]) -> bytes:
-        way_in = routes.way_in(self._session, schema.parse("Endpoints", self._dialled))
+        advertised_address = routes.advertised_address(
+            self._session, schema.parse("Endpoints", self._dialled)
+        )
         try:
-            routes.redirect(queues, way_in)
+            routes.redirect(queues, advertised_address)
         except ValueError as error:
             raise self.unavailable(str(error)) from None
         return bytes(reply.SerializeToString())
@@ -213,7 +217,7 @@ class Guard:
     def _pushed(self, command: Message) -> bytes | None:
         session = self._session
         try:
-            needs = rights.pushed(command)
+            needs = rpcs.pushed(command)
         except ValueError as error:
             session.forbid(str(error))
             return None
@@ -228,6 +232,6 @@ class Guard:
             self._nonces = (getattr(command, choice).nonce, *self._nonces)[:_MAX_NONCES]
         return bytes(command.SerializeToString())
 
-    def unavailable(self, reason: str) -> Refusal:
+    def unavailable(self, reason: str) -> CallRefused:
         self._session.log("broker_unavailable", reason=reason)
-        return Refusal(schema.INTERNAL_SERVER_ERROR, reason)
+        return CallRefused(schema.INTERNAL_SERVER_ERROR, reason)

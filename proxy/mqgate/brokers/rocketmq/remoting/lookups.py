@@ -10,34 +10,35 @@ import trio
 from pydantic_core import to_json
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import names, origins, witness
-from mqgate.brokers.rocketmq.names import Needs
-from mqgate.brokers.rocketmq.remoting import bodies, messages, wire
-from mqgate.brokers.rocketmq.remoting.census import Census, Censuses
-from mqgate.brokers.rocketmq.remoting.directory import MASTER, Broker, Directory
-from mqgate.brokers.rocketmq.remoting.line import Line, refuses_account
+from mqgate.brokers.rocketmq import broker_info, origins, permissions
+from mqgate.brokers.rocketmq.permissions import Required
+from mqgate.brokers.rocketmq.remoting import bodies, messages
+from mqgate.brokers.rocketmq.remoting.cluster import MASTER, Cluster, Replica
+from mqgate.brokers.rocketmq.remoting.control import ControlConnection, refuses_account
+from mqgate.brokers.rocketmq.remoting.info_cache import BrokerInfoCache, ClusterInfoCache
 from mqgate.brokers.rocketmq.remoting.retry_guard import RetryGuard
-from mqgate.brokers.rocketmq.remoting.wire import Command
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.session import Session
+from mqgate.wire.remoting import frames
+from mqgate.wire.remoting.frames import Command
 
-Naming = Callable[[str, str], Needs]
+Naming = Callable[[str, str], Required]
 
 _VIEW_MESSAGE, _CONNECTIONS, _QUERY_QUEUE = 33, 203, 321
 _TABLES: dict[Naming, tuple[int, str]] = {
-    names.topic: (21, "topicConfigTable"),
-    names.group: (201, "subscriptionGroupTable"),
+    permissions.topic: (21, "topicConfigTable"),
+    permissions.group: (201, "subscriptionGroupTable"),
 }
 _WHOLE_TABLES = {code for code, _ in _TABLES.values()}
 _LISTS: dict[str, Naming] = {
-    "topicList": names.topic,
-    "topicConfigTable": names.topic,
-    "topicQueueMappingDetailMap": names.topic,
-    "topicQueueMappingInfoMap": names.topic,
-    "subscriptionTable": names.topic,
-    "groupList": names.group,
-    "subscriptionGroupTable": names.group,
-    "forbiddenTable": names.group,
+    "topicList": permissions.topic,
+    "topicConfigTable": permissions.topic,
+    "topicQueueMappingDetailMap": permissions.topic,
+    "topicQueueMappingInfoMap": permissions.topic,
+    "subscriptionTable": permissions.topic,
+    "groupList": permissions.group,
+    "subscriptionGroupTable": permissions.group,
+    "forbiddenTable": permissions.group,
 }
 _NAMES_IN_A_TURN = 200
 # Not JSON: each key in a group's progress is an object.
@@ -47,51 +48,51 @@ _BARE_IDS = re.compile(rb'"brokerAddrs":\{[0-9]')
 _ADDRESSES = re.compile(rb'"brokerAddrs":\{[^}]*')
 
 
-class Inquiry:
+class BrokerLookups:
     """One client connection's. Its lines are apart from the client's, so none can be spoofed."""
 
     def __init__(
         self,
         session: Session,
-        directory: Directory,
-        censuses: Censuses,
-        broker: Broker | None,
+        cluster: Cluster,
+        cluster_info: ClusterInfoCache,
+        broker: Replica | None,
         address: Endpoint | None,
     ) -> None:
         self._session = session
-        self._directory = directory
-        self._censuses = censuses
-        self._master = broker and Broker(broker.name, MASTER)
+        self._cluster = cluster
+        self._cluster_info = cluster_info
+        self._master = broker and Replica(broker.name, MASTER)
         self._address = address
 
     @cached_property
-    def name_server(self) -> Line:
-        return Line(self._session.context, None, self._session.links)
+    def name_server(self) -> ControlConnection:
+        return ControlConnection(self._session.context, None, self._session.links)
 
     @cached_property
-    def _broker(self) -> Line:
-        return Line(self._session.context, self._address, self._session.links)
+    def _broker(self) -> ControlConnection:
+        return ControlConnection(self._session.context, self._address, self._session.links)
 
     @property
-    def _census(self) -> Census:
+    def _info(self) -> BrokerInfoCache:
         """The master's, since a replica learns of groups late."""
-        master = self._directory.addresses.get(self._master) if self._master else None
-        return self._censuses.of(master or self._address)
+        master = self._cluster.addresses.get(self._master) if self._master else None
+        return self._cluster_info.of(master or self._address)
 
     @property
     def retries(self) -> RetryGuard:
-        return RetryGuard(self._session, self._census)
+        return RetryGuard(self._session, self._info)
 
     async def _ask(self, code: int, **fields: object) -> Command:
         request = Command(code, {key: str(value) for key, value in fields.items()})
         # The broker takes whatever lies at an offset for a size, and sends that much.
-        largest = wire.MAX_FRAME_BYTES if code == _VIEW_MESSAGE else None
+        largest = frames.MAX_FRAME_BYTES if code == _VIEW_MESSAGE else None
         reply = await self._broker.call(request, largest=largest)
         if refuses_account(reply):
             raise BrokerUnavailable("the broker refuses the service account")
         return reply
 
-    async def reading_at(self, offset: int, handed_to: str | None = None) -> Needs:
+    async def reading_at(self, offset: int, handed_to: str | None = None) -> Required:
         """What it takes to read the message at this offset of the log that all topics share.
 
         With `handed_to`, also to hand it back to that group.
@@ -100,9 +101,9 @@ class Inquiry:
         long enough to take in its neighbours. So the queue that it claims must point back at it.
         """
         reply = await self._ask(_VIEW_MESSAGE, offset=offset)
-        if reply.code == wire.SUCCESS:
+        if reply.code == frames.SUCCESS:
             message = messages.read_stored(stored := reply.body)
-            needs = names.topic("read", message.topic)
+            needs = permissions.topic("read", message.topic)
             if not all(map(self._session.would_allow, needs)):
                 return needs
             place = {"topic": message.topic, "queueId": message.queue, "index": message.position}
@@ -114,20 +115,22 @@ class Inquiry:
                 return needs + origins.reading(messages.origins_in(stored))
         raise ValueError("no message starts at this offset")
 
-    async def recalling(self, request: Command) -> Needs:
-        return await witness.recalling(self._session, self._census)
+    async def recalling(self, request: Command) -> Required:
+        return await broker_info.recalling(self._session, self._info)
 
-    async def creating(self, topic: str) -> Needs:
+    async def creating(self, topic: str) -> Required:
         """A send creates its topic if that is missing."""
-        return () if await self._census.has_topic(topic) else names.topic("create", topic)
+        return () if await self._info.has_topic(topic) else permissions.topic("create", topic)
 
-    async def seeing_subscriptions(self, request: Command) -> Needs:
+    async def seeing_subscriptions(self, request: Command) -> Required:
         """A member's report on itself is all about the topics that its group reads."""
         reply = await self._ask(_CONNECTIONS, consumerGroup=request.fields["consumerGroup"])
         topics = bodies.read_reply(reply.body or b"{}").get("subscriptionTable") or ()
-        return tuple(need for topic in bodies.few(topics) for need in _listing(names.topic, topic))
+        return tuple(
+            need for topic in bodies.few(topics) for need in _listing(permissions.topic, topic)
+        )
 
-    async def writing_settings(self, naming: Naming, wanted: list[str]) -> Needs:
+    async def writing_settings(self, naming: Naming, wanted: list[str]) -> Required:
         """One request both creates and alters, so which it is depends on what exists."""
         session = self._session
         wanted = bodies.few(wanted)
@@ -138,8 +141,8 @@ class Inquiry:
             verdicts.update(map(session.would_allow, creating[name] + altering[name]))
             if count % _NAMES_IN_A_TURN == 0:
                 await trio.lowlevel.checkpoint()
-        more: Needs = ()
-        if naming is names.topic and True in verdicts:
+        more: Required = ()
+        if naming is permissions.topic and True in verdicts:
             for name in wanted:  # with no queue to read, retries would never return
                 more += await self.retries.managing("alter", name)
         existing: Iterable[str] = ()
@@ -151,18 +154,20 @@ class Inquiry:
         chosen = ((altering if name in existing else creating)[name] for name in wanted)
         return (*itertools.chain(*chosen), *more)
 
-    async def point_at_gate(self, request: Command, reply: Command) -> Needs:
+    async def advertise_brokers(self, request: Command, reply: Command) -> Required:
         """Replace each broker's address in a route or a cluster listing with its way in."""
         document = bodies.read_reply(reply.body)
         table = document.get("brokerAddrTable") or {}
         entries = [*(document.get("brokerDatas") or ()), *table.values()]
-        directory = self._directory
-        directory.learn(entries)
-        directory.assign()
-        await directory.open_new_ports()
+        cluster = self._cluster
+        cluster.learn(entries)
+        cluster.assign()
+        await cluster.open_new_ports()
         for entry in entries:
-            brokers = (Broker(entry["brokerName"], int(number)) for number in entry["brokerAddrs"])
-            ways = {str(each.id): directory.way_in(each, self._session) for each in brokers}
+            brokers = (Replica(entry["brokerName"], int(number)) for number in entry["brokerAddrs"])
+            ways = {
+                str(each.id): cluster.advertised_address(each, self._session) for each in brokers
+            }
             entry["brokerAddrs"] = {number: way for number, way in ways.items() if way}
         _leave_out(document, {each["brokerName"] for each in entries if not each["brokerAddrs"]})
         body = to_json(document)
@@ -172,11 +177,11 @@ class Inquiry:
         reply.body = body
         return ()
 
-    async def hide_names(self, request: Command, reply: Command) -> Needs:
+    async def hide_names(self, request: Command, reply: Command) -> Required:
         """Leave in a list of topics or groups only those that the user may describe."""
         session = self._session
         # A replica deletes whatever its master seems to lack.
-        replica = session.would_allow(*names.cluster("cluster-action"))
+        replica = session.would_allow(*permissions.cluster("cluster-action"))
         whole = replica and request.code in _WHOLE_TABLES
         if whole and not session.recording:
             return ()
@@ -204,26 +209,26 @@ class Inquiry:
                 shown.append(name)
         return shown
 
-    async def hide_progress(self, request: Command, reply: Command) -> Needs:
+    async def hide_progress(self, request: Command, reply: Command) -> Required:
         """Asked for no topic, the broker reports on all that the group has read."""
         entries = [(found[1].decode(), found[0]) for found in _PROGRESS.finditer(reply.body)]
-        shown = set(await self._visible(names.topic, {topic for topic, _ in entries}))
+        shown = set(await self._visible(permissions.topic, {topic for topic, _ in entries}))
         table = b",".join(entry for topic, entry in entries if topic in shown)
         rate = b"".join(_RATE.findall(reply.body)[:1])
         reply.body = b'{%b"offsetTable":{%b}}' % (rate, table)
         return ()
 
-    async def hide_strays(self, request: Command, reply: Command) -> Needs:
+    async def hide_other_topics(self, request: Command, reply: Command) -> Required:
         """A query by key goes by a hash of topic and key, so it can find other topics' messages."""
         topic = request.fields["topic"]
         found = messages.each_stored(reply.body)
         reply.body = b"".join(data for it, data in found if topic in (it.topic, it.destination))
         if not reply.body:
-            reply.code, reply.remark = wire.NOT_FOUND, "can not find message"
+            reply.code, reply.remark = frames.NOT_FOUND, "can not find message"
         return origins.reading(messages.origins_in(reply.body))
 
 
-def _listing(naming: Naming, name: str) -> Needs:
+def _listing(naming: Naming, name: str) -> Required:
     """To see a name in a list."""
     return tuple(need._replace(or_cluster="describe") for need in naming("describe", name))
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sized
 from functools import lru_cache
 from typing import NamedTuple
 
-from mqgate.brokers.rocketmq import names
+from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, MAX_SEND
 from mqgate.brokers.rocketmq.grpc.schema import Message, text
-from mqgate.brokers.rocketmq.names import Needs
+from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.policy import Request
 
 SERVICE = b"/apache.rocketmq.v2.MessagingService/"
@@ -29,7 +29,7 @@ class Rpc(NamedTuple):
 
     name: str
     request: str  # its type in `schema`
-    needs: Callable[[Message], Needs]
+    needs: Callable[[Message], Required]
     reply: str = "Reply"
     largest: int = MAX_REQUEST
 
@@ -40,16 +40,18 @@ def _few(entries: Sized) -> None:
 
 
 @lru_cache(1024)  # a name that is too long raises, so is not kept
-def _publishing(name: bytes, transactional: bool) -> Needs:
+def _publishing(name: bytes, transactional: bool) -> Required:
     topic = text(name)
-    if names.follows_group(topic):
+    if permissions.follows_group(topic):
         # Only remoting consumers need this, to hand a message back.
         raise ValueError("gRPC clients do not send to retry and dead-letter topics")
     # The RocketMQ proxy gives a producer its topic's name as the producer group.
-    return names.topic("write", topic) + (names.transaction(topic) if transactional else ())
+    return permissions.topic("write", topic) + (
+        permissions.transaction(topic) if transactional else ()
+    )
 
 
-def _send(request: Message) -> Needs:
+def _send(request: Message) -> Required:
     messages = request.messages
     if not messages:
         raise ValueError("no message to send")
@@ -69,7 +71,7 @@ def _send(request: Message) -> Needs:
             properties += len(entries)
             if properties > _MAX_PROPERTIES:
                 raise ValueError(f"a send has at most {_MAX_PROPERTIES} properties")
-            names.check_properties(text(entry.key) for entry in entries)
+            permissions.check_properties(text(entry.key) for entry in entries)
         topics.add(message.topic.name)
         transactional |= system.type == _TRANSACTIONAL
     if len(topics) > 1:
@@ -83,13 +85,13 @@ def _check_endpoints(request: Message) -> None:
         raise ValueError(f"a client's endpoints take at most {_MAX_ENDPOINTS} bytes")
 
 
-def _route(request: Message) -> Needs:
+def _route(request: Message) -> Required:
     _check_endpoints(request)
-    return names.topic("describe", text(request.topic.name))
+    return permissions.topic("describe", text(request.topic.name))
 
 
-def _consuming(group: Message, topic: Message) -> Needs:
-    return names.consume(text(group.name), names.poppable(text(topic.name)))
+def _consuming(group: Message, topic: Message) -> Required:
+    return permissions.consume(text(group.name), permissions.poppable(text(topic.name)))
 
 
 def _check_handle(handle: bytes) -> None:
@@ -98,52 +100,54 @@ def _check_handle(handle: bytes) -> None:
         raise ValueError("a receipt handle holds no control characters")
 
 
-def _assign(request: Message) -> Needs:
+def _assign(request: Message) -> Required:
     _check_endpoints(request)
     return _consuming(request.group, request.topic)
 
 
-def _ack(request: Message) -> Needs:
+def _ack(request: Message) -> Required:
     _few(request.entries)
     for entry in request.entries:
         _check_handle(entry.handle)
     return _consuming(request.group, request.topic)
 
 
-def _hand_back(request: Message) -> Needs:
+def _hand_back(request: Message) -> Required:
     _check_handle(request.handle)
     return _consuming(request.group, request.topic)
 
 
-def _receive(request: Message) -> Needs:
+def _receive(request: Message) -> Required:
     return _consuming(request.group, request.queue.topic)
 
 
-def _presence(request: Message) -> Needs:
+def _presence(request: Message) -> Required:
     """A producer names no group. The broker refuses a consumer that names none."""
-    return names.group("read", text(request.group.name)) if request.group.name else ()
+    return permissions.group("read", text(request.group.name)) if request.group.name else ()
 
 
-def _end(request: Message) -> Needs:
+def _end(request: Message) -> Required:
     return _publishing(request.topic.name, True)
 
 
-def _recall(request: Message) -> Needs:
-    return names.recall(text(request.topic.name), request.handle)
+def _recall(request: Message) -> Required:
+    return permissions.recall(text(request.topic.name), request.handle)
 
 
-def _command(request: Message) -> Needs:
+def _command(request: Message) -> Required:
     settings = request.settings
     if settings.client_type not in _CLIENT_TYPES:
         raise ValueError("mqgate serves producers, push consumers and simple consumers")
     if settings.HasField("subscription"):
         group, entries = text(settings.subscription.group.name), settings.subscription.entries
         _few(entries)
-        reads = (need for entry in entries for need in names.topic("read", text(entry.topic.name)))
-        return (*names.group("read", group), *reads)
+        reads = (
+            need for entry in entries for need in permissions.topic("read", text(entry.topic.name))
+        )
+        return (*permissions.group("read", group), *reads)
     topics = settings.publishing.topics
     _few(topics)
-    return tuple(need for topic in topics for need in names.topic("write", text(topic.name)))
+    return tuple(need for topic in topics for need in permissions.topic("write", text(topic.name)))
 
 
 def drop_shared_filters(settings: Message) -> None:
@@ -153,11 +157,11 @@ def drop_shared_filters(settings: Message) -> None:
     messages that this user may not read. The client's own polls carry their filter with them.
     """
     for entry in settings.subscription.entries:
-        if names.follows_group(text(entry.topic.name)):
+        if permissions.follows_group(text(entry.topic.name)):
             entry.ClearField("filter")
 
 
-def pushed(command: Message) -> Needs:
+def pushed(command: Message) -> Required:
     """What a client needs to be handed the stored message in a command of the broker's."""
     choice = command.WhichOneof("choice")
     if choice not in ("orphan", "verify"):
@@ -167,18 +171,18 @@ def pushed(command: Message) -> Needs:
     topic = b"%".join(filter(None, (resource.namespace, resource.name)))
     if choice == "orphan":
         return _publishing(topic, True)
-    if names.follows_group(text(topic)):
+    if permissions.follows_group(text(topic)):
         raise ValueError("gRPC does not tell which topic a retried message came from")
-    return names.topic("read", text(topic))
+    return permissions.topic("read", text(topic))
 
 
-def required(request: Request) -> Needs:
+def required(request: Request) -> Required:
     """For `Frontend.required`."""
     if request.kind == "topic" and request.action == "write":
         return _publishing(str(request.name).encode(), False)
     if request.kind == "topic" and request.action == "read":
-        names.poppable(str(request.name))
-    return names.required(request)
+        permissions.poppable(str(request.name))
+    return permissions.required(request)
 
 
 ROUTE = Rpc("QueryRoute", "Route", _route, "Routes")

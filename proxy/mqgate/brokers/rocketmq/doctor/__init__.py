@@ -1,0 +1,1 @@
+"""Readiness and `mqgate doctor`, for each protocol."""

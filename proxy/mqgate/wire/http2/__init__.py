@@ -1,0 +1,1 @@
+"""HTTP/2: frames, header blocks and flow control."""
