@@ -8,12 +8,12 @@ import socket
 import socketserver
 import struct
 
-from mqgate.brokers.activemq.openwire import frames as openwire
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
 from mqgate.brokers.kafka import apis
 from mqgate.brokers.kafka.codec import responses
 from mqgate.brokers.kafka.messages import Header
+from mqgate.wire.openwire import frames as openwire
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import NEWEST, Type
 from tests.brokers.rabbitmq.frames import Basic, Channel, Confirm, Connection, Exchange, method
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc.connection import framed

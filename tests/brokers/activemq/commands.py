@@ -6,12 +6,12 @@ import socket
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.client_ids import Durables, choose
-from mqgate.brokers.activemq.openwire import frames
-from mqgate.brokers.activemq.openwire.codec import decode, encode
 from mqgate.brokers.activemq.openwire.filter import OpenWireFilter
-from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
-from mqgate.brokers.activemq.owners import Owners
+from mqgate.brokers.activemq.state import Owners
 from mqgate.brokers.activemq.stomp.filter import StompFilter
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import decode, encode
+from mqgate.wire.openwire.layouts import NEWEST, Type
 from tests.support.processes import HOST
 
 OWN = b"ID:own-1:1"

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
+from tests.brokers.activemq.environment import RULES, SERVICE_ONLY, USERS, listeners
 from tests.brokers.activemq.jms import jvm
-from tests.brokers.activemq.setting import RULES, SERVICE_ONLY, USERS, listeners
-from tests.brokers.activemq.stompers import Stomper
+from tests.brokers.activemq.stomp_client import StompClient
 from tests.support import gate as harness
 from tests.support.launchers.activemq import VERSIONS, activemq
 
@@ -66,7 +66,7 @@ def stomper():
     opened = []
 
     def connect(*arguments, **options):
-        opened.append(Stomper(*arguments, **options))
+        opened.append(StompClient(*arguments, **options))
         return opened[-1]
 
     yield connect

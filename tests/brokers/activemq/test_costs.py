@@ -6,9 +6,9 @@ import zlib
 
 import pytest
 
-from mqgate.brokers.activemq.destinations import Kind, Part
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.brokers.activemq.destinations import Destination, Kind
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq.commands import (
     an_id,
     command,
@@ -18,21 +18,21 @@ from tests.brokers.activemq.commands import (
     openwire_filter,
     stomp_filter,
 )
-from tests.brokers.activemq.setting import RULES, USERS
+from tests.brokers.activemq.environment import RULES, USERS
 from tests.support.sessions import FilterHarness, take
 
 SEND = b"SEND\ndestination:open.a\n\n"
 
 
 @pytest.fixture
-def rig():
+def harness():
     return FilterHarness("openwire", RULES, USERS)
 
 
 @pytest.fixture
-def hurried(rig):
+def hurried(harness):
     """A session whose clock moves by a millisecond at each look."""
-    session, clock = rig.session(), itertools.count()
+    session, clock = harness.session(), itertools.count()
     session.now = lambda: next(clock) / 1000
     return session
 
@@ -52,7 +52,7 @@ def test_a_flood_is_worked_off_in_turns(hurried):
 
 
 @pytest.mark.parametrize("make", [openwire_filter, stomp_filter])
-def test_many_consumers_are_reviewed_in_turns_with_neither_side_read(rig, hurried, make):
+def test_many_consumers_are_reviewed_in_turns_with_neither_side_read(harness, hurried, make):
     gate = make(hurried)
     for value in range(100):
         subscribe = b"SUBSCRIBE\nid:%d\ndestination:open.%d\n\n\0" % (value, value)
@@ -60,7 +60,7 @@ def test_many_consumers_are_reviewed_in_turns_with_neither_side_read(rig, hurrie
         gate.from_client(subscribe if make is stomp_filter else declare)
     finish(gate)
     for _ in range(2):  # the second change comes in the middle of the first one's review
-        rig.change_rules([], gate)
+        harness.change_rules([], gate)
         assert 0 < len(gate.consuming()) < 100
         assert (gate.client_paused, gate.broker_paused) == (True, True)
     finish(gate)
@@ -71,7 +71,7 @@ def test_the_queues_of_a_wildcard_are_woken_in_turns_and_ahead_of_later_commands
     gate = openwire_filter(hurried)
     names = [f"existing.{number}" for number in range(100)]
     for name in ("other", *names):
-        gate.access.catalog.note(Part(Kind.QUEUE, name), exists=True)
+        gate.access.catalog.note(Destination(Kind.QUEUE, name), exists=True)
     control = command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID))
     gate.from_client(b"".join(map(encode, (message(), consumer("existing.*"), control, message()))))
     assert gate.client_paused
@@ -102,14 +102,14 @@ def peak_while(gate, data, size):
 
 
 @pytest.mark.parametrize("make", [openwire_filter, stomp_filter])
-def test_a_frame_that_trickles_in_costs_little_more_than_its_size(rig, make):
-    gate, body = make(rig.session()), b"x" * 40_000
+def test_a_frame_that_trickles_in_costs_little_more_than_its_size(harness, make):
+    gate, body = make(harness.session()), b"x" * 40_000
     frame = SEND + body + b"\0" if make is stomp_filter else encode(message(body=body))
     assert peak_while(gate, frame[:-1], 2) < 5 * len(body)
 
 
-def test_a_long_message_is_not_copied_once_it_is_whole(rig):
-    gate, body = openwire_filter(rig.session()), bytes(range(256)) * 40_000
+def test_a_long_message_is_not_copied_once_it_is_whole(harness):
+    gate, body = openwire_filter(harness.session()), bytes(range(256)) * 40_000
     data = encode(message(body=body)) + encode(message())
     assert peak_while(gate, data, 100_000) < 1.5 * len(body)
     forwarded = [(each["body"], each["user"]) for each in decode_all(take(gate.to_broker))]

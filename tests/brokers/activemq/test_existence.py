@@ -2,11 +2,11 @@
 
 import pytest
 
-from mqgate.brokers.activemq.openwire.layouts import Type
-from mqgate.brokers.activemq.openwire.text import from_java
+from mqgate.wire.openwire.layouts import Type
+from mqgate.wire.openwire.text import from_java
 from tests.brokers.activemq.commands import Bare, an_id, command, consumer, login, to
-from tests.brokers.activemq.setting import RULES, USERS, listeners
-from tests.brokers.activemq.stompers import StompError
+from tests.brokers.activemq.environment import RULES, USERS, listeners
+from tests.brokers.activemq.stomp_client import StompError
 from tests.support import gate as harness
 from tests.support.launchers.activemq import activemq
 from tests.support.processes import eventually

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqgate.brokers.activemq.openwire import maps
-from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.wire.openwire import maps
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import test_stomp_filter as stomp
 from tests.brokers.activemq.commands import message, openwire_filter, stomp_filter
-from tests.brokers.activemq.setting import RULES, USERS
+from tests.brokers.activemq.environment import RULES, USERS
 from tests.brokers.activemq.test_openwire_filter import refusal, say, with_length
 from tests.support.sessions import FilterHarness, take
 
@@ -18,13 +18,13 @@ FRAME = b"\0\nRECEIPT\nreceipt-id:1\n\n"
 
 
 @pytest.fixture(scope="module")
-def rig():
+def harness():
     return FilterHarness("openwire", RULES, USERS)
 
 
 @pytest.fixture
-def gate(rig):
-    gate = openwire_filter(rig.session())
+def gate(harness):
+    gate = openwire_filter(harness.session())
     say(gate, message())  # so that the fast path has its chance
     return gate
 
@@ -97,29 +97,29 @@ TEXT = b"amq-msg-type:text\n"
         (TEXT + b"content-length:2\n", b"a\0", b"\xff\0"),
     ],
 )
-def test_a_stomp_body_is_judged_though_its_headers_have_passed(rig, headers, harmless, forged):
-    gate, head = stomp_filter(rig.session()), stomp.SEND + headers + b"\n"
+def test_a_stomp_body_is_judged_though_its_headers_have_passed(harness, headers, harmless, forged):
+    gate, head = stomp_filter(harness.session()), stomp.SEND + headers + b"\n"
     assert stomp.say(gate, head + harmless + b"\0")[0].endswith(harmless + b"\0")
     forwarded, answer = stomp.say(gate, head + forged + b"\0")
     assert (forwarded, answer[:5]) == (b"", b"ERROR")
 
 
-def test_an_overlong_nul_is_found_across_two_reads(rig):
-    gate = stomp_filter(rig.session())
+def test_an_overlong_nul_is_found_across_two_reads(harness):
+    gate = stomp_filter(harness.session())
     stomp.say(gate, stomp.SEND + b"\na\xc0")
     forwarded, answer = stomp.say(gate, b"\x80\0")
     assert (forwarded, answer[:5]) == (b"", b"ERROR")
 
 
-def test_a_stomp_producer_sets_no_length_and_no_shadows_of_its_own(rig):
+def test_a_stomp_producer_sets_no_length_and_no_shadows_of_its_own(harness):
     headers = TEXT + b"content-length:1\nmqgate_shadows:x\nbrowser:end\n"
-    forwarded, _ = stomp.say(stomp_filter(rig.session()), stomp.SEND + headers + b"\n\xff\0")
+    forwarded, _ = stomp.say(stomp_filter(harness.session()), stomp.SEND + headers + b"\n\xff\0")
     assert forwarded == stomp.SEND + TEXT + b"browser:end\nmqgate_shadows:browser=\n\n\xff\0"
 
 
 @given(st.lists(st.integers(1, 60), max_size=10))
-def test_a_dead_letter_shows_the_queue_that_delivers_it_however_cut(rig, sizes):
-    gate = stomp_filter(rig.session())
+def test_a_dead_letter_shows_the_queue_that_delivers_it_however_cut(harness, sizes):
+    gate = stomp_filter(harness.session())
     stomp.say(gate, stomp.SUBSCRIBE + b"\n\0")
     start, shadows = b"MESSAGE\nsubscription:1\n", b"mqgate_shadows:destination=/queue/origin\n"
     quoting = start + b"\n" + shadows + b"\0\n"

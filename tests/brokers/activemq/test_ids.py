@@ -2,16 +2,16 @@
 
 import pytest
 
-from mqgate.brokers.activemq import marks, owners
+from mqgate.brokers.activemq import marks, state
 from mqgate.brokers.activemq.client_ids import Durables, choose
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import Type
 from mqgate.brokers.activemq.openwire.transactions import Operation
 from mqgate.errors import ProtocolError
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import test_stomp_filter as stomp
 from tests.brokers.activemq.commands import command, local, message, openwire_filter, stomp_filter
-from tests.brokers.activemq.setting import RULES, USERS
+from tests.brokers.activemq.environment import RULES, USERS
 from tests.brokers.activemq.test_openwire_filter import CONNECTION, say
 from tests.support.sessions import FilterHarness
 
@@ -97,8 +97,8 @@ def test_no_other_split_of_an_unmarked_id_and_name_reaches_a_subscription():
 
 
 def test_the_connection_ids_of_passing_users_are_forgotten(monkeypatch):
-    monkeypatch.setattr(owners, "MAX_IDS", 10)
-    ledger = owners.Ledger()
+    monkeypatch.setattr(state, "MAX_IDS", 10)
+    ledger = state.OwnershipTable()
     still_open = ledger.claim(b"open", "first")
     for number in range(100):
         ledger.claim(b"%d" % number, f"token-{number}")
@@ -107,15 +107,15 @@ def test_the_connection_ids_of_passing_users_are_forgotten(monkeypatch):
 
 
 def test_listeners_share_what_they_know_by_upstream_and_not_by_label():
-    rig = FilterHarness("openwire", [])
-    first = owners.owners_at(rig.context)
+    harness = FilterHarness("openwire", [])
+    first = state.owners_at(harness.context)
     for change, shared in (
         ({"broker": "renamed"}, True),
         ({"upstream": {"address": "a:1"}}, False),
     ):
-        rig.listener.update(change)
-        rig.change_rules([])
-        assert (owners.owners_at(rig.context) is first) == shared
+        harness.listener.update(change)
+        harness.change_rules([])
+        assert (state.owners_at(harness.context) is first) == shared
 
 
 @pytest.mark.parametrize("listed", [None, [], [(b"a", "alice"), (b"b", "bob"), (b"", None)]])
@@ -140,10 +140,10 @@ def test_an_observed_user_settles_an_older_transaction_but_not_anothers(owner, r
 
 
 def test_a_commit_in_the_wrong_phase_does_not_clear_an_xa_transaction():
-    rig = FilterHarness("openwire", RULES, USERS)
-    gate, transaction = openwire_filter(rig.session()), xid(b"g")
+    harness = FilterHarness("openwire", RULES, USERS)
+    gate, transaction = openwire_filter(harness.session()), xid(b"g")
     say(gate, step(transaction, Operation.BEGIN), message(transaction=transaction))
-    rig.change_rules(NO_WRITING, gate)
+    harness.change_rules(NO_WRITING, gate)
     steps = (Operation.COMMIT_PREPARED, Operation.BEGIN, Operation.COMMIT)
     last = say(gate, *(step(transaction, each) for each in steps))[0][-1]
     assert (last["operation"], last["transaction"]) == (Operation.ROLL_BACK, xid(b"g", "alice"))
@@ -166,14 +166,14 @@ def test_a_refused_prepare_undoes_only_what_the_broker_has_not_prepared(holder, 
 
 
 def test_a_transaction_id_that_serves_again_hides_no_send_in_the_fast_path():
-    rig = FilterHarness("openwire", RULES, USERS)
-    gate, by_stomp = openwire_filter(rig.session()), stomp_filter(rig.session())
+    harness = FilterHarness("openwire", RULES, USERS)
+    gate, by_stomp = openwire_filter(harness.session()), stomp_filter(harness.session())
     sent, commit = message(transaction=local()), step(local(), Operation.COMMIT)
     say(gate, sent, commit, sent)
     begin, end = (b"%s\ntransaction:t\n\n\0" % each for each in (b"BEGIN", b"COMMIT"))
     send = stomp.SEND + b"transaction:t\n\n\0"
     stomp.say(by_stomp, send + begin + send + end + begin + send)
-    rig.change_rules(NO_WRITING, gate, by_stomp)
+    harness.change_rules(NO_WRITING, gate, by_stomp)
     assert [each["operation"] for each in say(gate, commit)[0]] == [Operation.ROLL_BACK]
     assert stomp.say(by_stomp, end)[0] == b"ABORT\ntransaction:t\n\n\0"
 

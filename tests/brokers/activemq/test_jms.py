@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.brokers.activemq.environment import RULES, USERS, catch_up, contents
 from tests.brokers.activemq.jms import (
     CLIENT_ACKNOWLEDGE,
     FAILOVER,
@@ -10,7 +11,6 @@ from tests.brokers.activemq.jms import (
     succeeds,
     text,
 )
-from tests.brokers.activemq.setting import RULES, USERS, catch_up, contents
 from tests.support.processes import eventually
 
 TMSUCCESS, TMJOIN, TMSTARTRSCAN = 0x4000000, 0x200000, 0x1000000

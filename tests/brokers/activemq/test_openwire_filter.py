@@ -2,13 +2,13 @@
 
 import pytest
 
-from mqgate.brokers.activemq.destinations import Kind, Part
-from mqgate.brokers.activemq.openwire import frames, maps
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.brokers.activemq.openwire.transactions import Operation
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason
+from mqgate.wire.openwire import frames, maps
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq.commands import (
     OTHER,
     OWN,
@@ -25,7 +25,7 @@ from tests.brokers.activemq.commands import (
     openwire_filter,
     to,
 )
-from tests.brokers.activemq.setting import RULES, USERS
+from tests.brokers.activemq.environment import RULES, USERS
 from tests.support.sessions import FilterHarness, take
 
 NO_READING = [*RULES, {"users": "alice", "deny": "read", "queue": "open.a"}]
@@ -33,13 +33,13 @@ EVERYTHING = [{"users": "*", "allow": "all", "resource": "*"}]
 
 
 @pytest.fixture
-def rig():
+def harness():
     return FilterHarness("openwire", RULES, USERS)
 
 
 @pytest.fixture
-def gate(rig):
-    return openwire_filter(rig.session())
+def gate(harness):
+    return openwire_filter(harness.session())
 
 
 def say(gate, *records):
@@ -129,16 +129,16 @@ def test_a_denial_is_byte_for_byte_the_brokers():
     [" a", "a\x1f", "a?b=c", "", "a,", "a,queue:// b", "a.>.b", "*.a", "a,b.>", "a," * 100 + "a"],
 )
 def test_names_that_the_broker_would_read_otherwise_are_refused_even_when_observing(name):
-    rig = FilterHarness("openwire", EVERYTHING, listener={"mode": "observe"})
-    refusal(openwire_filter(rig.session()), message(name))
-    assert rig.events("denied")[0]["enforced"]
+    harness = FilterHarness("openwire", EVERYTHING, listener={"mode": "observe"})
+    refusal(openwire_filter(harness.session()), message(name))
+    assert harness.events("denied")[0]["enforced"]
 
 
 def test_observe_mode_forwards_and_logs_every_right_that_is_lacking():
-    rig = FilterHarness("openwire", [], listener={"mode": "observe"})
-    forwarded, answers = say(openwire_filter(rig.session()), message("a"), consumer("b"))
+    harness = FilterHarness("openwire", [], listener={"mode": "observe"})
+    forwarded, answers = say(openwire_filter(harness.session()), message("a"), consumer("b"))
     assert (len(forwarded), answers) == (2, [])
-    assert [(each["action"], each["resource"]) for each in rig.events("denied")] == [
+    assert [(each["action"], each["resource"]) for each in harness.events("denied")] == [
         ("write", "a"),
         ("create", "a"),
         ("read", "b"),
@@ -199,7 +199,7 @@ def test_a_durable_subscription_is_removed_only_under_its_own_client_id(gate):
 
 
 def test_a_cached_verdict_goes_with_the_destination_it_relied_on(gate):
-    gate.access.catalog.note(Part(Kind.QUEUE, "existing.q"), exists=True)
+    gate.access.catalog.note(Destination(Kind.QUEUE, "existing.q"), exists=True)
     assert len(say(gate, message("existing.q"), message("existing.q"))[0]) == 2
     gate.access.catalog.forget()
     assert "create" in refusal(gate, message("existing.q"))
@@ -215,11 +215,11 @@ def test_the_brokers_addresses_are_blanked(gate):
     assert not decode_all(data)[1]["rebalance"]
 
 
-def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(rig, gate):
+def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(harness, gate):
     say(gate, consumer(), consumer("open.b", value=2))
     arriving = encode(dispatch(value=2, body=b"x" * 1000))
     gate.from_broker(arriving[:500])
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     gate.from_broker(arriving[500:] + encode(dispatch()) + arriving)
     removals, answers = say(gate, ack(wants_answer=False))
     assert [(each["type"], each["id"]["value"]) for each in removals] == [(Type.REMOVE, 1)]
@@ -244,7 +244,7 @@ def last_operation(gate, info):
 
 
 @pytest.mark.parametrize("prepared", [False, True])
-def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(rig, gate, prepared):
+def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(harness, gate, prepared):
     xid = {"type": Type.XA_TRANSACTION_ID, "global": b"g", "branch": b"b"}
 
     def step(operation):
@@ -257,7 +257,7 @@ def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(rig, gate
     say(gate, consumer(), ack(transaction=xid))
     if prepared:
         step(Operation.PREPARE)
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     if prepared:
         assert step(Operation.COMMIT_PREPARED) == Operation.COMMIT_PREPARED
     else:
@@ -299,29 +299,29 @@ def test_texts_that_only_resemble_a_forgery_pass(gate):
 def test_a_composite_never_becomes_a_consumer_queue():
     rules = [*EVERYTHING, {"users": "*", "allow": "read", "queue": "ActiveMQ.DLQ.>"}]
     gate = openwire_filter(FilterHarness("openwire", rules).session())
-    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    gate.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
     control = command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID))
     (_, *controls), _ = say(gate, consumer("Consumers,>"), control)
     assert {each["destination"]["name"] for each in controls} == {b"q"}
 
 
-def test_keep_alives_go_both_ways_until_a_side_falls_silent(rig):
-    gate = openwire_filter(rig.session(), idle=30)
+def test_keep_alives_go_both_ways_until_a_side_falls_silent(harness):
+    gate = openwire_filter(harness.session(), idle=30)
     while not gate.closing:
-        rig.time += 10
+        harness.time += 10
         gate.from_broker(frames.KEEP_ALIVE)
         gate.wake()
-    assert (gate.closing, rig.time) == ("the client fell silent", 80)
+    assert (gate.closing, harness.time) == ("the client fell silent", 80)
     assert take(gate.to_broker) == frames.KEEP_ALIVE * 7
 
 
-def test_a_drain_waits_for_the_client_and_then_for_the_broker(rig, gate):
+def test_a_drain_waits_for_the_client_and_then_for_the_broker(harness, gate):
     say(gate, consumer())
     gate.drain()
     gate.from_broker(encode(dispatch()))
     assert len(say(gate, ack())[0]) == 1
     for _ in range(2):
-        rig.time += 0.3
+        harness.time += 0.3
         gate.wake()
     (barrier,), withheld = say(gate, message())
     assert (barrier["type"], withheld, gate.closing) == (Type.FLUSH, [], None)
@@ -331,12 +331,12 @@ def test_a_drain_waits_for_the_client_and_then_for_the_broker(rig, gate):
     assert gate.closing
 
 
-def test_a_revoked_client_has_time_to_hear_why_but_loses_the_broker_at_once(rig, gate):
+def test_a_revoked_client_has_time_to_hear_why_but_loses_the_broker_at_once(harness, gate):
     gate.end(CloseReason.REVOKED, "access was revoked")
     (shutdown,), (error,) = say(gate, message())
     assert (shutdown["type"], error["type"]) == (Type.SHUTDOWN, Type.CONNECTION_ERROR)
     assert (gate.client_paused, gate.broker_paused, gate.closing) == (True, True, None)
-    rig.time += 0.3
+    harness.time += 0.3
     gate.wake()
     assert gate.closing == "access was revoked"
 
@@ -351,11 +351,11 @@ def test_no_kind_of_commit_keeps_half_a_local_transaction(gate, commit):
 def test_a_send_right_behind_a_removal_cannot_make_the_destination_again():
     rules = [{"users": "alice", "allow": ["write", "delete"], "queue": "q"}]
     gate = openwire_filter(FilterHarness("openwire", rules).session())
-    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    gate.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
     removal = command(Type.DESTINATION, connection=CONNECTION, destination=to("q"), operation=1)
     assert len(say(gate, message("q"), removal)[0]) == 2
     assert "create" in refusal(gate, message("q"))
-    gate.access.catalog.note(Part(Kind.QUEUE, "q"), exists=True)
+    gate.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
     assert len(say(gate, message("q"))[0]) == 1
 
 
@@ -364,7 +364,7 @@ def test_a_durable_composite_needs_create_because_it_becomes_a_topic():
         FilterHarness("openwire", [{**EVERYTHING[0], "allow": "read"}]).session()
     )
     for name in "ab":
-        gate.access.catalog.note(Part(Kind.TOPIC, name), exists=True)
+        gate.access.catalog.note(Destination(Kind.TOPIC, name), exists=True)
     assert "create" in refusal(gate, consumer("a,b", Type.TOPIC, subscription=b"s"))
 
 
@@ -377,7 +377,7 @@ def test_the_free_advisories_are_no_way_to_create_a_destination(gate):
     assert woken == [b"ActiveMQ.Advisory.TempQueue", b"ActiveMQ.Advisory.TempTopic"]
 
 
-def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(rig, gate):
+def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(harness, gate):
     def step(name, operation):
         xid = {"type": Type.XA_TRANSACTION_ID, "global": name, "branch": b"b"}
         return command(
@@ -387,5 +387,5 @@ def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(
     say(gate, consumer())
     for begin in (step(name, Operation.BEGIN) for name in (b"1", b"2")):
         say(gate, begin, ack(transaction=begin["transaction"]))
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     assert last_operation(gate, step(b"1", Operation.PREPARE)) == Operation.ROLL_BACK

@@ -11,16 +11,15 @@ import trio
 
 from mqgate.brokers import frontend_for
 from mqgate.brokers.activemq.openwire import durables
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import Type
 from mqgate.config import load
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import commands
 from tests.brokers.activemq.commands import Bare
-from tests.brokers.activemq.jms import FAILOVER, JavaError, receive, text
-from tests.brokers.activemq.setting import (
+from tests.brokers.activemq.environment import (
     RULES,
     SERVICE,
     SERVICE_ONLY,
@@ -29,7 +28,8 @@ from tests.brokers.activemq.setting import (
     contents,
     listeners,
 )
-from tests.brokers.activemq.stompers import PATIENCE, StompError
+from tests.brokers.activemq.jms import FAILOVER, JavaError, receive, text
+from tests.brokers.activemq.stomp_client import PATIENCE, StompError
 from tests.support import gate as harness
 from tests.support.launchers.activemq import activemq
 

@@ -9,13 +9,20 @@ import re
 import pytest
 import yaml
 
-from mqgate.brokers.activemq.openwire.codec import decode_subscriptions, encode
 from mqgate.brokers.activemq.openwire.durables import BRIDGE
-from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.wire.openwire.codec import decode_subscriptions, encode
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import commands
+from tests.brokers.activemq.environment import (
+    RULES,
+    SERVICE,
+    SERVICE_ONLY,
+    USERS,
+    contents,
+    listeners,
+)
 from tests.brokers.activemq.jms import JavaError, text
-from tests.brokers.activemq.setting import RULES, SERVICE, SERVICE_ONLY, USERS, contents, listeners
-from tests.brokers.activemq.stompers import StompError
+from tests.brokers.activemq.stomp_client import StompError
 from tests.brokers.activemq.test_jms import TMSTARTRSCAN, denied, in_xa
 from tests.support import gate as harness
 from tests.support.launchers.activemq import activemq

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.brokers.activemq.jms import JavaError
-from tests.brokers.activemq.stompers import StompError
+from tests.brokers.activemq.stomp_client import StompError
 from tests.support import gate as harness
 from tests.support.java import JAVA
 from tests.support.launchers.activemq import activemq

@@ -4,10 +4,10 @@ import stomp.utils
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mqgate.brokers.activemq.openwire import maps
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import MESSAGES, Type
-from mqgate.brokers.activemq.openwire.text import from_java, to_java
+from mqgate.wire.openwire import maps
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import MESSAGES, Type
+from mqgate.wire.openwire.text import from_java, to_java
 from tests.brokers.activemq.commands import (
     ack,
     an_id,

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import Type
 from mqgate.errors import ProtocolError
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import test_stomp_filter as stomp
 from tests.brokers.activemq.commands import (
     an_id,
@@ -16,7 +16,7 @@ from tests.brokers.activemq.commands import (
     openwire_filter,
     stomp_filter,
 )
-from tests.brokers.activemq.setting import RULES, USERS
+from tests.brokers.activemq.environment import RULES, USERS
 from tests.brokers.activemq.test_openwire_filter import NO_READING, refusal, say
 from tests.support.sessions import FilterHarness, take
 
@@ -25,7 +25,7 @@ MANY = ",".join(f"open.{number}" for number in range(100))
 
 
 @pytest.fixture
-def rig():
+def harness():
     return FilterHarness("openwire", RULES, USERS)
 
 
@@ -38,17 +38,17 @@ def answer(gate, forwarded, kind=b"RECEIPT"):
         gate.from_broker(b"%s\nreceipt-id:%s\n\n\0\n" % (kind, receipt))
 
 
-def closes(rig, gate):
-    rig.time += 4
+def closes(harness, gate):
+    harness.time += 4
     gate.wake()
     return gate.closing is not None
 
 
 @pytest.mark.parametrize("kind", [Type.CONSUMER_ID, Type.SESSION_ID, Type.CONNECTION_ID])
-def test_a_removal_that_the_broker_has_not_read_hides_no_consumer(rig, kind):
-    gate = openwire_filter(rig.session())
+def test_a_removal_that_the_broker_has_not_read_hides_no_consumer(harness, kind):
+    gate = openwire_filter(harness.session())
     say(gate, consumer(), removal(kind))
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     gate.from_broker(encode(dispatch()))
     assert take(gate.to_client) == b""
     with pytest.raises(ProtocolError, match="used twice"):
@@ -56,8 +56,8 @@ def test_a_removal_that_the_broker_has_not_read_hides_no_consumer(rig, kind):
 
 
 @pytest.mark.parametrize("answered", [True, False])
-def test_removed_ids_are_forgotten_only_on_the_brokers_word(rig, answered):
-    gate = openwire_filter(rig.session())
+def test_removed_ids_are_forgotten_only_on_the_brokers_word(harness, answered):
+    gate = openwire_filter(harness.session())
     for value in range(300):
         forwarded, answers = say(gate, consumer(value=value), removal(value=value))
         assert answers == []
@@ -72,66 +72,66 @@ def test_removed_ids_are_forgotten_only_on_the_brokers_word(rig, answered):
 
 
 @pytest.mark.parametrize("answered", [True, False])
-def test_an_unsubscribe_that_the_broker_has_not_read_hides_no_subscription(rig, answered):
-    gate = stomp_filter(rig.session())
+def test_an_unsubscribe_that_the_broker_has_not_read_hides_no_subscription(harness, answered):
+    gate = stomp_filter(harness.session())
     stomp.say(gate, stomp.SUBSCRIBE + b"\n\0" + UNSUBSCRIBE)
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     if answered:
         answer(gate, take(gate.to_broker))
         assert take(gate.to_client).strip() == b""
-    assert closes(rig, gate) != answered
+    assert closes(harness, gate) != answered
 
 
-def test_a_stomp_client_may_subscribe_and_unsubscribe_for_ever(rig):
-    gate = stomp_filter(rig.session())
+def test_a_stomp_client_may_subscribe_and_unsubscribe_for_ever(harness):
+    gate = stomp_filter(harness.session())
     subscribe = b"SUBSCRIBE\nid:1\ndestination:%s\n\n\0" % MANY.encode()
     for _ in range(150):
         answer(gate, stomp.say(gate, subscribe + UNSUBSCRIBE)[0])
-    rig.change_rules(RULES, gate)
-    assert not closes(rig, gate)
+    harness.change_rules(RULES, gate)
+    assert not closes(harness, gate)
 
 
-def test_an_error_is_no_proof_that_a_subscription_was_cancelled(rig):
-    gate = stomp_filter(rig.session())
+def test_an_error_is_no_proof_that_a_subscription_was_cancelled(harness):
+    gate = stomp_filter(harness.session())
     stomp.say(gate, stomp.SUBSCRIBE + b"\n\0")
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     answer(gate, take(gate.to_broker), b"ERROR")
-    assert closes(rig, gate)
+    assert closes(harness, gate)
 
 
-def test_a_topic_cannot_be_browsed(rig):
+def test_a_topic_cannot_be_browsed(harness):
     browser = consumer(kind=Type.TOPIC, browser=True)
-    assert "browsed" in refusal(openwire_filter(rig.session()), browser)
+    assert "browsed" in refusal(openwire_filter(harness.session()), browser)
     frame = b"SUBSCRIBE\nid:1\nbrowser:true\ndestination:/topic/open.a,/queue/open.a\n\n\0"
-    forwarded, error = stomp.say(stomp_filter(rig.session()), frame)
+    forwarded, error = stomp.say(stomp_filter(harness.session()), frame)
     assert (forwarded, b"browsed" in error) == (b"", True)
 
 
-def test_a_later_transaction_cannot_commit_with_a_revoked_subscriptions_message(rig):
-    gate = stomp_filter(rig.session())
+def test_a_later_transaction_cannot_commit_with_a_revoked_subscriptions_message(harness):
+    gate = stomp_filter(harness.session())
     stomp.say(gate, stomp.SUBSCRIBE + b"ack:client\n\n\0")
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     stomp.say(gate, b"BEGIN\ntransaction:t\n\n\0")
     with pytest.raises(ProtocolError, match="stopped"):
         gate.from_client(b"ACK\nid:9\ntransaction:t\n\n\0COMMIT\ntransaction:t\n\n\0")
     assert take(gate.to_broker) == b""
 
 
-def test_only_the_broker_gives_a_receipt_since_it_covers_earlier_frames(rig):
-    gate = stomp_filter(rig.session())
+def test_only_the_broker_gives_a_receipt_since_it_covers_earlier_frames(harness):
+    gate = stomp_filter(harness.session())
     stomp.say(gate, stomp.SUBSCRIBE + b"\n\0")
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     take(gate.to_client)
     forwarded, answered = stomp.say(gate, b"UNSUBSCRIBE\nid:1\nreceipt:mine\n\n\0")
     assert (b"\nreceipt:mine\n" in forwarded, answered) == (True, b"")
 
 
-def test_the_work_of_a_reload_is_bounded_by_counting_each_part_of_a_composite(rig):
-    gate = openwire_filter(rig.session())
+def test_the_work_of_a_reload_is_bounded_by_counting_each_part_of_a_composite(harness):
+    gate = openwire_filter(harness.session())
     say(gate, *(consumer(MANY, value=value) for value in range(100)), removal())
     say(gate, consumer(MANY, value=100))
     with pytest.raises(ProtocolError, match="more than 10000"):
         say(gate, consumer(MANY, value=101))
     frames = (b"SUBSCRIBE\nid:%d\ndestination:%s\n\n\0" % (n, MANY.encode()) for n in range(101))
     with pytest.raises(ProtocolError, match="more than 10000"):
-        stomp_filter(rig.session()).from_client(b"".join(frames))
+        stomp_filter(harness.session()).from_client(b"".join(frames))

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqgate.brokers.activemq.destinations import Kind, Part
-from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.policy import Request
 from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import test_openwire_filter as openwire
 from tests.brokers.activemq import test_stomp_filter as stomp
 from tests.brokers.activemq.commands import consumer, message, openwire_filter, stomp_filter, to
@@ -75,63 +75,65 @@ CASES = [
 ]
 
 
-def explained(rig, action, kind, name):
+def explained(harness, action, kind, name):
     with contextlib.suppress(ValueError):  # what no rule can allow
         inquiry = Inquiry("alice", Request(action, kind, name))
-        return inquire(rig.context.snapshot, inquiry).decision.allowed
+        return inquire(harness.context.snapshot, inquiry).decision.allowed
     return False
 
 
-def over_openwire(rig, action, kind, name):
+def over_openwire(harness, action, kind, name):
     destination = to(name, Type[kind.upper()])
     command = (consumer if action == "read" else message)(destination=destination)
-    return bool(openwire.say(openwire_filter(rig.session()), command)[0])
+    return bool(openwire.say(openwire_filter(harness.session()), command)[0])
 
 
-def over_stomp(rig, action, kind, name):
+def over_stomp(harness, action, kind, name):
     destination = ",".join(f"/{kind}/{part}" for part in name.split(","))
     frame = f"{'SUBSCRIBE' if action == 'read' else 'SEND'}\ndestination:{destination}\n\n\0"
-    return bool(stomp.say(stomp_filter(rig.session()), frame.encode())[0])
+    return bool(stomp.say(stomp_filter(harness.session()), frame.encode())[0])
 
 
 @pytest.mark.parametrize(("rules", "operation", "allowed"), CASES, ids=[case[1] for case in CASES])
 def test_explain_and_both_filters_agree(rules, operation, allowed):
     for protocol, forwarded in (("openwire", over_openwire), ("stomp", over_stomp)):
-        rig, words = FilterHarness(protocol, rules), operation.split()
-        assert (forwarded(rig, *words), explained(rig, *words)) == (allowed, allowed)
+        harness, words = FilterHarness(protocol, rules), operation.split()
+        assert (forwarded(harness, *words), explained(harness, *words)) == (allowed, allowed)
 
 
 def test_the_free_advisories_need_no_rule_over_openwire_alone():
     words = "read", "topic", f"{ADVISORY}.TempQueue,{ADVISORY}.TempTopic"
     denying = [{"users": "alice", "deny": "all", "topic": "*"}]
-    rig = FilterHarness("openwire", denying)
-    assert (over_openwire(rig, *words), explained(rig, *words)) == (True, True)
-    rig = FilterHarness("stomp", denying)
-    assert (over_stomp(rig, *words), explained(rig, *words)) == (False, False)
+    harness = FilterHarness("openwire", denying)
+    assert (over_openwire(harness, *words), explained(harness, *words)) == (True, True)
+    harness = FilterHarness("stomp", denying)
+    assert (over_stomp(harness, *words), explained(harness, *words)) == (False, False)
 
 
 def test_explain_knows_what_else_an_alias_or_an_xa_id_needs():
     rules = [{"users": "alice", "allow": ["write", "own"], "temp": "*", "xid": "*"}]
-    rig = FilterHarness("stomp", rules)
-    assert explained(rig, "write", "temp", "ID:other:1")
-    assert not explained(rig, "write", "temp", "/temp-queue/a")
-    assert not explained(rig, "own", "xid", "1:61:62")
+    harness = FilterHarness("stomp", rules)
+    assert explained(harness, "write", "temp", "ID:other:1")
+    assert not explained(harness, "write", "temp", "/temp-queue/a")
+    assert not explained(harness, "own", "xid", "1:61:62")
 
 
 def test_explain_gives_a_marked_client_id_only_by_a_rule_that_names_the_mark():
     rules = [{"users": "alice", "allow": "own", "client_id": ["*", "mqgate/bob/*"]}]
-    rig = FilterHarness("openwire", [*rules, {"users": "alice", "deny": "own", "client_id": "b"}])
+    harness = FilterHarness(
+        "openwire", [*rules, {"users": "alice", "deny": "own", "client_id": "b"}]
+    )
     ids = ("a", "mqgate/bob/a", "mqgate/bob/b", "mqgate/carol/a")
-    assert [each for each in ids if explained(rig, "own", "client_id", each)] == list(ids[:2])
-    assert not explained(rig, "own", "client_id", "\udcff")
+    assert [each for each in ids if explained(harness, "own", "client_id", each)] == list(ids[:2])
+    assert not explained(harness, "own", "client_id", "\udcff")
 
 
 def test_the_rule_in_a_refusal_allows_the_whole_wildcard():
-    rig = FilterHarness("openwire", BROAD)
-    text = openwire.refusal(openwire_filter(rig.session()), consumer(">", Type.TOPIC))
+    harness = FilterHarness("openwire", BROAD)
+    text = openwire.refusal(openwire_filter(harness.session()), consumer(">", Type.TOPIC))
     rule = text[text.index("{users") :]
-    rig.change_rules(f"rules:\n- {rule}\n- {{users: alice, allow: read, topic: '>'}}")
-    assert over_openwire(rig, "read", "topic", ">")
+    harness.change_rules(f"rules:\n- {rule}\n- {{users: alice, allow: read, topic: '>'}}")
+    assert over_openwire(harness, "read", "topic", ">")
 
 
 words = st.lists(st.sampled_from("ab*"), min_size=1, max_size=3)
@@ -142,7 +144,7 @@ names = st.lists(st.sampled_from("abc"), min_size=1, max_size=4).map(".".join)
 @given(patterns | st.just(">"), patterns, names)
 def test_an_overlap_stands_for_exactly_the_names_of_both(first, second, name):
     def takes_in(pattern):
-        return pattern is not None and pattern.matcher()(Part(Kind.QUEUE, name))
+        return pattern is not None and pattern.matcher()(Destination(Kind.QUEUE, name))
 
-    one, other = Part(Kind.QUEUE, first), Part(Kind.QUEUE, second)
+    one, other = Destination(Kind.QUEUE, first), Destination(Kind.QUEUE, second)
     assert takes_in(one.overlap(second)) == (takes_in(one) and takes_in(other))

@@ -5,9 +5,9 @@ import queue
 
 import pytest
 
+from tests.brokers.activemq.environment import RULES, SERVICE, USERS, contents, listeners
 from tests.brokers.activemq.jms import JavaError, receive
-from tests.brokers.activemq.setting import RULES, SERVICE, USERS, contents, listeners
-from tests.brokers.activemq.stompers import PATIENCE, StompError
+from tests.brokers.activemq.stomp_client import PATIENCE, StompError
 from tests.support import gate as harness
 from tests.support.processes import eventually
 

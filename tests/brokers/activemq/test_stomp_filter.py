@@ -6,7 +6,7 @@ import pytest
 
 from mqgate.errors import ProtocolError
 from tests.brokers.activemq.commands import stomp_filter
-from tests.brokers.activemq.setting import RULES, USERS
+from tests.brokers.activemq.environment import RULES, USERS
 from tests.support.sessions import FilterHarness, take
 
 SEND = b"SEND\ndestination:/queue/open.a\n"
@@ -15,13 +15,13 @@ NO_READING = [*RULES, {"users": "alice", "deny": "read", "queue": "open.a"}]
 
 
 @pytest.fixture
-def rig():
+def harness():
     return FilterHarness("stomp", RULES, USERS, limits={"frame_size": 100_000})
 
 
 @pytest.fixture
-def gate(rig):
-    return stomp_filter(rig.session())
+def gate(harness):
+    return stomp_filter(harness.session())
 
 
 def say(gate, data):
@@ -93,8 +93,8 @@ def test_a_refusal_is_an_error_with_the_receipt_id(gate, frame):
         (b"1.0", b"destination:open.a\ncontent-length: 00\n\n", b"content-length:0\n\n"),
     ],
 )
-def test_the_broker_gets_one_spelling_of_each_frame(rig, version, given, forwarded):
-    gate = stomp_filter(rig.session(), version)
+def test_the_broker_gets_one_spelling_of_each_frame(harness, version, given, forwarded):
+    gate = stomp_filter(harness.session(), version)
     assert say(gate, b"SEND\n" + given + b"\0") == (SEND + forwarded + b"\0", b"")
 
 
@@ -109,9 +109,9 @@ def test_unsubscribe_cannot_create_a_temporary_destination(gate):
     assert forwarded == b"UNSUBSCRIBE\nid:1\n\n\0"
 
 
-def test_a_frame_is_judged_by_the_rules_in_force_when_it_ends(rig, gate):
+def test_a_frame_is_judged_by_the_rules_in_force_when_it_ends(harness, gate):
     say(gate, SEND + b"\nfirst\0" + SEND + b"\nsec")
-    rig.change_rules([], gate)
+    harness.change_rules([], gate)
     forwarded, answer = say(gate, b"ond\0")
     assert (forwarded, answer[:5]) == (b"", b"ERROR")
 
@@ -124,28 +124,30 @@ def test_an_error_never_lands_inside_a_message(gate):
 
 
 @pytest.mark.parametrize("answered", [True, False])
-def test_a_revoked_subscription_ends_the_connection_unless_the_broker_cancels(rig, gate, answered):
+def test_a_revoked_subscription_ends_the_connection_unless_the_broker_cancels(
+    harness, gate, answered
+):
     say(gate, SUBSCRIBE + b"\n\0")
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     receipt = re.fullmatch(rb"UNSUBSCRIBE\nid:1\nreceipt:(.+)\n\n\0", take(gate.to_broker))[1]
     if answered:
         gate.from_broker(b"RECEIPT\nreceipt-id:%s\n\n\0\n" % receipt)
-    rig.time += 4
+    harness.time += 4
     gate.wake()
     assert receipt not in take(gate.to_client)
     assert (gate.closing is None) == answered
 
 
-def test_a_subscription_cannot_hide_from_revocation_behind_a_reused_id(rig, gate):
+def test_a_subscription_cannot_hide_from_revocation_behind_a_reused_id(harness, gate):
     say(gate, SUBSCRIBE + b"\n\0SUBSCRIBE\nid:1\ndestination:open.b\n\n\0")
     assert gate.consuming() == ["queue://open.a", "queue://open.b"]
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     assert gate.closing
 
 
-def test_revocation_dooms_an_open_transaction(rig, gate):
+def test_revocation_dooms_an_open_transaction(harness, gate):
     say(gate, SUBSCRIBE + b"\n\0BEGIN\ntransaction:t\n\n\0ACK\nid:9\ntransaction:t\n\n\0")
-    rig.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, gate)
     assert say(gate, b"COMMIT\ntransaction:t\n\n\0")[0].endswith(b"\0ABORT\ntransaction:t\n\n\0")
 
 
@@ -163,9 +165,9 @@ def test_revocation_dooms_an_open_transaction(rig, gate):
         b"id:a\ntransformation:x\n",
     ],
 )
-def test_an_ack_is_the_same_by_either_path(rig, version, ids):
+def test_an_ack_is_the_same_by_either_path(harness, version, ids):
     data = (b"ACK\n" + ids + b"\n\0\n") * 2 + b"SEND\ndestination:closed\n\n\0"
-    whole, cut = (stomp_filter(rig.session(), version) for _ in range(2))
+    whole, cut = (stomp_filter(harness.session(), version) for _ in range(2))
     for piece in re.split(rb"(?=\0)", data):  # the fast path takes only whole frames
         cut.from_client(piece)
     forwarded, answers = say(cut, b"")

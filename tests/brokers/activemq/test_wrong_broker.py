@@ -7,9 +7,9 @@ import urllib.request
 import pytest
 
 from tests.brokers.activemq.artemis import artemis
+from tests.brokers.activemq.environment import RULES, USERS
 from tests.brokers.activemq.jms import JavaError, jvm
-from tests.brokers.activemq.setting import RULES, USERS
-from tests.brokers.activemq.stompers import Stomper, StompError
+from tests.brokers.activemq.stomp_client import StompClient, StompError
 from tests.support import gate as harness
 from tests.support.launchers import rabbitmq
 from tests.support.processes import HOST, free_port
@@ -31,7 +31,7 @@ def refusing(folder, port, protocols, broker_name, **account):
         assert doctor.returncode == 1
         assert doctor.stdout.count(broker_name) == len(protocols)
         with pytest.raises(StompError, match="not available"):
-            Stomper(gate.ports["stomp"], "alice")
+            StompClient(gate.ports["stomp"], "alice")
         yield gate
 
 

@@ -3,8 +3,8 @@ import itertools
 import socket
 import uuid
 
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import commands
 from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.processes import HOST

@@ -1,8 +1,8 @@
 """A demo of mqgate before a real ActiveMQ, with JMS and STOMP clients."""
 
+from tests.brokers.activemq.environment import contents
 from tests.brokers.activemq.jms import JavaError, jvm, receive
-from tests.brokers.activemq.setting import contents
-from tests.brokers.activemq.stompers import PATIENCE, Stomper
+from tests.brokers.activemq.stomp_client import PATIENCE, StompClient
 from tests.support.gate import gate
 from tests.support.launchers.activemq import activemq
 from tests.system.demo.story import story
@@ -30,7 +30,7 @@ def tell(demo, java, broker, proxy):
     demo.step("alice sends an order with the Java JMS client, and bob receives it over STOMP")
     alice = java.connect(proxy.port, "alice")
     alice.send("orders", "order 1")
-    bob = Stomper(proxy.ports["stomp"], "bob")
+    bob = StompClient(proxy.ports["stomp"], "bob")
     bob.subscribe("/queue/orders")
     message = bob.receive()
     demo.expect(message.body == b"order 1", "bob has the order")

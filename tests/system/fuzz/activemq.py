@@ -7,11 +7,12 @@ import tempfile
 from pathlib import Path
 
 from mqgate.brokers.activemq.importer import convert
-from mqgate.brokers.activemq.openwire import frames, maps
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import MESSAGES, Type
+from mqgate.brokers.activemq.openwire import names
 from mqgate.diagnostics import ConfigError
 from mqgate.errors import ProtocolError
+from mqgate.wire.openwire import maps
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import MESSAGES, Type
 from tests.brokers.activemq import commands
 from tests.support.sessions import FilterHarness, take
 
@@ -64,7 +65,7 @@ def check_openwire(data, version, sizes):
     for command in commands.decode_all(whole[0], version):
         if command["type"] in MESSAGES:
             assert command["user"] == b"alice"
-            parts = frames.parts_of(command["destination"])
+            parts = names.parts_of(command["destination"])
             assert all(part.name.startswith("open") for part in parts)
     return whole[0]
 

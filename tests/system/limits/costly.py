@@ -8,10 +8,10 @@ sent on one connection after another.
 import itertools
 import struct
 
-from mqgate.brokers.activemq.openwire import frames as openwire
-from mqgate.brokers.activemq.openwire import maps
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
+from mqgate.wire.openwire import frames as openwire
+from mqgate.wire.openwire import maps
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import NEWEST, Type
 from tests.brokers.activemq import commands
 from tests.brokers.kafka import wire as kafka
 from tests.brokers.rabbitmq import frames as amqp

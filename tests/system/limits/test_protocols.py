@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import pytest
 
-from mqgate.brokers.activemq.openwire.codec import encode
-from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
+from mqgate.wire.openwire.codec import encode
+from mqgate.wire.openwire.layouts import NEWEST, Type
 from tests.brokers.rabbitmq import frames
 from tests.brokers.rocketmq.clients import raw
 from tests.support import http2

@@ -6,7 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
 
 from tests.brokers.activemq import jms
-from tests.brokers.activemq.stompers import Stomper, StompError
+from tests.brokers.activemq.stomp_client import StompClient, StompError
 from tests.support.gate import gate
 from tests.support.launchers.activemq import activemq
 from tests.support.processes import HOST
@@ -43,7 +43,7 @@ def java(folder):
 
 def first_in(broker, queue):
     """Read straight from the broker."""
-    reader = Stomper(broker.stomp_port)
+    reader = StompClient(broker.stomp_port)
     reader.subscribe(f"/queue/{queue}")
     body = reader.receive().body
     reader.close()
@@ -67,10 +67,10 @@ def test_a_token_is_a_jms_password_until_it_expires(java, running, broker, signe
 def test_a_token_is_a_stomp_passcode_until_it_expires(running, broker, signer):
     port = running.ports["stomp"]
     with pytest.raises(StompError):
-        Stomper(port, "x", signer.token(life=-5))
-    Stomper(port, "x", signer.token()).send("/queue/ok-stomp-token", "by token")
+        StompClient(port, "x", signer.token(life=-5))
+    StompClient(port, "x", signer.token()).send("/queue/ok-stomp-token", "by token")
     assert first_in(broker, "ok-stomp-token") == b"by token"
-    assert Stomper(port, "x", signer.token("brief", 3)).errors.get(timeout=60)
+    assert StompClient(port, "x", signer.token("brief", 3)).errors.get(timeout=60)
     running.wait_for("revoked", listener="stomp", user="brief", reason="the login has expired")
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 from weakref import WeakSet
 
-from mqgate.brokers.activemq import denial, rights
+from mqgate.brokers.activemq import denial, permissions
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.client_ids import ClientId
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.destinations import Kind, Part
-from mqgate.brokers.activemq.owners import owners_at
-from mqgate.brokers.activemq.work import Work
+from mqgate.brokers.activemq.destinations import Destination, Kind
+from mqgate.brokers.activemq.state import owners_at
+from mqgate.brokers.activemq.transaction import OpenTransaction
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
@@ -22,7 +22,7 @@ _REMOVAL_SECONDS = 10.0  # by when the advisory of a removal has come, if the br
 _VERBS = {"read": "read from", "write": "write to", "delete": "remove"}
 
 
-def _becomes_consumer_queue(parts: Sequence[Part]) -> bool:
+def _becomes_consumer_queue(parts: Sequence[Destination]) -> bool:
     """Under a composite name, virtual topics would feed the consumers of the other parts."""
     return len(parts) > 1 and parts[0].named_like_consumer_queue
 
@@ -42,16 +42,18 @@ class Access:
         self.owners = owners_at(session.context)
         self.client_id = client_id
         self._connection_id = connection_id
-        self._temporaries: set[Part] = set()
-        self._removed: dict[Part, tuple[int | None, float]] = {}  # its serial, and until when
+        self._temporaries: set[Destination] = set()
+        self._removed: dict[
+            Destination, tuple[int | None, float]
+        ] = {}  # its serial, and until when
         self._parts_read = 0
-        self._works: WeakSet[Work] = WeakSet()
+        self._works: WeakSet[OpenTransaction] = WeakSet()
         self._uncommitted = 0  # at most; counted anew when it passes the limit
 
     def forbid(self, reason: str, request: Request | None = None) -> NoReturn:
         denial.forbid(self.session, reason, request)
 
-    def send(self, parts: Sequence[Part]) -> None:
+    def send(self, parts: Sequence[Destination]) -> None:
         for part in parts:
             self._use("write", part)
         for part in parts:
@@ -59,7 +61,7 @@ class Access:
             if part.alias or not (part.temporary or self._exists(part)):
                 self._need("create", part)
 
-    def send_in(self, work: Work, parts: Iterable[Part]) -> None:
+    def send_in(self, work: OpenTransaction, parts: Iterable[Destination]) -> None:
         """Note where a transaction has sent to, for `may_commit`."""
         before = len(work.sent)
         work.sent.update(parts)
@@ -70,15 +72,15 @@ class Access:
         if self._uncommitted > MAX_UNCOMMITTED:
             raise ProtocolError(f"open transactions name more than {MAX_UNCOMMITTED} destinations")
 
-    def may_commit(self, work: Work) -> bool:
+    def may_commit(self, work: OpenTransaction) -> bool:
         """The rules may have changed since its messages were sent."""
         return not work.doomed and all(
             self.session.still_allows(request)
             for part in work.sent
-            for request in rights.needs("write", part)
+            for request in permissions.needs("write", part)
         )
 
-    def _exists(self, part: Part) -> bool:
+    def _exists(self, part: Destination) -> bool:
         serial, until = self._removed.get(part, (None, None))
         if until and self.session.now() < until and serial == self.catalog.serial(part):
             return False
@@ -94,7 +96,7 @@ class Access:
         if kind in (Kind.TOPIC, Kind.TEMP_TOPIC):
             self.forbid("a topic cannot be browsed")
 
-    def may_look_up(self, parts: Sequence[Part]) -> bool:
+    def may_look_up(self, parts: Sequence[Destination]) -> bool:
         """Whether the broker may be asked for a consumer's destination, which it then creates.
 
         All but the newest brokers do so even for a pattern or a composite, under that very name.
@@ -105,7 +107,7 @@ class Access:
             self.session.would_allow(part.request("create")) for part in parts
         )
 
-    def look_up(self, parts: Sequence[Part]) -> None:
+    def look_up(self, parts: Sequence[Destination]) -> None:
         """`may_look_up`, where there is no way round."""
         if not self._is_one_existing(parts):
             for part in parts:
@@ -113,10 +115,10 @@ class Access:
         if _becomes_consumer_queue(parts):
             self.forbid("the broker would make one consumer queue of this composite")
 
-    def _is_one_existing(self, parts: Sequence[Part]) -> bool:
+    def _is_one_existing(self, parts: Sequence[Destination]) -> bool:
         return len(parts) == 1 and (parts[0].temporary or self._exists(parts[0]))
 
-    def consume(self, parts: Sequence[Part], durable: bool = False) -> None:
+    def consume(self, parts: Sequence[Destination], durable: bool = False) -> None:
         for part in parts:
             self._own("read", part)
             self._use("read", part)
@@ -126,7 +128,7 @@ class Access:
         if durable and len(parts) > 1:
             self.look_up(parts)
 
-    def _made_by_consumer(self, part: Part, alone: bool) -> bool:
+    def _made_by_consumer(self, part: Destination, alone: bool) -> bool:
         if part.temporary:
             return part not in self._temporaries
         if self._exists(part):
@@ -136,10 +138,10 @@ class Access:
             return part.kind is Kind.QUEUE and part.name.startswith(("Consumer.", "*."))
         return alone
 
-    def may_go_on(self, parts: Sequence[Part], logged: bool = True) -> bool:
+    def may_go_on(self, parts: Sequence[Destination], logged: bool = True) -> bool:
         """Whether a consumer survives a change of rules."""
         allows = self.session.still_allows if logged else self.session.would_allow
-        return all(allows(request) for part in parts for request in rights.needs("read", part))
+        return all(allows(request) for part in parts for request in permissions.needs("read", part))
 
     def unsubscribe(self, client_id: bytes | None, durable: bytes | None) -> bytes:
         """The command names no topic, so only the owner is checked. Returns the name to forward."""
@@ -147,7 +149,7 @@ class Access:
             self.forbid("the durable subscription belongs to another client id")
         return self.client_id.subscription(durable)
 
-    def create(self, part: Part) -> None:
+    def create(self, part: Destination) -> None:
         self._own("create", part)
         if part.wildcard:
             self.forbid("a wildcard cannot be created", part.request("read"))
@@ -155,7 +157,7 @@ class Access:
         if part.temporary and not part.alias and len(self._temporaries) < _MAX_REMEMBERED:
             self._temporaries.add(part)
 
-    def delete(self, part: Part) -> None:
+    def delete(self, part: Destination) -> None:
         self._own("delete", part)
         self._use("delete", part)
         self._temporaries.discard(part)
@@ -168,32 +170,32 @@ class Access:
                 del self._removed[next(iter(self._removed))]
 
     def use_xa(self) -> None:
-        if not self.session.allows(rights.XA):
+        if not self.session.allows(permissions.XA):
             raise Denied(f"User {self.session.user} is not authorized to use XA transactions")
 
-    def refusal(self, action: str, *parts: Part) -> str:
+    def refusal(self, action: str, *parts: Destination) -> str:
         verb, names = _VERBS.get(action, action), ",".join(map(str, parts))
         return f"User {self.session.user} is not authorized to {verb}: {names}"
 
-    def _own(self, action: str, part: Part) -> None:
+    def _own(self, action: str, part: Destination) -> None:
         if part.temporary and not part.alias:
             owner, _, number = part.name.rpartition(":")
             if owner != self._connection_id or not number:
                 reason = "the temporary destination belongs to another connection"
                 self.forbid(reason, part.request(action))
 
-    def _use(self, action: str, part: Part) -> None:
-        requests = rights.needs(action, part)
+    def _use(self, action: str, part: Destination) -> None:
+        requests = permissions.needs(action, part)
         for request in requests:
             if not self.session.allows(request):
                 raise Denied(self._explained(request, part, requests))
-        if reason := rights.fixed_refusal(action, part):
+        if reason := permissions.fixed_refusal(action, part):
             self.forbid(reason, part.request(action))
 
-    def _explained(self, refused: Request, part: Part, requests: Sequence[Request]) -> str:
+    def _explained(self, refused: Request, part: Destination, requests: Sequence[Request]) -> str:
         """The refusal of one of the `requests` that `part` needs."""
         if not part.temporary:
-            part = Part(Kind[refused.kind.upper()], str(refused.name))
+            part = Destination(Kind[refused.kind.upper()], str(refused.name))
         text = self.refusal(refused.action, part)
         if not refused.is_reserved:
             return text
@@ -201,6 +203,6 @@ class Access:
         rule = denial.rule_for(self.session, refused, *(each for each in later if each.is_reserved))
         return f"{text}, which the broker reserves; a rule must spell it out, as in {rule}"
 
-    def _need(self, action: str, part: Part) -> None:
+    def _need(self, action: str, part: Destination) -> None:
         if not self.session.allows(part.request(action)):
             raise Denied(self.refusal(action, part))

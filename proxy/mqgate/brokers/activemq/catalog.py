@@ -3,11 +3,11 @@
 import itertools
 import re
 
-from mqgate.brokers.activemq.destinations import Kind, Part
+from mqgate.brokers.activemq.destinations import Destination, Kind
 
 # The broker makes these topics itself, and announces none of them.
 GENERAL_ADVISORIES = {
-    Part(Kind.TOPIC, f"ActiveMQ.Advisory.{name}")
+    Destination(Kind.TOPIC, f"ActiveMQ.Advisory.{name}")
     for name in ("Connection", "Queue", "Topic", "TempQueue", "TempTopic")
 }
 _DESTINATION_ADVISORY = re.compile(
@@ -23,26 +23,26 @@ class Catalog:
         self.losses = 0
         # The address that each live connection gave, by its id, whichever way it came in.
         self.connections: dict[bytes, bytes] = {}
-        self._destinations: dict[Part, int] = {}
+        self._destinations: dict[Destination, int] = {}
         self._serials = itertools.count()
 
-    def exists(self, part: Part) -> bool:
+    def exists(self, part: Destination) -> bool:
         if part.kind is Kind.TOPIC and (about := _DESTINATION_ADVISORY.fullmatch(part.name)):
-            part = Part(Kind[about["kind"].upper()], about["name"])
+            part = Destination(Kind[about["kind"].upper()], about["name"])
         return part in self._destinations or part in GENERAL_ADVISORIES
 
-    def serial(self, part: Part) -> int | None:
+    def serial(self, part: Destination) -> int | None:
         """Tells a destination from an earlier one of its name."""
         return self._destinations.get(part)
 
-    def listed(self) -> list[Part]:
+    def listed(self) -> list[Destination]:
         return list(self._destinations)
 
-    def any_of(self, kind: Kind) -> Part | None:
+    def any_of(self, kind: Kind) -> Destination | None:
         known = itertools.chain(GENERAL_ADVISORIES, self._destinations)
         return next((part for part in known if part.kind is kind), None)
 
-    def note(self, part: Part, exists: bool) -> None:
+    def note(self, part: Destination, exists: bool) -> None:
         if exists:
             self._destinations[part] = next(self._serials)
         else:

@@ -11,9 +11,9 @@ from typing import NoReturn
 
 from mqgate.brokers.activemq import marks
 from mqgate.brokers.activemq.denial import Denied, forbid, rule_for
-from mqgate.brokers.activemq.openwire.text import from_java
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
+from mqgate.wire.openwire.text import from_java
 
 MAX_ID_BYTES = 1024
 _UNMARKED = b""

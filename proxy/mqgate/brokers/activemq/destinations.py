@@ -33,7 +33,7 @@ class Kind(enum.Enum):
     TEMP_TOPIC = "temp-topic://"
 
 
-class Part(NamedTuple):
+class Destination(NamedTuple):
     """One destination, alone or out of a composite."""
 
     kind: Kind
@@ -69,14 +69,14 @@ class Part(NamedTuple):
             reserved=action == "write" and self.manages_scheduler,
         )
 
-    def matcher(self) -> "Callable[[Part], bool]":
+    def matcher(self) -> "Callable[[Destination], bool]":
         """A test of whether this wildcard takes in a destination."""
         words = self.name.split(".")
         below = words[-1] == ">"
         if below:
             words.pop()
 
-        def matches(other: Part) -> bool:
+        def matches(other: Destination) -> bool:
             theirs = other.name.split(".")
             fits = len(theirs) >= len(words) if below else len(theirs) == len(words)
             pairs = zip(words, theirs, strict=False)
@@ -84,7 +84,7 @@ class Part(NamedTuple):
 
         return matches
 
-    def overlap(self, pattern: str) -> "Part | None":
+    def overlap(self, pattern: str) -> "Destination | None":
         """The names that both this and `pattern` stand for, as one name or wildcard."""
         ours, theirs = self.name.split("."), pattern.split(".")
         shared: list[str] = []
@@ -95,7 +95,7 @@ class Part(NamedTuple):
             if our is None or their is None or (our != their and "*" not in (our, their)):
                 return None
             shared.append(their if our == "*" else our)
-        return Part(self.kind, ".".join(shared))
+        return Destination(self.kind, ".".join(shared))
 
     def after(self, prefix: str) -> str | None:
         """What follows `prefix` in the names that this stands for, as one name or wildcard."""
@@ -128,7 +128,7 @@ def split(name: str) -> list[str]:
     return pieces
 
 
-def single(kind: Kind, name: str) -> Part:
+def single(kind: Kind, name: str) -> Destination:
     """A name with no comma in it."""
     if not name:
         raise BadName("a destination has no name")
@@ -136,10 +136,10 @@ def single(kind: Kind, name: str) -> Part:
         raise BadName("a destination has padding, options or control characters in its name")
     if ">" in name.split(".")[:-1]:
         raise BadName("'>' can only end a destination")
-    return Part(kind, name)
+    return Destination(kind, name)
 
 
-def read(kind: Kind, name: str) -> tuple[Part, ...]:
+def read(kind: Kind, name: str) -> tuple[Destination, ...]:
     """Each destination that a name stands for. Only within a composite can a prefix set a kind."""
     pieces = split(name)
     if len(pieces) == 1:

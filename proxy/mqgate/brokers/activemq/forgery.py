@@ -13,7 +13,7 @@ mqgate adds the property `SHADOWS`, from which a STOMP listener puts the header 
 import re
 from collections.abc import Collection, Mapping
 
-from mqgate.brokers.activemq import stamp
+from mqgate.brokers.activemq import jmsx_user_id
 
 SHADOWS = b"mqgate_shadows"
 CONTENT_LENGTH = b"content-length"
@@ -61,7 +61,7 @@ def _has_nul_or_overlong(text: bytes) -> bool:
 
 
 def is_plain_name(name: bytes) -> bool:
-    return not (is_odd(name) or _READS_AS_GUARDED(name) or stamp.may_name(name))
+    return not (is_odd(name) or _READS_AS_GUARDED(name) or jmsx_user_id.may_name(name))
 
 
 def check_name(name: bytes) -> None:
@@ -75,8 +75,8 @@ def check_texts(texts: Collection[bytes], shadows: bool) -> bool:
     """Raises `Forgery`. Returns whether one of them ends the headers early in STOMP 1.0."""
     ends_head, joined = False, b" ".join(texts)
     if is_odd(joined):
-        if stamp.may_name(joined) and any(map(stamp.may_add_line, texts)):
-            raise Forgery(stamp.FORGERY)
+        if jmsx_user_id.may_name(joined) and any(map(jmsx_user_id.may_add_line, texts)):
+            raise Forgery(jmsx_user_id.FORGERY)
         if _has_nul_or_overlong(joined):
             raise Forgery("a header holds a NUL or overlong UTF-8")
         head = b"name:%b\n" % b"\nname:".join(texts)  # as STOMP 1.0 has it

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.activemq import client_ids, destinations, rights
+from mqgate.brokers.activemq import client_ids, destinations, permissions
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.client_ids import Durables
-from mqgate.brokers.activemq.destinations import Kind, Part
-from mqgate.brokers.activemq.openwire.text import to_java
+from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.wire.openwire.text import to_java
 
 BROKER_FAULTS = (BrokerUnavailable, Disconnected, ProtocolError, trio.TooSlowError)
 ANSWER_SECONDS = 10.0
@@ -166,20 +166,20 @@ class ActiveMqFrontend(Frontend):
         return self.beside_upstreams((name, port) for port, name in _USUAL_PORTS.items())
 
 
-def typed_parts(request: Request) -> tuple[Part, ...]:
+def typed_parts(request: Request) -> tuple[Destination, ...]:
     """The destinations that a request typed for `explain` names, if it is about any."""
     if request.kind not in _KINDS or request.unless_denied:
         return ()
     return destinations.read(_KINDS[request.kind], str(request.name))
 
 
-def required_for(request: Request, parts: Sequence[Part]) -> tuple[Request, ...]:
+def required_for(request: Request, parts: Sequence[Destination]) -> tuple[Request, ...]:
     """`Frontend.required`, given the destinations as the protocol reads them."""
     if parts:
-        return rights.required(request.action, parts)
+        return permissions.required(request.action, parts)
     if request.kind == "client_id" and not request.unless_denied:
         try:
             return client_ids.rights_to(to_java(str(request.name)))
         except ProtocolError:
             raise ValueError("a client id must be valid UTF-8") from None
-    return (request, rights.XA) if request.kind == "xid" else (request,)
+    return (request, permissions.XA) if request.kind == "xid" else (request,)

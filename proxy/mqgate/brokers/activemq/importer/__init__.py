@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from mqgate.brokers.activemq.importer.authorization import read_rules
 from mqgate.brokers.activemq.importer.logins import read_logins
-from mqgate.brokers.activemq.importer.source import Source, children, tag
+from mqgate.brokers.activemq.importer.source import BrokerFiles, children, tag
 from mqgate.config.imported import Imported
 
 _LOGIN_PLUGINS = (
@@ -18,7 +18,7 @@ _DEAD_LETTER_NAMES = {"queuePrefix", "topicPrefix", "deadLetterQueue"}
 
 
 def convert(paths: Sequence[Path]) -> Imported:
-    source = Source(paths)
+    source = BrokerFiles(paths)
     imported = Imported(notes=source.notes)
     plugins = [plugin for holder in children(source.broker, "plugins") for plugin in holder]
     logins = [plugin for plugin in plugins if tag(plugin) in _LOGIN_PLUGINS]
@@ -52,7 +52,7 @@ def convert(paths: Sequence[Path]) -> Imported:
 
 
 def _grouped(
-    source: Source, imported: Imported, plugin: Element, anonymous: str | None
+    source: BrokerFiles, imported: Imported, plugin: Element, anonymous: str | None
 ) -> list[str] | None:
     """The users who are in some group, unless all are.
 
@@ -65,7 +65,7 @@ def _grouped(
     return names
 
 
-def _note_the_rest(source: Source) -> None:
+def _note_the_rest(source: BrokerFiles) -> None:
     """What the broker asked of its clients, or does with their messages, that no rule says."""
     for connector in children(source.broker, "transportConnectors", "*"):
         if "needClientAuth=true" in connector.get("uri", ""):

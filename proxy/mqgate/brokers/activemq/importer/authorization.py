@@ -5,9 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from mqgate.brokers.activemq import destinations, rights
-from mqgate.brokers.activemq.destinations import BadName, Kind, Part
-from mqgate.brokers.activemq.importer.source import Source, Unknown, children, comma_separated, tag
+from mqgate.brokers.activemq import destinations
+from mqgate.brokers.activemq import permissions as rights
+from mqgate.brokers.activemq.destinations import BadName, Destination, Kind
+from mqgate.brokers.activemq.importer.source import (
+    BrokerFiles,
+    Unknown,
+    children,
+    comma_separated,
+    tag,
+)
 
 Rule = dict[str, object]
 
@@ -16,8 +23,8 @@ _GROUP_CLASS = "org.apache.activemq.jaas.GroupPrincipal"
 _TEMP = "tempDestinationAuthorizationEntry"
 _POLICY = "messageAuthorizationPolicy"
 _PARTS = ("authorizationEntries", _TEMP, "defaultEntry")
-_EVERYTHING = (Part(Kind.QUEUE, ">"), Part(Kind.TOPIC, ">"))
-_TEMPORARY = (Part(Kind.TEMP_QUEUE, ">"),)
+_EVERYTHING = (Destination(Kind.QUEUE, ">"), Destination(Kind.TOPIC, ">"))
+_TEMPORARY = (Destination(Kind.TEMP_QUEUE, ">"),)
 _RESERVED = (
     *rights.RESERVED,
     rights.Reserved("ActiveMQ.Scheduler.Management", "", (Kind.QUEUE, Kind.TOPIC), ("write",)),
@@ -39,7 +46,7 @@ def _pattern(name: str) -> object:
     return {"regex": r"\.".join(steps) + below}
 
 
-def _resources(parts: Iterable[Part]) -> dict[str, object]:
+def _resources(parts: Iterable[Destination]) -> dict[str, object]:
     patterns: dict[str, list[object]] = {}
     for part in parts:
         kind = "temp" if part.temporary else part.kind.name.lower()
@@ -47,7 +54,7 @@ def _resources(parts: Iterable[Part]) -> dict[str, object]:
     return {kind: each[0] if len(each) == 1 else each for kind, each in patterns.items()}
 
 
-def _reserved(action: str, parts: Sequence[Part]) -> Iterator[Part]:
+def _reserved(action: str, parts: Sequence[Destination]) -> Iterator[Destination]:
     """The reserved destinations that `parts` take in, and that mqgate wants spelt out."""
     for part, family in itertools.product(parts, _RESERVED):
         if (reached := family.reached_by(action, part)) and reached != part:
@@ -55,7 +62,7 @@ def _reserved(action: str, parts: Sequence[Part]) -> Iterator[Part]:
 
 
 class _Writer:
-    def __init__(self, source: Source, anonymous: str | None) -> None:
+    def __init__(self, source: BrokerFiles, anonymous: str | None) -> None:
         self.rules: list[Rule] = []
         self._source = source
         # To the broker, everybody includes those who did not log in.
@@ -69,20 +76,20 @@ class _Writer:
         if not self._reads:
             source.note("the broker has a messageAuthorizationPolicy, so nobody was given `read`")
 
-    def allow(self, who: Rule, actions: list[str], parts: Sequence[Part]) -> None:
+    def allow(self, who: Rule, actions: list[str], parts: Sequence[Destination]) -> None:
         actions = [action for action in actions if self._reads or action != "read"]
         if not actions or not all(who.values()):
             return
         start = {"brokers": "activemq", **who}
         self.rules.append({**start, "allow": actions, **_resources(parts)})
-        reserved: dict[tuple[Part, ...], list[str]] = {}
+        reserved: dict[tuple[Destination, ...], list[str]] = {}
         for action in actions:
             if reached := tuple(dict.fromkeys(_reserved(action, parts))):
                 reserved.setdefault(reached, []).append(action)
         for reached, granted in reserved.items():
             self.rules.append({**start, "allow": granted, **_resources(reached)})
 
-    def entry(self, entry: Element, group_class: str, parts: Sequence[Part] = ()) -> None:
+    def entry(self, entry: Element, group_class: str, parts: Sequence[Destination] = ()) -> None:
         label = entry.get("queue") or entry.get("topic") or f"<{tag(entry)}>"
         try:
             if len(entry) or tag(entry) not in ("authorizationEntry", _TEMP):
@@ -101,7 +108,7 @@ class _Writer:
             who: Rule = {"users": self.in_any_group} if "*" in groups else {"groups": list(groups)}
             self.allow(who, actions, parts)
 
-    def _parts(self, entry: Element) -> tuple[Part, ...]:
+    def _parts(self, entry: Element) -> tuple[Destination, ...]:
         kinds = [kind for kind in (Kind.QUEUE, Kind.TOPIC) if kind.name.lower() in entry.attrib]
         if len(kinds) != 1 or {"tempQueue", "tempTopic", "destination"} & set(entry.attrib):
             raise Unknown("it does not name just a queue or just a topic")
@@ -113,7 +120,7 @@ class _Writer:
 
 
 def read_rules(
-    source: Source, plugin: Element | None, anonymous: str | None, grouped: list[str] | None
+    source: BrokerFiles, plugin: Element | None, anonymous: str | None, grouped: list[str] | None
 ) -> list[Rule]:
     """`grouped` are the users whom the group `*` stands for, if that is not all of them."""
     writer = _Writer(source, anonymous)

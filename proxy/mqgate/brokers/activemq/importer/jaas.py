@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
-from mqgate.brokers.activemq.importer.source import Source
+from mqgate.brokers.activemq.importer.source import BrokerFiles
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 _PACKAGE = "org.apache.activemq.jaas."
@@ -83,7 +83,7 @@ def _domains(path: Path, text: str) -> dict[str, list[_Entry]]:
 
 
 def _property_module(
-    source: Source, flag: str, options: dict[str, str], places: dict[str, PureWindowsPath]
+    source: BrokerFiles, flag: str, options: dict[str, str], places: dict[str, PureWindowsPath]
 ) -> Module:
     """`places` has the path that earlier modules gave for each file name."""
     files = []
@@ -109,7 +109,7 @@ def _property_module(
     return module
 
 
-def read_modules(source: Source, domain: str) -> list[Module]:
+def read_modules(source: BrokerFiles, domain: str) -> list[Module]:
     if source.login_config is None:
         source.note("no login.config was given, so the usual property files were assumed")
         return [_property_module(source, "required", {}, {})]

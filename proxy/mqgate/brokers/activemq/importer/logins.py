@@ -4,13 +4,19 @@ from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
 from mqgate.brokers.activemq.importer import jaas
-from mqgate.brokers.activemq.importer.source import Source, Unknown, children, comma_separated, tag
+from mqgate.brokers.activemq.importer.source import (
+    BrokerFiles,
+    Unknown,
+    children,
+    comma_separated,
+    tag,
+)
 
 Users = dict[str, dict[str, object]]
 _Anonymous = tuple[str, list[str]] | None  # a name and its groups
 
 
-def read_logins(source: Source, plugin: Element) -> tuple[Users, str | None]:
+def read_logins(source: BrokerFiles, plugin: Element) -> tuple[Users, str | None]:
     """The users, and which of them a client with no login becomes."""
     users: Users = {}
     try:
@@ -33,7 +39,7 @@ def _groups(groups: Iterable[str]) -> dict[str, object]:
     return {"groups": names} if names else {}
 
 
-def _add(source: Source, users: Users, name: str, password: str, groups: list[str]) -> None:
+def _add(source: BrokerFiles, users: Users, name: str, password: str, groups: list[str]) -> None:
     if name in ("", "*"):
         source.note(f"the user named {name!r} was left out")
     elif not password or (password.startswith("ENC(") and password.endswith(")")):
@@ -43,7 +49,7 @@ def _add(source: Source, users: Users, name: str, password: str, groups: list[st
         users[name] = {"password": password, **_groups(groups)}
 
 
-def _simple(source: Source, plugin: Element, users: Users) -> _Anonymous:
+def _simple(source: BrokerFiles, plugin: Element, users: Users) -> _Anonymous:
     # These replace what <users> says.
     if {"userPasswords", "userGroups"} & {*plugin.attrib, *map(tag, plugin)}:
         raise Unknown("its userPasswords or userGroups are Spring maps")
@@ -67,7 +73,7 @@ def _simple(source: Source, plugin: Element, users: Users) -> _Anonymous:
     return name, [group]
 
 
-def _jaas(source: Source, plugin: Element, users: Users) -> _Anonymous:
+def _jaas(source: BrokerFiles, plugin: Element, users: Users) -> _Anonymous:
     if tag(plugin) == "jaasDualAuthenticationPlugin":
         source.note("logins by certificate were not carried over")
     modules = jaas.read_modules(source, source.value(plugin, "configuration", "activemq-domain"))

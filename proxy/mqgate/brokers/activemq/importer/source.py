@@ -52,7 +52,7 @@ def _properties(path: Path, text: str) -> dict[str, str]:
         ) from None
 
 
-class Source:
+class BrokerFiles:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.notes: list[str] = []
         self.properties: dict[str, dict[str, str]] = {}  # by file name

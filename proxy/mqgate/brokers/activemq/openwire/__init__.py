@@ -1,1 +1,1 @@
-"""OpenWire 9 to 12, held to its loose, uncached, length-prefixed form on both legs."""
+"""ActiveMQ over OpenWire. Both legs negotiate the encoding that `wire.openwire` reads."""

@@ -8,15 +8,16 @@ from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import BadName
 from mqgate.brokers.activemq.filter import MAX_OPEN, ActiveMqFilter
 from mqgate.brokers.activemq.forgery import Forgery
-from mqgate.brokers.activemq.openwire import frames, messages
-from mqgate.brokers.activemq.openwire.codec import Record, decode, encode_uncopied, nested
+from mqgate.brokers.activemq.openwire import messages, names
 from mqgate.brokers.activemq.openwire.consumers import Consumers
-from mqgate.brokers.activemq.openwire.fast import FastPath
-from mqgate.brokers.activemq.openwire.layouts import MESSAGES, Type
-from mqgate.brokers.activemq.openwire.text import from_java, to_java
+from mqgate.brokers.activemq.openwire.fast_path import FastPath
 from mqgate.brokers.activemq.openwire.transactions import Transactions, is_xa
 from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import Record, decode, encode_uncopied, nested
+from mqgate.wire.openwire.layouts import MESSAGES, Type
+from mqgate.wire.openwire.text import from_java, to_java
 
 _ID_SLOTS = ("id", "connection", "producer", "consumer", "transaction")
 _ADD, _REMOVE = 0, 1
@@ -25,19 +26,21 @@ _ADD, _REMOVE = 0, 1
 class Commands:
     """Each handler says whether to forward its command, which it may have changed."""
 
-    def __init__(self, gate: ActiveMqFilter, version: int, login: Record) -> None:
-        self.user = gate.session.user
-        self._work_off = gate.work_off
-        self._access = gate.access
-        self._out = gate.to_broker
-        self._reply = gate.reply
+    def __init__(self, filter: ActiveMqFilter, version: int, login: Record) -> None:
+        self.user = filter.session.user
+        self._work_off = filter.work_off
+        self._access = filter.access
+        self._out = filter.to_broker
+        self._reply = filter.reply
         self._version = version
         self._connection: bytes = login["id"]["connection"]
         self._stamp = to_java(self.user)
         self._producers: dict[bytes, Record] = {}  # by their ids as encoded
         self.fast = FastPath(version, self._connection, self._stamp)
-        self.transactions = Transactions(gate, self.fast)
-        self.consumers = Consumers(gate, version, login["reconnect"], self.transactions, self.fast)
+        self.transactions = Transactions(filter, self.fast)
+        self.consumers = Consumers(
+            filter, version, login["reconnect"], self.transactions, self.fast
+        )
 
     def take(self, frame: Chunk) -> None:
         command = decode(frame, self._version, self._HANDLERS)
@@ -88,7 +91,7 @@ class Commands:
         if self._producers.get(key, info)["destination"] != info["destination"]:
             raise ProtocolError("a producer id is used twice")
         if info["destination"]:
-            self._access.send(frames.parts_of(info["destination"]))
+            self._access.send(names.parts_of(info["destination"]))
         self._producers[key] = info
         if len(self._producers) > MAX_OPEN:
             raise ProtocolError(f"more than {MAX_OPEN} consumers or producers are open")
@@ -96,7 +99,7 @@ class Commands:
         return True
 
     def _message(self, message: Record) -> bool:
-        parts = frames.parts_of(message["destination"])
+        parts = names.parts_of(message["destination"])
         self._access.send(parts)
         producer = self._producers.get(nested(message["producer"]))
         # The broker sends all of such a producer's messages to where its first one went.
@@ -104,7 +107,7 @@ class Commands:
             self._access.forbid("a message is not for its producer's destination")
         answered = any(part.answered_by_broker for part in parts)
         if answered and message["reply_to"]:
-            self._access.send(frames.parts_of(message["reply_to"]))
+            self._access.send(names.parts_of(message["reply_to"]))
         self.transactions.join(message["transaction"], parts)
         ends_head = messages.clear_headers(message, parts)
 
@@ -145,7 +148,7 @@ class Commands:
     def _destination(self, info: Record) -> bool:
         if info["operation"] not in (_ADD, _REMOVE) or info["connection"] is None:
             raise ProtocolError("a destination command has no connection or known operation")
-        part, *others = frames.parts_of(info["destination"])
+        part, *others = names.parts_of(info["destination"])
         if others:
             raise BadName("a composite destination cannot be created or removed")
         if info["operation"] == _ADD:

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.destinations import MAX_NAME_LENGTH, Part
+from mqgate.brokers.activemq.destinations import MAX_NAME_LENGTH, Destination
 from mqgate.brokers.activemq.filter import MAX_OPEN, ActiveMqFilter
-from mqgate.brokers.activemq.openwire import frames
-from mqgate.brokers.activemq.openwire.codec import Record, encode, nested
-from mqgate.brokers.activemq.openwire.fast import FastPath
-from mqgate.brokers.activemq.openwire.layouts import Type
-from mqgate.brokers.activemq.openwire.text import from_java
+from mqgate.brokers.activemq.openwire import names
+from mqgate.brokers.activemq.openwire.fast_path import FastPath
 from mqgate.brokers.activemq.openwire.transactions import Transactions, is_xa
-from mqgate.brokers.activemq.rights import FREE_TOPICS
+from mqgate.brokers.activemq.permissions import FREE_TOPICS
 from mqgate.errors import ProtocolError
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import Record, encode, nested
+from mqgate.wire.openwire.layouts import Type
+from mqgate.wire.openwire.text import from_java
 
 _MAX_UNPREPARED = 16  # XA transactions that one consumer has worked in
 _DELIVERY_UNKNOWN = -2  # has the broker mark all that was dispatched as redelivered
@@ -23,7 +24,7 @@ _DELIVERY_UNKNOWN = -2  # has the broker mark all that was dispatched as redeliv
 class Consumer:
     id: Record
     destination: Record
-    parts: tuple[Part, ...]  # none for the free advisories
+    parts: tuple[Destination, ...]  # none for the free advisories
     redelivered: bool  # whether the broker keeps what is not acknowledged
     transactions: list[Record] = field(default_factory=list)  # of its latest acknowledgements
     idle: Record | None = None  # its declaration, while it has no prefetch
@@ -38,14 +39,14 @@ class Consumers:
 
     def __init__(
         self,
-        gate: ActiveMqFilter,
+        filter: ActiveMqFilter,
         version: int,
         reconnected: bool,
         transactions: Transactions,
         fast: FastPath,
     ) -> None:
-        self._gate = gate
-        self._access = gate.access
+        self._filter = filter
+        self._access = filter.access
         self._version = version
         self._reconnected = reconnected
         self._transactions = transactions
@@ -58,7 +59,7 @@ class Consumers:
         self.passing: set[bytes] = set()  # those whose messages go out as they are
 
     def _forward(self, command: Record) -> None:
-        self._gate.to_broker.append(encode(command, self._version))
+        self._filter.to_broker.append(encode(command, self._version))
 
     def add(self, info: Record) -> bool:
         key, destination = nested(info["id"]), info["destination"]
@@ -68,7 +69,7 @@ class Consumers:
         used = key in self.stopped or key in self.removed
         if used or (known and known.destination != destination):
             raise ProtocolError("a consumer id is used twice")
-        parts = frames.parts_of(destination)
+        parts = names.parts_of(destination)
         durable = info["subscription"]
         from_java(durable or b"")  # so that a name has one spelling
         # The broker writes a zero byte back as two. A selector that so grew too long for a string
@@ -79,7 +80,7 @@ class Consumers:
             parts = ()
         try:
             if info["browser"]:
-                self._access.browse(frames.KINDS[destination["type"]])
+                self._access.browse(names.KINDS[destination["type"]])
             self._access.consume(parts, durable is not None)
             if durable is not None:
                 info["subscription"] = self._access.client_id.subscription(durable)
@@ -108,7 +109,7 @@ class Consumers:
             # The message has gone back to its queue, so what was done with it must not commit.
             self._transactions.doom(transaction)
             if ack["wants_answer"]:
-                self._gate.reply(
+                self._filter.reply(
                     frames.failure(ack, "the consumer was stopped by a change of rules")
                 )
             return False
@@ -130,28 +131,28 @@ class Consumers:
         if nested(pull["consumer"]) not in self.stopped:
             return True
         nothing = encode({**pull, "type": Type.DISPATCH, "wants_answer": False})
-        self._gate.reply(nothing + frames.success(pull))
+        self._filter.reply(nothing + frames.success(pull))
         return False
 
     def control(self, control: Record) -> bool:
         """The broker wakes the destination that is named here, and creates it if it is missing."""
         consumer = self.open.get(nested(control["consumer"]))
         if consumer is None:
-            self._gate.reply(frames.success(control))
+            self._filter.reply(frames.success(control))
             return False
         idle, consumer.idle = consumer.idle, None
-        access, kind = self._access, frames.KINDS[consumer.destination["type"]]
+        access, kind = self._access, names.KINDS[consumer.destination["type"]]
         if not consumer.parts:
             first, second = sorted(FREE_TOPICS, key=str)
             self._wake(control, first)
-            control["destination"] = frames.destination_of(second)
+            control["destination"] = names.destination_of(second)
             return True
         if not access.may_look_up(consumer.parts):
             # Any destination of its kind will do to carry the new prefetch.
             if stand_in := access.catalog.any_of(kind):
-                self._forward({**control, "destination": frames.destination_of(stand_in)})
+                self._forward({**control, "destination": names.destination_of(stand_in)})
                 parts = [part for part in consumer.parts if part.kind is kind]
-                self._gate.work_off("waking", self._wake_each(control, parts))
+                self._filter.work_off("waking", self._wake_each(control, parts))
                 return False
             if idle:
                 self._declare_again(consumer, idle, control)
@@ -160,16 +161,18 @@ class Consumers:
         control["destination"] = consumer.destination
         return True
 
-    def _wake(self, control: Record, part: Part) -> None:
-        destination = frames.destination_of(part)
+    def _wake(self, control: Record, part: Destination) -> None:
+        destination = names.destination_of(part)
         self._forward({**control, "destination": destination, "wants_answer": False})
 
-    def _wake_each(self, control: Record, parts: list[Part]) -> Iterator[None]:
+    def _wake_each(self, control: Record, parts: list[Destination]) -> Iterator[None]:
         catalog = self._access.catalog
-        patterns: list[Callable[[Part], bool]] = [part.matcher() for part in parts if part.wildcard]
-        names = {part: None for part in parts if not part.wildcard}
-        for each in catalog.listed() if patterns else names:
-            wanted = each in names or any(matches(each) for matches in patterns)
+        patterns: list[Callable[[Destination], bool]] = [
+            part.matcher() for part in parts if part.wildcard
+        ]
+        plain = {part: None for part in parts if not part.wildcard}
+        for each in catalog.listed() if patterns else plain:
+            wanted = each in plain or any(matches(each) for matches in patterns)
             if wanted and catalog.serial(each) is not None:
                 self._wake(control, each)
             yield
@@ -202,7 +205,7 @@ class Consumers:
         for transaction in consumer.transactions:
             self._transactions.doom(transaction)
         self._remove_at_broker(consumer)
-        self._gate.reply(frames.failure(None, self._access.refusal("read", *consumer.parts)))
+        self._filter.reply(frames.failure(None, self._access.refusal("read", *consumer.parts)))
         self._close_at_client(consumer.id, consumer.destination)
 
     def _close_at_client(self, consumer: Record, destination: Record) -> None:
@@ -211,4 +214,4 @@ class Consumers:
         self.stopped.add(nested(consumer))
         self._fast.forget()
         control = {"consumer": consumer, "destination": destination, "close": True}
-        self._gate.reply(encode({"type": Type.CONSUMER_CONTROL, **control}))
+        self._filter.reply(encode({"type": Type.CONSUMER_CONTROL, **control}))

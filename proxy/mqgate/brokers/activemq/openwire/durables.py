@@ -8,12 +8,14 @@ import trio
 
 from mqgate.brokers.activemq.client_ids import Durables
 from mqgate.brokers.activemq.frontend import ANSWER_SECONDS
-from mqgate.brokers.activemq.openwire import frames, upstream
-from mqgate.brokers.activemq.openwire.codec import decode_subscriptions, encode
-from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
+from mqgate.brokers.activemq.openwire import upstream
+from mqgate.brokers.activemq.openwire.reading import read_frame
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import decode_subscriptions, encode
+from mqgate.wire.openwire.layouts import NEWEST, Type
 
 MAX_LIST_BYTES = 64 << 20
 _DECODED_AT_ONCE = 100
@@ -56,8 +58,8 @@ class DurableLister:
 
 async def _ask(context: ListenerContext) -> Durables | None:
     try:
-        with trio.fail_after(ANSWER_SECONDS), await context.dial() as link:
-            frame = await _read_list(context, link)
+        with trio.fail_after(ANSWER_SECONDS), await context.dial() as stream:
+            frame = await _read_list(context, stream)
     except upstream.OldBroker:
         return None
     except (trio.TooSlowError, Disconnected):
@@ -74,16 +76,16 @@ async def _ask(context: ListenerContext) -> Durables | None:
     return durables
 
 
-async def _read_list(context: ListenerContext, link: Stream) -> bytes | None:
-    await upstream.greet(link, NEWEST, frames.USUAL_IDLE_MS)
-    await link.send_all(encode(BRIDGE))
-    login = upstream.OwnConnection(link).login(upstream.service_account(context))
-    await upstream.log_in(link, NEWEST, login, MAX_LIST_BYTES)
+async def _read_list(context: ListenerContext, stream: Stream) -> bytes | None:
+    await upstream.greet(stream, NEWEST, frames.USUAL_IDLE_MS)
+    await stream.send_all(encode(BRIDGE))
+    login = upstream.OwnConnection(stream).login(upstream.service_account(context))
+    await upstream.log_in(stream, NEWEST, login, MAX_LIST_BYTES)
     # The list comes before this is answered, if at all.
-    await link.send_all(encode({"type": Type.FLUSH, "wants_answer": True}))
+    await stream.send_all(encode({"type": Type.FLUSH, "wants_answer": True}))
     found = None
-    while (frame := await frames.read_frame(link, MAX_LIST_BYTES))[4] not in upstream.ANSWERS:
+    while (frame := await read_frame(stream, MAX_LIST_BYTES))[4] not in upstream.ANSWERS:
         if frame[4] == Type.SUBSCRIPTION_LIST:
             found = frame
-    await link.send_all(frames.SHUTDOWN)
+    await stream.send_all(frames.SHUTDOWN)
     return found

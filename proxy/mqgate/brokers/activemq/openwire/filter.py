@@ -6,13 +6,13 @@ from functools import partial
 
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.filter import UNCONFIRMED_REMOVALS, ActiveMqFilter
-from mqgate.brokers.activemq.openwire import frames
-from mqgate.brokers.activemq.openwire.codec import Record, encode
+from mqgate.brokers.activemq.openwire.broker_stream import BrokerStream
 from mqgate.brokers.activemq.openwire.commands import Commands
-from mqgate.brokers.activemq.openwire.follower import Follower
-from mqgate.brokers.activemq.openwire.layouts import Type
 from mqgate.runtime.filter import CloseReason
 from mqgate.wire import Chunk
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import Record, encode
+from mqgate.wire.openwire.layouts import Type
 
 MAX_COMMAND_BYTES = 1 << 20  # other than a message
 
@@ -44,7 +44,7 @@ class OpenWireFilter(ActiveMqFilter):
         self._consumers = self._commands.consumers
         connection = login["id"]["connection"]
         self._claim = access.owners.connections.claim(connection, access.session.user)
-        self._follower = Follower(
+        self._broker_stream = BrokerStream(
             self.to_client, version, connection, self._commands, self.release_replies
         )
         # A long message grows in place, since one copy of it would hold up the other clients.
@@ -56,15 +56,15 @@ class OpenWireFilter(ActiveMqFilter):
             self.after(self._period, self._keep_alive)
 
     def read_frames(self, data: bytes) -> tuple[int, int]:
-        most, size = self.session.limits.frame_size, len(data)
+        limit, size = self.session.limits.frame_size, len(data)
         at = self._gather(data) if self._lacking else 0
         while not self.resting:
-            at = self._commands.fast.run(data, at, most, self.to_broker)
+            at = self._commands.fast.run(data, at, limit, self.to_broker)
             if size - at < 5:
                 break
             length, number = frames.length_and_type(data, at)
             is_message = Type.MESSAGE <= number <= Type.BLOB_MESSAGE
-            end = at + 4 + frames.checked_size(length, most if is_message else MAX_COMMAND_BYTES)
+            end = at + 4 + frames.checked_size(length, limit if is_message else MAX_COMMAND_BYTES)
             if end > size and length > MAX_COMMAND_BYTES:
                 self._long, self._lacking = bytearray(data[at:]), end - size
                 return size, 0
@@ -87,28 +87,28 @@ class OpenWireFilter(ActiveMqFilter):
     def _take(self, frame: Chunk) -> None:
         self._commands.take(frame)
         removed = self._consumers.removed
-        if len(removed) >= UNCONFIRMED_REMOVALS and not self._follower.awaited:
+        if len(removed) >= UNCONFIRMED_REMOVALS and not self._broker_stream.awaited:
             self._flush(partial(removed.difference_update, set(removed)))
 
     def _flush(self, then: Callable[[], None]) -> None:
         """Call `then` once the broker has dealt with all that went before."""
         number = frames.own_command_id()
-        self._follower.expect(number, then)
+        self._broker_stream.expect(number, then)
         self.to_broker.append(encode({"type": Type.FLUSH, "command": number, "wants_answer": True}))
 
     @property
     def between_frames(self) -> bool:
-        return self._follower.between_frames
+        return self._broker_stream.between_frames
 
     def from_broker(self, data: bytes) -> None:
-        self._follower.feed(data)
+        self._broker_stream.feed(data)
 
     def _keep_alive(self) -> None:
         """The two legs can agree on different times, and not every frame is passed on."""
         period = self._period
         if self._client.lapsed(self.client_reads, self.client_held or self.client_paused, period):
             self.close("the client fell silent")
-        elif self._broker.lapsed(self._follower.reads, self.broker_held, period):
+        elif self._broker.lapsed(self._broker_stream.reads, self.broker_held, period):
             self.close("the broker fell silent")
         else:
             # A side that is held has output waiting for the other already.

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.activemq import client_ids, rights
+from mqgate.brokers.activemq import client_ids, permissions
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES, ClientId, Durables
 from mqgate.brokers.activemq.denial import Denied
@@ -18,12 +18,10 @@ from mqgate.brokers.activemq.frontend import (
     required_for,
     typed_parts,
 )
-from mqgate.brokers.activemq.openwire import frames, upstream
-from mqgate.brokers.activemq.openwire.codec import Record, decode, encode
+from mqgate.brokers.activemq.openwire import upstream
 from mqgate.brokers.activemq.openwire.durables import DurableLister
 from mqgate.brokers.activemq.openwire.filter import OpenWireFilter
-from mqgate.brokers.activemq.openwire.layouts import NEWEST, OLDEST, Type
-from mqgate.brokers.activemq.openwire.text import from_java
+from mqgate.brokers.activemq.openwire.reading import read_frame, read_offer
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.policy import Request
 from mqgate.policy.rule import CONNECT
@@ -33,6 +31,10 @@ from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import Record, decode, encode
+from mqgate.wire.openwire.layouts import NEWEST, OLDEST, Type
+from mqgate.wire.openwire.text import from_java
 
 # A `failover:` client opens each reconnection with a ConnectionControl that its login repeats.
 _BEFORE_LOGIN = (Type.CONNECTION, Type.CONNECTION_CONTROL, Type.KEEP_ALIVE, Type.SHUTDOWN)
@@ -50,7 +52,7 @@ class OpenWireFrontend(ActiveMqFrontend):
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         limits = session.limits
         await client.send_all(frames.offer(NEWEST, frames.USUAL_IDLE_MS, limits.frame_size))
-        offer = await frames.read_offer(client, limits.login_bytes)
+        offer = await read_offer(client, limits.login_bytes)
         idle_ms = min(offer.idle_ms, frames.USUAL_IDLE_MS)
         login = await _read_login(client, offer.version, limits.login_bytes)
         try:
@@ -136,7 +138,7 @@ class OpenWireFrontend(ActiveMqFrontend):
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:
         parts = typed_parts(request)
-        if request[:2] == ("read", "topic") and parts and rights.FREE_TOPICS.issuperset(parts):
+        if request[:2] == ("read", "topic") and parts and permissions.FREE_TOPICS.issuperset(parts):
             return (Request(CONNECT, ""),)
         return required_for(request, parts)
 
@@ -161,9 +163,9 @@ class OpenWireFrontend(ActiveMqFrontend):
         )
 
 
-async def _read_login(client: Stream, version: int, most: int) -> Record:
+async def _read_login(client: Stream, version: int, limit: int) -> Record:
     while True:
-        command = decode(await frames.read_frame(client, most), version, _BEFORE_LOGIN)
+        command = decode(await read_frame(client, limit), version, _BEFORE_LOGIN)
         if command["type"] == Type.SHUTDOWN:
             raise Disconnected("the client left before its login")
         if command["type"] != Type.CONNECTION:

@@ -4,13 +4,13 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 
-from mqgate.brokers.activemq import forgery, stamp
-from mqgate.brokers.activemq.destinations import Part
+from mqgate.brokers.activemq import forgery, jmsx_user_id
+from mqgate.brokers.activemq.destinations import Destination
 from mqgate.brokers.activemq.forgery import CONTENT_LENGTH, SHADOWS, Forgery
-from mqgate.brokers.activemq.openwire import maps
-from mqgate.brokers.activemq.openwire.codec import Record
-from mqgate.brokers.activemq.openwire.layouts import Type
 from mqgate.brokers.activemq.stomp import names
+from mqgate.wire.openwire import maps
+from mqgate.wire.openwire.codec import Record
+from mqgate.wire.openwire.layouts import Type
 
 MAX_INFLATED_BYTES = 1 << 30
 _STEP_BYTES = 128 << 10
@@ -18,7 +18,7 @@ _COMMAND_LINE = re.compile(rb"(?:message|receipt|error|connected)\r?\n", re.IGNO
 _OVERLAP = len(b"connected\r")
 
 
-def clear_headers(message: Record, parts: Sequence[Part]) -> bool:
+def clear_headers(message: Record, parts: Sequence[Destination]) -> bool:
     """Raises `Forgery`. Returns whether a text ends the headers early in STOMP 1.0."""
     texts = [message[key] for key in ("group", "correlation", "jms_type")]
     texts += (to["name"] for key in ("reply_to", "original_destination") if (to := message[key]))
@@ -29,7 +29,7 @@ def clear_headers(message: Record, parts: Sequence[Part]) -> bool:
         for name in special:
             # The broker writes the true length of bytes. A text's is set here if it needs one.
             is_false_length = name == CONTENT_LENGTH and message["type"] != Type.BYTES_MESSAGE
-            if stamp.may_name(name) or name == SHADOWS or is_false_length:
+            if jmsx_user_id.may_name(name) or name == SHADOWS or is_false_length:
                 del properties[name]
             else:
                 forgery.check_name(name)
@@ -42,7 +42,7 @@ def clear_headers(message: Record, parts: Sequence[Part]) -> bool:
     return forgery.check_texts(list(filter(None, texts)), bool(shadowed))
 
 
-def _shadows(shadowed: list[bytes], message: Record, parts: Sequence[Part]) -> bytes:
+def _shadows(shadowed: list[bytes], message: Record, parts: Sequence[Destination]) -> bytes:
     producer, sequence = message["id"]["producer"], message["id"]["sequence"]
     numbers = b":%d:%d:%d" % (producer["session"], producer["value"], sequence)
     known = {b"destination": names.write(parts), b"message-id": producer["connection"] + numbers}

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from mqgate.brokers.activemq import marks
 from mqgate.brokers.activemq.denial import Denied, forbid, rule_for
-from mqgate.brokers.activemq.openwire.codec import Record
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
+from mqgate.wire.openwire.codec import Record
 
 _LIST_AT = 14  # in an ARRAY_RESPONSE: a flag, a count, and the ids
 _XID_START = re.compile(rb"\x01\x70(.{4})\x01(.{4})", re.DOTALL).match

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 from mqgate.brokers.activemq import marks
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.destinations import Part
+from mqgate.brokers.activemq.destinations import Destination
 from mqgate.brokers.activemq.filter import MAX_OPEN, ActiveMqFilter
-from mqgate.brokers.activemq.openwire import frames, prepared
-from mqgate.brokers.activemq.openwire.codec import Record, encode, nested
-from mqgate.brokers.activemq.openwire.fast import HEADER, FastPath
-from mqgate.brokers.activemq.openwire.layouts import Type
-from mqgate.brokers.activemq.work import ROLLED_BACK, Work
+from mqgate.brokers.activemq.openwire import prepared
+from mqgate.brokers.activemq.openwire.fast_path import HEADER, FastPath
+from mqgate.brokers.activemq.transaction import ROLLED_BACK, OpenTransaction
 from mqgate.errors import ProtocolError
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import Record, encode, nested
+from mqgate.wire.openwire.layouts import Type
 
 _MAX_XID_PART_BYTES = 64  # by the XA specification
 _XA_EXCEPTION = b"javax.transaction.xa.XAException"
@@ -42,13 +43,15 @@ def is_xa(transaction: Record | None) -> bool:
 class Transactions:
     """Methods take ids as the client wrote them. An XA transaction can span connections."""
 
-    def __init__(self, gate: ActiveMqFilter, fast: FastPath) -> None:
-        self._gate = gate
-        self._access = gate.access
+    def __init__(self, filter: ActiveMqFilter, fast: FastPath) -> None:
+        self._filter = filter
+        self._access = filter.access
         self._fast = fast
-        self._mark = marks.branch_mark(gate.session.user)
-        self._xa = gate.access.owners.xa
-        self._open: dict[bytes, Work] = {}  # those of either kind that this connection worked in
+        self._mark = marks.branch_mark(filter.session.user)
+        self._xa = filter.access.owners.xa
+        self._open: dict[
+            bytes, OpenTransaction
+        ] = {}  # those of either kind that this connection worked in
         self._settling: dict[int, Record] = {}  # by the ids of mqgate's own RECOVER commands
 
     def marked(self, transaction: Record) -> Record:
@@ -57,7 +60,7 @@ class Transactions:
             return transaction
         return {**transaction, "branch": transaction["branch"] + self._mark}
 
-    def _hold(self, key: bytes, work: Work) -> Work:
+    def _hold(self, key: bytes, work: OpenTransaction) -> OpenTransaction:
         self._open[key] = work
         if len(self._open) > MAX_OPEN:
             self._open = {key: each for key, each in self._open.items() if not each.closed}
@@ -65,18 +68,18 @@ class Transactions:
             raise ProtocolError(f"more than {MAX_OPEN} transactions are open")
         return work
 
-    def _local(self, transaction: Record) -> Work:
+    def _local(self, transaction: Record) -> OpenTransaction:
         key = nested(transaction)
-        return self._open.get(key) or self._hold(key, Work())
+        return self._open.get(key) or self._hold(key, OpenTransaction())
 
-    def _begun(self, transaction: Record) -> Work:
+    def _begun(self, transaction: Record) -> OpenTransaction:
         self._access.use_xa()
         work = self._xa.get(nested(self.marked(transaction)))
         if work is None:
             self._access.forbid("the XA transaction was not begun by this user")
         return work
 
-    def join(self, transaction: Record | None, sent: Sequence[Part] = ()) -> None:
+    def join(self, transaction: Record | None, sent: Sequence[Destination] = ()) -> None:
         """Check the transaction of an acknowledgement, or of a message that goes to `sent`."""
         if transaction and is_xa(transaction):
             self._access.send_in(self._begun(transaction), sent)
@@ -123,7 +126,7 @@ class Transactions:
         if not (work and operation == Operation.ROLL_BACK):
             self._access.use_xa()
         if operation == Operation.BEGIN:
-            self._hold(key, self._xa.setdefault(key, Work())).closed = False
+            self._hold(key, self._xa.setdefault(key, OpenTransaction())).closed = False
             return True
         if work is None and operation in _SETTLING:
             self._look_up(info)
@@ -161,20 +164,20 @@ class Transactions:
             return
         if work := self._xa.get(key):
             work.close()
-        self._gate.reply(frames.failure(info, _PREPARED_ALREADY, _XA_EXCEPTION))
+        self._filter.reply(frames.failure(info, _PREPARED_ALREADY, _XA_EXCEPTION))
 
     def _roll_back(self, info: Record) -> bool:
         """In place of a commit, which is not forwarded."""
         instead = {"operation": Operation.ROLL_BACK, "wants_answer": False}
         transaction = self.marked(info["transaction"])
-        self._gate.to_broker.append(encode({**info, **instead, "transaction": transaction}))
+        self._filter.to_broker.append(encode({**info, **instead, "transaction": transaction}))
         if is_xa(transaction):
             # The client reads the code, XA_RBROLLBACK, out of the text.
             error = f"{ROLLED_BACK}. xaErrorCode:100", _XA_EXCEPTION
         else:
             # Clients of Jakarta Messaging translate this name. Older ones know no other.
             error = ROLLED_BACK, b"javax.jms.TransactionRolledBackException"
-        self._gate.reply(frames.failure(info, *error))
+        self._filter.reply(frames.failure(info, *error))
         return False
 
     def _look_up(self, info: Record) -> None:
@@ -184,11 +187,11 @@ class Transactions:
         number = frames.own_command_id()
         self._settling[number] = info
         recover = {"command": number, "wants_answer": True, "operation": Operation.RECOVER}
-        self._gate.to_broker.append(encode({**info, **recover, "transaction": None}))
+        self._filter.to_broker.append(encode({**info, **recover, "transaction": None}))
 
     def listed(self, frame: bytes) -> bytes:
         """Take the broker's list of prepared transactions. Returns what goes to the client."""
-        session = self._gate.session
+        session = self._filter.session
         info = self._settling.pop(int.from_bytes(frame[HEADER : HEADER + 4], signed=True), None)
         if info is None:
             return prepared.shown(session, frame)
@@ -199,5 +202,5 @@ class Transactions:
             transaction = prepared.meant(session, info["transaction"], frame)
         except Denied as denial:
             return frames.failure(info, str(denial))
-        self._gate.to_broker.append(encode({**info, "transaction": transaction}))
+        self._filter.to_broker.append(encode({**info, "transaction": transaction}))
         return b""

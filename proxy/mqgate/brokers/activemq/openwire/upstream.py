@@ -10,15 +10,17 @@ from collections.abc import AsyncIterator, Callable
 import trio
 
 from mqgate.brokers.activemq.catalog import Catalog
-from mqgate.brokers.activemq.destinations import Part
+from mqgate.brokers.activemq.destinations import Destination
 from mqgate.brokers.activemq.frontend import ANSWER_SECONDS, NoAdvisories, WrongBroker
-from mqgate.brokers.activemq.openwire import frames
-from mqgate.brokers.activemq.openwire.codec import Record, decode, encode
-from mqgate.brokers.activemq.openwire.layouts import NEWEST, Type
-from mqgate.brokers.activemq.openwire.text import from_java, to_java
+from mqgate.brokers.activemq.openwire import names
+from mqgate.brokers.activemq.openwire.reading import read_frame, read_offer
 from mqgate.errors import BrokerUnavailable, ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire.openwire import frames
+from mqgate.wire.openwire.codec import Record, decode, encode
+from mqgate.wire.openwire.layouts import NEWEST, Type
+from mqgate.wire.openwire.text import from_java, to_java
 
 _MAX_FRAME_BYTES = 1 << 20
 ANSWERS = (Type.RESPONSE, Type.EXCEPTION)
@@ -42,24 +44,26 @@ def service_account(context: ListenerContext) -> Record:
     return {"user": to_java(upstream.username), "password": to_java(password)}
 
 
-async def greet(link: Stream, version: int, idle_ms: int) -> int:
+async def greet(stream: Stream, version: int, idle_ms: int) -> int:
     """Agree on the wire format. Returns the idle time that holds on this leg."""
-    await link.send_all(frames.offer(version, idle_ms))
-    theirs = await frames.read_offer(link, _MAX_FRAME_BYTES)
+    await stream.send_all(frames.offer(version, idle_ms))
+    theirs = await read_offer(stream, _MAX_FRAME_BYTES)
     if theirs.version < version:
         raise OldBroker(f"the broker speaks OpenWire {theirs.version}, not {version}")
     return min(idle_ms, theirs.idle_ms)
 
 
-async def log_in(link: Stream, version: int, login: Record, most: int = _MAX_FRAME_BYTES) -> Record:
+async def log_in(
+    stream: Stream, version: int, login: Record, limit: int = _MAX_FRAME_BYTES
+) -> Record:
     """Send a ConnectionInfo and return its answer. Frames ahead of that are left to be read."""
-    await link.send_all(encode({**login, "wants_answer": True}, version))
+    await stream.send_all(encode({**login, "wants_answer": True}, version))
     earlier = b""
-    while (frame := await frames.read_frame(link, most))[4] not in ANSWERS:
+    while (frame := await read_frame(stream, limit))[4] not in ANSWERS:
         if frame[4] == Type.BROKER_INFO:
             _refuse_artemis(decode(frame, version))
         earlier += frame
-    link.unread(earlier)
+    stream.unread(earlier)
     answer = decode(frame, version)
     if answer["type"] == Type.EXCEPTION and not _about_client_id(answer):
         raise BrokerUnavailable(f"the broker refused the service account ({_class_of(answer)})")
@@ -84,11 +88,11 @@ def _about_client_id(answer: Record) -> bool:
 class OwnConnection:
     """One session, whose messages are acknowledged and handed to `on_message`."""
 
-    def __init__(self, link: Stream) -> None:
+    def __init__(self, stream: Stream) -> None:
         self.on_message: Callable[[Record], None] = lambda message: None
         self.name = f"ID:mqgate-{secrets.token_hex(8)}".encode()
         self.idle_ms = 0
-        self._link = link
+        self._stream = stream
         self._numbers = itertools.count(1)
 
     def new_id(self, kind: Type) -> Record:
@@ -99,7 +103,7 @@ class OwnConnection:
         return {"type": Type.CONNECTION, **ids, **account}
 
     async def call(self, kind: Type, **fields: object) -> None:
-        await self._link.send_all(encode({"type": kind, "wants_answer": True, **fields}))
+        await self._stream.send_all(encode({"type": kind, "wants_answer": True, **fields}))
         with trio.fail_after(ANSWER_SECONDS):
             while (answer := await self.step())["type"] not in ANSWERS:
                 pass
@@ -125,14 +129,14 @@ class OwnConnection:
     async def step(self) -> Record:
         patience = 2 * self.idle_ms / 1000 + frames.FIRST_PULSE_SECONDS
         with trio.fail_after(patience if self.idle_ms else math.inf):
-            command = decode(await frames.read_frame(self._link, _MAX_FRAME_BYTES), NEWEST)
+            command = decode(await read_frame(self._stream, _MAX_FRAME_BYTES), NEWEST)
         if command["type"] == Type.DISPATCH and (message := command["message"]):
             self.on_message(message)
             ack = {"type": Type.ACK, "kind": _STANDARD_ACK, "last": message["id"], "count": 1}
-            await self._link.send_all(encode({**command, **ack}))
+            await self._stream.send_all(encode({**command, **ack}))
         elif command["type"] == Type.KEEP_ALIVE:
             # The broker sends these only when idle, and otherwise gets acknowledgements.
-            await self._link.send_all(frames.KEEP_ALIVE)
+            await self._stream.send_all(frames.KEEP_ALIVE)
         return command
 
 
@@ -141,14 +145,14 @@ async def own_connection(
     context: ListenerContext, as_service: bool = True, version: int = NEWEST
 ) -> AsyncIterator[OwnConnection]:
     """With an older `version`, it is good for the login alone."""
-    with await context.dial() as link:
-        own = OwnConnection(link)
+    with await context.dial() as stream:
+        own = OwnConnection(stream)
         with trio.fail_after(ANSWER_SECONDS):
-            own.idle_ms = await greet(link, version, frames.USUAL_IDLE_MS)
-            await log_in(link, version, own.login(service_account(context) if as_service else {}))
+            own.idle_ms = await greet(stream, version, frames.USUAL_IDLE_MS)
+            await log_in(stream, version, own.login(service_account(context) if as_service else {}))
         await own.call(Type.SESSION, id=own.new_id(Type.SESSION_ID))
         yield own
-        await link.send_all(frames.SHUTDOWN)
+        await stream.send_all(frames.SHUTDOWN)
 
 
 async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[[], None]) -> None:
@@ -157,7 +161,7 @@ async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[
             case {"type": Type.DESTINATION, "destination": named, "operation": removed}:
                 # A name that no client of ours may use must not end the watch.
                 with contextlib.suppress(ProtocolError):
-                    part = Part(frames.KINDS[named["type"]], from_java(named["name"]))
+                    part = Destination(names.KINDS[named["type"]], from_java(named["name"]))
                     catalog.note(part, exists=not removed)
             case {"type": Type.CONNECTION, "id": {"connection": name}, "address": address}:
                 catalog.connections[name] = address or b""

@@ -9,14 +9,19 @@ from typing import ClassVar
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.destinations import BadName, Part
+from mqgate.brokers.activemq.destinations import BadName, Destination
 from mqgate.brokers.activemq.filter import CACHED_VERDICTS, MAX_CACHED_LENGTH, MAX_OPEN
 from mqgate.brokers.activemq.forgery import Forgery
-from mqgate.brokers.activemq.openwire.text import from_java, to_java
-from mqgate.brokers.activemq.stomp import messages, names, wire
-from mqgate.brokers.activemq.stomp.wire import Head, Headers
-from mqgate.brokers.activemq.work import ROLLED_BACK, Work
+from mqgate.brokers.activemq.stomp import dialect, messages, names
+from mqgate.brokers.activemq.transaction import ROLLED_BACK, OpenTransaction
 from mqgate.errors import ProtocolError
+from mqgate.wire.openwire.text import from_java, to_java
+from mqgate.wire.stomp.frames import (
+    NEWEST,
+    OLDEST,
+    Head,
+    Headers,
+)
 
 _DURABLE = b"activemq.subscriptionName"
 # Any `activemq.*` header calls the setter of that name on the broker's ConsumerInfo.
@@ -37,7 +42,7 @@ _NOWHERE = b"/topic/ActiveMQ.Advisory.mqgate.*"
 @dataclass(slots=True, eq=False)
 class Subscription:
     id: bytes
-    parts: tuple[Part, ...]
+    parts: tuple[Destination, ...]
     acknowledges: bool
 
 
@@ -55,8 +60,8 @@ class Commands:
         self._reply = reply
         self._numbers = itertools.count(1)
         # Each allowed destination header, with its canonical form and its parts.
-        self._sendable: dict[bytes, tuple[bytes, tuple[Part, ...]]] = {}
-        self._open: dict[bytes, Work] = {}  # transactions
+        self._sendable: dict[bytes, tuple[bytes, tuple[Destination, ...]]] = {}
+        self._open: dict[bytes, OpenTransaction] = {}  # transactions
         # Whether the last frame was a SEND whose verdict holds for the next with the same head.
         self.repeatable = False
         self._stopped: set[bytes] = set()
@@ -91,11 +96,11 @@ class Commands:
         except Denied as denial:
             if work := self._work(headers):
                 work.doomed = True
-            self._reply(wire.error(str(denial), self._version, headers.get(b"receipt")))
+            self._reply(dialect.error(str(denial), self._version, headers.get(b"receipt")))
             return None
-        return wire.write_head(command, headers, self._version) if passes else None
+        return dialect.write_head(command, headers, self._version) if passes else None
 
-    def _work(self, headers: Headers) -> Work | None:
+    def _work(self, headers: Headers) -> OpenTransaction | None:
         return self._open.get(headers[b"transaction"]) if b"transaction" in headers else None
 
     def restore(self, head: bytes) -> bytes:
@@ -105,9 +110,7 @@ class Commands:
         sharing += filter(None, [self.subscriptions.get(key)])
         read = [part for each in sharing for part in each.parts]
         acknowledges = not sharing or any(each.acknowledges for each in sharing)
-        return messages.restore(
-            head, self._version, read, acknowledges and self._version == wire.NEWEST
-        )
+        return messages.restore(head, self._version, read, acknowledges and self._version == NEWEST)
 
     def synchronise(self, receipt: bytes, selector: bytes | None = None) -> None:
         """Have the broker answer `receipt` after all that went before: an ERROR for a bad selector.
@@ -118,8 +121,8 @@ class Commands:
         idle = {**named, b"destination": _NOWHERE, b"activemq.prefetchSize": b"0"}
         if selector is not None:
             idle[b"selector"] = selector
-        self._forward(wire.frame(b"SUBSCRIBE", idle, self._version))
-        self._forward(wire.frame(b"UNSUBSCRIBE", {**named, b"receipt": receipt}, self._version))
+        self._forward(dialect.frame(b"SUBSCRIBE", idle, self._version))
+        self._forward(dialect.frame(b"UNSUBSCRIBE", {**named, b"receipt": receipt}, self._version))
 
     def _pass(self, headers: Headers) -> bool:
         return True
@@ -135,7 +138,7 @@ class Commands:
             self._access.send_in(work, parts)
         return True
 
-    def _check_send(self, given: bytes, headers: Headers) -> tuple[bytes, tuple[Part, ...]]:
+    def _check_send(self, given: bytes, headers: Headers) -> tuple[bytes, tuple[Destination, ...]]:
         parts = names.read(given)
         self._access.send(parts)
         canonical = names.write(parts)
@@ -164,7 +167,7 @@ class Commands:
             name = self._access.client_id.subscription(as_java(headers[_DURABLE]))
             headers[_DURABLE] = as_stomp(name)
         # Before it gives a receipt, the broker looks the destination up.
-        may_fail = _DURABLE in headers or (browser and self._version == wire.OLDEST)
+        may_fail = _DURABLE in headers or (browser and self._version == OLDEST)
         if b"receipt" in headers and may_fail:
             self._access.look_up(parts)  # only its own receipt tells whether it has failed
         apart = b"receipt" in headers and not self._access.may_look_up(parts)
@@ -180,7 +183,7 @@ class Commands:
         self._stopped_acks.discard(key)
         if apart:
             receipt = headers.pop(b"receipt")
-            self._forward(wire.frame(b"SUBSCRIBE", headers, self._version))
+            self._forward(dialect.frame(b"SUBSCRIBE", headers, self._version))
             self.synchronise(receipt, headers.get(b"selector"))
         return not apart
 
@@ -191,7 +194,7 @@ class Commands:
             # This deletes the durable subscription, and cancels nothing. In 1.0 the broker takes
             # the name for the client id as well.
             durable = as_java(headers[_DURABLE])
-            client_id = durable if self._version == wire.OLDEST else self._access.client_id.given
+            client_id = durable if self._version == OLDEST else self._access.client_id.given
             headers[_DURABLE] = as_stomp(self._access.unsubscribe(client_id, durable))
             headers.setdefault(b"id", b"durable")
             return True
@@ -222,8 +225,8 @@ class Commands:
         for work in self._open.values():
             work.doomed = True
         headers = {b"id": subscription.id, b"receipt": receipt}
-        self._forward(wire.frame(b"UNSUBSCRIBE", headers, self._version))
-        self._reply(wire.error(self._access.refusal("read", *subscription.parts), self._version))
+        self._forward(dialect.frame(b"UNSUBSCRIBE", headers, self._version))
+        self._reply(dialect.error(self._access.refusal("read", *subscription.parts), self._version))
 
     def _ack(self, headers: Headers) -> bool:
         if b"transaction" not in headers:
@@ -233,13 +236,13 @@ class Commands:
             raise Denied("the subscription was stopped by a change of rules")
         if self._stopped_acks and b"subscription" not in headers:
             cause = "a transaction may hold a message of a subscription that was stopped"
-            self._reply(wire.error(cause, self._version, headers.get(b"receipt")))
+            self._reply(dialect.error(cause, self._version, headers.get(b"receipt")))
             raise ProtocolError(cause)
         return True
 
     def _begin(self, headers: Headers) -> bool:
         if b"transaction" in headers:
-            self._open.setdefault(headers[b"transaction"], Work())
+            self._open.setdefault(headers[b"transaction"], OpenTransaction())
             _check_count(len(self._open))
         return True
 
@@ -254,8 +257,8 @@ class Commands:
         self._abort(headers)
         if doomed:
             aborted = {b"transaction": headers[b"transaction"]}
-            self._forward(wire.frame(b"ABORT", aborted, self._version))
-            self._reply(wire.error(ROLLED_BACK, self._version, headers.get(b"receipt")))
+            self._forward(dialect.frame(b"ABORT", aborted, self._version))
+            self._reply(dialect.error(ROLLED_BACK, self._version, headers.get(b"receipt")))
         return not doomed
 
     _HANDLERS: ClassVar[dict[bytes, Callable[["Commands", Headers], bool]]] = {

@@ -13,12 +13,17 @@ from mqgate.brokers.activemq.filter import (
     ActiveMqFilter,
 )
 from mqgate.brokers.activemq.forgery import spells_nul
-from mqgate.brokers.activemq.stomp import wire
+from mqgate.brokers.activemq.stomp import dialect
+from mqgate.brokers.activemq.stomp.broker_stream import BrokerStream
 from mqgate.brokers.activemq.stomp.commands import Commands
-from mqgate.brokers.activemq.stomp.follower import Follower
 from mqgate.brokers.activemq.stomp.messages import COPIED_UP_TO, Body
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason
+from mqgate.wire.stomp.frames import (
+    HEAD_END,
+    NOT_BLANK,
+    Head,
+)
 
 # A broker that is holding back a producer reads nothing more from that connection, not even our
 # UNSUBSCRIBE, and goes on delivering.
@@ -38,7 +43,7 @@ class StompFilter(ActiveMqFilter):
         self._version = version
         self._commands = Commands(access, version, self.to_broker.append, self.reply)
         self._token = b"mqgate-" + secrets.token_hex(8).encode()
-        self._follower = Follower(
+        self._broker_stream = BrokerStream(
             self.to_client, self._token, self._receipt, self.release_replies, self._commands.restore
         )
         self._awaited: dict[bytes, Callable[[], None]] = {}  # by mqgate's own receipt ids
@@ -53,22 +58,22 @@ class StompFilter(ActiveMqFilter):
 
     def read_frames(self, data: bytes) -> tuple[int, int]:
         out, sends, size = self.to_broker, self._sends, len(data)
-        most = min(self.session.limits.frame_size, wire.MAX_FRAME_BYTES)
+        limit = min(self.session.limits.frame_size, dialect.MAX_FRAME_BYTES)
         before, is_odd = len(out), 0xC0 in data or 0xE0 in data
-        at = 0 if self._head is None else self._gather(data, 0, most)
+        at = 0 if self._head is None else self._gather(data, 0, limit)
         while at < size:
             if data[at] in b"\r\n":
-                at = text.start() if (text := wire.NOT_BLANK.search(data, at)) else size
+                at = text.start() if (text := NOT_BLANK.search(data, at)) else size
                 continue
             if data[at] == 65 and not self._searched and (acks := _PLAIN_ACKS(data, at)):
                 out.append(acks[0].replace(b"\\c", b":").replace(b"\0\n", b"\0"))
                 at = acks.end()
                 continue
-            found = wire.HEAD_END.search(data, at + self._searched, at + wire.MAX_HEAD_BYTES)
+            found = HEAD_END.search(data, at + self._searched, at + dialect.MAX_HEAD_BYTES)
             if found is None:
-                if size - at >= wire.MAX_HEAD_BYTES:
+                if size - at >= dialect.MAX_HEAD_BYTES:
                     raise ProtocolError(
-                        f"STOMP headers are longer than {wire.MAX_HEAD_BYTES} bytes"
+                        f"STOMP headers are longer than {dialect.MAX_HEAD_BYTES} bytes"
                     )
                 self._searched = max(0, size - at - 2)
                 break
@@ -77,7 +82,7 @@ class StompFilter(ActiveMqFilter):
             head = data[at:head_end]
             if known := sends.get(head):
                 end = data.find(b"\0", body) if known[1] is None else body + known[1]
-                whole = body <= end < size and not data[end] and end - body <= most
+                whole = body <= end < size and not data[end] and end - body <= limit
                 if whole and not (is_odd and known[1] is None and spells_nul(data, body, end)):
                     at = end + 1
                     source = data if end - body <= COPIED_UP_TO else memoryview(data)
@@ -86,32 +91,32 @@ class StompFilter(ActiveMqFilter):
             if not self.has_time():
                 break
             self._head = head
-            parsed = wire.read_head(head, self._version)
-            self._length = wire.content_length(parsed.headers)
-            at = self._gather(data, body, most, parsed)
+            parsed = dialect.read_head(head, self._version)
+            self._length = dialect.content_length(parsed.headers)
+            at = self._gather(data, body, limit, parsed)
         if len(out) == before:
             # The broker must hear of a client that is alive, whatever became of its bytes.
             out.append(b"\n")
         return at, 0
 
-    def _gather(self, data: bytes, at: int, most: int, parsed: wire.Head | None = None) -> int:
+    def _gather(self, data: bytes, at: int, limit: int, parsed: Head | None = None) -> int:
         """Take the body of the frame in hand from `data`. Returns how far that got."""
         length, body = self._length, self._body
         end = data.find(b"\0", at) if length is None else at + length - body.size
         whole = 0 <= end < len(data)
         end = end if whole else len(data)
         body.add(data, at, end)
-        if max(body.size, length or 0) > most:
-            raise ProtocolError(f"a STOMP body is over the limit of {most} bytes")
+        if max(body.size, length or 0) > limit:
+            raise ProtocolError(f"a STOMP body is over the limit of {limit} bytes")
         if not whole:
             return end
         if data[end]:
             raise ProtocolError("a STOMP frame does not end where its content-length says")
         head, self._head, self._body = self._head or b"", None, Body()
-        self._judge(head, parsed or wire.read_head(head, self._version), body)
+        self._judge(head, parsed or dialect.read_head(head, self._version), body)
         return end + 1
 
-    def _judge(self, head: bytes, parsed: wire.Head, body: Body) -> None:
+    def _judge(self, head: bytes, parsed: Head, body: Body) -> None:
         # The broker ends any other frame at its first NUL, whatever its content-length.
         if body.size and parsed.command != b"SEND":
             raise ProtocolError("only SEND may have a body")
@@ -137,11 +142,11 @@ class StompFilter(ActiveMqFilter):
             self._sends[head] = canonical, self._length
 
     def from_broker(self, data: bytes) -> None:
-        self._follower.feed(data)
+        self._broker_stream.feed(data)
 
     @property
     def between_frames(self) -> bool:
-        return self._follower.between_frames
+        return self._broker_stream.between_frames
 
     def forget_verdicts(self) -> None:
         self._sends.clear()
@@ -208,9 +213,9 @@ class StompFilter(ActiveMqFilter):
 
     def send_barrier(self) -> None:
         receipt = self._expect(partial(self.end, CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value))
-        self.to_broker.append(wire.frame(b"DISCONNECT", {b"receipt": receipt}, self._version))
+        self.to_broker.append(dialect.frame(b"DISCONNECT", {b"receipt": receipt}, self._version))
 
     def farewell(self, ending: CloseReason) -> bytes:
         if ending is CloseReason.SHUTDOWN:
-            return wire.error("The server is shutting down; connect again", self._version)
-        return wire.error(f"The connection was {ending.value}", self._version)
+            return dialect.error("The server is shutting down; connect again", self._version)
+        return dialect.error(f"The connection was {ending.value}", self._version)

@@ -11,7 +11,7 @@ from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.frontend import ActiveMqFrontend, required_for, typed_parts
 from mqgate.brokers.activemq.openwire import upstream as openwire
 from mqgate.brokers.activemq.openwire.durables import DurableLister
-from mqgate.brokers.activemq.stomp import names, upstream, wire
+from mqgate.brokers.activemq.stomp import dialect, names, upstream
 from mqgate.brokers.activemq.stomp.commands import as_java, as_stomp
 from mqgate.brokers.activemq.stomp.filter import StompFilter
 from mqgate.brokers.activemq.stomp.sibling import Sibling
@@ -22,6 +22,13 @@ from mqgate.runtime.filter import Filter
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
+from mqgate.wire.stomp.frames import (
+    NEWEST,
+    OLDEST,
+    VERSIONS,
+    Headers,
+    header_line,
+)
 
 # Any `activemq.*` header would call the setter of that name on the broker's ConnectionInfo.
 _PASSED_ON = (b"heart-beat", b"receipt", b"request-id")
@@ -37,23 +44,23 @@ class StompFrontend(ActiveMqFrontend):
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         receipt = None
         try:
-            (command, headers), body = await wire.read_frame(client, session.limits.login_bytes)
+            (command, headers), body = await dialect.read_frame(client, session.limits.login_bytes)
             receipt = headers.get(b"receipt")
             if command not in (b"CONNECT", b"STOMP") or body:
                 raise ProtocolError("the first STOMP frame must be CONNECT, with no body")
             connect = _connect_headers(headers, session)
             return await self._admit(session, headers, connect)
         except BrokerUnavailable:
-            await client.send_all(wire.error("The broker is not available", wire.OLDEST, receipt))
+            await client.send_all(dialect.error("The broker is not available", OLDEST, receipt))
             raise
         except (ProtocolError, Refused, Denied) as refusal:
-            await client.send_all(wire.error(str(refusal), wire.OLDEST, receipt))
+            await client.send_all(dialect.error(str(refusal), OLDEST, receipt))
             if isinstance(refusal, Denied):
                 raise Refused(str(refusal)) from None
             raise
 
     async def _admit(
-        self, session: Session, headers: wire.Headers, connect: wire.Headers
+        self, session: Session, headers: Headers, connect: Headers
     ) -> tuple[Filter, Stream]:
         session.identify_client("", "")  # STOMP has no place for either
         if b"login" in headers or b"passcode" in headers:
@@ -78,7 +85,7 @@ class StompFrontend(ActiveMqFrontend):
             client_id = client_ids.made_up(session, as_java(answer.headers.get(b"session", b"")))
         else:
             answer.headers[b"session"] = headers[b"client-id"]
-        lines = (wire.client_line(*header, wire.OLDEST) for header in answer.headers.items())
+        lines = (header_line(*header, OLDEST) for header in answer.headers.items())
         broker.unread(b"\n".join((answer.command, *lines, b"\n\0")))
         await self.catalog_settled()
         return StompFilter(Access(session, self.catalog, client_id), version), broker
@@ -94,11 +101,11 @@ class StompFrontend(ActiveMqFrontend):
         return await self._durables.fetch(context) if context else None
 
     async def log_in_once(self, as_service: bool) -> None:
-        with await self.context.dial() as link:
+        with await self.context.dial() as stream:
             await upstream.log_in(
-                link, upstream.service_account(self.context) if as_service else {}
+                stream, upstream.service_account(self.context) if as_service else {}
             )
-            await link.send_all(wire.frame(b"DISCONNECT", {}, wire.NEWEST))
+            await stream.send_all(dialect.frame(b"DISCONNECT", {}, NEWEST))
 
     async def probe(self) -> None:
         await self.log_in_once(as_service=True)
@@ -111,9 +118,9 @@ class StompFrontend(ActiveMqFrontend):
         return required_for(request, names.read(names.write(parts)) if parts else ())
 
 
-def _connect_headers(headers: wire.Headers, session: Session) -> wire.Headers:
-    offered = {word.strip() for word in headers.get(b"accept-version", wire.OLDEST).split(b",")}
-    if offered.isdisjoint(wire.VERSIONS):
+def _connect_headers(headers: Headers, session: Session) -> Headers:
+    offered = {word.strip() for word in headers.get(b"accept-version", OLDEST).split(b",")}
+    if offered.isdisjoint(VERSIONS):
         raise ProtocolError("the supported versions of STOMP are 1.0, 1.1 and 1.2")
     connect = {name: headers[name] for name in _PASSED_ON if name in headers}
     if b"heart-beat" in connect:
@@ -121,7 +128,7 @@ def _connect_headers(headers: wire.Headers, session: Session) -> wire.Headers:
         if times is None:
             raise ProtocolError("heart-beat is not two numbers")
         connect[b"heart-beat"] = b"%s,%s" % times.groups()
-    connect[b"accept-version"] = max(offered.intersection(wire.VERSIONS))
+    connect[b"accept-version"] = max(offered.intersection(VERSIONS))
     # Newer brokers show this as the client's address.
     connect[b"host"] = f"stomp://{Endpoint(str(session.peer), session.peer_port)}".encode()
     return connect

@@ -5,11 +5,15 @@
 
 from collections.abc import Sequence
 
-from mqgate.brokers.activemq import forgery, stamp
-from mqgate.brokers.activemq.destinations import BadName, Part
+from mqgate.brokers.activemq import forgery, jmsx_user_id
+from mqgate.brokers.activemq.destinations import BadName, Destination
 from mqgate.brokers.activemq.forgery import CONTENT_LENGTH, SHADOWS, Forgery
-from mqgate.brokers.activemq.stomp import names, wire
-from mqgate.brokers.activemq.stomp.wire import Headers
+from mqgate.brokers.activemq.stomp import dialect, names
+from mqgate.wire.stomp.frames import (
+    OLDEST,
+    Headers,
+    header_line,
+)
 
 SHADOWS_LINE = b"\n" + SHADOWS + b":"
 COPIED_UP_TO = 4096
@@ -51,7 +55,7 @@ def clear_send(headers: Headers, body: Body) -> bool:
     shadowed = []
     for name in [name for name in headers if not (name in _TAKEN or forgery.is_plain_name(name))]:
         # The broker drops only the exact name of JMSXUserID, and a consumer may trim the others.
-        if stamp.may_name(name) or name == SHADOWS:
+        if jmsx_user_id.may_name(name) or name == SHADOWS:
             del headers[name]
             continue
         forgery.check_name(name)
@@ -89,10 +93,10 @@ def _check_text_with_nul(body: Body) -> None:
 
 def subscription_of(head: bytes, version: bytes) -> bytes:
     value = head.partition(b"\nsubscription:")[2].partition(b"\n")[0]
-    return value if version == wire.OLDEST else wire.unescape(value, version)
+    return value if version == OLDEST else dialect.unescape(value, version)
 
 
-def restore(head: bytes, version: bytes, read: Sequence[Part], broker_acks: bool) -> bytes:
+def restore(head: bytes, version: bytes, read: Sequence[Destination], broker_acks: bool) -> bytes:
     """A MESSAGE's head with the broker's headers back, and what hid each as `property.NAME`.
 
     `read` is what its subscription names, if that is known. With `broker_acks`, the broker has
@@ -100,8 +104,8 @@ def restore(head: bytes, version: bytes, read: Sequence[Part], broker_acks: bool
     """
     start, _, rest = head.partition(SHADOWS_LINE)
     value, _, rest = rest.partition(b"\n")
-    is_escaped = version != wire.OLDEST
-    shadowed = forgery.read_shadows(wire.unescape(value, version) if is_escaped else value)
+    is_escaped = version != OLDEST
+    shadowed = forgery.read_shadows(dialect.unescape(value, version) if is_escaped else value)
     head = start + b"\n" + rest
     if broker_acks:
         shadowed.pop(b"ack", None)
@@ -109,12 +113,12 @@ def restore(head: bytes, version: bytes, read: Sequence[Part], broker_acks: bool
         true_value = shadowed[name]
         if name == b"destination":
             true_value = _destination(true_value, read)
-        line = b"\n" + wire.client_line(name, true_value, version) if true_value else b""
+        line = b"\n" + header_line(name, true_value, version) if true_value else b""
         head = head.replace(b"\n%b:" % name, b"%b\n%b%b:" % (line, _MOVED, name))
     return head
 
 
-def _destination(sent_to: bytes, read: Sequence[Part]) -> bytes:
+def _destination(sent_to: bytes, read: Sequence[Destination]) -> bytes:
     """The broker names the queue or topic that delivers, which a wildcard leaves open."""
     if len(read) == 1 and not read[0].wildcard:
         return names.write(read)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mqgate.brokers.activemq import destinations
-from mqgate.brokers.activemq.destinations import PADDING, BadName, Kind, Part
+from mqgate.brokers.activemq.destinations import PADDING, BadName, Destination, Kind
 
 _PREFIXES = {
     Kind.QUEUE: "/queue/",
@@ -14,10 +14,10 @@ _PREFIXES = {
 _ALIASES = {Kind.TEMP_QUEUE: "/temp-queue/", Kind.TEMP_TOPIC: "/temp-topic/"}
 
 
-def _part(piece: str) -> Part:
+def _part(piece: str) -> Destination:
     for kind, prefix in _ALIASES.items():
         if piece.startswith(prefix):
-            return Part(kind, piece, alias=True)
+            return Destination(kind, piece, alias=True)
     kind = next((kind for kind in Kind if piece.startswith(_PREFIXES[kind])), Kind.QUEUE)
     name = piece.removeprefix(_PREFIXES[kind])
     # The broker joins the parts into one name and reads that again, where this would count.
@@ -26,20 +26,20 @@ def _part(piece: str) -> Part:
     return destinations.single(kind, name)
 
 
-def read(value: bytes) -> tuple[Part, ...]:
+def read(value: bytes) -> tuple[Destination, ...]:
     try:
         return tuple(map(_part, destinations.split(value.decode().strip(PADDING))))
     except UnicodeDecodeError:
         raise BadName("a destination is not UTF-8") from None
 
 
-def aliases(value: bytes) -> tuple[Part, ...]:
+def aliases(value: bytes) -> tuple[Destination, ...]:
     """What a reply-to would create. The rest of it is any text, for the receiver to act on."""
     pieces = destinations.split(value.decode(errors="replace").strip(PADDING))
     return tuple(_part(piece) for piece in pieces if piece.startswith(tuple(_ALIASES.values())))
 
 
-def write(parts: Sequence[Part]) -> bytes:
+def write(parts: Sequence[Destination]) -> bytes:
     return ",".join(
         part.name if part.alias else _PREFIXES[part.kind] + part.name for part in parts
     ).encode()

@@ -5,59 +5,65 @@ from collections.abc import Callable
 import trio
 
 from mqgate.brokers.activemq.catalog import Catalog
-from mqgate.brokers.activemq.destinations import Kind, Part
+from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.brokers.activemq.frontend import ANSWER_SECONDS, NoAdvisories, WrongBroker
-from mqgate.brokers.activemq.stomp import wire
+from mqgate.brokers.activemq.stomp import dialect
 from mqgate.errors import BrokerUnavailable, Disconnected
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire.stomp.frames import (
+    NEWEST,
+    OLDEST,
+    Head,
+    Headers,
+)
 
 _MAX_FRAME_BYTES = 1 << 20
 _MAX_SERVER_LENGTH = 50
 _KINDS = {"ActiveMQQueue": Kind.QUEUE, "ActiveMQTopic": Kind.TOPIC}
 
 
-def service_account(context: ListenerContext) -> wire.Headers:
+def service_account(context: ListenerContext) -> Headers:
     upstream = context.listener.upstream
     if upstream.username is None:
         return {}
     return {b"login": upstream.username.encode(), b"passcode": upstream.password or b""}
 
 
-async def connect(link: Stream, headers: wire.Headers) -> wire.Head:
+async def connect(stream: Stream, headers: Headers) -> Head:
     """Send CONNECT, which the broker reads as 1.0. Its answer is CONNECTED or a bare ERROR."""
-    await link.send_all(wire.frame(b"CONNECT", headers, wire.OLDEST))
-    answer = await link.read_until(b"\0", _MAX_FRAME_BYTES)
+    await stream.send_all(dialect.frame(b"CONNECT", headers, OLDEST))
+    answer = await stream.read_until(b"\0", _MAX_FRAME_BYTES)
     # An ERROR's message can span lines, so its headers are not parsed.
     command, _, rest = answer.lstrip(b"\r\n").partition(b"\n")
     if command == b"CONNECTED":
-        head = wire.read_head(command + b"\n" + rest.partition(b"\n\n")[0], wire.OLDEST)
+        head = dialect.read_head(command + b"\n" + rest.partition(b"\n\n")[0], OLDEST)
         # Every build of Classic says `ActiveMQ/VERSION`.
         server = head.headers.get(b"server", b"ActiveMQ").partition(b"/")[0]
         if server != b"ActiveMQ":
             raise WrongBroker(server[:_MAX_SERVER_LENGTH].decode(errors="replace"))
         return head
     if command == b"ERROR" and b".jms.InvalidClientIDException" in rest:
-        return wire.Head(command, {})
+        return Head(command, {})
     raise BrokerUnavailable("the broker refused the service account")
 
 
-async def log_in(link: Stream, account: wire.Headers) -> None:
+async def log_in(stream: Stream, account: Headers) -> None:
     with trio.fail_after(ANSWER_SECONDS):
-        await connect(link, {b"accept-version": wire.NEWEST, **account})
+        await connect(stream, {b"accept-version": NEWEST, **account})
 
 
 async def has_temporary_queue(context: ListenerContext, name: bytes) -> bool:
     send = {b"destination": b"/remote-temp-queue/" + name, b"receipt": b"sent"}
-    with trio.fail_after(ANSWER_SECONDS), await context.dial() as link:
-        await log_in(link, service_account(context))
-        await link.send_all(wire.frame(b"SEND", send, wire.NEWEST))
-        answer = await link.read_until(b"\0", _MAX_FRAME_BYTES)
-        await link.send_all(wire.frame(b"DISCONNECT", {}, wire.NEWEST))
+    with trio.fail_after(ANSWER_SECONDS), await context.dial() as stream:
+        await log_in(stream, service_account(context))
+        await stream.send_all(dialect.frame(b"SEND", send, NEWEST))
+        answer = await stream.read_until(b"\0", _MAX_FRAME_BYTES)
+        await stream.send_all(dialect.frame(b"DISCONNECT", {}, NEWEST))
     return answer.lstrip().startswith(b"RECEIPT")
 
 
-async def _subscribe(link: Stream, *topics: bytes) -> None:
+async def _subscribe(stream: Stream, *topics: bytes) -> None:
     headers = {
         b"id": topics[0],
         b"destination": b",".join(b"/topic/ActiveMQ.Advisory." + topic for topic in topics),
@@ -66,15 +72,15 @@ async def _subscribe(link: Stream, *topics: bytes) -> None:
         b"activemq.dispatchAsync": b"false",
         b"activemq.prefetchSize": b"32766",
     }
-    await link.send_all(wire.frame(b"SUBSCRIBE", headers, wire.NEWEST))
+    await stream.send_all(dialect.frame(b"SUBSCRIBE", headers, NEWEST))
 
 
-async def _advice(link: Stream, catalog: Catalog) -> bool:
+async def _advice(stream: Stream, catalog: Catalog) -> bool:
     """Take in one frame. False if it is a receipt and no advisory."""
     # Imported here, because beside an OpenWire listener it is never needed.
     from defusedxml import ElementTree
 
-    frame = (await link.read_until(b"\0", _MAX_FRAME_BYTES)).lstrip()
+    frame = (await stream.read_until(b"\0", _MAX_FRAME_BYTES)).lstrip()
     if frame.startswith(b"RECEIPT"):
         return False
     if not frame.startswith(b"MESSAGE"):
@@ -85,19 +91,19 @@ async def _advice(link: Stream, catalog: Catalog) -> bool:
         return True  # a name that XML cannot hold stays unknown
     named = info.find("destination")
     if named is not None and (kind := _KINDS.get(named.get("class", ""))):
-        part = Part(kind, named.findtext(".//string", ""))
+        part = Destination(kind, named.findtext(".//string", ""))
         catalog.note(part, exists=info.findtext("operationType") == "0")
     return True
 
 
 async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[[], None]) -> None:
-    with await context.dial() as link:
-        await log_in(link, service_account(context))
+    with await context.dial() as stream:
+        await log_in(stream, service_account(context))
         # This topic always has something to replay, so silence means that none will come.
-        await _subscribe(link, b"Connection")
+        await _subscribe(stream, b"Connection")
         try:
             with trio.fail_after(ANSWER_SECONDS):
-                await _advice(link, catalog)
+                await _advice(stream, catalog)
         except trio.TooSlowError:
             raise NoAdvisories("the broker sends no advisories") from None
         except Disconnected:
@@ -106,13 +112,13 @@ async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[
                 " add an openwire listener of the same broker, even one that nobody uses"
             ) from None
         # Not a receipt of its own, for which the broker would create the composite.
-        await _subscribe(link, b"Queue", b"Topic")
+        await _subscribe(stream, b"Queue", b"Topic")
         done = {b"id": b"Connection", b"receipt": b"replayed"}
-        await link.send_all(wire.frame(b"UNSUBSCRIBE", done, wire.NEWEST))
+        await stream.send_all(dialect.frame(b"UNSUBSCRIBE", done, NEWEST))
         while True:
             with trio.fail_after(ANSWER_SECONDS):
-                if not await _advice(link, catalog):
+                if not await _advice(stream, catalog):
                     break
         caught_up()
         while True:
-            await _advice(link, catalog)
+            await _advice(stream, catalog)

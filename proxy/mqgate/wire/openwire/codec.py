@@ -4,9 +4,9 @@ import struct
 from collections.abc import Container, Iterator
 from typing import Any
 
-from mqgate.brokers.activemq.openwire.layouts import LAYOUTS, NEWEST, SLOTS, Type
 from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
+from mqgate.wire.openwire.layouts import LAYOUTS, NEWEST, SLOTS, Type
 
 Record = dict[str, Any]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.activemq.work import Work
+from mqgate.brokers.activemq.transaction import OpenTransaction
 from mqgate.runtime.listener_context import ListenerContext
 
 MAX_IDS_PER_USER = 1000
@@ -16,7 +16,7 @@ class Claim:
     user: str
 
 
-class Ledger:
+class OwnershipTable:
     """Remembers each user's latest claims, and any older one that a connection still holds.
 
     Past `MAX_IDS` in all, those of the users who have been away longest are forgotten.
@@ -49,9 +49,9 @@ class Ledger:
 class Owners:
     def __init__(self) -> None:
         # These outlast their connections, because a `failover:` client comes back with its id.
-        self.connections = Ledger()
+        self.connections = OwnershipTable()
         # By their marked ids. Each lasts as long as a connection that has worked in it.
-        self.xa: WeakValueDictionary[bytes, Work] = WeakValueDictionary()
+        self.xa: WeakValueDictionary[bytes, OpenTransaction] = WeakValueDictionary()
 
 
 _OWNERS: WeakKeyDictionary[object, dict[Endpoint, Owners]] = WeakKeyDictionary()

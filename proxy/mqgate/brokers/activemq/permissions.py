@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mqgate.brokers.activemq.catalog import GENERAL_ADVISORIES
-from mqgate.brokers.activemq.destinations import Kind, Part, qualified
+from mqgate.brokers.activemq.destinations import Destination, Kind, qualified
 from mqgate.policy import Request
 
 XA = Request("write", "transaction", "xa")
 # The Java client will not start without these, nor send to a temporary destination not in them.
-FREE_TOPICS = {Part(Kind.TOPIC, f"ActiveMQ.Advisory.Temp{kind}") for kind in ("Queue", "Topic")}
+FREE_TOPICS = {
+    Destination(Kind.TOPIC, f"ActiveMQ.Advisory.Temp{kind}") for kind in ("Queue", "Topic")
+}
 
 _ADVISORY = "ActiveMQ.Advisory"
 _DEAD_LETTERS = "ActiveMQ.DLQ"
@@ -33,7 +35,7 @@ _MESSAGE_EVENTS = (
 )
 # The broker makes a queue of this name, copies every virtual topic to it, and hands what it holds
 # to any consumer of any consumer queue.
-_EVERY_CONSUMER_QUEUE = Part(Kind.QUEUE, "Consumer.>")
+_EVERY_CONSUMER_QUEUE = Destination(Kind.QUEUE, "Consumer.>")
 # Every pattern in the tables below starts with one of these, or a wildcard that matches them does.
 _FIRST_WORDS = ("ActiveMQ.", "Consumer.", "DLQ.", "*", ">")
 
@@ -46,7 +48,7 @@ class Reserved(NamedTuple):
     kinds: tuple[Kind, ...]
     actions: tuple[str, ...]
 
-    def reached_by(self, action: str, part: Part) -> Part | None:
+    def reached_by(self, action: str, part: Destination) -> Destination | None:
         """Those of these destinations that `action` on `part` takes in."""
         applies = part.kind in self.kinds and action in self.actions
         return part.overlap(self.start + self.rest) if applies else None
@@ -87,7 +89,7 @@ def _source_table() -> Iterator[_Source]:
 _SOURCES = tuple(_source_table())
 
 
-def needs(action: str, part: Part) -> tuple[Request, ...]:
+def needs(action: str, part: Destination) -> tuple[Request, ...]:
     """The request on `part` itself comes first. Raises `BadName`."""
     own = part.request(action)
     if part.temporary or not part.name.startswith(_FIRST_WORDS):
@@ -104,7 +106,7 @@ def needs(action: str, part: Part) -> tuple[Request, ...]:
     return tuple(dict.fromkeys((own, *others)))
 
 
-def _sources(action: str, part: Part) -> Iterator[Request]:
+def _sources(action: str, part: Destination) -> Iterator[Request]:
     """What `action` on `part` amounts to on other destinations."""
     if action in ("read", "write") and (topic := _virtual_topic_of(part)):
         yield topic.request(action)
@@ -114,22 +116,22 @@ def _sources(action: str, part: Part) -> Iterator[Request]:
         return
     for source in _SOURCES:
         if part.kind in source.kinds and (name := part.after(source.prefix)):
-            about = Part(source.kind, name)
+            about = Destination(source.kind, name)
             yield about.request(source.action)
             if source.action == "read" and (topic := _virtual_topic_of(about)):
                 yield topic.request("read")
     for word, kind in _NAMED_KINDS.items():
         if part.kind is Kind.TOPIC and part.overlap(f"{_ADVISORY}.{word}"):
-            yield Part(kind, ">").request("describe")
+            yield Destination(kind, ">").request("describe")
 
 
-def _virtual_topic_of(part: Part) -> Part | None:
+def _virtual_topic_of(part: Destination) -> Destination | None:
     """The topics that feed `part`, if it is a consumer queue."""
     name = part.after("Consumer.*") if part.kind is Kind.QUEUE else None
-    return Part(Kind.TOPIC, name) if name else None
+    return Destination(Kind.TOPIC, name) if name else None
 
 
-def _statistics_of(part: Part) -> Part | None:
+def _statistics_of(part: Destination) -> Destination | None:
     """The destinations whose figures the statistics plugin sends in answer to a message here."""
     prefix = f"{_STATISTICS}.Destination"
     if not part.name.startswith(prefix):
@@ -137,11 +139,11 @@ def _statistics_of(part: Part) -> Part | None:
     name = part.name.removeprefix(prefix).removeprefix(".")
     name = name.replace(f"{prefix}.List.End.With.Null", "").strip()
     kind = qualified(name) or part.kind
-    asked = Part(kind, name.removeprefix(kind.value).strip())
+    asked = Destination(kind, name.removeprefix(kind.value).strip())
     return None if asked.temporary else asked
 
 
-def fixed_refusal(action: str, part: Part) -> str | None:
+def fixed_refusal(action: str, part: Destination) -> str | None:
     """Why no rule can allow this."""
     # mqgate learns what exists from these, and over STOMP cannot tell a forgery.
     if action == "write" and part in GENERAL_ADVISORIES:
@@ -151,7 +153,7 @@ def fixed_refusal(action: str, part: Part) -> str | None:
     return None
 
 
-def required(action: str, parts: Sequence[Part]) -> tuple[Request, ...]:
+def required(action: str, parts: Sequence[Destination]) -> tuple[Request, ...]:
     """All that is asked where every part exists. Raises `ValueError` for what is always refused."""
     if action in ("create", "delete") and len(parts) > 1:
         raise ValueError("a composite destination cannot be created or removed")

@@ -11,10 +11,10 @@ import struct
 
 from mqgate.brokers.activemq import forgery
 from mqgate.brokers.activemq.filter import CACHED_VERDICTS, MAX_CACHED_LENGTH
-from mqgate.brokers.activemq.openwire import maps
-from mqgate.brokers.activemq.openwire.codec import Record, nested
-from mqgate.brokers.activemq.openwire.layouts import OLDEST, Type
 from mqgate.wire import Chunk
+from mqgate.wire.openwire import maps
+from mqgate.wire.openwire.codec import Record, nested
+from mqgate.wire.openwire.layouts import OLDEST, Type
 
 HEADER = 10  # length, type, command id, and whether an answer is wanted
 
@@ -124,14 +124,14 @@ class FastPath:
     def allow_ack(self, ack: Record) -> None:
         self._acks.add(ack, ("destination", "transaction", "consumer"))
 
-    def run(self, data: bytes, start: int, most: int, out: list[Chunk]) -> int:
+    def run(self, data: bytes, start: int, limit: int, out: list[Chunk]) -> int:
         """Forward frames from `start` for as long as they qualify. Returns where that ended."""
         size = len(data)
         try:
             while (at := start + HEADER) <= size:
                 length, number, wants_answer = _header(data, start)
                 end = start + 4 + length
-                if end > size or length > most or wants_answer > 1 or not 22 <= number <= 28:
+                if end > size or length > limit or wants_answer > 1 or not 22 <= number <= 28:
                     break
                 heads = self._acks if number == 22 else self._sends
                 head = heads.latest

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.brokers.activemq.environment import RULES, USERS, contents, listeners
 from tests.brokers.activemq.jms import JavaError, receive, text
-from tests.brokers.activemq.setting import RULES, USERS, contents, listeners
-from tests.brokers.activemq.stompers import StompError
+from tests.brokers.activemq.stomp_client import StompError
 from tests.brokers.activemq.test_jms import denied, in_xa
 from tests.brokers.activemq.test_ownership import DURABLE, leave_subscription, printed_rule
 from tests.support import gate as harness

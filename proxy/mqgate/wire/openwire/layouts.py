@@ -9,6 +9,9 @@ import enum
 from typing import NamedTuple
 
 OLDEST, NEWEST = 9, 12
+LENGTH_BYTES = 4  # in front of every frame; the length does not count them
+TYPE_AT = LENGTH_BYTES
+HEADER_BYTES = 10  # of a command: the length, type, command id, and whether an answer is wanted
 
 
 class Type(enum.IntEnum):

@@ -4,19 +4,15 @@ import secrets
 import struct
 from typing import NamedTuple
 
-from mqgate.brokers.activemq import destinations
-from mqgate.brokers.activemq.destinations import Kind, Part
-from mqgate.brokers.activemq.openwire import maps
-from mqgate.brokers.activemq.openwire.codec import Record, decode, encode
-from mqgate.brokers.activemq.openwire.layouts import DESTINATIONS, NEWEST, OLDEST, Type
-from mqgate.brokers.activemq.openwire.text import from_java, to_java
 from mqgate.errors import ProtocolError
-from mqgate.transport.stream import Stream
+from mqgate.wire.openwire import maps
+from mqgate.wire.openwire.codec import Record, decode, encode
+from mqgate.wire.openwire.layouts import NEWEST, OLDEST, Type
+from mqgate.wire.openwire.text import to_java
 
 SECURITY = b"java.lang.SecurityException"
 KEEP_ALIVE = encode({"type": Type.KEEP_ALIVE})
 SHUTDOWN = encode({"type": Type.SHUTDOWN})
-KINDS: dict[int, Kind] = dict(zip(DESTINATIONS, Kind, strict=True))
 USUAL_IDLE_MS = 30_000
 FIRST_PULSE_SECONDS = 10  # a peer may wait this long before it starts its keep-alives
 
@@ -48,21 +44,17 @@ def offer(version: int, idle_ms: int, frame_size: int = 2**63 - 1) -> bytes:
     )
 
 
-async def read_frame(link: Stream, most: int) -> bytes:
-    prefix = await link.read_exactly(4)
-    return prefix + await link.read_exactly(checked_size(int.from_bytes(prefix), most))
-
-
-def checked_size(size: int, most: int) -> int:
-    if size > most:
-        raise ProtocolError(f"a frame of {size} bytes is over the limit of {most}")
+def checked_size(size: int, limit: int) -> int:
+    if size > limit:
+        raise ProtocolError(f"a frame of {size} bytes is over the limit of {limit}")
     return size
 
 
-async def read_offer(link: Stream, most: int) -> Offer:
-    info = decode(await read_frame(link, most), NEWEST, (Type.WIRE_FORMAT,))
+def parse_offer(frame: bytes, side: str) -> Offer:
+    """`side` names the sender, for the error."""
+    info = decode(frame, NEWEST, (Type.WIRE_FORMAT,))
     if info["magic"] != _MAGIC:
-        raise ProtocolError(f"the {link.side} does not speak OpenWire")
+        raise ProtocolError(f"the {side} does not speak OpenWire")
     if info["version"] < OLDEST:
         raise ProtocolError(f"OpenWire version {info['version']} is older than {OLDEST}")
     options = maps.read(info["options"]) if info["options"] else {}
@@ -92,12 +84,3 @@ def success(command: Record) -> bytes:
     if not command["wants_answer"]:
         return b""
     return encode({"type": Type.RESPONSE, "answers": command["command"]})
-
-
-def destination_of(part: Part) -> Record:
-    number = next(number for number, kind in KINDS.items() if kind is part.kind)
-    return {"type": number, "name": to_java(part.name)}
-
-
-def parts_of(destination: Record) -> tuple[Part, ...]:
-    return destinations.read(KINDS[destination["type"]], from_java(destination["name"]))

@@ -16,7 +16,7 @@ class StompError(Exception):
     pass
 
 
-class Stomper(stomp.ConnectionListener):
+class StompClient(stomp.ConnectionListener):
     def __init__(self, port, user=None, password=None, version="1.2", headers=None, **options):
         self.messages = queue.Queue()
         self.errors = queue.Queue()  # those that answer no receipt

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 
 from mqgate.brokers.activemq import marks
-from mqgate.brokers.activemq.openwire.codec import Record, decode, encode, nested
 from mqgate.brokers.activemq.openwire.commands import Commands
-from mqgate.brokers.activemq.openwire.fast import HEADER
-from mqgate.brokers.activemq.openwire.frames import length_and_type
-from mqgate.brokers.activemq.openwire.layouts import Type
+from mqgate.brokers.activemq.openwire.fast_path import HEADER
 from mqgate.wire import Chunk
+from mqgate.wire.openwire.codec import Record, decode, encode, nested
+from mqgate.wire.openwire.frames import length_and_type
+from mqgate.wire.openwire.layouts import Type
 
 _EDITED = frozenset((Type.BROKER_INFO, Type.CONNECTION_CONTROL, Type.ARRAY_RESPONSE))
 _DISPATCH = int(Type.DISPATCH)
 
 
-class Follower:
+class BrokerStream:
     """A frame that passes is never held, so `on_boundary` is called where a streamed one ends."""
 
     def __init__(

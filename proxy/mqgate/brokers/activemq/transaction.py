@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from mqgate.brokers.activemq.destinations import Part
+from mqgate.brokers.activemq.destinations import Destination
 
 ROLLED_BACK = "The transaction was rolled back, because a part of it was not authorized"
 
 
 @dataclass(eq=False)
-class Work:
+class OpenTransaction:
     doomed: bool = False  # it has lost a message or an acknowledgement
-    sent: set[Part] = field(default_factory=set)
+    sent: set[Destination] = field(default_factory=set)
     # XA only: prepared or ended, maybe over another connection.
     closed: bool = False
 

@@ -11,7 +11,7 @@ _RECEIPT_ID = b"\nreceipt-id:"
 _MAX_HEAD_BYTES = 1 << 20
 
 
-class Follower:
+class BrokerStream:
     """Never fails. The broker does not escape all that producers write, so its frames can be odd.
 
     Answers whose receipt id starts with `token` are mqgate's own. Instead of the client,

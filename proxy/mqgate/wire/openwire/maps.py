@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Mapping
 
-from mqgate.brokers.activemq.openwire.text import from_java, to_java
 from mqgate.errors import ProtocolError
+from mqgate.wire.openwire.text import from_java, to_java
 
 MAX_VALUES = 10_000
 DEEPEST = 16
