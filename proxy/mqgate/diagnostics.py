@@ -18,7 +18,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, order=True)
 class Diagnostic:
-    """One thing to mend. The cause is shown and logged, so it never quotes a secret."""
+    """One error or warning. The cause is shown and logged, so it never quotes a secret."""
 
     origin: Origin
     cause: str

@@ -62,7 +62,7 @@ def may_be_secret(key: str, pairs: Mapping[str, object]) -> bool:
 
 
 class NestedErrors(ValueError):
-    """Raised by a validator, for faults that lie below the value that it was given."""
+    """Raised by a validator, for faults at key paths inside the value that it was given."""
 
     def __init__(self, *faults: tuple[KeyPath, str]) -> None:
         self.faults = faults
@@ -70,7 +70,7 @@ class NestedErrors(ValueError):
 
 @dataclass(frozen=True)
 class Document:
-    """`files` is None for a document from elsewhere, which may name no file or variable."""
+    """`files` is None for a remote document, which may name no file or variable."""
 
     name: str
     data: Pairs

@@ -1,8 +1,8 @@
-"""What still counts of a file that has faults.
+"""Which parts of an invalid file are still used.
 
-A save that brings a new fault may have hidden or garbled anything, so it takes nothing away, but
-for what it plainly says: `disabled`, a deny, or a listener's addresses. A later save that brings no
-new fault counts, although the old one is still there.
+A save that introduces a fault may have hidden or garbled anything in the file. So whatever is
+missing from it is not treated as removed, and only explicit restrictions apply: `disabled`, a deny,
+or a listener's addresses. A later save that adds no fault applies, although the old fault remains.
 """
 
 import contextlib
@@ -29,32 +29,32 @@ def value_of(data: object, key: str) -> Any:
 
 @dataclass(frozen=True)
 class KeptRules:
-    """The rules of one file that count."""
+    """The rules of one file that are in use."""
 
     present: Sequence[Rule] = ()  # those that can be read now
-    faulty: frozenset[Hashable] = frozenset()  # a stand-in for each part that cannot
-    held: Sequence[Rule] = ()  # those that went away just as a fault came
+    faulty: frozenset[Hashable] = frozenset()  # an identifying key for each part that cannot
+    held: Sequence[Rule] = ()  # those that vanished in the save that introduced a fault
 
     def after(self, present: Sequence[Rule], faulty: Iterable[Hashable]) -> "KeptRules":
         if not (faulty := frozenset(faulty)):
             return KeptRules(present)
         candidates = [*self.held, *(self.present if faulty - self.faulty else ())]
-        still_there = set(map(meaning, present))
+        still_there = set(map(without_position, present))
         return KeptRules(
-            present, faulty, [it for it in candidates if meaning(it) not in still_there]
+            present, faulty, [it for it in candidates if without_position(it) not in still_there]
         )
 
 
-def meaning(rule: Rule) -> Rule:
-    """Equal for two rules that are written alike, wherever they stand."""
+def without_position(rule: Rule) -> Rule:
+    """The rule without its position, so that identical rules compare equal."""
     return replace(rule, origin=Origin(""), shared_separators=frozenset())
 
 
 @dataclass(frozen=True)
 class KeptUsers:
-    """The users of one file that count."""
+    """The users of one file that are in use."""
 
-    written: Entries = field(default_factory=dict)  # when the file was last YAML
+    written: Entries = field(default_factory=dict)  # as of the last save that parsed as YAML
     counted: Entries = field(default_factory=dict)
     top_keys: frozenset[str] = frozenset()
 

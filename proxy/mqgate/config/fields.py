@@ -82,7 +82,7 @@ def _one_or_list(core: Any, describe: Any) -> dict[str, Any]:
     return {"anyOf": [schema["items"], schema]}
 
 
-# A list, or a single value. `Many` refuses an empty list.
+# `Listed` takes a list or a single value. `Many` does too, but refuses an empty list.
 Listed = Annotated[
     tuple[T, ...],
     BeforeValidator(_as_list),

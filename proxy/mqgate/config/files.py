@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 64 * 2**20
 _SUFFIXES = (".yaml", ".yml", ".json")
 # The coarsest clock of a common file system. A file younger than this can change unseen by `stat`.
 _CLOCK_STEP_NS = 2 * 10**9
-_NEVER_STILL = "it keeps changing; it is taken up once it lies still"
+_KEEPS_CHANGING = "it keeps changing; it is taken up once it lies still"
 _STILL_OPEN = "a program still has it open for writing; it is taken up once that closes it"
 
 
@@ -30,12 +30,12 @@ class FileFingerprint(NamedTuple):
 
 
 class Files:
-    """Reads each path once. `fingerprints` tells the state in which it was found."""
+    """Reads each path once. `fingerprints` records the state in which it was read."""
 
     def __init__(
         self, drafts: dict[Path, bytes] | None = None, writers: OpenWriterDetector | None = None
     ) -> None:
-        """`drafts` stand in for files, to validate an edit before it is saved.
+        """`drafts` replace the content of files, to validate an edit before it is saved.
 
         With `writers`, a file that some program is still writing is not read.
         """
@@ -47,16 +47,16 @@ class Files:
         self._unsettled: Collection[Path] = ()
 
     def for_next_load(self, unsettled: Collection[Path] = ()) -> "Files":
-        """For the next load, in which an unfinished file reads as it did in this one.
+        """A new `Files`, which gives this one's content for a file that is still being written.
 
-        The `unsettled` files never lie still, so they count as unfinished too.
+        The `unsettled` files keep changing, so they count as still being written too.
         """
         files = Files(writers=self._writers)
         files._earlier, files._unsettled = self._contents, unsettled
         return files
 
     def changed(self) -> set[Path]:
-        """Since they were read. The restless ones are left out."""
+        """The paths that have changed since they were read, except the unsettled ones."""
         now = self.current_fingerprints()
         return {path for path in now if now[path] != self.fingerprints[path]}.difference(
             self._unsettled
@@ -75,7 +75,7 @@ class Files:
             content = _content(path)
             unfinished = found.open_for_writing or path in self._unsettled
             if unfinished and content != self._earlier.get(path):
-                cause = _STILL_OPEN if found.open_for_writing else _NEVER_STILL
+                cause = _STILL_OPEN if found.open_for_writing else _KEEPS_CHANGING
                 if path not in self._earlier:
                     raise OSError(errno.EBUSY, cause, str(path))
                 self.unfinished.append(Diagnostic(Origin(str(path)), cause))
@@ -93,7 +93,7 @@ class Files:
             self.fingerprints[each] = fingerprint(each)
             if self._writers:
                 self._writers.watch(each)
-            if (real := each.resolve()) not in entered:  # a link may lead back up
+            if (real := each.resolve()) not in entered:  # a symbolic link may form a cycle
                 entered.add(real)
                 waiting += reversed(_listing(each))
         return found
@@ -131,7 +131,7 @@ def _content(path: Path) -> bytes:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """Hidden entries are editors' drafts and Kubernetes' own copies.
+    """Skips hidden entries, which are editors' drafts and Kubernetes' own copies.
 
     A broken link may have led to a folder of denies, so it is listed, and fails to be read.
     """

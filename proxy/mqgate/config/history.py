@@ -7,7 +7,7 @@ from mqgate.config.document import Document
 from mqgate.config.error_recovery import KeptRules, KeptUsers
 from mqgate.config.settings import Settings
 from mqgate.config.sources import Source
-from mqgate.identity.tokens import Key
+from mqgate.identity.tokens import SigningKey
 
 # A users or rules file, or a remote source of either.
 Input = Path | Source
@@ -20,16 +20,16 @@ class LoadHistory:
     """Each load reads the last one's, and fills in its own."""
 
     settings: tuple[Document, Settings] | None = None  # the last that were valid
-    broken_settings: Document | None = None  # the latest since then that were YAML
+    broken_settings: Document | None = None  # the latest invalid ones that parsed as YAML
     # A valid users file is kept as its bytes, which take far less memory than its entries.
     users: dict[Path, bytes | KeptUsers] = field(default_factory=dict)
     rules: dict[Path, KeptRules] = field(default_factory=dict)
-    keys: dict[Path, tuple[Key, ...]] = field(default_factory=dict)  # of JWKS files
+    keys: dict[Path, tuple[SigningKey, ...]] = field(default_factory=dict)  # of JWKS files
     inputs: Inputs = field(default_factory=dict)
     never_read: set[Input] = field(default_factory=set)  # broken ever since they entered the set
-    stand_ins: Inputs = field(default_factory=dict)
+    retained_inputs: Inputs = field(default_factory=dict)
 
-    def stand_ins_for(self, inputs: Inputs, never_read: set[Input]) -> Inputs:
+    def inputs_to_retain(self, inputs: Inputs, never_read: set[Input]) -> Inputs:
         """The former inputs that still count in the next load.
 
         An input that left the set just as an unreadable one entered it may have been renamed, or
@@ -37,5 +37,5 @@ class LoadHistory:
         """
         if not never_read:
             return {}
-        former = self.stand_ins | (self.inputs if never_read - self.never_read else {})
+        former = self.retained_inputs | (self.inputs if never_read - self.never_read else {})
         return {key: roles for key, roles in former.items() if key not in inputs}

@@ -1,4 +1,4 @@
-"""Files in, one snapshot out."""
+"""Reads the settings and every file or source that they name into one snapshot."""
 
 import contextlib
 from collections import defaultdict
@@ -11,15 +11,15 @@ from mqgate.config.document import Document, KeyPath, Pairs
 from mqgate.config.error_recovery import (
     KeptRules,
     KeptUsers,
-    meaning,
     value_of,
     with_present_addresses,
+    without_position,
 )
 from mqgate.config.files import Files
 from mqgate.config.history import Input, Inputs, LoadHistory
 from mqgate.config.plugins import Plugins
-from mqgate.config.remote import document_copy, holds, keys_copy, keys_in, lapsed
-from mqgate.config.rules_file import RulesFile, RuleTest, read_rules, salvage_rules
+from mqgate.config.remote import document_copy, has_section, keys_copy, keys_in, lapsed
+from mqgate.config.rules_file import RulesFile, RuleTest, read_rules, recover_rules
 from mqgate.config.settings import Settings
 from mqgate.config.slips import find_slips
 from mqgate.config.snapshot import Snapshot
@@ -27,7 +27,7 @@ from mqgate.config.sources import Source, SourceCache
 from mqgate.config.users_file import read_users
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin, did_you_mean
 from mqgate.identity import Directory, User
-from mqgate.identity.tokens import Key, read_keys
+from mqgate.identity.tokens import SigningKey, read_keys
 from mqgate.policy import Policy, Rule
 from mqgate.policy.separators import share_separators
 
@@ -35,12 +35,12 @@ from mqgate.policy.separators import share_separators
 class LoadResult(NamedTuple):
     """If there are faults, `snapshot` is only a candidate, and must never be used by itself.
 
-    It is then made of the valid files, and of what `salvage` keeps of each broken one.
+    It is then made of the valid files, and of what `error_recovery` keeps of each broken one.
     """
 
     snapshot: Snapshot
     faults: list[Diagnostic]
-    bugs: list[Exception]  # each also has a fault, at the file that set it off
+    bugs: list[Exception]  # each also has a fault, at the file that triggered it
     history: LoadHistory  # for the next load
 
 
@@ -92,7 +92,7 @@ class _Loader:
         self._copies.wanted = set()
         self._add_inputs()
         issuers = tuple(
-            entry.trusted(self._keys(index, entry.jwks), settings.tokens)
+            entry.to_issuer(self._keys(index, entry.jwks), settings.tokens)
             for index, entry in enumerate(settings.tokens)
         )
         if not self._faults:
@@ -112,7 +112,7 @@ class _Loader:
 
     @contextlib.contextmanager
     def _collecting(self, file: object) -> Iterator[None]:
-        """A bug that one file sets off must not keep the others from withdrawing a login."""
+        """Collect errors. A bug triggered by one file must not block a revocation in another."""
         try:
             yield
         except ConfigError as error:
@@ -136,12 +136,12 @@ class _Loader:
             return main, with_present_addresses(settings, broken) if broken else settings
         if main is None:
             raise self._bugs[0] if self._bugs else ConfigError(*self._faults)
-        # The files that it names may have faults too, and all are told at once.
+        # The files that it names may have faults too, and all are reported at once.
         users, rules = paths_as_written(main, "users"), paths_as_written(main, "rules")
         return main, Settings.model_construct(user_sources=users, rule_sources=rules, listeners=())
 
     def _inputs(self) -> Inputs:
-        """Each once, however many names lead to it."""
+        """The users and rules inputs. Paths that resolve to one file give one input."""
         inputs: Inputs = {}
         by_target: dict[Path, Path] = {}
         settings = self._settings
@@ -172,17 +172,17 @@ class _Loader:
         for each in sorted(inputs, key=lambda each: isinstance(each, Source)):
             if not self._add(each, inputs[each]):
                 history.never_read.add(each)
-        history.stand_ins = self._before.stand_ins_for(inputs, history.never_read)
+        history.retained_inputs = self._before.inputs_to_retain(inputs, history.never_read)
         faults = list(self._faults)
-        for each, roles in history.stand_ins.items():
+        for each, roles in history.retained_inputs.items():
             self._add(each, roles)
-        self._faults = faults  # the settings do not name a stand-in, so it has no faults to mend
+        self._faults = faults  # the settings no longer name these, so their faults are dropped
 
     def _add(self, source: Input, roles: set[str]) -> bool:
         """False if it has been broken ever since it entered the set."""
         if isinstance(source, Source):
             return self._add_remote(source, roles)
-        told, document, users, rules = len(self._faults), None, None, None
+        faults_before, document, users, rules = len(self._faults), None, None, None
         with self._collecting(source):
             document = self._read(source)
             self._check_roles(document, roles)
@@ -191,10 +191,10 @@ class _Loader:
                 users = read_users(document)
             with self._collecting(source):
                 rules = _rules_in(document, roles)
-        if len(self._faults) > told:
+        if len(self._faults) > faults_before:
             with self._collecting(source):
-                self._salvage(source, roles, document)
-            known = source in self._before.inputs or source in self._before.stand_ins
+                self._recover(source, roles, document)
+            known = source in self._before.inputs or source in self._before.retained_inputs
             return known and source not in self._before.never_read
         if "users" in roles:
             self._history.users[source] = self._files.read(source)
@@ -203,7 +203,7 @@ class _Loader:
         self._keep(users or [], rules)
         return True
 
-    def _salvage(self, path: Path, roles: set[str], broken: Document | None) -> None:
+    def _recover(self, path: Path, roles: set[str], broken: Document | None) -> None:
         """`broken` is None if the file is missing, or is not YAML."""
         if "users" in roles:
             kept = self._before.users.get(path)
@@ -215,7 +215,7 @@ class _Loader:
                 self._history.users[path] = kept
                 self._keep(kept.users(broken or Document(str(path), Pairs(), self._files)), None)
         if "rules" in roles:
-            rules, faulty = salvage_rules(broken) if broken else ([], ["the whole file"])
+            rules, faulty = recover_rules(broken) if broken else ([], ["the whole file"])
             self._faulty_rules[path] = list(faulty)
             self._rules += rules
 
@@ -232,7 +232,7 @@ class _Loader:
         raise ConfigError(self._main.fault(place, f"{place[0]}: {cause}"))
 
     def _add_remote(self, source: Source, roles: set[str]) -> bool:
-        """A copy that is too old allows nothing, but its denies stay."""
+        """A cached reply past its `max_age` allows nothing, but its denies stay."""
         copy = document_copy(self._copies, self._plugins, source, roles)
         if copy.content is None:
             cause = f"cannot use {source.label}: {copy.failure}"
@@ -261,12 +261,12 @@ class _Loader:
             self._tests += rules.tests
 
     def _report(self, fault: Diagnostic, fatal: bool = True) -> bool:
-        """Whether it stops the load. A change at a remote source never stops a start."""
+        """Returns whether it is fatal. A change at a remote source never stops a start."""
         fatal = fatal and fault.origin.file not in self._remote
         (self._faults if fatal else self._warnings).append(fault)
         return fatal
 
-    def _keys(self, index: int, jwks: str | Source) -> tuple[Key, ...]:
+    def _keys(self, index: int, jwks: str | Source) -> tuple[SigningKey, ...]:
         """An issuer that is down must not keep everyone else out, so that is only a warning."""
         place = ("tokens", index, "jwks")
         if isinstance(jwks, Source):
@@ -290,14 +290,14 @@ class _Loader:
         return keys
 
     def _policy(self) -> Policy:
-        """A deny with a slip also holds as it was meant, since not every slip stops the load."""
+        """A deny with a typo also applies in corrected form, since not every typo is fatal."""
         rules, implied = share_separators(self._rules), []
         by_file: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
             by_file[rule.origin.file].append(rule)
         for slip in find_slips(rules, self._users, self._settings, complete=not self._faults):
             if self._report(Diagnostic(slip.rule.origin, slip.cause), slip.fatal):
-                self._faulty_rules[Path(slip.rule.origin.file)].append(meaning(slip.rule))
+                self._faulty_rules[Path(slip.rule.origin.file)].append(without_position(slip.rule))
             implied += [slip.meant] if slip.meant else []
         for path, faulty in self._faulty_rules.items():
             kept = self._before.rules.get(path, KeptRules()).after(by_file[str(path)], faulty)
@@ -306,11 +306,11 @@ class _Loader:
         return Policy(rules, implied)
 
     def _check_roles(self, document: Document, roles: set[str]) -> None:
-        held = {role for role in ("users", "rules") if holds(document, role)}
+        held = {role for role in ("users", "rules") if has_section(document, role)}
         for role in held - roles:
             cause = f"this file holds {role}, but `{role}` in {self._path.name} does not name it"
             self._faults.append(document.fault((role,), cause))
-        if not held & roles and not ("rules" in roles and holds(document, "tests")):
+        if not held & roles and not ("rules" in roles and has_section(document, "tests")):
             keys = " or ".join(f"`{role}:`" for role in sorted(roles))
             self._faults.append(document.fault((), f"expected {keys} in this file"))
 
@@ -338,13 +338,13 @@ class _Loader:
 
 
 def _rules_in(document: Document, roles: set[str]) -> RulesFile:
-    if "rules" in roles and (holds(document, "rules") or holds(document, "tests")):
+    if "rules" in roles and (has_section(document, "rules") or has_section(document, "tests")):
         return read_rules(document)
     return RulesFile([], [])
 
 
 def _target(path: Path) -> Path:
-    """Where a path leads. One that leads nowhere stands for itself, and fails when it is read."""
+    """The resolved path. One that cannot be resolved is returned as is, and fails when read."""
     try:
         return path.resolve()
     except (OSError, RuntimeError, ValueError):

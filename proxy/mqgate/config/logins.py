@@ -12,7 +12,7 @@ from mqgate.config.document import KeyPath
 from mqgate.config.fields import Count, Keyword, Many, Model, Seconds, Secret, Size, Text, from_text
 from mqgate.config.sources import PathOrSource
 from mqgate.config.web import WebEndpoint
-from mqgate.identity.tokens import Issuer, Key
+from mqgate.identity.tokens import Issuer, SigningKey
 
 AUDIT_EVENTS = ("login", "login_failed", "refused", "denied", "revoked", "closed")
 UNNAMED_CLIENT = "unknown"
@@ -32,7 +32,7 @@ class Tokens(Model):
     def serves(self, listener: str) -> bool:
         return not self.listeners or listener in self.listeners
 
-    def trusted(self, keys: tuple[Key, ...], among: Sequence["Tokens"]) -> Issuer:
+    def to_issuer(self, keys: tuple[SigningKey, ...], among: Sequence["Tokens"]) -> Issuer:
         longer = (each.prefix for each in among if not self.prefix.startswith(each.prefix))
         return Issuer(
             self.issuer,
@@ -104,7 +104,7 @@ class Webhook(WebEndpoint):
     queue: Size = Field(8 * 2**20, description="Events that find this full are dropped.")
 
     @model_validator(mode="after")
-    def _no_echo(self) -> Self:
+    def _refuse_own_events(self) -> Self:
         if any(event.startswith("webhook_") for event in self.events):
             raise ValueError("the webhook cannot be told of its own failures")
         return self

@@ -1,6 +1,6 @@
 """In force while a file is broken: only what the last good set and the candidate both allow.
 
-So a change that takes something away does not wait for the repair, and one that grants does.
+So a change that removes access applies at once, and one that grants access waits for the repair.
 """
 
 import re
@@ -37,7 +37,8 @@ def narrow(good: Snapshot, candidate: Snapshot) -> Snapshot:
     )
     users = [user.narrowed_by(after[name]) for name, user in before.items() if name in after]
     if good.has_external_users:
-        # A token or a certificate needs no entry, so an entry can be what shuts its user out.
+        # A token or a certificate logs in without an entry, so removing an entry could lift its
+        # restrictions. Keep the removed user, disabled.
         users += (
             replace(user, disabled=True) for name, user in before.items() if name not in after
         )
@@ -141,7 +142,7 @@ def _admin(old: Admin | None, new: Admin | None) -> Admin | None:
 
 
 def _issuers(good: Snapshot, candidate: Snapshot) -> Iterator[Issuer]:
-    """New keys count too: an issuer rotates them whether or not our files are sound."""
+    """New keys count too: an issuer rotates them whether or not our files are valid."""
     newer = {
         issuer.name: (issuer, entry.jwks)
         for issuer, entry in zip(candidate.issuers, candidate.settings.tokens, strict=True)

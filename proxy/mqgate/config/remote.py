@@ -1,4 +1,4 @@
-"""What a load makes of a source: its document or keys, and what is left of them when too old."""
+"""Reads a remote source's users, rules or keys, and handles one that is past its `max_age`."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -11,12 +11,12 @@ from mqgate.config.sources import CachedSource, HttpSource, Source, SourceCache
 from mqgate.config.users_file import read_users
 from mqgate.diagnostics import ConfigError
 from mqgate.identity import User
-from mqgate.identity.tokens import Key, read_keys
+from mqgate.identity.tokens import SigningKey, read_keys
 
 MAX_JWKS_BYTES = 2**20
 
 
-def holds(document: Document, section: str) -> bool:
+def has_section(document: Document, section: str) -> bool:
     return any(key.lower() == section for key in document.data)
 
 
@@ -30,10 +30,10 @@ def document_copy(
 def _check_document(name: str, roles: Collection[str], content: bytes) -> None:
     document = Document.parse(name, content)
     for role in ("users", "rules"):
-        if holds(document, role) and role not in roles:
+        if has_section(document, role) and role not in roles:
             cause = f"this holds {role}, but `{role}` in the settings does not name it"
             raise ConfigError(document.fault((role,), cause))
-        if role in roles and not holds(document, role):
+        if role in roles and not has_section(document, role):
             raise ConfigError(document.fault((), f"expected `{role}:` in this document"))
     read_users(document)
     if "rules" in roles:
@@ -45,10 +45,10 @@ def keys_copy(copies: SourceCache, plugins: Plugins, source: Source) -> CachedSo
     return copies.get(source, fetcher, read_keys)
 
 
-def keys_in(copy: CachedSource) -> tuple[Key, ...]:
+def keys_in(copy: CachedSource) -> tuple[SigningKey, ...]:
     return () if copy.content is None or copy.expired else read_keys(copy.content)
 
 
 def lapsed(users: Iterable[User]) -> list[User]:
-    """They keep their names, so that no token or certificate can take one."""
+    """The users, disabled. They stay listed, so that no token or certificate takes their names."""
     return [replace(user, disabled=True, lapsed=True) for user in users]

@@ -1,4 +1,4 @@
-"""A rules file: its rules, the narrowing that holds for them all, and its tests."""
+"""A rules file: its rules, the scope that they share, and its tests."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -235,12 +235,12 @@ def read_rules(document: Document) -> RulesFile:
     )
 
 
-def salvage_rules(document: Document) -> tuple[list[Rule], list[str]]:
+def recover_rules(document: Document) -> tuple[list[Rule], list[str]]:
     """Of a file with faults: the rules that can be read, and the text of each part that cannot."""
     top = {key.lower(): value for key, value in document.data.items()}
     entries = top.get("rules")
     try:
-        # An unknown key up here may be a mistyped one that narrows every rule.
+        # An unknown top-level key may be a mistyped one that would have narrowed every rule.
         file = document.validate(_Scope, {key: top[key] for key in top.keys() - _SECTIONS})
     except ConfigError:
         return [], [repr(top)]

@@ -1,4 +1,4 @@
-"""Everything that the files say, frozen."""
+"""The settings, users and rules of one load, as an immutable value."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

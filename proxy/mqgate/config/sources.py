@@ -1,4 +1,4 @@
-"""Documents that come from elsewhere: their settings, and the last good copy of each."""
+"""Remote documents: their settings, and the last good copy of each."""
 
 import time
 from collections.abc import Callable, Hashable
@@ -16,7 +16,7 @@ from mqgate.config.web import REQUEST_SECONDS, Url, WebEndpoint
 from mqgate.diagnostics import ConfigError
 from mqgate.plugins import Fetched, Plugin, SourceError
 
-_SHORTEST_INTERVAL = 0.1
+_MIN_POLL_SECONDS = 0.1
 
 
 class Source(WebEndpoint):
@@ -41,7 +41,7 @@ class Source(WebEndpoint):
             raise ValueError("give a url or a plugin")
         if self.plugin and (self.token or self.tls):
             raise ValueError("token and tls go with a url; a plug-in has its own options")
-        if not _SHORTEST_INTERVAL <= self.every < self.max_age:
+        if not _MIN_POLL_SECONDS <= self.every < self.max_age:
             raise ValueError("every must be at least 100ms, and less than max_age")
         return self
 
@@ -51,7 +51,7 @@ class Source(WebEndpoint):
         if self.name or self.plugin:
             return self.name or f"plug-in {self.plugin}"
         url = Url.parse(self.url or b"")
-        return url.context + url.path.partition(";")[0]
+        return url.origin + url.path.partition(";")[0]
 
     @property
     def key(self) -> Hashable:
@@ -83,9 +83,9 @@ PathOrSource = Annotated[str | Source, _OrPath()]
 
 
 class HttpSource(Plugin):
-    def __init__(self, source: Source, most: int = MAX_FILE_BYTES) -> None:
+    def __init__(self, source: Source, max_bytes: int = MAX_FILE_BYTES) -> None:
         self._source = source
-        self._most = most
+        self._max_bytes = max_bytes
 
     async def fetch(self, version: str | None) -> Fetched | None:
         headers = {"Accept": "application/json, application/yaml, */*;q=0.1"}
@@ -102,20 +102,20 @@ class HttpSource(Plugin):
             content = bytearray()
             async for chunk in response.aiter_raw():
                 content += chunk
-                if len(content) > self._most:
-                    raise SourceError(f"the reply is larger than {self._most >> 20} MiB")
-        said = response.headers
+                if len(content) > self._max_bytes:
+                    raise SourceError(f"the reply is larger than {self._max_bytes >> 20} MiB")
+        reply_headers = response.headers
         # YAML that is cut short can be valid and lack its denies. JSON cannot.
-        framed = "content-length" in said or "transfer-encoding" in said
+        framed = "content-length" in reply_headers or "transfer-encoding" in reply_headers
         if not framed and not content.lstrip().startswith(b"{"):
             raise SourceError("a YAML reply needs a Content-Length or chunks, to prove it whole")
-        etag = said.get("etag", "")
+        etag = reply_headers.get("etag", "")
         return Fetched(bytes(content), etag if etag.isascii() else None)
 
 
 @dataclass
 class CachedSource:
-    """The last good reply of one source, and how asking it has gone since."""
+    """The last good reply of one source, and the outcome of the latest poll."""
 
     source: Source
     fetcher: Plugin
@@ -139,7 +139,7 @@ class CachedSource:
         except (SourceError, ValueError) as error:
             self.failure = str(error)
         else:
-            # Judged only now, since the copy can expire while the source is being asked.
+            # `expired` is read only now, since it can be set while the fetch is in progress.
             due = self.expired or (fetched is not None and fetched.content != self.content)
             self.content, self.version = fetched or (self.content, self.version)
             self.confirmed, self.failure, self.expired = time.monotonic(), None, False

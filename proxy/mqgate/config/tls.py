@@ -60,7 +60,7 @@ class ServerTls(Model):
         self._prepare()
 
     def _prepare(self) -> None:
-        """Do now, in the thread that loads the settings, what would hold up the first client."""
+        """Do the slow set-up in the thread that loads the settings, not at the first client."""
         self.context()
         if self.crl or self.user_from:
             import cryptography.x509  # noqa: F401

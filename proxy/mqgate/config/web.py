@@ -41,7 +41,7 @@ class Url(NamedTuple):
         raise ValueError("url: expected one that starts with https://, with no spaces")
 
     @property
-    def context(self) -> str:
+    def origin(self) -> str:
         return f"{self.scheme}://{self.server}"
 
 
@@ -52,7 +52,7 @@ class WebEndpoint(Model):
     plaintext: bool = Field(False, description="Needed for http:// beyond loopback.")
 
     @model_validator(mode="after")
-    def _private(self) -> Self:
+    def _check_secure(self) -> Self:
         if self.token and not re.fullmatch(rb"[!-~]+", self.token):
             raise NestedErrors((("token",), "token: expected printable ASCII with no spaces"))
         if self.url is None:

@@ -7,14 +7,14 @@ import signal
 from pathlib import Path
 from typing import Any
 
-# These refuse a lease for reasons of their own, in the words that mean "open for writing".
+# These can refuse a lease for other reasons, with the same errno as for "open for writing".
 _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3")
 
 
 class OpenWriterDetector:
     """Linux grants a read lease only on a file that nobody has open for writing.
 
-    But only a file's owner may ask for one. Of other files, inotify tells whether one has been
+    But only a file's owner may ask for one. For other files, inotify tells whether one has been
     written to and not closed since mqgate first saw it. Neither sees a writer on another host.
     """
 

@@ -1,4 +1,4 @@
-"""One try at logging in: what a mechanism has to work with."""
+"""One login attempt, and the checks that a SASL mechanism can ask of it."""
 
 import contextlib
 import secrets
@@ -23,13 +23,13 @@ from mqgate.identity.users import (
 )
 
 # Every refusal takes at least this long, so that its timing does not tell its cause.
-_REFUSAL_SECONDS = 0.25
+_MIN_REFUSAL_SECONDS = 0.25
 
 
 @dataclass
 class Attempt:
-    """Its methods raise `BadLogin` or `LoginThrottled`. A `Login` proves who the client is, and
-    no more: whether that user may come in is for `renew` and the rules to say.
+    """Its methods raise `BadLogin` or `LoginThrottled`. A `Login` proves only who the client is.
+    `renew` and the rules decide whether that user may connect.
     """
 
     authenticator: Authenticator
@@ -40,11 +40,11 @@ class Attempt:
     anonymous_user: str | None = None
     name: str | None = None  # whom the client claims to be, for the log
     issuers: Sequence[Issuer] = ()
-    naming: NameMapping | None = None  # set where a certificate is a login
-    ticket: str = ""  # tells this try from all others under way
+    naming: NameMapping | None = None  # set if a client certificate counts as a login
+    ticket: str = ""  # identifies this attempt to the throttle
     lane: Lane = ANY_LANE
     _began: float = field(default_factory=time.monotonic)
-    _guessing = False
+    _holds_permit = False
 
     def claim(self, name: bytes | str) -> tuple[str, User | None]:
         """The name that the client gives, and its user if there is one."""
@@ -59,32 +59,32 @@ class Attempt:
         return text, self.directory.users.get(text)
 
     async def guess(self, name: bytes | str) -> tuple[str, User | None]:
-        """`claim`, and wait for this name's turn. Call it just before checking a secret."""
+        """`claim`, then wait as the throttle says. Call it just before checking a secret."""
         text, user = self.claim(name)
-        if ledger := self.authenticator.ledger:
+        if throttle := self.authenticator.throttle:
             self.ticket = self.ticket or secrets.token_hex(12)
-            self._guessing = True
-            ledger.enqueue(self.ticket, self.peer, text)
-            turn = await ledger.await_permit(self.ticket)
-            if turn.wait:
-                await trio.sleep(turn.wait)
-            if turn.refused:
+            self._holds_permit = True
+            throttle.enqueue(self.ticket, self.peer, text)
+            permit = await throttle.await_permit(self.ticket)
+            if permit.wait:
+                await trio.sleep(permit.wait)
+            if permit.refused:
                 raise LoginThrottled
-            self.lane = turn.lane
+            self.lane = permit.lane
             self._began = time.monotonic()
         return text, user
 
     @contextlib.contextmanager
     def recording_outcome(self, proved: Callable[[], bool] = lambda: True) -> Iterator[None]:
-        """Put round each step of a login. To leave it by any exception counts as a failure."""
+        """Wrap each login step in this. The throttle counts any exception as a failed login."""
         good: bool | None = False
         try:
             yield
             good = proved() or None
         finally:
-            if self._guessing and self.authenticator.ledger:
-                self._guessing = False
-                self.authenticator.ledger.release_permit(self.ticket, good)
+            if self._holds_permit and self.authenticator.throttle:
+                self._holds_permit = False
+                self.authenticator.throttle.release_permit(self.ticket, good)
 
     async def by_password(self, name: bytes, password: bytes) -> Login:
         """A token serves as a password, and the name is then ignored."""
@@ -94,9 +94,10 @@ class Attempt:
         if not password:
             raise BadLogin("the password is empty")
         if user is None or not user.credentials:
-            # Spoilt, since the stand-in's own password would be answered sooner from memory.
-            spoilt = secrets.token_hex(8).encode() + password
-            await self.authenticator.match(self.directory.stand_in(text), spoilt, self.lane)
+            # Hash anyway, so that the timing does not reveal an unknown name. The password is
+            # altered, since the decoy's real one would be answered faster, from the cache.
+            altered = secrets.token_hex(8).encode() + password
+            await self.authenticator.match(self.directory.decoy_for(text), altered, self.lane)
             raise BadLogin("unknown user" if user is None else "the user has no password")
         credential = await self.authenticator.match(user, password, self.lane)
         if credential is None:
@@ -107,7 +108,8 @@ class Attempt:
         """`verifies` is given each of the user's passwords."""
         _, user = await self.guess(name)
         if user is None or not user.passwords:
-            verifies(secrets.token_bytes(16))  # a large body takes long enough to tell a name by
+            # Signing a large body is slow, so skipping it would reveal that the name is unknown.
+            verifies(secrets.token_bytes(16))
         if user is None:
             raise BadLogin("unknown user")
         if not user.passwords:
@@ -137,6 +139,7 @@ class Attempt:
         return Login(user, "EXTERNAL", expires=self.naming.expiry(self.certificate), certified=True)
 
     async def unnamed(self) -> Login:
+        """For a client that gave no credentials: its certificate's user, or the anonymous one."""
         if self.naming:
             return self.by_certificate()
         user = self.directory.users.get(self.anonymous_user or "")
@@ -146,7 +149,7 @@ class Attempt:
         return Login(user, "ANONYMOUS", anonymous=True)
 
     def renew(self, login: Login) -> Login:
-        """`login`, made now or earlier, as this attempt's users and settings see it."""
+        """Check `login`, new or old, against the present users and settings, and update it."""
         before = login.user
         if before.origin and before.name not in self.directory.users:
             raise BadLogin("the user was removed")
@@ -163,4 +166,4 @@ class Attempt:
 
     def failed(self) -> float:
         """How many seconds to wait before telling the client."""
-        return max(0.0, self._began + _REFUSAL_SECONDS - time.monotonic())
+        return max(0.0, self._began + _MIN_REFUSAL_SECONDS - time.monotonic())

@@ -3,51 +3,51 @@
 import contextlib
 import hmac
 import secrets
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import trio
 
+from mqgate.caches import RecentDict
 from mqgate.identity.hashes import ScramVerifier
-from mqgate.identity.throttle import ANY_LANE, SUSPECTS, Lane, Throttle
+from mqgate.identity.throttle import ANY_LANE, SLOWED_LANE, Lane, Throttle
 from mqgate.identity.users import Credential, User
 
 T = TypeVar("T")
 
 # Each argon2 check takes its own memory, 64 MiB by default.
 _HASHING_THREADS = 2
-_REMEMBERED = 50_000
+_MAX_CACHED = 50_000
 
 
 class Authenticator:
-    """One for each process. It outlives reloads: what it remembers is tied to the hash itself."""
+    """One for each process. Its cache is keyed by the stored hash, so it survives reloads."""
 
-    def __init__(self, ledger: Throttle | None = None) -> None:
-        self.ledger = ledger  # without one, guesses are not slowed
+    def __init__(self, throttle: Throttle | None = None) -> None:
+        self.throttle = throttle  # without one, guesses are not slowed
         self._threads = trio.CapacityLimiter(_HASHING_THREADS)
         self._lanes: WeakValueDictionary[Lane, trio.CapacityLimiter] = WeakValueDictionary()
         self._key = secrets.token_bytes(32)
-        self._known: OrderedDict[Hashable, object] = OrderedDict()
+        self._cache: RecentDict[Hashable, object] = RecentDict(_MAX_CACHED)
 
     async def match(self, user: User, password: bytes, lane: Lane = ANY_LANE) -> Credential | None:
         """The credential of `user` that `password` fits."""
-        tag = self._tag(password)
+        tag = self._keyed_digest(password)
         slow = []
         for credential in user.credentials:
             if isinstance(credential, bytes):
                 # Tags are of one length, so the comparison does not reveal the password's.
-                if hmac.compare_digest(self._tag(credential), tag):
+                if hmac.compare_digest(self._keyed_digest(credential), tag):
                     return credential
             elif credential.slow:
-                if (credential, tag) in self._known:
+                if (credential, tag) in self._cache:
                     return credential
                 slow.append(credential)
             elif credential.matches(password):
                 return credential
         for hashed in slow:
-            if await self._once((hashed, tag), lane, hashed.matches, password):
+            if await self._cached((hashed, tag), lane, hashed.matches, password):
                 return hashed
         return None
 
@@ -55,35 +55,33 @@ class Authenticator:
         self, mechanism: str, password: bytes, salt: bytes, iterations: int, lane: Lane = ANY_LANE
     ) -> ScramVerifier:
         """The SCRAM verifier of a password that is stored as typed."""
-        key = (mechanism, self._tag(password), salt, iterations)
-        return await self._once(
+        key = (mechanism, self._keyed_digest(password), salt, iterations)
+        return await self._cached(
             key, lane, ScramVerifier.derive, mechanism, password, salt, iterations
         )
 
-    def _tag(self, password: bytes) -> bytes:
+    def _keyed_digest(self, password: bytes) -> bytes:
         return hmac.digest(self._key, password, "sha256")
 
     @contextlib.asynccontextmanager
     async def _thread(self, lane: Lane) -> AsyncIterator[None]:
-        """A lane queues for the threads only as often as it could use them, so a flood in one
-        delays another by a hash or two.
+        """Wait for a hashing thread. A lane has no more places in the queue than there are
+        threads, so a flood in one lane delays another by only a hash or two.
         """
-        width = 1 if lane == SUSPECTS else _HASHING_THREADS
+        width = 1 if lane == SLOWED_LANE else _HASHING_THREADS
         async with self._lanes.setdefault(lane, trio.CapacityLimiter(width)), self._threads:
             yield
 
-    async def _once(
+    async def _cached(
         self, key: Hashable, lane: Lane, work: Callable[..., T], *arguments: object
     ) -> T:
-        """`work`'s result, computed in a thread and kept unless it is false."""
-        if key not in self._known:
+        """`work`'s result, computed in a thread and cached unless it is false."""
+        if key not in self._cache:
             async with self._thread(lane):
-                # Of many clients that reconnect with one password, only the first pays.
-                if key not in self._known:
+                # Of many clients that reconnect with one password, only the first is hashed.
+                if key not in self._cache:
                     result = await trio.to_thread.run_sync(work, *arguments)
                     if result:
-                        self._known[key] = result
-                        if len(self._known) > _REMEMBERED:
-                            self._known.popitem(last=False)
+                        self._cache.remember(key, result)
                     return result
-        return self._known[key]  # type: ignore[return-value]
+        return self._cache[key]  # type: ignore[return-value]

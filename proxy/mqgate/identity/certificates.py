@@ -1,4 +1,4 @@
-"""Client certificates: whom one names, and whether one that TLS accepted still holds."""
+"""Client certificates: mapping one to a user, and checking it again after a reload."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _PEM_CRL = re.compile(rb"-----BEGIN X509 CRL-----[^-]*-----END X509 CRL-----")
 
 @dataclass(frozen=True)
 class NameMapping:
-    """Where in a certificate its user's name stands."""
+    """Which field of a certificate holds the user's name."""
 
     part: str
     pattern: re.Pattern[str] | None = None  # its group, if it has one, is the name
@@ -47,7 +47,7 @@ class NameMapping:
         return _read(certificate, self.part)[1]
 
 
-def _unreadable() -> tuple[type[Exception], ...]:
+def _parse_errors() -> tuple[type[Exception], ...]:
     """What the library raises for a malformed certificate or CRL, when loading or later."""
     from cryptography import x509
 
@@ -62,7 +62,7 @@ def _read(der: bytes, part: str) -> tuple[tuple[str, ...], float]:
     try:
         certificate = x509.load_der_x509_certificate(der)
         return tuple(_values(certificate, part)), certificate.not_valid_after_utc.timestamp()
-    except _unreadable():
+    except _parse_errors():
         raise BadLogin("the certificate is malformed") from None
 
 
@@ -99,13 +99,13 @@ class Revocations:
         """One CRL as DER, or any number as PEM. Raises `ValueError`."""
         from cryptography.hazmat.primitives.serialization import Encoding
 
-        lists = _lists(content)
+        lists = _parse_crls(content)
         serials = frozenset((issuer, it.serial_number) for issuer, each in lists for it in each)
         return cls(b"".join(each.public_bytes(Encoding.PEM) for _, each in lists), serials)
 
     def check_signed_by(self, authorities: bytes) -> None:
         """Raises `ValueError` for a CRL of some other CA, which would revoke nothing."""
-        for issuer, each in _lists(self.pem):
+        for issuer, each in _parse_crls(self.pem):
             if not any(
                 ca.subject == each.issuer and each.is_signature_valid(ca.public_key())  # type: ignore[arg-type]
                 for ca in _authorities(authorities)
@@ -113,8 +113,8 @@ class Revocations:
                 raise ValueError(f"the crl of {issuer} is not signed by a CA in client_ca")
 
 
-def _lists(content: bytes) -> list[tuple[str, "x509.CertificateRevocationList"]]:
-    """Each with the name of its issuer."""
+def _parse_crls(content: bytes) -> list[tuple[str, "x509.CertificateRevocationList"]]:
+    """The CRLs in a file, each with the name of its issuer."""
     from cryptography import x509
 
     blocks = _PEM_CRL.findall(content)
@@ -123,7 +123,7 @@ def _lists(content: bytes) -> list[tuple[str, "x509.CertificateRevocationList"]]
     try:
         lists = list(map(x509.load_pem_x509_crl, blocks)) or [x509.load_der_x509_crl(content)]
         return [(each.issuer.rfc4514_string(), each) for each in lists]
-    except _unreadable():
+    except _parse_errors():
         raise ValueError("expected a certificate revocation list, as PEM or DER") from None
 
 
@@ -155,7 +155,7 @@ def check_chain(chain: Sequence[bytes], authorities: bytes, revoked: Revocations
             if (signer := next(signers, None)) is None:
                 break
             certificate = signer
-    except _unreadable():
+    except _parse_errors():
         raise BadLogin("the certificate is malformed") from None
     raise BadLogin("the certificate's CA is no longer in client_ca")
 

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 SCRAM_DIGESTS = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
-# Kafka accepts 4,096 to 16,384, and a SCRAM client pays this on every connection.
+# Kafka accepts 4,096 to 16,384, and a SCRAM client computes them on every connection.
 SCRAM_ITERATIONS = 4096
 SALT_BYTES = 16
 
@@ -23,7 +23,7 @@ _RABBITMQ_SALT_BYTES = 4
 
 
 class PasswordHash(ABC):
-    """Two hashes are equal when they are written alike."""
+    """Two hashes are equal when their text is."""
 
     slow = True  # checked in a thread, and remembered once it has matched
 

@@ -31,7 +31,7 @@ class Plain:
 
 
 class Anonymous:
-    """RFC 4505. The token is a free remark, and is ignored."""
+    """RFC 4505. The token is optional trace text, and is ignored."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt

@@ -50,7 +50,7 @@ def _nonce() -> bytes:
 
 
 class ScramServer:
-    """An unknown user gets a made-up salt, and fails where a wrong password would."""
+    """An unknown user gets a fake salt, and fails at the same step as a wrong password."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -82,9 +82,9 @@ class ScramServer:
         if own := self._user and self._user.verifiers(attempt.mechanism):
             self._salt, self._iterations = own[0].salt, own[0].iterations
         else:
-            like = attempt.directory.stand_in(name).verifiers(attempt.mechanism)
+            like = attempt.directory.decoy_for(name).verifiers(attempt.mechanism)
             size = len(like[0].salt) if like else SALT_BYTES
-            self._salt = attempt.directory.made_up(attempt.mechanism, name)[:size]
+            self._salt = attempt.directory.pseudorandom(attempt.mechanism, name)[:size]
             self._iterations = like[0].iterations if like else SCRAM_ITERATIONS
         self._nonce = first["nonce"] + _nonce()
         salt = base64.b64encode(self._salt)

@@ -1,7 +1,7 @@
-"""Slows the guessing of passwords. One ledger, in the supervisor, serves every worker.
+"""Slows password guessing. One `LoginThrottle`, in the supervisor, serves every worker.
 
-A try waits for its turn before it is checked, right or wrong, so hanging up early tells a
-guesser nothing. Tries under way count as failures to come, so parallel ones gain nothing either.
+An attempt is delayed before its password is checked, so a guesser learns nothing by hanging up
+early. Attempts in progress count as if they will fail, so parallel attempts gain nothing either.
 """
 
 import math
@@ -9,34 +9,42 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import trio
 
 from mqgate.addresses import IPAddress
+from mqgate.caches import RecentDict
 
 MAX_WAIT_SECONDS = 3.0
-_REMEMBERED = 50_000
+_MAX_TRACKED = 50_000
 
 
-class Terms(NamedTuple):
-    free: int  # failures before tries are slowed
+class ThrottleLimits(NamedTuple):
+    free_failures: int  # failures before attempts are slowed
     forgiven_in: float  # seconds, for each failure
-    spacing: float  # seconds between slowed tries
-    room: int  # slowed tries that may be under way at once
+    spacing: float  # seconds between slowed attempts
+    max_slowed: int  # slowed attempts that may be in progress at once
 
 
-PAIR = Terms(free=10, forgiven_in=60, spacing=1.0, room=32)  # one name from one address
-WIDE = Terms(free=50, forgiven_in=2, spacing=0.2, room=128)  # one address, or one name
+PAIR_LIMITS = ThrottleLimits(
+    free_failures=10, forgiven_in=60, spacing=1.0, max_slowed=32
+)  # one name from one address
+ADDRESS_OR_NAME_LIMITS = ThrottleLimits(
+    free_failures=50, forgiven_in=2, spacing=0.2, max_slowed=128
+)  # one address, or one name
 
 
-# Slow hashes take turns by lane. Tries that are slowed all share one.
+# A lane is a queue for the hashing threads, which serve the lanes in turn.
+# All slowed attempts share one lane.
 Lane = Hashable
 ANY_LANE: Lane = None
-SUSPECTS: Lane = "suspects"
+SLOWED_LANE: Lane = "slowed"
 
 
 class LoginPermit(NamedTuple):
+    """The throttle's answer: how many seconds to wait, and then whether to check the password."""
+
     wait: float = 0.0
     lane: Lane = ANY_LANE
     refused: bool = False
@@ -49,148 +57,148 @@ class Throttle(Protocol):
     async def await_permit(self, ticket: str) -> LoginPermit: ...
 
     def release_permit(self, ticket: str, good: bool | None) -> None:
-        """`good` is None where nothing was proved either way."""
+        """`good` is None if the attempt ended before its secret was checked."""
 
 
 @dataclass(slots=True, eq=False)
-class _Tally:
-    terms: Terms
+class _FailureCounter:
+    """The recent failures, and the attempts in progress, of an address, a name or a pair."""
+
+    limits: ThrottleLimits
     clear_at: float = -math.inf  # when its last failure is forgiven
-    next_turn: float = -math.inf
-    slowed: int = 0
+    next_slot: float = -math.inf
+    slowed: int = 0  # attempts in progress
     unslowed: int = 0
-    line: "OrderedDict[str, _Try] | None" = None
+    queue: "OrderedDict[str, _PendingLogin] | None" = None
 
     def failures(self, now: float) -> int:
-        return math.ceil(max(0, self.clear_at - now) / self.terms.forgiven_in)
+        return math.ceil(max(0, self.clear_at - now) / self.limits.forgiven_in)
 
     def fail(self, now: float) -> None:
-        terms = self.terms
-        most = now + (terms.free + 5) * terms.forgiven_in
-        self.clear_at = min(most, max(now, self.clear_at) + terms.forgiven_in)
+        limits = self.limits
+        most = now + (limits.free_failures + 5) * limits.forgiven_in
+        self.clear_at = min(most, max(now, self.clear_at) + limits.forgiven_in)
 
-    def book(self, now: float) -> float:
-        """How long one more try must wait."""
-        turn = min(max(now, self.next_turn), now + MAX_WAIT_SECONDS)
-        self.next_turn = turn + self.terms.spacing
-        return turn - now
+    def reserve(self, now: float) -> float:
+        """Reserve the next free time for an attempt. Returns how long it must wait."""
+        slot = min(max(now, self.next_slot), now + MAX_WAIT_SECONDS)
+        self.next_slot = slot + self.limits.spacing
+        return slot - now
 
 
 @dataclass(slots=True, eq=False)
-class _Try:
+class _PendingLogin:
     address: int
     key: Hashable
-    pair: _Tally
-    wide: tuple[_Tally, _Tally]
-    called: trio.Event = field(default_factory=trio.Event)
-    turn: LoginPermit = LoginPermit(refused=True)  # noqa: RUF009
-    booked: tuple[_Tally, ...] = ()
+    pair: _FailureCounter
+    address_and_name: tuple[_FailureCounter, _FailureCounter]
+    decided: trio.Event = field(default_factory=trio.Event)
+    permit: LoginPermit = LoginPermit(refused=True)  # noqa: RUF009
+    reserved: tuple[_FailureCounter, ...] = ()
 
 
-def _origin(peer: IPAddress) -> int:
+def _address_key(peer: IPAddress) -> int:
     """An IPv6 host may use any address of its /64."""
     return int(peer) if peer.version == 4 else ~(int(peer) >> 64)
 
 
 class LoginThrottle:
-    """Nobody is locked out: a try is turned away only if its own address has been failing with
-    that very name, has never logged in with it, and is crowding the door at this moment.
+    """No account is locked. An attempt is refused only if its address has recently failed with
+    that name and has never logged in with it, and too many slowed attempts are in progress.
     """
 
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self._now = now
-        self._tallies: OrderedDict[Hashable, _Tally] = OrderedDict()
-        # Kept apart from the tallies, so that no flood of failures can push these out.
-        self._familiar: OrderedDict[Hashable, None] = OrderedDict()
-        self._tries: dict[str, _Try] = {}
+        self._counters: RecentDict[Hashable, _FailureCounter] = RecentDict(_MAX_TRACKED)
+        # Pairs of address and name that have logged in. Failures cannot evict them from here.
+        self._known_good: RecentDict[Hashable, None] = RecentDict(_MAX_TRACKED)
+        self._pending: dict[str, _PendingLogin] = {}
 
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
         self.release_permit(ticket, None)
-        address, user = _origin(peer), hash(name)
-        wide = self._tally((address, None), WIDE), self._tally((None, user), WIDE)
-        pair = self._tally((address, user), PAIR)
-        self._tries[ticket] = this = _Try(address, (address, user), pair, wide)
-        if pair.line is None:
-            pair.line = OrderedDict()
-        pair.line[ticket] = this
-        self._call_next(pair)
+        address, user = _address_key(peer), hash(name)
+        address_and_name = (
+            self._counter((address, None), ADDRESS_OR_NAME_LIMITS),
+            self._counter((None, user), ADDRESS_OR_NAME_LIMITS),
+        )
+        pair = self._counter((address, user), PAIR_LIMITS)
+        self._pending[ticket] = login = _PendingLogin(
+            address, (address, user), pair, address_and_name
+        )
+        if pair.queue is None:
+            pair.queue = OrderedDict()
+        pair.queue[ticket] = login
+        self._grant_permits(pair)
 
     async def await_permit(self, ticket: str) -> LoginPermit:
-        if (this := self._tries.get(ticket)) is None:
+        if (login := self._pending.get(ticket)) is None:
             return LoginPermit()
-        if not this.called.is_set():
-            await this.called.wait()
-        return this.turn
+        if not login.decided.is_set():
+            await login.decided.wait()
+        return login.permit
 
     def release_permit(self, ticket: str, good: bool | None) -> None:
-        this = self._tries.pop(ticket, None)
-        if this is None:
+        login = self._pending.pop(ticket, None)
+        if login is None:
             return
-        pair = this.pair
-        if pair.line and pair.line.pop(ticket, None):
-            this.called.set()
-        elif not this.turn.refused:
-            self._settle(this, good)
-        self._call_next(pair)
+        pair = login.pair
+        if pair.queue and pair.queue.pop(ticket, None):
+            login.decided.set()
+        elif not login.permit.refused:
+            self._record_outcome(login, good)
+        self._grant_permits(pair)
 
-    def _settle(self, this: _Try, good: bool | None) -> None:
-        for tally in (this.pair, *this.wide):
-            if this.pair in this.booked:
-                tally.slowed -= 1
+    def _record_outcome(self, login: _PendingLogin, good: bool | None) -> None:
+        for counter in (login.pair, *login.address_and_name):
+            if login.pair in login.reserved:
+                counter.slowed -= 1
             else:
-                tally.unslowed -= 1
+                counter.unslowed -= 1
             if good is False:
-                tally.fail(self._now())
+                counter.fail(self._now())
         if good:
             # Failures are not forgiven: a guesser may share its address with the real user.
-            for tally in this.booked:
-                tally.next_turn -= tally.terms.spacing
-            self._familiar[this.key] = None
-            _touch(self._familiar, this.key)
+            for counter in login.reserved:
+                counter.next_slot -= counter.limits.spacing
+            self._known_good.remember(login.key, None)
 
-    def _call_next(self, pair: _Tally) -> None:
-        while pair.line:
-            ticket, this = next(iter(pair.line.items()))
-            if (turn := self._turn(this)) is None:
+    def _grant_permits(self, pair: _FailureCounter) -> None:
+        while pair.queue:
+            ticket, login = next(iter(pair.queue.items()))
+            if (permit := self._permit(login)) is None:
                 return
-            this.turn = turn
-            del pair.line[ticket]
-            this.called.set()
-        pair.line = None
+            login.permit = permit
+            del pair.queue[ticket]
+            login.decided.set()
+        pair.queue = None
 
-    def _turn(self, this: _Try) -> LoginPermit | None:
-        """None while it depends on how the tries under way will end."""
-        now, pair = self._now(), this.pair
-        tallies = (pair, *this.wide)
-        familiar = this.key in self._familiar
-        strained = tuple(
-            each for each in this.wide if not familiar and each.failures(now) >= WIDE.free
+    def _permit(self, login: _PendingLogin) -> LoginPermit | None:
+        """None while the answer depends on the outcome of attempts that are in progress."""
+        now, pair = self._now(), login.pair
+        counters = (pair, *login.address_and_name)
+        known_good = login.key in self._known_good
+        over_limit = tuple(
+            each
+            for each in login.address_and_name
+            if not known_good and each.failures(now) >= ADDRESS_OR_NAME_LIMITS.free_failures
         )
-        left = (1 if strained else PAIR.free) - pair.failures(now)
+        left = (1 if over_limit else PAIR_LIMITS.free_failures) - pair.failures(now)
         if left > 0:
             if pair.unslowed >= left:
                 return None
-            this.booked = strained
-            for tally in tallies:
-                tally.unslowed += 1
-        elif not familiar and any(each.slowed >= each.terms.room for each in tallies):
+            login.reserved = over_limit
+            for counter in counters:
+                counter.unslowed += 1
+        elif not known_good and any(each.slowed >= each.limits.max_slowed for each in counters):
             return LoginPermit(MAX_WAIT_SECONDS, refused=True)
         else:
-            this.booked = tallies
-            for tally in tallies:
-                tally.slowed += 1
-        wait = max((each.book(now) for each in this.booked), default=0.0)
-        # A name that has only just failed here may be the start of a flood.
-        lane = (this.address, familiar, left < PAIR.free)
-        return LoginPermit(wait, SUSPECTS if left <= 0 else lane)
+            login.reserved = counters
+            for counter in counters:
+                counter.slowed += 1
+        wait = max((each.reserve(now) for each in login.reserved), default=0.0)
+        # A pair with a recent failure may be starting a flood, so it gets a separate lane.
+        lane = (login.address, known_good, left < PAIR_LIMITS.free_failures)
+        return LoginPermit(wait, SLOWED_LANE if left <= 0 else lane)
 
-    def _tally(self, key: Hashable, terms: Terms) -> _Tally:
-        tally = self._tallies.get(key) or self._tallies.setdefault(key, _Tally(terms))
-        _touch(self._tallies, key)
-        return tally
-
-
-def _touch(recent: OrderedDict[Hashable, Any], key: Hashable) -> None:
-    recent.move_to_end(key)
-    if len(recent) > _REMEMBERED:
-        recent.popitem(last=False)
+    def _counter(self, key: Hashable, limits: ThrottleLimits) -> _FailureCounter:
+        return self._counters.remember(key, self._counters.get(key) or _FailureCounter(limits))

@@ -14,8 +14,8 @@ MAX_TOKEN_BYTES = 32 * 1024
 # For an issuer whose clock runs ahead. An expiry gets no such grace.
 _CLOCK_SKEW_SECONDS = 60
 _MAX_LIFE_SECONDS = 10 * 365 * 86400
-_SMALLEST_RSA_BITS = 2048
-_SHAPE = re.compile(rb"e[\w-]+\.e[\w-]+\.[\w-]*")
+_MIN_RSA_BITS = 2048
+_JWT_SYNTAX = re.compile(rb"e[\w-]+\.e[\w-]+\.[\w-]*")
 # Signatures only. With a shared secret, whoever can check a token could also forge one.
 _ALGORITHMS = {
     "RSA": ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
@@ -30,7 +30,7 @@ _SCOPE_CLAIMS = ("scope", "scp")  # which OAuth defines as separated by spaces
 _USUAL_SEPARATORS = re.compile(r"[,;|]|\s")
 
 
-class Key:
+class SigningKey:
     """One entry of a JWKS. Raises `ValueError` for one that cannot check a signature."""
 
     def __init__(self, jwk: Mapping[str, Any]) -> None:
@@ -45,23 +45,23 @@ class Key:
             self.public = jwt.PyJWK(public, self.algorithms[0]).key
         except (jwt.PyJWTError, TypeError) as error:
             raise ValueError("a malformed key") from error
-        if jwk["kty"] == "RSA" and self.public.key_size < _SMALLEST_RSA_BITS:
+        if jwk["kty"] == "RSA" and self.public.key_size < _MIN_RSA_BITS:
             raise ValueError("an RSA key that is too short")
         self.id = jwk.get("kid")
         self.material = json.dumps(public)
         self._jwk = {**public, **{part: jwk[part] for part in ("kid", "alg") if part in jwk}}
 
-    def __reduce__(self) -> tuple[type["Key"], tuple[object, ...]]:
-        return Key, (self._jwk,)
+    def __reduce__(self) -> tuple[type["SigningKey"], tuple[object, ...]]:
+        return SigningKey, (self._jwk,)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Key) and self._jwk == other._jwk
+        return isinstance(other, SigningKey) and self._jwk == other._jwk
 
     def __hash__(self) -> int:
         return hash(self.material)
 
 
-def read_keys(content: bytes) -> tuple[Key, ...]:
+def read_keys(content: bytes) -> tuple[SigningKey, ...]:
     """The usable keys of a JWKS. Raises `ValueError`. `{"keys": []}` withdraws every key."""
     try:
         entries = json.loads(content)["keys"]
@@ -72,7 +72,7 @@ def read_keys(content: bytes) -> tuple[Key, ...]:
     keys = []
     for entry in entries:
         try:
-            keys.append(Key(entry))
+            keys.append(SigningKey(entry))
         except ValueError:
             continue  # issuers publish their encryption keys in the same set
     if entries and not keys:
@@ -84,14 +84,14 @@ def read_keys(content: bytes) -> tuple[Key, ...]:
 class Issuer:
     name: str
     audiences: tuple[str, ...]
-    keys: tuple[Key, ...] = field(repr=False)
+    keys: tuple[SigningKey, ...] = field(repr=False)
     user_claim: str = "sub"
     groups_claim: str = "groups"
     groups_separator: str | None = None
     prefix: str = ""
     same_people: bool = False
-    listeners: tuple[str, ...] = ()  # none is all
-    others: tuple[str, ...] = ()  # the prefixes of other issuers, which are not this one's to use
+    listeners: tuple[str, ...] = ()  # empty means all
+    foreign_prefixes: tuple[str, ...] = ()  # other issuers' prefixes, which its tokens may not use
 
     def verify(self, token: bytes) -> VerifiedToken:
         """Raises `BadLogin`, which never quotes the token."""
@@ -142,7 +142,7 @@ class Issuer:
         return self.prefix + name
 
     def user_of(self, grant: VerifiedToken, directory: Directory) -> User:
-        """Whom a verified token stands for under these settings. It checks no signature."""
+        """The user of a verified token under these settings. The signature is not checked."""
         if all(key.material != grant.key for key in self.keys):
             raise BadLogin("the token's key was withdrawn")
         audience = grant.claims["aud"]
@@ -150,7 +150,7 @@ class Issuer:
             raise BadLogin("the token is for another audience")
         name = self.name_in(grant)
         groups = frozenset(self.prefix + group for group in self._groups(grant.claims))
-        if any(each.startswith(self.others) for each in (name, *groups)):
+        if any(each.startswith(self.foreign_prefixes) for each in (name, *groups)):
             raise BadLogin("the token names a user or group of another issuer")
         local = directory.users.get(name)
         if local is None:
@@ -160,7 +160,7 @@ class Issuer:
         return replace(local, groups=local.groups | groups)
 
     def _groups(self, claims: Mapping[str, Any]) -> list[str]:
-        """Raises `BadLogin` unless they can be read for sure: a lost group could lift a deny."""
+        """Raises `BadLogin` if they are ambiguous, since a missed group could skip a deny."""
         path = self.groups_claim
         found = _claim(claims, path)
         if _held_elsewhere(claims, path, absent=found is None):
@@ -201,8 +201,8 @@ def _held_elsewhere(claims: Mapping[str, Any], path: str, *, absent: bool) -> bo
 
 
 def _claim(claims: Mapping[str, Any], path: str) -> Any:
-    """The value at a path such as `realm_access.roles`, or None. Raises `BadLogin` if unsure."""
-    found = dict(_fitting(claims, path, ()))
+    """The value at a path such as `realm_access.roles`, or None. `BadLogin` if ambiguous."""
+    found = dict(_matching_claims(claims, path, ()))
     values = [value for keys, value in found.items() if ".".join(keys) == path]
     if found and not values:
         spelling = ".".join(next(iter(found)))
@@ -212,7 +212,7 @@ def _claim(claims: Mapping[str, Any], path: str) -> Any:
     return values[0] if values else None
 
 
-def _fitting(
+def _matching_claims(
     claims: Mapping[str, Any], path: str, above: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each claim that `path` names in any letter case, with the keys that lead to it.
@@ -227,7 +227,7 @@ def _fitting(
             yield keys, value
         elif path.lower().startswith(f"{key.lower()}."):
             if isinstance(value, dict):
-                yield from _fitting(value, path[len(key) + 1 :], keys)
+                yield from _matching_claims(value, path[len(key) + 1 :], keys)
             elif value and path not in claims:
                 raise BadLogin(
                     f"the token's `{'.'.join(keys)}` is not an object: name a claim that it has"
@@ -243,8 +243,8 @@ def _expiry(claim: object) -> float:
 
 
 def issuer_of(token: bytes, issuers: Sequence[Issuer]) -> Issuer | None:
-    """Which of these the token claims to come from. None for what is no token of theirs."""
-    if not issuers or len(token) > MAX_TOKEN_BYTES or not _SHAPE.fullmatch(token):
+    """Which of these the token claims to come from. None if it is not a JWT of theirs."""
+    if not issuers or len(token) > MAX_TOKEN_BYTES or not _JWT_SYNTAX.fullmatch(token):
         return None
     import jwt
 

@@ -22,7 +22,7 @@ class BadLogin(Exception):
 
 
 class LoginThrottled(Exception):
-    """The try was not checked, so the client may make it again later."""
+    """The attempt was refused unchecked, so the client may retry later."""
 
 
 def is_name(text: str) -> bool:
@@ -39,7 +39,7 @@ class User:
     super: bool = False
     impersonator: bool = False
     origin: Origin | None = None
-    lapsed: bool = False  # disabled because the copy of their directory is too old
+    lapsed: bool = False  # disabled because their remote source has reached its max_age
 
     @property
     def passwords(self) -> list[bytes]:
@@ -63,7 +63,7 @@ class User:
     def narrowed_by(self, newer: "User") -> "User":
         """This user, less what `newer` withdraws and without anything that it adds.
 
-        Groups stay as they are, since leaving one can lift a deny.
+        Groups stay as they are, since a user who leaves one escapes its denies.
         """
         return replace(
             self,
@@ -113,7 +113,7 @@ class Directory:
     def __init__(self, users: Iterable[User] = ()) -> None:
         self.users: Mapping[str, User] = {user.name: user for user in users}
         self._with_credentials = [user for user in self.users.values() if user.credentials]
-        # Made-up salts must be as steady as stored ones, across restarts and replicas too.
+        # Like a real salt, an unknown user's fake one must be equal across restarts and replicas.
         stored = (
             each.server_key
             for user in self._with_credentials
@@ -122,15 +122,15 @@ class Directory:
         )
         self._key = next(stored, _PROCESS_KEY)
 
-    def made_up(self, purpose: str, name: str) -> bytes:
+    def pseudorandom(self, purpose: str, name: str) -> bytes:
         """64 bytes that are the same for the same arguments, and that no client can predict."""
         return hmac.digest(self._key, f"mqgate {purpose} {name}".encode(), "sha512")
 
-    def stand_in(self, name: str) -> User:
+    def decoy_for(self, name: str) -> User:
         """A real user whose hashes an unknown name is tried against, to take as long as they do."""
         if not self._with_credentials:
             return User(name)
-        choice = int.from_bytes(self.made_up("stand-in", name)[:8])
+        choice = int.from_bytes(self.pseudorandom("stand-in", name)[:8])
         return self._with_credentials[choice % len(self._with_credentials)]
 
     def renew(self, login: Login, peer: IPAddress, anonymous_user: str | None) -> Login:
@@ -139,7 +139,7 @@ class Directory:
         if user is None and not (login.grant or login.certified):
             raise BadLogin("the user was removed")
         if user is None or login.grant:
-            user = login.user  # whom the issuer or the CA vouches for
+            user = login.user  # as the token or the certificate named them
         if user.lapsed:
             raise BadLogin("the copy of the user's directory has reached its max_age")
         if user.disabled:

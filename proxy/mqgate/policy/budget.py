@@ -13,11 +13,11 @@ Ts = TypeVarTuple("Ts")
 
 BUDGET_EXHAUSTED = "this connection has used up its time for slow matches"
 _MAX_SECONDS = 0.04
-_REGAINED_A_SECOND = 0.02
-# So that one pause of the garbage collector cannot take it all.
-_DEAREST_MATCH = 0.02
+_REFILL_RATE = 0.02
+# The most that one match is charged, so that a garbage collector pause cannot empty the budget.
+_MAX_CHARGE_SECONDS = 0.02
 
-_in_force: ContextVar["MatchBudget | None"] = ContextVar("budget", default=None)
+_current_budget: ContextVar["MatchBudget | None"] = ContextVar("budget", default=None)
 
 
 class Undecided(Exception):
@@ -25,6 +25,8 @@ class Undecided(Exception):
 
 
 class MatchBudget:
+    """A token bucket of CPU time, stored as the moment at which it will be full again."""
+
     __slots__ = ("_full_at", "_now")
 
     def __init__(self, now: Callable[[], float]) -> None:
@@ -33,23 +35,23 @@ class MatchBudget:
 
     def run_metered(self, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
         """Call `work`, and charge the `metered` matches that it makes to this budget."""
-        token = _in_force.set(self)
+        token = _current_budget.set(self)
         try:
             return work(*arguments)
         finally:
-            _in_force.reset(token)
+            _current_budget.reset(token)
 
     @property
     def spent(self) -> bool:
-        return (self._full_at - self._now()) * _REGAINED_A_SECOND >= _MAX_SECONDS
+        return (self._full_at - self._now()) * _REFILL_RATE >= _MAX_SECONDS
 
     def charge(self, seconds: float) -> None:
-        self._full_at = max(self._full_at, self._now()) + seconds / _REGAINED_A_SECOND
+        self._full_at = max(self._full_at, self._now()) + seconds / _REFILL_RATE
 
 
 def metered(free_seconds: float, match: Callable[[T], bool], name: T) -> bool:
-    """`match(name)`. An ordinary one ends within `free_seconds`. Raises `Undecided`."""
-    budget = _in_force.get()
+    """`match(name)`. Only its time beyond `free_seconds` is charged. Raises `Undecided`."""
+    budget = _current_budget.get()
     if budget is None:
         return match(name)
     if budget.spent:
@@ -58,7 +60,8 @@ def metered(free_seconds: float, match: Callable[[T], bool], name: T) -> bool:
     try:
         return match(name)
     finally:
-        # The one clock runs while we are put aside, and the other is coarse on some kernels.
+        # Take the smaller reading: the wall clock also runs while this thread is descheduled,
+        # and the thread's CPU clock is coarse on some kernels.
         if (took := time.perf_counter() - wall) > free_seconds:
-            took = min(took, time.thread_time() - cpu, _DEAREST_MATCH)
+            took = min(took, time.thread_time() - cpu, _MAX_CHARGE_SECONDS)
             budget.charge(max(0, took - free_seconds))

@@ -1,4 +1,4 @@
-"""The decision."""
+"""Decides whether the rules allow a request."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mqgate.policy import explain, keys
 from mqgate.policy.budget import Undecided
-from mqgate.policy.index import Index, Ranked
+from mqgate.policy.index import Index, RankedRule
 from mqgate.policy.pattern import Pattern
 from mqgate.policy.request import Request, Subject
 from mqgate.policy.rule import CONNECT, Rule
@@ -31,7 +31,7 @@ def _by(rule: Rule) -> Decision:
 
 
 class Policy:
-    """A set of rules, which never changes. `implied` are denies that hold without being written."""
+    """An immutable set of rules. `implied` are the corrected forms of denies that have a typo."""
 
     def __init__(self, rules: Sequence[Rule], implied: Sequence[Rule] = ()) -> None:
         self.rules = tuple(rules)
@@ -64,7 +64,7 @@ class Policy:
         return decision
 
     def _decide_name(self, subject: Subject, request: Request) -> Decision:
-        for _, _, rule, pattern in self._index.about(
+        for _, _, rule, pattern in self._index.candidates(
             subject, request.vhost, request.kind, request.name
         ):
             try:
@@ -97,14 +97,16 @@ class Policy:
                 if not patterns or action not in rule.actions_on(kind) or rule.routing_keys:
                     continue
                 if rule.applies(subject, None) and any(
-                    self._survives(rule, subject, Request(action, kind, each.sample(subject.user)))
+                    self._is_not_overridden(
+                        rule, subject, Request(action, kind, each.sample(subject.user))
+                    )
                     for each in patterns
                     if rule.usable(each, subject.user)
                 ):
                     return True
         return False
 
-    def _survives(self, allow: Rule, subject: Subject, sample: Request) -> bool:
+    def _is_not_overridden(self, allow: Rule, subject: Subject, sample: Request) -> bool:
         decision = self._decide_name(subject, sample)
         # A regex need not match its own sample, so a weaker deny may be what decided.
         return decision.allowed or not decision.rule or decision.rule.strength < allow.strength
@@ -115,10 +117,10 @@ class Policy:
             return None
         if request.or_cluster or request.unless_denied:
             return lambda key: self.decide(subject, request._replace(routing_key=key)).allowed
-        steps: list[keys.Step] = []
+        steps: list[keys.KeyVerdict] = []
         user, last = subject.user, None
         try:
-            for _, _, rule, pattern in self._index.about(
+            for _, _, rule, pattern in self._index.candidates(
                 subject, request.vhost, request.kind, request.name
             ):
                 if rule is last or not _matches_resource(rule, pattern, subject, request):
@@ -139,7 +141,7 @@ class Policy:
         return any(not it.allow or it.from_ or it.not_from or it.listeners for it in self.rules)
 
     def certain_groups(self, subject: Subject) -> frozenset[str]:
-        """The groups by which the settings may grant something. See `NarrowedPolicy`."""
+        """The groups that count when a setting grants something. See `NarrowedPolicy`."""
         return subject.groups
 
     def rule_sets(self, subject: Subject) -> list[tuple[Rule, ...]]:
@@ -162,7 +164,7 @@ def _matches_resource(rule: Rule, pattern: Pattern, subject: Subject, request: R
 
 
 def _first(
-    ranked: Sequence[Ranked], subject: Subject, vhost: str | None
+    ranked: Sequence[RankedRule], subject: Subject, vhost: str | None
 ) -> tuple[int, Decision] | None:
     for rank, rule in ranked:
         try:

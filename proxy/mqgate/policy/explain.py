@@ -36,7 +36,7 @@ def lines(
 
 
 def _assumptions(rule: Rule, subject: Subject, request: Request) -> Iterator[str]:
-    """Where a deny was given the benefit of a doubt."""
+    """Notes on where a deny was assumed to match, because the request was not specific."""
     if rule.allow:
         return
     if subject.address is None and (rule.from_ or rule.not_from):
@@ -173,6 +173,8 @@ def _pattern_miss(
     return f"{holds}, not {str(actual)!r}"
 
 
-def _listed(items: Iterable[object], most: int = 5) -> str:
+def _listed(items: Iterable[object], limit: int = 5) -> str:
     texts = [str(item) for item in items]
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+    return ", ".join(texts[:limit]) + (
+        f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    )

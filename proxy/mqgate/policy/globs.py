@@ -8,7 +8,7 @@ from functools import cached_property
 from mqgate.policy.budget import Undecided, metered
 from mqgate.policy.request import Wildcard, Words
 
-__all__ = ["MAX_WILDCARD_LENGTH", "Gap", "Glob", "Part", "Undecided"]
+__all__ = ["MAX_WILDCARD_LENGTH", "Gap", "Glob", "GlobPart", "Undecided"]
 
 # Comparisons run in Python, on text that a client chose. AMQP names and keys end at 255 bytes.
 MAX_WILDCARD_LENGTH = 512
@@ -17,25 +17,25 @@ _FREE_SECONDS = 200e-6
 
 
 class Gap(enum.Enum):
-    """What stands between a glob's texts. The value is its regex."""
+    """A wildcard between a glob's literal parts. The value is its regex."""
 
     RUN = ".*"  # `*`
-    WORD = r"[^.]*+"  # `+`; brokers take the nothing in `a..b` for a word, so this does too
+    WORD = r"[^.]*+"  # `+`; it may be empty, since brokers see three words in `a..b`
     BELOW = r"(?:\..*)?"  # `.>`, only ever last
 
 
-Part = str | Gap
+GlobPart = str | Gap
 
 
 class Glob:
     """`parts` has no empty text, and no two texts or runs side by side."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[GlobPart]) -> None:
         self.parts = parts
         # The usual globs are one name, the names that start with some text, or both.
         self.name: str | None = None
         self.start: str | None = None
-        self.end: str | None = None  # set where the names that end with it are all that match
+        self.end: str | None = None  # set if the glob is `*` followed by this text
         self.matches: Callable[[str], bool]
         match parts:
             case [] | [str()]:
@@ -79,8 +79,8 @@ class Glob:
         )
 
 
-def _linear_regex(parts: Sequence[Part]) -> str:
-    """What lies between two runs is best matched as early as it can be, so it is never retried."""
+def _linear_regex(parts: Sequence[GlobPart]) -> str:
+    """The text between two `*` takes its earliest match, in an atomic group: no backtracking."""
     pieces = [""]
     for part in parts:
         if part is Gap.RUN:
@@ -102,9 +102,12 @@ def _words(wildcard: Wildcard) -> tuple[str | Words, ...]:
 
 
 class _Automaton:
-    """Reads a name with a dot before each word. A set of positions in the glob is an int's bits."""
+    """An NFA for a glob. It reads a name as words, with a dot before each word.
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    A state, `at`, is a set of positions in the glob, stored as the bits of an int.
+    """
+
+    def __init__(self, parts: Sequence[GlobPart]) -> None:
         self._letters: dict[str, int] = {}
         self._runs = self._gaps = self._ends = 0
         position = 1
@@ -133,7 +136,7 @@ class _Automaton:
             at = self._step(at, self._letters.get(letter, 0), staying)
         return at
 
-    def _after_strange_word(self, at: int) -> int:
+    def _after_unknown_word(self, at: int) -> int:
         """A word that no text in the glob spells. If it matches, any word in its place would."""
         return self._step(self._read(at, "."), 0, self._gaps)
 
@@ -168,10 +171,10 @@ class _Automaton:
             if isinstance(word, str):
                 cases = {self._read(at, "." + word) for at in cases}
             elif word is Words.ONE:
-                cases = {self._after_strange_word(at) for at in cases}
+                cases = {self._after_unknown_word(at) for at in cases}
             else:
                 for at in list(cases):
-                    while (at := self._after_strange_word(at)) not in cases:
+                    while (at := self._after_unknown_word(at)) not in cases:
                         cases.add(at)
             if 0 in cases:
                 return False
@@ -181,5 +184,5 @@ class _Automaton:
         return all(at & self._ends for at in cases)
 
 
-def _atoms(part: Part) -> Sequence[Part]:
+def _atoms(part: GlobPart) -> Sequence[GlobPart]:
     return part if isinstance(part, str) else (part,)

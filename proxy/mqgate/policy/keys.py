@@ -8,13 +8,13 @@ from mqgate.policy.globs import Glob
 from mqgate.policy.regexes import Regex
 
 KeyTest = Callable[[str], bool]
-# The verdict for keys that match.
-Step = tuple[bool, Glob | Regex]
+# A verdict, and the matcher of the keys that get it.
+KeyVerdict = tuple[bool, Glob | Regex]
 
 
-def build(steps: Sequence[Step], otherwise: bool) -> KeyTest | None:
+def build(steps: Sequence[KeyVerdict], otherwise: bool) -> KeyTest | None:
     """The first step that matches decides. None if every key is allowed."""
-    kept: list[Step] = []
+    kept: list[KeyVerdict] = []
     for verdict, matcher in steps:
         if matcher.start == "":
             otherwise = verdict

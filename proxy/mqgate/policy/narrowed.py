@@ -25,7 +25,7 @@ class SubjectChanges:
 
 
 class NarrowedPolicy(Policy):
-    """Each set judges a user by its own groups, since leaving a group can lift a deny."""
+    """Each set judges a user with that set's groups, since leaving a group escapes its denies."""
 
     def __init__(self, good: Policy, candidate: Policy, changes: SubjectChanges) -> None:
         self.rules = good.rules
@@ -72,7 +72,7 @@ class NarrowedPolicy(Policy):
 
 
 def _stricter(good: Decision, candidate: Decision) -> Decision:
-    """Of two refusals, one by a rule counts for more: observe mode enforces a `deny: connect`."""
+    """Of two denials, prefer one by a rule, since observe mode enforces a `deny: connect`."""
     if candidate.allowed or (not good.allowed and good.rule):
         return good
     return candidate

@@ -1,4 +1,4 @@
-"""A pattern as a rule spells it."""
+"""A rule's pattern: a glob, a regex or a literal name."""
 
 import re
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 
 from mqgate.policy import regexes
 from mqgate.policy.budget import Undecided
-from mqgate.policy.globs import Gap, Glob, Part
+from mqgate.policy.globs import Gap, Glob, GlobPart
 from mqgate.policy.regexes import USER, Regex
 from mqgate.policy.request import Wildcard
 
 Form = Literal["glob", "regex", "literal"]
 
-# Stands where a name may hold anything. No broker's name holds it, so no rule spells it.
+# Fills a wildcard's place in a sample name. No real name holds it, so no rule names it.
 PLACEHOLDER = "\uffff"
 
 _MAX_LENGTH = 65_536
@@ -102,7 +102,7 @@ class Pattern:
         return self._parts(PLACEHOLDER) == [Gap.RUN]
 
     def user_borders(self) -> list[str]:
-        """What parts `${user}` from the rest, for each side of it that holds a wildcard.
+        """The separators beside `${user}`, one item for each side of it that holds a wildcard.
 
         An item is the separating characters, and is empty where the wildcard touches the name.
         """
@@ -126,11 +126,11 @@ class Pattern:
         return "" in self.user_borders()
 
     def _pieces(self) -> list[str]:
-        """Texts, perhaps empty, with a marker between each two."""
+        """Literal text, possibly empty, at even indexes; wildcards and `${user}` at odd ones."""
         return [self.text] if self.form == "literal" else _SPECIAL.split(self.text)
 
-    def _parts(self, user: str) -> list[Part]:
-        parts: list[Part] = []
+    def _parts(self, user: str) -> list[GlobPart]:
+        parts: list[GlobPart] = []
         for at, piece in enumerate(self._pieces()):
             if at % 2 and piece != USER:
                 gap = {"+": Gap.WORD, ".>": Gap.BELOW}.get(piece, Gap.RUN)

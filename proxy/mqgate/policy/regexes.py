@@ -1,6 +1,6 @@
-"""Regular expressions: matching under a time limit, and what their text plainly shows.
+"""Regular expressions: matching under a time limit, and analysis of their text.
 
-The readings of the text are cautious. Where one is unsure, it claims nothing.
+The analysis is conservative: where it cannot be sure, it returns no prefix or separator.
 """
 
 import re
@@ -11,10 +11,10 @@ import regex
 
 from mqgate.policy.budget import Undecided, metered
 
-# The library's clock counts every thread of the process, so a match that was merely put aside
-# while others hashed passwords can seem slow. It gets a second try.
+# The library's clock counts every thread of the process, so a match can seem slow when other
+# threads are hashing passwords. A match that times out therefore gets a second try.
 _TRIES = 2
-_SECONDS_A_TRY = 0.01
+_MAX_SECONDS_PER_TRY = 0.01
 _FREE_SECONDS = 50e-6
 _MAX_UNROLLED_SIZE = 100_000
 USER = "${user}"
@@ -49,7 +49,10 @@ class Regex:
     def _matches_in_time(self, text: str) -> bool:
         for _ in range(_TRIES):
             try:
-                return self._fullmatch(text, concurrent=False, timeout=_SECONDS_A_TRY) is not None
+                return (
+                    self._fullmatch(text, concurrent=False, timeout=_MAX_SECONDS_PER_TRY)
+                    is not None
+                )
             except (TimeoutError, MemoryError):
                 continue
         raise Undecided("the regex ran out of time")
@@ -163,7 +166,7 @@ def _own_branch_before(before: str) -> str:
 
 
 def _own_branch_after(after: str) -> str:
-    """Likewise: `a|b)c` becomes `a)c`."""
+    """The same for the text after `${user}`: `a|b)c` becomes `a)c`."""
     kept, start, depth = [], 0, 0
     for at, letter in _structure(after):
         depth += (letter == "(") - (letter == ")")

@@ -8,7 +8,7 @@ from mqgate.addresses import IPAddress
 
 
 class Words(enum.Enum):
-    """A stand-in for dot-separated words in a `Wildcard`."""
+    """A marker that matches dot-separated words in a `Wildcard`."""
 
     ONE = "*"
     ANY = "#"  # zero or more
@@ -44,7 +44,7 @@ class Request(NamedTuple):
     name: str | Wildcard = ""  # empty for the cluster
     vhost: str | None = None
     routing_key: str | Wildcard | None = None
-    # An action on the cluster that serves too, unless a rule denies the name.
+    # An action on the cluster that also grants the request, unless a rule denies the name.
     or_cluster: str | None = None
     # A broker's own resource: only an allow that spells out the whole name grants it.
     reserved: bool = False
@@ -61,7 +61,7 @@ class Request(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """A user, and the way by which they came in."""
+    """A user, with the address and listener of their connection."""
 
     user: str
     groups: frozenset[str]

@@ -1,7 +1,7 @@
 """Where the `${user}` patterns of different allows could give two users the same name.
 
-With `${user}` in one rule and `${user}.*` in another, the queue of `alice.smith` lies among the
-queues of `alice`. So the separator of the second rule must hold for the first as well.
+With `${user}` in one rule and `${user}.*` in another, the queue `alice.smith` would belong to both
+`alice.smith` and `alice`. So the separator of the second rule must hold for the first as well.
 """
 
 from collections import defaultdict
@@ -16,16 +16,16 @@ from mqgate.policy.rule import ANY, DEFAULT_VHOST, Rule
 _MAX_NAMED_USERS = 20  # beyond so many, the rules of one shape are taken to be for everyone
 
 
-class _Shape(NamedTuple):
+class _UserPattern(NamedTuple):
     """All that matters here of a pattern that holds `${user}`."""
 
     field: str  # a kind, `vhost` or `routing_key`
     start: str
     end: str
     borders: frozenset[str]  # empty if the pattern has no wildcard
-    floats: bool  # whether a wildcard stands before `${user}`
+    wildcard_before: bool  # whether a wildcard stands before `${user}`
 
-    def separators_from(self, other: "_Shape", users: Collection[str]) -> set[str]:
+    def separators_from(self, other: "_UserPattern", users: Collection[str]) -> set[str]:
         """A user whose name holds one of these could get a name that `other` gives to another.
 
         `users` are the only ones to whom `other` gives names, if that is known.
@@ -33,27 +33,27 @@ class _Shape(NamedTuple):
         if len(other.start) > len(self.start):
             # Beside `tmp-${user}`, the pattern `${user}` gives `tmp-alice` a queue of `alice`.
             return {other.start[len(self.start) :]}
-        if other.start != self.start and not other.floats:
+        if other.start != self.start and not other.wildcard_before:
             return set()
         if not other.borders:
             # Likewise for `alice.dlq`, beside `${user}.dlq`.
             return {other.end.removesuffix(self.end)} if len(other.end) > len(self.end) else set()
-        if users and not other.floats:
+        if users and not other.wildcard_before:
             return {user + border for user in users for border in other.borders}
         return set(other.borders)
 
 
 def share_separators(rules: Sequence[Rule]) -> list[Rule]:
     """The same rules, with `shared_separators` filled in."""
-    holders: dict[_Shape, list[Rule]] = defaultdict(list)
+    holders: dict[_UserPattern, list[Rule]] = defaultdict(list)
     for rule in rules:
         for shape in _shapes(rule):
             holders[shape].append(rule)
-    reach = {shape: _Reach(found) for shape, found in holders.items()}
+    coverage = {shape: _Coverage(found) for shape, found in holders.items()}
     shared: dict[int, set[str]] = defaultdict(set)
     for shape, other in _pairs(list(holders)):
-        if separators := shape.separators_from(other, reach[other].users):
-            for rule in filter(reach[other].meets, holders[shape]):
+        if separators := shape.separators_from(other, coverage[other].users):
+            for rule in filter(coverage[other].meets, holders[shape]):
                 shared[id(rule)] |= separators - rule.separators
     return [
         replace(rule, shared_separators=frozenset(shared[id(rule)]))
@@ -63,7 +63,7 @@ def share_separators(rules: Sequence[Rule]) -> list[Rule]:
     ]
 
 
-def _shapes(rule: Rule) -> Iterator[_Shape]:
+def _shapes(rule: Rule) -> Iterator[_UserPattern]:
     if not rule.allow or not any(pattern.personal for pattern in rule.patterns):
         return
     fields: dict[str, Sequence[Pattern]] = {kind: rule.patterns_on(kind) for kind in rule.kinds}
@@ -74,12 +74,14 @@ def _shapes(rule: Rule) -> Iterator[_Shape]:
                 start, end = pattern.anchor
                 rest = pattern.text.removeprefix("^").replace("\\", "")[len(start) :]
                 borders = frozenset("".join(pattern.user_borders()))
-                yield _Shape(field, start, end or "", borders, not rest.startswith(USER))
+                yield _UserPattern(field, start, end or "", borders, not rest.startswith(USER))
 
 
-def _pairs(shapes: Sequence[_Shape]) -> Iterator[tuple[_Shape, _Shape]]:
+def _pairs(shapes: Sequence[_UserPattern]) -> Iterator[tuple[_UserPattern, _UserPattern]]:
     """In both orders, each two shapes that could match the same name."""
-    index: dict[tuple[str, str], dict[str, list[_Shape]]] = defaultdict(lambda: defaultdict(list))
+    index: dict[tuple[str, str], dict[str, list[_UserPattern]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for shape in shapes:
         index[shape.field, shape.start][shape.end].append(shape)
     for shape in shapes:
@@ -96,7 +98,7 @@ def _pairs(shapes: Sequence[_Shape]) -> Iterator[tuple[_Shape, _Shape]]:
                 yield other, shape
 
 
-class _Reach:
+class _Coverage:
     """The brokers and vhosts in which some allows may hold, and their users if they are few."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
@@ -108,7 +110,7 @@ class _Reach:
         self._vhosts |= {DEFAULT_VHOST for rule in rules if not rule.vhosts}
 
     def meets(self, rule: Rule) -> bool:
-        other = _Reach([rule])
+        other = _Coverage([rule])
         return _overlap(self._brokers, other._brokers) and _overlap(self._vhosts, other._vhosts)
 
 

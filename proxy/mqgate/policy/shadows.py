@@ -8,25 +8,27 @@ from mqgate.policy.request import Subject
 from mqgate.policy.rule import ANY, CONNECT, DEFAULT_VHOST, Rule
 
 # Only the strongest few of each list in the index are tried, which keeps `check` linear.
-_MAX_RIVALS = 20
-_HOME = (Pattern(DEFAULT_VHOST),)
+_MAX_CANDIDATES = 20
+_DEFAULT_VHOSTS = (Pattern(DEFAULT_VHOST),)
 
 
 class Shadows:
-    """It may miss a shadow, such as one that several rules cast together on one pattern."""
+    """It misses some cases, such as a pattern that several rules override only together."""
 
     def __init__(self, rules: Sequence[Rule], users: Mapping[str, frozenset[str]]) -> None:
         self._users = users
-        self._rivals = {
+        self._opposing = {
             True: Index([rule for rule in rules if not rule.allow]),
             False: Index([rule for rule in rules if rule.allow and rule.priority is not None]),
         }
 
     def over_rule(self, rule: Rule) -> Rule | None:
-        """One of the rules that between them leave `rule` nothing to decide."""
+        """If other rules override `rule` wherever it matches, one of them."""
         if CONNECT in rule.actions:
-            rivals = self._rivals[rule.allow].connects(*self._visitor(rule), most=_MAX_RIVALS)
-            return next((each for _, each in rivals if self._outweighs(each, rule)), None)
+            opposing = self._opposing[rule.allow].connects(
+                *self._sample_subject(rule), limit=_MAX_CANDIDATES
+            )
+            return next((each for _, each in opposing if self._overrides(each, rule)), None)
         found = None
         for kind in rule.kinds:
             for pattern in rule.patterns_on(kind):
@@ -38,43 +40,43 @@ class Shadows:
     def over_name(
         self, rule: Rule, kind: str, pattern: Pattern, actions: frozenset[str]
     ) -> Rule | None:
-        subject, vhost = self._visitor(rule)
+        subject, vhost = self._sample_subject(rule)
         name = pattern.sample(subject.user)
-        for _, _, rival, wider in self._rivals[rule.allow].about(
-            subject, vhost, kind, name, most=_MAX_RIVALS
+        for _, _, other, wider in self._opposing[rule.allow].candidates(
+            subject, vhost, kind, name, limit=_MAX_CANDIDATES
         ):
             if (
-                actions <= rival.actions_on(kind)
-                and _all_within((pattern,), (wider,), rival)
-                and self._outweighs(rival, rule)
+                actions <= other.actions_on(kind)
+                and _all_within((pattern,), (wider,), other)
+                and self._overrides(other, rule)
             ):
-                return rival
+                return other
         return None
 
-    def _visitor(self, rule: Rule) -> tuple[Subject, str]:
-        """Someone, somewhere, whom `rule` speaks of. Any shadow speaks of them too."""
+    def _sample_subject(self, rule: Rule) -> tuple[Subject, str]:
+        """A subject and vhost that `rule` applies to. An overriding rule must apply to them."""
         user = rule.users[0] if rule.users else PLACEHOLDER
         groups = self._users.get(user, frozenset()) if rule.users else frozenset(rule.groups[:1])
-        return Subject(user, groups, None, "", ""), (rule.vhosts or _HOME)[0].sample(user)
+        return Subject(user, groups, None, "", ""), (rule.vhosts or _DEFAULT_VHOSTS)[0].sample(user)
 
-    def _outweighs(self, rival: Rule, rule: Rule) -> bool:
+    def _overrides(self, other: Rule, rule: Rule) -> bool:
         return (
-            rival.strength > rule.strength
-            and self._names_all(rival, rule)
-            and _lists_all(rival.brokers, rule.brokers)
-            and _lists_all(rival.listeners, rule.listeners)
-            and _holds_from_all(rival, rule)
-            and _holds_in_all(rival, rule)
+            other.strength > rule.strength
+            and self._names_all(other, rule)
+            and _lists_all(other.brokers, rule.brokers)
+            and _lists_all(other.listeners, rule.listeners)
+            and _holds_from_all(other, rule)
+            and _holds_in_all(other, rule)
             and (
-                not rival.routing_keys or _all_within(rule.routing_keys, rival.routing_keys, rival)
+                not other.routing_keys or _all_within(rule.routing_keys, other.routing_keys, other)
             )
         )
 
-    def _names_all(self, rival: Rule, rule: Rule) -> bool:
-        if ANY in rule.users:  # which in a deny takes in anonymous users, as no allow's does
-            return ANY in rival.users and rule.allow
-        return (ANY in rival.users or set(rule.groups).issubset(rival.groups)) and all(
-            rival.names(Subject(user, self._users.get(user, frozenset()), None, "", ""))
+    def _names_all(self, other: Rule, rule: Rule) -> bool:
+        if ANY in rule.users:  # in a deny, "*" includes anonymous users; in an allow it does not
+            return ANY in other.users and rule.allow
+        return (ANY in other.users or set(rule.groups).issubset(other.groups)) and all(
+            other.names(Subject(user, self._users.get(user, frozenset()), None, "", ""))
             for user in rule.users
         )
 
@@ -83,21 +85,21 @@ def _lists_all(wider: Sequence[str], names: Sequence[str]) -> bool:
     return not wider or ANY in wider or (bool(names) and set(names).issubset(wider))
 
 
-def _holds_from_all(rival: Rule, rule: Rule) -> bool:
-    return set(rival.not_from).issubset(rule.not_from) and (
-        not rival.from_ or rule.comes_only_from(rival.from_)
+def _holds_from_all(other: Rule, rule: Rule) -> bool:
+    return set(other.not_from).issubset(rule.not_from) and (
+        not other.from_ or rule.comes_only_from(other.from_)
     )
 
 
-def _holds_in_all(rival: Rule, rule: Rule) -> bool:
-    if not rival.vhosts:
-        return not rival.allow or _all_within(rule.vhosts, _HOME, rival)
-    return _all_within(rule.vhosts, rival.vhosts, rival)
+def _holds_in_all(other: Rule, rule: Rule) -> bool:
+    if not other.vhosts:
+        return not other.allow or _all_within(rule.vhosts, _DEFAULT_VHOSTS, other)
+    return _all_within(rule.vhosts, other.vhosts, other)
 
 
 def _all_within(patterns: Sequence[Pattern], wider: Sequence[Pattern], owner: Rule) -> bool:
     """False for no `patterns`, since a rule that leaves them out is not narrowed."""
-    sure = [each for each in wider[:_MAX_RIVALS] if not (each.personal and owner.separators)]
+    sure = [each for each in wider[:_MAX_CANDIDATES] if not (each.personal and owner.separators)]
     return bool(patterns) and all(
         any(pattern.within(each) for each in sure) for pattern in patterns
     )

@@ -27,17 +27,17 @@ def run(work, *arguments):
     return trio.run(work, *arguments, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
-def log_in(rig, password, name="", **where):
-    session = rig.session(None, **where)
+def log_in(harness, password, name="", **where):
+    session = harness.session(None, **where)
     run(session.log_in, name.encode(), password.encode())
     return session
 
 
-def refusal(rig, work, *arguments):
+def refusal(harness, work, *arguments):
     """The reason that the log gives for a login that must fail."""
     with pytest.raises(LoginRefused):
         run(work, *arguments)
-    return rig.events("login_failed")[-1]["reason"]
+    return harness.events("login_failed")[-1]["reason"]
 
 
 def faults(folder, listener=None, users=USERS, **settings):
@@ -58,7 +58,7 @@ def amqp(node, **more):
     return {"protocol": "amqp", "upstream": node.upstream, **more}
 
 
-def proves_alive(client):
+def round_trip_works(client):
     """A message goes to the broker and comes back."""
     queue = f"ok-{next(_numbers)}"
     client.call(Queue.Declare(queue=queue))

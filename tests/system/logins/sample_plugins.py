@@ -1,4 +1,4 @@
-"""Plug-ins of every kind, sound and unsound."""
+"""Plug-ins of every kind, working and faulty."""
 
 from pathlib import Path
 
@@ -56,9 +56,9 @@ class Faulty(Plugin):
     mechanisms = {"CRASH": _Crash}  # noqa: RUF012
 
 
-class Usurper(Plugin):
+class ClaimsPlain(Plugin):
     mechanisms = {"plain": _Crash}  # noqa: RUF012
 
 
-def NotOne(options):
+def NotAPlugin(options):
     return object()

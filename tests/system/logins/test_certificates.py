@@ -19,8 +19,8 @@ from tests.system.logins.helpers import (
     amqp,
     faults,
     is_cut_off,
-    proves_alive,
     refusal,
+    round_trip_works,
     run,
 )
 from tests.system.logins.issuing import Certificate
@@ -30,8 +30,8 @@ URI, DNS = x509.UniformResourceIdentifier, x509.DNSName
 TEAM = {name: {"groups": "team"} for name in ("alice", "bob", "carol")}
 
 
-def presenting(rig, certificate):
-    session = rig.session(None)
+def presenting(harness, certificate):
+    session = harness.session(None)
     session.present([each.der for each in certificate.lineage], session.listener.tls)
     return session
 
@@ -52,8 +52,8 @@ def presenting(rig, certificate):
 def test_the_user_comes_from_the_named_part(pki, tls, name):
     names = DNS("a.example.com"), DNS("b.example.com"), x509.RFC822Name("a@example.com")
     certificate = pki.ca.issue("CN=alice,OU=Orders,O=Shop", *names, URI(SPIFFE))
-    rig = FilterHarness("stomp", RULES, {name: {"groups": "team"}}, {"tls": pki.tls(**tls)})
-    session = presenting(rig, certificate)
+    harness = FilterHarness("stomp", RULES, {name: {"groups": "team"}}, {"tls": pki.tls(**tls)})
+    session = presenting(harness, certificate)
     run(session.log_in_unnamed)
     assert (session.user, session.subject.groups) == (name, {"team"})
     assert not session.subject.anonymous
@@ -78,19 +78,19 @@ def test_the_user_comes_from_the_named_part(pki, tls, name):
 )
 def test_a_certificate_that_names_nobody_is_not_anonymous(pki, tls, subject, names, reason):
     users = TEAM | {"off": {"disabled": True}, "near": {"from": "10.1.0.0/16"}}
-    rig = FilterHarness("stomp", RULES, users, {"tls": pki.tls(**tls), "anonymous": "bob"})
-    session = presenting(rig, pki.ca.issue(subject, *names))
-    assert reason in refusal(rig, session.log_in_unnamed)
+    harness = FilterHarness("stomp", RULES, users, {"tls": pki.tls(**tls), "anonymous": "bob"})
+    session = presenting(harness, pki.ca.issue(subject, *names))
+    assert reason in refusal(harness, session.log_in_unnamed)
 
 
 def test_unlisted_users_come_in_until_that_is_switched_off(pki):
-    rig = FilterHarness("stomp", RULES, TEAM, {"tls": pki.tls(unlisted_users=True)})
-    session = presenting(rig, pki.ca.issue("CN=eve"))
+    harness = FilterHarness("stomp", RULES, TEAM, {"tls": pki.tls(unlisted_users=True)})
+    session = presenting(harness, pki.ca.issue("CN=eve"))
     run(session.log_in_unnamed)
     assert (session.user, session.subject.groups) == ("eve", set())
-    assert rig.site.snapshot.has_external_users
-    rig.listener["tls"] = pki.tls()
-    rig.change_rules(RULES)
+    assert harness.site.snapshot.has_external_users
+    harness.listener["tls"] = pki.tls()
+    harness.change_rules(RULES)
     with pytest.raises(Refused, match="unknown user"):
         session.review()
 
@@ -98,10 +98,10 @@ def test_unlisted_users_come_in_until_that_is_switched_off(pki):
 def test_a_certificate_alone_is_no_login_without_user_from(pki):
     tls = pki.tls()
     del tls["user_from"]
-    rig = FilterHarness("amqp", RULES, TEAM, {"tls": tls})
-    session = presenting(rig, pki.ca.issue("CN=alice"))
-    assert "gave no login" in refusal(rig, session.log_in_unnamed)
-    assert "does not offer" in refusal(rig, session.sasl("EXTERNAL").step, b"")
+    harness = FilterHarness("amqp", RULES, TEAM, {"tls": tls})
+    session = presenting(harness, pki.ca.issue("CN=alice"))
+    assert "gave no login" in refusal(harness, session.log_in_unnamed)
+    assert "does not offer" in refusal(harness, session.sasl("EXTERNAL").step, b"")
 
 
 def test_faults_in_the_settings_name_their_cause(pki, tmp_path):
@@ -125,7 +125,7 @@ def external(running, pki, certificate):
     return client
 
 
-def is_shut_out(running, pki, certificate):
+def is_rejected(running, pki, certificate):
     with (
         contextlib.suppress(ssl.SSLError, ConnectionError),
         Client(running.port, tls=pki.client(certificate)) as client,
@@ -144,18 +144,18 @@ def test_a_crl_ends_connections_and_bars_new_ones(rabbit, pki, tmp_path):
     listener = amqp(rabbit, tls=pki.tls(crl="crl.pem"))
     with gate(tmp_path, listener, TEAM, RULES, workers=2) as running:
         clients = [external(running, pki, each) for each in (alice, bob, carol)]
-        assert all(map(proves_alive, clients))
-        assert is_shut_out(running, pki, None)
-        assert is_shut_out(running, pki, Certificate("CN=Test CA").issue("CN=alice"))
+        assert all(map(round_trip_works, clients))
+        assert is_rejected(running, pki, None)
+        assert is_rejected(running, pki, Certificate("CN=Test CA").issue("CN=alice"))
 
         write_file(crl, (pki.ca.crl(alice, branch) + branch.crl()).decode())
         for index, name in ((0, "alice"), (2, "carol")):
             assert is_cut_off(clients[index])
             running.wait_for("revoked", user=name, reason="the certificate is revoked")
         running.wait_for("reloaded")
-        assert is_shut_out(running, pki, alice)
-        assert is_shut_out(running, pki, carol)
-        assert proves_alive(clients[1])
+        assert is_rejected(running, pki, alice)
+        assert is_rejected(running, pki, carol)
+        assert round_trip_works(clients[1])
 
         with running.reloading("reload_failed"):
             write_file(tmp_path / "rules.yaml", "rules: [")
@@ -167,7 +167,7 @@ def test_a_crl_ends_connections_and_bars_new_ones(rabbit, pki, tmp_path):
 def test_a_crl_past_its_date_admits_nobody(rabbit, pki, tmp_path):
     (tmp_path / "crl.pem").write_bytes(pki.ca.crl(life=-60))
     with gate(tmp_path, amqp(rabbit, tls=pki.tls(crl="crl.pem")), TEAM, RULES) as running:
-        assert is_shut_out(running, pki, pki.ca.issue("CN=alice"))
+        assert is_rejected(running, pki, pki.ca.issue("CN=alice"))
         assert "CRL has expired" in running.wait_for("closed")["reason"]
 
 
@@ -183,7 +183,7 @@ def test_a_new_client_ca_ends_only_the_connections_that_it_leaves_out(rabbit, pk
             write_file(pki.ca_file, renewed.pem)
         assert is_cut_off(old)
         assert is_cut_off(by_password)
-        assert proves_alive(new)
+        assert round_trip_works(new)
 
 
 def test_a_connection_ends_with_its_certificate(rabbit, pki, tmp_path):

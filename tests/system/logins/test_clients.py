@@ -12,7 +12,7 @@ from tests.brokers.rocketmq.clients import raw
 from tests.support.gate import gate
 from tests.support.processes import HOST, free_port
 from tests.support.sessions import FilterHarness
-from tests.system.logins.helpers import RULES, USERS, amqp, faults, is_cut_off, proves_alive
+from tests.system.logins.helpers import RULES, USERS, amqp, faults, is_cut_off, round_trip_works
 
 BARRED = [
     {"name": "apache-kafka-*", "below": "2.10"},
@@ -42,19 +42,19 @@ BARRED = [
     ],
 )
 def test_a_client_is_judged_by_name_and_version(name, version, message):
-    rig = FilterHarness("kafka", RULES, listener={"refuse_clients": BARRED})
-    session = rig.session(None)
+    harness = FilterHarness("kafka", RULES, listener={"refuse_clients": BARRED})
+    session = harness.session(None)
     if message:
         with pytest.raises(Refused, match=message):
             session.identify_client(name, version)
     else:
         session.identify_client(name, version)
-    assert len(rig.events("refused")) == bool(message)
+    assert len(harness.events("refused")) == bool(message)
 
 
 def test_a_client_that_does_not_say_what_it_is_can_be_refused(tmp_path):
-    rig = FilterHarness("kafka", RULES, USERS, {"refuse_clients": {"name": "unknown"}})
-    silent, late = rig.session(), rig.session()
+    harness = FilterHarness("kafka", RULES, USERS, {"refuse_clients": {"name": "unknown"}})
+    silent, late = harness.session(), harness.session()
     with pytest.raises(Refused, match="software unknown is refused"):
         silent.allows(Request("read", "queue", "ok-1", "/"))
     late.identify_client("apache-kafka-java", "4.0.0")
@@ -81,7 +81,7 @@ def test_amqp_and_rocketmq_clients_are_told_and_a_reload_ends_those_connected(ra
         assert not running.events("login")
 
         with Client(running.port, "alice") as client:
-            assert proves_alive(client)
+            assert round_trip_works(client)
             running.settings["listeners"][0]["refuse_clients"] = {"name": "bare"}
             running.change(settings={})
             assert is_cut_off(client)

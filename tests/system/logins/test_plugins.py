@@ -22,8 +22,8 @@ from tests.system.logins.helpers import (
     faults,
     is_cut_off,
     log_in,
-    proves_alive,
     refusal,
+    round_trip_works,
     run,
     write_settings,
 )
@@ -37,8 +37,8 @@ def abc(plugin="abc", users=USERS):
     return FilterHarness("kafka", RULES, users, {"mechanisms": "abc"}, plugins=plugin)
 
 
-def challenged(rig):
-    exchange = rig.session(None).sasl("ABC")
+def challenged(harness):
+    exchange = harness.session(None).sasl("ABC")
     return exchange, run(exchange.step, b"")
 
 
@@ -47,18 +47,18 @@ def answer(challenge, name=b"alice", password=b"alice-pw"):
 
 
 def test_abc_logs_in_once_for_each_challenge():
-    rig = abc()
-    exchange, challenge = challenged(rig)
+    harness = abc()
+    exchange, challenge = challenged(harness)
     nonce, stamp = challenge.split(b",")
     assert len(bytes.fromhex(nonce.decode())) == 16
     assert abs(int(stamp) / 1000 - time.time()) < 600
     assert (run(exchange.step, answer(challenge)), exchange.done) == (b"", True)
-    assert rig.events("login")[0]["mechanism"] == "ABC"
-    assert refusal(rig, challenged(rig)[0].step, answer(challenge)) == "wrong signature"
+    assert harness.events("login")[0]["mechanism"] == "ABC"
+    assert refusal(harness, challenged(harness)[0].step, answer(challenge)) == "wrong signature"
 
 
 def test_abc_refuses_every_other_answer():
-    rig = abc(users=USERS | {"bob": {"password": "alice-pw"}})
+    harness = abc(users=USERS | {"bob": {"password": "alice-pw"}})
     for make, reason in (
         (lambda it: answer(it, password=b"wrong"), "wrong signature"),
         (lambda it: answer(it).replace(b"alice", b"bob", 1), "wrong signature"),
@@ -67,25 +67,25 @@ def test_abc_refuses_every_other_answer():
         (lambda it: answer(it)[1:7], "malformed ABC message"),
         (lambda it: LEGACY, "wrong signature"),
     ):
-        exchange, challenge = challenged(rig)
-        assert refusal(rig, exchange.step, make(challenge)) == reason
-    assert "must be empty" in refusal(rig, rig.session(None).sasl("ABC").step, LEGACY)
+        exchange, challenge = challenged(harness)
+        assert refusal(harness, exchange.step, make(challenge)) == reason
+    assert "must be empty" in refusal(harness, harness.session(None).sasl("ABC").step, LEGACY)
 
 
 def test_the_older_answer_works_when_named_and_shows_in_the_log():
-    rig = abc("abc-legacy")
-    run(challenged(rig)[0].step, LEGACY)
-    exchange, challenge = challenged(rig)
+    harness = abc("abc-legacy")
+    run(challenged(harness)[0].step, LEGACY)
+    exchange, challenge = challenged(harness)
     run(exchange.step, answer(challenge))
-    assert [each["mechanism"] for each in rig.events("login")] == ["ABC-LEGACY", "ABC"]
+    assert [each["mechanism"] for each in harness.events("login")] == ["ABC-LEGACY", "ABC"]
 
 
 @pytest.mark.parametrize(
     ("token", "error"), [(b"hidden", "RuntimeError"), (b"nonsense", "TypeError")]
 )
 def test_a_mechanism_that_fails_denies(token, error):
-    rig = FilterHarness("kafka", RULES, USERS, {"mechanisms": "CRASH"}, plugins="faulty")
-    reason = refusal(rig, rig.session(None).sasl("CRASH").step, token)
+    harness = FilterHarness("kafka", RULES, USERS, {"mechanisms": "CRASH"}, plugins="faulty")
+    reason = refusal(harness, harness.session(None).sasl("CRASH").step, token)
     assert reason == f"the plug-in faulty failed with {error}"
 
 
@@ -98,18 +98,18 @@ def test_a_mechanism_that_fails_denies(token, error):
     ],
 )
 def test_a_login_check_refuses_and_so_does_one_that_fails(name, peer, reason):
-    rig = FilterHarness("amqp", RULES, {name: {"password": "pw"}}, plugins=CHECKS)
-    assert refusal(rig, rig.session(None, peer).log_in, name.encode(), b"pw") == reason
+    harness = FilterHarness("amqp", RULES, {name: {"password": "pw"}}, plugins=CHECKS)
+    assert refusal(harness, harness.session(None, peer).log_in, name.encode(), b"pw") == reason
 
 
 def test_a_request_check_can_only_take_away():
     rules = [{"users": "alice", "allow": "write", "exchange": ["ok*", "crash"]}]
-    rig = FilterHarness("amqp", rules, plugins=CHECKS)
-    session = log_in(rig, "alice-pw", "alice")
+    harness = FilterHarness("amqp", rules, plugins=CHECKS)
+    session = log_in(harness, "alice-pw", "alice")
     names = ("ok", "ok-hidden", "crash", "other")
     asked = [Request("write", "exchange", name, "/") for name in names]
     assert [*map(session.allows, asked)] == [True, False, False, False]
-    assert [each.get("reason") for each in rig.events("denied")] == [
+    assert [each.get("reason") for each in harness.events("denied")] == [
         "the plug-in checks denies it: a barred word",
         "the plug-in checks failed with KeyError",
         None,
@@ -160,7 +160,7 @@ def test_a_source_and_a_mechanism_work_together_in_workers(rabbit, tmp_path):
         running.wait_for(
             "source_failed", reason="the plug-in inventory failed with FileNotFoundError"
         )
-        assert proves_alive(client)
+        assert round_trip_works(client)
         write_file(staff, "alice:another")
         assert is_cut_off(client)
         assert "alice-pw" not in json.dumps(running.events())

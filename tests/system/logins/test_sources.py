@@ -21,7 +21,7 @@ from tests.system.logins.helpers import (
     faults,
     is_cut_off,
     is_refused,
-    proves_alive,
+    round_trip_works,
     write_settings,
 )
 from tests.system.logins.issuing import ISSUER, Signer, jwks
@@ -59,15 +59,15 @@ def test_a_directory_is_polled_and_its_changes_take_effect(rabbit, web, tmp_path
             web.serve("/users", bad)
             running.wait_for("source_failed", source=url, reason=reason)
         running.change(users=people("alice", "amy")["users"])  # files reload during the outage
-        assert proves_alive(dan)
-        assert proves_alive(Client(running.port, "dan"))
+        assert round_trip_works(dan)
+        assert round_trip_works(Client(running.port, "dan"))
 
         with running.reloading():
             web.serve("/users", people("alice"))
         assert "'alice' is already defined" in running.wait_for("file_warning")["cause"]
         running.wait_for("source_recovered", source=url)
         assert is_cut_off(dan)
-        assert proves_alive(alice)
+        assert round_trip_works(alice)
         assert "-secret" not in running.log.read_text()
 
 
@@ -75,7 +75,7 @@ def test_no_client_causes_a_request_but_sighup_does(rabbit, web, tmp_path):
     source = {"url": web.serve("/users", people("dora")), "every": "1h"}
     with serve(write_settings(tmp_path, amqp(rabbit), user_sources=source)) as running:
         web.serve("/users", people("dora", "dan"))
-        assert proves_alive(Client(running.port, "dora"))
+        assert round_trip_works(Client(running.port, "dora"))
         assert is_refused(running.port, "dan")
         assert len(web.seen) == 1
         running.process.send_signal(1)
@@ -118,7 +118,7 @@ def test_at_its_maximum_age_a_copy_grants_nothing_and_still_denies(rabbit, web, 
         write_file(tmp_path / "rules.yaml", {"rules": RULES})
         web.serve("/all", document)
         eventually(lambda: may_declare("remote"))
-        assert proves_alive(Client(running.port, "dora"))
+        assert round_trip_works(Client(running.port, "dora"))
 
 
 def test_a_source_added_while_it_is_down_comes_into_force_by_itself(rabbit, web, tmp_path):
@@ -128,7 +128,7 @@ def test_a_source_added_while_it_is_down_comes_into_force_by_itself(rabbit, web,
             write_file(running.config, running.settings | {"users": sources})
         with running.reloading():
             web.serve("/users", people("dora"))
-        assert proves_alive(Client(running.port, "dora"))
+        assert round_trip_works(Client(running.port, "dora"))
 
 
 def test_keys_are_refreshed_and_a_withdrawn_one_ends_its_connections(rabbit, web, tmp_path):
@@ -136,7 +136,7 @@ def test_keys_are_refreshed_and_a_withdrawn_one_ends_its_connections(rabbit, web
     tokens = {"issuer": ISSUER, "audience": "mq", "jwks": polled(web.serve("/keys", 503))}
     with serve(write_settings(tmp_path, amqp(rabbit), tokens=tokens, workers=2)) as running:
         running.wait_for("source_failed")
-        assert proves_alive(Client(running.port, "alice"))
+        assert round_trip_works(Client(running.port, "alice"))
         assert is_refused(running.port, "x", old.token())
         with running.reloading():
             web.serve("/keys", jwks(old, new))
@@ -146,7 +146,7 @@ def test_keys_are_refreshed_and_a_withdrawn_one_ends_its_connections(rabbit, web
         web.serve("/keys", jwks(new))
         assert is_cut_off(first)
         running.wait_for("revoked", user="tina", reason="the token's key was withdrawn")
-        assert proves_alive(second)
+        assert round_trip_works(second)
 
 
 def test_a_token_is_renewed_by_update_secret_or_its_connection_ends(rabbit, web, signer, tmp_path):
@@ -166,7 +166,7 @@ def test_a_token_is_renewed_by_update_secret_or_its_connection_ends(rabbit, web,
         left = Client(running.port, "x", brief)
         assert is_cut_off(left)
         running.wait_for("revoked", reason="the login has expired")
-        assert proves_alive(renewed)
+        assert round_trip_works(renewed)
         assert is_refused(running.port, "x", brief)
 
 

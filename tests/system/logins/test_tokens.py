@@ -22,30 +22,30 @@ ROOT = {"root": {"password": "root-pw", "super": True, "groups": "ops"}}
 
 
 @pytest.fixture
-def rig(tmp_path, signer):
+def harness(tmp_path, signer):
     def make(protocol="amqp", users=USERS | ROOT, rules=RULES, **issuer):
         return FilterHarness(protocol, rules, users, tokens=trusting(tmp_path, signer, **issuer))
 
     return make
 
 
-def why_refused(rig, token, **where):
-    reason = refusal(rig, rig.session(None, **where).log_in, b"x", token.encode())
-    assert token not in json.dumps(rig.log)
+def why_refused(harness, token, **where):
+    reason = refusal(harness, harness.session(None, **where).log_in, b"x", token.encode())
+    assert token not in json.dumps(harness.log)
     return reason
 
 
 @pytest.mark.parametrize("algorithm", ["RS256", "PS512", "ES256", "EdDSA"])
 def test_a_token_gives_its_user_its_groups_and_its_expiry(tmp_path, algorithm):
     signer = Signer(algorithm)
-    rig = FilterHarness("amqp", RULES, tokens=trusting(tmp_path, Signer(), signer))
-    rig.site.snapshot = pickle.loads(pickle.dumps(rig.site.snapshot))  # as a worker gets it
+    harness = FilterHarness("amqp", RULES, tokens=trusting(tmp_path, Signer(), signer))
+    harness.site.snapshot = pickle.loads(pickle.dumps(harness.site.snapshot))  # as a worker gets it
     expires = int(time.time()) + 500
-    session = log_in(rig, signer.token(exp=expires, aud=["other", "mq"]), "ignored")
+    session = log_in(harness, signer.token(exp=expires, aud=["other", "mq"]), "ignored")
     assert (session.user, session.login.expires) == ("tina", expires)
     assert session.allows(Request("read", "queue", "ok-1", "/"))
     assert not session.allows(Request("read", "queue", "no-1", "/"))
-    assert rig.events("login")[0]["issuer"] == ISSUER
+    assert harness.events("login")[0]["issuer"] == ISSUER
 
 
 @pytest.mark.parametrize(
@@ -80,11 +80,11 @@ def test_a_token_gives_its_user_its_groups_and_its_expiry(tmp_path, algorithm):
         ({"sub": "root"}, "same_people is not set"),
     ],
 )
-def test_a_token_with_wrong_claims_is_refused(rig, signer, changes, reason):
-    assert reason in why_refused(rig(), signer.token(**changes))
+def test_a_token_with_wrong_claims_is_refused(harness, signer, changes, reason):
+    assert reason in why_refused(harness(), signer.token(**changes))
 
 
-def test_a_token_that_the_issuer_did_not_sign_is_refused(rig, signer):
+def test_a_token_that_the_issuer_did_not_sign_is_refused(harness, signer):
     def part(data):
         data = data if isinstance(data, bytes) else json.dumps(data).encode()
         return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
@@ -93,7 +93,7 @@ def test_a_token_that_the_issuer_did_not_sign_is_refused(rig, signer):
     confused = f"{part({'alg': 'HS256', 'kid': signer.kid})}.{part(claims())}"
     head, _, signature = signer.token().split(".")
     forger = Signer("RS256", signer.kid)
-    gate = rig()
+    gate = harness()
     for token in (
         jwt.encode(claims(), None, "none"),
         f"{head}.{part(claims())}.",
@@ -125,8 +125,8 @@ def test_a_token_that_the_issuer_did_not_sign_is_refused(rig, signer):
         ("roles", {}, set()),
     ],
 )
-def test_groups_come_from_the_named_claim(rig, signer, claim, given, groups):
-    assert log_in(rig(groups_claim=claim), signer.token(**given)).subject.groups == groups
+def test_groups_come_from_the_named_claim(harness, signer, claim, given, groups):
+    assert log_in(harness(groups_claim=claim), signer.token(**given)).subject.groups == groups
 
 
 @pytest.mark.parametrize(
@@ -138,8 +138,8 @@ def test_groups_come_from_the_named_claim(rig, signer, claim, given, groups):
         (" ", "staff  contractors", {"staff", "contractors"}),
     ],
 )
-def test_groups_are_split_at_the_named_separator(rig, signer, separator, given, groups):
-    session = log_in(rig(groups_separator=separator), signer.token(groups=given))
+def test_groups_are_split_at_the_named_separator(harness, signer, separator, given, groups):
+    session = log_in(harness(groups_separator=separator), signer.token(groups=given))
     assert session.subject.groups == groups
 
 
@@ -152,24 +152,26 @@ def test_groups_are_split_at_the_named_separator(rig, signer, separator, given, 
         ({"_claim_names": {"org": "src1"}}, "held elsewhere"),
     ],
 )
-def test_nested_groups_that_cannot_be_read_for_sure_refuse_the_token(rig, signer, given, reason):
-    assert reason in why_refused(rig(groups_claim="org.roles"), signer.token(**given))
+def test_nested_groups_that_cannot_be_read_for_sure_refuse_the_token(
+    harness, signer, given, reason
+):
+    assert reason in why_refused(harness(groups_claim="org.roles"), signer.token(**given))
 
 
-def test_the_users_claim_may_have_dots_in_its_keys(rig, signer):
+def test_the_users_claim_may_have_dots_in_its_keys(harness, signer):
     token = signer.token(**{"kubernetes.io": {"serviceaccount": {"name": "billing"}}})
-    assert log_in(rig(user_claim="kubernetes.io.serviceaccount.name"), token).user == "billing"
+    assert log_in(harness(user_claim="kubernetes.io.serviceaccount.name"), token).user == "billing"
 
 
-def test_an_unverified_email_address_is_no_name(rig, signer):
-    gate = rig(user_claim="email")
+def test_an_unverified_email_address_is_no_name(harness, signer):
+    gate = harness(user_claim="email")
     assert log_in(gate, signer.token(email="t@example.com")).user == "t@example.com"
     token = signer.token(email="t@example.com", email_verified=False)
     assert "not verified" in why_refused(gate, token)
 
 
-def test_a_token_makes_no_super_user_and_no_administrator(rig, signer):
-    gate = rig()
+def test_a_token_makes_no_super_user_and_no_administrator(harness, signer):
+    gate = harness()
     token = signer.token(super=True, impersonator=True, groups=["ops"])
     session = log_in(gate, token)
     assert (session.subject.super, session.login.user.impersonator) == (False, False)
@@ -179,9 +181,9 @@ def test_a_token_makes_no_super_user_and_no_administrator(rig, signer):
         run(attempt.by_password, b"tina", token.encode())
 
 
-def test_the_same_people_keep_all_that_the_users_file_says_of_them(rig, signer):
+def test_the_same_people_keep_all_that_the_users_file_says_of_them(harness, signer):
     users = ROOT | {"off": {"disabled": True}, "near": {"from": "10.1.0.0/16"}}
-    gate = rig(users=users, same_people=True)
+    gate = harness(users=users, same_people=True)
     root = log_in(gate, signer.token("root")).subject
     assert (root.super, root.groups) == (True, {"ops", "team"})
     assert why_refused(gate, signer.token("off")) == "the user is disabled"
@@ -189,8 +191,8 @@ def test_the_same_people_keep_all_that_the_users_file_says_of_them(rig, signer):
     assert log_in(gate, signer.token("near"), peer="10.1.2.3").user == "near"
 
 
-def test_a_rule_can_keep_a_token_out(rig, signer):
-    gate = rig(rules=[{"groups": "team", "deny": "connect", "not_from": "10.1.0.0/16"}])
+def test_a_rule_can_keep_a_token_out(harness, signer):
+    gate = harness(rules=[{"groups": "team", "deny": "connect", "not_from": "10.1.0.0/16"}])
     assert "rules do not let" in why_refused(gate, signer.token())
 
 
@@ -206,8 +208,8 @@ def test_one_issuer_cannot_speak_for_another(tmp_path, signer):
     assert "give one a `prefix`" in faults(tmp_path, tokens=[trusting(tmp_path, signer), theirs])
 
 
-def test_an_issuer_counts_only_on_its_listeners(tmp_path, signer, rig):
-    snapshot = rig(listeners="amqp").site.snapshot
+def test_an_issuer_counts_only_on_its_listeners(tmp_path, signer, harness):
+    snapshot = harness(listeners="amqp").site.snapshot
     assert (len(snapshot.issuers_for("amqp")), snapshot.issuers_for("other")) == (1, [])
     assert "did you mean 'amqp'" in faults(tmp_path, tokens=trusting(tmp_path, listeners="amq"))
 
@@ -215,14 +217,14 @@ def test_an_issuer_counts_only_on_its_listeners(tmp_path, signer, rig):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda rig: rig.settings.clear(), "no longer trusted"),
-        (lambda rig: rig.settings["tokens"].update(audience="new"), "another audience"),
-        (lambda rig: rig.settings["tokens"].update(prefix="x:"), "another user"),
-        (lambda rig: rig.users.update(tina={"password": "x"}), "same_people"),
+        (lambda harness: harness.settings.clear(), "no longer trusted"),
+        (lambda harness: harness.settings["tokens"].update(audience="new"), "another audience"),
+        (lambda harness: harness.settings["tokens"].update(prefix="x:"), "another user"),
+        (lambda harness: harness.users.update(tina={"password": "x"}), "same_people"),
     ],
 )
-def test_a_reload_ends_a_token_that_it_would_not_admit(rig, signer, change, reason):
-    gate = rig(users=dict(USERS))
+def test_a_reload_ends_a_token_that_it_would_not_admit(harness, signer, change, reason):
+    gate = harness(users=dict(USERS))
     session = log_in(gate, signer.token())
     gate.change_rules(RULES)
     session.review()
@@ -245,8 +247,8 @@ def test_a_reload_ends_a_token_that_it_would_not_admit(rig, signer, change, reas
         ("n,,\1auth=Bearer alice-pw\1\1", "no token"),
     ],
 )
-def test_oauthbearer(rig, signer, message, reason):
-    gate = rig("kafka")
+def test_oauthbearer(harness, signer, message, reason):
+    gate = harness("kafka")
     exchange, token = gate.session(None).sasl("OAUTHBEARER"), message.format(signer.token())
     if reason:
         assert reason in refusal(gate, exchange.step, token.encode())

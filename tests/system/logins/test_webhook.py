@@ -14,7 +14,7 @@ from mqgate.server.log import Log
 from tests.brokers.rabbitmq.frames import Client
 from tests.support.gate import gate
 from tests.support.processes import eventually
-from tests.system.logins.helpers import RULES, USERS, amqp, is_refused, proves_alive
+from tests.system.logins.helpers import RULES, USERS, amqp, is_refused, round_trip_works
 
 
 def delivered(web):
@@ -22,7 +22,7 @@ def delivered(web):
     return [event for batch in batches for event in batch["events"]]
 
 
-class Supervisor:
+class FakeSupervisor:
     def __init__(self, descriptor, **settings):
         self.log = Log(descriptor)
         self.recorded = []
@@ -51,7 +51,7 @@ def posting(monkeypatch, tmp_path):
     @contextlib.asynccontextmanager
     async def start(**settings):
         descriptor = os.open(tmp_path / "log", os.O_WRONLY | os.O_CREAT)
-        supervisor = Supervisor(descriptor, **settings)
+        supervisor = FakeSupervisor(descriptor, **settings)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(webhook.WebhookSender(supervisor).run)
             yield supervisor
@@ -116,7 +116,7 @@ def test_audit_events_of_every_worker_arrive_and_a_stop_sends_the_last(rabbit, w
         with Client(running.port, "alice") as client:
             eventually(lambda: delivered(web))
             running.change(settings={"webhook": hook | {"every": "1h"}})
-            assert proves_alive(client)
+            assert round_trip_works(client)
             assert is_refused(running.port, "alice", "wrong-secret")
         eventually(lambda: len(running.events("closed")) == 2)
         assert len(delivered(web)) == 1

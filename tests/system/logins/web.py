@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tests.support.processes import HOST
 
 
-class Seen(NamedTuple):
+class RecordedRequest(NamedTuple):
     path: str
     headers: object
     body: bytes
@@ -23,7 +23,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         page = site.pages.get(self.path.partition("?")[0], 404)
         if callable(page):
-            site.seen.append(Seen(self.path, self.headers, body, None))
+            site.seen.append(RecordedRequest(self.path, self.headers, body, None))
             with contextlib.suppress(OSError):
                 page(self.wfile)
             return
@@ -33,7 +33,7 @@ class _Handler(BaseHTTPRequestHandler):
         etag = f'"{hashlib.sha256(content).hexdigest()[:12]}"'
         if status == 200 and self.headers.get("If-None-Match") == etag:
             status, content = 304, b""
-        site.seen.append(Seen(self.path, self.headers, body, status))
+        site.seen.append(RecordedRequest(self.path, self.headers, body, status))
         self.send_response(status)
         self.send_header("ETag", etag)
         self.send_header("Location", "/elsewhere")

@@ -1,4 +1,4 @@
-"""While a file is broken, whatever takes away takes effect, and nothing else does."""
+"""While a file is broken, changes that remove access apply, and no others do."""
 
 import fcntl
 import json
@@ -35,7 +35,7 @@ DENY = {"groups": "contractors", "deny": "read", "queue": "t.secret"}
 TYPO = {"users": "x", "alow": "all"}
 
 
-class Site:
+class FileSet:
     """A set of files, read as a running mqgate reads it. `in_force` follows each `write`."""
 
     def __init__(self, folder, **settings):
@@ -93,24 +93,24 @@ def no_wait(monkeypatch):
 
 
 @pytest.fixture
-def site(tmp_path):
-    return Site(tmp_path)
+def file_set(tmp_path):
+    return FileSet(tmp_path)
 
 
-def test_a_typo_alone_changes_nothing(site):
-    assert site.broken().in_force.policy.rules == site.good.policy.rules
-    assert (site.reads("alice"), site.reads("carl", "t.secret")) == (True, False)
+def test_a_typo_alone_changes_nothing(file_set):
+    assert file_set.broken().in_force.policy.rules == file_set.good.policy.rules
+    assert (file_set.reads("alice"), file_set.reads("carl", "t.secret")) == (True, False)
 
 
-def test_leaving_a_group_takes_its_allows_and_keeps_its_denies(site):
-    assert not site.broken().user("alice", groups=[]).reads("alice")
-    assert not site.user("carl", groups=["readers"]).reads("carl", "t.secret")
+def test_leaving_a_group_takes_its_allows_and_keeps_its_denies(file_set):
+    assert not file_set.broken().user("alice", groups=[]).reads("alice")
+    assert not file_set.user("carl", groups=["readers"]).reads("carl", "t.secret")
 
 
-def test_joining_a_group_brings_its_denies_and_not_its_allows(site):
-    site.broken().user("alice", groups=["readers", "contractors"])
-    assert (site.reads("alice"), site.reads("alice", "t.secret")) == (True, False)
-    assert not site.user("nora", groups=["readers"]).reads("nora")
+def test_joining_a_group_brings_its_denies_and_not_its_allows(file_set):
+    file_set.broken().user("alice", groups=["readers", "contractors"])
+    assert (file_set.reads("alice"), file_set.reads("alice", "t.secret")) == (True, False)
+    assert not file_set.user("nora", groups=["readers"]).reads("nora")
 
 
 @pytest.mark.parametrize(
@@ -124,102 +124,106 @@ def test_joining_a_group_brings_its_denies_and_not_its_allows(site):
     ],
     ids=["deny added", "allow removed", "deny removed", "allow added", "connect denied"],
 )
-def test_rules_only_narrow(site, rules, user, queue):
-    assert not site.broken().write("rules/main.yaml", {"rules": rules}).reads(user, queue)
+def test_rules_only_narrow(file_set, rules, user, queue):
+    assert not file_set.broken().write("rules/main.yaml", {"rules": rules}).reads(user, queue)
 
 
-def test_routing_keys_and_any_name_are_judged_by_both_sets(site):
+def test_routing_keys_and_any_name_are_judged_by_both_sets(file_set):
     publish = {"groups": "readers", "allow": "write", "exchange": "e", "topic": "t"}
-    site.write(
+    file_set.write(
         "rules/main.yaml",
         {"rules": [{**publish, "routing_key": ["a", "b"]}, {**ALLOW, "topic": "t"}]},
     )
-    site.broken().write("rules/main.yaml", {"rules": [{**publish, "routing_key": ["b", "c"]}]})
+    file_set.broken().write("rules/main.yaml", {"rules": [{**publish, "routing_key": ["b", "c"]}]})
     subject = Subject("alice", frozenset({"readers"}), None, "rabbit", "rabbitmq")
-    test = site.in_force.policy.key_test(subject, Request("write", "exchange", "e", "/"))
+    test = file_set.in_force.policy.key_test(subject, Request("write", "exchange", "e", "/"))
     assert [*map(test, "abc")] == [False, True, False]
-    assert not site.in_force.policy.allows_any(subject, "read", "topic")
+    assert not file_set.in_force.policy.allows_any(subject, "read", "topic")
 
 
 @pytest.mark.parametrize("content", ["rules: [", "", {"rules": [TYPO]}, {"rule": [ALLOW]}])
-def test_a_broken_file_keeps_its_latest_good_copy(site, content):
-    site.broken().write("rules/main.yaml", {"rules": [ALLOW, DENY, {**DENY, "groups": "readers"}]})
-    site.write("rules/main.yaml", content)
-    assert (site.reads("alice"), site.reads("alice", "t.secret")) == (True, False)
+def test_a_broken_file_keeps_its_latest_good_copy(file_set, content):
+    file_set.broken().write(
+        "rules/main.yaml", {"rules": [ALLOW, DENY, {**DENY, "groups": "readers"}]}
+    )
+    file_set.write("rules/main.yaml", content)
+    assert (file_set.reads("alice"), file_set.reads("alice", "t.secret")) == (True, False)
 
 
-def test_a_deny_counts_even_in_the_file_with_the_typo(site):
-    site.write("rules/main.yaml", {"rules": [TYPO, {**DENY, "groups": "readers"}]})
-    assert (site.reads("alice"), site.reads("alice", "t.secret")) == (True, False)
-    assert not site.write("rules/main.yaml", "rules: [").reads("alice", "t.secret")
+def test_a_deny_counts_even_in_the_file_with_the_typo(file_set):
+    file_set.write("rules/main.yaml", {"rules": [TYPO, {**DENY, "groups": "readers"}]})
+    assert (file_set.reads("alice"), file_set.reads("alice", "t.secret")) == (True, False)
+    assert not file_set.write("rules/main.yaml", "rules: [").reads("alice", "t.secret")
 
 
-def test_a_deny_with_a_slip_holds_as_it_was_meant(site):
-    site.write("rules/other.yaml", {"rules": [{**DENY, "groups": "Readers"}]})
-    assert site.last.faults
-    assert not site.reads("alice", "t.secret")
+def test_a_deny_with_a_slip_holds_as_it_was_meant(file_set):
+    file_set.write("rules/other.yaml", {"rules": [{**DENY, "groups": "Readers"}]})
+    assert file_set.last.faults
+    assert not file_set.reads("alice", "t.secret")
 
 
-def test_a_deleted_file_takes_its_allows_along(site):
-    assert not site.broken().write("rules/main.yaml", None).reads("alice")
+def test_a_deleted_file_takes_its_allows_along(file_set):
+    assert not file_set.broken().write("rules/main.yaml", None).reads("alice")
 
 
-def test_a_file_that_is_renamed_and_broken_at_once_keeps_its_allows(site):
-    (site.folder / "rules/main.yaml").unlink()
-    assert site.write("rules/renamed.yaml", "rules: [").reads("alice")
-    assert site.reload().reads("alice")
-    assert not site.write("rules/renamed.yaml", {"rules": [DENY]}).reads("alice")
+def test_a_file_that_is_renamed_and_broken_at_once_keeps_its_allows(file_set):
+    (file_set.folder / "rules/main.yaml").unlink()
+    assert file_set.write("rules/renamed.yaml", "rules: [").reads("alice")
+    assert file_set.reload().reads("alice")
+    assert not file_set.write("rules/renamed.yaml", {"rules": [DENY]}).reads("alice")
 
 
 @pytest.mark.parametrize(
     "settings", ["rules: [", SETTINGS | {"rules": "rulez"}, SETTINGS | {"x": 1}]
 )
-def test_broken_settings_neither_cut_anybody_off_nor_block_a_revocation(site, settings):
-    assert site.write("mqgate.yaml", settings).last.faults
-    assert site.reads("alice")
-    assert not site.write("rules/main.yaml", {"rules": [DENY]}).reads("alice")
-    assert site.user("nora", disabled=True).in_force.users.users["nora"].disabled
+def test_broken_settings_neither_cut_anybody_off_nor_block_a_revocation(file_set, settings):
+    assert file_set.write("mqgate.yaml", settings).last.faults
+    assert file_set.reads("alice")
+    assert not file_set.write("rules/main.yaml", {"rules": [DENY]}).reads("alice")
+    assert file_set.user("nora", disabled=True).in_force.users.users["nora"].disabled
 
 
 @pytest.mark.parametrize("content", [None, ""])
 @pytest.mark.parametrize("users_file_broken", [False, True])
-def test_a_password_whose_file_is_deleted_stops_working(site, content, users_file_broken):
+def test_a_password_whose_file_is_deleted_stops_working(file_set, content, users_file_broken):
     if users_file_broken:
-        site.write("users.yaml", "users: [")
-    site.write("alice.txt", content)
-    assert (site.passwords("alice"), site.passwords("carl")) == ([], [b"carl-pw"])
-    assert site.write("alice.txt", "alice-pw").passwords("alice") == [b"alice-pw"]
+        file_set.write("users.yaml", "users: [")
+    file_set.write("alice.txt", content)
+    assert (file_set.passwords("alice"), file_set.passwords("carl")) == ([], [b"carl-pw"])
+    assert file_set.write("alice.txt", "alice-pw").passwords("alice") == [b"alice-pw"]
 
 
-def test_a_mistyped_path_of_a_password_withdraws_nothing(site):
-    assert site.user("alice", password={"file": "alise.txt"}).passwords("alice") == [b"alice-pw"]
+def test_a_mistyped_path_of_a_password_withdraws_nothing(file_set):
+    assert file_set.user("alice", password={"file": "alise.txt"}).passwords("alice") == [
+        b"alice-pw"
+    ]
 
 
-def test_a_broken_entry_does_not_hold_back_later_changes_in_its_file(site):
+def test_a_broken_entry_does_not_hold_back_later_changes_in_its_file(file_set):
     broken = USERS | {"alice": USERS["alice"] | {"grups": "x"}}
-    site.write("users.yaml", {"users": broken})
+    file_set.write("users.yaml", {"users": broken})
     del broken["nora"]
-    site.write("users.yaml", {"users": broken | {"carl": USERS["carl"] | {"groups": []}}})
-    for later in ("users: {", None):  # and a second mishap does not undo them
-        assert site.in_force.users.users.keys() == {"alice", "carl"}
-        assert (site.reads("alice"), site.reads("carl")) == (True, False)
-        site.write("users.yaml", later)
-    assert not site.reads("carl")
+    file_set.write("users.yaml", {"users": broken | {"carl": USERS["carl"] | {"groups": []}}})
+    for later in ("users: {", None):  # and a second error does not undo them
+        assert file_set.in_force.users.users.keys() == {"alice", "carl"}
+        assert (file_set.reads("alice"), file_set.reads("carl")) == (True, False)
+        file_set.write("users.yaml", later)
+    assert not file_set.reads("carl")
 
 
-def test_disabled_counts_beside_a_typo(site):
-    assert not site.user("alice", disabled=True, grups="x").reads("alice")
+def test_disabled_counts_beside_a_typo(file_set):
+    assert not file_set.user("alice", disabled=True, grups="x").reads("alice")
 
 
-def test_a_key_that_slipped_out_of_its_entry_withdraws_nothing(site):
+def test_a_key_that_slipped_out_of_its_entry_withdraws_nothing(file_set):
     users = USERS | {"alice": {"password": USERS["alice"]["password"]}, "groups": ["readers"]}
-    assert site.write("users.yaml", {"users": users}).reads("alice")
+    assert file_set.write("users.yaml", {"users": users}).reads("alice")
 
 
-def test_a_broken_rule_does_not_hold_back_later_changes_in_its_file(site):
-    site.write("rules/main.yaml", {"rules": [ALLOW, DENY, TYPO]})
-    assert not site.write("rules/main.yaml", {"rules": [DENY, TYPO]}).reads("alice")
-    assert not site.write("rules/main.yaml", "rules: [").reads("alice")
+def test_a_broken_rule_does_not_hold_back_later_changes_in_its_file(file_set):
+    file_set.write("rules/main.yaml", {"rules": [ALLOW, DENY, TYPO]})
+    assert not file_set.write("rules/main.yaml", {"rules": [DENY, TYPO]}).reads("alice")
+    assert not file_set.write("rules/main.yaml", "rules: [").reads("alice")
 
 
 @pytest.mark.parametrize(
@@ -231,26 +235,26 @@ def test_a_broken_rule_does_not_hold_back_later_changes_in_its_file(site):
         {"rules": [ALLOW, {**DENY, "groups": "readers", "queue": "*", "routing_key": "k"}]},
     ],
 )
-def test_a_slip_cuts_nobody_off(site, content):
-    assert site.write("rules/main.yaml", content).last.faults
-    assert site.reload().reads("alice")
+def test_a_slip_cuts_nobody_off(file_set, content):
+    assert file_set.write("rules/main.yaml", content).last.faults
+    assert file_set.reload().reads("alice")
 
 
-def test_addresses_count_while_the_settings_themselves_are_broken(site):
+def test_addresses_count_while_the_settings_themselves_are_broken(file_set):
     upstream = {"address": "127.0.0.1:5673", "username": "a", "password": {"file": "gone"}}
-    assert site.listener(upstream=upstream).reads("alice")
-    assert not site.listener(upstream=upstream, deny_from="10.0.0.0/8").reads("alice")
-    assert not site.write("mqgate.yaml", "[").reads("alice")
+    assert file_set.listener(upstream=upstream).reads("alice")
+    assert not file_set.listener(upstream=upstream, deny_from="10.0.0.0/8").reads("alice")
+    assert not file_set.write("mqgate.yaml", "[").reads("alice")
 
 
-def test_a_mistyped_anonymous_user_withdraws_nothing(site):
-    site.listener(anonymous="nora").listener(anonymous="nroa")
-    assert site.in_force.listeners["rabbit"].anonymous == "nora"
+def test_a_mistyped_anonymous_user_withdraws_nothing(file_set):
+    file_set.listener(anonymous="nora").listener(anonymous="nroa")
+    assert file_set.in_force.listeners["rabbit"].anonymous == "nora"
 
 
-def test_an_entry_that_slipped_into_another_is_not_taken_for_removed(site):
+def test_an_entry_that_slipped_into_another_is_not_taken_for_removed(file_set):
     users = {"alice": USERS["alice"] | {"carl": USERS["carl"]}, "nora": USERS["nora"]}
-    assert site.write("users.yaml", {"users": users}).reads("carl")
+    assert file_set.write("users.yaml", {"users": users}).reads("carl")
 
 
 @pytest.mark.parametrize(
@@ -263,69 +267,69 @@ def test_an_entry_that_slipped_into_another_is_not_taken_for_removed(site):
         ({"name": "renamed"}, True),
     ],
 )
-def test_a_listener_narrows(site, keys, admitted):
-    assert site.broken().listener(**keys).reads("alice") is admitted
+def test_a_listener_narrows(file_set, keys, admitted):
+    assert file_set.broken().listener(**keys).reads("alice") is admitted
 
 
-def test_a_listener_gains_nothing(site):
-    site.listener(deny_from="10.0.0.0/8", mechanisms="PLAIN").broken()
-    listener = site.listener(anonymous="nora", mode="observe").in_force.listeners["rabbit"]
-    assert listener == site.good.listeners["rabbit"]
+def test_a_listener_gains_nothing(file_set):
+    file_set.listener(deny_from="10.0.0.0/8", mechanisms="PLAIN").broken()
+    listener = file_set.listener(anonymous="nora", mode="observe").in_force.listeners["rabbit"]
+    assert listener == file_set.good.listeners["rabbit"]
 
 
-def test_anonymous_logins_observation_and_mechanisms_end(site):
-    site.listener(anonymous="nora", mode="observe").broken()
-    listener = site.listener(mechanisms="PLAIN", refuse_clients={"name": "x"}).in_force.listeners[
-        "rabbit"
-    ]
+def test_anonymous_logins_observation_and_mechanisms_end(file_set):
+    file_set.listener(anonymous="nora", mode="observe").broken()
+    listener = file_set.listener(
+        mechanisms="PLAIN", refuse_clients={"name": "x"}
+    ).in_force.listeners["rabbit"]
     assert (listener.anonymous, listener.mode, listener.mechanisms) == (None, "enforce", ("PLAIN",))
     assert listener.refuse_clients
-    listener = site.listener(mode="observe", observe_users="carl").in_force.listeners["rabbit"]
+    listener = file_set.listener(mode="observe", observe_users="carl").in_force.listeners["rabbit"]
     assert [listener.observes(name, frozenset()) for name in ("alice", "carl")] == [False, True]
 
 
-def test_an_authority_can_be_dropped_but_not_added(site):
+def test_an_authority_can_be_dropped_but_not_added(file_set):
     first, second, third = (trustme.CA().cert_pem.bytes().decode() for _ in range(3))
     own = trustme.CA().issue_cert("a").private_key_and_cert_chain_pem.bytes().decode()
-    site.write("own.pem", own).write("ca.pem", first + second)
-    site.listener(tls={"cert": "own.pem", "key": "own.pem", "client_ca": "ca.pem"}).broken()
+    file_set.write("own.pem", own).write("ca.pem", first + second)
+    file_set.listener(tls={"cert": "own.pem", "key": "own.pem", "client_ca": "ca.pem"}).broken()
     for written, trusted in ((first, first), (first + second + third, first + second)):
         assert (
-            site.write("ca.pem", written).in_force.listeners["rabbit"].tls.client_ca
+            file_set.write("ca.pem", written).in_force.listeners["rabbit"].tls.client_ca
             == trusted.encode()
         )
 
 
 def test_an_administrator_who_leaves_the_group_is_out(tmp_path):
-    site = Site(tmp_path, admin={"listen": "127.0.0.1:9464", "groups": ["readers", "ops"]})
-    site.broken().user("alice", groups=["ops"])
+    file_set = FileSet(tmp_path, admin={"listen": "127.0.0.1:9464", "groups": ["readers", "ops"]})
+    file_set.broken().user("alice", groups=["ops"])
     subject = Subject("alice", frozenset({"readers"}), None, "", "")
-    assert not site.in_force.policy.certain_groups(subject)
-    assert not site.write("mqgate.yaml", SETTINGS).in_force.settings.admin.groups
+    assert not file_set.in_force.policy.certain_groups(subject)
+    assert not file_set.write("mqgate.yaml", SETTINGS).in_force.settings.admin.groups
 
 
 def test_tokens_narrow_and_no_name_opens_to_them(tmp_path):
     (tmp_path / "keys.json").write_text(json.dumps({"keys": [Signer().jwk]}))
-    site = Site(tmp_path, tokens={"issuer": ISSUER, "audience": "mq", "jwks": "keys.json"})
-    site.broken().write("users.yaml", {"users": {"eve": {"disabled": True}, "new": {}}})
-    shut_out = {name for name, user in site.in_force.users.users.items() if user.disabled}
-    assert shut_out == site.in_force.users.users.keys() == {*USERS, "eve"}
-    assert site.write("keys.json", "{").in_force.issuers[0].keys
-    mistyped = site.settings | {"tokens": site.settings["tokens"] | {"jwks": "kyes.json"}}
-    assert site.write("mqgate.yaml", mistyped).in_force.issuers[0].keys
-    assert not site.write("mqgate.yaml", SETTINGS).in_force.issuers[0].keys
+    file_set = FileSet(tmp_path, tokens={"issuer": ISSUER, "audience": "mq", "jwks": "keys.json"})
+    file_set.broken().write("users.yaml", {"users": {"eve": {"disabled": True}, "new": {}}})
+    shut_out = {name for name, user in file_set.in_force.users.users.items() if user.disabled}
+    assert shut_out == file_set.in_force.users.users.keys() == {*USERS, "eve"}
+    assert file_set.write("keys.json", "{").in_force.issuers[0].keys
+    mistyped = file_set.settings | {"tokens": file_set.settings["tokens"] | {"jwks": "kyes.json"}}
+    assert file_set.write("mqgate.yaml", mistyped).in_force.issuers[0].keys
+    assert not file_set.write("mqgate.yaml", SETTINGS).in_force.issuers[0].keys
 
 
-def test_a_login_is_withdrawn_even_if_another_file_sets_off_a_bug(site, monkeypatch):
+def test_a_login_is_withdrawn_even_if_another_file_sets_off_a_bug(file_set, monkeypatch):
     real = loader.read_rules
     monkeypatch.setattr(loader, "read_rules", lambda it: 1 / 0 if "vhost" in it.data else real(it))
-    site.write("rules/other.yaml", "rules: []\nvhost: bug")
-    assert not site.write("users.yaml", "users: {}").in_force.users.users
-    assert [fault.cause for fault in site.last.faults] == ["internal error"]
+    file_set.write("rules/other.yaml", "rules: []\nvhost: bug")
+    assert not file_set.write("users.yaml", "users: {}").in_force.users.users
+    assert [fault.cause for fault in file_set.last.faults] == ["internal error"]
 
 
 @pytest.fixture(params=["owner", "another user"])
-def any_site(request, tmp_path, monkeypatch):
+def any_file_set(request, tmp_path, monkeypatch):
     """Only a file's owner gets a lease on it. Others are told by inotify."""
 
     def no_lease(*arguments):
@@ -333,38 +337,38 @@ def any_site(request, tmp_path, monkeypatch):
 
     if request.param != "owner":
         monkeypatch.setattr(fcntl, "fcntl", no_lease)
-    return Site(tmp_path)
+    return FileSet(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["main.yaml", "new.yaml"])
-def test_a_file_is_not_taken_up_until_its_writer_closes_it(any_site, name):
-    site = any_site
-    with (site.folder / "rules" / name).open("w", buffering=1) as file:
+def test_a_file_is_not_taken_up_until_its_writer_closes_it(any_file_set, name):
+    file_set = any_file_set
+    with (file_set.folder / "rules" / name).open("w", buffering=1) as file:
         file.write("rules:\n  - {users: nora, allow: read, queue: '*'}\n")
-        [fault] = site.reload().last.faults
+        [fault] = file_set.reload().last.faults
         assert "open for writing" in fault.cause
-        assert (site.reads("nora"), site.reads("alice")) == (False, True)
-        assert not site.user("alice", disabled=True).reads("alice")
-        assert not site.last.files.changed()
-    assert site.last.files.changed()
-    assert site.reload().reads("nora")
+        assert (file_set.reads("nora"), file_set.reads("alice")) == (False, True)
+        assert not file_set.user("alice", disabled=True).reads("alice")
+        assert not file_set.last.files.changed()
+    assert file_set.last.files.changed()
+    assert file_set.reload().reads("nora")
 
 
-def test_a_password_that_is_being_written_again_keeps_working(any_site):
-    with (any_site.folder / "alice.txt").open("w"):
-        assert any_site.reload().passwords("alice") == [b"alice-pw"]
+def test_a_password_that_is_being_written_again_keeps_working(any_file_set):
+    with (any_file_set.folder / "alice.txt").open("w"):
+        assert any_file_set.reload().passwords("alice") == [b"alice-pw"]
 
 
-def test_a_file_renamed_over_an_unfinished_one_counts(any_site):
-    with (any_site.folder / "rules/main.yaml").open("w"):
-        assert any_site.reload().last.faults
-        assert not any_site.write("rules/main.yaml", {"rules": [ALLOW]}).last.faults
+def test_a_file_renamed_over_an_unfinished_one_counts(any_file_set):
+    with (any_file_set.folder / "rules/main.yaml").open("w"):
+        assert any_file_set.reload().last.faults
+        assert not any_file_set.write("rules/main.yaml", {"rules": [ALLOW]}).last.faults
 
 
-def test_a_start_waits_for_a_writer_and_then_gives_up(site, monkeypatch):
+def test_a_start_waits_for_a_writer_and_then_gives_up(file_set, monkeypatch):
     monkeypatch.setattr(reading, "MAX_WRITER_SECONDS", 0.05)
     with (
-        (site.folder / "users.yaml").open("a"),
+        (file_set.folder / "users.yaml").open("a"),
         pytest.raises(ConfigError, match="open for writing"),
     ):
-        trio.run(reading.first_reading, site.folder / "mqgate.yaml", SourceCache())
+        trio.run(reading.first_reading, file_set.folder / "mqgate.yaml", SourceCache())

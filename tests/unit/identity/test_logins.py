@@ -22,8 +22,8 @@ def kafka(users, **listener):
     return FilterHarness("kafka", [], users, listener)
 
 
-def by_scram(rig, mechanism, name, password):
-    session = rig.session(None)
+def by_scram(harness, mechanism, name, password):
+    session = harness.session(None)
     client, exchange = scramp.ScramClient([mechanism], name, password), session.sasl(mechanism)
     client.set_server_first(run(exchange.step, client.get_client_first().encode()).decode())
     client.set_server_final(run(exchange.step, client.get_client_final().encode()).decode())
@@ -33,10 +33,13 @@ def by_scram(rig, mechanism, name, password):
 
 @pytest.mark.parametrize("kind", HASHES)
 def test_plain_works_with_every_hash(kind):
-    rig = kafka({"ann": {"password_hash": HASHES[kind]}})
-    exchange = rig.session(None).sasl("PLAIN")
+    harness = kafka({"ann": {"password_hash": HASHES[kind]}})
+    exchange = harness.session(None).sasl("PLAIN")
     assert (run(exchange.step, f"ann\0ann\0{PASSWORD}".encode()), exchange.done) == (b"", True)
-    assert refusal(rig, rig.session(None).log_in, b"ann", HASHES[kind].encode()) == "wrong password"
+    assert (
+        refusal(harness, harness.session(None).log_in, b"ann", HASHES[kind].encode())
+        == "wrong password"
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,12 +65,12 @@ def test_every_refusal_looks_alike_and_none_becomes_anonymous(message, reason):
         "off": {"password": "pw", "disabled": True},
         "root": {"password": "pw", "super": True, "from": "192.168.0.0/16"},
     }
-    rig = kafka(users, anonymous="open")
-    session = rig.session(None)
+    harness = kafka(users, anonymous="open")
+    session = harness.session(None)
     with pytest.raises(LoginRefused, match=r"^invalid user name or password$"):
         run(session.sasl("PLAIN").step, message)
     assert session.login is None
-    assert reason in rig.events("login_failed")[0]["reason"]
+    assert reason in harness.events("login_failed")[0]["reason"]
 
 
 @pytest.mark.parametrize("mechanism", SCRAMS)
@@ -79,19 +82,19 @@ def test_scram_agrees_with_scramp_on_each_of_several_passwords(mechanism, stored
         if stored == "password"
         else [scram(mechanism, it, b"one salt for both") for it in words]
     )
-    rig = kafka({name: {stored: kept}})
-    logins = [by_scram(rig, mechanism, name, word).login for word in words]
+    harness = kafka({name: {stored: kept}})
+    logins = [by_scram(harness, mechanism, name, word).login for word in words]
     assert [login.uses_old_password for login in logins] == [False, True]
     for who, word in ((name, "wrong"), ("nobody", "new")):
         with pytest.raises(LoginRefused):
-            by_scram(rig, mechanism, who, word)
+            by_scram(harness, mechanism, who, word)
 
 
 def test_scram_needs_a_verifier_of_its_own_kind():
-    rig = kafka({"ann": {"password_hash": [HASHES["$2b"], scram(SCRAMS[0], "pw")]}})
+    harness = kafka({"ann": {"password_hash": [HASHES["$2b"], scram(SCRAMS[0], "pw")]}})
     with pytest.raises(LoginRefused):
-        by_scram(rig, SCRAMS[1], "ann", "pw")
-    assert "no password or verifier" in rig.events("login_failed")[0]["reason"]
+        by_scram(harness, SCRAMS[1], "ann", "pw")
+    assert "no password or verifier" in harness.events("login_failed")[0]["reason"]
 
 
 def test_scram_gives_an_unknown_user_a_steady_salt_like_any_other():
@@ -106,22 +109,22 @@ def test_scram_gives_an_unknown_user_a_steady_salt_like_any_other():
 
 
 def test_a_recorded_scram_login_cannot_be_replayed():
-    rig, client = kafka(None), scramp.ScramClient(SCRAMS[:1], "alice", "alice-pw")
+    harness, client = kafka(None), scramp.ScramClient(SCRAMS[:1], "alice", "alice-pw")
     first, (exchange, again) = (
         client.get_client_first(),
-        (rig.session(None).sasl(SCRAMS[0]) for _ in "12"),
+        (harness.session(None).sasl(SCRAMS[0]) for _ in "12"),
     )
     client.set_server_first(run(exchange.step, first.encode()).decode())
     run(again.step, first.encode())
-    assert refusal(rig, again.step, client.get_client_final().encode()) == "wrong SCRAM nonce"
+    assert refusal(harness, again.step, client.get_client_final().encode()) == "wrong SCRAM nonce"
 
 
 @pytest.mark.parametrize(
     "first", [b"p=tls-unique,,n=a,r=x", b"n,a=b,n=a,r=x", b"n,,n=a,r=x,tokenauth=true", b"n,,r=x"]
 )
 def test_scram_refuses_what_it_does_not_offer(first):
-    rig = kafka(None)
-    assert refusal(rig, rig.session(None).sasl(SCRAMS[0]).step, first)
+    harness = kafka(None)
+    assert refusal(harness, harness.session(None).sasl(SCRAMS[0]).step, first)
 
 
 @pytest.mark.parametrize("name", SCRAMS)
@@ -137,18 +140,18 @@ def test_the_scram_client_agrees_with_scramp_and_checks_the_server(name):
 
 
 def test_a_super_user_skips_the_rules_unless_anonymous():
-    rig = kafka({"root": {"password": "pw", "super": True}}, anonymous="root")
-    assert log_in(rig, "pw", "root").allows(ANYTHING)
-    session = rig.session(None)
+    harness = kafka({"root": {"password": "pw", "super": True}}, anonymous="root")
+    assert log_in(harness, "pw", "root").allows(ANYTHING)
+    session = harness.session(None)
     run(session.log_in_unnamed)
     assert (session.user, session.allows(ANYTHING)) == ("root", False)
 
 
 def test_a_reload_ends_only_the_login_whose_password_it_withdraws():
-    rig = kafka({"ann": {"password": ["new", "old"]}})
-    new, old = log_in(rig, "new", "ann"), log_in(rig, "old", "ann")
-    rig.users["ann"]["password"] = "new"
-    rig.change_rules([])
+    harness = kafka({"ann": {"password": ["new", "old"]}})
+    new, old = log_in(harness, "new", "ann"), log_in(harness, "old", "ann")
+    harness.users["ann"]["password"] = "new"
+    harness.change_rules([])
     new.review()
     with pytest.raises(Refused, match="withdrawn"):
         old.review()
@@ -164,29 +167,29 @@ def hashings(monkeypatch):
 
 
 def test_good_logins_hash_once_even_across_a_reload(hashings):
-    rig = kafka({"ann": {"password_hash": blowfish("$2b", "pw")}, "bob": {"password": "pw"}})
+    harness = kafka({"ann": {"password_hash": blowfish("$2b", "pw")}, "bob": {"password": "pw"}})
     for _ in range(3):
-        log_in(rig, "pw", "ann")
-        by_scram(rig, SCRAMS[0], "bob", "pw")
-        rig.change_rules([])
+        log_in(harness, "pw", "ann")
+        by_scram(harness, SCRAMS[0], "bob", "pw")
+        harness.change_rules([])
     assert len(hashings) == 2
 
 
 def test_a_crowd_with_one_password_hashes_once_for_each_thread(hashings):
-    rig = kafka({"ann": {"password_hash": blowfish("$2b", "pw")}})
+    harness = kafka({"ann": {"password_hash": blowfish("$2b", "pw")}})
 
     async def crowd():
         async with trio.open_nursery() as nursery:
             for _ in range(50):
-                nursery.start_soon(rig.session(None).log_in, b"ann", b"pw")
+                nursery.start_soon(harness.session(None).log_in, b"ann", b"pw")
 
     trio.run(crowd)
-    assert len(rig.events("login")) == 50
+    assert len(harness.events("login")) == 50
     assert len(hashings) <= 2
 
 
 def test_an_unknown_user_costs_a_hash_even_with_someones_password(hashings):
-    rig = kafka({"ann": {"password_hash": blowfish("$2b", "pw")}})
-    log_in(rig, "pw", "ann")
-    assert refusal(rig, rig.session(None).log_in, b"eve", b"pw") == "unknown user"
+    harness = kafka({"ann": {"password_hash": blowfish("$2b", "pw")}})
+    log_in(harness, "pw", "ann")
+    assert refusal(harness, harness.session(None).log_in, b"eve", b"pw") == "unknown user"
     assert len(hashings) == 2

@@ -6,7 +6,7 @@ import re
 
 from mqgate.policy import KINDS, Words
 
-STRANGE_WORD = "z"  # no generated pattern holds it
+UNKNOWN_WORD = "z"  # no generated pattern holds it
 REGEXES_THAT_ARE_GLOBS = (".*", r"a\..*", r"^a\..*$", r"${user}\..*")
 
 
@@ -50,7 +50,7 @@ def _hits(rule, pattern, name, user):
         return matches(pattern, name, user)
     if pattern.form == "regex" and pattern.text not in REGEXES_THAT_ARE_GLOBS:
         return not rule.allow
-    names = names_of(name, ("a", "b", "", "ab", "a\n", STRANGE_WORD), 3)
+    names = names_of(name, ("a", "b", "", "ab", "a\n", UNKNOWN_WORD), 3)
     return (all if rule.allow else any)(matches(pattern, each, user) for each in names)
 
 

@@ -70,6 +70,6 @@ def test_no_warning(rules):
     assert warnings(*rules) == []
 
 
-def test_in_an_open_world_only_users_and_groups_may_be_unknown():
+def test_with_external_users_only_users_and_groups_may_be_unknown():
     rule = f"{ALLOW}, users: carol, groups: auditors, listeners: gone"
     assert warnings(rule, has_external_users=True) == ["rules.yaml:2: unknown listener 'gone'"]

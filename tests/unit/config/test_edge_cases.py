@@ -1,4 +1,4 @@
-"""What no odd folder, race or bug in a load may do: keep a login, or show a password."""
+"""Odd folders, races and bugs in a load must not keep a withdrawn login or show a password."""
 
 import pickle
 
@@ -59,12 +59,12 @@ def test_a_copy_that_expires_during_a_good_poll_comes_back():
 
 
 @pytest.mark.parametrize("lazy", ["sources", "_user_set"])
-def test_a_snapshot_can_be_used_while_it_is_packed_for_a_worker(tmp_path, monkeypatch, lazy):
+def test_a_snapshot_can_be_used_while_it_is_pickled_for_a_worker(tmp_path, monkeypatch, lazy):
     snapshot = loaded(tmp_path)
     [rule] = snapshot.policy.rules
     owner, pattern = snapshot if lazy == "sources" else rule, type(rule.patterns[0])
     vars(owner).pop(lazy, None)
     pack = pattern.__reduce__
-    # Python code in the midst of packing is where the event loop's thread gets its turn.
+    # The event loop's thread can run whenever pickling calls Python code.
     monkeypatch.setattr(pattern, "__reduce__", lambda it: (getattr(owner, lazy), pack(it))[1])
     assert pickle.loads(pickle.dumps(snapshot)).policy.rules == (rule,)

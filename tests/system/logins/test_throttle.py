@@ -1,9 +1,9 @@
-"""The slowing of guesses, through a running proxy. tests/unit/identity has the ledger itself."""
+"""Login throttling through a running proxy. tests/unit/identity tests the throttle itself."""
 
 from tests.brokers.rabbitmq.frames import Client
 from tests.support.gate import gate
 from tests.support.processes import eventually
-from tests.system.logins.helpers import RULES, USERS, amqp, proves_alive
+from tests.system.logins.helpers import RULES, USERS, amqp, round_trip_works
 
 FLOOD = 150
 
@@ -18,7 +18,7 @@ def test_a_flood_that_hangs_up_is_mostly_not_checked_and_locks_nobody_out(rabbit
         for number in range(FLOOD):
             with Client(running.port) as guesser:
                 guesser.start("PLAIN", f"\0alice\0guess-{number}")
-        assert proves_alive(Client(running.port, "bob"))
+        assert round_trip_works(Client(running.port, "bob"))
         eventually(lambda: checked(running, "login_failed") + checked(running, "refused") == FLOOD)
         running.wait_for("refused", reason="too many failed logins")
-        assert proves_alive(Client(running.port, "alice"))
+        assert round_trip_works(Client(running.port, "alice"))
