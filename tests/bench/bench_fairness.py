@@ -15,7 +15,7 @@ import statistics
 import threading
 import time
 
-from mqgate.config.protocols import PROTOCOLS
+from mqgate.spec import broker_for
 from tests.bench.measure import Row, cpu_seconds
 from tests.support.drivers import DRIVERS
 from tests.support.gate import gate
@@ -133,7 +133,8 @@ def longest_wait(running, driver, bystander, make):
 @contextlib.contextmanager
 def measuring(folder, driver):
     """A function that sends an input, and gives the bystander's longest wait."""
-    protocols = filter(None, (driver.protocol, PROTOCOLS[driver.protocol].looks_up_through))
+    lookups = broker_for(driver.protocol, None).protocols[driver.protocol].lookups
+    protocols = filter(None, (driver.protocol, lookups and lookups.protocol))
     with contextlib.ExitStack() as stack:
         brokers = [stack.enter_context(_Forking(protocol)) for protocol in protocols]
         for broker in brokers:

@@ -7,7 +7,7 @@ import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from mqgate.config.protocols import PROTOCOLS
+from mqgate.spec import broker_for
 from tests.bench.amqp_load import StandIn
 from tests.bench.measure import Row, cpu_seconds, filler_rules, resident_mb
 from tests.brokers.rabbitmq.frames import message
@@ -43,7 +43,8 @@ def bounded(name, unit, values, bound):
 def idle_rows(folder):
     nowhere = {"address": f"{HOST}:{free_port()}"}
     for protocol in ("amqp", "kafka", "openwire", "stomp", "rocketmq", "rocketmq-grpc"):
-        needed = filter(None, (protocol, PROTOCOLS[protocol].looks_up_through))
+        lookups = broker_for(protocol, None).protocols[protocol].lookups
+        needed = filter(None, (protocol, lookups and lookups.protocol))
         listeners = [{"protocol": each, "upstream": nowhere} for each in needed]
         admin = {"listen": f"{HOST}:{free_port()}"}
         with gate(folder, listeners, ALICE, filler_rules("resource"), admin=admin) as running:

@@ -77,7 +77,8 @@ class Api:
                 "mode": listener.mode,
                 "broker_up": self._readiness.answers.get(name),
                 "connections": connections[name],
-                "kinds": {kind: KINDS[kind] for kind in listener.traits.kinds},
+                "kinds": {kind: KINDS[kind] for kind in listener.broker_spec.kinds},
+                "has_vhosts": listener.broker_spec.has_vhosts,
             }
             for name, listener in snapshot.listeners.items()
         ]

@@ -5,10 +5,9 @@ from collections.abc import Callable
 import trio
 
 from mqgate.admin.proxy import Fields, Supervisor
-from mqgate.brokers import frontend_for
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.runtime.broker import Brokers
-from mqgate.runtime.frontend import Frontend
+from mqgate.runtime.frontend import Frontend, frontend_class
 from mqgate.runtime.listener_context import ListenerContext
 
 # A broker may log each probe, so one that is up is left in peace for longer.
@@ -60,7 +59,9 @@ class Readiness:
         listener, known = snapshot.listeners[name], self._frontends.get(name)
         if known is None or known.context.listener != listener:
             context = ListenerContext(snapshot, name)
-            self._frontends[name] = known = frontend_for(listener.protocol)(context, Brokers())
+            self._frontends[name] = known = frontend_class(listener.protocol_spec)(
+                context, Brokers()
+            )
         known.context.snapshot = snapshot
         return known
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from mqgate.config import Snapshot, load
-from mqgate.config.slips import fronted
+from mqgate.config.mistakes import listener_brokers
 from mqgate.diagnostics import ConfigError, Diagnostic
 from mqgate.learning.log import Reader
 from mqgate.learning.replay import Replay
@@ -65,7 +65,7 @@ def warnings_of(snapshot: Snapshot) -> list[Diagnostic]:
     found = lint.review(
         snapshot.policy.rules,
         users={name: user.groups for name, user in snapshot.users.users.items()},
-        listeners=fronted(snapshot.settings),
+        listeners=listener_brokers(snapshot.settings),
         has_external_users=snapshot.has_external_users,
     )
     return [*snapshot.warnings, *found]

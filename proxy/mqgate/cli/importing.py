@@ -1,7 +1,7 @@
 """`mqgate import`."""
 
-import importlib
 from pathlib import Path
+from pkgutil import resolve_name
 
 import click
 import yaml
@@ -15,12 +15,13 @@ from mqgate.config.users_file import read_users
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving
 from mqgate.policy.rule import ANY
+from mqgate.spec import broker_specs
 
-_BROKERS = ("rabbitmq", "activemq", "kafka", "rocketmq")
+_IMPORTERS = {name: spec.importer for name, spec in broker_specs().items() if spec.importer}
 
 
 @click.command("import")
-@click.argument("broker", type=click.Choice(_BROKERS, case_sensitive=False))
+@click.argument("broker", type=click.Choice(list(_IMPORTERS), case_sensitive=False))
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path, file_okay=False), metavar="DIR"
@@ -28,7 +29,7 @@ _BROKERS = ("rabbitmq", "activemq", "kafka", "rocketmq")
 @click.option("--force", is_flag=True, help="Replace the two files if they exist.")
 def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> None:
     """Turn a broker's own users and ACLs into DIR/users.yaml and DIR/rules.yaml."""
-    imported: Imported = importlib.import_module(f"mqgate.brokers.{broker}.importer").convert(files)
+    imported: Imported = resolve_name(_IMPORTERS[broker])(files)
     _spell_out_unknown_names(imported)
     users, rules = out / "users.yaml", out / "rules.yaml"
     texts = {users: _dump("users", imported.users), rules: _dump("rules", imported.rules)}
@@ -48,7 +49,7 @@ def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> Non
 
 
 def _spell_out_unknown_names(imported: Imported) -> None:
-    """A deny for somebody who is not among the users is the broker's own, and so is no slip."""
+    """A deny for somebody who is not among the users is the broker's own, and so is no mistake."""
     groups = {group for user in imported.users.values() for group in _listed(user, "groups")}
     for rule in imported.rules:
         for key, known in (("users", imported.users.keys()), ("groups", groups)):

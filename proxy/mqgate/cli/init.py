@@ -9,21 +9,33 @@ import click
 from mqgate.addresses import Endpoint
 from mqgate.cli.common import TEXT, Refusal
 from mqgate.config import Files, load
-from mqgate.config.protocols import PROTOCOLS
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving, schemas, starter, users
+from mqgate.spec import BrokerSpec, broker_for, broker_specs, brokers_speaking, protocol_names
+
+_WITH_LOOKUPS = " or ".join(
+    name
+    for broker in broker_specs().values()
+    for name, protocol in broker.protocols.items()
+    if protocol.lookups
+)
 
 
 @click.command()
-@click.argument("protocol", type=click.Choice(list(starter.STARTERS), case_sensitive=False))
+@click.argument("protocol", type=click.Choice(protocol_names(), case_sensitive=False))
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
+@click.option(
+    "--broker-type",
+    type=click.Choice(list(broker_specs()), case_sensitive=False),
+    help="Default: the protocol's usual broker.",
+)
 @click.option("--listen", metavar="IP:PORT", type=Endpoint.parse, help="Default: on loopback.")
 @click.option("--upstream", metavar="HOST:PORT", type=Endpoint.parse, help="The broker.")
 @click.option(
     "--name-server",
     metavar="HOST:PORT",
     type=Endpoint.parse,
-    help="For rocketmq-grpc. Default: port 9876 of the upstream's host.",
+    help=f"For {_WITH_LOOKUPS}. Default: its usual port on the upstream's host.",
 )
 @click.option("--plaintext", is_flag=True, help="Accept listening beyond loopback without TLS.")
 @click.option(
@@ -34,6 +46,7 @@ from mqgate.editing import saving, schemas, starter, users
 def init(
     protocol: str,
     folder: Path,
+    broker_type: str | None,
     listen: Endpoint | None,
     upstream: Endpoint | None,
     name_server: Endpoint | None,
@@ -45,12 +58,13 @@ def init(
     """Write settings, a first user and example rules into DIR."""
     if record and observe:
         raise click.UsageError("give --record or --observe, not both")
-    if name_server and not PROTOCOLS[protocol].looks_up_through:
-        raise click.UsageError("--name-server is only for rocketmq-grpc; give --upstream")
+    broker = _choose_broker(protocol, broker_type)
+    spec = broker.protocols[protocol]
+    if name_server and not spec.lookups:
+        raise click.UsageError(f"--name-server is only for {_WITH_LOOKUPS}; give --upstream")
     mode = "record" if record else "observe" if observe else "enforce"
-    defaults = starter.STARTERS[protocol]
-    listen = listen or Endpoint("127.0.0.1", defaults.port)
-    upstream = upstream or Endpoint("127.0.0.1", defaults.broker_port)
+    listen = listen or Endpoint("127.0.0.1", spec.listen_port)
+    upstream = upstream or Endpoint("127.0.0.1", spec.broker_port)
     if not listen.is_loopback and not plaintext:
         raise Refusal(
             f"passwords would cross the network unencrypted to {listen}: give --plaintext to"
@@ -58,37 +72,52 @@ def init(
         )
     config, password = folder / "mqgate.yaml", users.random_password()
     settings = starter.settings(
-        protocol, listen, upstream, user, plaintext=plaintext, mode=mode, name_server=name_server
+        broker,
+        protocol,
+        listen,
+        upstream,
+        user,
+        plaintext=plaintext,
+        mode=mode,
+        name_server=name_server,
     )
-    public = {config: settings.encode(), folder / "rules.yaml": starter.rules(protocol).encode()}
+    rules = starter.rules(broker.starter)
+    public = {config: settings.encode(), folder / "rules.yaml": rules.encode()}
     for kind in schemas.KINDS:
         path = folder / starter.SCHEMAS / f"{kind}.schema.json"
         public[path] = schemas.schema_text(kind).encode()
-    stored = users.stored(password.encode(), "SIGNATURE" in PROTOCOLS[protocol].mechanisms)
+    stored = users.stored(password.encode(), spec.signs_requests)
     private = {folder / "users.yaml": starter.users(user, stored)}
-    if defaults.needs_account:
+    if broker.starter.account_commands:
         private[folder / starter.ACCOUNT_FILE] = f"{users.random_password()}\n".encode()
     load(config, Files(public | private))
     _write(folder, public, private)
 
     click.echo(f"wrote {config}, users.yaml and rules.yaml")
     click.echo(f"user: {user}\npassword, shown only now: {password}\n")
-    if defaults.needs_account:
+    if broker.starter.account_commands:
         secret = shlex.quote(str(folder / starter.ACCOUNT_FILE))
-        click.echo(
-            "Give mqgate its account on the broker:\n"
-            f"  rabbitmqctl add_user {starter.ACCOUNT} < {secret}\n"
-            f"  rabbitmqctl set_permissions {starter.ACCOUNT} '.*' '.*' '.*'\n"
-            f"  rabbitmqctl set_user_tags {starter.ACCOUNT} impersonator"
-        )
+        click.echo("Give mqgate its account on the broker:")
+        for command in broker.starter.account_commands:
+            click.echo(f"  {command.format(account=starter.ACCOUNT, password_file=secret)}")
     quoted = shlex.quote(str(config))
     click.echo(f"Check, start, and point clients at {listen}:")
     click.echo(f"  mqgate doctor {quoted}\n  mqgate run {quoted}")
-    click.echo(_adoption_steps(protocol, config, mode))
+    if broker.importer:
+        click.echo(_adoption_steps(broker, config, mode))
 
 
-def _adoption_steps(protocol: str, config: Path, mode: str) -> str:
-    broker, defaults = PROTOCOLS[protocol].broker, starter.STARTERS[protocol]
+def _choose_broker(protocol: str, broker_type: str | None) -> BrokerSpec:
+    speakers = brokers_speaking(protocol)
+    if broker_type is None and len(speakers) == 1:
+        return speakers[0]
+    try:
+        return broker_for(protocol, broker_type)
+    except ValueError as error:
+        raise click.UsageError(str(error).replace("broker_type", "--broker-type")) from None
+
+
+def _adoption_steps(broker: BrokerSpec, config: Path, mode: str) -> str:
     folder, settings, rules = (
         shlex.quote(str(path)) for path in (config.parent, config, config.with_name("rules.yaml"))
     )
@@ -97,8 +126,8 @@ def _adoption_steps(protocol: str, config: Path, mode: str) -> str:
     return (
         "\nIf the broker has users and ACLs of its own, carry them over first, then narrow them\n"
         "to what is used. Nobody gains a right on the way:\n"
-        f"  mqgate import {broker} {defaults.acl_files} --out {folder} --force\n"
-        f"{'' if defaults.needs_account else account}{recording}"
+        f"  mqgate import {broker.name} {broker.starter.acl_files} --out {folder} --force\n"
+        f"{'' if broker.starter.account_commands else account}{recording}"
         f"  mqgate run {settings} > recorded.log\n"
         f"  mqgate learn recorded.log --config {settings} > learned.yaml\n"
         f"  mv learned.yaml {rules}  # once you have read it\n"

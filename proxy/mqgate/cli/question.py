@@ -21,7 +21,7 @@ def question(command: Callable[..., None]) -> Callable[..., None]:
     @click.argument("config", type=click.Path(path_type=Path))
     @click.option("--from", "address", metavar="IP", help="The client's address.")
     @click.option("--listener", help="Default: each that has this kind of resource.")
-    @click.option("--vhost", help="On AMQP. Default: /.")
+    @click.option("--vhost", help="On a broker with vhosts. Default: /.")
     @click.option("--routing-key")
     @click.argument("action", type=str.lower)
     @click.argument("kind", type=str.lower, default="")

@@ -15,7 +15,7 @@ from mqgate.addresses import parse_network
 from mqgate.cli import common
 from mqgate.cli.common import TEXT, Refusal, config_option, file_option, json_option, warn
 from mqgate.config import Snapshot, load
-from mqgate.config.slips.text import split_list
+from mqgate.config.mistakes.text import split_list
 from mqgate.config.spelling import one_or_list, spell
 from mqgate.diagnostics import ConfigError
 from mqgate.editing import rules, users

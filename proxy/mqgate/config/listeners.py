@@ -1,19 +1,26 @@
 """One entry under `listeners`."""
 
 import re
-from collections.abc import Collection, Iterator
-from typing import Annotated, Literal, NamedTuple, Self
+from collections.abc import Callable, Collection, Iterator
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
 
 from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config.document import KeyPath, NestedErrors
 from mqgate.config.fields import Address, Many, Model, Networks, Secret, Text, from_text, one_of
 from mqgate.config.logins import BarredClient
-from mqgate.config.protocols import PROTOCOLS, Traits
 from mqgate.config.tls import ServerTls, UpstreamTls
 from mqgate.diagnostics import did_you_mean
 from mqgate.policy.rule import ANY
+from mqgate.spec import BrokerSpec, ProtocolSpec, broker_for, broker_specs, protocol_names
 
 _MODES = ("enforce", "record", "observe")
 Mode = Annotated[Literal["enforce", "record", "observe"], one_of(_MODES)]
@@ -58,6 +65,15 @@ def _bindable(endpoint: Endpoint) -> Endpoint:
     return Endpoint(str(parse_ip(endpoint.host)), endpoint.port)
 
 
+def _registered(names: Callable[[], Collection[str]]) -> BeforeValidator:
+    """`one_of` for names in the registry, which must not be read while mqgate is imported."""
+    return BeforeValidator(lambda value: one_of(names()).func(value))  # type: ignore[call-arg]
+
+
+def _listed_in_schema(names: Callable[[], Collection[str]]) -> Callable[[dict[str, Any]], None]:
+    return lambda schema: schema.update(enum=sorted(names()))
+
+
 Bindable = Annotated[Address, AfterValidator(_bindable)]
 BrokerPorts = Annotated[
     range | dict[str, int],
@@ -87,12 +103,22 @@ class Upstream(Model):
 
 class Listener(Model):
     name: Text
-    protocol: Annotated[str, one_of(PROTOCOLS), WithJsonSchema({"enum": list(PROTOCOLS)})]
+    protocol: Annotated[str, _registered(protocol_names)] = Field(
+        json_schema_extra=_listed_in_schema(protocol_names)
+    )
+    named_broker_type: Annotated[str, _registered(broker_specs)] | None = Field(
+        None,
+        alias="broker_type",
+        description="The software behind the listener. Default: the protocol's usual broker.",
+        json_schema_extra=_listed_in_schema(broker_specs),
+    )
     listen: Bindable = Field(description="The IP address and port that clients dial.")
     upstream: Upstream
     tls: ServerTls | None = None
     plaintext: bool = Field(False, description="Needed to listen beyond loopback without tls.")
-    named_broker: Text | None = Field(None, alias="broker", description="The name in rules.")
+    named_broker: Text | None = Field(
+        None, alias="broker", description="The name in rules. Default: broker_type."
+    )
     named_mechanisms: Many[MechanismName] | None = Field(None, alias="mechanisms")
     allow_from: Networks | None = None
     deny_from: Networks = Field((), description="Wins over allow_from.")
@@ -107,21 +133,33 @@ class Listener(Model):
     refuse_clients: Many[BarredClient] = Field((), description="Client software to turn away.")
 
     @property
-    def traits(self) -> Traits:
-        return PROTOCOLS[self.protocol]
+    def broker_spec(self) -> BrokerSpec:
+        return broker_for(self.protocol, self.named_broker_type)
+
+    @property
+    def protocol_spec(self) -> ProtocolSpec:
+        return self.broker_spec.protocols[self.protocol]
+
+    @property
+    def broker_type(self) -> str:
+        return self.broker_spec.name
 
     @property
     def broker(self) -> str:
-        return self.named_broker or self.traits.broker
+        """The label that rules use. It selects no behaviour."""
+        return self.named_broker or self.broker_type
 
     @property
     def mechanisms(self) -> tuple[str, ...]:
-        certified = self.protocol == "amqp" and self.tls and self.tls.user_from
-        return self.named_mechanisms or (*self.traits.mechanisms, *["EXTERNAL"] * bool(certified))
+        certified = self.protocol_spec.offers_external and self.tls and self.tls.user_from
+        return self.named_mechanisms or (
+            *self.protocol_spec.mechanisms,
+            *["EXTERNAL"] * bool(certified),
+        )
 
     def unknown_mechanisms(self, sasl: Collection[str]) -> Iterator[tuple[KeyPath, str]]:
         """`sasl` holds the mechanisms that these settings make possible."""
-        known = {*self.traits.mechanisms, *(sasl if self.traits.sasl else ())}
+        known = {*self.protocol_spec.mechanisms, *(sasl if self.protocol_spec.sasl else ())}
         for index, name in enumerate(self.named_mechanisms or ()):
             if name not in known:
                 hint = did_you_mean(name, known) or f"; it has {', '.join(sorted(known))}"
@@ -152,6 +190,11 @@ class Listener(Model):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        try:
+            broker_for(self.protocol, self.named_broker_type)
+        except ValueError as error:
+            key = "broker_type" if self.named_broker_type else "protocol"
+            raise NestedErrors(((key,), str(error))) from None
         if faults := [*self._security_faults(), *self._mode_faults(), *self._cluster_faults()]:
             raise NestedErrors(*faults)
         return self
@@ -163,9 +206,9 @@ class Listener(Model):
                 f"passwords would cross the network unencrypted to {self.listen}:"
                 " set `tls`, or `plaintext: true` to accept that",
             )
-        traits = self.traits
-        if self.upstream.mechanism not in traits.upstream_mechanisms:
-            choices = " or ".join(traits.upstream_mechanisms)
+        spec = self.protocol_spec
+        if self.upstream.mechanism not in spec.upstream_mechanisms:
+            choices = " or ".join(spec.upstream_mechanisms)
             yield ("upstream", "mechanism"), f"{self.protocol} logs in to its broker with {choices}"
         if self.listen in self.upstream.address:
             yield ("upstream", "address"), "this is the listener's own address, not the broker's"
@@ -183,9 +226,9 @@ class Listener(Model):
             )
 
     def _cluster_faults(self) -> Iterator[tuple[KeyPath, str]]:
-        placeholder = self.traits.broker_placeholder
+        placeholder = self.protocol_spec.broker_placeholder
         applies = {
-            "advertise": self.traits.advertises,
+            "advertise": self.protocol_spec.advertises,
             "broker_ports": placeholder,
             "sidecars": placeholder,
         }
@@ -203,7 +246,7 @@ class Listener(Model):
             )
         if self.broker_ports and len(self.ports) == len(self.broker_ports):
             yield ("broker_ports",), "broker_ports includes the listener's own port"
-        if isinstance(self.broker_ports, dict) and placeholder == "{id}":
+        if isinstance(self.broker_ports, dict) and self.protocol_spec.numeric_broker_ids:
             for name in self.broker_ports:
                 if not name.isdecimal():
                     yield ("broker_ports", name), f"{name!r} is not a broker's node id"

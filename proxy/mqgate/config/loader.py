@@ -17,11 +17,11 @@ from mqgate.config.error_recovery import (
 )
 from mqgate.config.files import Files
 from mqgate.config.history import Input, Inputs, LoadHistory
+from mqgate.config.mistakes import find_mistakes
 from mqgate.config.plugins import Plugins
 from mqgate.config.remote import document_copy, has_section, keys_copy, keys_in, lapsed
 from mqgate.config.rules_file import RulesFile, RuleTest, read_rules, recover_rules
 from mqgate.config.settings import Settings
-from mqgate.config.slips import find_slips
 from mqgate.config.snapshot import Snapshot
 from mqgate.config.sources import Source, SourceCache
 from mqgate.config.users_file import read_users
@@ -295,10 +295,12 @@ class _Loader:
         by_file: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
             by_file[rule.origin.file].append(rule)
-        for slip in find_slips(rules, self._users, self._settings, complete=not self._faults):
-            if self._report(Diagnostic(slip.rule.origin, slip.cause), slip.fatal):
-                self._faulty_rules[Path(slip.rule.origin.file)].append(without_position(slip.rule))
-            implied += [slip.meant] if slip.meant else []
+        for mistake in find_mistakes(rules, self._users, self._settings, complete=not self._faults):
+            if self._report(Diagnostic(mistake.rule.origin, mistake.cause), mistake.fatal):
+                self._faulty_rules[Path(mistake.rule.origin.file)].append(
+                    without_position(mistake.rule)
+                )
+            implied += [mistake.meant] if mistake.meant else []
         for path, faulty in self._faulty_rules.items():
             kept = self._before.rules.get(path, KeptRules()).after(by_file[str(path)], faulty)
             self._history.rules[path] = kept

@@ -81,7 +81,7 @@ def _successor(old: Listener, good: Snapshot, candidate: Snapshot) -> Listener |
         new
         for name, new in candidate.listeners.items()
         if name not in good.listeners
-        and new.protocol == old.protocol
+        and new.protocol_spec == old.protocol_spec
         and new.upstream.address == old.upstream.address
     )
     return candidate.listeners.get(old.name) or next(renamed, None)

@@ -13,10 +13,10 @@ from mqgate.config.fields import Count, Many, Model, Seconds, Size, Text
 from mqgate.config.listeners import Bindable, Listener
 from mqgate.config.logins import Tokens, Webhook, issuer_clashes
 from mqgate.config.plugins import NamedPlugin, Plugins
-from mqgate.config.protocols import LOOKUP_LISTENER, NAME_SERVER_PORT
 from mqgate.config.sources import PathOrSource, Source
 from mqgate.config.tls import ServerTls
 from mqgate.diagnostics import did_you_mean
+from mqgate.spec import Lookups
 
 MAX_LOGIN_SECONDS = 10
 _DEFAULT_MEMORY = 256 * 2**20
@@ -113,7 +113,7 @@ class Settings(Model):
         cls, listeners: tuple[Listener, ...], info: ValidationInfo
     ) -> tuple[Listener, ...]:
         def offering(listener: Listener) -> Listener:
-            if listener.protocol != "kafka" or listener.named_mechanisms:
+            if not listener.protocol_spec.offers_oauthbearer or listener.named_mechanisms:
                 return listener
             if not any(each.serves(listener.name) for each in info.data.get("tokens", ())):
                 return listener
@@ -126,7 +126,7 @@ class Settings(Model):
     def _distinct(self) -> Self:
         faults = [
             *self._clashes(),
-            *self._lone_listeners(),
+            *self._missing_lookup_listeners(),
             *self._login_faults(),
             *self._source_faults(),
             *issuer_clashes(self.tokens),
@@ -135,13 +135,17 @@ class Settings(Model):
             raise NestedErrors(*faults)
         return self
 
-    def _lone_listeners(self) -> Iterator[tuple[KeyPath, str]]:
-        # A sidecar sees only its own server.
-        seeing_all = {(each.protocol, each.broker) for each in self.listeners if not each.sidecars}
+    def _missing_lookup_listeners(self) -> Iterator[tuple[KeyPath, str]]:
+        # A listener with `sidecars` reaches only its own server, so it cannot serve for look-ups.
+        usable = {
+            (each.broker_type, each.broker, each.protocol)
+            for each in self.listeners
+            if not each.sidecars
+        }
         for index, listener in enumerate(self.listeners):
-            other = listener.traits.looks_up_through
-            if other and (other, listener.broker) not in seeing_all:
-                yield ("listeners", index, "protocol"), _how_to_look_up(listener, other)
+            lookups = listener.protocol_spec.lookups
+            if lookups and (listener.broker_type, listener.broker, lookups.protocol) not in usable:
+                yield ("listeners", index, "protocol"), _how_to_look_up(listener, lookups)
 
     def _login_faults(self) -> Iterator[tuple[KeyPath, str]]:
         try:
@@ -190,16 +194,18 @@ class Settings(Model):
                     yield ("admin", "listen"), cause
 
 
-def _how_to_look_up(listener: Listener, protocol: str) -> str:
-    upstream = listener.upstream
-    name_server = Endpoint(upstream.address[0].host, NAME_SERVER_PORT)
+def _how_to_look_up(listener: Listener, lookups: Lookups) -> str:
+    upstream, protocol = listener.upstream, lookups.protocol
+    spec = listener.broker_spec.protocols[protocol]
+    server = Endpoint(upstream.address[0].host, spec.broker_port)
     account = ", and the same `username` and `password`" if upstream.username else ""
+    broker_type = "" if spec.default else f" broker_type: {listener.broker_type},"
     return (
-        f"{listener.protocol} does not tell whose retries and dead letters it delivers, so mqgate"
-        f" must ask through a `{protocol}` listener. Add this one, with your name server's address"
-        f"{account}: - {{name: {json.dumps(f'{listener.name}-lookups')}, protocol: {protocol},"
-        f' broker: {json.dumps(listener.broker)}, listen: "{LOOKUP_LISTENER}",'
-        f' upstream: {{address: "{name_server}"}}}}'
+        f"{listener.protocol} {lookups.reason}, so mqgate must ask through a `{protocol}` listener."
+        f" Add this one, with your {spec.server}'s address{account}:"
+        f" - {{name: {json.dumps(f'{listener.name}-lookups')}, protocol: {protocol},{broker_type}"
+        f' broker: {json.dumps(listener.broker)}, listen: "127.0.0.1:{spec.listen_port}",'
+        f' upstream: {{address: "{server}"}}}}'
     )
 
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from mqgate.config.document import Document, KeyPath, NestedErrors
 from mqgate.config.fields import Listed, Many, Model, Networks, Secret, Text, from_text
-from mqgate.config.slips.text import split_list
+from mqgate.config.mistakes.text import split_list
 from mqgate.config.spelling import spell
 from mqgate.diagnostics import ConfigError, Diagnostic, did_you_mean
 from mqgate.identity import User

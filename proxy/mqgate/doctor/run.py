@@ -2,12 +2,11 @@
 
 import trio
 
-from mqgate.brokers import frontend_for
 from mqgate.config import Listener, Snapshot
 from mqgate.doctor import ports, tls
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.runtime.broker import Brokers
-from mqgate.runtime.frontend import Finding, Frontend
+from mqgate.runtime.frontend import Finding, Frontend, frontend_class
 from mqgate.runtime.listener_context import ListenerContext
 
 ANSWER_SECONDS = 30
@@ -19,7 +18,7 @@ async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
 
     async def visit(listener: Listener) -> None:
         context = ListenerContext(snapshot, listener.name)
-        frontend = frontend_for(listener.protocol)(context, Brokers())
+        frontend = frontend_class(listener.protocol_spec)(context, Brokers())
         findings = found[listener.name]
         findings += await _ask_broker(frontend)
         findings += await ports.examine(snapshot.settings, listener, frontend.bypass_ports())

@@ -9,7 +9,7 @@ from mqgate.config import Listener, Snapshot
 from mqgate.identity import User
 from mqgate.policy import EVERY_KEY, Decision, Request, Rule
 from mqgate.policy.globs import Undecided
-from mqgate.policy.rule import CONNECT
+from mqgate.policy.rule import CONNECT, KIND_WITH_KEYS
 from mqgate.runtime.explain import Answer, Inquiry, inquire
 
 _LOWEST = (parse_ip("0.0.0.0"), parse_ip("::"))
@@ -28,9 +28,9 @@ def holders(
 ) -> Iterator[Holder]:
     """Raises `ValueError` for a question with no answer."""
     every = snapshot.listeners.values()
-    fitting = [each.name for each in every if request.kind in each.traits.kinds]
+    fitting = [each.name for each in every if request.kind in each.broker_spec.kinds]
     if request.action == CONNECT and request.vhost:
-        fitting = [each.name for each in every if "exchange" in each.traits.kinds]
+        fitting = [each.name for each in every if each.broker_spec.has_vhosts]
     for name in [listener] if listener else fitting or snapshot.listeners:
         # Asked once for nobody, so that a wrong question is an error even with no users.
         inquire(snapshot, Inquiry("", request, listener=name, groups=frozenset()))
@@ -75,7 +75,7 @@ class _Search:
         """The decision, and whether it depends on the routing key."""
         answer = self._ask(user, self._request, address)
         decision, request = answer.decision, answer.request
-        takes_key = request.kind == "exchange" and request.action in ("read", "write")
+        takes_key = request.kind == KIND_WITH_KEYS and request.action in ("read", "write")
         if takes_key and request.routing_key == EVERY_KEY and self._request.routing_key is None:
             # The exchange is open, and only some of its keys are denied.
             return self._snapshot.decide(answer.subject, request._replace(routing_key=None)), True

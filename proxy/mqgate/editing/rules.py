@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mqgate.config import Snapshot
-from mqgate.config.slips.names import NameSlips
+from mqgate.config.mistakes.names import NameChecker
 from mqgate.config.spelling import one_or_list, plain
 from mqgate.diagnostics import Origin
 from mqgate.editing.draft import Draft
@@ -114,7 +114,7 @@ def pin_emptied_names(workspace: Workspace, after: Snapshot) -> list[tuple[Origi
     Beside a group `admins`, that deny would otherwise pass for a slip, and stop the next start.
     """
     before, pinned = workspace.before.snapshot, []
-    old, new = (NameSlips(it.policy.rules, it.users.users, it.settings) for it in (before, after))
+    old, new = (NameChecker(it.policy.rules, it.users.users, it.settings) for it in (before, after))
     for rule in before.policy.rules:
         if rule.allow or before.is_remote(rule.origin):
             continue

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from mqgate.config.spelling import escape
 from mqgate.policy import EVERY_KEY, Pattern, Wildcard, Words
 from mqgate.policy.globs import Glob
 from mqgate.policy.pattern import PLACEHOLDER
+from mqgate.spec import GeneratedName, broker_specs
 
 
 class Open(NamedTuple):
@@ -23,34 +24,19 @@ DIGITS, WORD, _REST = Open("[0-9]+"), Open("[A-Za-z0-9]+"), Open(".*")
 BY_BROKER = "the broker names these"
 
 _CUT_AT = 2048  # where the log cuts a text short, and adds an ellipsis
-_BROKERS_PREFIXES = ("amq.gen-", "amq.rabbitmq.reply-to.")
 _POD = "[bcdfghjklmnpqrstvwxz2456789]"  # Kubernetes' alphabet for random suffixes
-_UUID = Open("[0-9a-f-]{36}")
-# What each stands for, how it is found, and what takes its place. Digits alone are never taken
-# for generated, since they are as often a customer's number.
-_GENERATED = (
-    ("a UUID", r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", _UUID),
-    ("a UUID", r"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}", Open("[0-9A-F-]{36}")),
-    (
+# With any broker; each broker's spec adds its own. Digits alone are never taken for generated,
+# since they are as often a customer's number.
+_GENERATED_ANYWHERE = (
+    GeneratedName("a UUID", r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "[0-9a-f-]{36}"),
+    GeneratedName("a UUID", r"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}", "[0-9A-F-]{36}"),
+    GeneratedName(
         "a pod's name",
         rf"(?<=-)(?=[0-9]*[a-z]){_POD}{{8,10}}-{_POD}{{5}}",
-        Open("[a-z0-9]{6,10}-[a-z0-9]{5}"),
+        "[a-z0-9]{6,10}-[a-z0-9]{5}",
     ),
-    ("a hexadecimal id", r"(?=[0-9]*[a-f])[0-9a-f]{16,}", Open("[0-9a-f]{16,}")),
-    ("a hexadecimal id", r"(?=[0-9]*[A-F])[0-9A-F]{16,}", Open("[0-9A-F]{16,}")),
-    ("a console consumer's number", r"(?<=\Aconsole-consumer-)[0-9]+\Z", DIGITS),
-    # 128 bits in base64, as RabbitMQ and Spring end the names that they make up.
-    (
-        "a random suffix",
-        r"(?:(?<=\.gen-)|(?<=anonymous\.)|(?<=stomp-subscription-))[\w-]{22}\Z",
-        Open("[A-Za-z0-9_-]{22}"),
-    ),
-)
-_TOKEN = re.compile(
-    "(?<![A-Za-z0-9])(?:{})(?![A-Za-z0-9])".format(
-        "|".join(f"({found})" for _, found, _ in _GENERATED)
-    ),
-    re.ASCII,
+    GeneratedName("a hexadecimal id", r"(?=[0-9]*[a-f])[0-9a-f]{16,}", "[0-9a-f]{16,}"),
+    GeneratedName("a hexadecimal id", r"(?=[0-9]*[A-F])[0-9A-F]{16,}", "[0-9A-F]{16,}"),
 )
 # A word, or one other character. A number that ends a word, as in `shard12`, is a word of its own.
 _PART = re.compile(r"[A-Za-z]++(?=[0-9]++(?![A-Za-z]))|[A-Za-z0-9]+|.", re.S)
@@ -112,7 +98,7 @@ def fold(name: str | Wildcard, kind: str = "", exact: bool = False) -> Fold:
         return Fold(exactly(name))
     if kind == "temp":
         return Fold(Pattern("*"), "each temporary destination has a new name")
-    for prefix in _BROKERS_PREFIXES:
+    for prefix in (each for spec in broker_specs().values() for each in spec.generated_prefixes):
         if name.startswith(prefix):
             return _starting(prefix, BY_BROKER)
     if len(name) > _CUT_AT:
@@ -128,23 +114,30 @@ def opened(parts: Parts, why: str) -> Fold:
     return Fold(Pattern(_regex(parts), "regex"), why, parts)
 
 
+@cache
+def _generated_names(kind: str) -> tuple[list[GeneratedName], re.Pattern[str]]:
+    """What may be generated in a name of this kind, and a regex with a group for each.
+
+    It takes in every broker's, since the log gives a broker's label and not its type.
+    """
+    of_brokers = (each for spec in broker_specs().values() for each in spec.generated_names)
+    names = [each for each in (*_GENERATED_ANYWHERE, *of_brokers) if each.kind in (None, kind)]
+    groups = "|".join(f"({each.found_by})" for each in names)
+    return names, re.compile(f"(?<![A-Za-z0-9])(?:{groups})(?![A-Za-z0-9])", re.ASCII)
+
+
 def _by_tokens(name: str, kind: str) -> Fold:
+    candidates, finder = _generated_names(kind)
     parts: list[str | Open] = []
     reasons, end = [], 0
-    for found in _TOKEN.finditer(name):
-        why, _, stand_in = _GENERATED[(found.lastindex or 1) - 1]
-        parts += [*parts_of(name[end : found.start()]), stand_in]
-        reasons.append(why)
+    for found in finder.finditer(name):
+        generated = candidates[(found.lastindex or 1) - 1]
+        parts += [*parts_of(name[end : found.start()]), Open(generated.learned_as)]
+        reasons.append(generated.description)
         end = found.end()
     if not reasons:
         return Fold(exactly(name))
-    # Kafka Streams names a transaction APPLICATION-PROCESS-THREAD.
-    if kind == "transaction" and parts[-1] == _UUID and re.fullmatch("-[0-9]+", name[end:]):
-        parts += ["-", DIGITS]
-        reasons.append("a thread's number")
-    else:
-        parts += parts_of(name[end:])
-    return opened(tuple(parts), " and ".join(dict.fromkeys(reasons)))
+    return opened((*parts, *parts_of(name[end:])), " and ".join(dict.fromkeys(reasons)))
 
 
 def _regex(parts: Parts) -> str:

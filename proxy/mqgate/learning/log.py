@@ -15,6 +15,7 @@ from mqgate.addresses import IPAddress, parse_ip
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.policy import EVERY_KEY, KINDS, Request, Wildcard
 from mqgate.policy.rule import ANY, CONNECT
+from mqgate.spec import broker_specs
 
 MAX_LINE_BYTES = 2**20
 _TEXTS = ("user", "listener", "action", "peer")
@@ -125,21 +126,18 @@ def _sighting(entry: dict[str, Any], refused: bool) -> Sighting:
     action, kind = entry["action"], entry.get("kind", "")
     if action not in (KINDS.get(kind, ()) if kind else (CONNECT,)):
         raise ValueError(f"{action!r} is not an action on {kind or 'a connection'!r}")
-    if entry.get("or_cluster") not in (None, *KINDS["cluster"]):
-        raise ValueError("this line's `or_cluster` is not an action on the cluster")
     name: str | Wildcard = entry.get("resource", "")
     key: str | Wildcard | None = entry.get("routing_key")
     if entry.get("wildcard") == "resource":
-        name = _wildcard(str(name), ">")
+        name = _wildcard(str(name), entry)
     elif entry.get("wildcard") == "routing_key" and key is not None:
-        key = _wildcard(str(key), "#")
+        key = _wildcard(str(key), entry)
     request = Request(
         action,
         kind,
         name,
         entry.get("vhost"),
         key,
-        or_cluster=entry.get("or_cluster"),
         reserved=entry.get("reserved") is True,
         unless_denied=entry.get("unless_denied") is True,
         binding_key=entry.get("binding_key"),
@@ -160,6 +158,14 @@ def _sighting(entry: dict[str, Any], refused: bool) -> Sighting:
     )
 
 
-def _wildcard(text: str, many: str) -> str | Wildcard:
-    """Only ActiveMQ has wildcard names, and only AMQP wildcard keys."""
-    return EVERY_KEY if text == EVERY_KEY.text else Wildcard.read(text, one="*", many=many)
+def _wildcard(text: str, entry: dict[str, Any]) -> str | Wildcard:
+    """The log gives the broker's label, not its type, so each syntax that could fit is tried."""
+    if text == EVERY_KEY.text:
+        return EVERY_KEY
+    for spec in sorted(broker_specs().values(), key=lambda it: it.name != entry.get("broker")):
+        syntax = spec.wildcard_syntax
+        if syntax and syntax.field == entry["wildcard"] and entry.get("kind") in spec.kinds:
+            read = Wildcard.read(text, one=syntax.one, many=syntax.many)
+            if isinstance(read, Wildcard):
+                return read
+    return text

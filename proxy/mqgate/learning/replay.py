@@ -35,7 +35,7 @@ def judge(snapshot: Snapshot, sighting: Sighting) -> Answer:
     # or one right as all those of an operation. Only what the log does not tell is taken from that.
     if typed[:3] == logged[:3] and not logged.unless_denied:
         logged = logged._replace(
-            or_cluster=logged.or_cluster or typed.or_cluster,
+            or_cluster=typed.or_cluster,
             reserved=typed.reserved or (logged.reserved and not typed.reserved_start),
             reserved_start=typed.reserved_start,
         )

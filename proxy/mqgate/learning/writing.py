@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mqgate.brokers import frontend_for
 from mqgate.config.document import Document
-from mqgate.config.protocols import PROTOCOLS
+from mqgate.config.mistakes import find_mistakes
 from mqgate.config.rules_file import read_rules
-from mqgate.config.slips import find_slips
 from mqgate.config.spelling import one_or_list, spell
 from mqgate.diagnostics import Origin
 from mqgate.editing.rules import as_written
@@ -18,6 +16,8 @@ from mqgate.learning.usage import Grant
 from mqgate.policy import EVERY_KEY, Pattern, Policy, Request, Rule, Subject, Wildcard
 from mqgate.policy.rule import CONNECT, LiteralName
 from mqgate.policy.separators import share_separators
+from mqgate.runtime.frontend import frontend_class
+from mqgate.spec import ProtocolSpec, broker_specs
 
 _HEAD = """\
 # Written by `mqgate learn`. These rules allow what was seen, whether or not it should have been:
@@ -43,10 +43,10 @@ def _text(lines: Sequence[str]) -> str:
 
 
 def _kept(bounds: Bounds, learned: list[Rule]) -> list[Rule]:
-    """Beside other allows, a deny's group or vhost may look like a slip. It becomes a literal."""
+    """Beside other allows, a deny's group or vhost may look like a typo. It becomes a literal."""
     snapshot, rules = bounds.snapshot, learned + bounds.kept
-    found = find_slips(rules, snapshot.users.users, snapshot.settings, complete=True)
-    doubted = {slip.rule for slip in found if slip.fatal}
+    found = find_mistakes(rules, snapshot.users.users, snapshot.settings, complete=True)
+    doubted = {mistake.rule for mistake in found if mistake.fatal}
     return [_with_literals(rule) if rule in doubted else rule for rule in bounds.kept]
 
 
@@ -131,19 +131,21 @@ class _Tests:
     def _answers(self, seen: Sighting, typed: Request) -> set[bool]:
         """One for each protocol that the test could be put to."""
         listener = self._listeners.get(seen.listener)
-        protocols = [listener.protocol] if listener else _protocols(seen.broker, typed.kind)
+        protocols = [listener.protocol_spec] if listener else _protocols(seen.broker, typed.kind)
         subject = Subject(seen.user, frozenset(), seen.peer, seen.listener, seen.broker)
         entries = [Request(CONNECT, "", vhost=vhost) for vhost in (None, typed.vhost)]
         try:
-            needs = [(*entries, *frontend_for(each).required(typed)) for each in protocols]
+            needs = [(*entries, *frontend_class(each).required(typed)) for each in protocols]
         except ValueError:
             return set()
         return {all(self._policy.decide(subject, it).allowed for it in each) for each in needs}
 
 
-def _protocols(broker: str, kind: str) -> list[str]:
-    fitting = [name for name, traits in PROTOCOLS.items() if not kind or kind in traits.kinds]
-    return [name for name in fitting if PROTOCOLS[name].broker == broker] or fitting
+def _protocols(label: str, kind: str) -> list[ProtocolSpec]:
+    """With no settings to tell: those of the broker that the label names, or else of any."""
+    with_kind = [spec for spec in broker_specs().values() if not kind or kind in spec.kinds]
+    brokers = [spec for spec in with_kind if spec.name == label] or with_kind
+    return [protocol for spec in brokers for protocol in spec.protocols.values()]
 
 
 def _typed(name: str | Wildcard | None) -> str | None:

@@ -5,24 +5,25 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from mqgate.diagnostics import Diagnostic, did_you_mean
-from mqgate.policy.rule import ANY, KINDS_OF_BROKER, LiteralName, Rule
+from mqgate.policy.rule import ANY, KIND_WITH_KEYS, LiteralName, Rule
 from mqgate.policy.shadows import Shadows
+from mqgate.spec import BrokerSpec
 
 _MAX_SUGGESTIONS = 20  # each one reads every known name
 
 
-class Fronted(NamedTuple):
+class ListenerBroker(NamedTuple):
     """The broker behind a listener."""
 
-    broker: str  # its name in rules
-    broker_type: str
+    label: str  # its name in rules
+    spec: BrokerSpec
 
 
 def review(
     rules: Sequence[Rule],
     *,
     users: Mapping[str, frozenset[str]],
-    listeners: Mapping[str, Fronted],
+    listeners: Mapping[str, ListenerBroker],
     has_external_users: bool,
 ) -> list[Diagnostic]:
     """`users` gives each user's groups, and `listeners` each listener's broker.
@@ -40,7 +41,7 @@ class _Reviewer:
         self,
         rules: Sequence[Rule],
         users: Mapping[str, frozenset[str]],
-        listeners: Mapping[str, Fronted],
+        listeners: Mapping[str, ListenerBroker],
         has_external_users: bool,
     ) -> None:
         self._users = users
@@ -48,7 +49,7 @@ class _Reviewer:
         self._shadows = Shadows(rules, users)
         self._known: dict[str, Collection[str]] = {
             "listener": listeners,
-            "broker": {each.broker for each in listeners.values()},
+            "broker": {each.label for each in listeners.values()},
         }
         if not has_external_users:
             self._known |= {"user": users, "group": frozenset().union(*users.values())}
@@ -103,25 +104,27 @@ class _Reviewer:
 
 
 def why_never_matches(
-    rule: Rule, listeners: Mapping[str, Fronted], *, wherever_it_is_used: bool = False
+    rule: Rule, listeners: Mapping[str, ListenerBroker], *, wherever_it_is_used: bool = False
 ) -> str | None:
     """With `wherever_it_is_used`, only causes that hold for other sidecars of these rules too."""
     if rule.comes_only_from(rule.not_from):
         return "'not_from' takes in all of 'from'"
-    if rule.routing_keys and "exchange" not in rule.kinds:
+    if rule.routing_keys and KIND_WITH_KEYS not in rule.kinds:
         return "only a request on an exchange has a routing key"
-    labels = {each.broker for each in listeners.values()}
+    labels = {each.label for each in listeners.values()}
     if wherever_it_is_used and not (rule.brokers and labels.issuperset(rule.brokers)):
         return None
-    reached = {each for name, each in listeners.items() if rule.holds_on(name, each.broker)}
+    reached = [each for name, each in listeners.items() if rule.holds_on(name, each.label)]
     if not reached:
         all_known = set(rule.listeners) <= {ANY, *listeners} and set(rule.brokers) <= {ANY, *labels}
         both = rule.listeners and rule.brokers
         return "none of its listeners is on its brokers" if both and all_known else None
-    where = " or ".join(sorted(each.broker for each in reached))
-    offered = {kind for each in reached for kind in KINDS_OF_BROKER[each.broker_type]}
-    if "exchange" not in offered and (rule.vhosts or rule.routing_keys):
-        return f"no request to {where} has a {'vhost' if rule.vhosts else 'routing key'}"
+    where = " or ".join(sorted({each.label for each in reached}))
+    if rule.vhosts and not any(each.spec.has_vhosts for each in reached):
+        return f"no request to {where} has a vhost"
+    if rule.routing_keys and not any(each.spec.has_routing_keys for each in reached):
+        return f"no request to {where} has a routing key"
+    offered = {kind for each in reached for kind in each.spec.kinds}
     if rule.kinds and offered.isdisjoint(rule.kinds):
         return f"no request to {where} is about a resource of kind {' or '.join(rule.kinds)}"
     return None

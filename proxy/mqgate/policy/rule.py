@@ -23,13 +23,7 @@ KINDS: Mapping[str, tuple[str, ...]] = {
 }
 # A rule grants these only by naming their kind, never through `resource`.
 _NOT_RESOURCES = ("cluster", "client_id", "xid")
-# By a broker's default name. Nothing is assumed of a broker that goes by another.
-KINDS_OF_BROKER = {
-    "rabbitmq": {"queue", "exchange"},
-    "kafka": {"topic", "consumer_group", "transaction", "cluster"},
-    "activemq": {"queue", "topic", "temp", "transaction", "client_id", "xid"},
-    "rocketmq": {"topic", "consumer_group", "transaction", "cluster"},
-}
+KIND_WITH_KEYS = "exchange"  # the only kind whose requests carry a routing key
 ALL = "all"
 CONNECT = "connect"
 RESOURCE = "resource"
@@ -46,7 +40,7 @@ _IMPLIED = {
 
 
 class LiteralName(str):
-    """A user, group, broker or listener written as `{literal: …}`: it is never taken for a slip."""
+    """A user, group, broker or listener written as `{literal: …}`. It is never taken for a typo."""
 
     __slots__ = ()
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mqgate.addresses import IPAddress, within
-from mqgate.brokers import frontend_for
 from mqgate.config import Listener, Snapshot
-from mqgate.config.protocols import PROTOCOLS
 from mqgate.diagnostics import did_you_mean
 from mqgate.identity import User
 from mqgate.policy import KINDS, Decision, Request, Subject
 from mqgate.policy.rule import CONNECT
+from mqgate.runtime.frontend import frontend_class
+from mqgate.spec import BrokerSpec, ProtocolSpec, broker_specs
 
 
 class Inquiry(NamedTuple):
@@ -39,7 +39,8 @@ class _Way(NamedTuple):
 
     name: str
     broker: str
-    protocol: str
+    broker_spec: BrokerSpec
+    protocol_spec: ProtocolSpec
     settings: Listener | None
 
 
@@ -78,7 +79,10 @@ def _check_words(request: Request) -> None:
 
 
 def _ways(snapshot: Snapshot, inquiry: Inquiry) -> list[_Way]:
-    ways = [_Way(name, it.broker, it.protocol, it) for name, it in snapshot.listeners.items()]
+    ways = [
+        _Way(name, it.broker, it.broker_spec, it.protocol_spec, it)
+        for name, it in snapshot.listeners.items()
+    ]
     if inquiry.listener is not None:
         if inquiry.listener not in snapshot.listeners:
             hint = did_you_mean(inquiry.listener, snapshot.listeners)
@@ -87,13 +91,14 @@ def _ways(snapshot: Snapshot, inquiry: Inquiry) -> list[_Way]:
     if inquiry.brokers:
         # Sidecars of several brokers may share their rules files, tests and all.
         ways = [way for way in ways if way.broker in inquiry.brokers] or [
-            _Way(protocol, traits.broker, protocol, None)
-            for protocol, traits in PROTOCOLS.items()
-            if traits.broker in inquiry.brokers
+            _Way(protocol, spec.name, spec, protocol_spec, None)
+            for spec in broker_specs().values()
+            if spec.name in inquiry.brokers
+            for protocol, protocol_spec in spec.protocols.items()
         ]
         if not ways:
             raise ValueError(f"no listener fronts the broker {inquiry.brokers[0]!r}")
-    return [way for way in ways if inquiry.request.kind in PROTOCOLS[way.protocol].kinds] or ways
+    return [way for way in ways if inquiry.request.kind in way.broker_spec.kinds] or ways
 
 
 def _answer(snapshot: Snapshot, inquiry: Inquiry, user: User, way: _Way) -> Answer:
@@ -103,8 +108,8 @@ def _answer(snapshot: Snapshot, inquiry: Inquiry, user: User, way: _Way) -> Answ
     is_super = user.super and not anonymous
     subject = Subject(user.name, user.groups, address, way.name, way.broker, anonymous, is_super)
     needs: tuple[Request, ...] = (request,)
-    if request.action == CONNECT or request.kind in PROTOCOLS[way.protocol].kinds:
-        needs = frontend_for(way.protocol).required(request)
+    if request.action == CONNECT or request.kind in way.broker_spec.kinds:
+        needs = frontend_class(way.protocol_spec).required(request)
     refusal = _turned_away(user, listener, address) or _not_connected(snapshot, subject, needs[0])
     answers = [
         Answer(refusal or snapshot.decide(subject, need), way.name, subject, need) for need in needs

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import product
+from pkgutil import resolve_name
 from typing import Literal, NamedTuple
 
 from mqgate.addresses import Endpoint
@@ -11,6 +12,7 @@ from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.spec import ProtocolSpec
 from mqgate.transport.stream import Stream
 
 
@@ -58,9 +60,12 @@ class Frontend(ABC):
         Changes nothing on the broker. `run` was not started.
         """
 
-    @abstractmethod
     def bypass_ports(self) -> Iterable[tuple[str, Endpoint]]:
-        """For `doctor`: the usual other ways into this broker, such as ("management port", …)."""
+        """For `doctor`: the other ways into this broker, such as ("management port", …).
+
+        These are the spec's usual ports. Override it where `examine` learns the real ones.
+        """
+        return self.beside_upstreams(self.context.listener.broker_spec.bypass_ports.items())
 
     def beside_upstreams(self, ports: Iterable[tuple[str, int]]) -> Iterator[tuple[str, Endpoint]]:
         """These named ports on each upstream's host, less the upstreams themselves."""
@@ -79,3 +84,9 @@ class Frontend(ABC):
         Raises `ValueError` for a name that the protocol refuses.
         """
         return (request,)
+
+
+def frontend_class(spec: ProtocolSpec) -> type[Frontend]:
+    """Imported on first use, so that a protocol that no listener speaks costs no memory."""
+    frontend: type[Frontend] = resolve_name(spec.frontend)
+    return frontend

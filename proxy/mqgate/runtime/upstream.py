@@ -64,7 +64,7 @@ class Dialer:
     async def _dial(self, listener: Listener, address: Endpoint | None) -> Stream:
         upstream = listener.upstream
         addresses = (address,) if address else upstream.address
-        tls = upstream.tls.context(listener.traits.alpn) if upstream.tls else None
+        tls = upstream.tls.context(listener.protocol_spec.alpn) if upstream.tls else None
         causes = []
         first = self._accepted_last
         for step in range(len(addresses)):

@@ -104,7 +104,7 @@ class Connection:
         try:
             tune(self._socket)
             if listener.tls:
-                await self.client.start_tls(listener.tls.context(listener.traits.alpn))
+                await self.client.start_tls(listener.tls.context(listener.protocol_spec.alpn))
         except OSError as error:
             if (cause := getattr(error, "reason", None)) is None:
                 raise Disconnected("the client left before its TLS handshake") from None

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import trio
 
-from mqgate.brokers import frontend_for
 from mqgate.config import Files, Snapshot, SourceCache
 from mqgate.config.history import LoadHistory
 from mqgate.config.loader import load_candidate
 from mqgate.config.writers import OpenWriterDetector
 from mqgate.diagnostics import ConfigError, Diagnostic
 from mqgate.runtime import rule_tests
+from mqgate.runtime.frontend import frontend_class
 
 # A file cut short can be valid YAML that lacks its deny rules, so a change must lie still first.
 STILL_SECONDS = 0.4
@@ -47,7 +47,8 @@ def _read(path: Path, files: Files, copies: SourceCache, history: LoadHistory) -
     warnings = list(snapshot.warnings)
     if not faults:
         for listener in snapshot.settings.listeners:
-            frontend_for(listener.protocol)  # a first import is slow, so it is done off the loop
+            # A first import is slow, so it is done here, off the loop.
+            frontend_class(listener.protocol_spec)
         for failure in rule_tests.failures(snapshot):
             (faults if failure.fatal else warnings).append(failure.fault)
     return Reading(snapshot, faults, warnings, loaded.bugs, files, loaded.history)

@@ -220,7 +220,11 @@ class Supervisor(ReserveQueue):
     ) -> None:
         address = parse_ip(peer.host)
         most = self.snapshot.limits.connections_per_address
-        able = [number for number in self.workers if number == 0 or not listener.traits.one_worker]
+        able = [
+            number
+            for number in self.workers
+            if number == 0 or not listener.protocol_spec.one_worker
+        ]
         if not listener.admits(address):
             return self._refuse(sock, listener, address, "the listener refuses this address")
         if most is not None and self._by_peer[address] >= most:

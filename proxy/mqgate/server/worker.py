@@ -7,13 +7,12 @@ from typing import Protocol
 
 import trio
 
-from mqgate.brokers import frontend_for
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
 from mqgate.identity.throttle import Throttle
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import CloseReason
-from mqgate.runtime.frontend import Frontend
+from mqgate.runtime.frontend import Frontend, frontend_class
 from mqgate.runtime.listener_context import ListenerContext, SupervisorCalls
 from mqgate.runtime.memory import MemoryBudget, Reserve
 from mqgate.server.connection import AcceptedClient, Connection
@@ -79,11 +78,13 @@ class Worker:
             else:
                 self._nursery.start_soon(self._retire, self._frontends.pop(name))
         for name, listener in snapshot.listeners.items():
-            if name not in self._frontends and (self._first or not listener.traits.one_worker):
+            if name not in self._frontends and (
+                self._first or not listener.protocol_spec.one_worker
+            ):
                 context = ListenerContext(
                     snapshot, name, self._supervisor, self._authenticator, self._memory
                 )
-                self._frontends[name] = frontend = frontend_for(listener.protocol)(
+                self._frontends[name] = frontend = frontend_class(listener.protocol_spec)(
                     context, self._brokers
                 )
                 self._background[frontend] = scope = trio.CancelScope()
@@ -168,7 +169,7 @@ class Worker:
 
 def _same_broker(before: Listener, after: Listener) -> bool:
     shared = set(before.upstream.address) & set(after.upstream.address)
-    return before.protocol == after.protocol and bool(shared)
+    return before.protocol_spec == after.protocol_spec and bool(shared)
 
 
 def _bytes(connection: Connection) -> dict[tuple[str, str], int]:

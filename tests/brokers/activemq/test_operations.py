@@ -9,11 +9,11 @@ from unittest import mock
 import pytest
 import trio
 
-from mqgate.brokers import frontend_for
 from mqgate.brokers.activemq.openwire import durables
 from mqgate.config import load
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.broker import Brokers
+from mqgate.runtime.frontend import frontend_class
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.wire.openwire.codec import encode
 from mqgate.wire.openwire.layouts import Type
@@ -210,7 +210,8 @@ async def test_waiting_logins_share_one_list_of_subscriptions_or_its_failure(
 def findings(folder, listener):
     snapshot = load(harness.write_files(folder, listener, USERS, RULES))
     protocol = listener["protocol"]
-    frontend = frontend_for(protocol)(ListenerContext(snapshot, protocol, None, None), Brokers())
+    context = ListenerContext(snapshot, protocol)
+    frontend = frontend_class(context.listener.protocol_spec)(context, Brokers())
     trio.run(frontend.probe)
     return [each.text for each in trio.run(frontend.examine) if each.level != "ok"]
 

@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 import yaml
 
-from mqgate.config.protocols import PROTOCOLS
 from mqgate.editing.schemas import KINDS
+from mqgate.spec import protocol_names
 from tests.brokers.kafka import samples
 from tests.brokers.rocketmq.clients.raw import DENIED, Client
 from tests.support.gate import serve
@@ -26,7 +26,7 @@ def faults(kind, text):
     return [each.message for each in found]
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", protocol_names())
 def test_the_starter_set_passes_as_written(tmp_path, protocol):
     password = re.search("shown only now: (.+)", run("init", protocol, tmp_path).stdout)[1]
     config = tmp_path / "mqgate.yaml"

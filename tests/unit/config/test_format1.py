@@ -1,6 +1,6 @@
 """The files of 0.1.0 open in every later release. That release's own commands wrote format1/.
 
-Each spelling that is now refused has its upgrade step here or in test_slips.py.
+Each spelling that is now refused has its upgrade step here or in test_mistakes.py.
 """
 
 import shutil

@@ -1,13 +1,14 @@
 import pytest
 
-from mqgate.policy.lint import Fronted, review
+from mqgate.policy.lint import ListenerBroker, review
+from mqgate.spec import broker_specs
 from tests.unit.policy.helpers import policy
 
 USERS = {"alice": frozenset({"orders"}), "bob-2": frozenset({"ops"})}
 LISTENERS = {
-    "rabbit": Fronted("rabbitmq", "rabbitmq"),
-    "stream": Fronted("kafka", "kafka"),
-    "own": Fronted("billing-mq", "rabbitmq"),
+    "rabbit": ListenerBroker("rabbitmq", broker_specs()["rabbitmq"]),
+    "stream": ListenerBroker("kafka", broker_specs()["kafka"]),
+    "own": ListenerBroker("billing-mq", broker_specs()["rabbitmq"]),
 }
 ALLOW, DENY = "allow: read, queue: q", "deny: read, queue: q"
 

@@ -207,13 +207,13 @@ function offer(select, choices) {
 
 function fitForm() {
   offer(field("listener"), listeners.map((each) => each.name));
-  const { kinds, protocol } = listeners[field("listener").selectedIndex];
+  const { kinds, has_vhosts: hasVhosts } = listeners[field("listener").selectedIndex];
   offer(field("kind"), Object.keys(kinds));
   offer(field("action"), [...kinds[field("kind").value], "connect"]);
   const connect = field("action").value === "connect";
   field("kind").disabled = connect;
   field("name").disabled = connect || field("kind").value === "cluster";
-  field("vhost").disabled = protocol !== "amqp";
+  field("vhost").disabled = !hasVhosts;
   field("routing_key").disabled = connect || field("kind").value !== "exchange";
 }
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from mqgate.config.slips.slip import Slip
+from mqgate.config.mistakes.mistake import Mistake
 from mqgate.config.spelling import spell
 from mqgate.identity import User
 from mqgate.policy import Pattern, Rule
@@ -12,7 +12,7 @@ from mqgate.policy.rule import ANY
 _USER_THEN_WILDCARD = re.compile(r"(?<=\$\{user\})(?=\*)|(?<=\*)(?=\$\{user\})")
 
 
-class PersonalSlips:
+class PersonalChecker:
     """`all_known` is false where a user may exist one day and not the next."""
 
     def __init__(
@@ -29,14 +29,14 @@ class PersonalSlips:
         }
         self._joined: dict[str, list[tuple[str, str]]] = {}
 
-    def of(self, rule: Rule) -> Iterator[Slip]:
+    def of(self, rule: Rule) -> Iterator[Mistake]:
         for pattern in rule.patterns:
             if pattern.lacks_separator:
                 cause = (
                     f"in '{pattern}' nothing separates ${{user}} from the wildcard, so the user"
                     f" 'al' would get the names of 'alice' too; write {_with_separator(pattern)}"
                 )
-                yield Slip(rule, cause)
+                yield Mistake(rule, cause)
         if clash := next(self._clashes(rule), None):
             shorter, longer, separator = clash
             cause = (
@@ -44,7 +44,7 @@ class PersonalSlips:
                 f" beside ${{user}} in that rule, replace {separator[0]!r} by a separator that no"
                 ' user\'s name holds, as in "${user}__*" or "${user}/*", or rename the user'
             )
-            yield Slip(rule, cause, fatal=self._all_known)
+            yield Mistake(rule, cause, fatal=self._all_known)
 
     def _clashes(self, rule: Rule) -> Iterator[tuple[str, str, str]]:
         for separator in sorted(rule.shared_separators):

@@ -73,7 +73,7 @@ MISSPELT = [
 
 
 @pytest.mark.parametrize(("key", "typed"), MISSPELT)
-def test_a_slip_is_refused_with_the_line_that_mends_it(tmp_path, key, typed):
+def test_a_mistake_is_refused_with_the_line_that_mends_it(tmp_path, key, typed):
     others = {"groups": None} if key == "users" else {}
     [fault] = faults(tmp_path, users=USERS, rules=rules(**others, **{key: f"'{typed}'"}))
     assert fault.startswith("rules.yaml:3: this deny") or "names, not patterns" in fault
@@ -130,7 +130,7 @@ def test_a_vhost_is_spelt_as_the_allows_spell_it(tmp_path, typed):
     assert "did you mean `vhost: shop`?" in fault
 
 
-def test_a_slip_at_the_top_of_the_file_counts(tmp_path):
+def test_a_mistake_at_the_top_of_the_file_counts(tmp_path):
     [fault] = faults(tmp_path, users=USERS, rules="brokers: RabbitMQ\n" + rules())
     assert "did you mean `brokers: rabbitmq`?" in fault
 
@@ -153,11 +153,11 @@ def test_a_slip_at_the_top_of_the_file_counts(tmp_path):
         {"queue": None, "resource": "'*'", "routing_key": "k"},
     ],
 )
-def test_what_is_no_slip(tmp_path, changes):
+def test_what_is_no_mistake(tmp_path, changes):
     assert not loaded(tmp_path, users=USERS, rules=rules(**changes)).warnings
 
 
-def test_a_name_that_exists_is_never_a_slip(tmp_path):
+def test_a_name_that_exists_is_never_a_mistake(tmp_path):
     users = USERS + "  ext-*: {groups: [contractor, Contractors]}\n"
     for changes in (
         {"groups": "contractor"},
@@ -167,7 +167,7 @@ def test_a_name_that_exists_is_never_a_slip(tmp_path):
         assert may(loaded(tmp_path, users=users, rules=rules(**changes)))
 
 
-def test_an_empty_group_that_an_allow_names_is_no_slip_for_its_plural(tmp_path):
+def test_an_empty_group_that_an_allow_names_is_no_mistake_for_its_plural(tmp_path):
     text = rules(groups="contractor") + "  - {groups: contractor, allow: read, queue: q}\n"
     assert may(loaded(tmp_path, users=USERS, rules=text))
 
@@ -218,7 +218,7 @@ PLURALS = [("groups", "contractor"), ("groups", "company")]
 
 
 @pytest.mark.parametrize(("key", "typed"), [each for each in MISSPELT if each not in PLURALS])
-def test_a_slip_in_remote_rules_stops_nothing_and_holds_as_meant(with_remote, key, typed):
+def test_a_mistake_in_remote_rules_stops_nothing_and_holds_as_meant(with_remote, key, typed):
     others = {"groups": None} if key == "users" else {}
     reply = rules(**others, **{key: f"'{typed}'"})
     snapshot = with_remote("rules", reply, users=USERS, rules="rules: []")

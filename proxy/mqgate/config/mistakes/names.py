@@ -1,4 +1,4 @@
-"""Slips in the users, groups, brokers and listeners that a deny names."""
+"""Mistakes in the users, groups, brokers and listeners that a deny names."""
 
 import re
 from collections import defaultdict
@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
+from mqgate.config.mistakes.mistake import Mistake, advice
+from mqgate.config.mistakes.text import folded, is_plural, singulars, split_list, tidy
 from mqgate.config.settings import Settings
-from mqgate.config.slips.slip import Slip, advice
-from mqgate.config.slips.text import folded, is_plural, singulars, split_list, tidy
 from mqgate.config.spelling import spell
 from mqgate.identity import User
 from mqgate.policy import Rule
@@ -55,7 +55,7 @@ class _Names:
         return [each for alike in words for each in alike] if all(words) else []
 
 
-class NameSlips:
+class NameChecker:
     """`all_known` is false where a user or group may exist one day and not the next."""
 
     def __init__(
@@ -84,7 +84,7 @@ class NameSlips:
                 for part in parts:
                     self._lists_holding[folded(part)].append(group)
 
-    def of(self, deny: Rule) -> Iterator[Slip]:
+    def of(self, deny: Rule) -> Iterator[Mistake]:
         for key in self._existing:
             yield from self._names(deny, key)
         yield from self._groups_typed_as_lists(deny)
@@ -93,7 +93,7 @@ class NameSlips:
         return name in self._existing[key].names
 
     def misspelling(self, key: str, name: str) -> tuple[str, list[str]] | None:
-        """If a name under `key` is a slip, the key and the names that were meant."""
+        """If a name under `key` is a mistake, the key and the names that were meant."""
         existing = self._existing[key]
         if name == ANY or name in existing.names or isinstance(name, LiteralName):
             return None
@@ -112,14 +112,14 @@ class NameSlips:
             return key, [each.name for each in by_protocol]
         return None
 
-    def _names(self, rule: Rule, key: str) -> Iterator[Slip]:
+    def _names(self, rule: Rule, key: str) -> Iterator[Mistake]:
         for name in getattr(rule, key):
             if found := self.misspelling(key, name):
                 yield self._misspelt(rule, key, name, *found)
             elif key == "groups" and self.exists(key, name) and not isinstance(name, LiteralName):
                 yield from self._twins(rule, name)
 
-    def _misspelt(self, rule: Rule, key: str, name: str, new_key: str, meant: list[str]) -> Slip:
+    def _misspelt(self, rule: Rule, key: str, name: str, new_key: str, meant: list[str]) -> Mistake:
         if _WILDCARD.search(name):
             problem = f"{key} are names, not patterns, so this deny never holds for {name!r}"
         else:
@@ -132,26 +132,28 @@ class NameSlips:
         sure = tuple(each for each in meant if not is_plural(each, name))
         fields: dict[str, Any] = {key: (), new_key: sure}
         certain = _is_no_name(name) or key not in ("users", "groups") or self._all_known
-        return Slip(rule, cause, replace(rule, **fields) if sure else None, certain)
+        return Mistake(rule, cause, replace(rule, **fields) if sure else None, certain)
 
-    def _twins(self, rule: Rule, name: str) -> Iterator[Slip]:
+    def _twins(self, rule: Rule, name: str) -> Iterator[Mistake]:
         for twin in self._existing["groups"].like(name):
             if twin not in rule.groups and split_list(twin) == [twin]:
                 cause = (
                     f"this deny holds for the group {name!r}, but not for {twin!r}; if they are"
                     f" two groups, write `{spell({'literal': name})}` here"
                 )
-                yield Slip(rule, cause, fatal=False)
+                yield Mistake(rule, cause, fatal=False)
 
-    def _groups_typed_as_lists(self, rule: Rule) -> Iterator[Slip]:
+    def _groups_typed_as_lists(self, rule: Rule) -> Iterator[Mistake]:
         for name in rule.groups:
             for group in self._lists_holding.get(folded(name), ()):
                 if group not in rule.groups:
                     cause = (
-                        f"this deny also holds for the group {group!r}, which looks like a slip:"
+                        f"this deny also holds for the group {group!r}, which looks like a typo:"
                         f" in the users file, write `groups: {spell(split_list(group))}`"
                     )
-                    yield Slip(rule, cause, replace(rule, users=(), groups=(group,)), fatal=False)
+                    yield Mistake(
+                        rule, cause, replace(rule, users=(), groups=(group,)), fatal=False
+                    )
 
 
 def _is_no_name(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""One slip, and how its correction is worded."""
+"""One mistake, and how its correction is worded."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,11 +7,11 @@ from mqgate.config.spelling import one_or_list, spell
 from mqgate.policy import Rule
 
 
-class Slip(NamedTuple):
+class Mistake(NamedTuple):
     rule: Rule
     cause: str
     meant: Rule | None = None  # a deny that says what was evidently meant
-    # False where the slip shows only in a remote directory, or in a users file that must open.
+    # False where the mistake shows only in a remote directory, or in a users file that must open.
     fatal: bool = True
 
 

@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import unquote
 
-from mqgate.config.slips.slip import Slip, advice
-from mqgate.config.slips.text import LIST_SEPARATOR, tidy
+from mqgate.config.mistakes.mistake import Mistake, advice
+from mqgate.config.mistakes.text import LIST_SEPARATOR, tidy
 from mqgate.config.spelling import escape
 from mqgate.policy import Pattern, Rule
 from mqgate.policy.regexes import USER
+from mqgate.spec import broker_specs
 
 _REGEX = re.compile(r"\A\^|\$\Z|[\\|]|\[[^\[\]]*\]|\([^()]*\)|\{[0-9,]+\}|(?:\A|[-_/:])\.[*+]")
 _STRAY = "holds a stray space, quote or invisible character"
 _ALTERNATIVES = re.compile(r"([^{}]*)(?<!\$)\{([^{},]*,[^{}]*)\}([^{}]*)")
-_DESTINATION_PREFIX = re.compile(r"(?:queue|topic)://|/(?:queue|topic)/", re.IGNORECASE)
 _PERCENT_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 
 
-class PatternSlips:
+class PatternChecker:
     """`all_known` is false where a vhost's allows may exist one day and not the next."""
 
     def __init__(self, rules: Sequence[Rule], *, all_known: bool) -> None:
@@ -29,7 +29,7 @@ class PatternSlips:
             if vhost:
                 self._allowed_vhosts[vhost.lstrip("/").casefold()].add(vhost)
 
-    def of(self, rule: Rule) -> Iterator[Slip]:
+    def of(self, rule: Rule) -> Iterator[Mistake]:
         fields = {**rule.resources, "vhost": rule.vhosts, "routing_key": rule.routing_keys}
         for key, patterns in fields.items():
             for pattern in patterns:
@@ -40,7 +40,7 @@ class PatternSlips:
                     hint = advice(key, line if meant else [], _as_typed(pattern))
                     cause = f"this deny would miss its aim, since {pattern.text!r} {why}{hint}"
                     mended = _with_patterns(rule, key, meant) if meant else None
-                    yield Slip(rule, cause, mended, bool(plainly) or self._all_known)
+                    yield Mistake(rule, cause, mended, bool(plainly) or self._all_known)
 
     def _other_vhost(self, pattern: Pattern, key: str) -> tuple[str, list[Pattern]] | None:
         alike = self._allowed_vhosts.get(pattern.text.lstrip("/").casefold())
@@ -51,16 +51,16 @@ class PatternSlips:
 
 def _misread(pattern: Pattern, key: str) -> tuple[str, list[Pattern]] | None:
     """What is wrong with a deny's pattern under `key`, and those that were meant, if clear."""
-    if pattern.form == "literal" or (found := _first_slip(pattern, key)) is None:
+    if pattern.form == "literal" or (found := _first_mistake(pattern, key)) is None:
         return None
     why, meant = found[0], []
     for guess in found[1]:
-        again = _first_slip(guess, key)  # it may have had two slips
+        again = _first_mistake(guess, key)  # it may have had two mistakes
         meant += again[1] if again else [guess]
     return why, meant
 
 
-def _first_slip(pattern: Pattern, key: str) -> tuple[str, list[Pattern]] | None:
+def _first_mistake(pattern: Pattern, key: str) -> tuple[str, list[Pattern]] | None:
     text = pattern.text
     if pattern.form == "regex":
         clean = text.startswith("(?x") or (text.strip() == text and text.isprintable())
@@ -84,8 +84,10 @@ def _first_slip(pattern: Pattern, key: str) -> tuple[str, list[Pattern]] | None:
         return _STRAY, _globs([text])
     if key == "vhost" and _PERCENT_ESCAPE.search(text):
         return "is how a URL spells a vhost", _globs([unquote(text)])
-    if key in ("queue", "topic") and (prefix := _DESTINATION_PREFIX.match(text)):
-        return "has a prefix that is no part of a name", _globs([text[prefix.end() :]])
+    for spec in broker_specs().values():
+        for prefix in spec.address_prefixes.get(key, ()):
+            if text.lower().startswith(prefix):
+                return "has a prefix that is no part of a name", _globs([text[len(prefix) :]])
     return None
 
 

@@ -1,0 +1,41 @@
+"""What the core knows about ActiveMQ Classic."""
+
+from mqgate.brokers.activemq.starter import STARTER, STOMP_SETTINGS
+from mqgate.spec import BrokerSpec, ProtocolSpec, WildcardSyntax
+
+_PREFIXES = ("queue://", "topic://", "/queue/", "/topic/")
+
+SPEC = BrokerSpec(
+    name="activemq",
+    kinds=("queue", "topic", "transaction", "temp", "client_id", "xid"),
+    protocols={
+        "openwire": ProtocolSpec(
+            frontend="mqgate.brokers.activemq.openwire.frontend:OpenWireFrontend",
+            default=True,
+            broker_port=61616,
+            listen_port=61716,
+            one_worker=True,
+        ),
+        "stomp": ProtocolSpec(
+            frontend="mqgate.brokers.activemq.stomp.frontend:StompFrontend",
+            default=True,
+            broker_port=61613,
+            listen_port=61713,
+            starter_settings=STOMP_SETTINGS,
+            one_worker=True,
+        ),
+    },
+    starter=STARTER,
+    wildcard_syntax=WildcardSyntax("resource", one="*", many=">"),
+    address_prefixes={"queue": _PREFIXES, "topic": _PREFIXES},
+    bypass_ports={
+        "OpenWire port": 61616,
+        "STOMP port": 61613,
+        "AMQP port": 5672,
+        "MQTT port": 1883,
+        "WebSocket port": 61614,
+        "web console": 8161,
+        "JMX port": 1099,
+    },
+    importer="mqgate.brokers.activemq.importer:convert",
+)

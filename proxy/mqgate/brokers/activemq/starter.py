@@ -1,0 +1,27 @@
+"""What `mqgate init` writes and prints for ActiveMQ."""
+
+from mqgate.spec import Starter
+
+STARTER = Starter(
+    allows="""\
+  # Use queues and topics below "app". The first use of one creates it.
+  - name: apps
+    groups: apps
+    allow: [read, write, create]
+    queue: "app.>"
+    topic: "app.>"
+  # Temporary destinations, for request and reply. Only its creator can read one.
+  - {name: replies, groups: apps, allow: all, temp: "*"}
+""",
+    kind="queue",
+    allowed_name="app.orders",
+    secret_name="app.secret",
+    acl_files="activemq.xml login.config users.properties groups.properties",
+)
+STOMP_SETTINGS = """\
+  # For durable subscriptions, add this with the same account. Only OpenWire tells which exist.
+  # - name: openwire
+  #   protocol: openwire
+  #   listen: 127.0.0.1:61716
+  #   upstream: {address: "127.0.0.1:61616"}
+"""

@@ -1,0 +1,46 @@
+"""What the core knows about RabbitMQ."""
+
+from mqgate.brokers.rabbitmq.starter import STARTER
+from mqgate.spec import BrokerSpec, GeneratedName, ProtocolSpec, WildcardSyntax
+
+SPEC = BrokerSpec(
+    name="rabbitmq",
+    kinds=("queue", "exchange"),
+    protocols={
+        "amqp": ProtocolSpec(
+            frontend="mqgate.brokers.rabbitmq.amqp.frontend:AmqpFrontend",
+            default=True,
+            broker_port=5672,
+            listen_port=5673,
+            mechanisms=("PLAIN", "AMQPLAIN"),
+            sasl=True,
+            offers_external=True,
+        ),
+    },
+    starter=STARTER,
+    has_vhosts=True,
+    has_routing_keys=True,
+    wildcard_syntax=WildcardSyntax("routing_key", one="*", many="#"),
+    generated_prefixes=("amq.gen-", "amq.rabbitmq.reply-to."),
+    generated_names=(
+        # 128 bits in base64, with which RabbitMQ and Spring end the names that they make up.
+        GeneratedName(
+            "a random suffix",
+            r"(?:(?<=\.gen-)|(?<=anonymous\.)|(?<=stomp-subscription-))[\w-]{22}\Z",
+            "[A-Za-z0-9_-]{22}",
+        ),
+    ),
+    bypass_ports={
+        "AMQP port": 5672,
+        "AMQP over TLS port": 5671,
+        "management port": 15672,
+        "management over TLS port": 15671,
+        "clustering port": 25672,
+        "epmd port": 4369,
+        "stream port": 5552,
+        "MQTT port": 1883,
+        "STOMP port": 61613,
+    },
+    lint="mqgate.brokers.rabbitmq.lint:find_mistakes",
+    importer="mqgate.brokers.rabbitmq.importer:convert",
+)

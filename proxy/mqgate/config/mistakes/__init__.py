@@ -1,0 +1,47 @@
+"""Rules that are valid, but would fail open because they cannot mean what they say."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pkgutil import resolve_name
+
+from mqgate.config.mistakes.mistake import Mistake
+from mqgate.config.mistakes.names import NameChecker
+from mqgate.config.mistakes.patterns import PatternChecker
+from mqgate.config.mistakes.personal import PersonalChecker
+from mqgate.config.mistakes.unmatchable import unmatchable_parts
+from mqgate.config.settings import Settings
+from mqgate.identity import User
+from mqgate.policy import Rule
+from mqgate.policy.lint import ListenerBroker
+from mqgate.spec import broker_specs
+
+__all__ = ["Mistake", "find_mistakes", "listener_brokers"]
+
+
+def find_mistakes(
+    rules: Sequence[Rule], users: Mapping[str, User], settings: Settings, *, complete: bool
+) -> Iterator[Mistake]:
+    """`complete` is false if some file could not be read.
+
+    A mistake that shows only by comparison with other names is fatal only if all names are known
+    and local. At a remote source, a name may exist one day and not the next.
+    """
+    local = (settings.users, settings.rules) == (settings.user_sources, settings.rule_sources)
+    all_known, listeners = complete and local, listener_brokers(settings)
+    names = NameChecker(rules, users, settings, all_known=all_known)
+    patterns = PatternChecker(rules, all_known=all_known)
+    personal = PersonalChecker(rules, users, all_known=all_known)
+    # Of every broker, since the sidecars of several brokers may share one rules file.
+    broker_lints = [resolve_name(spec.lint) for spec in broker_specs().values() if spec.lint]
+    for rule in rules:
+        if rule.allow:
+            yield from personal.of(rule)
+        else:
+            yield from names.of(rule)
+            yield from patterns.of(rule)
+            yield from unmatchable_parts(rule, listeners)
+            for lint in broker_lints:
+                yield from lint(rule)
+
+
+def listener_brokers(settings: Settings) -> dict[str, ListenerBroker]:
+    return {each.name: ListenerBroker(each.broker, each.broker_spec) for each in settings.listeners}
