@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from mqgate.wire import Chunk
 
+# Unread bytes are copied out of a larger piece than this, so that they do not keep it in memory.
+_MAX_KEPT_BYTES = 2**20
+
 
 class FrameBuffer:
     """`data[at:]` is unread. A filter parses it in place, and then says what becomes of it.
@@ -60,7 +63,7 @@ class FrameBuffer:
     @property
     def is_readable(self) -> bool:
         """Whether a filter's loop can go on to another frame."""
-        return self.at < len(self.data) and not (self.needed or self.blocked or self._discarding)
+        return self.at < len(self.data) and not (self.needed or self.blocked or self.is_discarding)
 
     @property
     def is_forwarding(self) -> bool:
@@ -71,6 +74,11 @@ class FrameBuffer:
     def is_mid_frame(self) -> bool:
         """Whether this side has begun a frame and not yet finished it."""
         return bool(self.needed or self.remaining or self.frame_open)
+
+    @property
+    def is_discarding(self) -> bool:
+        """Whether `close` has taken effect, so that the filter sees no more of this side."""
+        return self._closed and not self.frame_open
 
     @property
     def missing(self) -> int:
@@ -105,9 +113,10 @@ class FrameBuffer:
         return memoryview(self.data)[start : self.at]
 
     def need(self, count: int) -> bool:
-        """Whether `count` unread bytes are here. If not, return: the next call will have them.
+        """Whether `count` unread bytes are here. If not, return, and ask again in the next call.
 
-        Check `count` against a limit first.
+        That call comes when they have all arrived. With nothing unread no frame has begun, so it
+        comes with the first bytes. Check `count` against a limit first.
         """
         if len(self.data) - self.at >= count:
             return True
@@ -176,7 +185,7 @@ class FrameBuffer:
                 return False
         else:
             self.data, self.at = self.data[self.at :] + data, 0
-        if self.blocked or self._discarding:
+        if self.blocked or self.is_discarding:
             self.settle()
             return False
         return True
@@ -197,7 +206,9 @@ class FrameBuffer:
             self._gathered = io.BytesIO(data[at:])
             self.size = self._gathered.seek(0, io.SEEK_END)
         else:
-            self.size, self.deferred = len(data), True
+            if len(data) > _MAX_KEPT_BYTES and 2 * at > len(data):
+                self.data, self.at = data[at:], 0
+            self.size, self.deferred = len(self.data), True
 
     def dispose(self) -> None:
         self.frame_open, self.inserts, self._after_frame = False, (), ()
@@ -216,8 +227,9 @@ class FrameBuffer:
         return min(self.needed, 2 * self.size) if self._terminator else self.needed
 
     @property
-    def _discarding(self) -> bool:
-        return self._closed and not self.frame_open
+    def paid_for(self) -> int:
+        """How many of the bytes to come are reserved, and certain to belong to this frame."""
+        return 0 if self._terminator else self.reserved - self.size
 
     def _stream(self, count: int) -> None:
         step = min(count, len(self.data))

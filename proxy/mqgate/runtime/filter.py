@@ -126,7 +126,10 @@ class Filter(ABC):
     # What a protocol calls
 
     def close(self, reason: str) -> None:
-        """Send what is queued, then hang up on both sides."""
+        """Send what is queued, then hang up on both sides. No further frame is read."""
+        if self.closing is None:
+            self.client_buffer.blocked += 1
+            self.broker_buffer.blocked += 1
         self.closing = self.closing or reason
         self.changed = True
         self.__jobs.stop()
@@ -144,8 +147,8 @@ class Filter(ABC):
 
     def after(self, seconds: float, action: Callable[[], None]) -> None:
         """Call `action` once, after `seconds`. This replaces an earlier timer of that action."""
-        self.__timers[action] = self.session.now() + seconds
-        self.wake_in(seconds)
+        self.__timers[action] = due = self.session.now() + seconds
+        self.__wake_by(due)
 
     def has_timer(self, action: Callable[[], None]) -> bool:
         return action in self.__timers
@@ -190,6 +193,7 @@ class Filter(ABC):
     def reserve(self, size: int) -> bool:
         """Ask the memory budget for bytes to be kept outside the two buffers, until `release`.
 
+        Reserve a whole message at once, so that it can be finished with no further reservation.
         After a refusal, have the sender wait. `on_memory` is called when there is room.
         """
         self.changed = True
@@ -263,7 +267,10 @@ class Filter(ABC):
         return self.broker_buffer.blocked > 0 or self.broker_buffer.deferred
 
     def wake_in(self, seconds: float) -> None:
-        self.wake_at = min(self.wake_at, self.session.now() + seconds)
+        self.__wake_by(self.session.now() + seconds)
+
+    def __wake_by(self, due: float) -> None:
+        self.wake_at = min(self.wake_at, due)
         self.changed = True
 
     def __pause(self, buffer: FrameBuffer, paused: bool) -> None:
@@ -290,7 +297,7 @@ class Filter(ABC):
                 del timers[action]
                 action()
         if timers:
-            self.wake_in(max(0, min(timers.values()) - now))
+            self.__wake_by(min(timers.values()))
 
     def __catch_up(self) -> None:
         """Step jobs and offer unread bytes again, until nothing can go on or the time is up."""
@@ -311,6 +318,7 @@ class Filter(ABC):
                 jobs.run()
             else:
                 buffer, handler = ready[0]
-                handler(buffer)
+                if not buffer.is_discarding:
+                    handler(buffer)
                 buffer.settle()
         jobs.changed = False

@@ -142,9 +142,13 @@ class JobRunner:
         """Step the jobs that can go on, until they cannot or the time slice is over."""
         jobs = self._jobs
         for job in sorted(jobs.values(), key=lambda job: job.name is not _URGENT):
-            if job.steps and job.can_run and not self._resume(job) and job.can_run:
+            if not (job.steps and job.can_run):
+                continue
+            if not self._resume(job) and job.can_run:
                 if job.name in jobs:
                     jobs[job.name] = jobs.pop(job.name)  # next time, the others go first
+                return
+            if self._time_slice.is_over():
                 return
 
     def _add(self, job: _Job) -> None:

@@ -8,8 +8,9 @@ It has two parts:
 - The **reserve** is room for one frame of `frame_size`. One connection of all workers has it at a
   time, and users take turns. A connection that the pool refuses waits for either part.
 
-The holder of the reserve is never refused, so some frame can always be finished, and frames that
-are each half read cannot wait for each other for ever.
+The holder of the reserve can always finish a frame, so frames that are each half read cannot wait
+for each other for ever. What it held before stays charged to the pool. So it can give the reserve
+back as soon as that frame has gone, however full the pool is.
 """
 
 from collections import Counter, deque
@@ -132,6 +133,7 @@ class MemoryAccount:
     """What one connection holds."""
 
     __slots__ = (
+        "_before_reserve",
         "_budget",
         "_charged",
         "_connection",
@@ -152,6 +154,7 @@ class MemoryAccount:
         self._held = 0
         self._credit = 0  # granted after a wait, and not yet asked for again
         self._charged = 0  # to the pool
+        self._before_reserve = 0  # what was held when the reserve was granted
         self._granted: trio.CancelScope | None = None
 
     @property
@@ -161,7 +164,7 @@ class MemoryAccount:
     @property
     def room(self) -> int:
         """How many more bytes could be held without asking."""
-        if self.has_reserve or self._user is None:
+        if self._user is None:
             return READ_SIZE
         unmetered = max(0, UNMETERED_BYTES - self._held - self._credit)
         return unmetered + max(0, self._budget.room_for(self._user))
@@ -176,20 +179,19 @@ class MemoryAccount:
         """Set the total: all that is in memory, and all that has been reserved."""
         if size == self._held and not self.has_reserve:
             return
-        self._held, before = size, self._charged
-        if self.has_reserve and not self._credit and self._pool_covers(size):
-            self.has_reserve = False
-            self._budget.reserve.release_reserve(self._connection)
-        self._charge()
-        if self._charged < before:
-            self._budget.grant_waiting()
+        if self.has_reserve and self._granted and size < self._held:
+            self._granted.cancel()  # it waits for room in the reserve, and has just made some
+        self._held = size
+        self._give_back()
 
-    def reserve(self, size: int) -> bool:
+    def reserve(self, size: int, for_buffer: bool = False) -> bool:
         """Ask to hold `size` more bytes. After a refusal, `wait` and then ask again.
 
         Before the login nothing is refused, since `limits.login_bytes` bounds what is read.
+        The holder of the reserve is never refused room `for_buffer`: it has only two buffers, and
+        a frame of unknown length must ask several times.
         """
-        if size > self._credit and not (self.has_reserve or self._pool_covers(self._held + size)):
+        if not (size <= self._credit or self._fits(size) or (for_buffer and self.has_reserve)):
             self.refused = self.refused or size
             return False
         self._held += size
@@ -198,33 +200,39 @@ class MemoryAccount:
         return True
 
     async def wait(self) -> None:
-        """Returns when the reservation that was refused will be granted. Then call `end_retry`."""
+        """Returns when a refused reservation is worth asking for again. Then call `end_retry`."""
         budget, user = self._budget, self._user or ""
+        await trio.lowlevel.checkpoint()
         if self.grant_refused():
             return
         budget.join_queue(user, self)
-        budget.reserve.request_reserve(self._connection, user)
         try:
             with trio.CancelScope() as self._granted:
-                self.has_reserve = await budget.reserve.await_reserve(self._connection)
+                await (trio.sleep_forever() if self.has_reserve else self._take_reserve(user))
         finally:
             self._granted = None
             budget.leave_queue(user, self)
+
+    async def _take_reserve(self, user: str) -> None:
+        reserve = self._budget.reserve
+        reserve.request_reserve(self._connection, user)
+        try:
+            self.has_reserve = await reserve.await_reserve(self._connection)
+        finally:
             if not self.has_reserve:
-                budget.reserve.release_reserve(self._connection)
+                reserve.release_reserve(self._connection)
+        self._before_reserve = self._held
         if self.has_reserve and self.refused:
             self._credit, self.refused = self.refused, 0
 
     def end_retry(self) -> None:
         """Give back what was granted after a wait and has not been asked for again."""
         self._credit = 0
-        self._charge()
-        self.hold(self._held)
-        self._budget.grant_waiting()
+        self._give_back()
 
     def grant_refused(self) -> bool:
-        """Set aside the reservation that was refused, if the pool now covers it."""
-        if not (self.has_reserve or self._pool_covers(self._held + self.refused)):
+        """Set aside the reservation that was refused, if there is now room for it."""
+        if not self._fits(self.refused):
             return False
         self._credit, self.refused = self.refused, 0
         self._charge()
@@ -233,8 +241,30 @@ class MemoryAccount:
         return True
 
     def close(self) -> None:
-        self._credit = 0
-        self.hold(0)
+        self._held = self._credit = 0
+        self._give_back()
+
+    def _give_back(self) -> None:
+        """Return to the pool and the reserve what is no longer held."""
+        held, before = self._held, self._charged
+        unneeded = self.has_reserve and (held <= self._before_reserve or self._pool_covers(held))
+        if unneeded and not self._credit:
+            self.has_reserve = False
+            self._budget.reserve.release_reserve(self._connection)
+            if self._granted:
+                self._granted.cancel()  # it must queue for the reserve again
+        self._charge()
+        if self._charged < before:
+            self._budget.grant_waiting()
+
+    def _fits(self, more: int) -> bool:
+        if not self.has_reserve:
+            return self._pool_covers(self._held + more)
+        in_reserve = self._held - self._before_reserve
+        # With no large message under way, nothing would ever be released to make room for this one.
+        if in_reserve <= READ_SIZE or in_reserve + more <= self._budget.frame_size:
+            return True
+        return self._pool_covers(self._held + more - self._budget.frame_size)
 
     def _pool_covers(self, size: int) -> bool:
         if size <= UNMETERED_BYTES or self._user is None:
@@ -244,8 +274,10 @@ class MemoryAccount:
     def _charge(self) -> None:
         if self._user is None:
             return
-        elsewhere = UNMETERED_BYTES + (self._budget.frame_size if self.has_reserve else 0)
-        charged = max(0, self._held + self._credit - elsewhere)
+        total = self._held + self._credit
+        if self.has_reserve:
+            total = max(min(total, self._before_reserve), total - self._budget.frame_size)
+        charged = max(0, total - UNMETERED_BYTES)
         if charged != self._charged:
             self._budget.charge(self._user, charged - self._charged)
             self._charged = charged

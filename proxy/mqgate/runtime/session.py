@@ -61,7 +61,7 @@ class Session:
         self.client_version = ""
         self.vhost: str | None = None
         self.login: Login | None = None
-        self.links: list[Stream] = []  # closed when the connection ends
+        self.streams: list[Stream] = []  # closed when the connection ends
         self.login_deadline = math.inf  # on trio's clock, during the handshake
         self.memory = MemoryAccount(context.memory, connection)
         self.generation = 0  # rises with each login and reload; a verdict is good for one only
@@ -136,10 +136,10 @@ class Session:
         self.context.log(event, **{"connection": self.id, "peer": str(self.peer), **user, **known})
 
     async def dial(self, address: Endpoint | None = None) -> Stream:
-        """`context.dial`, with the link closed when this connection ends."""
-        link = await self.context.dial(address)
-        self.links.append(link)
-        return link
+        """`context.dial`, with the stream closed when this connection ends."""
+        stream = await self.context.dial(address)
+        self.streams.append(stream)
+        return stream
 
     def asking_broker(self) -> contextlib.AbstractContextManager[None]:
         """`upstream.asking_broker`, which during the handshake leaves time to tell the client."""

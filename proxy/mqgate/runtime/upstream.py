@@ -52,7 +52,7 @@ class Dialer:
     """Dials for one listener. Its upstreams are tried in turn, from the one that accepted last."""
 
     def __init__(self) -> None:
-        self._accepted_last = 0
+        self._first_to_try = 0
         self._dialling: dict[Endpoint | None, trio.Semaphore] = defaultdict(
             lambda: trio.Semaphore(_MAX_DIALS_AT_ONCE)
         )
@@ -66,7 +66,7 @@ class Dialer:
         addresses = (address,) if address else upstream.address
         tls = upstream.tls.context(listener.protocol_spec.alpn) if upstream.tls else None
         causes = []
-        first = self._accepted_last
+        first = self._first_to_try
         for step in range(len(addresses)):
             index = (first + step) % len(addresses)
             try:
@@ -75,8 +75,10 @@ class Dialer:
             except (OSError, trio.TooSlowError) as error:
                 cause = error if isinstance(error, OSError) else "timed out"
                 causes.append(f"{addresses[index]}: {cause}")
+                if not address:  # the caller's time may run out before a later one is tried
+                    self._first_to_try = index + 1
                 continue
             if not address:
-                self._accepted_last = index
+                self._first_to_try = index
             return stream
         raise BrokerUnavailable("; ".join(causes))

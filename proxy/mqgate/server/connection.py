@@ -22,7 +22,7 @@ LINGER_SECONDS = 2
 
 
 class AcceptedClient(NamedTuple):
-    """A client that the supervisor has let in."""
+    """A client that the supervisor has accepted."""
 
     id: str
     listener: str
@@ -47,32 +47,39 @@ class Connection:
         self._poller = poller
         self._since = time.time()
         self._handshake = trio.move_on_after(accepted.login_seconds)
+        self._filter: Filter | None = None
         self._relay: Relay | None = None
         self._ended: str | None = None
 
     async def run(self) -> None:
         """Raises nothing: a fault here, a bug of ours included, closes this connection alone."""
         session = self.session
-        session.links.append(self.client)
+        session.streams.append(self.client)
         try:
             if reason := await self._outcome():
                 self._log_close(reason)
+            self._dispose_filter()
             with trio.move_on_after(LINGER_SECONDS):
                 async with trio.open_nursery() as nursery:
-                    for link in session.links:
-                        nursery.start_soon(link.finish)
+                    for stream in session.streams:
+                        nursery.start_soon(stream.finish)
         except Exception as error:
             session.log("internal_error", **describe_bug(error))
         finally:
-            relay, self._relay = self._relay, None
-            if relay:
-                relay.filter.dispose()
-            for link in session.links:
-                link.close()
+            for stream in session.streams:
+                stream.close()
             session.memory.close()
 
+    def _dispose_filter(self) -> None:
+        """Free all but the bytes that are still to be sent, before lingering for those."""
+        filter, self._filter, self._relay = self._filter, None, None
+        if filter:
+            filter.dispose()
+        self.session.forget_verdicts()
+        self.session.memory.hold(sum(stream.backlog_size for stream in self.session.streams))
+
     async def _outcome(self) -> str:
-        """Why the connection ended. Empty for a peer that left without a word, as probes do."""
+        """Why the connection ended. Empty for a peer that sent nothing, as health checks do."""
         try:
             return await self._serve()
         except Disconnected as error:
@@ -89,7 +96,8 @@ class Connection:
     async def _serve(self) -> str:
         with self._handshake:
             self.session.login_deadline = self._handshake.deadline
-            filter, broker = await self._shake_hands()
+            filter, broker = await self._run_handshake()
+            self._filter = filter
         if self._handshake.cancel_called:
             late = "the broker did not answer" if self.session.login else "no login"
             return self._ended or f"{late} within limits.login_time"
@@ -99,7 +107,7 @@ class Connection:
         self._relay = Relay(filter, self.client, broker, self._poller)
         return await self._relay.run()
 
-    async def _shake_hands(self) -> tuple[Filter, Stream]:
+    async def _run_handshake(self) -> tuple[Filter, Stream]:
         session, listener = self.session, self.session.listener
         try:
             tune(self._socket)

@@ -3,7 +3,7 @@
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.memory import UNMETERED_BYTES
-from mqgate.transport.stream import Stream
+from mqgate.transport.stream import READ_SIZE, Stream
 
 MAX_STALL_SECONDS = 30.0
 _CHECKS_IN_A_STALL = 6
@@ -49,7 +49,7 @@ def charge(filter: Filter, client: Side, broker: Side) -> bool:
         if side.buffer.needed and (wanted := side.buffer.wanted) > side.charged:
             # A side that is not being read anyway asks later, so that it holds no more meanwhile.
             is_read = not (side.buffer.blocked or other.stream.backlog)
-            if is_read and memory.reserve(wanted - side.charged):
+            if is_read and memory.reserve(wanted - side.charged, for_buffer=True):
                 side.charged = side.buffer.reserved = wanted
             else:
                 starved = True
@@ -60,18 +60,24 @@ def charge(filter: Filter, client: Side, broker: Side) -> bool:
 
 def affordable_read(filter: Filter, side: Side) -> int:
     """How much may be read from `side` while the budget is tight."""
-    return max(_MIN_READ, filter.session.memory.room, side.buffer.reserved - side.buffer.size)
+    return max(_MIN_READ, filter.session.memory.room, side.buffer.paid_for)
+
+
+def ignores_answers(filter: Filter, side: Side) -> bool:
+    """Whether `side` has left so many of the filter's own answers unread that it must wait."""
+    return side.echoed > READ_SIZE or (side.echoed > 0 and not filter.session.memory.room)
 
 
 class StallWatch:
     """Samples a client's progress while it is in the middle of a frame, or has the reserve."""
 
-    __slots__ = ("_checks", "_client", "_filter", "_moved", "_received", "_reserve_checks")
+    __slots__ = ("_checks", "_client", "_filter", "_progress", "_received", "_reserve_checks")
 
     def __init__(self, filter: Filter, client: Side) -> None:
         self._filter = filter
         self._client = client
-        self._received = self._moved = -1
+        self._received = -1
+        self._progress = (0, 0)  # bytes received and sent, when it last kept pace with the reserve
         self._checks = self._reserve_checks = 0
 
     @property
@@ -99,10 +105,14 @@ class StallWatch:
     def is_slow_with_reserve(self) -> bool:
         """Call once in each `interval`. True if the client trickles a frame in or out."""
         filter, stream = self._filter, self._client.stream
-        memory, moved = filter.session.memory, stream.received + stream.sent
-        at_fault = memory.has_reserve and bool(stream.backlog or not filter.client_held)
-        if not at_fault or moved - self._moved >= memory.held * _RESERVE_PROGRESS:
-            self._moved, self._reserve_checks = moved, 0
+        memory, is_sending = filter.session.memory, self._client.buffer.needed > 0
+        waits_for_broker = filter.client_held or (filter.broker_buffer.needed and not is_sending)
+        at_fault = memory.has_reserve and bool(stream.backlog or not waits_for_broker)
+        received, sent = self._progress
+        # What a client consumes meanwhile brings the frame that it is sending no nearer its end.
+        moved = stream.received - received + (0 if is_sending else stream.sent - sent)
+        if not at_fault or moved >= memory.held * _RESERVE_PROGRESS:
+            self._progress, self._reserve_checks = (stream.received, stream.sent), 0
             return False
         self._reserve_checks += 1
         return self._reserve_checks >= _CHECKS_IN_A_STALL

@@ -46,7 +46,7 @@ class Relay:
         try:
             async with trio.open_nursery() as self._nursery:
                 self.call(self.filter.resume)  # also sends what the handshake left in the filter
-                await self._keep_time()
+                await self._run_timers()
             if isinstance(self._outcome, Exception):
                 raise self._outcome
             return self._outcome or ""
@@ -64,7 +64,7 @@ class Relay:
             finally:
                 self._send()
             if self.filter.changed:
-                self._obey()
+                self._apply_changes()
             else:
                 self._meter()
         except Exception as error:
@@ -73,11 +73,11 @@ class Relay:
     def end(self, reason: CloseReason, detail: str) -> None:
         if not self._told_to_end:
             self._told_to_end = True
-            self._leave_soon(detail)
+            self._hang_up_soon(detail)
             self.call(self.filter.end, reason, detail)
 
     def _ready(self, descriptor: int) -> None:
-        """Every message comes this way, so it spells out `call`."""
+        """Read one side. Every message comes this way, so `call` is inlined here."""
         filter, side = self.filter, self._client
         if descriptor == side.descriptor:
             feed, most = filter.from_client, filter.max_read
@@ -86,7 +86,7 @@ class Relay:
         stream, buffer = side.stream, side.buffer
         try:
             if side.events != EPOLLIN:
-                self._catch_up(side)
+                self._send_backlog(side)
                 if not side.events & EPOLLIN:
                     return
             if self._budget.is_tight:
@@ -98,7 +98,7 @@ class Relay:
             finally:
                 self._send()
             if filter.changed:
-                self._obey()
+                self._apply_changes()
             elif self._metered or buffer.needed > UNMETERED_BYTES:
                 self._meter()
             elif buffer.needed or buffer.remaining or buffer.frame_open:
@@ -119,11 +119,11 @@ class Relay:
             side.echoed += side.stream.queued - queued_before
             self._watch()
 
-    def _catch_up(self, side: Side) -> None:
+    def _send_backlog(self, side: Side) -> None:
         try:
             side.stream.send_backlog()
         except Disconnected as error:
-            self._leave_soon(str(error))
+            self._hang_up_soon(str(error))
         if not side.stream.backlog:
             side.echoed = 0
             self._meter()
@@ -141,8 +141,8 @@ class Relay:
                 self._metered = True
                 self._watch()
         except Disconnected as error:
-            # Not at once: what that side sent before it went is still to be read.
-            self._leave_soon(str(error))
+            # Do not stop at once: what that side sent before it left is still to be read.
+            self._hang_up_soon(str(error))
             self._watch()
         chunks.clear()
 
@@ -159,8 +159,10 @@ class Relay:
     def _watch_side(self, side: Side, other: Side, paused: bool) -> bool:
         """Returns whether the side is held, so not read."""
         stream = side.stream
-        held = paused or side.starved or bool(other.stream.backlog) or side.echoed > READ_SIZE
-        # What a handshake has put back makes no socket readable, but the socket is writable.
+        held = paused or side.starved or bool(other.stream.backlog)
+        held = held or metering.ignores_answers(self.filter, side)
+        # Bytes that a handshake has put back do not make the socket readable. Watching for it to
+        # be writable gets `_ready` called all the same.
         writing = stream.backlog or (stream.has_unread and not held)
         events = (0 if held else EPOLLIN) | (EPOLLOUT if writing else 0)
         if events != side.events:
@@ -171,13 +173,13 @@ class Relay:
                 self._poller.forget(side.descriptor)
         return held
 
-    def _obey(self) -> None:
+    def _apply_changes(self) -> None:
         filter = self.filter
         filter.changed = False
         if filter.closing is not None:
             return self._stop(filter.closing)
         while filter.tasks:
-            self._nursery.start_soon(self._answer, filter.tasks.pop(0))
+            self._nursery.start_soon(self._run_task, filter.tasks.pop(0))
             self._poller.end_turn()
         self._meter()
         self._watch()
@@ -225,7 +227,7 @@ class Relay:
         ):
             self._stop(ProtocolError("the client was too slow with a large frame: limits.memory"))
 
-    def _leave_soon(self, reason: str) -> None:
+    def _hang_up_soon(self, reason: str) -> None:
         self._goodbye = self._goodbye or (self.filter.session.now() + GOODBYE_SECONDS, reason)
         self._set_alarm()
 
@@ -239,7 +241,7 @@ class Relay:
             self._nursery.cancel_scope.cancel()
             self._poller.end_turn()
 
-    async def _answer(self, task: Task) -> None:
+    async def _run_task(self, task: Task) -> None:
         try:
             result = await task.work()
         except Exception as error:
@@ -264,7 +266,7 @@ class Relay:
         if wait <= 0:
             self._poller.end_turn()
 
-    async def _keep_time(self) -> None:
+    async def _run_timers(self) -> None:
         filter, session = self.filter, self.filter.session
         while True:
             with trio.CancelScope() as self._alarm:

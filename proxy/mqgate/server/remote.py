@@ -38,14 +38,14 @@ class RemoteWorker:
 
     async def fall_silent(self) -> None:
         """Returns once the worker has stood still for too long."""
-        link, silent = self._channel.link, 0
+        stream, silent = self._channel.stream, 0
         # Counted in ticks, so that a pause of the whole machine is not held against it.
         while silent < _SILENT_SECONDS:
-            heard = link.received
+            heard = stream.received
             with trio.move_on_after(1):
                 await self._call("ping")
                 await trio.sleep_forever()
-            silent = silent + 1 if link.received == heard else 0
+            silent = silent + 1 if stream.received == heard else 0
 
     async def use(self, snapshot: Snapshot) -> None:
         await self._call("use", await trio.to_thread.run_sync(pickle.dumps, snapshot))

@@ -19,7 +19,7 @@ class RpcChannel:
     """The other end calls methods of `target`. Plain methods run in the order of their calls."""
 
     def __init__(self, sock: socket.socket, target: object, nursery: trio.Nursery) -> None:
-        self.link = Stream(sock, "other process")
+        self.stream = Stream(sock, "other process")
         self._target = target
         self._nursery = nursery
         self._numbers = itertools.count()
@@ -31,7 +31,7 @@ class RpcChannel:
     @property
     def unsent(self) -> int:
         """Bytes that the other end has yet to take."""
-        return self._pushed - self.link.sent
+        return self._pushed - self.stream.sent
 
     def tell(self, method: str, *arguments: object) -> None:
         """Call without waiting. Lost if the other end is gone."""
@@ -55,9 +55,9 @@ class RpcChannel:
     async def run(self) -> None:
         """Returns when the other end is gone."""
         buffer = bytearray()
-        with self.link, contextlib.suppress(Disconnected):
+        with self.stream, contextlib.suppress(Disconnected):
             while True:
-                buffer += await self.link.receive(16 * 1024)
+                buffer += await self.stream.receive(16 * 1024)
                 while len(buffer) >= (
                     end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])
                 ):
@@ -91,12 +91,12 @@ class RpcChannel:
         data = pickle.dumps(message)
         self._pushed += _LENGTH_BYTES + len(data)
         with contextlib.suppress(Disconnected):
-            self.link.push((len(data).to_bytes(_LENGTH_BYTES), data))
-        if self.link.backlog and not self._flushing:
+            self.stream.push((len(data).to_bytes(_LENGTH_BYTES), data))
+        if self.stream.backlog and not self._flushing:
             self._flushing = True
             self._nursery.start_soon(self._flush)
 
     async def _flush(self) -> None:
         with contextlib.suppress(Disconnected, trio.ClosedResourceError, ValueError):
-            await self.link.flush()
+            await self.stream.flush()
         self._flushing = False

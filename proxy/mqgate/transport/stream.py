@@ -1,7 +1,7 @@
 """One TCP connection, plain or TLS, made for relaying.
 
 Trio's own streams yield to the scheduler on every send and every TLS record, which would be most
-of the cost of a hop. A link can also read and write without waiting.
+of the cost of a hop. A `Stream` can also read and write without waiting.
 """
 
 import contextlib
@@ -20,10 +20,11 @@ from mqgate.errors import Disconnected, ProtocolError
 from mqgate.transport.tls import RECORD, Tls
 
 READ_SIZE = 256 * 1024
-# Of a client's TLS records at once: they could all be key updates, which are slow.
-_MAX_SEALED_BYTES = 4 * RECORD
+# The most to read of a client's TLS records at once: they could all be key updates, which are slow.
+_MAX_ENCRYPTED_READ = 4 * RECORD
 _MAX_BYTES_AT_ONCE = 4 * READ_SIZE  # to copy or encrypt, so that a huge frame holds up nobody
 _MAX_VECTORS = 1024  # IOV_MAX
+_BACKLOG_ENTRY_BYTES = 256  # the memory that an entry takes besides its bytes
 _FEW_VECTORS = 8  # more pieces than this are small ones, and cheaper to join
 
 
@@ -41,11 +42,11 @@ class Stream:
         self._backlog_size = 0
         self._socket = sock
         self._tls: Tls | None = None
-        self._most_sealed = READ_SIZE if side == "broker" else _MAX_SEALED_BYTES
+        self._max_encrypted_read = READ_SIZE if side == "broker" else _MAX_ENCRYPTED_READ
         self._unread = bytearray()
         # Encrypted and not yet sent, and how much of the backlog's front that stands for.
-        self._sealed: bytes | memoryview = b""
-        self._sealed_size = 0
+        self._encrypted: bytes | memoryview = b""
+        self._encrypted_size = 0
 
     def __enter__(self) -> "Stream":
         return self
@@ -59,10 +60,10 @@ class Stream:
         self.close()
 
     async def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
-        """Shake hands, as the client if `server_name` is given. Raises `OSError`."""
+        """Do the TLS handshake, as the client if `server_name` is given. Raises `OSError`."""
         tls, received = Tls(context, server_name), b""
         try:
-            while not tls.shake_hands(received):
+            while not tls.handshake(received):
                 await self.send_all(tls.output())
                 received = await self._receive(RECORD)
             await self.send_all(tls.output())
@@ -91,6 +92,8 @@ class Stream:
         return await self._receive(most)
 
     async def _receive(self, most: int) -> bytes:
+        if self._tls:
+            most = max(most, RECORD)  # part of a record yields nothing
         while True:
             await trio.lowlevel.wait_readable(self._socket)
             if data := self.receive_now(most, fresh=True):
@@ -101,7 +104,7 @@ class Stream:
         if self._unread and not fresh:
             return self._take(len(self._unread))
         if self._tls:
-            most = min(max(most, RECORD), self._most_sealed)
+            most = min(most, self._max_encrypted_read)
         try:
             data = self._socket.recv(most)
             if not data:
@@ -179,10 +182,13 @@ class Stream:
             return True
         if not self.backlog:
             self._backlog_size = 0
+        counted = {id(self.backlog[-1].obj)} if self.backlog else set()
         for chunk in chunks:
             if sent < len(chunk):
                 rest = memoryview(chunk)[sent:]
-                if not (self.backlog and self.backlog[-1].obj is rest.obj):
+                self._backlog_size += _BACKLOG_ENTRY_BYTES
+                if id(rest.obj) not in counted:
+                    counted.add(id(rest.obj))
                     self._backlog_size += memoryview(rest.obj).nbytes
                 self.backlog.append(rest)
                 self.queued += len(chunk) - sent
@@ -194,7 +200,9 @@ class Stream:
     @property
     def backlog_size(self) -> int:
         """The memory that the backlog keeps in use. A view of some bytes keeps all of them."""
-        return self._backlog_size if self.backlog else 0
+        if not self.backlog:
+            return 0
+        return self._backlog_size + (self._encrypted_size if self._encrypted else 0)
 
     def send_backlog(self) -> None:
         """As much of it as the kernel takes now."""
@@ -222,7 +230,7 @@ class Stream:
                 for chunk in chunks[:_MAX_VECTORS]:
                     view = memoryview(chunk)
                     while view and sent < _MAX_BYTES_AT_ONCE:
-                        size = self._write_sealed(self._tls, view[:READ_SIZE])
+                        size = self._write_encrypted(self._tls, view[:READ_SIZE])
                         sent, view = sent + size, view[size:]
             elif len(chunks) == 1:
                 sent = self._socket.send(chunks[0])
@@ -236,26 +244,26 @@ class Stream:
         self.sent += sent
         return sent
 
-    def _write_sealed(self, tls: Tls, plain: memoryview) -> int:
+    def _write_encrypted(self, tls: Tls, plain: memoryview) -> int:
         """Counts nothing as sent until all of its records are, so it is offered again."""
-        if not self._sealed:
-            self._sealed, self._sealed_size = tls.encrypt(plain), len(plain)
-        if (sent := self._socket.send(self._sealed)) < len(self._sealed):
-            self._sealed = memoryview(self._sealed)[sent:]
+        if not self._encrypted:
+            self._encrypted, self._encrypted_size = tls.encrypt(plain), len(plain)
+        if (sent := self._socket.send(self._encrypted)) < len(self._encrypted):
+            self._encrypted = memoryview(self._encrypted)[sent:]
             raise BlockingIOError
-        self._sealed = b""
-        return self._sealed_size
+        self._encrypted = b""
+        return self._encrypted_size
 
     async def finish(self) -> None:
         """Send the backlog and wait for the peer to hang up. Run this under a deadline.
 
-        Closing with input unread resets the connection, which can destroy our last words.
+        Closing with input unread resets the connection, which can discard what was just sent.
         """
         with contextlib.suppress(Disconnected, OSError):
             await self.flush()
             tls, self._tls = self._tls, None
             if tls:
-                await self.send_all(tls.goodbye())
+                await self.send_all(tls.close_notify())
             self._socket.shutdown(socket.SHUT_WR)
             while True:
                 await self._receive(READ_SIZE)
@@ -286,15 +294,15 @@ def tune(sock: socket.socket) -> None:
 
 
 async def connect(address: Endpoint, tls: ssl.SSLContext | None) -> Stream:
-    """A link to a broker. Raises `OSError`."""
-    stream = await trio.open_tcp_stream(address.host, address.port)
-    sock = socket.socket(fileno=stream.socket.detach())
-    link = Stream(sock, "broker")
+    """A stream to a broker. Raises `OSError`."""
+    opened = await trio.open_tcp_stream(address.host, address.port)
+    sock = socket.socket(fileno=opened.socket.detach())
+    stream = Stream(sock, "broker")
     try:
         tune(sock)
         if tls:
-            await link.start_tls(tls, address.host)
+            await stream.start_tls(tls, address.host)
     except BaseException:
-        link.close()
+        stream.close()
         raise
-    return link
+    return stream

@@ -20,7 +20,7 @@ class Tls:
             self._incoming, self._outgoing, server_name is None, server_name
         )
 
-    def shake_hands(self, received: bytes) -> bool:
+    def handshake(self, received: bytes) -> bool:
         """Whether the handshake is over. However it goes, `output` is then due to the peer."""
         self._incoming.write(received)
         try:
@@ -66,7 +66,7 @@ class Tls:
             records.append(self._outgoing.read())
         return b"".join(records)
 
-    def goodbye(self) -> bytes:
+    def close_notify(self) -> bytes:
         """Our close_notify. The answer is not awaited."""
         with contextlib.suppress(ssl.SSLError):
             self._ssl.unwrap()

@@ -41,7 +41,7 @@ def test_events_that_the_hub_has_yet_to_take_are_bounded_in_bytes():
                 for _ in range(1000):
                     supervisor.record("denied", {"resource": "x" * 30_000})
                 nursery.cancel_scope.cancel()
-        return sum(map(len, supervisor.channel.link.backlog))
+        return sum(map(len, supervisor.channel.stream.backlog))
 
     assert 0 < trio.run(flood) < 5 * 2**20
 

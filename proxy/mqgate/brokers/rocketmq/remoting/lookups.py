@@ -67,11 +67,11 @@ class BrokerLookups:
 
     @cached_property
     def name_server(self) -> ControlConnection:
-        return ControlConnection(self._session.context, None, self._session.links)
+        return ControlConnection(self._session.context, None, self._session.streams)
 
     @cached_property
     def _broker(self) -> ControlConnection:
-        return ControlConnection(self._session.context, self._address, self._session.links)
+        return ControlConnection(self._session.context, self._address, self._session.streams)
 
     @property
     def _info(self) -> BrokerInfoCache:

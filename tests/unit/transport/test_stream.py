@@ -1,4 +1,4 @@
-"""A link's TLS, against trio's."""
+"""A stream's TLS, against trio's."""
 
 import contextlib
 import random
@@ -12,7 +12,7 @@ import trustme
 
 from mqgate.errors import Disconnected
 from mqgate.transport.stream import Stream
-from tests.system.server.test_relay import tcp_pair
+from tests.unit.transport.sockets import tcp_pair
 
 
 def contexts():
@@ -25,18 +25,18 @@ def contexts():
 
 @contextlib.asynccontextmanager
 async def secured(version):
-    """A link that has shaken hands, and its client."""
+    """A stream that has done its handshake, and its client."""
     ours, theirs = contexts()
     theirs.maximum_version = version
     near, far = tcp_pair()
     near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 50_000)
-    with trio.fail_after(60), Stream(near, "client") as link:
+    with trio.fail_after(60), Stream(near, "client") as stream:
         client = trio.SSLStream(far, theirs, server_hostname="mq")
         async with far:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(client.do_handshake)
-                await link.start_tls(ours)
-            yield link, client
+                await stream.start_tls(ours)
+            yield stream, client
 
 
 versions = pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
@@ -47,40 +47,40 @@ async def test_a_backlog_arrives_whole_and_in_order(version):
     chance = random.Random(1)
     chunks = [chance.randbytes(size) for size in (1, 16_384, 16_385, 3_000_000, 7, 300_000)]
     whole = b"".join(chunks)
-    async with secured(version) as (link, client), trio.open_nursery() as nursery:
-        link.push(chunks[:2])
-        link.push(chunks[2:5])
-        link.push(chunks[5:])
-        assert link.backlog
-        nursery.start_soon(link.flush)
+    async with secured(version) as (stream, client), trio.open_nursery() as nursery:
+        stream.push(chunks[:2])
+        stream.push(chunks[2:5])
+        stream.push(chunks[5:])
+        assert stream.backlog
+        nursery.start_soon(stream.flush)
         received = bytearray()
         while len(received) < len(whole):
             received += await client.receive_some()
         assert received == whole
         nursery.start_soon(client.send_all, whole)
-        assert await link.read_exactly(len(whole)) == whole
-    assert link.sent == link.received == len(whole)
+        assert await stream.read_exactly(len(whole)) == whole
+    assert stream.sent == stream.received == len(whole)
 
 
 @versions
-async def test_last_words_come_ahead_of_a_close_that_leaves_the_socket_open(version):
-    async with secured(version) as (link, client), trio.open_nursery() as nursery:
+async def test_data_comes_ahead_of_a_close_notify_that_leaves_the_socket_open(version):
+    async with secured(version) as (stream, client), trio.open_nursery() as nursery:
         await client.send_all(b"last words")
         nursery.start_soon(client.unwrap)
         await trio.testing.wait_all_tasks_blocked()
-        assert await link.receive() == b"last words"
+        assert await stream.receive() == b"last words"
         with pytest.raises(Disconnected, match="closed the connection"):
-            await link.receive()
+            await stream.receive()
         nursery.cancel_scope.cancel()
 
 
 @versions
-async def test_bytes_from_outside_tls_end_the_link(version):
-    async with secured(version) as (link, client):
+async def test_bytes_from_outside_tls_end_the_stream(version):
+    async with secured(version) as (stream, client):
         await client.transport_stream.send_all(b"\x17\3\3\0\x20" + bytes(32))
         with pytest.raises(Disconnected, match="lost the client"):
-            await link.receive()
-        assert link.received == 0
+            await stream.receive()
+        assert stream.received == 0
 
 
 async def test_what_comes_with_the_end_of_the_handshake_is_kept():
@@ -97,8 +97,8 @@ async def test_what_comes_with_the_end_of_the_handshake_is_kept():
             await far.send_all(outgoing.read())
             incoming.write(await far.receive_some())
 
-    with trio.fail_after(60), Stream(near, "client") as link:
+    with trio.fail_after(60), Stream(near, "client") as stream:
         async with far, trio.open_nursery() as nursery:
             nursery.start_soon(greet)
-            await link.start_tls(ours)
-            assert await link.receive() == b"hello"
+            await stream.start_tls(ours)
+            assert await stream.receive() == b"hello"
