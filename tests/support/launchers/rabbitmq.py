@@ -87,7 +87,7 @@ class Node:
         """What rabbitmqctl prints. It takes about a second to start."""
         argv = [*self.prefix, BIN / "rabbitmqctl", "-q", "-n", self.name, *arguments]
         done = subprocess.run(
-            argv, env=self._environment(), cwd=self.home, capture_output=True, text=True
+            argv, env=self.environment(), cwd=self.home, capture_output=True, text=True
         )
         if done.returncode:
             raise RuntimeError(f"rabbitmqctl {arguments[0]} failed:\n{done.stdout}{done.stderr}")
@@ -95,7 +95,7 @@ class Node:
 
     def _run(self, argv, ready):
         argv = [*self.prefix, *argv]
-        return running(argv, self.log, ready, env=self._environment(), cwd=self.home)
+        return running(argv, self.log, ready, env=self.environment(), cwd=self.home)
 
     def _accepts(self, host, port):
         if not self.prefix:
@@ -111,7 +111,7 @@ class Node:
             return s.recv(1) == b"\x01" and (not self.tls_port or accepts(self.tls_port, self.host))
         return False
 
-    def _environment(self):
+    def environment(self):
         home, port = self.home, self.distribution_port
         loopback = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
         return {
