@@ -6,10 +6,10 @@ import trio
 
 from mqgate.addresses import IPAddress, parse_ip
 from mqgate.admin.http import Refusal, Request
-from mqgate.admin.proxy import Supervisor
 from mqgate.config.settings import Admin
 from mqgate.identity import Attempt, Authenticator, BadLogin, Login, LoginThrottled
-from mqgate.policy import Subject
+from mqgate.runtime.admission import ListenerRef, admit
+from mqgate.server.supervisor import Supervisor
 
 LISTENER = "(admin)"  # stands for the admin server in audit events and metrics
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="mqgate", charset="UTF-8"'}
@@ -79,15 +79,14 @@ class Admins:
         self._supervisor.record(event, {**about, "reason": reason})
 
     def _admit(self, login: Login, peer: IPAddress) -> str:
-        snapshot = (
-            self._supervisor.snapshot
-        )  # read again: a reload can come while a hash is checked
+        # Read again, since a reload can come while a hash is checked.
+        snapshot = self._supervisor.snapshot
         user = snapshot.users.renew(login, peer, None).user
-        admin = snapshot.settings.admin
-        subject = Subject(user.name, user.groups, peer, LISTENER, LISTENER, super=user.super)
-        if admin is None or snapshot.policy.certain_groups(subject).isdisjoint(admin.groups):
+        admission = admit(snapshot, user, peer, ListenerRef(LISTENER, LISTENER))
+        groups, admin = snapshot.policy.certain_groups(admission.subject), snapshot.settings.admin
+        if admin is None or groups.isdisjoint(admin.groups):
             raise BadLogin("the user is in none of admin.groups")
-        if not snapshot.policy.connect(subject, None).allowed:
+        if not admission.decision.allowed:
             raise BadLogin("the rules do not let this user connect")
         return user.name
 

@@ -10,14 +10,16 @@ import trio
 from mqgate.addresses import parse_ip
 from mqgate.admin.access import LISTENER
 from mqgate.admin.http import JSON, Refusal, Request, Response
-from mqgate.admin.proxy import Fields, Reloader, Supervisor
 from mqgate.admin.readiness import Readiness
 from mqgate.admin.recent import Denials, Traffic
 from mqgate.diagnostics import did_you_mean
 from mqgate.policy import KINDS, explain
 from mqgate.policy import Request as Question
 from mqgate.policy.rule import CONNECT
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
+from mqgate.server.log import Fields
+from mqgate.server.reload import Reloader
+from mqgate.server.supervisor import Supervisor
 
 _ROWS_A_TURN = 200
 _MAX_FAULTS = 100
@@ -97,7 +99,7 @@ class Api:
     async def explain(self, request: Request, admin: str) -> Response:
         snapshot = self._supervisor.snapshot
         try:
-            answer = inquire(snapshot, _inquiry(_parameters(request, _EXPLAIN)))
+            answer = evaluate(snapshot, _access_query(_parameters(request, _EXPLAIN)))
         except ValueError as error:
             raise Refusal(400, str(error)) from None
         allowed, rule, reason = answer.decision
@@ -145,7 +147,7 @@ def _parameters(request: Request, known: Collection[str]) -> dict[str, str]:
     return query
 
 
-def _inquiry(query: dict[str, str]) -> Inquiry:
+def _access_query(query: dict[str, str]) -> AccessQuery:
     action, kind = query.get("action", "").lower(), query.get("kind", "").lower()
     needed = ["user", "action"]
     if action != CONNECT:
@@ -155,4 +157,4 @@ def _inquiry(query: dict[str, str]) -> Inquiry:
     name = query["name"] if "name" in needed else ""
     question = Question(action, kind, name, query.get("vhost"), query.get("routing_key"))
     address = parse_ip(query["from"]) if "from" in query else None
-    return Inquiry(query["user"], question, address, query.get("listener"))
+    return AccessQuery(query["user"], question, address, query.get("listener"))

@@ -5,14 +5,16 @@ The text format is written here: prometheus-client would add 3 MB to the idle me
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import trio
 
 from mqgate.admin.access import LISTENER
 from mqgate.admin.certificates import expiry
-from mqgate.admin.proxy import Fields, Reloader, Supervisor
 from mqgate.admin.readiness import Readiness
+from mqgate.server.log import Fields
+from mqgate.server.reload import Reloader
+from mqgate.server.supervisor import Supervisor
 
 TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WORKERS_SECONDS = 10
@@ -80,17 +82,10 @@ _COUNTED_BY_WORKERS: dict[str, tuple[str, Labels]] = {
 class Metrics:
     """Every counter is there from the start, at zero, so that `increase` sees its first step."""
 
-    def __init__(
-        self,
-        supervisor: Supervisor,
-        reloader: Reloader,
-        readiness: Readiness,
-        log_dropped: Callable[[], int],
-    ) -> None:
+    def __init__(self, supervisor: Supervisor, reloader: Reloader, readiness: Readiness) -> None:
         self._supervisor = supervisor
         self._reloader = reloader
         self._readiness = readiness
-        self._log_dropped = log_dropped
         self._started = time.time()
         self._events: Counter[tuple[object, str]] = Counter()  # by listener, or None, and event
 
@@ -123,7 +118,7 @@ class Metrics:
             "last_reload_success_timestamp_seconds": self._reloader.loaded_at,
             "users": len(snapshot.users.users),
             "rules": len(snapshot.policy.rules),
-            "log_dropped_lines_total": self._log_dropped(),
+            "log_dropped_lines_total": supervisor.log.output.dropped,
             "sources_failing": sum(failing for _, _, failing, _ in sources),
             "sources_expired": sum(expired for _, _, _, expired in sources),
         }

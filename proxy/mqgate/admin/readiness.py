@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import trio
 
-from mqgate.admin.proxy import Fields, Supervisor
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Frontend, frontend_class
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.server.log import Fields
+from mqgate.server.supervisor import Supervisor
 
 # A broker may log each probe, so one that is up is left in peace for longer.
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 5, 1

@@ -5,7 +5,8 @@ from collections import Counter, deque
 
 import trio
 
-from mqgate.admin.proxy import Fields, Supervisor
+from mqgate.server.log import Fields
+from mqgate.server.supervisor import Supervisor
 
 KEPT_OF_EACH_EVENT = 100
 _MAX_TEXT_LENGTH = 500

@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import trio
 
@@ -14,11 +12,14 @@ from mqgate.addresses import Endpoint
 from mqgate.admin import access, metrics
 from mqgate.admin.api import Api
 from mqgate.admin.http import Refusal, Request, Response, Server
-from mqgate.admin.proxy import Fields, Reloader, Supervisor
 from mqgate.admin.readiness import Readiness
 from mqgate.config.document import Document
 from mqgate.config.files import Files
 from mqgate.diagnostics import ConfigError
+from mqgate.server.acceptor import bind
+from mqgate.server.log import describe_bug
+from mqgate.server.reload import Reloader
+from mqgate.server.supervisor import Supervisor
 
 _PAGE = {
     "/": ("index.html", "text/html; charset=utf-8"),
@@ -31,34 +32,22 @@ _REST_FACTOR = 4
 _MAX_REST_SECONDS = 1
 
 
-class Tools(NamedTuple):
-    """What the proxy lends, since this package may not import it."""
-
-    bind: Callable[[Endpoint], socket.socket]
-    describe_bug: Callable[[BaseException], Fields]
-    log_dropped: Callable[[], int]
-
-
 def start(
-    supervisor: Supervisor,
-    reloader: Reloader,
-    nursery: trio.Nursery,
-    address: Endpoint,
-    tools: Tools,
+    supervisor: Supervisor, reloader: Reloader, nursery: trio.Nursery, address: Endpoint
 ) -> None:
     """Raises `ConfigError` if the port cannot be bound."""
     try:
-        listening = tools.bind(address)
+        listening = bind(address)
     except OSError as error:
         cause = f"cannot listen on {address}: {os.strerror(error.errno or 0)}"
         settings = Document.read(supervisor.snapshot.path, Files())
         raise ConfigError(settings.fault(("admin", "listen"), cause)) from None
 
     def report_bug(error: Exception) -> None:
-        supervisor.record("internal_error", tools.describe_bug(error))
+        supervisor.record("internal_error", describe_bug(error))
 
     readiness = Readiness(supervisor, report_bug)
-    counters = metrics.Metrics(supervisor, reloader, readiness, tools.log_dropped)
+    counters = metrics.Metrics(supervisor, reloader, readiness)
     api = Api(supervisor, reloader, readiness)
     router = _Router(supervisor, address, readiness, counters, api)
     supervisor.observers += [readiness.observe, counters.observe, api.denied.observe]

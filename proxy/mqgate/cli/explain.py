@@ -8,7 +8,7 @@ from mqgate.addresses import IPAddress
 from mqgate.cli.question import question
 from mqgate.config import load
 from mqgate.policy import Request
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 
 
 @click.command()
@@ -22,7 +22,7 @@ def explain(
     `connect` takes no KIND, and `cluster` no NAME.
     """
     snapshot = load(config)
-    answer = inquire(snapshot, Inquiry(user, request, address, listener))
+    answer = evaluate(snapshot, AccessQuery(user, request, address, listener))
     decision = answer.decision
     click.echo(f"{'allow' if decision.allowed else 'deny'}: {decision.reason}")
     if decision.rule:

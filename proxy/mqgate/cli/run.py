@@ -6,8 +6,6 @@ import click
 import trio
 
 from mqgate.server import main as server
-from mqgate.server.acceptor import bind
-from mqgate.server.log import describe_bug
 from mqgate.server.reload import Reloader
 from mqgate.server.supervisor import Supervisor
 
@@ -23,5 +21,4 @@ async def _admin(supervisor: Supervisor, reloader: Reloader, nursery: trio.Nurse
     if settings := supervisor.snapshot.settings.admin:
         from mqgate.admin import service  # a proxy without it does not pay for its memory
 
-        tools = service.Tools(bind, describe_bug, lambda: supervisor.log.output.dropped)
-        service.start(supervisor, reloader, nursery, settings.listen, tools)
+        service.start(supervisor, reloader, nursery, settings.listen)

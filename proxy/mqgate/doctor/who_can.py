@@ -10,7 +10,7 @@ from mqgate.identity import User
 from mqgate.policy import EVERY_KEY, Decision, Request, Rule
 from mqgate.policy.globs import Undecided
 from mqgate.policy.rule import CONNECT, KIND_WITH_KEYS
-from mqgate.runtime.explain import Answer, Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, Evaluation, evaluate
 
 _LOWEST = (parse_ip("0.0.0.0"), parse_ip("::"))
 
@@ -33,7 +33,7 @@ def holders(
         fitting = [each.name for each in every if each.broker_spec.has_vhosts]
     for name in [listener] if listener else fitting or snapshot.listeners:
         # Asked once for nobody, so that a wrong question is an error even with no users.
-        inquire(snapshot, Inquiry("", request, listener=name, groups=frozenset()))
+        evaluate(snapshot, AccessQuery("", request, listener=name, groups=frozenset()))
         search = _Search(snapshot, snapshot.listeners[name], request)
         for _, user in sorted(snapshot.users.users.items()):
             yield from search.holder(user, address)
@@ -68,8 +68,10 @@ class _Search:
                 networks += [*rule.from_, *rule.not_from]
         return list(dict.fromkeys((*_LOWEST, *_edges(networks))))
 
-    def _ask(self, user: User, request: Request, address: IPAddress | None) -> Answer:
-        return inquire(self._snapshot, Inquiry(user.name, request, address, self._listener.name))
+    def _ask(self, user: User, request: Request, address: IPAddress | None) -> Evaluation:
+        return evaluate(
+            self._snapshot, AccessQuery(user.name, request, address, self._listener.name)
+        )
 
     def _outcome(self, user: User, address: IPAddress) -> tuple[Decision, bool]:
         """The decision, and whether it depends on the routing key."""
@@ -98,7 +100,7 @@ def _edges(networks: Iterable[Network]) -> Iterator[IPAddress]:
             yield network[-1] + 1
 
 
-def _fits(rule: Rule, answer: Answer) -> bool:
+def _fits(rule: Rule, answer: Evaluation) -> bool:
     """Whether the rule matches but for its routing keys."""
     subject, request = answer.subject, answer.request
     try:

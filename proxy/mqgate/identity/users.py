@@ -53,6 +53,18 @@ class User:
             newest = [each for name in SCRAM_DIGESTS for each in self.verifiers(name)[:1]]
         return tuple(each for each in self.credentials if each not in newest)
 
+    def login_refusal(
+        self, address: IPAddress | None, address_text: str = "this address"
+    ) -> str | None:
+        """Why this user may not log in, whatever their credentials."""
+        if self.lapsed:
+            return "the copy of the user's directory has reached its max_age"
+        if self.disabled:
+            return "the user is disabled"
+        if address and self.networks is not None and not within(address, self.networks):
+            return f"the user may not log in from {address_text}"
+        return None
+
     def verifiers(self, mechanism: str) -> list[ScramVerifier]:
         return [
             each
@@ -140,12 +152,8 @@ class Directory:
             raise BadLogin("the user was removed")
         if user is None or login.grant:
             user = login.user  # as the token or the certificate named them
-        if user.lapsed:
-            raise BadLogin("the copy of the user's directory has reached its max_age")
-        if user.disabled:
-            raise BadLogin("the user is disabled")
-        if user.networks is not None and not within(peer, user.networks):
-            raise BadLogin("the user may not log in from this address")
+        if refusal := user.login_refusal(peer):
+            raise BadLogin(refusal)
         if login.credential is not None and login.credential not in user.credentials:
             raise BadLogin("the password was withdrawn")
         if login.anonymous:

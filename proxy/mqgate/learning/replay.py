@@ -9,16 +9,16 @@ from mqgate.config.spelling import spell
 from mqgate.learning.folding import fold
 from mqgate.learning.log import Sighting
 from mqgate.policy import Decision
-from mqgate.runtime.explain import Answer, Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, Evaluation, evaluate
 
 MAX_REPORTED = 1000
 
 
-def judge(snapshot: Snapshot, sighting: Sighting) -> Answer:
+def judge(snapshot: Snapshot, sighting: Sighting) -> Evaluation:
     """What these files say to the very request that was logged. Raises `ValueError`."""
     # The listener may have had another name when the log was written.
     known = sighting.listener in snapshot.listeners
-    inquiry = Inquiry(
+    query = AccessQuery(
         sighting.user,
         sighting.request,
         sighting.peer,
@@ -27,11 +27,11 @@ def judge(snapshot: Snapshot, sighting: Sighting) -> Answer:
         None if sighting.user in snapshot.users.users else sighting.groups,
         sighting.anonymous,
     )
-    answer = inquire(snapshot, inquiry)
+    answer = evaluate(snapshot, query)
     subject, typed, logged = answer.subject, answer.request, sighting.request
     if answer.decision != snapshot.decide(subject, typed):
         return answer  # the user would not have got in
-    # `inquire` reads a request as a person would mean it: a login as entering the default vhost,
+    # `evaluate` reads a request as a person would mean it: a login as entering the default vhost,
     # or one right as all those of an operation. Only what the log does not tell is taken from that.
     if typed[:3] == logged[:3] and not logged.unless_denied:
         logged = logged._replace(

@@ -1,19 +1,21 @@
 """What would happen to a request, for `explain`, the rules' tests and the admin API."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from mqgate.addresses import IPAddress, within
-from mqgate.config import Listener, Snapshot
+from mqgate.addresses import IPAddress
+from mqgate.config import Snapshot
 from mqgate.diagnostics import did_you_mean
 from mqgate.identity import User
 from mqgate.policy import KINDS, Decision, Request, Subject
 from mqgate.policy.rule import CONNECT
+from mqgate.runtime.admission import Admission, ListenerRef, admit
 from mqgate.runtime.frontend import frontend_class
 from mqgate.spec import BrokerSpec, ProtocolSpec, broker_specs
 
 
-class Inquiry(NamedTuple):
+class AccessQuery(NamedTuple):
     user: str
     request: Request
     address: IPAddress | None = None
@@ -23,7 +25,7 @@ class Inquiry(NamedTuple):
     anonymous: bool = False
 
 
-class Answer(NamedTuple):
+class Evaluation(NamedTuple):
     decision: Decision
     listener: str
     subject: Subject
@@ -34,41 +36,39 @@ class DependsOnListener(ValueError):
     """One listener allows the request, and another denies it."""
 
 
-class _Way(NamedTuple):
-    """A listener, real or supposed."""
+class _Target(NamedTuple):
+    """A listener that a query is put to: one in the settings, or one that another sidecar has."""
 
-    name: str
-    broker: str
+    listener: ListenerRef
     broker_spec: BrokerSpec
     protocol_spec: ProtocolSpec
-    settings: Listener | None
 
 
-def inquire(snapshot: Snapshot, inquiry: Inquiry) -> Answer:
-    """Address checks and `connect` count too. Raises `ValueError` for a question with no answer."""
-    _check_words(inquiry.request)
-    if inquiry.groups is not None:
-        user = User(inquiry.user, inquiry.groups)
-    elif (known := snapshot.users.users.get(inquiry.user)) is not None:
+def evaluate(snapshot: Snapshot, query: AccessQuery) -> Evaluation:
+    """Address checks and `connect` count too. Raises `ValueError` for a query with no answer."""
+    _check_action_and_kind(query.request)
+    if query.groups is not None:
+        user = User(query.user, query.groups)
+    elif (known := snapshot.users.users.get(query.user)) is not None:
         user = known
     else:
-        hint = did_you_mean(inquiry.user, snapshot.users.users)
-        raise ValueError(f"there is no user {inquiry.user!r}{hint}")
-    answers, refusals = [], []
-    for way in _ways(snapshot, inquiry):
+        hint = did_you_mean(query.user, snapshot.users.users)
+        raise ValueError(f"there is no user {query.user!r}{hint}")
+    results, errors = [], []
+    for target in _targets(snapshot, query):
         try:
-            answers.append(_answer(snapshot, inquiry, user, way))
-        except ValueError as refusal:  # another listener's protocol may have such an operation
-            refusals.append(refusal)
-    if not answers:
-        raise refusals[0]
-    if len({answer.decision.allowed for answer in answers}) > 1:
-        names = ", ".join(answer.listener for answer in answers)
+            results.append(_evaluate_on(snapshot, query, user, target))
+        except ValueError as error:  # another listener's protocol may have such an operation
+            errors.append(error)
+    if not results:
+        raise errors[0]
+    if len({result.decision.allowed for result in results}) > 1:
+        names = ", ".join(result.listener for result in results)
         raise DependsOnListener(f"the answer depends on the listener; name one of {names}")
-    return answers[0]
+    return results[0]
 
 
-def _check_words(request: Request) -> None:
+def _check_action_and_kind(request: Request) -> None:
     if request.action == CONNECT:
         return
     if request.kind not in KINDS:
@@ -78,68 +78,59 @@ def _check_words(request: Request) -> None:
         raise ValueError(f"{request.action!r} does not fit {request.kind}; use one of {actions}")
 
 
-def _ways(snapshot: Snapshot, inquiry: Inquiry) -> list[_Way]:
-    ways = [
-        _Way(name, it.broker, it.broker_spec, it.protocol_spec, it)
-        for name, it in snapshot.listeners.items()
-    ]
-    if inquiry.listener is not None:
-        if inquiry.listener not in snapshot.listeners:
-            hint = did_you_mean(inquiry.listener, snapshot.listeners)
-            raise ValueError(f"there is no listener {inquiry.listener!r}{hint}")
-        return [way for way in ways if way.name == inquiry.listener]
-    if inquiry.brokers:
+def _targets(snapshot: Snapshot, query: AccessQuery) -> list[_Target]:
+    by_name = {
+        name: _Target(ListenerRef.of(listener), listener.broker_spec, listener.protocol_spec)
+        for name, listener in snapshot.listeners.items()
+    }
+    if query.listener is not None:
+        if query.listener not in by_name:
+            hint = did_you_mean(query.listener, by_name)
+            raise ValueError(f"there is no listener {query.listener!r}{hint}")
+        return [by_name[query.listener]]
+    targets = list(by_name.values())
+    if query.brokers:
         # Sidecars of several brokers may share their rules files, tests and all.
-        ways = [way for way in ways if way.broker in inquiry.brokers] or [
-            _Way(protocol, spec.name, spec, protocol_spec, None)
+        targets = [each for each in targets if each.listener.broker in query.brokers] or [
+            _Target(ListenerRef(protocol, spec.name), spec, protocol_spec)
             for spec in broker_specs().values()
-            if spec.name in inquiry.brokers
+            if spec.name in query.brokers
             for protocol, protocol_spec in spec.protocols.items()
         ]
-        if not ways:
-            raise ValueError(f"no listener fronts the broker {inquiry.brokers[0]!r}")
-    return [way for way in ways if inquiry.request.kind in way.broker_spec.kinds] or ways
+        if not targets:
+            raise ValueError(f"no listener fronts the broker {query.brokers[0]!r}")
+    return [each for each in targets if query.request.kind in each.broker_spec.kinds] or targets
 
 
-def _answer(snapshot: Snapshot, inquiry: Inquiry, user: User, way: _Way) -> Answer:
-    listener, address, request = way.settings, inquiry.address, inquiry.request
-    only_anonymous = bool(listener and listener.anonymous == user.name and not user.credentials)
-    anonymous = inquiry.anonymous or only_anonymous
-    is_super = user.super and not anonymous
-    subject = Subject(user.name, user.groups, address, way.name, way.broker, anonymous, is_super)
-    needs: tuple[Request, ...] = (request,)
-    if request.action == CONNECT or request.kind in way.broker_spec.kinds:
-        needs = frontend_class(way.protocol_spec).required(request)
-    refusal = _turned_away(user, listener, address) or _not_connected(snapshot, subject, needs[0])
-    answers = [
-        Answer(refusal or snapshot.decide(subject, need), way.name, subject, need) for need in needs
+def _evaluate_on(snapshot: Snapshot, query: AccessQuery, user: User, target: _Target) -> Evaluation:
+    request, settings = query.request, target.listener.settings
+    required: tuple[Request, ...] = (request,)
+    if request.action == CONNECT or request.kind in target.broker_spec.kinds:
+        required = frontend_class(target.protocol_spec).required(request)
+    only_anonymous = bool(settings and settings.anonymous == user.name and not user.credentials)
+    anonymous = query.anonymous or only_anonymous
+    ask = partial(admit, snapshot, user, query.address, target.listener, anonymous=anonymous)
+    login = ask()
+    if request.action == CONNECT:
+        refusal = None if login.decision.allowed else login.decision
+    else:
+        # A session is admitted at its login, and again when it opens a vhost.
+        refusal = _connection_refusal(login) or _connection_refusal(ask(vhost=required[0].vhost))
+    subject = login.subject
+    results = [
+        Evaluation(refusal or snapshot.decide(subject, each), subject.listener, subject, each)
+        for each in required
     ]
-    return next((answer for answer in answers if not answer.decision.allowed), answers[0])
+    return next((result for result in results if not result.decision.allowed), results[0])
 
 
-def _not_connected(snapshot: Snapshot, subject: Subject, request: Request) -> Decision | None:
-    """The rules on `connect` are asked at the login, and again for a vhost."""
-    for vhost in (None,) if request.action == CONNECT else (None, request.vhost):
-        entry = snapshot.policy.connect(subject, vhost)
-        if entry.allowed or (rule := entry.rule) is None:
-            continue
-        # Asked with no address, any other question is about a client that has got in.
-        if request.action == CONNECT:
-            return entry
-        if subject.address or not (rule.from_ or rule.not_from):
-            return entry._replace(reason="a rule denies the connection")
-    return None
-
-
-def _turned_away(
-    user: User, listener: Listener | None, address: IPAddress | None
-) -> Decision | None:
-    if user.disabled:
-        return Decision(False, None, "the user is disabled")
-    if address is None:
-        return None
-    if listener and not listener.admits(address):
-        return Decision(False, None, f"the listener refuses the address {address}")
-    if user.networks is not None and not within(address, user.networks):
-        return Decision(False, None, f"the user may not log in from {address}")
-    return None
+def _connection_refusal(admission: Admission) -> Decision | None:
+    """The decision for a request on a resource, if the client could not have connected."""
+    decision, rule = admission.decision, admission.decision.rule
+    if admission.barred:
+        return decision
+    if decision.allowed or rule is None:
+        return None  # with no right in the vhost, the request's own denial says more
+    if admission.subject.address is None and (rule.from_ or rule.not_from):
+        return None  # a query with no address is about a client whose address was accepted
+    return decision._replace(reason="a rule denies the connection")

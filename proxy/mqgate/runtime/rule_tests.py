@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mqgate.config import Snapshot
 from mqgate.config.rules_file import RuleTest
 from mqgate.diagnostics import Diagnostic, did_you_mean
-from mqgate.runtime.explain import DependsOnListener, Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, DependsOnListener, evaluate
 
 _MAX_HINTS = 3  # each one reads every user's name
 
@@ -29,7 +29,7 @@ def failures(snapshot: Snapshot) -> Iterator[Failure]:
                 number, Diagnostic(test.origin, f"there is no user {test.user!r}{hint}"), False
             )
             continue
-        inquiry = Inquiry(
+        query = AccessQuery(
             test.user,
             test.request,
             test.address,
@@ -39,7 +39,7 @@ def failures(snapshot: Snapshot) -> Iterator[Failure]:
             test.anonymous,
         )
         try:
-            decision = inquire(snapshot, inquiry).decision
+            decision = evaluate(snapshot, query).decision
         except ValueError as error:
             leaks = isinstance(error, DependsOnListener) and not test.expect
             fatal = leaks and _is_local(snapshot, test)

@@ -19,6 +19,7 @@ from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, start_mech
 from mqgate.plugins import Client
 from mqgate.policy import Decision, Request, Subject, Wildcard
 from mqgate.policy.budget import BUDGET_EXHAUSTED, MatchBudget
+from mqgate.runtime.admission import ListenerRef, admit, subject_of
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.memory import MemoryAccount
 from mqgate.runtime.upstream import Account, asking_broker
@@ -212,7 +213,7 @@ class Session:
     def open_vhost(self, vhost: str) -> bool:
         """Whether the user may enter `vhost`. From now on, losing it revokes the connection."""
         self.vhost = vhost
-        return self._may_connect(self.subject)
+        return self.login is not None and self._may_connect(self.login)
 
     def _attempt(self, mechanism: str) -> Attempt:
         context = self.context
@@ -267,20 +268,26 @@ class Session:
     def _welcome(self, login: Login) -> Login:
         """`login` as the current files see it. Raises `BadLogin` if they no longer accept it."""
         login = self._attempt(login.mechanism).renew(login)
-        if not self._may_connect(self._subject_of(login)):
+        if not self._may_connect(login):
             raise BadLogin("the rules do not let this user connect")
         return login
 
-    def _may_connect(self, subject: Subject) -> bool:
-        policy = self.context.snapshot.policy
-        decision = policy.connect(subject, self.vhost)
+    def _may_connect(self, login: Login) -> bool:
+        subject, decision, barred = admit(
+            self.context.snapshot,
+            login.user,
+            self.peer,
+            ListenerRef.of(self.listener),
+            anonymous=login.anonymous,
+            vhost=self.vhost,
+        )
         about = {"user": subject.user, "action": "connect", "vhost": self.vhost}
         if decision.allowed:
             if self.recording:
                 self.log("allowed", **about, **self._for_learning(subject))
             return True
         # A `deny: connect` is an IP check or a lock-out, so it holds in observe mode too.
-        enforced = not self._observes(subject) or decision.rule is not None
+        enforced = barred or decision.rule is not None or not self._observes(subject)
         self.log(
             "denied",
             **about,
@@ -290,21 +297,10 @@ class Session:
         )
         return not enforced
 
-    def _subject_of(self, login: Login) -> Subject:
-        user, listener = login.user, self.listener
-        return Subject(
-            user.name,
-            user.groups,
-            self.peer,
-            listener.name,
-            listener.broker,
-            anonymous=login.anonymous,
-            super=user.super and not login.anonymous,
-        )
-
     def _become(self, login: Login) -> None:
         self.login = login
-        self._subject = self._subject_of(login)
+        listener = ListenerRef.of(self.listener)
+        self._subject = subject_of(login.user, self.peer, listener, login.anonymous)
         self.memory.set_user(login.user.name)
         self.generation += 1
         self.forget_verdicts()

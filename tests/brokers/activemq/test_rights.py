@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.policy import Request
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import test_openwire_filter as openwire
 from tests.brokers.activemq import test_stomp_filter as stomp
@@ -77,8 +77,8 @@ CASES = [
 
 def explained(harness, action, kind, name):
     with contextlib.suppress(ValueError):  # what no rule can allow
-        inquiry = Inquiry("alice", Request(action, kind, name))
-        return inquire(harness.context.snapshot, inquiry).decision.allowed
+        inquiry = AccessQuery("alice", Request(action, kind, name))
+        return evaluate(harness.context.snapshot, inquiry).decision.allowed
     return False
 
 

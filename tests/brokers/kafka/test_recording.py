@@ -3,7 +3,7 @@
 import pytest
 
 from mqgate.policy import Request
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 from tests.brokers.kafka.driven import RULES, Driven, rig
 from tests.brokers.kafka.wire import frame
 
@@ -78,4 +78,4 @@ def test_a_right_on_the_cluster_is_not_recorded_as_one_on_a_name():
 def test_explain_denies_what_the_filter_denies(rule, typed, sent):
     context = rig([*RULES, {"users": "alice", **rule}])
     assert Driven(context).exchange(sent)[0] is None
-    assert not inquire(context.context.snapshot, Inquiry("alice", typed)).decision.allowed
+    assert not evaluate(context.context.snapshot, AccessQuery("alice", typed)).decision.allowed

@@ -12,7 +12,7 @@ from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
 from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 from tests.brokers.rabbitmq.conftest import RULES, USERS, connect
 from tests.brokers.rabbitmq.frames import (
     Basic,
@@ -114,7 +114,7 @@ TYPED_RULES = [
 )
 def test_explain_and_the_filter_agree(typed, sent, allowed):
     harness = FilterHarness("amqp", TYPED_RULES)
-    answer = inquire(harness.context.snapshot, Inquiry("alice", Request(*typed)))
+    answer = evaluate(harness.context.snapshot, AccessQuery("alice", Request(*typed)))
     assert answer.decision.allowed == allowed
     if isinstance(sent, tuple):
         frame = raw_method(1, 50, 20, b"\0\0", *map(short, ("amq.gen-1", *sent)), bytes(5))
@@ -126,8 +126,8 @@ def test_explain_and_the_filter_agree(typed, sent, allowed):
 def test_connect_with_no_vhost_asks_about_the_default_one():
     harness = FilterHarness("amqp", TYPED_RULES, {"bob": {"password": "pw"}})
     for vhost, allowed in ((None, False), ("shop", True)):
-        answer = inquire(
-            harness.context.snapshot, Inquiry("bob", Request("connect", "", vhost=vhost))
+        answer = evaluate(
+            harness.context.snapshot, AccessQuery("bob", Request("connect", "", vhost=vhost))
         )
         assert answer.decision.allowed == harness.session("bob").open_vhost(vhost or "/") == allowed
 

@@ -3,7 +3,7 @@
 import pytest
 
 from mqgate.policy import Request
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 from tests.brokers.rocketmq.clients.raw import frame, heartbeat, pull_fields
 from tests.brokers.rocketmq.grpc.connection import grpc_harness
 from tests.brokers.rocketmq.helpers import RemotingConnection, remoting_harness
@@ -90,21 +90,23 @@ def test_explain_denies_what_the_filter_refuses(action, topic, data):
     harness = remoting_harness([EVERYTHING, {"users": "alice", **denied}])
     RemotingConnection(harness).refused(data)
     for name, allowed in ((topic, False), (topic.replace("secret", "open"), True)):
-        answer = inquire(harness.context.snapshot, Inquiry("alice", Request(action, "topic", name)))
+        answer = evaluate(
+            harness.context.snapshot, AccessQuery("alice", Request(action, "topic", name))
+        )
         assert answer.decision.allowed == allowed
 
 
 @pytest.mark.parametrize(("action", "topic"), [("write", "%DLQ%g"), ("read", "%RETRY%g")])
 def test_explain_knows_what_only_remoting_can_do(action, topic):
     snapshot = grpc_harness([EVERYTHING]).context.snapshot
-    asked = Inquiry("alice", Request(action, "topic", topic))
-    assert inquire(snapshot, asked).listener == "rocketmq"
+    asked = AccessQuery("alice", Request(action, "topic", topic))
+    assert evaluate(snapshot, asked).listener == "rocketmq"
     with pytest.raises(ValueError, match="retr"):
-        inquire(snapshot, asked._replace(listener="rocketmq-grpc"))
+        evaluate(snapshot, asked._replace(listener="rocketmq-grpc"))
 
 
 def test_explain_knows_that_the_brokers_settings_are_closed():
     snapshot = remoting_harness([EVERYTHING | {"cluster": "*"}]).context.snapshot
     for action, allowed in (("alter", True), ("alter-configs", False)):
-        answer = inquire(snapshot, Inquiry("alice", Request(action, "cluster")))
+        answer = evaluate(snapshot, AccessQuery("alice", Request(action, "cluster")))
         assert answer.decision.allowed is allowed

@@ -11,7 +11,7 @@ import yaml
 from mqgate.addresses import parse_ip
 from mqgate.config import load
 from mqgate.policy import Request
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 from tests.system.adoption.commands import KAFKA, run
 from tests.system.adoption.learner import OTHER_UUID, UUID, Learner, seen
 from tests.system.logins.web import website
@@ -189,8 +189,8 @@ def test_learned_rules_allow_all_that_was_recorded_and_nothing_new(site, seed):
         return {
             (user, peer, action, name)
             for user, peer, action, name in itertools.product("ab", PEERS, ACTIONS, NAMES)
-            if inquire(
-                snapshot, Inquiry(user, Request(action, "topic", name), parse_ip(peer), "kafka")
+            if evaluate(
+                snapshot, AccessQuery(user, Request(action, "topic", name), parse_ip(peer), "kafka")
             ).decision.allowed
         }
 

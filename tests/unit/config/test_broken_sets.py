@@ -13,7 +13,7 @@ from mqgate.config import SourceCache, loader
 from mqgate.config.narrowing import narrow
 from mqgate.diagnostics import ConfigError
 from mqgate.policy import Request, Subject
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 from mqgate.server import reading
 from tests.support.gate import write_file
 from tests.system.logins.issuing import ISSUER, Signer
@@ -80,8 +80,8 @@ class FileSet:
         return self.write("mqgate.yaml", self.settings | {"listeners": [LISTENER | keys]})
 
     def reads(self, user, queue="t.open"):
-        question = Inquiry(user, Request("read", "queue", queue), parse_ip("10.0.0.1"))
-        return inquire(self.in_force, question).decision.allowed
+        question = AccessQuery(user, Request("read", "queue", queue), parse_ip("10.0.0.1"))
+        return evaluate(self.in_force, question).decision.allowed
 
     def passwords(self, user):
         return self.in_force.users.users[user].passwords

@@ -14,7 +14,7 @@ from mqgate.diagnostics import ConfigError
 from mqgate.editing.users import fits
 from mqgate.policy import Request
 from mqgate.runtime import rule_tests
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 
 FORMAT_1 = Path(__file__).with_name("format1")
 
@@ -51,7 +51,9 @@ def test_every_user_opens_whole(snapshot):
     ],
 )
 def test_every_rule_still_decides(snapshot, user, asked, address, allowed):
-    assert inquire(snapshot, Inquiry(user, asked, parse_ip(address))).decision.allowed is allowed
+    assert (
+        evaluate(snapshot, AccessQuery(user, asked, parse_ip(address))).decision.allowed is allowed
+    )
 
 
 def test_its_tests_pass(snapshot):

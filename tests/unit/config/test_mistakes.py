@@ -8,7 +8,7 @@ from mqgate.config.sources import HttpSource
 from mqgate.plugins import Fetched
 from mqgate.policy import Pattern, Request
 from mqgate.runtime import rule_tests
-from mqgate.runtime.explain import Inquiry, inquire
+from mqgate.runtime.explain import AccessQuery, evaluate
 from tests.unit.config.test_faults import SETTINGS, faults, loaded
 
 USERS = """\
@@ -27,8 +27,8 @@ def rules(**changes):
 
 
 def may(snapshot, user="ext-carl", name="t.secret", action="read", kind="queue", key=None):
-    question = Inquiry(user, Request(action, kind, name, routing_key=key))
-    return inquire(snapshot, question).decision.allowed
+    question = AccessQuery(user, Request(action, kind, name, routing_key=key))
+    return evaluate(snapshot, question).decision.allowed
 
 
 MISSPELT = [
