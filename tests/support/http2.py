@@ -12,6 +12,7 @@ DATA, HEADERS, PRIORITY, RESET, SETTINGS, _, PING, _, WINDOW_UPDATE, CONTINUATIO
 ACK = END_STREAM = 1
 END_HEADERS = 4
 MAX_FRAME_BYTES = 16384
+GRPC_PREFIX = 5  # the bytes before each message: a flag and its length
 
 
 def frame(kind, stream, payload=b"", flags=0):

@@ -12,7 +12,7 @@ from tests.support.processes import HOST
 
 class _ActiveMq(Driver):
     @classmethod
-    def create(cls, brokers, *places):
+    def create(cls, brokers, *destinations):
         """The broker makes a queue on first use."""
 
     @classmethod
@@ -58,18 +58,18 @@ class OpenWire(_ActiveMq):
         self._call(commands.command(Type.SESSION, id=self.own_id(Type.SESSION_ID)))
         self._call(commands.command(Type.PRODUCER, id=self.own_id(Type.PRODUCER_ID)))
 
-    def message(self, place, body, **fields):
+    def message(self, destination, body, **fields):
         own = {**commands.message_id(self._name), "sequence": next(self._sequence)}
         fields |= {"producer": own["producer"], "id": own, "body": body}
-        return encode(commands.message(place, **fields))
+        return encode(commands.message(destination, **fields))
 
     def await_acknowledgement(self):
         while not self._read():
             pass
 
-    def subscribe(self, place, offset=0):
+    def subscribe(self, destination, offset=0):
         own = self.own_id(Type.CONSUMER_ID)
-        self._call(commands.consumer(place, id=own, prefetch=1000, dispatch_async=True))
+        self._call(commands.consumer(destination, id=own, prefetch=1000, dispatch_async=True))
 
     def take(self):
         while not self._dispatched:
@@ -129,16 +129,20 @@ class Stomp(_ActiveMq):
     def log_in(self, user, password):
         self._call("CONNECT", {"accept-version": "1.2", "login": user, "passcode": password})
 
-    def message(self, place, body):
-        headers = {"destination": f"/queue/{place}", "content-length": len(body), "receipt": 1}
+    def message(self, destination, body):
+        headers = {
+            "destination": f"/queue/{destination}",
+            "content-length": len(body),
+            "receipt": 1,
+        }
         return stomp_frame("SEND", headers, body)
 
     def await_acknowledgement(self):
         while not self._read():
             pass
 
-    def subscribe(self, place, offset=0):
-        headers = {"destination": f"/queue/{place}", "id": 1, "ack": "client-individual"}
+    def subscribe(self, destination, offset=0):
+        headers = {"destination": f"/queue/{destination}", "id": 1, "ack": "client-individual"}
         self._call("SUBSCRIBE", {**headers, "receipt": 1})
 
     def take(self):

@@ -11,13 +11,13 @@ class Refusal(Exception):
 
 
 class Driver(abc.ABC):
-    """One connection. A `place` is a queue, or a topic with one partition.
+    """One connection. A `destination` is a queue, or a topic with one partition.
 
     A refusal raises `Refusal`, and a lost connection `OSError`.
     """
 
     protocol: str
-    place = None  # that it subscribes to
+    destination = None  # that it subscribes to
 
     def __init__(self, client):
         self.client, self.socket = client, client.socket
@@ -38,14 +38,14 @@ class Driver(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def create(cls, brokers, *places): ...
+    def create(cls, brokers, *destinations): ...
 
     @classmethod
-    def read_back(cls, brokers, place):
+    def read_back(cls, brokers, destination):
         """All that the broker holds there. It can be asked once."""
         with cls.direct(brokers) as direct:
-            direct.send(place, END)
-            direct.subscribe(place)
+            direct.send(destination, END)
+            direct.subscribe(destination)
             bodies = []
             while END not in bodies:
                 bodies += direct.receive()
@@ -55,19 +55,27 @@ class Driver(abc.ABC):
     def log_in(self, user, password): ...
 
     @abc.abstractmethod
-    def message(self, place, body):
+    def message(self, destination, body):
         """The bytes that send one."""
 
     @abc.abstractmethod
     def await_acknowledgement(self): ...
 
-    def send(self, place, body):
-        self.socket.sendall(self.message(place, body))
+    def send(self, destination, body):
+        self.socket.sendall(self.message(destination, body))
         self.await_acknowledgement()
 
-    def subscribe(self, place, offset=0):
+    def send_with_pause(self, destination, body, pause):
+        """`send`, with a call of `pause` when three quarters of the message have been sent."""
+        data = self.message(destination, body)
+        self.socket.sendall(data[: (cut := len(data) * 3 // 4)])
+        pause()
+        self.socket.sendall(data[cut:])
+        self.await_acknowledgement()
+
+    def subscribe(self, destination, offset=0):
         """`offset` is where to start, in a broker that leaves that to its consumers."""
-        self.place, self.offset = place, offset
+        self.destination, self.offset = destination, offset
 
     def ask(self, ahead=0):  # noqa: B027
         """Request messages, from `ahead` past the next, unless the broker pushes them."""

@@ -26,23 +26,23 @@ class Kafka(Driver):
         return cls(brokers.kafka.port)
 
     @classmethod
-    def create(cls, brokers, *places):
+    def create(cls, brokers, *destinations):
         with cls.direct(brokers) as direct:
             # The records carry a fixed time, long past, so the broker would soon delete them.
-            direct.client.create(*places, settings={"retention.ms": -1})
+            direct.client.create(*destinations, settings={"retention.ms": -1})
 
     def log_in(self, user, password):
         _check(self.client.log_in(user, password))
         self.client.metadata()
 
-    def message(self, place, body):
-        return wire.frame("Produce", 9, **wire.producing(place, records=wire.batch(body)))
+    def message(self, destination, body):
+        return wire.frame("Produce", 9, **wire.producing(destination, records=wire.batch(body)))
 
     def await_acknowledgement(self):
         _check(self.client.receive("Produce", 9).responses[0].partition_responses[0])
 
     def ask(self, ahead=0):
-        fields = wire.fetching(self.place, offset=self.offset + ahead, wait=2000)
+        fields = wire.fetching(self.destination, offset=self.offset + ahead, wait=2000)
         self.client.send("Fetch", 12, **fields)
 
     def take(self):

@@ -27,23 +27,23 @@ class Amqp(Driver):
         return cls.connect(brokers.rabbitmq.port, ACCOUNT, PASSWORD)
 
     @classmethod
-    def create(cls, brokers, *places):
+    def create(cls, brokers, *destinations):
         with cls.direct(brokers) as direct:
-            for place in places:
-                direct.client.call(Queue.Declare(queue=place))
+            for destination in destinations:
+                direct.client.call(Queue.Declare(queue=destination))
 
     def log_in(self, user, password):
         self.client.log_in(user, password)
         self.client.call(Confirm.Select())
 
-    def message(self, place, body):
-        return frames.message("", place, body)
+    def message(self, destination, body):
+        return frames.message("", destination, body)
 
     def await_acknowledgement(self):
         self.client.expect(Basic.Ack)
 
-    def subscribe(self, place, offset=0):
-        self.client.call(Basic.Consume(queue=place))
+    def subscribe(self, destination, offset=0):
+        self.client.call(Basic.Consume(queue=destination))
 
     def take(self):
         tag = self.client.expect(Basic.Deliver).delivery_tag

@@ -1,6 +1,7 @@
-"""A place is a topic, and the consumer group of the same name."""
+"""A destination is a topic, and the consumer group of the same name."""
 
 import collections
+import itertools
 import socket
 import uuid
 
@@ -8,7 +9,7 @@ from h2.settings import SettingCodes
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc import official
-from tests.brokers.rocketmq.grpc.connection import Peer
+from tests.brokers.rocketmq.grpc.connection import Peer, framed
 from tests.brokers.rocketmq.grpc.official import OK, UNAUTHORIZED, api
 from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.launchers.rocketmq import BROKER_PORT
@@ -18,6 +19,7 @@ PULL, HEARTBEAT, UNREGISTER, SEND = 11, 34, 35, 310
 NOTHING_NEW = (19, 20)
 MESSAGE_NOT_FOUND = 40401
 WINDOW = 1 << 20
+FIRST_SEND_OPAQUE = 1 << 30  # past those that the raw client gives to other requests
 
 
 class _RocketMq(Driver):
@@ -26,10 +28,10 @@ class _RocketMq(Driver):
         return Remoting(BROKER_PORT, brokers.rocketmq.host)
 
     @classmethod
-    def create(cls, brokers, *places):
-        for place in places:
-            brokers.rocketmq.create_topic(place)
-            brokers.rocketmq.create_group(place)
+    def create(cls, brokers, *destinations):
+        for destination in destinations:
+            brokers.rocketmq.create_topic(destination)
+            brokers.rocketmq.create_group(destination)
 
 
 class Remoting(_RocketMq):
@@ -38,7 +40,8 @@ class Remoting(_RocketMq):
     def __init__(self, port, host=HOST):
         super().__init__(raw.Client(port, None, host=host))
         self._name = uuid.uuid4().hex
-        self._pulls = collections.deque()
+        self._pulls, self._sends = collections.deque(), collections.deque()
+        self._opaques = itertools.count(FIRST_SEND_OPAQUE)
 
     def _reply(self, opaque, also=()):
         reply = self.client.reply(opaque)
@@ -50,7 +53,7 @@ class Remoting(_RocketMq):
         return reply
 
     def beat(self):
-        subscription = (self.place, self.place) if self.place else ()
+        subscription = (self.destination, self.destination) if self.destination else ()
         body = raw.heartbeat(self._name, *subscription, producers=["producers"])
         self._reply(self.client.start(HEARTBEAT, body=body))
 
@@ -58,19 +61,20 @@ class Remoting(_RocketMq):
         self.client.user, self.client.secret = user, password
         self.beat()
 
-    def message(self, place, body):
+    def message(self, destination, body):
         login = self.client.user, self.client.secret
-        return raw.frame(SEND, raw.send_fields(place), body, *login, opaque=0)
+        self._sends.append(opaque := next(self._opaques))
+        return raw.frame(SEND, raw.send_fields(destination), body, *login, opaque=opaque)
 
     def await_acknowledgement(self):
-        self._reply(0)
+        self._reply(self._sends.popleft())
 
-    def subscribe(self, place, offset=0):
-        super().subscribe(place, offset)
+    def subscribe(self, destination, offset=0):
+        super().subscribe(destination, offset)
         self.beat()
 
     def ask(self, ahead=0):
-        fields = raw.pull_fields(self.place, self.place, self.offset + ahead, wait=2)
+        fields = raw.pull_fields(self.destination, self.destination, self.offset + ahead, wait=2)
         self._pulls.append(self.client.start(PULL, fields))
 
     def take(self):
@@ -95,7 +99,7 @@ class Grpc(_RocketMq):
         # As gRPC's own clients do, since HTTP/2's 64 KB make large messages slow.
         self._peer.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: WINDOW})
         self._peer.h2.increment_flow_control_window(WINDOW)
-        self._polls = collections.deque()
+        self._polls, self._sends = collections.deque(), collections.deque()
 
     def __exit__(self, *_):
         self.socket.close()
@@ -121,38 +125,59 @@ class Grpc(_RocketMq):
         self._metadata = official.login(user, password, uuid.uuid4().hex)
         self._await(self._start("Telemetry", official.publishing(), False), until_end=False)
 
-    def message(self, place, body):
-        self._sending = self._start("SendMessage", official.send(place, body))
+    def message(self, destination, body):
+        self._sends.append(self._start("SendMessage", official.send(destination, body)))
         return self._peer.output()
 
     def await_acknowledgement(self):
-        self._await(self._sending)
+        self._await(self._sends.popleft())
 
-    def subscribe(self, place, offset=0):
-        self.place = place
-        settings = official.subscribing(place, place)
+    def send_with_pause(self, destination, body, pause):
+        data = framed(official.send(destination, body))
+        stream = self._start("SendMessage", None, end=False)
+        self._peer.write(stream, data[: (cut := len(data) * 3 // 4)])
+        self.socket.sendall(self._peer.output())
+        while stream in self._peer._unsent:  # it is waiting for window updates
+            self._peer.receive(arrived(self.socket.recv(1 << 16)))
+            self.socket.sendall(self._peer.output())
+        pause()
+        if self._peer.streams[stream].reset is None:
+            self._peer.write(stream, data[cut:], then=True)
+        self._await(stream)
+
+    def subscribe(self, destination, offset=0):
+        self.destination = destination
+        settings = official.subscribing(destination, destination)
         self._await(self._start("Telemetry", settings, False), until_end=False)
 
     def ask(self, ahead=0):
-        self._polls.append(self._start("ReceiveMessage", official.receive(self.place, self.place)))
+        self._polls.append(
+            self._start("ReceiveMessage", official.receive(self.destination, self.destination))
+        )
         self.socket.sendall(self._peer.output())
 
     def take(self):
         replies = self._await(self._polls.popleft()).messages(api.ReceiveMessageResponse)
         messages = [reply.message for reply in replies if reply.HasField("message")]
         if handles := [message.system_properties.receipt_handle for message in messages]:
-            self._await(self._start("AckMessage", official.ack(self.place, self.place, *handles)))
+            self._await(
+                self._start(
+                    "AckMessage", official.ack(self.destination, self.destination, *handles)
+                )
+            )
         return [message.body for message in messages]
 
     def beat(self):
-        if self.place:
+        if self.destination:
             request = api.HeartbeatRequest(
-                group={"name": self.place}, client_type="SIMPLE_CONSUMER"
+                group={"name": self.destination}, client_type="SIMPLE_CONSUMER"
             )
         else:
             request = api.HeartbeatRequest(client_type="PRODUCER")
         self._await(self._start("Heartbeat", request))
 
     def say_goodbye(self):
-        leaving = api.NotifyClientTerminationRequest(group=self.place and {"name": self.place})
+        leaving = api.NotifyClientTerminationRequest(
+            group=self.destination and {"name": self.destination}
+        )
         self._await(self._start("NotifyClientTermination", leaving))

@@ -118,7 +118,7 @@ def test_the_printed_steps_narrow_a_brokers_acls_to_what_is_used(beside_acl_file
         assert "0 would be denied" in run(*checking[1:]).stdout
         assert sends("used", "orders-us", "unused")[0] == [0, DENIED, DENIED]
         broker.shutdown()
-    assert not any(b"orders-us" in visit.received for visit in broker.visits)
+    assert not any(b"orders-us" in connection.received for connection in broker.connections)
 
 
 def test_the_commented_settings_are_valid_too(tmp_path):

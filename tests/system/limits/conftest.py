@@ -1,14 +1,13 @@
 """mqgate in less address space than any of these inputs would take, were it held or unfolded."""
 
 import contextlib
-import threading
 
 import pytest
 
 from tests.support.drivers import DRIVERS
 from tests.support.gate import serve, write_files
 from tests.support.processes import HOST, free_port
-from tests.support.stand_ins import ThreadedStandIn
+from tests.support.stand_ins import stand_in
 from tests.system.soak.traffic import RULES, USERS
 
 # Each further arena of malloc reserves 64 MiB, which would tie the cap to the number of cores.
@@ -18,14 +17,7 @@ CAPPED = ["env", "MALLOC_ARENA_MAX=1", "prlimit", f"--as={512 << 20}"]
 @pytest.fixture(scope="package")
 def brokers():
     with contextlib.ExitStack() as stack:
-        running = {}
-        for driver in DRIVERS:
-            running[driver.protocol] = broker = stack.enter_context(
-                ThreadedStandIn(driver.protocol, True)
-            )
-            threading.Thread(target=broker.serve_forever, args=(0.05,), daemon=True).start()
-            stack.callback(broker.shutdown)
-        yield running
+        yield {each.protocol: stack.enter_context(stand_in(each.protocol)) for each in DRIVERS}
 
 
 @pytest.fixture(scope="package")

@@ -147,12 +147,14 @@ def logged_in(gate, brokers, driver):
     """A client. All that it gets to the broker must be short, and free of the mark."""
     with driver.connect(gate.ports[driver.protocol], "alice") as client:
         client.send("ok-1", sign := uuid.uuid4().hex.encode())
-        visits = brokers[driver.protocol].visits
-        visit = eventually(lambda: next((each for each in visits if sign in each.received), None))
+        connections = brokers[driver.protocol].connections
+        connection = eventually(
+            lambda: next((each for each in connections if sign in each.received), None)
+        )
         yield client
-    eventually(lambda: visit.ended)
-    assert MARK not in visit.received
-    assert len(visit.received.partition(sign)[2]) < 1000
+    eventually(lambda: connection.ended)
+    assert MARK not in connection.received
+    assert len(connection.received.partition(sign)[2]) < 1000
 
 
 @each_of(BEFORE_LOGIN)
@@ -166,7 +168,9 @@ def test_a_stranger_is_cut_off(gate, brokers, excess):
     ):
         send_until_closed(sock, start, then)
     assert_serves(gate, driver)
-    assert not any(MARK in visit.received for visit in brokers[driver.protocol].visits)
+    assert not any(
+        MARK in connection.received for connection in brokers[driver.protocol].connections
+    )
 
 
 @each_of(AFTER_LOGIN)

@@ -1,0 +1,134 @@
+"""What the suite must know about each pair of broker and protocol."""
+
+import io
+import re
+from collections import defaultdict
+
+import hpack
+
+from tests.brokers.rabbitmq import frames as amqp
+from tests.brokers.rocketmq.clients import raw
+from tests.support import drivers, http2
+from tests.support.stand_ins import stand_in
+
+
+class Adapter:
+    broker_type: str
+    driver: type  # the client
+    kind = "queue"  # of the driver's destinations, in rules
+    polls = False  # whether a consumer asks for each delivery
+    unavailable: str  # a regex for the error that a client gets when the broker is away
+    leaving: str | None = None  # likewise at a drain, if it may come ahead of acknowledgements
+    # How a second login on one connection can have other rights: by another "token" of the same
+    # user, or as another "user". None if the protocol has no second login.
+    second_login: str | None
+    # Destinations for which the rules are also asked about others.
+    indirect_destinations = ()
+    # The protocols of the other listeners that this one cannot do without.
+    other_listeners = ()
+
+    @property
+    def protocol(self):
+        return self.driver.protocol
+
+    def __str__(self):
+        return f"{self.broker_type}-{self.protocol}"
+
+    def stand_in(self):
+        return stand_in(self.protocol)
+
+    def frames(self, received):
+        """Split what the broker received on one connection. Heartbeats may be left out."""
+        raise NotImplementedError
+
+    def log_in_again(self, client, user, password):
+        client.log_in(user, password)
+
+
+def _sized_frames(received):
+    stream = io.BytesIO(received)
+    return [size + stream.read(int.from_bytes(size)) for size in iter(lambda: stream.read(4), b"")]
+
+
+class Amqp(Adapter):
+    broker_type, driver = "rabbitmq", drivers.Amqp
+    unavailable = "CONNECTION_FORCED.*unavailable"
+    # Connection.Close ends every channel, and a publisher sends again what was not confirmed.
+    leaving = "CONNECTION_FORCED.*shutting down"
+    second_login = "token"
+
+    def frames(self, received):
+        return amqp.split(received.removeprefix(b"AMQP\0\0\x09\x01"))[0]
+
+    def log_in_again(self, client, user, password):
+        client.client.call(amqp.Connection.UpdateSecret(password, "renewal"), 0)
+
+
+class Kafka(Adapter):
+    broker_type, driver, kind, polls = "kafka", drivers.Kafka, "topic", True
+    # Clients take any error code in a login for a wrong password, and give up. They retry a close.
+    unavailable = "ConnectionResetError"
+    second_login = "token"
+
+    def frames(self, received):
+        return _sized_frames(received)
+
+
+class _ActiveMq(Adapter):
+    broker_type = "activemq"
+    unavailable = "(?i)broker is (not |un)available"
+    second_login = None
+    indirect_destinations = ("Consumer.a.VirtualTopic.b", "Consumer.*.VirtualTopic.>", "DLQ.a")
+
+
+class OpenWire(_ActiveMq):
+    driver = drivers.OpenWire
+
+    def frames(self, received):
+        return _sized_frames(received)
+
+
+class Stomp(_ActiveMq):
+    driver = drivers.Stomp
+
+    def frames(self, received):
+        return re.findall(rb"[^\n\0][^\0]*\0", received)  # the suite's bodies hold no NUL
+
+
+class _RocketMq(Adapter):
+    broker_type, kind, polls = "rocketmq", "topic", True
+    second_login = "user"
+
+
+class Remoting(_RocketMq):
+    driver = drivers.Remoting
+    unavailable = "cannot reach RocketMQ"
+
+    def frames(self, received):
+        # mqgate writes each header anew, and the order of a JSON object's keys has no meaning.
+        return [
+            repr((each.code, each.flag, sorted(each.fields.items()))).encode() + each.body
+            for each in raw.frames(received)
+        ]
+
+
+class Grpc(_RocketMq):
+    driver = drivers.Grpc
+    unavailable = "'grpc-status': '14'"
+    other_listeners = ("rocketmq",)
+
+    def frames(self, received):
+        """One for each call. Where HTTP/2 cuts a call into frames has no meaning."""
+        stream = io.BytesIO(received.removeprefix(http2.PREFACE))
+        calls, decoder = defaultdict(bytes), hpack.Decoder()
+        while len(head := stream.read(9)) == 9:
+            size, kind, _, call = http2.read_head(head)
+            payload = stream.read(size)
+            if kind == http2.HEADERS and len(payload) == size:
+                calls[call] += repr(decoder.decode(payload)).encode()
+            elif kind == http2.DATA:
+                calls[call] += payload
+        return list(calls.values())
+
+
+ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), Remoting(), Grpc()]

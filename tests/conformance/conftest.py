@@ -1,0 +1,53 @@
+import contextlib
+
+import pytest
+
+from tests.conformance.adapters import ADAPTERS
+from tests.conformance.server import InProcessServer
+from tests.support.gate import write_files
+from tests.support.stand_ins import stand_in
+
+USERS = {name: {"password": f"{name}-pw"} for name in ("alice", "bob", "nobody")}
+RULES = [{"users": ["alice", "bob"], "allow": "all", "resource": "ok-*", "brokers": "*"}]
+
+
+@pytest.fixture(params=ADAPTERS, ids=str)
+def adapter(request):
+    return request.param
+
+
+@pytest.fixture
+def broker(adapter):
+    with adapter.stand_in() as running:
+        yield running
+
+
+@pytest.fixture
+def start(adapter, broker, tmp_path):
+    """Starts mqgate in front of `broker`, or of `address`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(rules=RULES, address=None, **settings):
+            listener = broker.listener | ({"upstream": {"address": address}} if address else {})
+            others = [stack.enter_context(stand_in(each)) for each in adapter.other_listeners]
+            listeners = [listener, *(each.listener for each in others)]
+            config = write_files(tmp_path, listeners, USERS, rules, **settings)
+            return stack.enter_context(InProcessServer(config, adapter.driver))
+
+        yield start
+
+
+@pytest.fixture
+def server(start):
+    return start()
+
+
+@pytest.fixture
+def forwarded(adapter, broker):
+    """Gives the frames that hold some text, of all that the broker has received."""
+
+    def forwarded(text):
+        received = [bytes(connection.received) for connection in broker.connections]
+        return [frame for data in received for frame in adapter.frames(data) if text in frame]
+
+    return forwarded
