@@ -22,6 +22,7 @@ class Adapter:
     # How a second login on one connection can have other rights: by another "token" of the same
     # user, or as another "user". None if the protocol has no second login.
     second_login: str | None
+    answers_login = True  # whether a login is a request of its own, with an answer
     # Destinations for which the rules are also asked about others.
     indirect_destinations = ()
     # The protocols of the other listeners that this one cannot do without.
@@ -116,6 +117,7 @@ class Grpc(_RocketMq):
     driver = drivers.Grpc
     unavailable = "'grpc-status': '14'"
     other_listeners = ("rocketmq",)
+    answers_login = False  # each call is a stream of its own, and carries the login in its headers
 
     def frames(self, received):
         """One for each call. Where HTTP/2 cuts a call into frames has no meaning."""

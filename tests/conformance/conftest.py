@@ -28,7 +28,9 @@ def start(adapter, broker, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def start(rules=RULES, address=None, **settings):
-            listener = broker.listener | ({"upstream": {"address": address}} if address else {})
+            listener = {**broker.listener, "broker_type": adapter.broker_type}
+            if address:
+                listener["upstream"] = {"address": address}
             others = [stack.enter_context(stand_in(each)) for each in adapter.other_listeners]
             listeners = [listener, *(each.listener for each in others)]
             config = write_files(tmp_path, listeners, USERS, rules, **settings)

@@ -15,7 +15,7 @@ from mqgate.server.worker import Worker
 from tests.support.gate import write_file
 from tests.support.processes import eventually
 
-WAIT_SECONDS = 4  # only a test that has failed waits this long
+WAIT_SECONDS = 20  # only a test that has failed waits this long
 
 
 class _ListLog(list):

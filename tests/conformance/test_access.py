@@ -1,8 +1,10 @@
 """Nothing forbidden gets through, whenever and however it is asked for."""
 
+import inspect
 import socket
 import threading
 import traceback
+from contextvars import ContextVar
 
 import pytest
 from click.testing import CliRunner
@@ -144,7 +146,7 @@ def test_explain_equals_the_filter(adapter, start, broker, action):
         explained = CliRunner().invoke(
             main, ["explain", str(server.config), *options, action, adapter.kind, name]
         )
-        assert explained.output.startswith("allow" if passed else "deny"), (name, explained.output)
+        assert (explained.exit_code == 0) == passed, (name, explained.output)
         assert passed == (name in allowed), name
 
 
@@ -173,7 +175,8 @@ def test_every_decision_is_metered(adapter, start, broker, monkeypatch):
         {**everywhere, "deny": ["read", "write"], "resource": {"regex": ".*(secret)+"}},
     ]
     server = start(rules)
-    monkeypatch.setattr(budget, "_in_force", spy := BudgetSpy(budget._in_force, server.thread))
+    [(private, variable)] = inspect.getmembers(budget, lambda each: isinstance(each, ContextVar))
+    monkeypatch.setattr(budget, private, spy := BudgetSpy(variable, server.thread))
     for name in ("ok-1", "secret", *adapter.indirect_destinations):
         can_send(server.connect(), name)
         can_receive(server.connect(), broker, name)

@@ -1,7 +1,7 @@
-from mqgate.config.protocols import PROTOCOLS
+from mqgate.spec import broker_specs
 from tests.conformance.adapters import ADAPTERS
 
 
 def test_every_pair_of_broker_and_protocol_has_an_adapter():
-    registered = {(traits.broker, protocol) for protocol, traits in PROTOCOLS.items()}
+    registered = {(name, each) for name, spec in broker_specs().items() for each in spec.protocols}
     assert registered == {(each.broker_type, each.protocol) for each in ADAPTERS}

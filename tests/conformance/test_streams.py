@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 from mqgate.transport.stream import Stream
+from tests.conformance.adapters import ADAPTERS
 from tests.conformance.server import wait_until
 from tests.support.drivers.base import Refusal
 
@@ -97,6 +98,7 @@ class CapturingSocket:
         return getattr(self._socket, name)
 
 
+@pytest.mark.parametrize("adapter", [each for each in ADAPTERS if each.answers_login], ids=str)
 def test_a_denial_does_not_overtake_the_answer_to_the_login(server):
     # One client shows what the bytes are. A second sends them all at once, and reads the answers.
     first = server.dial()

@@ -20,6 +20,12 @@ class _ActiveMq(Driver):
         return cls.connect(getattr(brokers.activemq, f"{cls.protocol}_port"), "direct")
 
 
+def _raise_error(record):
+    if "error" in record:
+        kind, text = record["error"]
+        raise (Refusal if b"Security" in kind else ConnectionError)(text)
+
+
 class OpenWire(_ActiveMq):
     protocol = "openwire"
 
@@ -30,6 +36,7 @@ class OpenWire(_ActiveMq):
         self._name = f"ID:{uuid.uuid4().hex}:1".encode()
         self._sequence = itertools.count(1)
         self._dispatched = collections.deque()
+        self._unanswered, self._answers = collections.deque(), {}  # by command id
 
     def __exit__(self, *_):
         self.client.close()
@@ -38,19 +45,23 @@ class OpenWire(_ActiveMq):
         return commands.an_id(kind, self._name)
 
     def _read(self):
-        """True for the answer to a command."""
-        refusals = (Type.EXCEPTION, Type.CONNECTION_ERROR)
-        record = self.client.wait_for(Type.RESPONSE, Type.DISPATCH, *refusals)
+        answers = (Type.RESPONSE, Type.EXCEPTION)
+        record = self.client.wait_for(*answers, Type.DISPATCH, Type.CONNECTION_ERROR)
         self.client.seen.clear()
-        if record["type"] in refusals:
-            kind, text = record["error"]
-            raise (Refusal if b"Security" in kind else ConnectionError)(text)
-        if record["type"] == Type.DISPATCH:
+        if record["type"] in answers:
+            self._answers[record["answers"]] = record
+        elif record["type"] == Type.DISPATCH:
             self._dispatched.append(record["message"])
-        return record["type"] == Type.RESPONSE
+        else:
+            _raise_error(record)
+
+    def _request(self, command):
+        """An answer names its command, so answers may come in any order."""
+        self._unanswered.append(number := next(self._sequence))
+        return encode({**command, "command": number})
 
     def _call(self, command):
-        self.socket.sendall(encode(command))
+        self.socket.sendall(self._request(command))
         self.await_acknowledgement()
 
     def log_in(self, user, password):
@@ -61,11 +72,13 @@ class OpenWire(_ActiveMq):
     def message(self, destination, body, **fields):
         own = {**commands.message_id(self._name), "sequence": next(self._sequence)}
         fields |= {"producer": own["producer"], "id": own, "body": body}
-        return encode(commands.message(destination, **fields))
+        return self._request(commands.message(destination, **fields))
 
     def await_acknowledgement(self):
-        while not self._read():
-            pass
+        number = self._unanswered.popleft()
+        while number not in self._answers:
+            self._read()
+        _raise_error(self._answers.pop(number))
 
     def subscribe(self, destination, offset=0):
         own = self.own_id(Type.CONSUMER_ID)
