@@ -26,22 +26,22 @@ def converted(folder, text):
 def test_plain_acl():
     imported = convert([SAMPLES / "plain_acl.yml"])
     assert imported.users["billing"] == {"password": "01234567"}
-    topics = ("fake_broker", "orders", "invoices", "other", "%RETRY%billers", "%RETRY%others")
+    topics = ("ledger", "orders", "invoices", "other", "%RETRY%billers", "%RETRY%others")
     rights = {
         topic: [action for action in ("read", "write") if may(imported, "billing", action, topic)]
         for topic in topics
     }
     assert rights == {
-        "fake_broker": [],
+        "ledger": [],
         "orders": ["read"],
         "invoices": ["read", "write"],
         "other": ["write"],
         "%RETRY%billers": ["read", "write"],
         "%RETRY%others": [],
     }
-    assert not may(imported, "billing", "describe", "fake_broker")
+    assert not may(imported, "billing", "describe", "ledger")
     assert may(imported, "billing", "write", "RMQ_SYS_TRACE_TOPIC")
-    assert may(imported, "operator", "delete", "fake_broker")
+    assert may(imported, "operator", "delete", "ledger")
 
 
 def test_an_admin_with_listed_permissions_is_held_to_them(tmp_path):
@@ -154,7 +154,7 @@ def test_files_as_windows_saves_them(tmp_path, sample):
     ("sample", "old", "new", "line", "cause"),
     [
         ("plain_acl.yml", "topicPerms", "topicperms", 10, "did you mean 'topicPerms'"),
-        ("plain_acl.yml", "fake_broker=DENY", "fake_broker", 11, "NAME=PERMISSION"),
+        ("plain_acl.yml", "ledger=DENY", "ledger", 11, "NAME=PERMISSION"),
         ("plain_acl.yml", "01234567", "*01234567", 5, "not valid YAML"),
         ("acl2.json", '"sourceIps"', '"sourceIp"', 7, "did you mean 'sourceIps'"),
         ("acl2.json", '"Deny"', '"Never"', 7, "a decision is one of"),
