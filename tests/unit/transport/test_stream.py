@@ -12,6 +12,7 @@ import trustme
 
 from mqgate.errors import Disconnected
 from mqgate.transport.stream import Stream
+from mqgate.transport.tls import Tls
 from tests.unit.transport.sockets import tcp_pair
 
 
@@ -102,3 +103,43 @@ async def test_what_comes_with_the_end_of_the_handshake_is_kept():
             nursery.start_soon(greet)
             await stream.start_tls(ours)
             assert await stream.receive() == b"hello"
+
+
+def test_connections_that_share_buffers_get_none_of_each_other_s_bytes():
+    ours, theirs = contexts()
+
+    def pair():
+        server, client = Tls(ours, None), Tls(theirs, "mq")
+        client.handshake(b"")
+        server.handshake(client.output())
+        assert client.handshake(server.output())
+        assert server.handshake(client.output())
+        return server, client
+
+    chance, pairs = random.Random(1), [pair() for _ in range(3)]
+    messages = [chance.randbytes(100_000) for _ in pairs]
+    records = [it[1].encrypt(memoryview(data)) for it, data in zip(pairs, messages, strict=True)]
+    received = [b""] * len(pairs)
+    for at in range(0, len(records[0]), 7001):
+        for index, (server, _) in enumerate(pairs):
+            # In between, others fail or close with bytes left over, and have alerts to send.
+            (broken, _), (closing, client) = pair(), pair()
+            with pytest.raises(ssl.SSLError):
+                broken.decrypt(b"\x17\3\3\0\x20" + bytes(1000))
+            with pytest.raises(ssl.SSLError):
+                Tls(ours, None).handshake(b"GET / HTTP/1.1\r\n" * 100)
+            assert closing.decrypt(client.close_notify() + b"left over") == b""
+            received[index] += server.decrypt(records[index][at : at + 7001])
+    assert received == messages
+    for server, client in pairs:
+        assert client.decrypt(server.encrypt(memoryview(b"answer"))) == b"answer"
+
+
+async def test_a_backlog_counts_each_piece_of_memory_that_it_keeps_once():
+    near, far = tcp_pair()
+    near.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 50_000)
+    whole = memoryview(bytes(20_000_000))
+    with Stream(near, "client") as stream:
+        async with far:
+            assert not stream.push([whole[:10_000_000], b"edited", whole[-10:]])
+            assert len(whole) < stream.backlog_size < 1.01 * len(whole)
