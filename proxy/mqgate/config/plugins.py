@@ -12,10 +12,17 @@ from mqgate.diagnostics import did_you_mean
 from mqgate.identity import MECHANISMS, Attempt, BadLogin, Login, LoginThrottled, Mechanism
 from mqgate.plugins import Client, Plugin
 from mqgate.policy import Request, Subject
+from mqgate.policy.budget import Undecided, metered
 
 GROUP = "mqgate.plugins"
 CHECK_SECONDS = 5
+# What a `check_request` takes beyond this is charged to the connection, as a slow regex is.
+_FREE_SECONDS = 0.002
 PLUGIN_REASON = "the plug-in"  # how every reason given here starts
+
+
+class PluginError(ValueError):
+    """A plug-in cannot be used. The message quotes no secret."""
 
 
 class BuiltIn(Plugin):
@@ -52,22 +59,22 @@ def _instance(name: str, options: tuple[tuple[str, bytes], ...]) -> Plugin:
     installed = entry_points(group=GROUP)
     found = {each.value: each for each in installed if each.name == name}
     if not found:
-        raise ValueError(f"no plug-in {name!r} is installed{did_you_mean(name, installed.names)}")
+        raise PluginError(f"no plug-in {name!r} is installed{did_you_mean(name, installed.names)}")
     if len(found) > 1:
-        raise ValueError(f"several plug-ins are named {name!r}: {', '.join(sorted(found))}")
+        raise PluginError(f"several plug-ins are named {name!r}: {', '.join(sorted(found))}")
     try:
         plugin = found.popitem()[1].load()({key: value.decode() for key, value in options})
     except Exception as error:
-        told = type(error) is ValueError or isinstance(error, ImportError)
-        cause = error if told else type(error).__name__
-        raise ValueError(f"the plug-in {name!r} cannot start: {cause}") from None
+        is_safe_to_show = type(error) is ValueError or isinstance(error, ImportError)
+        cause = error if is_safe_to_show else type(error).__name__
+        raise PluginError(f"the plug-in {name!r} cannot start: {cause}") from None
     if not isinstance(plugin, Plugin):
-        raise ValueError(f"the plug-in {name!r} is not a subclass of mqgate.plugins.Plugin")
+        raise PluginError(f"the plug-in {name!r} is not a subclass of mqgate.plugins.Plugin")
     return plugin
 
 
 class Plugins:
-    """Raises `ValueError` if two offer one mechanism."""
+    """Raises `PluginError` if two offer one mechanism."""
 
     def __init__(self, settings: Sequence[PluginSettings] = ()) -> None:
         self._settings = tuple(settings)
@@ -76,8 +83,8 @@ class Plugins:
         for name, plugin in self.named.items():
             for mechanism, start in plugin.mechanisms.items():
                 if mechanism.upper() in self.mechanisms:
-                    raise ValueError(f"{name!r} offers the mechanism {mechanism}, which is taken")
-                self.mechanisms[mechanism.upper()] = partial(_Guarded, name, start)
+                    raise PluginError(f"{name!r} offers the mechanism {mechanism}, which is taken")
+                self.mechanisms[mechanism.upper()] = partial(_GuardedMechanism, name, start)
         self._login_checks = self._overriding("check_login")
         self._request_checks = self._overriding("check_request")
 
@@ -111,7 +118,10 @@ class Plugins:
     def objection(self, subject: Subject, request: Request) -> str | None:
         for name, plugin in self._request_checks.items():
             try:
-                reason = plugin.check_request(subject, request)
+                check = partial(plugin.check_request, subject)
+                reason = metered(_FREE_SECONDS, check, request)
+            except Undecided as error:
+                return str(error)
             except Exception as error:
                 return failure(name, error)
             if reason is not None:
@@ -124,7 +134,9 @@ def failure(name: str, error: Exception) -> str:
     return f"{PLUGIN_REASON} {name} failed with {type(error).__name__}"
 
 
-class _Guarded:
+class _GuardedMechanism:
+    """A plug-in's SASL mechanism, whose faults and delays fail only the login."""
+
     def __init__(self, name: str, start: Callable[[Attempt], Mechanism], attempt: Attempt) -> None:
         self._name = name
         self._start = partial(start, attempt)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
+R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 
 BUDGET_EXHAUSTED = "this connection has used up its time for slow matches"
@@ -49,7 +50,7 @@ class MatchBudget:
         self._full_at = max(self._full_at, self._now()) + seconds / _REFILL_RATE
 
 
-def metered(free_seconds: float, match: Callable[[T], bool], name: T) -> bool:
+def metered(free_seconds: float, match: Callable[[T], R], name: T) -> R:
     """`match(name)`. Only its time beyond `free_seconds` is charged. Raises `Undecided`."""
     budget = _current_budget.get()
     if budget is None:

@@ -14,9 +14,9 @@ from mqgate.diagnostics import ConfigError, Diagnostic
 _BACKLOG = 4096
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
-# Taken in one turn, so that a rush of clients does not hold up those that are served.
+# So that a rush of new clients does not hold up the open connections.
 # The rest wait in the kernel's queue, where their login time does not run.
-_ACCEPTS_A_TURN = 8
+_MAX_ACCEPTS_AT_ONCE = 8
 
 
 def bind(address: Endpoint) -> socket.socket:
@@ -30,33 +30,33 @@ def bind(address: Endpoint) -> socket.socket:
 
 
 class Acceptor:
-    """`arrived` gets each new socket with its listener's name, whenever `has_room` says so."""
+    """`on_accept` gets each new socket with its listener's name, whenever `has_room` says so."""
 
     def __init__(
         self,
         nursery: trio.Nursery,
-        arrived: Callable[[socket.socket, str], Awaitable[None]],
-        has_room: Callable[[], bool],
+        on_accept: Callable[[socket.socket, str], Awaitable[None]],
+        has_room: Callable[[str], bool],
         paused: Callable[[str], None],
     ) -> None:
         self._nursery = nursery
-        self._arrived = arrived
+        self._on_accept = on_accept
         self._has_room = has_room
         self._paused = paused
         self._sockets: dict[Endpoint, socket.socket] = {}
-        self._owners: dict[Endpoint, str] = {}
+        self._listeners: dict[Endpoint, str] = {}
 
     def __len__(self) -> int:
         return len(self._sockets)
 
     def arrange(self, snapshot: Snapshot) -> None:
-        """Listen where `snapshot` says. On `ConfigError`, the doors are as they were."""
+        """Listen where `snapshot` says. On `ConfigError`, the sockets are as they were."""
         wanted = {listener.listen: name for name, listener in snapshot.listeners.items()}
-        for address, name in self._owners.items():
+        for address, name in self._listeners.items():
             listener = snapshot.listeners.get(name)
             if listener and address.port in listener.ports:
                 wanted[Endpoint(listener.listen.host, address.port)] = name
-        before = dict(self._owners)
+        before = dict(self._listeners)
         # A port that moves to another host address must be given up before it is taken.
         moving = {address.port for address in wanted.keys() - before.keys()}
         self._close_where(lambda address: address.port in moving and address not in wanted)
@@ -69,9 +69,9 @@ class Acceptor:
                 raise ConfigError(Diagnostic(snapshot.listener_origins[name], cause)) from None
         self._close_where(lambda address: address not in wanted)
 
-    def _restore(self, owners: Mapping[Endpoint, str]) -> None:
-        self._close_where(lambda address: address not in owners)
-        for address, name in owners.items():
+    def _restore(self, listeners: Mapping[Endpoint, str]) -> None:
+        self._close_where(lambda address: address not in listeners)
+        for address, name in listeners.items():
             with contextlib.suppress(OSError):
                 self.open(address, name)
 
@@ -79,14 +79,14 @@ class Acceptor:
         if address not in self._sockets:
             self._sockets[address] = sock = bind(address)
             self._nursery.start_soon(self._accept, sock, address)
-        self._owners[address] = listener
+        self._listeners[address] = listener
 
     def close(self) -> None:
         self._close_where(lambda address: True)
 
     def _close_where(self, unwanted: Callable[[Endpoint], bool]) -> None:
         for address in list(filter(unwanted, self._sockets)):
-            del self._owners[address]
+            del self._listeners[address]
             sock = self._sockets.pop(address)
             trio.lowlevel.notify_closing(sock)
             sock.close()
@@ -95,16 +95,16 @@ class Acceptor:
         with contextlib.suppress(trio.ClosedResourceError):
             while sock.fileno() >= 0:
                 await trio.lowlevel.wait_readable(sock)
-                if sock.fileno() >= 0 and not await self._take_waiting(sock, address):
-                    self._paused(self._owners[address])
+                if sock.fileno() >= 0 and not await self._accept_waiting(sock, address):
+                    self._paused(self._listeners[address])
                     await trio.sleep(_PAUSE_SECONDS)
 
-    async def _take_waiting(self, sock: socket.socket, address: Endpoint) -> bool:
+    async def _accept_waiting(self, sock: socket.socket, address: Endpoint) -> bool:
         """False if there are no file descriptors to take them with."""
-        for taken in range(_ACCEPTS_A_TURN):
+        for taken in range(_MAX_ACCEPTS_AT_ONCE):
             if sock.fileno() < 0:
                 break
-            if not self._has_room():
+            if not self._has_room(self._listeners[address]):
                 return taken > 0
             try:
                 client, _ = sock.accept()
@@ -112,7 +112,7 @@ class Acceptor:
                 # Nobody else is waiting, or the client has given up already.
                 return error.errno not in _OUT_OF_RESOURCES
             client.setblocking(False)
-            await self._arrived(client, self._owners[address])
+            await self._on_accept(client, self._listeners[address])
         return True
 
 

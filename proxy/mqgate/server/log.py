@@ -1,4 +1,4 @@
-"""The log: one line an event, repeats counted, and never a wait for whoever reads it."""
+"""The log: one line for each event, with repeats counted. Traffic never waits for its reader."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 import trio
@@ -16,26 +16,30 @@ Fields = dict[str, object]
 
 REPEAT_SECONDS = 2
 MAX_TEXT = 2048
-_COMPLAINT_SECONDS = 60  # between two reports of lost lines on standard error
-# Each write takes the interpreter from the relay, so lines are gathered first.
+_LOSS_REPORT_SECONDS = 60  # between two reports of lost lines on standard error
+# Each write takes the GIL from the relay, so lines are gathered first.
 _GATHER_SECONDS = 0.01
 _BATCH_BYTES = 65536
 _MAX_UNWRITTEN = 8 * 2**20
 _MAX_REMEMBERED = 100_000
-_MAX_REPEATING = 1000  # these are held whole, and printed in one turn
-# No two of these are repeats of each other. Neither is the `closed` of a user.
+_MAX_REPEATING = 1000  # distinct events whose fields are kept; they are all printed at once
+# These are printed every time, never counted as repeats. So is the `closed` of a logged-in user.
 _NEVER_COUNTED = frozenset(
     {"login", "revoked", "admin_action", "ready", "reloaded", "reload_failed"}
 )
-_WARNINGS = frozenset(
-    {"denied", "login_failed", "refused", "revoked", "restart_needed", "accept_paused"}
-    | {"source_failed", "source_expired", "webhook_failed", "webhook_dropped", "log_dropped"}
-    | {"logins_withdrawn", "file_warning", "destinations_unknown"}
+# The core's events of normal operation. A protocol adds events only for trouble, so any other
+# event is a warning, or an error if its name starts with `broker_`.
+_ROUTINE = frozenset(
+    {"login", "allowed", "closed", "admin_action", "ready", "reloaded", "draining", "stopped"}
+    | {"worker_started", "source_recovered", "broker_up"}
 )
-_ERRORS = frozenset(
-    {"internal_error", "reload_failed", "worker_died"}
-    | {"broker_unavailable", "broker_down", "broker_unmapped", "broker_port_failed"}
-)
+_ERRORS = frozenset({"internal_error", "reload_failed", "worker_died"})
+
+
+def level_of(event: str) -> str:
+    if event in _ROUTINE:
+        return "info"
+    return "error" if event in _ERRORS or event.startswith("broker_") else "warning"
 
 
 def describe_bug(error: BaseException) -> Fields:
@@ -122,7 +126,7 @@ class Output:
                 self._changed.notify_all()
 
 
-def _occupy(descriptor: int) -> None:
+def _open_if_closed(descriptor: int) -> None:
     """If it is closed, the next socket would take its number, and a client would get the log."""
     try:
         os.fstat(descriptor)
@@ -130,14 +134,25 @@ def _occupy(descriptor: int) -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), descriptor)  # every write to this fails
 
 
+@contextlib.contextmanager
+def _hidden_module(name: str) -> Iterator[None]:
+    """Inside the block, importing this module fails, unless it is loaded already."""
+    sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[name] is None:
+            del sys.modules[name]
+
+
 class Log:
     def __init__(self, descriptor: int = 1, error_descriptor: int = 2) -> None:
-        _occupy(descriptor)
-        _occupy(error_descriptor)
-        # Where rich happens to be installed, structlog would load it for tracebacks that are
-        # never printed, at a tenth of the proxy's memory. Workers need neither.
-        sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
-        import structlog
+        _open_if_closed(descriptor)
+        _open_if_closed(error_descriptor)
+        # Imported here, because workers do not need it. Where rich happens to be installed,
+        # structlog would load it for tracebacks that are never printed, at a tenth of our memory.
+        with _hidden_module("rich"):
+            import structlog
 
         self.output = Output(descriptor)
         # Called with each line's fields, as printed.
@@ -147,7 +162,7 @@ class Log:
         self._error_descriptor = error_descriptor
         # How many lost lines have been reported: in the log itself, and on standard error.
         self._dropped_in_log = self._dropped_on_stderr = 0
-        self._next_complaint = 0.0
+        self._next_loss_report = 0.0
         renderer = (
             structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False)
             if os.isatty(descriptor)
@@ -194,15 +209,15 @@ class Log:
         for event, fields, count in repeats.values():
             if count:
                 self._print(event, {**fields, "repeats": count})
-        if time.monotonic() >= self._next_complaint:
-            self._complain()
+        if time.monotonic() >= self._next_loss_report:
+            self._report_losses()
         dropped = self.output.dropped
         if dropped > self._dropped_in_log and not self.output.failing:
             self._allowed.clear()  # some of them were lost, and `learn` needs each
             self._print("log_dropped", {"lines": dropped - self._dropped_in_log})
             self._dropped_in_log = dropped
 
-    def _complain(self) -> None:
+    def _report_losses(self) -> None:
         output, descriptor = self.output, self._error_descriptor
         if (dropped := output.dropped) == self._dropped_on_stderr:
             return
@@ -212,7 +227,7 @@ class Log:
             if select.select([], [descriptor], [], 0)[1]:
                 os.write(descriptor, text.encode())
                 self._dropped_on_stderr = dropped
-                self._next_complaint = time.monotonic() + _COMPLAINT_SECONDS
+                self._next_loss_report = time.monotonic() + _LOSS_REPORT_SECONDS
 
     async def run(self) -> None:
         while True:
@@ -223,11 +238,10 @@ class Log:
         self.print_repeats()
         self.output.flush(1)
         self.output.abandon()
-        self._complain()
+        self._report_losses()
 
     def _print(self, event: str, fields: Fields) -> None:
-        level = "error" if event in _ERRORS else "warning" if event in _WARNINGS else "info"
-        getattr(self._logger, level)(event, **fields)
+        getattr(self._logger, level_of(event))(event, **fields)
 
     def _to_sinks(
         self, logger: object, level: str, line: MutableMapping[str, Any]

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import trio
 
-from mqgate.config import SourceCache
 from mqgate.server.log import Log
 from mqgate.server.process import prepare_process
-from mqgate.server.reading import first_reading
+from mqgate.server.reading import ServerSourceCache, first_reading
 from mqgate.server.reload import Reloader
-from mqgate.server.remote import keep_worker
+from mqgate.server.remote import keep_worker_running
 from mqgate.server.supervisor import Supervisor
 from mqgate.server.webhook import WebhookSender
 from mqgate.server.worker import Worker
@@ -33,15 +32,15 @@ def run(path: Path, services: Sequence[Service] = ()) -> None:
 async def _serve(path: Path, services: Sequence[Service], log: Log) -> None:
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         prepare_process()
-        copies = SourceCache()
-        first = await first_reading(path, copies)
+        source_cache = ServerSourceCache()
+        first = await first_reading(path, source_cache)
         async with trio.open_nursery() as nursery:
             supervisor = Supervisor(first.snapshot, log, nursery)
-            reloader = Reloader(supervisor, first, copies)
+            reloader = Reloader(supervisor, first, source_cache)
             del first  # it would keep the first files in memory for ever
             nursery.start_soon(log.run)
             nursery.start_soon(WebhookSender(supervisor).run)
-            nursery.start_soon(_obey, signals, supervisor, reloader, nursery)
+            nursery.start_soon(_handle_signals, signals, supervisor, reloader, nursery)
             for service in services:
                 await service(supervisor, reloader, nursery)
             await _start_workers(supervisor, nursery)
@@ -59,12 +58,12 @@ async def _start_workers(supervisor: Supervisor, nursery: trio.Nursery) -> None:
         supervisor.workers[0] = Worker(supervisor, nursery, first=True)
         return
     for number in range(count):
-        nursery.start_soon(keep_worker, supervisor, number)
+        nursery.start_soon(keep_worker_running, supervisor, number)
     while len(supervisor.workers) < count:
         await trio.sleep(0.02)
 
 
-async def _obey(
+async def _handle_signals(
     signals: AsyncIterator[int], supervisor: Supervisor, reloader: Reloader, nursery: trio.Nursery
 ) -> None:
     async def drain() -> None:

@@ -14,7 +14,7 @@ import trio
 
 # While traffic is dense, trio's other tasks wait this long for their turn.
 _TURN_SECONDS = 0.005
-# A turn of theirs delays a message, so while none has work they get one only this often.
+# Each such turn delays a message, so while no other task has work they get one only this often.
 _IDLE_SECONDS = 0.1
 # Traffic is dense while its gaps are shorter than this. At a longer one, trio takes over.
 _LULL_SECONDS = 0.002
@@ -23,13 +23,28 @@ _MAX_SECONDS = 0.02
 _BATCH = 64
 
 
-class _Wakings(trio.abc.Instrument):
-    """Trio's statistics leave out the tasks that it woke along with the one that asks."""
+class _WakeCounter(trio.abc.Instrument):
+    """Counts woken tasks. Trio's statistics omit those woken in the same batch as the caller."""
 
     count = 0
 
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
         self.count += 1
+
+
+def _watch_trios_sockets() -> "select.poll | None":
+    """A poll object that tells whether any socket that trio waits for is ready.
+
+    Trio has no public way to ask that. With a version of trio that keeps its epoll set elsewhere
+    this is None, and trio gets a turn every `_TURN_SECONDS`, whether it has work or not.
+    """
+    task: Any = trio.lowlevel.current_task()
+    sockets = select.poll()
+    try:
+        sockets.register(task._runner.io_manager._epoll)
+    except (AttributeError, TypeError):
+        return None
+    return sockets
 
 
 class Poller:
@@ -52,30 +67,29 @@ class Poller:
                 self._epoll.unregister(descriptor)
 
     def end_turn(self) -> None:
-        """A callback has given a trio task something to do."""
+        """A callback has given a trio task something to do, so return to trio after this round."""
         self._turn_ends = 0.0
 
     async def run(self) -> None:
-        trio.lowlevel.add_instrument(wakings := _Wakings())
+        trio.lowlevel.add_instrument(woken := _WakeCounter())
         try:
-            await self._take_turns(wakings)
+            await self._alternate_with_trio(woken)
         finally:
-            trio.lowlevel.remove_instrument(wakings)
+            trio.lowlevel.remove_instrument(woken)
 
-    async def _take_turns(self, wakings: _Wakings) -> None:
-        trios_sockets = select.poll()
-        # Trio has no public way to ask whether a socket that it waits for is ready.
-        runner: Any = trio.lowlevel.current_task()._runner
-        trios_sockets.register(runner.io_manager._epoll)
+    async def _alternate_with_trio(self, woken: _WakeCounter) -> None:
+        trios_sockets = _watch_trios_sockets()
 
         def trio_has_work() -> bool:
+            if trios_sockets is None:
+                return True
             others = trio.lowlevel.current_statistics()
             due = others.seconds_to_next_deadline <= 0
             return bool(due or others.tasks_runnable or trios_sockets.poll(0))
 
         now, was_idle = time.monotonic, False
         while True:
-            left_at, wakings.count = now(), 0
+            left_at, woken.count = now(), 0
             await trio.lowlevel.wait_readable(self._epoll)
             began = now()
             dense = began - left_at < _LULL_SECONDS
@@ -83,14 +97,14 @@ class Poller:
                 await self._serve(0)
                 was_idle = False
                 continue
-            # Other tasks may be next in line unseen, unless this one alone was woken.
-            latest = began + _IDLE_SECONDS * (was_idle and wakings.count == 1)
+            # Unless this task alone was woken, others may be waiting behind it in trio's batch.
+            latest = began + _IDLE_SECONDS * (was_idle and woken.count == 1)
             while await self._serve(_TURN_SECONDS) and now() < latest and not trio_has_work():
                 pass
             was_idle = not trio_has_work()
 
     async def _serve(self, seconds: float) -> bool:
-        """One round at least. True if the time ran out before the traffic did."""
+        """Run callbacks, at least one round. True if there was still traffic after `seconds`."""
         poll, callbacks, now = self._epoll.poll, self._callbacks, time.monotonic
         began = now()
         self._turn_ends = began + seconds

@@ -4,6 +4,8 @@ import contextlib
 import gc
 import resource
 import sys
+import threading
+from collections import Counter
 from collections.abc import Iterator
 
 from mqgate.transport.stream import READ_SIZE
@@ -17,16 +19,44 @@ def prepare_process() -> None:
     # glibc maps and unmaps each block of 128 KiB or more, which a read's buffer is, until it has
     # seen a larger one freed. That would triple the cost of a small read.
     bytes(2 * READ_SIZE)
-    # What is loaded by now lives for good, so no collection needs to walk it. Never freeze later:
+    # What is loaded by now is never freed, so no collection needs to walk it. Never freeze later:
     # that resets the collector's counts, and closed connections would pile up between reloads.
     gc.freeze()
 
 
+_pauses: Counter[int] = Counter()  # how many `collector_paused` blocks each thread is in
+_pauses_lock = threading.Lock()
+
+
 @contextlib.contextmanager
-def building_snapshot() -> Iterator[None]:
-    """Keeps the garbage collector off a large, growing heap: each pass would stop all traffic."""
-    gc.disable()
+def collector_paused() -> Iterator[None]:
+    """For building a snapshot: each collection of the growing heap would stop all traffic.
+
+    Blocks may nest, and overlap between threads. Do not await inside one.
+    """
+    _add_pauses(1)
     try:
         yield
     finally:
-        gc.enable()
+        _add_pauses(-1)
+
+
+@contextlib.contextmanager
+def collector_resumed() -> Iterator[None]:
+    """Lifts this thread's pauses for a long wait, in which traffic goes on making garbage."""
+    count = _pauses[threading.get_ident()]
+    _add_pauses(-count)
+    try:
+        yield
+    finally:
+        _add_pauses(count)
+
+
+def _add_pauses(count: int) -> None:
+    with _pauses_lock:
+        _pauses[threading.get_ident()] += count
+        if _pauses.total():
+            gc.disable()
+        else:
+            _pauses.clear()
+            gc.enable()

@@ -1,7 +1,8 @@
-"""Loads one set of files again and again, and tells when a load can be trusted."""
+"""Loads the files, at the start and for each reload, and tells when they have settled."""
 
+import contextlib
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +11,30 @@ import trio
 from mqgate.config import Files, Snapshot, SourceCache
 from mqgate.config.history import LoadHistory
 from mqgate.config.loader import load_candidate
+from mqgate.config.sources import CachedSource, Source
 from mqgate.config.writers import OpenWriterDetector
 from mqgate.diagnostics import ConfigError, Diagnostic
+from mqgate.plugins import Plugin
 from mqgate.runtime import rule_tests
 from mqgate.runtime.frontend import frontend_class
+from mqgate.server.process import collector_paused, collector_resumed
 
-# A file cut short can be valid YAML that lacks its deny rules, so a change must lie still first.
-STILL_SECONDS = 0.4
+# A file cut short can be valid YAML that lacks its deny rules, so a change is used only once
+# the files have stayed the same for this long.
+SETTLE_SECONDS = 0.4
 MAX_WRITER_SECONDS = 10  # how long a start waits for a file that is open for writing
+
+
+class ServerSourceCache(SourceCache):
+    """Lets the garbage collector run during a source's first fetch, which can take many seconds."""
+
+    def get(
+        self, source: Source, fetcher: Plugin, check: Callable[[bytes], object]
+    ) -> CachedSource:
+        cached = self.held.get(source.key)
+        may_fetch = cached is None or cached.content is None
+        with collector_resumed() if may_fetch else contextlib.nullcontext():
+            return super().get(source, fetcher, check)
 
 
 class Reading(NamedTuple):
@@ -25,24 +42,25 @@ class Reading(NamedTuple):
 
     snapshot: Snapshot
     faults: list[Diagnostic]
-    warnings: list[Diagnostic]  # slips and failed tests that do not stop the load
+    warnings: list[Diagnostic]  # likely mistakes and failed tests that do not stop the load
     bugs: list[Exception]
     files: Files
     history: LoadHistory
 
-    def seconds_until_still(self) -> float:
-        """Going by the files' own times."""
+    def seconds_until_settled(self) -> float:
+        """How much of `SETTLE_SECONDS` is left, by the files' change times."""
         newest = max((each.changed_ns for each in self.files.fingerprints.values()), default=0)
-        return max(0, min(STILL_SECONDS, STILL_SECONDS - (time.time_ns() - newest) / 1e9))
+        return max(0, min(SETTLE_SECONDS, SETTLE_SECONDS - (time.time_ns() - newest) / 1e9))
 
-    def again(self, copies: SourceCache, unsettled: Collection[Path] = ()) -> "Reading":
-        """This one stays as it is, in case the next is thrown away for a file that changed."""
+    def again(self, source_cache: SourceCache, unsettled: Collection[Path] = ()) -> "Reading":
+        """Load again. This one is not altered, since the new one is dropped if a file changes."""
         files = self.files.for_next_load(unsettled)
-        return _read(self.snapshot.path, files, copies, self.history)
+        with collector_paused():
+            return _read(self.snapshot.path, files, source_cache, self.history)
 
 
-def _read(path: Path, files: Files, copies: SourceCache, history: LoadHistory) -> Reading:
-    loaded = load_candidate(path, files, copies, history)
+def _read(path: Path, files: Files, source_cache: SourceCache, history: LoadHistory) -> Reading:
+    loaded = load_candidate(path, files, source_cache, history)
     snapshot, faults = loaded.snapshot, loaded.faults
     warnings = list(snapshot.warnings)
     if not faults:
@@ -54,13 +72,13 @@ def _read(path: Path, files: Files, copies: SourceCache, history: LoadHistory) -
     return Reading(snapshot, faults, warnings, loaded.bugs, files, loaded.history)
 
 
-async def first_reading(path: Path, copies: SourceCache) -> Reading:
+async def first_reading(path: Path, source_cache: SourceCache) -> Reading:
     """Raises `ConfigError`."""
     writers, deadline = OpenWriterDetector(), trio.current_time() + MAX_WRITER_SECONDS
     while True:
         files = Files(writers=writers)
         try:
-            reading = _read(path, files, copies, LoadHistory())
+            reading = _read(path, files, source_cache, LoadHistory())
             if reading.bugs:
                 raise reading.bugs[0]
             if reading.faults:
@@ -69,8 +87,8 @@ async def first_reading(path: Path, copies: SourceCache) -> Reading:
             being_written = any(each.open_for_writing for each in files.fingerprints.values())
             if not being_written or trio.current_time() > deadline:
                 raise
-            await trio.sleep(STILL_SECONDS)
+            await trio.sleep(SETTLE_SECONDS)
             continue
-        await trio.sleep(reading.seconds_until_still())
+        await trio.sleep(reading.seconds_until_settled())
         if not files.changed():
             return reading

@@ -1,4 +1,4 @@
-"""Notices changed files, and puts them in force: whole, or only as far as they take away."""
+"""Notices changed files, and applies them: all changes, or after a fault only revocations."""
 
 import threading
 import time
@@ -12,40 +12,39 @@ from mqgate.config.files import FileFingerprint
 from mqgate.config.narrowing import narrow, same_logins
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.server.log import describe_bug
-from mqgate.server.process import building_snapshot
-from mqgate.server.reading import STILL_SECONDS, Reading
+from mqgate.server.reading import SETTLE_SECONDS, Reading
 from mqgate.server.source_refresher import SourceRefresher, SourceState
 from mqgate.server.supervisor import Supervisor
 
 _POLL_SECONDS = 0.1
-_FAULTS_LOGGED = 20
-# A file that spoils this many loads in a row no longer holds back the changes in the others.
-_MAX_SPOILT_LOADS = 4
+_MAX_FAULTS_LOGGED = 20
+# A file that changes during this many loads in a row no longer delays changes in the others.
+_MAX_DISCARDED_LOADS = 4
 
-Stamps = dict[Path, FileFingerprint]
+Fingerprints = dict[Path, FileFingerprint]
 
 
 class Reloader:
-    def __init__(self, supervisor: Supervisor, first: Reading, copies: SourceCache) -> None:
+    def __init__(self, supervisor: Supervisor, first: Reading, source_cache: SourceCache) -> None:
         self.loaded_at = time.time()  # of the last good load
         self.faults: list[Diagnostic] = []  # of the last load
         self._supervisor = supervisor
         self._started_with = first.snapshot.settings
         self._good = first.snapshot
         self._last = first
-        self._stamps = first.files.fingerprints
+        self._fingerprints = first.files.fingerprints
         self._wanted = threading.Event()
         self._done = trio.Event()
-        self._copies = copies
-        self._poller = SourceRefresher(supervisor, copies, self._wanted.set)
+        self._source_cache = source_cache
+        self._refresher = SourceRefresher(supervisor, source_cache, self._wanted.set)
 
     def ask(self) -> None:
         """Reload even if nothing seems to have changed, and poll every source now."""
         self._wanted.set()
-        self._poller.hurry()
+        self._refresher.refresh_now()
 
     def sources(self) -> list[SourceState]:
-        return self._poller.states()
+        return self._refresher.states()
 
     async def reload(self) -> list[Diagnostic]:
         """`ask`, and wait for the outcome: no faults means that the files are in force."""
@@ -56,7 +55,7 @@ class Reloader:
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._poller.run)
+            nursery.start_soon(self._refresher.run)
             await self._watch()
 
     async def _watch(self) -> None:
@@ -67,23 +66,25 @@ class Reloader:
             done, self._done = self._done, trio.Event()
             try:
                 changes: Counter[Path] = Counter()
-                while changed := await self._load_when_still(seen, _unsettled(changes)):
+                while changed := await self._load_when_settled(seen, _unsettled(changes)):
                     changes.update(changed)
                     seen = await trio.to_thread.run_sync(self._last.files.current_fingerprints)
             except Exception as error:
                 self._supervisor.record("internal_error", describe_bug(error))
-                self._stamps = seen
+                self._fingerprints = seen
                 self._report([Diagnostic(Origin(str(self._good.path)), "internal error")])
-            self._poller.forget_unused()
+            self._refresher.forget_unused()
             done.set()
 
-    async def _next_change(self) -> Stamps:
-        """One thread does all the waiting: waking trio for each look would delay messages."""
+    async def _next_change(self) -> Fingerprints:
+        """A thread does all the waiting: waking trio for each check would delay messages."""
 
-        def wait() -> Stamps:
+        def wait() -> Fingerprints:
             while True:
                 wanted = self._wanted.wait(_POLL_SECONDS)
-                if (seen := self._last.files.current_fingerprints()) != self._stamps or wanted:
+                if (
+                    seen := self._last.files.current_fingerprints()
+                ) != self._fingerprints or wanted:
                     return seen
 
         try:
@@ -91,22 +92,22 @@ class Reloader:
         finally:
             self._wanted.set()  # ends the thread, if this was cancelled
 
-    async def _load_when_still(self, seen: Stamps, unsettled: set[Path]) -> set[Path]:
+    async def _load_when_settled(self, seen: Fingerprints, unsettled: set[Path]) -> set[Path]:
         """Returns the files that changed meanwhile, if any. The parsing runs during the wait."""
-        still_at = trio.current_time() + (STILL_SECONDS if seen != self._stamps else 0)
-        with building_snapshot():
-            reading = await trio.to_thread.run_sync(self._last.again, self._copies, unsettled)
+        settled_at = trio.current_time() + (SETTLE_SECONDS if seen != self._fingerprints else 0)
+        reading = await trio.to_thread.run_sync(self._last.again, self._source_cache, unsettled)
         if any(seen.get(path) != found for path, found in reading.files.fingerprints.items()):
-            still_at = max(still_at, trio.current_time() + reading.seconds_until_still())
-        await trio.sleep_until(still_at)
+            settled_at = max(settled_at, trio.current_time() + reading.seconds_until_settled())
+        await trio.sleep_until(settled_at)
         if changed := await trio.to_thread.run_sync(reading.files.changed):
             return changed
-        self._last, self._stamps = reading, reading.files.fingerprints
+        self._last, self._fingerprints = reading, reading.files.fingerprints
         for bug in reading.bugs:
             self._supervisor.record("internal_error", describe_bug(bug))
         faults = reading.faults or await self._use_whole(reading.snapshot)
         if faults:
-            await self._use_in_part(reading.snapshot)
+            more = await self._use_in_part(reading.snapshot)
+            faults = [*faults, *(fault for fault in more if fault not in faults)]
         self._report(faults)
         return set()
 
@@ -118,24 +119,29 @@ class Reloader:
         self._good = snapshot
         return []
 
-    async def _use_in_part(self, candidate: Snapshot) -> None:
+    async def _use_in_part(self, candidate: Snapshot) -> list[Diagnostic]:
+        """After a failed load, apply only those of its changes that take access away."""
         before = self._supervisor.snapshot
         after = await trio.to_thread.run_sync(narrow, self._good, candidate)
         logins_changed = not await trio.to_thread.run_sync(same_logins, before, after)
         if logins_changed or after.policy is not before.policy:
-            await self._supervisor.use(after)
+            try:
+                await self._supervisor.use(after)
+            except ConfigError as error:
+                return error.faults
         if logins_changed:
             self._supervisor.record("logins_withdrawn", {})
+        return []
 
     def _log_warnings(self) -> None:
-        for warning in self._last.warnings[:_FAULTS_LOGGED]:
+        for warning in self._last.warnings[:_MAX_FAULTS_LOGGED]:
             self._supervisor.record("file_warning", _fields(warning))
 
     def _report(self, faults: list[Diagnostic]) -> None:
         self.faults = faults
         supervisor = self._supervisor
         if faults:
-            errors = [str(fault) for fault in faults[:_FAULTS_LOGGED]]
+            errors = [str(fault) for fault in faults[:_MAX_FAULTS_LOGGED]]
             supervisor.record("reload_failed", {**_fields(faults[0]), "errors": errors})
             return
         self.loaded_at = time.time()
@@ -153,7 +159,7 @@ class Reloader:
 
 
 def _unsettled(changes: Counter[Path]) -> set[Path]:
-    return {path for path, count in changes.items() if count >= _MAX_SPOILT_LOADS}
+    return {path for path, count in changes.items() if count >= _MAX_DISCARDED_LOADS}
 
 
 def _fields(fault: Diagnostic) -> dict[str, object]:

@@ -14,45 +14,57 @@ from mqgate.config import Snapshot
 from mqgate.errors import Disconnected
 from mqgate.server.connection import AcceptedClient
 from mqgate.server.log import Fields
-from mqgate.server.rpc import RpcChannel
+from mqgate.server.rpc import VERSION, RpcChannel
 from mqgate.server.supervisor import Supervisor
 from mqgate.server.worker import Counts
 
 _RESTART_SECONDS = 0.5
+_FAILED_START_SECONDS = 5  # before the next try, which is likely to fail too
 _HANDOVER_SECONDS = 5
-_SILENT_SECONDS = 10
+_MAX_SILENT_SECONDS = 10
 
 
 class RemoteWorker:
-    """A call to a worker that has died does nothing, and finds nothing."""
+    """A call to a worker that has died does nothing, and returns an empty result."""
 
     def __init__(self, supervisor: Supervisor, channel: RpcChannel, sockets: socket.socket) -> None:
+        self.start_failure: str | None = None
         self._supervisor = supervisor
         self._channel = channel
         self._sockets = sockets
-        self._turn = trio.Lock()
+        self._handover_lock = trio.Lock()
+        self._prepared: Snapshot | None = None
 
     async def _call(self, method: str, *arguments: object) -> Any:
         with contextlib.suppress(Disconnected):
             return await self._channel.call(method, *arguments)
 
-    async def fall_silent(self) -> None:
-        """Returns once the worker has stood still for too long."""
+    async def wait_until_hung(self) -> None:
+        """Returns once the worker has sent nothing, not even an answer to a ping, for too long."""
         stream, silent = self._channel.stream, 0
-        # Counted in ticks, so that a pause of the whole machine is not held against it.
-        while silent < _SILENT_SECONDS:
+        # Counted in ticks, so that a pause of the whole machine does not count as a hang.
+        while silent < _MAX_SILENT_SECONDS:
             heard = stream.received
             with trio.move_on_after(1):
                 await self._call("ping")
                 await trio.sleep_forever()
             silent = silent + 1 if stream.received == heard else 0
 
-    async def use(self, snapshot: Snapshot) -> None:
-        await self._call("use", await trio.to_thread.run_sync(pickle.dumps, snapshot))
+    async def prepare(self, snapshot: Snapshot) -> str | None:
+        pickled = await trio.to_thread.run_sync(pickle.dumps, snapshot)
+        failure: str | None = await self._call("load", VERSION, pickled)
+        self._prepared = None if failure else snapshot
+        return failure
+
+    async def use(self, snapshot: Snapshot) -> str | None:
+        # A worker that started in the middle of a reload has missed its first step.
+        failure = None if self._prepared is snapshot else await self.prepare(snapshot)
+        self._prepared = None
+        return failure or await self._call("use_loaded")
 
     async def adopt(self, sock: socket.socket, accepted: AcceptedClient) -> None:
         with sock, trio.move_on_after(_HANDOVER_SECONDS):
-            async with self._turn:
+            async with self._handover_lock:
                 with contextlib.suppress(OSError, ValueError, trio.ClosedResourceError):
                     await trio.lowlevel.wait_writable(self._sockets)
                     socket.send_fds(self._sockets, [pickle.dumps(accepted)], [sock.fileno()])
@@ -72,17 +84,20 @@ class RemoteWorker:
         return await self._call("take_counts") or Counter()
 
 
-async def keep_worker(supervisor: Supervisor, number: int) -> None:
+async def keep_worker_running(supervisor: Supervisor, number: int) -> None:
     while not supervisor.draining:
+        failure = None
         try:
-            status: object = await _run_process(supervisor, number)
+            status: object
+            status, failure = await _run_process(supervisor, number)
         except OSError as error:
             status = error.strerror
-        supervisor.record("worker_died", {"worker": number, "status": status})
-        await trio.sleep(_RESTART_SECONDS)
+        supervisor.record("worker_died", {"worker": number, "status": status, "reason": failure})
+        await trio.sleep(_FAILED_START_SECONDS if failure else _RESTART_SECONDS)
 
 
-async def _run_process(supervisor: Supervisor, number: int) -> int:
+async def _run_process(supervisor: Supervisor, number: int) -> tuple[int, str | None]:
+    """Returns the exit status, and why the worker could not use the snapshot, if it could not."""
     calls, their_calls = socket.socketpair()
     sockets, their_sockets = socket.socketpair(type=socket.SOCK_SEQPACKET)
     sockets.setblocking(False)
@@ -105,7 +120,7 @@ async def _run_process(supervisor: Supervisor, number: int) -> int:
             async with trio.open_nursery() as nursery:
                 channel = RpcChannel(calls, supervisor, nursery)
                 worker = RemoteWorker(supervisor, channel, sockets)
-                nursery.start_soon(_employ, supervisor, number, worker, process)
+                nursery.start_soon(_supervise, supervisor, number, worker, process)
                 await channel.run()
                 nursery.cancel_scope.cancel()
         finally:
@@ -114,18 +129,20 @@ async def _run_process(supervisor: Supervisor, number: int) -> int:
             process.kill()
             with trio.CancelScope(shield=True):
                 status = await process.wait()
-    return status
+    return status, worker.start_failure
 
 
-async def _employ(
+async def _supervise(
     supervisor: Supervisor, number: int, worker: RemoteWorker, process: trio.Process
 ) -> None:
     sent = None
     while sent is not supervisor.snapshot:  # a reload can come while it starts
         sent = supervisor.snapshot
-        await worker.use(sent)
+        worker.start_failure = await worker.use(sent)
+        if worker.start_failure:
+            return process.kill()
     supervisor.workers[number] = worker
     supervisor.record("worker_started", {"worker": number, "pid": process.pid})
     # Reloads and drains wait for every worker, so one that hangs would hold up the rest.
-    await worker.fall_silent()
-    process.kill()
+    await worker.wait_until_hung()
+    return process.kill()

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import pickle
 import socket
+from importlib.metadata import version
 from typing import Any
 
 import trio
@@ -12,6 +13,8 @@ import trio
 from mqgate.errors import Disconnected
 from mqgate.transport.stream import Stream
 
+# Read at import. After an upgrade in place, a restarted worker has another than its supervisor.
+VERSION = version("mqgate")
 _LENGTH_BYTES = 4
 
 

@@ -1,4 +1,4 @@
-"""Keeps the copies of remote documents fresh. No client ever causes a request."""
+"""Keeps the cached copies of remote documents fresh. No client ever causes a request."""
 
 import time
 from collections.abc import Callable, Hashable
@@ -25,16 +25,16 @@ class SourceRefresher:
     """Calls `changed` when a copy changes, reaches its maximum age, or comes back from it."""
 
     def __init__(
-        self, supervisor: Supervisor, copies: SourceCache, changed: Callable[[], None]
+        self, supervisor: Supervisor, source_cache: SourceCache, changed: Callable[[], None]
     ) -> None:
         self._supervisor = supervisor
-        self._copies = copies
+        self._source_cache = source_cache
         self._changed = changed
         self._busy: set[Hashable] = set()
-        self._hurried = -1.0
+        self._refresh_asked_at = -1.0
 
-    def hurry(self) -> None:
-        self._hurried = time.monotonic()
+    def refresh_now(self) -> None:
+        self._refresh_asked_at = time.monotonic()
 
     def states(self) -> list[SourceState]:
         offset = time.time() - time.monotonic()
@@ -45,23 +45,25 @@ class SourceRefresher:
                 copy.failure is not None,
                 copy.expired,
             )
-            for copy in list(self._copies.held.values())
+            for copy in list(self._source_cache.held.values())
         ]
 
     def forget_unused(self) -> None:
         """Call between loads."""
-        used = self._copies.wanted | {source.key for source in self._supervisor.snapshot.sources}
-        for key in self._copies.held.keys() - used:
-            del self._copies.held[key]
+        used = self._source_cache.wanted | {
+            source.key for source in self._supervisor.snapshot.sources
+        }
+        for key in self._source_cache.held.keys() - used:
+            del self._source_cache.held[key]
 
     async def run(self) -> None:
-        for copy in list(self._copies.held.values()):
+        for copy in list(self._source_cache.held.values()):
             self._report(copy, failed_before=False)
         async with trio.open_nursery() as nursery:
             while True:
-                await trio.sleep(_TICK_SECONDS if self._copies.held else 1)
-                for key, copy in list(self._copies.held.items()):
-                    self._age(copy)
+                await trio.sleep(_TICK_SECONDS if self._source_cache.held else 1)
+                for key, copy in list(self._source_cache.held.items()):
+                    self._check_age(copy)
                     if key not in self._busy and self._is_due(copy):
                         self._busy.add(key)
                         nursery.start_soon(self._poll, key, copy)
@@ -69,9 +71,9 @@ class SourceRefresher:
     def _is_due(self, copy: CachedSource) -> bool:
         every = copy.source.every
         wait = min(every, _RETRY_SECONDS) if copy.failure else every
-        return copy.asked < self._hurried or copy.asked + wait <= time.monotonic()
+        return copy.asked < self._refresh_asked_at or copy.asked + wait <= time.monotonic()
 
-    def _age(self, copy: CachedSource) -> None:
+    def _check_age(self, copy: CachedSource) -> None:
         too_old = time.monotonic() - copy.confirmed > copy.source.max_age
         if too_old and copy.content is not None and not copy.expired:
             copy.expired = True

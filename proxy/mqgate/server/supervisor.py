@@ -1,4 +1,4 @@
-"""What all workers share: the doors, the limits, the log and the snapshot in force."""
+"""What all workers share: the listening sockets, the limits, the log and the snapshot in force."""
 
 import itertools
 import resource
@@ -6,7 +6,7 @@ import secrets
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -14,6 +14,7 @@ import trio
 
 from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config import Listener, Snapshot
+from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.errors import Disconnected, ProtocolError
 from mqgate.identity.throttle import LoginPermit, LoginThrottle
 from mqgate.runtime.memory import ReserveQueue
@@ -32,7 +33,9 @@ _SPARE_DESCRIPTORS = 48
 class AnyWorker(Protocol):
     """`worker.Worker`, here or in another process."""
 
-    async def use(self, snapshot: Snapshot) -> None: ...
+    # Both return why they failed, if they did. A failed `prepare` has changed nothing.
+    async def prepare(self, snapshot: Snapshot) -> str | None: ...
+    async def use(self, snapshot: Snapshot) -> str | None: ...
     async def adopt(self, sock: socket.socket, accepted: AcceptedClient) -> None: ...
     async def drain(self, seconds: float) -> None: ...
     async def close(self, connection: str) -> None: ...
@@ -45,6 +48,7 @@ class ConnectionRecord:
     listener: str
     peer: IPAddress
     worker: int
+    descriptors: int  # the most that it can hold
     user: str | None = None
 
 
@@ -58,7 +62,7 @@ class Supervisor(ReserveQueue):
         self.workers: dict[int, AnyWorker] = {}  # those that are up, by number
         # Called with every event, repeats included.
         self.observers: list[Callable[[str, Fields], None]] = []
-        self.acceptor = Acceptor(nursery, self._arrived, self._has_room, self._paused)
+        self.acceptor = Acceptor(nursery, self._on_accept, self._has_room, self._paused)
         self._nursery = nursery
         self._ids = (f"{number:x}" for number in itertools.count(secrets.randbits(36)))
         self._connections: dict[str, ConnectionRecord] = {}
@@ -66,8 +70,9 @@ class Supervisor(ReserveQueue):
         self._by_peer: Counter[IPAddress] = Counter()
         self._by_user: Counter[str] = Counter()
         self._by_worker: Counter[int] = Counter()
+        self._descriptors: Counter[int] = Counter()  # by worker
         self._counts: Counts = Counter()
-        self._guesses = LoginThrottle()
+        self._throttle = LoginThrottle()
 
     # For the workers
 
@@ -90,13 +95,13 @@ class Supervisor(ReserveQueue):
 
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
         if self.snapshot.limits.slow_guesses:
-            self._guesses.enqueue(ticket, peer, name)
+            self._throttle.enqueue(ticket, peer, name)
 
     async def await_permit(self, ticket: str) -> LoginPermit:
-        return await self._guesses.await_permit(ticket)
+        return await self._throttle.await_permit(ticket)
 
     def release_permit(self, ticket: str, good: bool | None) -> None:
-        self._guesses.release_permit(ticket, good)
+        self._throttle.release_permit(ticket, good)
 
     async def open_port(self, listener: str, port: int) -> None:
         found = self.snapshot.listeners.get(listener)
@@ -105,12 +110,13 @@ class Supervisor(ReserveQueue):
         self.acceptor.open(Endpoint(found.listen.host, port), listener)
 
     def release(self, connection: str) -> None:
-        self._guesses.release_permit(connection, None)  # its worker may have died in mid-login
+        self._throttle.release_permit(connection, None)  # its worker may have died in mid-login
         self.release_reserve(connection)
         if record := self._connections.pop(connection, None):
             _count_down(self._by_peer, record.peer)
             _count_down(self._by_user, record.user)
             _count_down(self._by_worker, record.worker)
+            self._descriptors[record.worker] -= record.descriptors
 
     def lose_worker(self, number: int) -> None:
         self.workers.pop(number, None)
@@ -122,13 +128,30 @@ class Supervisor(ReserveQueue):
     # For whoever runs the proxy
 
     async def use(self, snapshot: Snapshot) -> None:
-        """Put `snapshot` in force everywhere. On `ConfigError`, nothing has changed."""
+        """Put `snapshot` in force everywhere. Raises `ConfigError`.
+
+        Nothing changes unless every worker can load it and every port can be bound.
+        """
+        await self._on_every_worker(snapshot, lambda worker: worker.prepare(snapshot))
         if not self.draining:
             self.acceptor.arrange(snapshot)
         self.snapshot = snapshot
+        await self._on_every_worker(snapshot, lambda worker: worker.use(snapshot))
+
+    async def _on_every_worker(
+        self, snapshot: Snapshot, step: Callable[[AnyWorker], Awaitable[str | None]]
+    ) -> None:
+        causes = []
+
+        async def run(number: int, worker: AnyWorker) -> None:
+            if cause := await step(worker):
+                causes.append(f"worker {number} cannot use these files: {cause}")
+
         async with trio.open_nursery() as nursery:
-            for worker in self.workers.values():
-                nursery.start_soon(worker.use, snapshot)
+            for number, worker in self.workers.items():
+                nursery.start_soon(run, number, worker)
+        if causes:
+            raise ConfigError(Diagnostic(Origin(str(snapshot.path)), min(causes)))
 
     async def drain(self) -> None:
         self.draining = True
@@ -157,18 +180,20 @@ class Supervisor(ReserveQueue):
             self._counts.update(await worker.take_counts())
         return self._counts.copy()
 
-    # Letting clients in
+    # Accepting clients
 
-    def _has_room(self) -> bool:
-        """Whether one more client, and its broker, would leave descriptors for all else."""
+    def _has_room(self, listener: str) -> bool:
+        """Whether one more client of this listener would leave descriptors for all else."""
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        busiest = max(self._by_worker.values(), default=0) + self._unidentified
-        return 2 * (busiest + 1) + len(self.acceptor) + _SPARE_DESCRIPTORS <= limit
+        busiest = max(self._descriptors.values(), default=0)
+        each = self.snapshot.listeners[listener].protocol_spec.descriptors
+        needed = busiest + each * (self._unidentified + 1) + len(self.acceptor)
+        return needed + _SPARE_DESCRIPTORS <= limit
 
     def _paused(self, listener: str) -> None:
         self.record("accept_paused", {"listener": listener, "reason": "out of file descriptors"})
 
-    async def _arrived(self, sock: socket.socket, name: str) -> None:
+    async def _on_accept(self, sock: socket.socket, name: str) -> None:
         listener = self.snapshot.listeners[name]
         try:
             peer, local = Endpoint(*sock.getpeername()[:2]), Endpoint(*sock.getsockname()[:2])
@@ -179,10 +204,10 @@ class Supervisor(ReserveQueue):
             return self._refuse(sock, listener, address, "limits.connections")
         if within(address, listener.proxy_protocol):
             self._unidentified += 1
-            return self._nursery.start_soon(self._identify, sock, listener, peer, local)
+            return self._nursery.start_soon(self._read_proxy_header, sock, listener, peer, local)
         return await self._admit(sock, listener, peer, local, self.snapshot.limits.login_time)
 
-    async def _identify(
+    async def _read_proxy_header(
         self, sock: socket.socket, listener: Listener, peer: Endpoint, local: Endpoint
     ) -> None:
         balancer = parse_ip(peer.host)
@@ -220,7 +245,7 @@ class Supervisor(ReserveQueue):
     ) -> None:
         address = parse_ip(peer.host)
         most = self.snapshot.limits.connections_per_address
-        able = [
+        eligible = [
             number
             for number in self.workers
             if number == 0 or not listener.protocol_spec.one_worker
@@ -229,14 +254,18 @@ class Supervisor(ReserveQueue):
             return self._refuse(sock, listener, address, "the listener refuses this address")
         if most is not None and self._by_peer[address] >= most:
             return self._refuse(sock, listener, address, "limits.connections_per_address")
-        if self.draining or not able:
+        if self.draining or not eligible:
             return self._refuse(sock, listener, address, "no worker is taking connections")
-        number = min(able, key=self._by_worker.__getitem__)
+        number = min(eligible, key=self._by_worker.__getitem__)
         local = Endpoint(str(parse_ip(local.host)), local.port)
         accepted = AcceptedClient(
             next(self._ids), listener.name, address, peer.port, local, left, balancer
         )
-        self._connections[accepted.id] = ConnectionRecord(listener.name, address, number)
+        record = ConnectionRecord(
+            listener.name, address, number, listener.protocol_spec.descriptors
+        )
+        self._connections[accepted.id] = record
+        self._descriptors[number] += record.descriptors
         self._by_peer[address] += 1
         self._by_worker[number] += 1
         return await self.workers[number].adopt(sock, accepted)

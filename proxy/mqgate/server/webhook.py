@@ -15,10 +15,10 @@ from mqgate.server.supervisor import Supervisor
 
 FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 30
-LAST_WORDS_SECONDS = 2
+FINAL_POST_SECONDS = 2
 _MAX_BATCH_BYTES = 512 * 1024
 # The receiver objects to the batch itself, so sending it again would block all that follow.
-_FINAL = frozenset({400, 413, 422})
+_NOT_RETRIED = frozenset({400, 413, 422})
 
 
 class _Batch(NamedTuple):
@@ -38,9 +38,9 @@ class WebhookSender:
         self._dropped = 0  # since the start
         self._logged_drops = 0
         self._woken = trio.Event()
-        supervisor.log.sinks.append(self._take)
+        supervisor.log.sinks.append(self._enqueue)
 
-    def _take(self, line: Fields) -> None:
+    def _enqueue(self, line: Fields) -> None:
         settings = self._supervisor.snapshot.settings.webhook
         if settings is None or line["event"] not in settings.events:
             return
@@ -67,7 +67,7 @@ class WebhookSender:
             self._supervisor.log.print_repeats()
             if self._queue:
                 importlib.import_module("httpx")  # is slow, and would use up the time below
-            with trio.move_on_after(LAST_WORDS_SECONDS, shield=True):
+            with trio.move_on_after(FINAL_POST_SECONDS, shield=True):
                 await self._post_all()
             self._drop_all()
 
@@ -95,9 +95,9 @@ class WebhookSender:
         return False
 
     def _answered(self, batch: _Batch, status: int) -> None:
-        if status in _FINAL:
+        if status in _NOT_RETRIED:
             self._dropped += batch.events
-        if status in _FINAL or 200 <= status < 300:
+        if status in _NOT_RETRIED or 200 <= status < 300:
             self._batch = None
             self._log_drops()
         if not 200 <= status < 300:

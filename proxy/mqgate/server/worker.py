@@ -22,17 +22,20 @@ from mqgate.server.poller import Poller
 # (listener, what was counted): "bytes_in", "bytes_out", "allowed" or "denied".
 Counts = Counter[tuple[str, str]]
 
-_TURN_SECONDS = 0.005
-_GUARDS = (
-    "allow_from",
-    "deny_from",
-    "proxy_protocol",
-    "anonymous",
-    "tls",
-    "mode",
-    "observe_users",
-    "observe_groups",
-    "refuse_clients",
+_YIELD_SECONDS = 0.005
+# When a listener moves to another broker, its open connections are drained. Meanwhile they keep
+# these settings, which describe the old broker. Every other setting, such as the address and TLS
+# rules, takes its new value, so a key that is added later is enforced without being listed here.
+_KEPT_WHILE_DRAINING = (
+    "protocol",
+    "named_broker_type",
+    "named_broker",
+    "named_mechanisms",
+    "listen",
+    "upstream",
+    "advertise",
+    "broker_ports",
+    "sidecars",
 )
 
 
@@ -61,22 +64,36 @@ class Worker:
         self._poller = Poller()
         nursery.start_soon(self._poller.run)
 
-    async def use(self, snapshot: Snapshot) -> None:
-        """Swap the snapshot in, and put every connection to it."""
+    async def prepare(self, snapshot: Snapshot) -> str | None:
+        """In the supervisor's own process, the snapshot is loaded already."""
+        return None
+
+    async def use(self, snapshot: Snapshot) -> str | None:
+        """Swap the snapshot in, and recheck every connection. Returns why that failed, if so."""
+        failure = None
+        try:
+            self._update_frontends(snapshot)
+        except Exception as error:
+            self._supervisor.record("internal_error", describe_bug(error))
+            failure = "internal error"
+        async for connection in _Paced(self._connections):
+            connection.review()
+        return failure
+
+    def _update_frontends(self, snapshot: Snapshot) -> None:
         self._memory.resize(snapshot.limits)
         for frontend in self._background:
             context = frontend.context
             context.snapshot = snapshot
             if listener := snapshot.listeners.get(context.listener.name):
-                # Connections that are being drained keep their broker, but not their welcome.
-                guards = {key: getattr(listener, key) for key in _GUARDS}
-                context.listener = context.listener.model_copy(update=guards)
+                kept = {key: getattr(context.listener, key) for key in _KEPT_WHILE_DRAINING}
+                context.listener = listener.model_copy(update=kept)
         for name, frontend in list(self._frontends.items()):
             listener = snapshot.listeners.get(name)
             if listener and _same_broker(frontend.context.listener, listener):
                 frontend.context.listener = listener
             else:
-                self._nursery.start_soon(self._retire, self._frontends.pop(name))
+                self._nursery.start_soon(self._drain_and_remove, self._frontends.pop(name))
         for name, listener in snapshot.listeners.items():
             if name not in self._frontends and (
                 self._first or not listener.protocol_spec.one_worker
@@ -89,8 +106,6 @@ class Worker:
                 )
                 self._background[frontend] = scope = trio.CancelScope()
                 self._nursery.start_soon(self._run_frontend, frontend, scope)
-        async for connection in _Turns(self._connections):
-            connection.review()
 
     async def _run_frontend(self, frontend: Frontend, scope: trio.CancelScope) -> None:
         with scope:
@@ -101,7 +116,7 @@ class Worker:
                     frontend.context.log("internal_error", **describe_bug(error))
                 await trio.sleep(1)
 
-    async def _retire(self, frontend: Frontend) -> None:
+    async def _drain_and_remove(self, frontend: Frontend) -> None:
         await self._drain(frontend.context.snapshot.limits.drain_time, frontend)
         self._background.pop(frontend).cancel()
         self._brokers.detach(frontend.context)
@@ -141,10 +156,10 @@ class Worker:
                 await trio.sleep(0.05)
 
         with trio.move_on_after(seconds):
-            async for connection in _Turns(leaving):
+            async for connection in _Paced(leaving):
                 connection.drain()
             await all_gone()
-        async for connection in _Turns(leaving):
+        async for connection in _Paced(leaving):
             connection.end(CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value)
         await all_gone()
 
@@ -153,7 +168,7 @@ class Worker:
             found.end(CloseReason.CLOSED, CloseReason.CLOSED.value)
 
     async def connections(self) -> list[Fields]:
-        return [connection.describe() async for connection in _Turns(self._connections)]
+        return [connection.describe() async for connection in _Paced(self._connections)]
 
     async def take_counts(self) -> Counts:
         """What has been counted since the last call."""
@@ -182,18 +197,18 @@ def _decisions(frontend: Frontend) -> dict[tuple[str, str], int]:
     return {(context.listener.name, result): count for result, count in context.decisions.items()}
 
 
-class _Turns:
-    """Goes through the connections there are now, and lets traffic through in between."""
+class _Paced:
+    """Iterates over the connections that are open now, and yields to traffic in between."""
 
     def __init__(self, connections: dict[str, Connection]) -> None:
         self._left = list(reversed(connections.values()))
         self._began = time.monotonic()
 
-    def __aiter__(self) -> "_Turns":
+    def __aiter__(self) -> "_Paced":
         return self
 
     async def __anext__(self) -> Connection:
-        if time.monotonic() - self._began > _TURN_SECONDS:
+        if time.monotonic() - self._began > _YIELD_SECONDS:
             await trio.lowlevel.checkpoint()
             self._began = time.monotonic()
         if not self._left:

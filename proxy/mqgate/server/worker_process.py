@@ -8,10 +8,12 @@ import sys
 import trio
 
 from mqgate.addresses import IPAddress
+from mqgate.config import Snapshot
+from mqgate.config.plugins import PluginError
 from mqgate.identity.throttle import LoginPermit
-from mqgate.server.log import Fields
-from mqgate.server.process import building_snapshot, prepare_process
-from mqgate.server.rpc import RpcChannel
+from mqgate.server.log import Fields, describe_bug
+from mqgate.server.process import collector_paused, prepare_process
+from mqgate.server.rpc import VERSION, RpcChannel
 from mqgate.server.worker import Worker
 
 # While the supervisor is this many bytes behind, events are counted instead of sent.
@@ -66,25 +68,47 @@ class SupervisorClient:
         await self.channel.call("open_port", listener, port)
 
 
-class Requests:
+class WorkerCalls:
     """The worker, as the supervisor sees it."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, supervisor: SupervisorClient) -> None:
         self._worker = worker
+        self._supervisor = supervisor
+        self._loaded: Snapshot | None = None
 
-    async def use(self, pickled: bytes) -> None:
-        with building_snapshot():
-            snapshot = await trio.to_thread.run_sync(pickle.loads, pickled)
-        await self._worker.use(snapshot)
+    async def load(self, version: str, pickled: bytes) -> str | None:
+        """Unpickle a snapshot for `use_loaded`. Returns why that failed, if it did."""
+        if version != VERSION:
+            return f"mqgate {VERSION} is installed, but {version} is running: restart mqgate"
+        try:
+            # This runs code: it compiles patterns and starts plug-ins.
+            self._loaded = await trio.to_thread.run_sync(_unpickle, pickled)
+        except PluginError as error:
+            return str(error)
+        except Exception as error:
+            self._supervisor.record("internal_error", describe_bug(error))
+            return "internal error"
+        return None
+
+    async def use_loaded(self) -> str | None:
+        snapshot, self._loaded = self._loaded, None
+        assert snapshot is not None
+        return await self._worker.use(snapshot)
 
     async def ping(self) -> None:
-        """The answer shows that the event loop still turns."""
+        """The answer shows that the event loop is still running."""
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._worker, name)
 
 
-async def _take_sockets(
+def _unpickle(pickled: bytes) -> Snapshot:
+    with collector_paused():
+        snapshot: Snapshot = pickle.loads(pickled)
+    return snapshot
+
+
+async def _receive_sockets(
     sockets: socket.socket, worker: Worker, supervisor: SupervisorClient
 ) -> None:
     while True:
@@ -103,14 +127,14 @@ async def _serve(number: int, workers: int, calls: socket.socket, sockets: socke
     async with trio.open_nursery() as nursery:
         supervisor = SupervisorClient()
         worker = Worker(supervisor, nursery, first=number == 0, workers=workers)
-        supervisor.channel = RpcChannel(calls, Requests(worker), nursery)
-        nursery.start_soon(_take_sockets, sockets, worker, supervisor)
+        supervisor.channel = RpcChannel(calls, WorkerCalls(worker, supervisor), nursery)
+        nursery.start_soon(_receive_sockets, sockets, worker, supervisor)
         await supervisor.channel.run()
         nursery.cancel_scope.cancel()
 
 
 if __name__ == "__main__":
-    # A service manager signals every process. Draining and reloading are the supervisor's to order.
+    # A service manager signals every process. Draining and reloading are left to the supervisor.
     for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(each, signal.SIG_IGN)
     prepare_process()

@@ -8,7 +8,7 @@ import subprocess
 import httpx
 import pytest
 
-from mqgate.server.log import MAX_TEXT, Log, describe_bug
+from mqgate.server.log import MAX_TEXT, Log, describe_bug, level_of
 from tests.support.gate import MQGATE, write_files
 from tests.support.processes import HOST, eventually, free_port
 
@@ -151,3 +151,8 @@ def test_after_a_full_disk_the_log_is_readable_and_records_each_access_again(log
     cut, *lines = log.path.read_text().splitlines()
     assert len(cut) == 10
     assert [json.loads(line)["event"] for line in lines] == ["login", "log_dropped", "allowed"]
+
+
+def test_an_event_that_a_protocol_adds_gets_a_level_without_being_listed():
+    events = ("login", "broker_up", "denied", "topics_unknown", "broker_lost", "worker_died")
+    assert list(map(level_of, events)) == ["info"] * 2 + ["warning"] * 2 + ["error"] * 2

@@ -12,17 +12,17 @@ ACCOUNT = {"upstream": {"address": "127.0.0.1:7001", "username": "mqgate", "pass
 OPEN, PAYROLL = (Request("read", "topic", name) for name in ("open", "payroll"))
 
 
-def rig(**listener):
+def harness(**listener):
     return FilterHarness("kafka", RULES, USERS, listener)
 
 
-def logged(rig):
-    lines = (each for each in rig.log if "resource" in each)
+def logged(harness):
+    lines = (each for each in harness.log if "resource" in each)
     return [(each["event"], each["resource"], each.get("enforced")) for each in lines]
 
 
 def test_record_mode_enforces_and_logs_each_access():
-    recording = rig(mode="record", **ACCOUNT)
+    recording = harness(mode="record", **ACCOUNT)
     session = recording.session()
     assert (session.allows(OPEN), session.allows(PAYROLL)) == (True, False)
     assert logged(recording) == [("allowed", "open", None), ("denied", "payroll", True)]
@@ -44,7 +44,7 @@ def test_the_log_tells_whether_limits_were_in_force(keys, mode, limited):
 
 def test_observing_with_an_account_needs_names():
     with pytest.raises(ConfigError, match=r"write `mode: record`.*`observe_users: \"\*\"`"):
-        rig(mode="observe", **ACCOUNT)
+        harness(mode="observe", **ACCOUNT)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_observing_with_an_account_needs_names():
     ],
 )
 def test_only_those_who_are_observed_pass_a_denial(keys, observed):
-    observing = rig(**{"mode": "observe", **keys})
+    observing = harness(**{"mode": "observe", **keys})
     sessions = [observing.session(name) for name in USERS]
     for ask in ("allows", "would_allow", "still_allows", "shows"):
         assert [getattr(session, ask)(PAYROLL) for session in sessions] == observed
@@ -68,7 +68,7 @@ def test_only_those_who_are_observed_pass_a_denial(keys, observed):
 
 
 def test_a_consumer_that_began_before_the_recording_is_recorded():
-    recording = rig(mode="record")
+    recording = harness(mode="record")
     assert recording.session().still_allows(OPEN)
     assert logged(recording) == [("allowed", "open", None)]
 
@@ -82,7 +82,7 @@ def test_a_consumer_that_began_before_the_recording_is_recorded():
     ],
 )
 def test_what_a_list_shows_is_recorded_and_what_it_hides_is_no_denial(mode, lines):
-    listing = rig(mode=mode)
+    listing = harness(mode=mode)
     session = listing.session()
     assert (session.shows(OPEN), session.shows(PAYROLL)) == (True, mode == "observe")
     assert logged(listing) == lines

@@ -46,6 +46,28 @@ async def test_a_task_that_has_work_gets_a_turn_and_no_other_does(monkeypatch, c
     assert seen[10] == seen[99]
 
 
+async def test_tasks_get_their_turns_with_a_trio_that_hides_its_epoll_set(monkeypatch):
+    monkeypatch.setattr(polling, "_IDLE_SECONDS", 600)
+    poller, rounds = polling.Poller(), []
+    near, far = socket.socketpair()
+
+    def on_ready(descriptor):
+        rounds.append(descriptor)
+        if len(rounds) == 10_000:
+            far.send(b"!")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trio.lowlevel, "current_task", object)
+        assert polling._watch_trios_sockets() is None
+    monkeypatch.setattr(polling, "_watch_trios_sockets", lambda: None)
+    with near, far:
+        poller.watch(far.fileno(), EPOLLOUT, on_ready)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(poller.run)
+            await trio.lowlevel.wait_readable(near)
+            nursery.cancel_scope.cancel()
+
+
 async def test_a_task_of_many_steps_is_not_kept_waiting_at_any(monkeypatch):
     """Trio runs the tasks that it woke together in either order, so this takes many steps."""
     for name in ("_IDLE_SECONDS", "_MAX_SECONDS", "_LULL_SECONDS"):

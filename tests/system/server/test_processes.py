@@ -49,7 +49,7 @@ def test_a_killed_worker_is_replaced_and_loses_nothing_confirmed(tmp_path, node,
     assert drained(direct, doomed_queue) in (numbered(doomed.confirmed + n) for n in (0, 1))
 
 
-def test_workers_end_with_a_killed_hub(tmp_path, node):
+def test_workers_end_with_a_killed_supervisor(tmp_path, node):
     with guard(tmp_path, node, workers=2) as gate:
         workers = psutil.Process(gate.process.pid).children()
         gate.process.kill()

@@ -89,7 +89,7 @@ class FileSet:
 
 @pytest.fixture(autouse=True)
 def no_wait(monkeypatch):
-    monkeypatch.setattr(reading, "STILL_SECONDS", 0)
+    monkeypatch.setattr(reading, "SETTLE_SECONDS", 0)
 
 
 @pytest.fixture
