@@ -92,10 +92,9 @@ def test_an_exception_to_a_deny_is_learned_though_the_request_needs_no_allow(sit
     assert relearn(site, [allow, deny], *lines) == [{**allow, "topic": "closed"}, deny]
 
 
-def test_a_listing_that_a_right_on_the_cluster_allowed_is_learned_as_that(site):
-    rule = {"users": "ann", "brokers": "kafka", "allow": "describe", "cluster": "*"}
-    line = recorded("describe", "consumer_group", "g", "kafka", listed=True, or_cluster="describe")
-    assert relearn(site, [rule], line) == [rule]
+def test_what_a_right_on_the_cluster_allowed_is_learned_as_that(site):
+    rule = {"users": "ann", "brokers": "kafka", "allow": "create", "cluster": "*"}
+    assert relearn(site, [rule], recorded("create", "topic", "t", "kafka")) == [rule]
 
 
 def test_a_vhost_stays_open_from_an_address_that_only_connected(site):
