@@ -97,7 +97,11 @@ class Bounds:
         rules = [allow]
         if allow.shared_separators:  # without the rules that give those, it would allow more
             every = self.snapshot.policy.rules
-            rules = [it for it in every if it.allow and any(each.personal for each in it.patterns)]
+            rules = [
+                it
+                for it in every
+                if it.allow and any(each.has_user_variable for each in it.patterns)
+            ]
         self.kept += [each for each in rules if each not in self.kept and each not in self.remote]
 
     def _depends_on_login(self, rule: Rule, user: str) -> bool:

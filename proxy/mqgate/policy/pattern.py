@@ -75,7 +75,7 @@ class Pattern:
             )
 
     @property
-    def personal(self) -> bool:
+    def has_user_variable(self) -> bool:
         """Whether it holds `${user}`."""
         return self.form != "literal" and USER in self.text
 
@@ -106,7 +106,7 @@ class Pattern:
 
         An item is the separating characters, and is empty where the wildcard touches the name.
         """
-        if not self.personal:
+        if not self.has_user_variable:
             return []
         if self.form == "regex":
             return regexes.user_borders(self.text)
@@ -151,11 +151,11 @@ class Pattern:
         return "".join(part if isinstance(part, str) else fill[part] for part in self._parts(user))
 
     def matcher(self, user: str) -> Glob | Regex:
-        return self._shared or _personal_matcher(self, user)
+        return self._shared or _matcher_for_user(self, user)
 
     @cached_property
     def _shared(self) -> Glob | Regex | None:
-        return None if self.personal else self._compile("")
+        return None if self.has_user_variable else self._compile("")
 
     def _compile(self, user: str) -> Glob | Regex:
         if self.form != "regex":
@@ -187,7 +187,7 @@ class Pattern:
         """Whether `wider` plainly matches all that this does. False where that is hard to tell."""
         if self == wider or wider.matches_everything:
             return True
-        if wider.personal:
+        if wider.has_user_variable:
             return False
         try:
             matcher = wider.matcher("")
@@ -202,5 +202,5 @@ class Pattern:
 
 
 @lru_cache(maxsize=4096)
-def _personal_matcher(pattern: Pattern, user: str) -> Glob | Regex:
+def _matcher_for_user(pattern: Pattern, user: str) -> Glob | Regex:
     return pattern._compile(user)

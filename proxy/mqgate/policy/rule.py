@@ -173,7 +173,7 @@ class Rule:
         )
 
     def usable(self, pattern: Pattern, user: str) -> bool:
-        if not (self.allow and pattern.personal):
+        if not (self.allow and pattern.has_user_variable):
             return True
         return not pattern.lacks_separator and not any(each in user for each in self.separators)
 

@@ -64,13 +64,13 @@ def share_separators(rules: Sequence[Rule]) -> list[Rule]:
 
 
 def _shapes(rule: Rule) -> Iterator[_UserPattern]:
-    if not rule.allow or not any(pattern.personal for pattern in rule.patterns):
+    if not rule.allow or not any(pattern.has_user_variable for pattern in rule.patterns):
         return
     fields: dict[str, Sequence[Pattern]] = {kind: rule.patterns_on(kind) for kind in rule.kinds}
     fields |= {"vhost": rule.vhosts, "routing_key": rule.routing_keys}
     for field, patterns in fields.items():
         for pattern in patterns:
-            if pattern.personal:
+            if pattern.has_user_variable:
                 start, end = pattern.anchor
                 rest = pattern.text.removeprefix("^").replace("\\", "")[len(start) :]
                 borders = frozenset("".join(pattern.user_borders()))

@@ -99,7 +99,11 @@ def _holds_in_all(other: Rule, rule: Rule) -> bool:
 
 def _all_within(patterns: Sequence[Pattern], wider: Sequence[Pattern], owner: Rule) -> bool:
     """False for no `patterns`, since a rule that leaves them out is not narrowed."""
-    sure = [each for each in wider[:_MAX_CANDIDATES] if not (each.personal and owner.separators)]
+    sure = [
+        each
+        for each in wider[:_MAX_CANDIDATES]
+        if not (each.has_user_variable and owner.separators)
+    ]
     return bool(patterns) and all(
         any(pattern.within(each) for each in sure) for pattern in patterns
     )

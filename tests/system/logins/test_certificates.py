@@ -88,7 +88,7 @@ def test_unlisted_users_come_in_until_that_is_switched_off(pki):
     session = presenting(harness, pki.ca.issue("CN=eve"))
     run(session.log_in_unnamed)
     assert (session.user, session.subject.groups) == ("eve", set())
-    assert harness.site.snapshot.has_external_users
+    assert harness.context.snapshot.has_external_users
     harness.listener["tls"] = pki.tls()
     harness.change_rules(RULES)
     with pytest.raises(Refused, match="unknown user"):

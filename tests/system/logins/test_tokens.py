@@ -39,7 +39,9 @@ def why_refused(harness, token, **where):
 def test_a_token_gives_its_user_its_groups_and_its_expiry(tmp_path, algorithm):
     signer = Signer(algorithm)
     harness = FilterHarness("amqp", RULES, tokens=trusting(tmp_path, Signer(), signer))
-    harness.site.snapshot = pickle.loads(pickle.dumps(harness.site.snapshot))  # as a worker gets it
+    harness.context.snapshot = pickle.loads(
+        pickle.dumps(harness.context.snapshot)
+    )  # as a worker gets it
     expires = int(time.time()) + 500
     session = log_in(harness, signer.token(exp=expires, aud=["other", "mq"]), "ignored")
     assert (session.user, session.login.expires) == ("tina", expires)
@@ -176,7 +178,9 @@ def test_a_token_makes_no_super_user_and_no_administrator(harness, signer):
     session = log_in(gate, token)
     assert (session.subject.super, session.login.user.impersonator) == (False, False)
     # The admin server's attempts know no issuer.
-    attempt = Attempt(gate.site.authenticator, gate.site.snapshot.users, "PLAIN", session.peer)
+    attempt = Attempt(
+        gate.context.authenticator, gate.context.snapshot.users, "PLAIN", session.peer
+    )
     with pytest.raises(BadLogin):
         run(attempt.by_password, b"tina", token.encode())
 
@@ -209,7 +213,7 @@ def test_one_issuer_cannot_speak_for_another(tmp_path, signer):
 
 
 def test_an_issuer_counts_only_on_its_listeners(tmp_path, signer, harness):
-    snapshot = harness(listeners="amqp").site.snapshot
+    snapshot = harness(listeners="amqp").context.snapshot
     assert (len(snapshot.issuers_for("amqp")), snapshot.issuers_for("other")) == (1, [])
     assert "did you mean 'amqp'" in faults(tmp_path, tokens=trusting(tmp_path, listeners="amq"))
 

@@ -23,7 +23,7 @@ class PersonalChecker:
         self._with_own_names = {
             (key, name)
             for rule in rules
-            if rule.allow and any(pattern.personal for pattern in rule.patterns)
+            if rule.allow and any(pattern.has_user_variable for pattern in rule.patterns)
             for key in ("users", "groups")
             for name in getattr(rule, key)
         }
