@@ -49,7 +49,7 @@ spec:
                 command: [sh, -c, kill -TERM 1]
           resources:
             requests: {cpu: 250m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 1Gi} # see `limits` in config/mqgate.yaml
           securityContext:
             runAsUser: 65532
             runAsGroup: 65532

@@ -25,6 +25,7 @@ services:
     depends_on: [rabbitmq] # so it also stops first, and drains while the broker is up
     restart: unless-stopped
     stop_grace_period: 30s
+    mem_limit: 1g # see `limits` in mqgate's settings
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]

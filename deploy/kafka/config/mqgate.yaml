@@ -15,3 +15,9 @@ admin:
   listen: 0.0.0.0:9464
   groups: admins
   tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+# These fit the container's memory limit of 1 GiB: 128 MiB for mqgate itself, `memory`, and up to
+# 256 KiB for each connection. Raise that limit with them.
+limits:
+  connections: 2500
+  memory: 256MiB
+  frame_size: 100MiB # Kafka's default socket.request.max.bytes

@@ -14,3 +14,9 @@ admin:
   listen: 0.0.0.0:9464
   groups: admins
   tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+# These fit the container's memory limit of 1 GiB: 128 MiB for mqgate itself, `memory`, and up to
+# 256 KiB for each connection. Raise that limit with them.
+limits:
+  connections: 3000
+  memory: 128MiB
+  frame_size: 32MiB # twice RocketMQ's largest remoting frame

@@ -6,11 +6,17 @@ import kubernetes_validate
 import pytest
 
 from mqgate.config import load
+from mqgate.runtime.memory import UNMETERED_BYTES
+from mqgate.transport.tls import RECORD
 from tests.support.gate import mqgate
 from tests.support.processes import ROOT
 from tests.system.deploy.manifests import BROKERS, Manifests, copy_of
 
 MAKE_SECRETS = ROOT / "deploy/make-secrets"
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+PROCESS_BYTES = 128 * MIB  # twice the idle size, since a reload holds two sets of files
+IDLE_TLS_BYTES = 40 * KIB
+TLS_HANDSHAKE_BYTES = 160 * KIB  # OpenSSL gathers a ClientHello of up to 128 KiB
 
 
 @pytest.fixture(scope="module", params=BROKERS)
@@ -30,6 +36,27 @@ def test_the_settings_pass_check(manifests):
     for config in configs:
         done = mqgate("check", "--strict", config)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def bytes_for_a_connection(limits):
+    """The most that one connection holds outside `limits.memory`, in its most costly phase."""
+    before_login = limits.login_bytes + 2 * RECORD
+    # At the budget, each direction can still read a record, and hold it encrypted as well.
+    relaying = UNMETERED_BYTES + 2 * 3 * RECORD
+    return IDLE_TLS_BYTES + max(TLS_HANDSHAKE_BYTES, before_login, relaying)
+
+
+def test_the_connections_and_the_budget_fit_the_container_s_memory_limit(manifests):
+    in_pod = manifests.pod["initContainers"][0]["resources"]["limits"]["memory"]
+    in_compose = manifests.services()["mqgate"]["mem_limit"]
+    limit = int(in_pod.removesuffix("Gi")) * GIB
+    assert limit == int(in_compose.removesuffix("g")) * GIB
+    for config in {*manifests.folder.glob("config/*")} - {manifests.folder / "config/rules.yaml"}:
+        settings = load(config).settings
+        limits, allowed_for_each = settings.limits, 256 * KIB  # as the files' comments say
+        assert bytes_for_a_connection(limits) <= allowed_for_each
+        connections = limits.connections * allowed_for_each
+        assert settings.workers * PROCESS_BYTES + connections + limits.memory <= limit
 
 
 def test_only_the_listeners_are_offered_and_their_files_can_update(manifests):
