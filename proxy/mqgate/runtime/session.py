@@ -3,35 +3,29 @@
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
-
-import trio
+from typing import Any
 
 from mqgate.addresses import Endpoint, IPAddress
 from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.config import Limits, Listener
 from mqgate.config.plugins import PLUGIN_REASON
 from mqgate.config.tls import ServerTls
-from mqgate.errors import LoginRefused, OverLimit, Refused
-from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, start_mechanism
-from mqgate.plugins import Client
+from mqgate.errors import Refused
+from mqgate.identity import BadLogin, Login
 from mqgate.policy import Decision, Request, Subject, Wildcard
 from mqgate.policy.budget import BUDGET_EXHAUSTED, MatchBudget
 from mqgate.runtime.admission import ListenerRef, admit, subject_of
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.login import SaslExchange, new_attempt, renew, run_login_step
 from mqgate.runtime.memory import MemoryAccount
 from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 
-if TYPE_CHECKING:
-    from mqgate.identity import Mechanism
-
-
-_CACHED_DECISIONS = 1024
+_MAX_CACHED_DECISIONS = 1024
 # Of the login time, this much is kept for telling the client that the broker has not answered.
-_TELLING_SECONDS = 0.5
+_REFUSAL_SECONDS = 0.5
 _MAX_CACHED_NAME_LENGTH = 512
 
 
@@ -72,7 +66,7 @@ class Session:
         self._presented: tuple[Sequence[bytes], ServerTls | None] | None = None
         self._budget = MatchBudget(now)
         self._caches: list[set[Any] | dict[Any, Any]] = []
-        self._decisions: BoundedDict[Request, Decision] = self.verdict_map(_CACHED_DECISIONS)
+        self._decisions: BoundedDict[Request, Decision] = self.verdict_map(_MAX_CACHED_DECISIONS)
 
     @property
     def listener(self) -> Listener:
@@ -116,6 +110,7 @@ class Session:
     def verdict_cache(self, size: int) -> BoundedSet[Any]:
         """A set for what is known to be allowed. It is emptied at each reload and new login.
 
+        The session keeps it until the connection ends, so do not make one for each channel.
         A job that has waited since it got a verdict must check `generation` before it adds one.
         """
         self._caches.append(cache := BoundedSet[Any](size))
@@ -144,7 +139,7 @@ class Session:
 
     def asking_broker(self) -> contextlib.AbstractContextManager[None]:
         """`upstream.asking_broker`, which during the handshake leaves time to tell the client."""
-        return asking_broker(self.login_deadline - _TELLING_SECONDS)
+        return asking_broker(self.login_deadline - _REFUSAL_SECONDS)
 
     @contextlib.asynccontextmanager
     async def connect_upstream(self, address: Endpoint | None = None) -> AsyncIterator[Stream]:
@@ -186,18 +181,20 @@ class Session:
 
     async def log_in(self, name: bytes, password: bytes, mechanism: str = "PLAIN") -> None:
         """With a password, or a token in its place."""
-        attempt = self._attempt(mechanism)
-        await self._settle(attempt, partial(attempt.by_password, name, password))
+        attempt = new_attempt(self, mechanism)
+        await run_login_step(self, attempt, partial(attempt.by_password, name, password))
 
     async def log_in_unnamed(self) -> None:
         """For a client that offers no login: as its certificate's user, or the anonymous one."""
-        attempt = self._attempt("ANONYMOUS")
-        await self._settle(attempt, attempt.unnamed)
+        attempt = new_attempt(self, "ANONYMOUS")
+        await run_login_step(self, attempt, attempt.unnamed)
 
     async def log_in_signed(self, name: str, verifies: Callable[[bytes], bool]) -> None:
         """With a signature that `verifies` for one of the user's passwords. May change user."""
-        attempt = self._attempt("SIGNATURE")
-        await self._settle(attempt, partial(attempt.by_signature, name, verifies), same_user=False)
+        attempt = new_attempt(self, "SIGNATURE")
+        await run_login_step(
+            self, attempt, partial(attempt.by_signature, name, verifies), same_user=False
+        )
 
     def signed_by_user(self, name: str, verifies: Callable[[bytes], bool]) -> bool:
         """Whether a later request is signed as the current login was. If not, log in again."""
@@ -206,73 +203,17 @@ class Session:
             return False
         return verifies(login.secret)
 
-    def sasl(self, mechanism: str) -> "SaslExchange":
+    def sasl(self, mechanism: str) -> SaslExchange:
         """Begin one of `listener.mechanisms`. Any other is refused at its first step."""
-        return SaslExchange(self, self._attempt(mechanism))
+        return SaslExchange(self, new_attempt(self, mechanism))
 
     def open_vhost(self, vhost: str) -> bool:
         """Whether the user may enter `vhost`. From now on, losing it revokes the connection."""
         self.vhost = vhost
-        return self.login is not None and self._may_connect(self.login)
+        return self.login is not None and self.may_connect(self.login)
 
-    def _attempt(self, mechanism: str) -> Attempt:
-        context = self.context
-        return Attempt(
-            context.authenticator,
-            context.snapshot.users,
-            mechanism,
-            self.peer,
-            self.certificate,
-            self.listener.anonymous,
-            issuers=context.snapshot.issuers_for(self.listener.name),
-            naming=self.listener.tls.naming if self.listener.tls else None,
-            ticket=self.id,
-        )
-
-    async def _settle(
-        self, attempt: Attempt, step: Callable[[], Awaitable[Login | None]], same_user: bool = True
-    ) -> bool:
-        """Await a step of a login, and admit the user if it was the last."""
-        login = None
-        try:
-            with attempt.recording_outcome(lambda: login is not None):
-                if (login := await step()) is None:
-                    return False
-                if same_user and self.login and self.login.user.name != login.user.name:
-                    raise BadLogin("a connection cannot change its user")
-                # Judged before and after the waits: the files can change during any of them.
-                await self.context.snapshot.plugins.check_login(self._welcome(login), self._client)
-            if not await self.context.claim(self.id, login.user.name):
-                self.log("refused", user=login.user.name, reason="limits.connections_per_user")
-                raise OverLimit("too many connections for this user")
-            login = self._welcome(login)
-        except LoginThrottled:
-            self.log("refused", user=attempt.name, reason="too many failed logins")
-            raise OverLimit("too many failed logins; try again later") from None
-        except BadLogin as error:
-            self.log(
-                "login_failed", user=attempt.name, mechanism=attempt.mechanism, reason=str(error)
-            )
-            await trio.sleep(attempt.failed())
-            raise LoginRefused from None
-        self._become(login)
-        issuer = login.grant and login.grant.issuer
-        self.log("login", mechanism=login.mechanism, client=self.client_name or None, issuer=issuer)
-        return True
-
-    @property
-    def _client(self) -> Client:
-        software = self.client_name, self.client_version
-        return Client(self.listener.name, self.peer, *software, self.certificate)
-
-    def _welcome(self, login: Login) -> Login:
-        """`login` as the current files see it. Raises `BadLogin` if they no longer accept it."""
-        login = self._attempt(login.mechanism).renew(login)
-        if not self._may_connect(login):
-            raise BadLogin("the rules do not let this user connect")
-        return login
-
-    def _may_connect(self, login: Login) -> bool:
+    def may_connect(self, login: Login) -> bool:
+        """For `runtime.login`: whether the rules admit this user. The answer is logged."""
         subject, decision, barred = admit(
             self.context.snapshot,
             login.user,
@@ -284,20 +225,21 @@ class Session:
         about = {"user": subject.user, "action": "connect", "vhost": self.vhost}
         if decision.allowed:
             if self.recording:
-                self.log("allowed", **about, **self._for_learning(subject))
+                self.log("allowed", **about, **self._replay_fields(subject))
             return True
         # A `deny: connect` is an IP check or a lock-out, so it holds in observe mode too.
         enforced = barred or decision.rule is not None or not self._observes(subject)
         self.log(
             "denied",
             **about,
-            **self._for_learning(subject),
+            **self._replay_fields(subject),
             rule=decision.rule and decision.rule.label,
             enforced=enforced,
         )
         return not enforced
 
-    def _become(self, login: Login) -> None:
+    def set_login(self, login: Login) -> None:
+        """For `runtime.login`: judge all further requests as this user's."""
         self.login = login
         listener = ListenerRef.of(self.listener)
         self._subject = subject_of(login.user, self.peer, listener, login.anonymous)
@@ -306,7 +248,7 @@ class Session:
         self.forget_verdicts()
 
     def review(self) -> None:
-        """Take up a new snapshot. Raises `Refused`, with the reason for the log, if unwelcome."""
+        """Recheck the client against a new snapshot. Raises `Refused`, with a reason to log."""
         if not self.listener.admits(self.peer):
             raise Refused("the listener no longer accepts this address")
         if self._identified and (refusal := self._client_refusal()):
@@ -314,12 +256,12 @@ class Session:
         try:
             self._check_certificate()
             if self.login:
-                self._become(self._welcome(self.login))
+                self.set_login(renew(self, self.login))
         except BadLogin as error:
             raise Refused(str(error)) from None
 
-    def _for_learning(self, subject: Subject, request: Request | None = None) -> dict[str, object]:
-        """What `learn` and `check --replay` need besides, to ask the same question again."""
+    def _replay_fields(self, subject: Subject, request: Request | None = None) -> dict[str, object]:
+        """The extra log fields that `learn` and `check --replay` need to repeat a decision."""
         if not self.recording:
             return {}
         names = {"resource": request.name, "routing_key": request.routing_key} if request else {}
@@ -342,10 +284,10 @@ class Session:
         if decision.allowed:
             self.context.decisions["allowed"] += 1
             if self.recording:
-                self.log("allowed", **self._about(request, decision))
+                self.log("allowed", **self._log_fields(request, decision))
             return True
         self.context.decisions["denied"] += 1
-        self.log("denied", **self._about(request, decision), enforced=not self.observing)
+        self.log("denied", **self._log_fields(request, decision), enforced=not self.observing)
         return self.observing
 
     def would_allow(self, request: Request) -> bool:
@@ -359,18 +301,18 @@ class Session:
         """
         decision = self._decide(request)
         if decision.allowed and self.recording:
-            self.log("allowed", **self._about(request, decision), listed=True)
+            self.log("allowed", **self._log_fields(request, decision), listed=True)
         elif not decision.allowed and self.observing:
-            self.log("denied", **self._about(request, decision), listed=True, enforced=False)
+            self.log("denied", **self._log_fields(request, decision), listed=True, enforced=False)
             return True
         return decision.allowed
 
     def still_allows(self, request: Request) -> bool:
-        """For `rules_changed`: whether something under way may go on. Logs `revoked` if not."""
+        """For `Filter.recheck`: whether something under way may go on. Logs `revoked` if not."""
         if self.would_allow(request):
             # So that `learn` hears of a consumer that began before the recording did.
             return not self.recording or self.allows(request)
-        self.log("revoked", **self._about(request, self._decide(request)))
+        self.log("revoked", **self._log_fields(request, self._decide(request)))
         return False
 
     def allows_any(self, action: str, kind: str) -> bool:
@@ -382,12 +324,12 @@ class Session:
         """`allows_any` for a request that depends on it. A yes is recorded, for `learn`."""
         allowed = self.allows_any(action, kind)
         if allowed and self.recording:
-            about = self._for_learning(self.subject)
+            about = self._replay_fields(self.subject)
             self.log("allowed", action=action, kind=kind, any_name=True, **about)
         return allowed
 
     def key_test(self, request: Request) -> Callable[[str], bool] | None:
-        """A quick test of plain routing keys on one resource, good until `rules_changed`.
+        """A quick test of plain routing keys on one resource, good for this `generation`.
 
         None means that every key is allowed. Where the test says no, ask `allows` with the key.
         """
@@ -402,14 +344,14 @@ class Session:
     def forbid(self, reason: str, request: Request | None = None) -> None:
         """Log a refusal that no rule lifts. It holds for super users and in observe mode."""
         self.context.decisions["denied"] += 1
-        about = self._about(request, None) if request else {}
+        about = self._log_fields(request, None) if request else {}
         self.log("denied", **about, reason=reason, enforced=True)
 
     def _decide(self, request: Request) -> Decision:
         decision = self._decisions.get(request)
         if decision is None:
             if not self._identified:
-                # Not judged sooner: Kafka's Java client says what it is only after its login.
+                # Not checked sooner: Kafka's Java client says what it is only after its login.
                 self._check_client()
             decision = self._budget.run_metered(self.context.snapshot.decide, self.subject, request)
             if (
@@ -419,7 +361,7 @@ class Session:
                 self._decisions.remember(request, decision)
         return decision
 
-    def _about(self, request: Request, decision: Decision | None) -> dict[str, object]:
+    def _log_fields(self, request: Request, decision: Decision | None) -> dict[str, object]:
         key = request.routing_key
         return {
             "action": request.action,
@@ -429,33 +371,9 @@ class Session:
             "routing_key": None if key is None else str(key),
             "rule": decision and decision.rule and decision.rule.label,
             **({"reason": decision.reason} if decision and _needs_reason(decision) else {}),
-            **(self._for_learning(self.subject, request) if decision else {}),
+            **(self._replay_fields(self.subject, request) if decision else {}),
         }
 
 
 def _needs_reason(decision: Decision) -> bool:
     return decision.reason == BUDGET_EXHAUSTED or decision.reason.startswith(PLUGIN_REASON)
-
-
-class SaslExchange:
-    """The server's side of one SASL conversation."""
-
-    def __init__(self, session: Session, attempt: Attempt) -> None:
-        self.done = False
-        self._session = session
-        self._attempt = attempt
-        self._mechanism: Mechanism | None = None
-        self._reply = b""
-
-    async def step(self, token: bytes) -> bytes:
-        """The answer to the client's token. Once `done` is set, the client is logged in."""
-        self.done = await self._session._settle(self._attempt, partial(self._step, token))
-        return self._reply
-
-    async def _step(self, token: bytes) -> Login | None:
-        if self.done or self._attempt.mechanism not in self._session.listener.mechanisms:
-            raise BadLogin("the listener does not offer this mechanism")
-        known = self._session.context.snapshot.plugins.mechanisms
-        self._mechanism = self._mechanism or start_mechanism(self._attempt, known)
-        self._reply, login = await self._mechanism.step(token)
-        return login

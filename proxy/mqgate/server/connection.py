@@ -133,7 +133,7 @@ class Connection:
         self.session.log("closed", reason=reason, **totals)
 
     def review(self) -> None:
-        """Take up the context's new snapshot."""
+        """Recheck this connection against the context's new snapshot."""
         if self._ended is not None:
             return
         try:

@@ -7,7 +7,8 @@ from typing import Any
 from mqgate.brokers.kafka import codes
 from mqgate.brokers.kafka.codec import Fields
 from mqgate.errors import OverLimit, ProtocolError, Refused
-from mqgate.runtime.session import SaslExchange, Session
+from mqgate.runtime.login import SaslExchange
+from mqgate.runtime.session import Session
 
 _SECONDS_BETWEEN_LOGINS = 1.0
 

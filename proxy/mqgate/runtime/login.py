@@ -1,0 +1,105 @@
+"""The steps of a login, from a client's credentials to an admitted user. `Session` calls these."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import trio
+
+from mqgate.errors import LoginRefused, OverLimit
+from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, Mechanism, start_mechanism
+from mqgate.plugins import Client
+
+if TYPE_CHECKING:
+    from mqgate.runtime.session import Session
+
+
+def new_attempt(session: "Session", mechanism: str) -> Attempt:
+    context = session.context
+    return Attempt(
+        context.authenticator,
+        context.snapshot.users,
+        mechanism,
+        session.peer,
+        session.certificate,
+        session.listener.anonymous,
+        issuers=context.snapshot.issuers_for(session.listener.name),
+        naming=session.listener.tls.naming if session.listener.tls else None,
+        ticket=session.id,
+    )
+
+
+async def run_login_step(
+    session: "Session",
+    attempt: Attempt,
+    step: Callable[[], Awaitable[Login | None]],
+    same_user: bool = True,
+) -> bool:
+    """Await a step of a login, and admit the user if it was the last."""
+    login = None
+    try:
+        with attempt.recording_outcome(lambda: login is not None):
+            if (login := await step()) is None:
+                return False
+            if same_user and session.login and session.login.user.name != login.user.name:
+                raise BadLogin("a connection cannot change its user")
+            # Checked before and after the waits: the files can change during any of them.
+            await session.context.snapshot.plugins.check_login(
+                renew(session, login), _describe_client(session)
+            )
+        if not await session.context.claim(session.id, login.user.name):
+            session.log("refused", user=login.user.name, reason="limits.connections_per_user")
+            raise OverLimit("too many connections for this user")
+        login = renew(session, login)
+    except LoginThrottled:
+        session.log("refused", user=attempt.name, reason="too many failed logins")
+        raise OverLimit("too many failed logins; try again later") from None
+    except BadLogin as error:
+        session.log(
+            "login_failed", user=attempt.name, mechanism=attempt.mechanism, reason=str(error)
+        )
+        await trio.sleep(attempt.failed())
+        raise LoginRefused from None
+    session.set_login(login)
+    issuer = login.grant and login.grant.issuer
+    session.log(
+        "login", mechanism=login.mechanism, client=session.client_name or None, issuer=issuer
+    )
+    return True
+
+
+def renew(session: "Session", login: Login) -> Login:
+    """`login` as the current files see it. Raises `BadLogin` if they no longer accept it."""
+    login = new_attempt(session, login.mechanism).renew(login)
+    if not session.may_connect(login):
+        raise BadLogin("the rules do not let this user connect")
+    return login
+
+
+def _describe_client(session: "Session") -> Client:
+    software = session.client_name, session.client_version
+    return Client(session.listener.name, session.peer, *software, session.certificate)
+
+
+class SaslExchange:
+    """The server's side of one SASL conversation."""
+
+    def __init__(self, session: "Session", attempt: Attempt) -> None:
+        self.done = False
+        self._session = session
+        self._attempt = attempt
+        self._mechanism: Mechanism | None = None
+        self._reply = b""
+
+    async def step(self, token: bytes) -> bytes:
+        """The answer to the client's token. Once `done` is set, the client is logged in."""
+        self.done = await run_login_step(self._session, self._attempt, partial(self._step, token))
+        return self._reply
+
+    async def _step(self, token: bytes) -> Login | None:
+        if self.done or self._attempt.mechanism not in self._session.listener.mechanisms:
+            raise BadLogin("the listener does not offer this mechanism")
+        known = self._session.context.snapshot.plugins.mechanisms
+        self._mechanism = self._mechanism or start_mechanism(self._attempt, known)
+        self._reply, login = await self._mechanism.step(token)
+        return login
