@@ -131,7 +131,7 @@ def test_a_plug_in_is_off_until_named_and_a_wrong_one_stops_the_load(tmp_path):
         ("checks", "cannot start: give the option `word`"),
         ("inventory", "cannot start: KeyError"),
         ({"name": "abc", "options": {"a": "b"}}, "it takes no options"),
-        ("usurper", "which is taken"),
+        ("claimsplain", "which is taken"),
         (["abc", "abc-legacy"], "which is taken"),
         ("notone", "not a subclass"),
     ):
