@@ -133,7 +133,7 @@ def test_a_plug_in_is_off_until_named_and_a_wrong_one_stops_the_load(tmp_path):
         ({"name": "abc", "options": {"a": "b"}}, "it takes no options"),
         ("claimsplain", "which is taken"),
         (["abc", "abc-legacy"], "which is taken"),
-        ("notone", "not a subclass"),
+        ("notaplugin", "not a subclass"),
     ):
         assert cause in faults(tmp_path, plugins=plugins)
     assert "not a source" in faults(tmp_path, plugins="abc", user_sources={"plugin": "abc"})
