@@ -16,7 +16,9 @@ PACKAGES_activemq := $(JAVA) activemq
 PACKAGES_rocketmq := $(JAVA) iproute2
 BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haproxy
 
-.PHONY: demo test lint bench soak fuzz lock schemas
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
+
+.PHONY: demo test test-quick lint bench soak fuzz lock schemas
 
 demo: .venv/ready
 	$(if $(wildcard tests/support/launchers/$(BROKER).py),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
@@ -25,9 +27,12 @@ demo: .venv/ready
 
 test: .venv/ready
 	@$(NEED) $(BROKERS) bubblewrap chromium kcat nftables openssl
-	@command -v go >/dev/null || $(NEED) golang-go
 	@command -v kubectl >/dev/null || $(NEED) kubernetes-client
-	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+	go=$$(tests/need-go) && PATH="$$go:$$PATH" $(PYTEST) $(ARGS)
+
+# Needs no root, Java, Go, browser or broker.
+test-quick: .venv/ready
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check
