@@ -46,20 +46,32 @@ class _Accepted(Client):
 
 
 def _accept(listener):
-    """The broker's end of the next connection that greets it, with channel 1 open."""
-    while (broker := _Accepted(listener.accept()[0])).stream.read(8) != b"AMQP\0\0\x09\x01":
+    """The broker's end of the next connection that opens a channel."""
+    while True:
+        broker = _Accepted(listener.accept()[0])
+        # A worker logs in and out when it starts, and may have given up waiting since.
+        with contextlib.suppress(OSError):
+            if _opens_channel(broker):
+                return broker
+        broker.stream.close()
         broker.socket.close()
-    for answer, channel in (
-        (Connection.Start(server_properties={}, mechanisms="PLAIN"), 0),
-        (Connection.Tune(2047, 131072, 0), 0),
-        (None, 0),
-        (Connection.OpenOk(), 0),
+
+
+def _opens_channel(broker):
+    if broker.stream.read(8) != b"AMQP\0\0\x09\x01":
+        return False
+    for answer in (
+        Connection.Start(server_properties={"product": "RabbitMQ"}, mechanisms="PLAIN"),
+        Connection.Tune(2047, 131072, 0),
+        None,  # tune-ok has no answer
+        Connection.OpenOk(),
     ):
         if answer:
-            broker.send(method(answer, channel))
-        broker.receive()
-    broker.send(method(Channel.OpenOk()))
-    return broker
+            broker.send(method(answer, 0))
+        received = broker.receive()
+    if isinstance(received, Channel.Open):
+        broker.send(method(Channel.OpenOk()))
+    return isinstance(received, Channel.Open)
 
 
 class StandIn:

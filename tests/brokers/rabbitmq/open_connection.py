@@ -1,10 +1,10 @@
-"""A filter connection with plain bytes."""
+"""An open AMQP connection without sockets: a filter that a test feeds plain bytes."""
 
 from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter, Tuning
 from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
 from mqgate.runtime.broker import Brokers
 from tests.brokers.rabbitmq.frames import Channel, method
-from tests.support.sessions import take
+from tests.support.sessions import settle, take
 
 RULES = [
     {"users": "alice", "allow": "all", "queue": ["mine*", "amq.gen-*"], "exchange": "mine*"},
@@ -22,10 +22,11 @@ FORCED_CLOSE_TEXT = "ACCESS_REFUSED - operation not permitted on the default exc
 class OpenConnection:
     """With channels 1 and 2 open. Each call returns what that side's bytes became."""
 
-    def __init__(self, session, heartbeat=0, state=None):
+    def __init__(self, session, heartbeat=0, frontend=None):
         session.open_vhost("/")
-        self.state = state or AmqpFrontend(session.context, Brokers()).state
-        self.filter = AmqpFilter(session, "/", Tuning(2047, 4096, heartbeat), self.state)
+        self.frontend = frontend = frontend or AmqpFrontend(session.context, Brokers())
+        tuning = Tuning(2047, 4096, heartbeat)
+        self.filter = AmqpFilter(session, "/", tuning, frontend.broker, frontend.look_ups)
         self.client(method(Channel.Open(), 1), method(Channel.Open(), 2))
 
     def client(self, *frames):
@@ -43,9 +44,14 @@ class OpenConnection:
         return take(self.filter.to_client)
 
     def look_up(self, found):
-        """Answer the filter's question with an exchange's type, or whether a queue exists."""
+        """Answer the filter's look-up with an exchange's type, or whether a queue exists."""
         self.filter.tasks.pop().answer(found)
         return self.to_broker()
+
+    def wait(self, harness, seconds):
+        """Move the clock on, and run the timers that are then due."""
+        harness.time += seconds
+        settle(self.filter)
 
     def answer_forced_close(self, channel=1):
         return self.broker(method(Channel.Close(403, FORCED_CLOSE_TEXT, 40, 10), channel))

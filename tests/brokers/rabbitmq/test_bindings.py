@@ -160,7 +160,7 @@ def test_a_binding_is_removed_if_its_exchange_was_replaced_meanwhile(node, direc
 
     async def answer(work):
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(connection.state.look_ups.run)
+            nursery.start_soon(connection.frontend.look_ups.run)
             await trio.lowlevel.checkpoint()
             result = await work()
             nursery.cancel_scope.cancel()

@@ -2,7 +2,8 @@
 
 import pytest
 
-from mqgate.brokers.rabbitmq.amqp.filter import REVOCATION_SECONDS
+from mqgate.brokers.rabbitmq.amqp import channels
+from mqgate.brokers.rabbitmq.amqp.revocations import REVOCATION_SECONDS
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason
 from tests.brokers.rabbitmq.frames import (
@@ -20,7 +21,8 @@ from tests.brokers.rabbitmq.frames import (
     publish,
     raw,
 )
-from tests.brokers.rabbitmq.open_connection import RULES, is_forced_close
+from tests.brokers.rabbitmq.open_connection import RULES, OpenConnection, is_forced_close
+from tests.support.sessions import settle
 
 WITHOUT_READABLE = [rule for rule in RULES if rule.get("queue") != "readable"]
 REPLY_TO = "amq.rabbitmq.reply-to"
@@ -34,11 +36,6 @@ def cancel(tag="t", **options):
     return method(Basic.Cancel(tag, **options))
 
 
-def after(harness, connection, seconds):
-    harness.time += seconds
-    connection.filter.wake()
-
-
 def test_a_revoked_consumer_loses_its_channel_and_no_other(harness, connection):
     connection.client(consume("readable"), consume("mine", channel=2))
     assert connection.filter.consuming() == ["mine", "readable"]
@@ -47,7 +44,7 @@ def test_a_revoked_consumer_loses_its_channel_and_no_other(harness, connection):
     kept = delivery("t", 1, channel=2)
     assert connection.broker(delivery("t", 1), kept, delivery("t", 2)) == kept
     assert "queue 'readable'" in decode(connection.answer_forced_close())[0].reply_text
-    after(harness, connection, 10)
+    connection.wait(harness, 10)
     assert not connection.filter.closing
     assert connection.filter.consuming() == ["mine"]
     assert len(harness.events("revoked")) == 1
@@ -58,9 +55,9 @@ def test_deliveries_that_cannot_be_requeued_are_not_discarded(harness, connectio
     harness.change_rules(WITHOUT_READABLE, connection.filter)
     for number in (1, 2, 3):
         assert connection.broker(delivery("t", number)) == delivery("t", number)
-        after(harness, connection, 5)
+        connection.wait(harness, 5)
     assert not connection.filter.closing
-    after(harness, connection, 15)
+    connection.wait(harness, 15)
     assert connection.filter.closing
 
 
@@ -68,7 +65,7 @@ def test_a_broker_that_has_stopped_reading_gets_no_time_to_deliver_more(harness,
     connection.client(consume("readable", no_ack=True))
     connection.broker(method(Connection.Blocked("low on memory"), 0))
     harness.change_rules(WITHOUT_READABLE, connection.filter)
-    after(harness, connection, REVOCATION_SECONDS)
+    connection.wait(harness, REVOCATION_SECONDS)
     assert connection.filter.closing
 
 
@@ -110,12 +107,12 @@ def test_a_client_cannot_put_off_its_revocation(harness, connection, stall):
     connection.client(consume("readable"), stall)
     harness.change_rules(WITHOUT_READABLE, connection.filter)
     assert not connection.broker(delivery("t", 1))
-    after(harness, connection, REVOCATION_SECONDS)
+    connection.wait(harness, REVOCATION_SECONDS)
     assert connection.filter.closing
     assert decode(connection.to_client())[0].reply_code == 403
 
 
-DISGUISES = {
+STILL_CONSUMING = {
     "a cancel that the broker has not read": [
         ("client", consume("readable") + cancel(nowait=True))
     ],
@@ -143,9 +140,9 @@ DISGUISES = {
 }
 
 
-@pytest.mark.parametrize("case", DISGUISES)
+@pytest.mark.parametrize("case", STILL_CONSUMING)
 def test_a_consumer_cannot_hide(harness, connection, case):
-    for side, frames in DISGUISES[case]:
+    for side, frames in STILL_CONSUMING[case]:
         getattr(connection, side)(frames)
     harness.change_rules(WITHOUT_READABLE, connection.filter)
     assert harness.events("revoked")[0]["resource"] == "readable"
@@ -163,11 +160,33 @@ def test_consumers_that_are_gone_are_not_revoked(harness, connection):
     assert not connection.to_broker()
 
 
-def test_consumers_are_bounded(connection):
-    connection.client(*(consume("mine", str(tag)) for tag in range(5000)))
+def test_consumers_are_bounded(connection, monkeypatch):
+    monkeypatch.setattr(channels, "MAX_CONSUMERS", 50)
+    connection.client(*(consume("mine", str(tag)) for tag in range(50)))
     assert connection.client(cancel("0")) == cancel("0")
-    with pytest.raises(ProtocolError, match="over 5000 consumers"):
+    with pytest.raises(ProtocolError, match="over 50 consumers"):
         connection.client(consume("mine", "last"))
+
+
+def test_thousands_of_consumers_are_rechecked_and_cancelled_in_time_slices(harness):
+    session, count = harness.session(), 6000
+    session.now = lambda: setattr(harness, "time", harness.time + 1e-5) or harness.time
+    connection = OpenConnection(session)
+    consumers = [consume(f"mine.{tag}", str(tag)) for tag in range(count)]
+    connection.filter.from_client(b"".join([*consumers, consume("readable", channel=2)]))
+    settle(connection.filter)
+    connection.to_broker()
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    assert not harness.events("revoked")
+    assert not connection.client(message("mine", "k", channel=2))
+    assert not connection.broker(delivery("t", 1, channel=2))
+    settle(connection.filter)
+    assert is_forced_close(connection.to_broker())
+    assert not connection.to_client()
+    connection.filter.start_drain()
+    assert 0 < len(connection.filter.to_broker) < count
+    settle(connection.filter)
+    assert len(connection.filter.to_broker) == count
 
 
 def test_a_goodbye_waits_for_the_end_of_a_frame(connection):
@@ -185,16 +204,16 @@ def test_a_goodbye_waits_for_the_end_of_a_frame(connection):
 def test_a_drain_waits_for_acknowledgements_and_forwards_to_the_last(harness, connection):
     connection.client(consume("mine"))
     connection.broker(*(delivery("t", number) for number in (1, 2, 3)))
-    connection.filter.drain()
+    connection.filter.start_drain()
     assert names(connection.to_broker()) == ["Basic.Cancel"]
     assert not connection.broker(method(Basic.CancelOk("t")))
     for settlement in (Basic.Ack(2, multiple=True), Basic.Reject(3)):
         for _ in range(3):
-            after(harness, connection, 1)
+            connection.wait(harness, 1)
         assert not connection.to_client()
         connection.client(method(settlement))
     for _ in range(2):
-        after(harness, connection, 0.1)
+        connection.wait(harness, 0.1)
     assert decode(connection.to_client())[0].reply_code == 320
     late = message("mine", "k")
     assert connection.client(late, method(Basic.Get(queue="mine"))) == late
@@ -204,14 +223,14 @@ def test_a_drain_waits_for_acknowledgements_and_forwards_to_the_last(harness, co
 
 def test_a_drain_waits_for_a_message_that_has_left_its_queue(harness, connection):
     connection.client(method(Basic.Get(queue="mine", no_ack=True)))
-    connection.filter.drain()
+    connection.filter.start_drain()
     for _ in range(5):
-        after(harness, connection, 1)
+        connection.wait(harness, 1)
     assert not connection.to_client()
     assert connection.to_broker() == cancel("")
     assert not connection.client(method(Basic.Get(queue="mine", no_ack=True)))
     fetched = method(Basic.GetOk(1, False, "", "mine", 0)) + content(b"x")
     assert connection.broker(fetched, method(Basic.CancelOk(""))) == fetched
     for _ in range(2):
-        after(harness, connection, 0.1)
+        connection.wait(harness, 0.1)
     assert decode(connection.to_client())[0].reply_code == 320

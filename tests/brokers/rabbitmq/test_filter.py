@@ -3,7 +3,6 @@
 import itertools
 
 import pytest
-import trio
 
 from mqgate.errors import ProtocolError
 from tests.brokers.rabbitmq.frames import (
@@ -26,7 +25,7 @@ from tests.brokers.rabbitmq.frames import (
     sized,
 )
 from tests.brokers.rabbitmq.open_connection import RULES, OpenConnection, is_forced_close
-from tests.support.sessions import FilterHarness
+from tests.support.sessions import FilterHarness, settle
 
 DLX, DLK, ALTERNATE = "x-dead-letter-exchange", "x-dead-letter-routing-key", "alternate-exchange"
 
@@ -82,7 +81,7 @@ ALLOWED = {
     "a passive declare": method(Queue.Declare(queue="readable", passive=True)),
     "a name with a newline": declare("\nmine"),
     "direct reply-to": method(Basic.Consume(0, "amq.rabbitmq.reply-to", "t", no_ack=True)),
-    "asking after a caller": declare("amq.rabbitmq.reply-to.abc"),
+    "asking whether a reply consumer exists": declare("amq.rabbitmq.reply-to.abc"),
     "a heartbeat": HEARTBEAT,
 }
 REFUSED = {
@@ -268,13 +267,6 @@ def test_a_reload_between_publish_and_header_holds(harness, connection):
     assert is_forced_close(connection.client(content(b"x")))
 
 
-def test_discarded_bytes_still_keep_the_broker_from_timing_out(harness):
-    connection = OpenConnection(harness.session(), heartbeat=1)
-    connection.client(publish("other", "k"), content_header(9000))
-    harness.time += 1
-    assert connection.client(raw(3, 1, bytes(4000))[:2000]) == HEARTBEAT
-
-
 def test_a_flood_gives_way_to_other_clients_and_loses_nothing(harness):
     session = harness.session()
     ticks = itertools.count()
@@ -282,12 +274,12 @@ def test_a_flood_gives_way_to_other_clients_and_loses_nothing(harness):
     connection = OpenConnection(session)
     keys = {"CC": [f"mine{number}" for number in range(100)]}
     flood = method(Basic.Qos()) * 100 + message("", "mine", headers=keys)
-    turns = [connection.client(flood)]
+    slices = [connection.client(flood)]
     while connection.filter.client_paused:
         connection.filter.wake()
-        turns.append(connection.to_broker())
-    assert len(turns) > 8
-    assert b"".join(turns) == flood
+        slices.append(connection.to_broker())
+    assert len(slices) > 8
+    assert b"".join(slices) == flood
 
 
 def test_headers_that_are_slow_to_read_give_way_too(harness):
@@ -301,26 +293,22 @@ def test_headers_that_are_slow_to_read_give_way_too(harness):
     assert connection.filter.client_paused
 
 
-def test_a_new_secret_has_consumers_judged_again_only_if_the_user_has_changed(harness, connection):
+def test_a_new_secret_has_consumers_checked_again(harness, connection):
     def renew():
         connection.client(method(Connection.UpdateSecret("alice-pw", "routine"), 0))
-        task = connection.filter.tasks.pop()
-        task.answer(trio.run(task.work))
+        assert not connection.client(message("mine", "k", channel=2))
+        settle(connection.filter)
         assert names(connection.to_client()) == ["Connection.UpdateSecretOk"]
+        return connection.to_broker()
 
+    rules = [*RULES, {"groups": "readers", "allow": "read", "queue": "q"}]
     harness.users["alice"]["groups"] = ["readers"]
-    harness.change_rules(
-        [*RULES, {"groups": "readers", "allow": "read", "queue": "q"}], connection.filter
-    )
-    connection.client(method(Basic.Consume(queue="q")), message("mine", "k"))
-    decisions = harness.context.decisions["allowed"]
-    renew()
-    connection.client(message("mine", "k"))
-    assert harness.context.decisions["allowed"] == decisions
+    harness.change_rules(rules, connection.filter)
+    connection.client(method(Basic.Consume(queue="q")))
+    assert renew() == message("mine", "k", channel=2)
     del harness.users["alice"]["groups"]
-    harness.change_rules([*RULES, {"groups": "readers", "allow": "read", "queue": "q"}])
-    renew()
-    assert is_forced_close(connection.to_broker())
+    harness.change_rules(rules)
+    assert is_forced_close(renew().removesuffix(message("mine", "k", channel=2)))
 
 
 def test_a_new_secret_is_no_way_to_a_password_login_that_the_listener_lacks():

@@ -13,9 +13,10 @@ from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.explain import AccessQuery, evaluate
-from tests.brokers.rabbitmq.conftest import RULES, USERS, connect
+from tests.brokers.rabbitmq.conftest import RULES, USERS, connect, guard
 from tests.brokers.rabbitmq.frames import (
     Basic,
+    Client,
     Connection,
     Exchange,
     Queue,
@@ -26,7 +27,7 @@ from tests.brokers.rabbitmq.frames import (
 from tests.brokers.rabbitmq.open_connection import OpenConnection
 from tests.brokers.rabbitmq.parity_cases import NATIVE
 from tests.support.gate import gate, mqgate, write_files
-from tests.support.processes import HOST, ROOT, free_port
+from tests.support.processes import HOST, ROOT, eventually, free_port
 from tests.support.sessions import FilterHarness
 
 
@@ -133,7 +134,7 @@ def test_connect_with_no_vhost_asks_about_the_default_one():
 
 
 @contextlib.contextmanager
-def greeting_as(properties):
+def greeting_as(properties, port=0):
     """A server that sends connection.start. Yields its address, and all that it gets in answer."""
     answers = []
 
@@ -144,7 +145,7 @@ def greeting_as(properties):
                 self.wfile.write(method(start, 0))
                 answers.append(self.rfile.read(1))
 
-    with socketserver.ThreadingTCPServer((HOST, 0), Handler) as server:
+    with socketserver.ThreadingTCPServer((HOST, port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:
             yield f"{HOST}:{server.server_address[1]}", answers
@@ -171,6 +172,32 @@ def test_a_broker_that_reads_names_differently_gets_no_clients(tmp_path, propert
                 pass
             assert name in running.wait_for("broker_unavailable")["reason"]
     assert set(answers) == {b""}
+
+
+def announced_version(port):
+    with Client(port) as client:
+        client.send(b"AMQP\0\0\x09\x01")
+        return client.expect(Connection.Start).server_properties["version"]
+
+
+def test_each_workers_first_client_is_told_the_brokers_version(tmp_path, node):
+    with guard(tmp_path, node, workers=2) as running:
+        assert {announced_version(running.port) for _ in range(4)} == {announced_version(node.port)}
+
+
+def test_a_late_broker_is_asked_for_its_version_once_and_never_for_a_refused_login(tmp_path):
+    port = free_port()
+    upstream = {"address": f"{HOST}:{port}", "username": "mqgate", "password": "pw"}
+    listener = {"protocol": "amqp", "upstream": upstream}
+    with gate(tmp_path, listener, USERS, RULES, workers=1) as running:
+        assert announced_version(running.port) == "3.10.0"
+        with greeting_as({"product": "RabbitMQ", "version": "4.1.2"}, port) as (_, answers):
+            eventually(lambda: answers)
+            with Client(running.port) as client:
+                client.start("PLAIN", "\0alice\0wrong")
+                assert client.greeting.server_properties["version"] == "4.1.2"
+                assert client.expect(Connection.Close).reply_code == 403
+    assert len(answers) == 1
 
 
 def test_the_ready_rules_pass_their_own_tests(tmp_path):

@@ -62,13 +62,13 @@ def operations(draw, channel):
 @st.composite
 def streams(draw):
     """Two channels' frames, each in order, mixed in runs."""
-    lanes = [split(b"".join(draw(st.lists(operations(n), max_size=6))))[0] for n in (1, 2)]
+    by_channel = [split(b"".join(draw(st.lists(operations(n), max_size=6))))[0] for n in (1, 2)]
     frames = []
-    while any(lanes):
-        lane = draw(st.sampled_from([*filter(None, lanes), [HEARTBEAT]]))
+    while any(by_channel):
+        pending = draw(st.sampled_from([*filter(None, by_channel), [HEARTBEAT]]))
         run = draw(st.sampled_from([1, 2, 9, 9]))
-        frames += lane[:run]
-        del lane[:run]
+        frames += pending[:run]
+        del pending[:run]
     return b"".join(frames)
 
 
@@ -80,10 +80,10 @@ def damaged(draw):
     return bytes(data)
 
 
-def outcome(pieces, skim=True):
+def outcome(pieces, fast_path=True):
     connection = OpenConnection(SESSION)
-    if not skim:
-        connection.filter._client.skim = lambda data, at: at
+    if not fast_path:
+        connection.filter._client.fast_path = lambda data, start: 0
     with contextlib.suppress(ProtocolError):
         for piece in pieces:
             connection.filter.from_client(piece)
@@ -98,7 +98,7 @@ def cut(data, size):
 @settings(max_examples=150)
 @given(damaged(), st.integers(1, 300))
 def test_neither_cuts_nor_the_fast_path_change_the_outcome(data, size):
-    assert outcome([data]) == outcome(cut(data, size)) == outcome([data], skim=False)
+    assert outcome([data]) == outcome(cut(data, size)) == outcome([data], fast_path=False)
 
 
 def may_publish(exchange, key):

@@ -6,12 +6,14 @@ import weakref
 import pytest
 
 from mqgate.brokers.rabbitmq import rejecting_queues, topology
+from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
 from mqgate.brokers.rabbitmq.permissions import ExchangeType
-from mqgate.errors import ProtocolError
+from mqgate.errors import BrokerUnavailable, ProtocolError
+from mqgate.runtime.broker import Brokers
 from mqgate.runtime.time_slice import SLICE_SECONDS
-from tests.brokers.rabbitmq.frames import Basic, Channel, Queue, Tx, message, method
+from tests.brokers.rabbitmq.frames import Basic, Channel, Queue, Tx, decode, message, method, names
 from tests.brokers.rabbitmq.open_connection import OpenConnection, is_forced_close
-from tests.support.sessions import FilterHarness
+from tests.support.sessions import FilterHarness, settle
 
 USERS = {"alice": {"password": "a"}, "bob": {"password": "b"}}
 RULES = [
@@ -36,7 +38,7 @@ def alice(small_harness):
 
 @pytest.fixture
 def bob(small_harness, alice):
-    return OpenConnection(small_harness.session("bob"), state=alice.state)
+    return OpenConnection(small_harness.session("bob"), frontend=alice.frontend)
 
 
 def declare(queue, **options):
@@ -51,7 +53,7 @@ def consume(queue, channel=1):
     return method(Basic.Consume(0, queue, queue), channel)
 
 
-def one_decision_a_turn(harness, connection):
+def one_decision_a_slice(harness, connection):
     """Returns a list that grows by each request that is put to the rules."""
     session, asked = connection.filter.session, []
     decide = session._decide
@@ -70,7 +72,7 @@ def test_temporary_queues_do_not_push_out_a_binding_in_use(small_harness, alice,
     alice.client(declare("kept", exclusive=exclusive), bind("kept", "news"), consume("kept"))
     for number in range(3 * LIMIT):
         alice.client(declare(f"gone{number}", auto_delete=True), bind(f"gone{number}", "own"))
-    assert len(alice.state.topology.edges) <= LIMIT
+    assert len(alice.frontend.broker.topology.edges) <= LIMIT
     small_harness.change_rules(WITHOUT_NEWS, alice.filter)
     assert is_forced_close(alice.to_broker())
 
@@ -90,10 +92,10 @@ def test_one_user_cannot_push_out_the_rejecting_queues_of_another(alice, bob):
 
 
 @pytest.mark.parametrize("rules", [RULES, WITHOUT_NEWS])
-def test_a_reload_judges_bindings_in_turns(small_harness, alice, rules):
+def test_a_reload_checks_bindings_in_time_slices(small_harness, alice, rules):
     alice.client(bind("q", "news"), *(bind("q", "own", str(key)) for key in range(40)))
     alice.client(consume("q"))
-    asked = one_decision_a_turn(small_harness, alice)
+    asked = one_decision_a_slice(small_harness, alice)
     small_harness.change_rules(rules, alice.filter)
     for _ in range(41):
         assert len(asked) < 10
@@ -102,20 +104,20 @@ def test_a_reload_judges_bindings_in_turns(small_harness, alice, rules):
     assert is_forced_close(alice.to_broker()) == (rules is WITHOUT_NEWS)
 
 
-def test_a_reload_judges_a_queue_once_for_all_channels(small_harness, alice):
+def test_a_reload_checks_a_queue_once_for_all_channels(small_harness, alice):
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
     for number in range(3, 30):
         alice.client(method(Channel.Open(), number), consume("q", number))
-    asked = one_decision_a_turn(small_harness, alice)
+    asked = one_decision_a_slice(small_harness, alice)
     small_harness.change_rules(RULES, alice.filter)
     for _ in range(100):
         alice.filter.wake()
     assert [request.routing_key for request in asked].count("0") == 1
 
 
-def test_a_consume_waits_while_its_bindings_are_judged_in_turns(small_harness, alice):
+def test_a_consume_waits_while_its_bindings_are_checked_in_time_slices(small_harness, alice):
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
-    one_decision_a_turn(small_harness, alice)
+    one_decision_a_slice(small_harness, alice)
     assert alice.client(consume("q")) == b""
     for _ in range(40):
         alice.filter.wake()
@@ -145,16 +147,46 @@ def test_a_transaction_takes_the_fast_path_for_a_route_that_it_has_recorded(smal
     assert alice.client(method(Tx.Commit()), method(Tx.Commit(), 2)) == b""
 
 
-def test_a_closed_connection_is_freed_without_the_garbage_collector(alice):
-    alice.client(bind("q", "own"), consume("q"))
-    stream = weakref.ref(alice.filter._client)
+def test_a_closed_connection_is_freed_without_the_garbage_collector(small_harness, alice):
+    closed = OpenConnection(small_harness.session("bob"), heartbeat=1, frontend=alice.frontend)
+    closed.client(bind("q", "own"), consume("q"), message("own", "k"), declare("q", exclusive=True))
+    closed.filter.start_drain()
+    assert closed.filter.has_jobs
+    references = weakref.ref(closed.filter), weakref.ref(closed.filter._channels)
     gc.disable()
     try:
-        vars(alice.filter).clear()  # as `Relay.release` does
-        assert stream() is None
-        assert not alice.state.topology.connections
+        closed.filter.dispose()
+        del closed
+        assert [each() for each in references] == [None, None]
+        assert [each.user for each in alice.frontend.broker.topology.readers] == ["alice"]
     finally:
         gc.enable()
+
+
+def test_listeners_in_front_of_one_broker_share_its_topology(small_harness):
+    brokers = Brokers()
+    first, second = (
+        OpenConnection(
+            small_harness.session(), frontend=AmqpFrontend(small_harness.context, brokers)
+        )
+        for _ in range(2)
+    )
+    first.client(bind("q", "news"))
+    small_harness.change_rules(WITHOUT_NEWS, second.filter)
+    assert is_forced_close(second.client(consume("q")))
+
+
+def test_a_look_up_that_fails_is_logged_and_told_to_the_client(harness, connection):
+    def fail(task):
+        raise BrokerUnavailable("no answer")
+
+    binding = bind("mine", "topic", "ok.a")
+    assert binding not in connection.client(binding)
+    connection.broker(method(Basic.CancelOk("")))
+    settle(connection.filter, fail)
+    assert decode(connection.to_client())[0].reply_code == 320
+    assert names(connection.to_broker()) == ["Connection.Close"]
+    assert harness.events("broker_unavailable")[0]["reason"] == "no answer"
 
 
 def test_a_plug_in_is_asked_about_the_key_as_written(alice):

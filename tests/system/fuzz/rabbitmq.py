@@ -1,7 +1,7 @@
 """Fuzz targets for AMQP and for RabbitMQ's definitions."""
 
 import contextlib
-import functools
+import itertools
 import json
 import tempfile
 from pathlib import Path
@@ -26,15 +26,19 @@ from tests.brokers.rabbitmq.open_connection import RULES, OpenConnection
 from tests.support.sessions import FilterHarness
 
 
-@functools.cache
-def _session():
+def _sessions():
+    """A login is slow, but a session keeps the caches of each filter that has used it."""
     harness = FilterHarness("amqp", RULES)
     harness.record = lambda event, fields: None
-    return harness.session()
+    while True:
+        yield from itertools.repeat(harness.session(), 1000)
+
+
+_SESSIONS = _sessions()
 
 
 def _outcome(*pieces):
-    connection = OpenConnection(_session())
+    connection = OpenConnection(next(_SESSIONS))
     with contextlib.suppress(ProtocolError):
         for piece in pieces:
             connection.filter.from_client(piece)
@@ -49,12 +53,12 @@ def client_stream(data):
 
 
 def broker_stream(data):
-    connection = OpenConnection(_session())
+    connection = OpenConnection(next(_SESSIONS))
     connection.client(method(Queue.Declare(queue="")), method(Basic.Consume(0, "mine", "t")))
     connection.client(message("other", "k", channel=2))
     with contextlib.suppress(ProtocolError):
         connection.broker(data)
-        connection.filter.drain()
+        connection.filter.start_drain()
 
 
 def login_tables(data):

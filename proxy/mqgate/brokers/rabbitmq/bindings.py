@@ -1,26 +1,23 @@
-"""Judges a user's bindings, dead-letter routes and alternates: when set up, and when used.
+"""Authorizes bindings, dead-letter routes and alternate exchanges: when made, and when used.
 
 They stay in the broker after the rule that allowed them has gone, and others may rely on them. So
-mqgate removes none, but refuses that user the reads and publishes that would go through one.
+mqgate removes none, but refuses their maker the reads and publishes that would go through one.
 """
 
 import hashlib
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from mqgate.brokers.rabbitmq.amqp.channel import Channel
-from mqgate.brokers.rabbitmq.amqp.stream import OutOfTime
 from mqgate.brokers.rabbitmq.permissions import (
     BUILT_IN_TYPES,
     ExchangeType,
     NotFound,
     Permissions,
     QueueArguments,
-    Refusal,
     as_text,
 )
-from mqgate.brokers.rabbitmq.state import BrokerState
+from mqgate.brokers.rabbitmq.state import RabbitMq
 from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge, EdgeDetails, Node
+from mqgate.caches import BoundedDict, BoundedSet, RecentDict
 from mqgate.policy import EVERY_KEY, Request
 from mqgate.runtime.session import Session
 from mqgate.runtime.time_slice import TimeSlice
@@ -41,21 +38,25 @@ class LookUpNeeded(Exception):
 
 
 class TypeNeeded(LookUpNeeded):
-    """Of an exchange. Ask again after `Bindings.set_type`."""
+    """The type of an exchange is needed. Ask again after `Bindings.set_type`."""
 
 
 class ExistenceNeeded(LookUpNeeded):
-    """Of a queue: if it has gone, so have its bindings."""
+    """Whether a queue exists is needed: if it has been deleted, so have its bindings."""
 
 
-class Progress:
-    """How far the edges on one side of a node have been judged. That may take many turns."""
+class OutOfTime(Exception):
+    """The connection's time slice is over. What has passed so far is cached, so ask again."""
 
-    def __init__(self, upstream: bool) -> None:
+
+class EdgeWalk:
+    """Cached verdicts on the edges that lead to a node (upstream), or on from it."""
+
+    def __init__(self, session: Session, upstream: bool) -> None:
         self.upstream = upstream
-        self.allowed: set[Node] = set()  # those whose edges have all passed
-        self.node: Node | None = None  # the one that is under way
-        self.left: list[Edge] = []
+        self.allowed: BoundedSet[Node] = session.verdict_cache(_CACHED_NODES)
+        # The unchecked edges of the one node whose walk was interrupted.
+        self.unfinished: BoundedDict[Node, list[Edge]] = session.verdict_map(1)
 
 
 class Bindings:
@@ -69,19 +70,20 @@ class Bindings:
         session: Session,
         time_slice: TimeSlice,
         permissions: Permissions,
-        state: BrokerState,
-        channels: dict[int, Channel],
+        broker: RabbitMq,
+        queues_in_use: Callable[[], Iterable[bytes]],
     ) -> None:
         self.user = session.user
         self._session = session
         self._time_slice = time_slice
         self._permissions = permissions
-        self._topology = state.topology
-        self._rejecting = state.rejecting_queues
-        self._channels = channels
-        self._temporary: OrderedDict[Node, None] = OrderedDict()
-        self.forget_verdicts()
-        state.topology.connections.add(self)
+        self._topology = broker.topology
+        self._rejecting = broker.rejecting_queues
+        self._queues_in_use = queues_in_use
+        self._temporary = RecentDict[Node, None](MAX_TEMPORARY_QUEUES)
+        self._reading = EdgeWalk(session, upstream=True)
+        self._writing = EdgeWalk(session, upstream=False)
+        broker.topology.readers.add(self)
 
     def node(self, kind: str, name: bytes) -> Node:
         return Node(self._permissions.vhost, kind, name)
@@ -91,11 +93,7 @@ class Bindings:
         return Edge(self.node(EXCHANGE, source), destination, key, digest, self.user)
 
     def queues_in_use(self) -> list[Node]:
-        channels = self._channels.values()
-        return [self.node(QUEUE, queue) for channel in channels for queue in channel.reading()]
-
-    def forget_verdicts(self) -> None:
-        self._reading, self._writing = Progress(upstream=True), Progress(upstream=False)
+        return [self.node(QUEUE, queue) for queue in self._queues_in_use()]
 
     def set_type(self, exchange: bytes, kind: ExchangeType) -> None:
         self._topology.set_type(self.user, self.node(EXCHANGE, exchange), kind)
@@ -109,13 +107,13 @@ class Bindings:
             permissions.to_publish(destination.name, None) if destination.kind == EXCHANGE else None
         )
         details = EdgeDetails(write, kind)
-        needs = [self._on_source("read", edge, details), *filter(None, [write])]
-        needs += self._to_reject(edge, details)
-        for request in needs:
+        required = [self._on_source("read", edge, details), *filter(None, [write])]
+        required += self._required_to_feed_rejecting_queue(edge, details)
+        for request in required:
             permissions.require(request)
         depends = kind is not None and not all(
             self._session.would_allow(request._replace(routing_key=EVERY_KEY))
-            for request in needs
+            for request in required
             if request.binding_key is not None and request.name == as_text(source.name)
         )
         if depends and kind is ExchangeType.MISSING:
@@ -139,7 +137,8 @@ class Bindings:
     def check_for_stale_bindings(self, name: bytes, temporary: bool) -> None:
         """Raises `ExistenceNeeded` if the bindings known by this name may be an earlier queue's.
 
-        That is likely of another connection's temporary queue, and matters if they would bar it.
+        That is likely if another connection declared it as temporary. It also matters whenever
+        those bindings would keep the user from reading the queue.
         """
         queue = self.node(QUEUE, name)
         is_bound = any(self._topology.walk(self.user, [queue], upstream=True))
@@ -153,35 +152,33 @@ class Bindings:
 
         self.authorize_edges(queue, self._reading, require)
 
-    def authorize_queue_declare(self, name: bytes, found: QueueArguments) -> None:
-        """Of a name that may have edges already."""
+    def authorize_queue_declare(self, name: bytes, arguments: QueueArguments) -> None:
+        """Check the arguments against the edges that a queue of this name may have already."""
         queue = self.node(QUEUE, name)
-        if found.rejects_publishes:
-            for request in self._to_hold_up(queue):
+        if arguments.rejects_publishes:
+            for request in self._required_to_nack(queue):
                 self._permissions.require(request)
-        if (target := found.dead_letter_exchange) is not None:
-            self._authorize_join(self._route(queue, target, found.dead_letter_key)[0])
+        if (target := arguments.dead_letter_exchange) is not None:
+            self._authorize_join(self._route(queue, target, arguments.dead_letter_key)[0])
 
-    def add_queue(self, name: bytes, found: QueueArguments, temporary: bool) -> Confirmed:
+    def add_queue(self, name: bytes, arguments: QueueArguments, temporary: bool) -> Confirmed:
         """The broker confirms a declare only if the queue has these very arguments."""
         queue, route = self.node(QUEUE, name), None
         self._temporary.pop(queue, None)
         if temporary:
-            self._temporary[queue] = None
-            if len(self._temporary) > MAX_TEMPORARY_QUEUES:
-                self._temporary.popitem(last=False)
-        if (target := found.dead_letter_exchange) is not None:
-            route, details = self._route(queue, target, found.dead_letter_key)
+            self._temporary.remember(queue, None)
+        if (target := arguments.dead_letter_exchange) is not None:
+            route, details = self._route(queue, target, arguments.dead_letter_key)
             self._add(route, details)
         known = self._topology.edges_out_of(queue)
         others = [edge for edge in known if edge._replace(user=self.user) != route]
-        note = self._rejecting.add if found.rejects_publishes else self._rejecting.forget_later
+        note = self._rejecting.add if arguments.rejects_publishes else self._rejecting.forget_later
         return _both(self._topology.forget_later(others), note(self.user, queue))
 
     def declare_exchange(self, name: bytes, alternate: bytes | None) -> None:
         if alternate is not None:
             edge, details = self._route(self.node(EXCHANGE, name), alternate, None)
-            for request in self._to_reject(edge, details):
+            for request in self._required_to_feed_rejecting_queue(edge, details):
                 self._permissions.require(request)
             self._authorize_join(edge)
             self._add(edge, details)
@@ -198,35 +195,33 @@ class Bindings:
         """What the user's own edges that lead on from `node` need of their destinations."""
         self.authorize_edges(node, self._writing, self._permissions.require)
 
-    def authorize_edges(self, node: Node, progress: Progress, require: Require) -> None:
-        """Judge the user's edges on one side of `node`, going on from where the last call ended."""
-        if node in progress.allowed:
+    def authorize_edges(self, node: Node, walk: EdgeWalk, require: Require) -> None:
+        """Check the user's edges on one side of `node`, going on from where the last call ended."""
+        if node in walk.allowed:
             return
-        if progress.node != node or not progress.left:
-            progress.node = node
-            walk = self._topology.walk(self.user, [node], upstream=progress.upstream)
-            progress.left = [edge for edge, _ in walk]
-            if not progress.left:
-                return
-        while progress.left:
-            try:
-                self._authorize_edge(progress.left[-1], progress.upstream, require)
-            except (Refusal, ExistenceNeeded):
-                progress.left = []  # the next call starts afresh, as the edges may have changed
-                raise
-            progress.left.pop()
-            if progress.left and self._time_slice.is_over():
-                raise OutOfTime
-        if len(progress.allowed) >= _CACHED_NODES:
-            progress.allowed.clear()
-        progress.allowed.add(node)
+        edges = walk.unfinished.pop(node, None) or [
+            edge for edge, _ in self._topology.walk(self.user, [node], upstream=walk.upstream)
+        ]
+        if not edges:
+            return
+        try:
+            while edges:
+                self._authorize_edge(edges[-1], walk.upstream, require)
+                edges.pop()
+                if edges and self._time_slice.is_over():
+                    raise OutOfTime
+        except (OutOfTime, TypeNeeded):
+            # After any other exception the next call starts afresh, as the edges may change.
+            walk.unfinished.remember(node, edges)
+            raise
+        walk.allowed.remember(node)
 
     def target(self, exchange: bytes, key: bytes | None) -> Node:
         """Where a publish goes first."""
         return self.node(EXCHANGE, exchange) if exchange or key is None else self.node(QUEUE, key)
 
     def _authorize_edge(self, edge: Edge, upstream: bool, require: Require) -> None:
-        details = self._topology.edges.get(edge)  # it may have gone since an earlier turn
+        details = self._topology.edges.get(edge)  # it may have gone since an earlier time slice
         if details and upstream:
             require(self._on_source("read", edge, details))
         elif details and details.write:
@@ -244,7 +239,7 @@ class Bindings:
         return edge, EdgeDetails(self._permissions.to_publish(exchange, key))
 
     def _authorize_join(self, edge: Edge) -> None:
-        """A new edge must not join what is in use to an edge that is no longer allowed."""
+        """A new edge must not connect to an older edge that the user may no longer use."""
         self.authorize_read(edge.source)
         self.authorize_write(edge.destination)
 
@@ -252,18 +247,20 @@ class Bindings:
         details.temporary = edge.source in self._temporary or edge.destination in self._temporary
         self._topology.add(edge, details)
 
-    def _to_reject(self, edge: Edge, details: EdgeDetails) -> Iterator[Request]:
-        """What a new edge from an exchange needs if it leads to a queue that rejects publishes."""
+    def _required_to_feed_rejecting_queue(
+        self, edge: Edge, details: EdgeDetails
+    ) -> Iterator[Request]:
+        """For a new edge from an exchange: nothing, unless it leads to such a queue."""
         if not self._rejecting:
             return
         onward = self._walk_to_queues(edge.destination, upstream=False)
         reached = [edge.destination, *(each.destination for each, _ in onward)]
         if any(self._rejecting.includes(self.user, node) for node in reached):
             yield self._on_source("write", edge, details)
-            yield from self._to_hold_up(edge.source)
+            yield from self._required_to_nack(edge.source)
 
-    def _to_hold_up(self, node: Node) -> Iterator[Request]:
-        """Only a user who may publish those messages may have their publishers nacked."""
+    def _required_to_nack(self, node: Node) -> Iterator[Request]:
+        """A rejecting queue gets publishers nacked, so it takes `write` on all that leads to it."""
         for edge, details in self._walk_to_queues(node, upstream=True):
             yield self._on_source("write", edge, details)
 
@@ -282,7 +279,7 @@ class Bindings:
             return permissions.on_binding(action, name, edge.key, kind)
         widest = permissions.on_binding(action, name, edge.key, ExchangeType.OTHER)
         topic = permissions.on_binding(action, name, edge.key, ExchangeType.TOPIC)
-        # A recording must hold what the binding really needs, or `learn` would grant every key.
+        # A recording must hold what the binding really requires, or `learn` would grant every key.
         # A plug-in may deny the key as written, though it lets `widest` pass.
         if not session.recording and session.would_allow(widest) and session.would_allow(topic):
             return widest

@@ -3,38 +3,38 @@
 import contextlib
 import secrets
 import shlex
+import struct
 
 from mqgate.brokers.rabbitmq.amqp import peer, upstream
 from mqgate.brokers.rabbitmq.permissions import DEFAULT_VHOST
-from mqgate.errors import BrokerUnavailable
+from mqgate.brokers.rabbitmq.state import RabbitMq
+from mqgate.errors import BrokerUnavailable, WrongBroker
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames
-from mqgate.wire.amqp091.content import BASIC_CLASS
-from mqgate.wire.amqp091.frames import Method, ReplyCode, short
+from mqgate.wire.amqp091.content import BASIC_CLASS, USER_ID
+from mqgate.wire.amqp091.frames import NO_FLAGS, TICKET, Method, ReplyCode, short
 
-_USER_ID_FLAG = b"\x00\x10"
+_DELETE_IF_UNUSED_AND_EMPTY_NO_WAIT = b"\x07"
 
 
-async def probe(context: ListenerContext) -> dict[str, str]:
-    """Log in and out, and return what the broker says it is."""
-    with await context.dial() as stream, upstream.asking_broker():
-        announced, mechanisms = await upstream.greet(stream)
+async def probe(context: ListenerContext, broker: RabbitMq) -> None:
+    """Log in and out, and note the product and version that the broker announces."""
+    async with context.connect() as stream:
+        broker.properties, mechanisms = await upstream.greet(stream)
         offer = await upstream.log_in(
-            stream, context.listener, mechanisms, {"product": "mqgate"}, {}
+            stream, context.account, mechanisms, {"product": "mqgate"}, {}
         )
-        # The broker takes a goodbye only in a vhost. One that is missing leaves the rest usable.
-        with contextlib.suppress(peer.ConnectionClosed):
+        # A clean close needs an open vhost. If this one is refused, others may still be usable.
+        with contextlib.suppress(peer.ConnectionClosed, upstream.VhostNotFound):
             await upstream.open_vhost(stream, offer, _vhosts(context)[0].encode())
-            await stream.send_all(frames.NORMAL_CLOSE)
-            await peer.expect(stream, Method.CLOSE_OK)
-    return announced
+            await peer.close(stream)
 
 
 async def examine(context: ListenerContext) -> list[Finding]:
     findings = []
-    if context.listener.upstream.username == "guest":
+    if context.account.username == "guest":
         findings.append(
             Finding(
                 "warning",
@@ -48,34 +48,33 @@ async def examine(context: ListenerContext) -> list[Finding]:
 
 
 def _vhosts(context: ListenerContext) -> list[str]:
-    """Those that this listener's allows name outright."""
+    """The vhosts that this listener's allow rules name without a wildcard."""
     listener = context.listener
     names = {
         name
         for rule in context.snapshot.policy.rules
         if rule.allow and rule.holds_on(listener.name, listener.broker)
         for name in [pattern.only_name for pattern in rule.vhosts] or [DEFAULT_VHOST]
-        if name and len(name.encode()) < 256
+        if name and len(name.encode()) <= frames.MAX_SHORT_BYTES
     }
     return sorted(names) or [DEFAULT_VHOST]
 
 
 async def _examine_vhost(context: ListenerContext, vhost: str) -> list[Finding]:
-    account = context.listener.upstream.username or "ACCOUNT"
+    account = context.account.username or "ACCOUNT"
     grant = f"rabbitmqctl set_permissions -p {shlex.quote(vhost)} {shlex.quote(account)}"
     grant += " '.*' '.*' '.*'"
     remedy = "check upstream.address, upstream.username and upstream.password"
     try:
-        with await context.dial() as stream, upstream.asking_broker():
+        async with context.connect() as stream:
             announced, mechanisms = await upstream.greet(stream)
             properties = {"product": "mqgate doctor"}
-            offer = await upstream.log_in(stream, context.listener, mechanisms, properties, {})
+            offer = await upstream.log_in(stream, context.account, mechanisms, properties, {})
             remedy = f"add the vhost if it is missing, then `{grant}`"
             await upstream.open_vhost(stream, offer._replace(heartbeat=0), vhost.encode())
             lacking = await _lacking(stream)
-            await stream.send_all(frames.NORMAL_CLOSE)
-            await peer.expect(stream, Method.CLOSE_OK)
-    except upstream.WrongBroker as error:
+            await peer.close(stream)
+    except WrongBroker as error:
         return [Finding("problem", str(error), "point upstream.address at RabbitMQ")]
     except BrokerUnavailable as error:
         return [Finding("problem", str(error), remedy)]
@@ -84,7 +83,7 @@ async def _examine_vhost(context: ListenerContext, vhost: str) -> list[Finding]:
     if "rabbitmq" not in broker.lower():
         text = f"the broker calls itself {broker!r}, and mqgate checks names as RabbitMQ reads them"
         findings.append(Finding("warning", text, "make sure that it is RabbitMQ by another name"))
-    if permissions := [right for right in lacking if right != "impersonator"]:
+    if permissions := [each for each in lacking if each != "impersonator"]:
         text = f"the service account lacks {', '.join(permissions)} in vhost {vhost!r}"
         findings.append(Finding("problem", text, grant))
     else:
@@ -97,18 +96,18 @@ async def _examine_vhost(context: ListenerContext, vhost: str) -> list[Finding]:
 
 
 async def _lacking(stream: Stream) -> list[str]:
-    """Each trial names a queue that does not exist, and the broker checks rights first."""
+    """Each trial names a queue that does not exist, and the broker checks permissions first."""
     absent = short(f"mqgate-doctor-{secrets.token_hex(16)}".encode())
     lacking, refused = [], ReplyCode.ACCESS_REFUSED
-    if (
-        await _trial(stream, 1, frames.method(1, Method.QUEUE_DELETE, b"\0\0", absent, b"\x07"))
-        == refused
-    ):
+    flags = _DELETE_IF_UNUSED_AND_EMPTY_NO_WAIT
+    delete = frames.method(1, Method.QUEUE_DELETE, TICKET, absent, flags)
+    if await _trial(stream, 1, delete) == refused:
         lacking.append("configure")
-    if await _trial(stream, 2, frames.method(2, Method.GET, b"\0\0", absent, b"\0")) == refused:
+    if await _trial(stream, 2, frames.method(2, Method.GET, TICKET, absent, NO_FLAGS)) == refused:
         lacking.append("read")
-    header = BASIC_CLASS.to_bytes(4) + bytes(8) + _USER_ID_FLAG + absent
-    publish = frames.method(3, Method.PUBLISH, b"\0\0", short(b""), absent, b"\0")
+    # An empty message, whose user_id is not the account's name.
+    header = struct.pack(">IQH", BASIC_CLASS, 0, USER_ID) + absent
+    publish = frames.method(3, Method.PUBLISH, TICKET, short(b""), absent, NO_FLAGS)
     code = await _trial(stream, 3, publish + frames.frame(frames.HEADER, 3, header))
     if code:
         lacking.append("write" if code == refused else "impersonator")

@@ -1,24 +1,19 @@
 """The queues that were declared to reject publishes once they are full."""
 
-from collections import Counter
-from dataclasses import dataclass
-
 from mqgate.brokers.rabbitmq.topology import Confirmed, Node
+from mqgate.caches import FairTable
 
-MAX_REJECTING_QUEUES = 20_000  # on one listener and worker; past it, a tenth are forgotten
+MAX_REJECTING_QUEUES = 20_000  # for one broker in one worker
 
-
-@dataclass(slots=True, eq=False)
-class _Declare:
-    user: str
+_Key = tuple[Node, str | None]  # a queue, and the user for whom it counts or None for everybody
 
 
 class RejectingQueues:
     """A declare may fail, so it counts against its own user alone until the broker confirms it."""
 
     def __init__(self) -> None:
-        # By queue, and by user or else None for everybody. Oldest first.
-        self._declares: dict[tuple[Node, str | None], _Declare] = {}
+        # Each value is a unique token, which tells a declare from a later one of the same queue.
+        self._declares = FairTable[_Key, object](MAX_REJECTING_QUEUES)
 
     def __bool__(self) -> bool:
         return bool(self._declares)
@@ -27,35 +22,24 @@ class RejectingQueues:
         return (queue, None) in self._declares or (queue, user) in self._declares
 
     def add(self, user: str, queue: Node) -> Confirmed:
-        declare = self._add((queue, user), _Declare(user))
+        token = self._declares.remember((queue, user), object(), user)
 
         def confirmed() -> None:
-            self._forget((queue, user), declare)
-            self._add((queue, None), declare)
+            self._forget((queue, user), token)
+            self._declares.remember((queue, None), token, user)
 
         return confirmed
 
     def forget_later(self, user: str, queue: Node) -> Confirmed:
-        """What is declared anew before the confirmation comes is kept."""
-        to_forget = [(key, self._declares.get(key)) for key in ((queue, user), (queue, None))]
+        """A queue that is declared again before the confirmation comes is kept."""
+        tokens = [(key, self._declares.get(key)) for key in ((queue, user), (queue, None))]
 
         def forget() -> None:
-            for key, declare in to_forget:
-                self._forget(key, declare)
+            for key, token in tokens:
+                self._forget(key, token)
 
         return forget
 
-    def _add(self, key: tuple[Node, str | None], declare: _Declare) -> _Declare:
-        declares = self._declares
-        declares.pop(key, None)
-        declares[key] = declare
-        if len(declares) > MAX_REJECTING_QUEUES:
-            counts = Counter(each.user for each in declares.values())
-            by_worth = sorted(declares, key=lambda each: -counts[declares[each].user])
-            for each in by_worth[: MAX_REJECTING_QUEUES // 10]:
-                del declares[each]
-        return declare
-
-    def _forget(self, key: tuple[Node, str | None], declare: _Declare | None) -> None:
-        if declare and self._declares.get(key) is declare:
-            del self._declares[key]
+    def _forget(self, key: _Key, token: object) -> None:
+        if self._declares.get(key) is token:
+            self._declares.pop(key)

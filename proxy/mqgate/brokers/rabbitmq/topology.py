@@ -1,4 +1,4 @@
-"""The ways along which clients have had the broker pass messages on.
+"""The graph of bindings, dead-letter routes and alternate exchanges that clients have made.
 
 AMQP cannot list them, so mqgate knows only those that it has forwarded itself.
 """
@@ -12,10 +12,10 @@ from typing import NamedTuple, Protocol
 from mqgate.brokers.rabbitmq.permissions import ExchangeType
 from mqgate.policy import Request
 
-MAX_EDGES = 20_000  # on one listener and worker; past it, a tenth are forgotten
+MAX_EDGES = 20_000  # for one broker in one worker; past it, a tenth are forgotten
 
 QUEUE, EXCHANGE = "queue", "exchange"
-# To be called once the broker has confirmed the method that it stems from.
+# Updates mqgate's record. Call it once the broker has confirmed the operation.
 Confirmed = Callable[[], None]
 
 
@@ -37,12 +37,14 @@ class Edge(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class EdgeDetails:
-    write: Request | None  # what it took to feed the destination, beyond `bind`
+    write: Request | None  # the permission on the destination that it requires, besides `bind`
     source_type: ExchangeType | None = None  # None until a decision has depended on it
     temporary: bool = False  # of a queue that the broker deletes by itself
 
 
-class Connection(Protocol):
+class QueueReader(Protocol):
+    """A client's connection."""
+
     user: str
 
     def queues_in_use(self) -> Iterable[Node]: ...
@@ -54,7 +56,7 @@ _Index = dict[Node, dict[str, dict[Edge, EdgeDetails]]]  # by one end, and then 
 class Topology:
     def __init__(self) -> None:
         self.edges: dict[Edge, EdgeDetails] = {}  # oldest first
-        self.connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self.readers: weakref.WeakSet[QueueReader] = weakref.WeakSet()
         self._into: _Index = {}
         self._out_of: _Index = {}
 
@@ -89,12 +91,12 @@ class Topology:
         return [edge for edges in self._out_of.get(node, {}).values() for edge in edges]
 
     def edges_at(self, node: Node) -> list[Edge]:
-        """Those that go when it is deleted. Dead-letter routes and alternates to it stay."""
+        """The edges that are deleted with it. Dead-letter routes and alternates to it stay."""
         into = (edge for edges in self._into.get(node, {}).values() for edge in edges)
         return [*(edge for edge in into if edge.key is not None), *self.edges_out_of(node)]
 
     def set_type(self, user: str, exchange: Node, kind: ExchangeType) -> None:
-        """A binding goes with its exchange, so the present type is that of all that are left."""
+        """Bindings are deleted with their exchange, so its present type holds for all of them."""
         for edge, details in list(self._out_of.get(exchange, {}).get(user, {}).items()):
             if details.source_type is None and kind is ExchangeType.MISSING:
                 self._remove(edge)
@@ -102,7 +104,7 @@ class Topology:
                 details.source_type = kind
 
     def forget_later(self, edges: Iterable[Edge]) -> Confirmed:
-        """What is set up anew before the confirmation comes is kept."""
+        """An edge that is made again before the confirmation comes is kept."""
         to_forget = [(edge, self.edges[edge]) for edge in edges]
 
         def forget() -> None:
@@ -119,20 +121,20 @@ class Topology:
         """
         counts = Counter(edge.user for edge in self.edges)
         queues: dict[str, set[Node]] = {}
-        for connection in self.connections:
-            queues.setdefault(connection.user, set()).update(connection.queues_in_use())
+        for reader in self.readers:
+            queues.setdefault(reader.user, set()).update(reader.queues_in_use())
         in_use = {
             details
             for user in queues
             for _, details in self.walk(user, queues[user], upstream=True)
         }
 
-        def worth(entry: tuple[Edge, EdgeDetails]) -> tuple[bool, int, bool]:
+        def keep_priority(entry: tuple[Edge, EdgeDetails]) -> tuple[bool, int, bool]:
             edge, details = entry
             used = details in in_use
             return used or not details.temporary, -counts[edge.user], used
 
-        for edge, _ in sorted(self.edges.items(), key=worth)[: MAX_EDGES // 10]:
+        for edge, _ in sorted(self.edges.items(), key=keep_priority)[: MAX_EDGES // 10]:
             self._remove(edge)
 
     def _remove(self, edge: Edge) -> None:

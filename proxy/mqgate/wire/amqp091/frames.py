@@ -14,7 +14,8 @@ FRAME_END = bytes([END_MARKER])
 OVERHEAD = FRAME_HEAD.size + 1  # the bytes of a frame that are not payload
 MAX_SHORT_BYTES = 255
 TICKET = b"\0\0"  # a reserved field that most methods begin with
-PASSIVE = 0x01  # a flag of queue.declare and exchange.declare
+NO_FLAGS = b"\0"
+PASSIVE_ONLY = b"\1"  # as the flags of queue.declare or exchange.declare
 
 _CLOSE = struct.Struct(">HB")  # the reply code, and the length of the reply text
 
@@ -111,7 +112,7 @@ class ReplyCode(enum.IntEnum):
 
 
 class ConnectionException(ProtocolError):
-    """A fault that ends the whole connection, with the code to tell the client."""
+    """AMQP's term for an error that ends the whole connection. `code` is for the client."""
 
     def __init__(self, cause: str, code: ReplyCode = ReplyCode.FRAME_ERROR) -> None:
         super().__init__(cause)
@@ -158,6 +159,12 @@ class Reader:
             raise ConnectionException("a frame is longer than its fields")
 
 
+def check_end(data: bytes, end: int) -> None:
+    """Of the frame that ends at `data[end]`."""
+    if data[end - 1] != END_MARKER:
+        raise ConnectionException("a frame lacks its end marker")
+
+
 def read_method(frame: bytes) -> tuple[int, Reader]:
     """The id of a whole method frame, and a reader of its fields."""
     fields = Reader(frame, FRAME_HEAD.size, len(frame) - 1)
@@ -180,13 +187,13 @@ def method(channel: int, method_id: int, *fields: bytes) -> bytes:
     return frame(METHOD, channel, method_id.to_bytes(4) + b"".join(fields))
 
 
-def close(channel: int, code: ReplyCode, cause: str, offender: int = 0) -> bytes:
+def close(channel: int, code: ReplyCode, cause: str, failed_method: int = 0) -> bytes:
     """channel.close, or connection.close on channel 0."""
     text = f"{code.name} - {cause}".encode(errors="replace")
     if len(text) > MAX_SHORT_BYTES:
         text = text[: MAX_SHORT_BYTES - 3].decode(errors="ignore").encode() + b"..."
     method_id = Method.CHANNEL_CLOSE if channel else Method.CLOSE
-    return method(channel, method_id, _CLOSE.pack(code, len(text)), text, offender.to_bytes(4))
+    return method(channel, method_id, _CLOSE.pack(code, len(text)), text, failed_method.to_bytes(4))
 
 
 HEARTBEAT_FRAME = frame(HEARTBEAT, 0, b"")

@@ -9,12 +9,16 @@ from mqgate.brokers.rabbitmq.permissions import ExchangeType, QueueArguments
 from mqgate.brokers.rabbitmq.topology import Confirmed
 from mqgate.wire.amqp091.frames import Method
 
-# Of queues that a channel no longer consumes from, and may hold unacknowledged messages of.
+# Queues that a channel no longer consumes from, but may hold unacknowledged messages of.
 MAX_FORMER_QUEUES = 100
 
 
+class ReplyNeeded(Exception):
+    """The client's method cannot be dealt with until the broker has answered an earlier one."""
+
+
 class NamelessQueue(NamedTuple):
-    """A declare that is judged again when the broker has made up the name."""
+    """A declare that is authorized again when the broker has generated the queue's name."""
 
     arguments: QueueArguments
     temporary: bool
@@ -32,7 +36,7 @@ class UnverifiedBinding(NamedTuple):
 @dataclass(slots=True)
 class Consumer:
     queues: set[bytes]
-    # A tag that was taken twice may stand for two consumers, so nothing proves both gone.
+    # A tag that was used twice may stand for two consumers, and no cancel proves that both ended.
     ambiguous: bool = False
 
 
@@ -77,7 +81,7 @@ class Consumers:
         self.count -= 1
         return not waiting.pop(0).hidden
 
-    def names_one(self, tag: bytes) -> bool:
+    def is_unambiguous(self, tag: bytes) -> bool:
         """Whether the broker can mean only one consumer by `tag`, and not an earlier one too."""
         return tag in self.active and not self.active[tag].ambiguous and tag not in self.leaving
 
@@ -101,32 +105,32 @@ class Channel:
     consumers: Consumers = field(default_factory=Consumers)
 
     # The message that the client is sending.
-    publish: bytes | None = None  # its method frame, held until the header has been judged
+    publish: bytes | None = None  # its method frame, held until the header has been authorized
     body_left: int = 0
     dropping_body: bool = False
     transactional: bool = False
     committing: bool = False
 
-    # For the method that is being judged. See `BrokerChecks`.
+    # For the method that is being authorized. See `BrokerChecks`.
     found_types: dict[bytes, ExchangeType] = field(default_factory=dict)
     looked_for_queue: bool = False
     unverified: UnverifiedBinding | None = None
     when_caught_up: Callable[[], None] | None = None
 
-    # What an empty queue name stands for: nothing if empty, and None until a declare-ok says.
+    # The last queue declared, which an empty name stands for. None while the broker is naming it.
     last_queue: bytes | None = b""
-    # One for each of `frames.REPLIES` that is to come.
+    # What to do on each reply in `frames.REPLIES` that is still to come, in order.
     awaited: list[NamelessQueue | Confirmed | None] = field(default_factory=list)
 
     # The queues that unacknowledged messages may be from, oldest first.
     taken_from: dict[bytes, None] = field(default_factory=dict)
     gets: int = 0  # unanswered
 
-    # For draining. `settled` never counts too many.
+    # For draining. `settled` is a lower bound on the deliveries acknowledged or rejected.
     delivered: int = 0
     settled: int = 0
     auto_ack: bool = False  # some deliveries are never acknowledged
-    fetching: bool = False  # such a message may be on its way, in answer to a basic.get
+    fetching: bool = False  # a basic.get with no-ack may have its message on the way
 
     # Closing.
     refusal: bytes | None = None  # the channel.close that the client is to get
@@ -144,7 +148,7 @@ class Channel:
 
     @property
     def takes_methods(self) -> bool:
-        """Whether mqgate may put in a method of its own. At other times it would be fatal."""
+        """Whether mqgate may send a method of its own without the broker closing the connection."""
         sending = self.body_left > 0 and not self.dropping_body
         return not (sending or self.committing or self.closed_by_client or self.closed_by_broker)
 
@@ -155,21 +159,23 @@ class Channel:
 
     def take_from(self, queue: bytes) -> None:
         """A consumer or a get is about to take messages that will need acknowledging."""
-        if len(self.taken_from) > self.consumers.count and queue not in self.taken_from:
+        limit = self.consumers.count + (MAX_FORMER_QUEUES if self.may_hold_messages else 0)
+        if len(self.taken_from) > limit and queue not in self.taken_from:
             current = set(self.consumers.queues())
             former = [each for each in self.taken_from if each not in current]
             for each in former[:-MAX_FORMER_QUEUES] if self.may_hold_messages else former:
                 del self.taken_from[each]
         self.taken_from[queue] = None
 
-    def reading(self) -> set[bytes]:
+    def reading(self) -> list[bytes]:
         """The queues that it consumes from, or may hold unacknowledged messages of."""
-        return {*self.consumers.queues(), *(self.taken_from if self.may_hold_messages else ())}
+        held = self.taken_from if self.may_hold_messages else ()
+        return list(dict.fromkeys([*self.consumers.queues(), *held]))
 
     def caught_up(self) -> None:
-        then, self.when_caught_up = self.when_caught_up, None
-        if then:
-            then()
+        action, self.when_caught_up = self.when_caught_up, None
+        if action:
+            action()
 
     def settle(self, tag: int, multiple: int) -> None:
         self.settled = max(self.settled, tag or self.delivered) if multiple else self.settled + 1

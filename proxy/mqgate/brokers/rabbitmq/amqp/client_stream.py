@@ -1,331 +1,348 @@
-"""From the client to the broker: every frame is accounted for before it is forwarded."""
+"""From the client to the broker: every frame is authorized before it is forwarded.
+
+A frame that cannot be decided at once stays in the buffer, and is authorized again from the start
+when the buffer offers it again. So it is never forwarded on a verdict that a reload, or a change
+to the topology, has made stale during the wait.
+"""
 
 import struct
 from collections.abc import Callable
 
 from mqgate.brokers.rabbitmq.amqp import methods
 from mqgate.brokers.rabbitmq.amqp.arguments import extra_keys
-from mqgate.brokers.rabbitmq.amqp.channel import Channel, UnverifiedBinding
+from mqgate.brokers.rabbitmq.amqp.broker_checks import BrokerChecks
+from mqgate.brokers.rabbitmq.amqp.channel import Channel, ReplyNeeded
+from mqgate.brokers.rabbitmq.amqp.channels import Channels
 from mqgate.brokers.rabbitmq.amqp.routes import Routes, read_route
-from mqgate.brokers.rabbitmq.amqp.stream import FrameStream, NotYet, OutOfTime
 from mqgate.brokers.rabbitmq.amqp.transactions import Transaction
-from mqgate.brokers.rabbitmq.bindings import LookUpNeeded
+from mqgate.brokers.rabbitmq.bindings import LookUpNeeded, OutOfTime
 from mqgate.brokers.rabbitmq.permissions import Refusal
-from mqgate.runtime.session import Session
-from mqgate.runtime.time_slice import TimeSlice
-from mqgate.wire import Chunk
+from mqgate.caches import BoundedDict
+from mqgate.runtime.filter import Filter
 from mqgate.wire.amqp091 import frames
 from mqgate.wire.amqp091.content import BASIC_CLASS, CHECKED_FLAGS, HEADER_HEAD, read_properties
-from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader, ReplyCode
+from mqgate.wire.amqp091.frames import (
+    BODY,
+    END_MARKER,
+    FRAME_HEAD,
+    HEADER,
+    METHOD,
+    METHOD_HEAD,
+    OVERHEAD,
+    ConnectionException,
+    Method,
+    Reader,
+    ReplyCode,
+)
 
-# Each is judged again on a reload, in one turn of the event loop.
-MAX_CONSUMERS = 5000
-_ACK_FIELDS = struct.Struct(">QBB")  # the tag, the flags and the frame's end
-_PUBLISH, _ACK = int(Method.PUBLISH), int(Method.ACK)
-# Fields of a passive declare of the default exchange, which always fails and changes nothing.
-_PROVOCATION = b"\0\0" + frames.short(b"") + frames.short(b"direct") + b"\1" + frames.long(b"")
-FORCED_CLOSE_TEXT = b"operation not permitted on the default exchange"
+_PUBLISH, _ACK, _CHANNEL_OPEN = int(Method.PUBLISH), int(Method.ACK), int(Method.CHANNEL_OPEN)
+_FIELDS_AT = METHOD_HEAD.size  # in a method frame
+_PROPERTIES_AT = HEADER_HEAD.size  # in a header frame
+_MIN_HEADER_PAYLOAD = HEADER_HEAD.size - FRAME_HEAD.size
+_ACK_FIELDS = struct.Struct(">QBB")  # the delivery tag, the flags and the frame's end marker
+_ACK_PAYLOAD = METHOD_HEAD.size + _ACK_FIELDS.size - OVERHEAD
+_ACK_MULTIPLE = 0x01
+# The methods that are read even on a channel that is closing.
+_NEVER_DROPPED = frozenset(
+    {Method.PUBLISH, Method.CHANNEL_OPEN, Method.CHANNEL_CLOSE, Method.CHANNEL_CLOSE_OK}
+)
+# Publish frames that wait for their headers are charged to the memory budget in steps of this
+# many bytes, so that one small frame does not cost a visit to the budget.
+_CHARGE_STEP = 4096
 
 
-class ClientStream(FrameStream):
+class ClientStream:
+    """Body frames are streamed. Other frames are gathered, unless they are sure to be dropped."""
+
     def __init__(
         self,
-        session: Session,
-        time_slice: TimeSlice,
+        filter: Filter,
         checks: methods.Checks,
-        channels: dict[int, Channel],
-        output: list[Chunk],
+        channels: Channels,
+        broker_checks: BrokerChecks,
         frame_max: int,
-        channel_max: int,
         on_connection_method: Callable[[int, Reader, bytes], None],
-        check_with_broker: Callable[[Channel, LookUpNeeded | UnverifiedBinding], None],
     ) -> None:
-        super().__init__(output, frame_max)
-        self.channels = channels
-        self.routes = Routes(session, checks.permissions, checks.bindings)
-        self.suspended = False  # a new login is being checked, or the broker is being asked
-        self.leaving = False  # the client is to go, and may take no more messages
-        self._time_slice = time_slice
+        self.awaits_reply = False  # the client is paused until the broker sends a method
+        self._filter = filter
+        self._buffer = filter.client_buffer
+        self._time_slice = filter.time_slice
         self._checks = checks
-        self._channel_max = channel_max
+        self._channels = channels
+        self._broker_checks = broker_checks
+        self._frame_max = frame_max
         self._on_connection_method = on_connection_method
-        self._check_with_broker = check_with_broker
+        self._routes = Routes(filter.session, checks.permissions, checks.bindings)
         self._transactions = checks.transactions.by_channel
-        self._idle: dict[int, Channel] = {}  # open, between messages, and not transactional
-        self._consumers = 0  # at most this many, on all channels
-        self._keys_left: list[bytes] | None = None  # of a header that takes more than one turn
+        self._publish_bytes = 0  # of `Channel.publish`, on all channels
+        # By channel: the unchecked CC and BCC keys of a header that outlasts a time slice.
+        self._keys_left: BoundedDict[int, list[bytes]] = filter.session.verdict_map(1)
 
-    def begin_turn(self) -> None:
-        self._time_slice.begin()
-        self.out_of_time = False
+    def read(self) -> bool:
+        """Deal with the buffer's frames. Returns whether the fast path has taken them all."""
+        buffer = self._buffer
+        data, at, only_fast = buffer.data, buffer.at, True
+        try:
+            while at < len(data):
+                if data[at] == METHOD and (count := self.fast_path(data, at)):
+                    buffer.forward(count)
+                    if (at := buffer.at) == len(data):
+                        break
+                only_fast = False
+                if self._time_slice.is_over():
+                    break
+                self._on_frame(data, at)
+                if not buffer.is_readable:
+                    break
+                at = buffer.at
+        except OutOfTime:
+            pass
+        except ReplyNeeded:
+            self.awaits_reply = True
+            self._filter.pause_client(True)
+        return only_fast
 
-    def forget_verdicts(self) -> None:
-        self.routes.forget()
-        self._checks.bindings.forget_verdicts()
-        self._keys_left = None
+    def fast_path(self, data: bytes, start: int) -> int:
+        """How many bytes from `start` are acknowledgements, or messages known to be allowed.
 
-    def skim(self, data: bytes, at: int) -> int:
-        """Steps over acknowledgements, and over messages that are known to be allowed.
-
-        It decides nothing else: at the first doubt it leaves the frame to `on_frame`.
+        The count reaches past `data` if that ends inside a body frame. Anything else, malformed
+        frames included, is left to `_on_frame`.
         """
-        if self.suspended:
-            # Nothing is parsed: a bad frame would end the connection before the check is made.
-            raise NotYet
-        idle, routes, largest, end = self._idle, self.routes, self.largest_payload, len(data)
+        idle, routes, frame_max = self._channels.idle, self._routes, self._frame_max
         allowed, transaction = routes.allowed, None
+        at, end = start, len(data)
         if self._transactions:
             idle, transaction = self._idle_at(data, at)
             allowed = transaction.recorded if transaction else allowed
-        method_head, header_head = frames.METHOD_HEAD.unpack_from, HEADER_HEAD.unpack_from
-        frame_head = frames.FRAME_HEAD.unpack_from
+        method_head, header_head = METHOD_HEAD.unpack_from, HEADER_HEAD.unpack_from
+        frame_head = FRAME_HEAD.unpack_from
+        overhead, fields_at, end_marker, publish = OVERHEAD, _FIELDS_AT, END_MARKER, _PUBLISH
         try:
             while at < end:
                 kind, number, size, method = method_head(data, at)
-                if kind != 1 or number not in idle:
+                if kind != METHOD or number not in idle:
                     break
-                header = at + size + 8
-                if method != _PUBLISH:
-                    if method != _ACK or size != 13 or not self._skim_ack(data, at, number):
+                header = at + size + overhead
+                if method != publish:
+                    if method != _ACK or size != _ACK_PAYLOAD:
                         break
+                    tag, flags, marker = _ACK_FIELDS.unpack_from(data, at + fields_at)
+                    if marker != end_marker:
+                        break
+                    idle[number].settle(tag, flags & _ACK_MULTIPLE)
                     at = header
                     continue
-                route = data[at + 11 : header]
+                route = data[at + fields_at : header]
                 if route not in allowed and (
                     transaction or not routes.quickly_allows(route) or self._time_slice.is_over()
                 ):
                     break
                 kind, same, size, class_id, length, flags = header_head(data, header)
-                body = header + size + 8
-                if kind != 2 or same != number or class_id != BASIC_CLASS:
+                body = header + size + overhead
+                if kind != HEADER or same != number or class_id != BASIC_CLASS:
                     break
-                if not 14 <= size <= largest or data[body - 1] != 0xCE:
+                if not _MIN_HEADER_PAYLOAD <= size <= frame_max or data[body - 1] != end_marker:
                     break
                 if flags & CHECKED_FLAGS:
-                    user_id, headers = read_properties(data, header + 21, body - 1, flags)
-                    if headers or not (
+                    user_id, cc = read_properties(data, header + _PROPERTIES_AT, body - 1, flags)
+                    if cc or not (
                         user_id is None
                         or user_id == routes.user_id
-                        or (not transaction and routes.may_claim(user_id))
+                        or (not transaction and self._checks.permissions.may_use_user_id(user_id))
                     ):
                         break
                 if not length:
                     at = body
-                elif length <= largest and frame_head(data, body) == (3, number, length):
-                    at = body + length + 8
+                elif length <= frame_max and frame_head(data, body) == (BODY, number, length):
+                    at = body + length + overhead
                 else:
-                    self._expect_body(idle[number], length, dropping=False)
+                    self._channels.expect_body(idle[number], length)
                     at = body
                     break
         except (struct.error, IndexError, ConnectionException):
             pass
-        return at
+        return at - start
 
     def _idle_at(self, data: bytes, at: int) -> tuple[dict[int, Channel], Transaction | None]:
-        """The channels that one `skim` may cover, and the transaction that they are in."""
-        number = int.from_bytes(data[at + 1 : at + 3])
-        if number in self._transactions and not self.channels[number].mid_message:
-            return {number: self.channels[number]}, self._transactions[number]
-        return self._idle, None
+        """The channels that one run of `fast_path` may cover, and their transaction if any."""
+        number = int.from_bytes(data[at + 1 : at + 3])  # the channel follows the frame's type
+        if number in self._transactions and not (channel := self._channels[number]).mid_message:
+            return {number: channel}, self._transactions[number]
+        return self._channels.idle, None
 
-    def _skim_ack(self, data: bytes, at: int, number: int) -> bool:
-        tag, flags, marker = _ACK_FIELDS.unpack_from(data, at + 11)
-        if marker != 0xCE:
+    def _on_frame(self, data: bytes, at: int) -> None:
+        buffer = self._buffer
+        if not buffer.need(FRAME_HEAD.size):
+            return
+        kind, number, size = FRAME_HEAD.unpack_from(data, at)
+        if size > self._frame_max:
+            raise ConnectionException(f"a frame of {size} bytes is over {self._frame_max}")
+        if kind == BODY:
+            self._on_body(self._channels[number], size)
+        elif kind == HEADER:
+            self._on_header(self._channels[number], size)
+        elif kind == METHOD:
+            self._on_method(number, size + OVERHEAD)
+        elif (kind, number, size) != (frames.HEARTBEAT, 0, 0):
+            raise ConnectionException(f"a frame of type {kind} on channel {number}")
+        elif self._gather(OVERHEAD):
+            buffer.forward(OVERHEAD)
+
+    def _gather(self, length: int) -> bool:
+        """Whether all of the next frame has arrived."""
+        buffer = self._buffer
+        if not buffer.need(length):
             return False
-        self.channels[number].settle(tag, flags & 1)
+        frames.check_end(buffer.data, buffer.at + length)
         return True
 
-    def on_frame(self, kind: int, number: int, frame: bytes) -> None:
-        self._mind_the_time()
-        if kind == frames.METHOD:
-            method_id, fields = frames.read_method(frame)
-            if not number:
-                self._on_connection_method(method_id, fields, frame)
-            elif method_id == Method.CHANNEL_OPEN:
-                self._open(number, frame)
+    def _on_method(self, number: int, length: int) -> None:
+        buffer, channels = self._buffer, self._channels
+        if length <= METHOD_HEAD.size:
+            raise ConnectionException("a frame is shorter than its fields")
+        if not buffer.need(METHOD_HEAD.size):
+            return
+        _, _, _, method_id = METHOD_HEAD.unpack_from(buffer.data, buffer.at)
+        channel = channels[number] if number and method_id != _CHANNEL_OPEN else None
+        if channel and channel.mid_message:
+            cause = "a method came in the middle of a message"
+            raise ConnectionException(cause, ReplyCode.UNEXPECTED_FRAME)
+        if channel and self._is_dropped(channel, method_id):
+            buffer.drop(length)
+        elif self._gather(length):
+            frame = buffer.data[buffer.at : buffer.at + length]
+            if channel:
+                if not self._on_channel_method(channel, method_id, frame):
+                    return
+            elif number:
+                channels.open(number)
+                buffer.insert(frame)
             else:
-                self._on_method(self._channel(number), method_id, frame)
-        elif kind == frames.HEADER:
-            self._on_header(self._channel(number), frame)
-        elif frame == frames.HEARTBEAT_FRAME:
-            self.send(frame)
-        else:
-            raise ConnectionException(f"a frame of type {kind} on channel {number}")
+                self._on_connection_method(*frames.read_method(frame), frame)
+            buffer.take(length)  # a job that the method has started may keep a part of it
 
-    def on_body(self, number: int, size: int) -> bool:
-        self._mind_the_time()
-        channel = self._channel(number)
-        if not channel.body_left or size > channel.body_left:
-            raise ConnectionException(
-                "a body frame goes beyond its message", ReplyCode.UNEXPECTED_FRAME
-            )
-        channel.body_left -= size
-        if not channel.body_left:
-            self.catch_up(channel)
-        return not channel.dropping_body
+    def _is_dropped(self, channel: Channel, method_id: int) -> bool:
+        if self._channels.client_dismissed and method_id in (Method.GET, Method.CONSUME):
+            return True  # it would take messages that nobody receives
+        if method_id == Method.CANCEL_OK:
+            return True  # it answers the broker's cancel, after which mqgate has sent its own
+        return channel.ending and method_id not in _NEVER_DROPPED
 
-    def refuse(self, channel: Channel, refusal: Refusal, offender: int) -> None:
-        """Have the broker close the channel, and discard what the client sends on it.
-
-        Its close is then reworded. An answer from here would overtake earlier replies, and
-        a dropped publish would shift the numbers of later confirms.
-        """
-        channel.refusal = channel.refusal or frames.close(
-            channel.number, ReplyCode[refusal.error_name], str(refusal), offender
-        )
-        self.wind_up(channel)
-
-    def wind_up(self, channel: Channel) -> None:
-        channel.ending = True
-        self._checks.transactions.end(channel.number)
-        self._idle.pop(channel.number, None)
-        self.catch_up(channel)
-
-    def catch_up(self, channel: Channel) -> None:
-        """Do what had to wait for the end of a message or of a commit."""
-        if channel.refusal and not channel.close_forced and channel.takes_methods:
-            channel.close_forced = True
-            self.send(frames.method(channel.number, Method.EXCHANGE_DECLARE, _PROVOCATION))
-        if not (channel.ending or channel.mid_message or channel.transactional):
-            self._idle[channel.number] = channel
-
-    def cancel(self, channel: Channel, tag: bytes) -> None:
-        """Cancel a consumer, and keep the answer from the client. The channel `takes_methods`."""
-        channel.consumers.cancel(tag, hidden=True)
-        self.send(frames.method(channel.number, Method.CANCEL, frames.short(tag), b"\0"))
-
-    def after_earlier_methods(self, channel: Channel, then: Callable[[], None]) -> None:
-        """Have `then` called when the broker has dealt with all that the channel has sent."""
-        channel.when_caught_up = then
-        self.cancel(channel, b"")  # no consumer has this tag, but the broker answers
-
-    def forget_if_closed(self, channel: Channel) -> None:
-        if not channel.closed_by_client and not channel.closed_by_broker:
-            del self.channels[channel.number]
-
-    def _mind_the_time(self) -> None:
-        if self._time_slice.is_over():
-            raise OutOfTime
-
-    def _channel(self, number: int) -> Channel:
-        if number not in self.channels:
-            raise ConnectionException("expected 'channel.open'", ReplyCode.CHANNEL_ERROR)
-        return self.channels[number]
-
-    def _open(self, number: int, frame: bytes) -> None:
-        if earlier := self.channels.get(number):
-            if earlier.closed_by_client and not earlier.closed_by_broker:
-                raise NotYet
-            raise ConnectionException("second 'channel.open' seen", ReplyCode.CHANNEL_ERROR)
-        if number > self._channel_max:
-            raise ConnectionException(
-                f"channel {number} is over the agreed limit", ReplyCode.NOT_ALLOWED
-            )
-        self.channels[number] = self._idle[number] = Channel(number)
-        self.send(frame)
-
-    def _on_method(self, channel: Channel, method_id: int, frame: bytes) -> None:
-        if channel.mid_message:
-            raise ConnectionException(
-                "a method came in the middle of a message", ReplyCode.UNEXPECTED_FRAME
-            )
-        if method_id == Method.PUBLISH:
-            read_route(frame[frames.METHOD_HEAD.size :])
-            channel.publish = frame
-            self._idle.pop(channel.number, None)
+    def _on_channel_method(self, channel: Channel, method_id: int, frame: bytes) -> bool:
+        """Returns False if the frame must be offered again, after a look-up."""
+        if method_id == _PUBLISH:
+            if (route := frame[_FIELDS_AT:]) not in self._routes.allowed:
+                read_route(route)  # raises if it is malformed
+            self._hold_publish(channel, frame)
         elif method_id == Method.CHANNEL_CLOSE:
             if not channel.closed_by_client:
                 channel.closed_by_client = True
-                self.wind_up(channel)
-                self.send(frame)
+                self._channels.begin_closing(channel)
+                self._buffer.insert(frame)
         elif method_id == Method.CHANNEL_CLOSE_OK:
             if not channel.closed_by_broker:
-                raise ConnectionException(
-                    "a 'channel.close-ok' answers nothing", ReplyCode.COMMAND_INVALID
-                )
+                cause = "a 'channel.close-ok' answers nothing"
+                raise ConnectionException(cause, ReplyCode.COMMAND_INVALID)
             channel.closed_by_broker = False
-            self.forget_if_closed(channel)
-            self.send(frame)
-        elif self.leaving and method_id in (Method.GET, Method.CONSUME):
-            pass  # would take messages that nobody receives
-        elif method_id == Method.CANCEL_OK:
-            pass  # answers the broker's cancel, which mqgate has followed up already
-        elif not channel.ending:
-            self._judge(channel, method_id, frame)
+            self._channels.forget_if_closed(channel)
+            self._buffer.insert(frame)
+        else:
+            try:
+                self._forward_if_allowed(channel, method_id, frame)
+            except Refusal as refusal:
+                self._channels.refuse(channel, refusal, method_id)
+            except LookUpNeeded as needed:
+                if not channel.takes_methods:
+                    raise ReplyNeeded from None
+                self._broker_checks.look_up(channel, needed)
+                return False
+        return True
 
-    def _judge(self, channel: Channel, method_id: int, frame: bytes) -> None:
-        try:
-            judged = methods.judge(self._checks, channel, frame)
-        except Refusal as refusal:
-            self.refuse(channel, refusal, method_id)
-            return
-        except LookUpNeeded as needed:
-            if channel.takes_methods:
-                self._check_with_broker(channel, needed)
-            raise NotYet from None
+    def _forward_if_allowed(self, channel: Channel, method_id: int, frame: bytes) -> None:
+        authorized = methods.authorize(self._checks, channel, frame)
         channel.found_types.clear()
         channel.looked_for_queue = False
         if method_id in (Method.CONSUME, Method.CANCEL):
-            self._count_consumer()
+            self._channels.count_consumer()
         elif method_id == Method.TX_SELECT:
-            self._idle.pop(channel.number, None)
-        self.send(judged)
+            self._channels.idle.pop(channel.number, None)
+        self._buffer.insert(authorized)
         if binding := channel.unverified:
             channel.unverified = None
-            self._check_with_broker(channel, binding)
+            self._broker_checks.verify(channel, binding)
 
-    def _count_consumer(self) -> None:
-        self._consumers += 1
-        if self._consumers > MAX_CONSUMERS:
-            self._consumers = sum(each.consumers.count for each in self.channels.values())
-        if self._consumers > MAX_CONSUMERS:
-            raise ConnectionException(f"over {MAX_CONSUMERS} consumers", ReplyCode.NOT_ALLOWED)
+    def _hold_publish(self, channel: Channel, frame: bytes | None) -> None:
+        """Keep a basic.publish until its header has been authorized. None lets go of it."""
+        before = self._publish_bytes
+        self._publish_bytes += len(frame or b"") - len(channel.publish or b"")
+        channel.publish = frame
+        self._channels.idle.pop(channel.number, None)
+        if steps := self._publish_bytes // _CHARGE_STEP - before // _CHARGE_STEP:
+            self._filter.hold(steps * _CHARGE_STEP)
 
-    def _on_header(self, channel: Channel, frame: bytes) -> None:
-        publish = channel.publish
+    def _on_header(self, channel: Channel, size: int) -> None:
+        buffer, publish, length = self._buffer, channel.publish, size + OVERHEAD
         if publish is None:
-            raise ConnectionException(
-                "a content header follows no publish", ReplyCode.UNEXPECTED_FRAME
-            )
-        if len(frame) <= HEADER_HEAD.size:
+            cause = "a content header follows no publish"
+            raise ConnectionException(cause, ReplyCode.UNEXPECTED_FRAME)
+        if size < _MIN_HEADER_PAYLOAD:
             raise ConnectionException("a content header is too short")
-        _, _, _, class_id, length, flags = HEADER_HEAD.unpack_from(frame)
-        if class_id != BASIC_CLASS:
-            raise ConnectionException(
-                "a content header is not of class 60", ReplyCode.UNEXPECTED_FRAME
-            )
-        if not channel.ending:
-            try:
-                self._need_to_publish(channel, publish[frames.METHOD_HEAD.size :], frame, flags)
-                self.send(publish + frame)
-            except Refusal as refusal:
-                self.refuse(channel, refusal, Method.PUBLISH)
-        channel.publish = self._keys_left = None
-        self._expect_body(channel, length, dropping=channel.ending)
-
-    def _need_to_publish(self, channel: Channel, route: bytes, header: bytes, flags: int) -> None:
-        self.routes.require(route)
-        transactions = self._checks.transactions
-        if channel.transactional:
-            transactions.add_route(channel.number, route)
-        if not flags & CHECKED_FLAGS:
+        if not buffer.need(HEADER_HEAD.size):
             return
-        if self._keys_left is None:
-            user_id, headers = read_properties(header, HEADER_HEAD.size, len(header) - 1, flags)
-            if user_id is not None and user_id != self.routes.user_id:
-                self.routes.authorize_user_id(user_id)
+        _, _, _, class_id, body_size, flags = HEADER_HEAD.unpack_from(buffer.data, buffer.at)
+        if class_id != BASIC_CLASS:
+            cause = "a content header is not of class 60"
+            raise ConnectionException(cause, ReplyCode.UNEXPECTED_FRAME)
+        if not channel.ending:
+            route = publish[_FIELDS_AT:]
+            try:
+                self._routes.require(route)
+                if not self._gather(length):
+                    return
+                if channel.transactional:
+                    self._checks.transactions.add_route(channel.number, route)
+                if flags & CHECKED_FLAGS:
+                    self._authorize_properties(channel, route, length, flags)
+            except Refusal as refusal:
+                self._channels.refuse(channel, refusal, Method.PUBLISH)
+        if channel.ending:
+            buffer.drop(length)
+        else:
+            buffer.insert(publish)
+            buffer.forward(length)
+        self._keys_left.clear()
+        self._hold_publish(channel, None)
+        self._channels.expect_body(channel, body_size)
+
+    def _authorize_properties(self, channel: Channel, route: bytes, size: int, flags: int) -> None:
+        """Of the header frame of `size` bytes that is next in the buffer."""
+        permissions, transactions = self._checks.permissions, self._checks.transactions
+        keys = self._keys_left.get(channel.number)
+        if keys is None:
+            data, at = self._buffer.data, self._buffer.at
+            user_id, headers = read_properties(data, at + _PROPERTIES_AT, at + size - 1, flags)
+            if user_id is not None and user_id != permissions.user_id:
+                permissions.authorize_user_id(user_id)
                 if channel.transactional:
                     transactions.by_channel[channel.number].other_user_id = user_id
-            self._keys_left = extra_keys(headers)[::-1]
+            keys = self._keys_left.remember(channel.number, extra_keys(headers)[::-1])
         exchange, _ = read_route(route)
-        while self._keys_left:
-            self.routes.authorize_key(exchange, self._keys_left[-1])
-            key = self._keys_left.pop()
+        while keys:
+            self._routes.authorize_key(exchange, keys[-1])
+            key = keys.pop()
             if channel.transactional:
                 transactions.add(channel.number, exchange, key)
-            self._mind_the_time()
+            if self._time_slice.is_over():
+                raise OutOfTime
 
-    def _expect_body(self, channel: Channel, length: int, dropping: bool) -> None:
-        channel.body_left, channel.dropping_body = length, dropping
-        self._idle.pop(channel.number, None)
-        self.catch_up(channel)
+    def _on_body(self, channel: Channel, size: int) -> None:
+        if not channel.body_left or size > channel.body_left:
+            cause = "a body frame goes beyond its message"
+            raise ConnectionException(cause, ReplyCode.UNEXPECTED_FRAME)
+        if channel.dropping_body:
+            self._buffer.drop(size + OVERHEAD)
+        else:
+            self._buffer.forward(size + OVERHEAD)
+        channel.body_left -= size
+        if not channel.body_left:
+            self._channels.resume(channel)

@@ -5,17 +5,21 @@ from typing import NoReturn
 from mqgate.addresses import Endpoint
 from mqgate.brokers.rabbitmq.amqp import peer, upstream
 from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter
+from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.brokers.rabbitmq.state import BrokerState
+from mqgate.brokers.rabbitmq.amqp.server_properties import ServerProperties
+from mqgate.brokers.rabbitmq.state import RabbitMq
 from mqgate.errors import BrokerUnavailable, LoginRefused, OverLimit, Refused
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
 from mqgate.wire.amqp091.frames import ConnectionException, Method, ReplyCode
 
-SMALLEST_FRAME_MAX = 4096
+MIN_FRAME_MAX = 4096
 MAX_FRAME_BYTES = 1024 * 1024
-_USUAL_OFFER = Tuning(channel_max=2047, frame_max=131072, heartbeat=60)
+_MAX_CHANNELS = 0xFFFF
+_PROTOCOL_VERSION = bytes([0, 9])
+_DEFAULT_OFFER = Tuning(channel_max=2047, frame_max=131072, heartbeat=60)
 _CAPABILITIES = (
     "publisher_confirms",
     "exchange_exchange_bindings",
@@ -30,12 +34,20 @@ _CAPABILITIES = (
 
 
 class Handshake:
-    """`state.properties` is shown to the client, and updated from the broker's greeting."""
-
-    def __init__(self, session: Session, client: Stream, state: BrokerState) -> None:
+    def __init__(
+        self,
+        session: Session,
+        client: Stream,
+        broker: RabbitMq,
+        server_properties: ServerProperties,
+        look_ups: LookUps,
+    ) -> None:
         self._session = session
         self._client = client
-        self._state = state
+        self._broker = broker
+        self._server_properties = server_properties
+        self._look_ups = look_ups
+        # What the client has announced.
         self._properties: dict[str, str] = {}
         self._capabilities: dict[str, bool] = {}
 
@@ -43,11 +55,11 @@ class Handshake:
         session = self._session
         try:
             await self._log_in(*await self._start())
-            broker, offer = await self._reach_broker()
+            stream, offer = await self._log_in_to_broker()
         except (BrokerUnavailable, OverLimit) as error:
             # Clients take any close before this point for a refused login, and give up.
-            await self._negotiate(_USUAL_OFFER)
-            await self._turn_away(error)
+            await self._negotiate(_DEFAULT_OFFER)
+            await self._tell_to_retry(error)
         tuning, vhost = await self._negotiate(offer)
         name = vhost.decode()
         if not session.open_vhost(name):
@@ -55,15 +67,15 @@ class Handshake:
             await self._close(ReplyCode.NOT_ALLOWED, cause, Method.OPEN)
             raise Refused(cause)
         try:
-            with upstream.asking_broker():
-                await upstream.open_vhost(broker, tuning, vhost)
+            with session.asking_broker():
+                await upstream.open_vhost(stream, tuning, vhost)
+        except upstream.VhostNotFound:
+            await self._close(ReplyCode.NOT_ALLOWED, f"vhost {name} not found", Method.OPEN)
+            raise ConnectionException(f"the broker has no vhost {name!r}") from None
         except BrokerUnavailable as error:
-            if str(error).endswith(f"vhost {name} not found"):
-                await self._close(ReplyCode.NOT_ALLOWED, f"vhost {name} not found", Method.OPEN)
-                raise ConnectionException(f"the broker has no vhost {name!r}") from None
-            await self._turn_away(error)
+            await self._tell_to_retry(error)
         await peer.send(self._client, Method.OPEN_OK, frames.short(b""))
-        return AmqpFilter(session, name, tuning, self._state), broker
+        return AmqpFilter(session, name, tuning, self._broker, self._look_ups), stream
 
     async def _start(self) -> tuple[str, bytes]:
         """The mechanism that the client chooses, and its first response."""
@@ -74,14 +86,14 @@ class Handshake:
         unnamed = ["ANONYMOUS"] if listener.anonymous else []
         mechanisms = " ".join(dict.fromkeys([*listener.mechanisms, *unnamed]))
         properties = {
-            **self._state.properties,
+            **await self._server_properties.for_client(self._session.login_deadline),
             "information": "through mqgate",
             "capabilities": dict.fromkeys(_CAPABILITIES, True),
         }
         await peer.send(
             client,
             Method.START,
-            b"\x00\x09",
+            _PROTOCOL_VERSION,
             tables.table(properties),
             frames.long(mechanisms.encode()),
             frames.long(b"en_US"),
@@ -103,7 +115,7 @@ class Handshake:
             elif mechanism == "ANONYMOUS" and session.listener.anonymous:
                 await session.log_in_unnamed()
             else:
-                await self._converse(mechanism, response)
+                await self._run_sasl(mechanism, response)
         except LoginRefused:
             if self._capabilities.get("authentication_failure_close"):
                 await self._close(
@@ -118,16 +130,16 @@ class Handshake:
             await self._close(ReplyCode.ACCESS_REFUSED, str(refused))
             raise
 
-    async def _converse(self, mechanism: str, response: bytes) -> None:
+    async def _run_sasl(self, mechanism: str, response: bytes) -> None:
         exchange = self._session.sasl(mechanism)
         while not exchange.done:
             challenge = await exchange.step(response)
-            # AMQP has no outcome to carry a mechanism's last word, so that is a challenge too.
+            # AMQP has no SASL outcome frame, so the server's final data goes as a challenge too.
             if challenge or not exchange.done:
                 await peer.send(self._client, Method.SECURE, frames.long(challenge))
                 response = (await peer.expect(self._client, Method.SECURE_OK)).long()
 
-    async def _reach_broker(self) -> tuple[Stream, Tuning]:
+    async def _log_in_to_broker(self) -> tuple[Stream, Tuning]:
         session = self._session
         address = Endpoint(str(session.peer), session.peer_port)
         name = f"{session.user}@{address}"
@@ -138,36 +150,36 @@ class Handshake:
             "connection_name": name,
             "mqgate": {"user": session.user, "peer": address, "connection": session.id},
         }
-        broker = await session.dial()
-        with upstream.asking_broker():
-            announced, mechanisms = await upstream.greet(broker)
-            self._state.properties.update(announced)
+        async with session.connect_upstream() as stream:
+            self._broker.properties, mechanisms = await upstream.greet(stream)
             offer = await upstream.log_in(
-                broker, session.listener, mechanisms, properties, self._capabilities
+                stream, session.account, mechanisms, properties, self._capabilities
             )
-        return broker, offer
+        return stream, offer
 
     async def _negotiate(self, offer: Tuning) -> tuple[Tuning, bytes]:
         """The limits that will hold on both sides, and the vhost that the client asks for."""
-        largest = max(SMALLEST_FRAME_MAX, min(MAX_FRAME_BYTES, self._session.limits.frame_size))
+        largest = max(MIN_FRAME_MAX, min(MAX_FRAME_BYTES, self._session.limits.frame_size))
         offer = offer._replace(frame_max=min(offer.frame_max or largest, largest))
         await peer.send(self._client, Method.TUNE, peer.TUNE_FIELDS.pack(*offer))
         fields = await peer.expect(self._client, Method.TUNE_OK)
         tuning = Tuning(*peer.TUNE_FIELDS.unpack(fields.take(peer.TUNE_FIELDS.size)))
-        tuning = tuning._replace(channel_max=tuning.channel_max or 0xFFFF)  # zero is no limit
-        if not SMALLEST_FRAME_MAX <= tuning.frame_max <= offer.frame_max:
+        tuning = tuning._replace(
+            channel_max=tuning.channel_max or _MAX_CHANNELS
+        )  # zero is no limit
+        if not MIN_FRAME_MAX <= tuning.frame_max <= offer.frame_max:
             raise ConnectionException(
-                f"frame_max must be from {SMALLEST_FRAME_MAX} to {offer.frame_max}"
+                f"frame_max must be from {MIN_FRAME_MAX} to {offer.frame_max}"
             )
-        if tuning.channel_max > (offer.channel_max or 0xFFFF):
+        if tuning.channel_max > (offer.channel_max or _MAX_CHANNELS):
             raise ConnectionException(f"channel_max must be from 1 to {offer.channel_max}")
         return tuning, (await peer.expect(self._client, Method.OPEN)).name()
 
-    async def _turn_away(self, error: BrokerUnavailable | OverLimit) -> NoReturn:
+    async def _tell_to_retry(self, error: BrokerUnavailable | OverLimit) -> NoReturn:
         """With the code of a broker that is shutting down, which clients retry."""
         cause = str(error) if isinstance(error, OverLimit) else "the broker is unavailable"
         await self._close(ReplyCode.CONNECTION_FORCED, f"mqgate: {cause}")
         raise error
 
-    async def _close(self, code: ReplyCode, cause: str, offender: int = 0) -> None:
-        await self._client.send_all(frames.close(0, code, cause, offender))
+    async def _close(self, code: ReplyCode, cause: str, failed_method: int = 0) -> None:
+        await self._client.send_all(frames.close(0, code, cause, failed_method))

@@ -13,6 +13,7 @@ from mqgate.brokers.rabbitmq.amqp import peer, upstream
 from mqgate.brokers.rabbitmq.permissions import ExchangeType
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.upstream import asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
 from mqgate.wire.amqp091.frames import Method, short
@@ -26,12 +27,11 @@ _INVALID_ARGUMENTS = tables.table({"alternate-exchange": True})
 _WRONG_TYPE = "PRECONDITION_FAILED - inequivalent arg 'type'"
 _RIGHT_TYPE = "PRECONDITION_FAILED - inequivalent arg '"
 _NOT_CREATED = ("PRECONDITION_FAILED - invalid type '", "ACCESS_REFUSED - exchange name 'amq.")
-_NO_QUEUE = "NOT_FOUND - no queue '"  # one whose node is down gets other words
-_PASSIVE = b"\1"
+_NO_QUEUE = "NOT_FOUND - no queue '"  # a queue whose node is down gets another text
 
 
 @dataclass(slots=True)
-class _Connection:
+class _ControlConnection:
     lock: trio.Lock = field(default_factory=trio.Lock)
     stream: Stream | None = None
     used: bool = True  # since `run` last looked
@@ -47,21 +47,27 @@ class LookUps:
 
     def __init__(self, context: ListenerContext) -> None:
         self._context = context
-        self._connections: dict[str, _Connection] = {}
+        self._connections: dict[str, _ControlConnection] = {}
 
     async def has_queue(self, vhost: str, queue: bytes) -> bool:
-        fields = b"\0\0", short(queue), _PASSIVE, tables.table({})
+        fields = frames.TICKET, short(queue), frames.PASSIVE_ONLY, tables.table({})
         declare = frames.method(CHANNEL, Method.QUEUE_DECLARE, *fields)
         refusal = await self.call(vhost, declare, Method.QUEUE_DECLARE_OK)
         return refusal is None or not refusal.startswith(_NO_QUEUE)
 
     async def exchange_type(self, vhost: str, exchange: bytes) -> ExchangeType:
-        """AMQP has no such question, but RabbitMQ's refusal of a declare tells.
+        """AMQP has no method for this, but RabbitMQ's refusal of a declare reveals it.
 
         It names the first thing that differs, and compares the type first.
         """
         for name, kind in _CANDIDATES.items():
-            fields = b"\0\0", short(exchange), short(name), b"\0", _INVALID_ARGUMENTS
+            fields = (
+                frames.TICKET,
+                short(exchange),
+                short(name),
+                frames.NO_FLAGS,
+                _INVALID_ARGUMENTS,
+            )
             declare = frames.method(CHANNEL, Method.EXCHANGE_DECLARE, *fields)
             refusal = await self.call(vhost, declare, Method.EXCHANGE_DECLARE_OK)
             if refusal is not None and refusal.startswith(_WRONG_TYPE):
@@ -74,8 +80,8 @@ class LookUps:
         return ExchangeType.OTHER
 
     async def call(self, vhost: str, frame: bytes, reply: Method) -> str | None:
-        """Send a method on `CHANNEL`, and return the broker's words if it refuses."""
-        connection = self._connections.setdefault(vhost, _Connection())
+        """Send a method on `CHANNEL`, and return the broker's reply text if it refuses."""
+        connection = self._connections.setdefault(vhost, _ControlConnection())
         async with connection.lock:
             connection.used = True
             if connection.stream:  # the broker may have closed it since
@@ -84,10 +90,10 @@ class LookUps:
             return await self._call(connection, vhost, frame, reply)
 
     async def _call(
-        self, connection: _Connection, vhost: str, frame: bytes, reply: Method
+        self, connection: _ControlConnection, vhost: str, frame: bytes, reply: Method
     ) -> str | None:
         try:
-            with upstream.asking_broker():
+            with asking_broker():
                 if not (stream := connection.stream):
                     stream = connection.stream = await self._context.dial()
                     await self._log_in(stream, vhost)
@@ -100,7 +106,7 @@ class LookUps:
     async def _log_in(self, stream: Stream, vhost: str) -> None:
         _, mechanisms = await upstream.greet(stream)
         properties = {"product": "mqgate", "connection_name": "mqgate (look-ups)"}
-        offer = await upstream.log_in(stream, self._context.listener, mechanisms, properties, {})
+        offer = await upstream.log_in(stream, self._context.account, mechanisms, properties, {})
         await upstream.open_vhost(stream, offer._replace(heartbeat=0), vhost.encode())
 
     async def run(self) -> None:
@@ -110,7 +116,7 @@ class LookUps:
                 await trio.sleep(_IDLE_SECONDS)
                 for vhost, connection in list(self._connections.items()):
                     if not connection.used and not connection.lock.locked():
-                        await _say_goodbye(self._connections.pop(vhost))
+                        await _close_cleanly(self._connections.pop(vhost))
                     connection.used = False
         finally:
             for connection in self._connections.values():
@@ -118,8 +124,7 @@ class LookUps:
                     connection.close()
 
 
-async def _say_goodbye(connection: _Connection) -> None:
+async def _close_cleanly(connection: _ControlConnection) -> None:
     if stream := connection.stream:
-        with stream, contextlib.suppress(BrokerUnavailable), upstream.asking_broker():
-            await stream.send_all(frames.NORMAL_CLOSE)
-            await peer.expect(stream, Method.CLOSE_OK)
+        with stream, contextlib.suppress(BrokerUnavailable), asking_broker():
+            await peer.close(stream)

@@ -1,12 +1,16 @@
-"""Judges a client's methods on an open channel, but for publishing and closing."""
+"""Authorizes a client's methods on an open channel, except those that publish or close."""
 
 import secrets
 from collections.abc import Callable
 from typing import NamedTuple
 
 from mqgate.brokers.rabbitmq.amqp.arguments import alternate_exchange, queue_arguments
-from mqgate.brokers.rabbitmq.amqp.channel import Channel, NamelessQueue, UnverifiedBinding
-from mqgate.brokers.rabbitmq.amqp.stream import NotYet
+from mqgate.brokers.rabbitmq.amqp.channel import (
+    Channel,
+    NamelessQueue,
+    ReplyNeeded,
+    UnverifiedBinding,
+)
 from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
 from mqgate.brokers.rabbitmq.bindings import Bindings
 from mqgate.brokers.rabbitmq.permissions import REPLY_TO, NotFound, Permissions, sample_names, strip
@@ -14,32 +18,39 @@ from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge
 from mqgate.wire.amqp091 import frames
 from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader, ReplyCode, short
 
-MAX_AWAITED_REPLIES = 16  # of `frames.REPLIES` on one channel; the next such method waits its turn
-_TICKET = b"\0\0"  # a reserved field that most methods begin with
+MAX_AWAITED_REPLIES = 16  # of `frames.REPLIES` on one channel; the next such method waits
+
+# Flags of the methods.
 _PASSIVE = 0x01
 _EXCLUSIVE_OR_AUTO_DELETE = 0x0C
 _DECLARE_NO_WAIT = 0x10
-_DELETE_QUEUE_NO_WAIT = 0x04
+DELETE_QUEUE_NO_WAIT = 0x04
 _DELETE_EXCHANGE_NO_WAIT = 0x02
 _UNBIND_NO_WAIT = 0x01
 _CONSUME_NO_ACK = 0x02
 _GET_NO_ACK = 0x01
+_CANCEL_NO_WAIT = 0x01
+_MULTIPLE = 0x01
+
+_DELIVERY_TAG_BYTES = 8
+_QOS_BYTES = 7
+_FLAGS_BYTES = 1
 
 
 class Checks(NamedTuple):
-    """What one connection's methods are judged with."""
+    """What one connection's methods are authorized with."""
 
     permissions: Permissions
     bindings: Bindings
     transactions: Transactions
 
 
-# A judge raises `Refusal`, or returns the fields to forward in place of the client's, or None.
-Judge = Callable[[Checks, Channel, Reader], bytes | None]
+# A handler raises `Refusal`, or returns the fields to forward in place of the client's, or None.
+Handler = Callable[[Checks, Channel, Reader], bytes | None]
 
 
 def _first_name(fields: Reader) -> bytes:
-    fields.take(len(_TICKET))
+    fields.take(len(frames.TICKET))
     return fields.name()
 
 
@@ -56,10 +67,10 @@ def _last_flags(fields: Reader) -> bytes:
 
 
 def _queue(channel: Channel, written: bytes) -> bytes:
-    """The queue that a method names. It is forwarded spelt out, so the broker cannot differ."""
+    """The queue that a method names. It is forwarded by name, so the broker acts on that one."""
     name = written or channel.last_queue
     if name is None:
-        raise NotYet
+        raise ReplyNeeded
     if not name:
         raise NotFound("no previously declared queue")
     return name
@@ -101,20 +112,20 @@ def _unbind(checks: Checks, channel: Channel, edge: Edge, no_wait: int) -> None:
     _if_confirmed(channel, no_wait, unbound)
 
 
-def _exchange_binding(binds: bool) -> Judge:
-    def judge(checks: Checks, channel: Channel, fields: Reader) -> None:
+def _exchange_binding(binds: bool) -> Handler:
+    def handle(checks: Checks, channel: Channel, fields: Reader) -> None:
         destination, source, key = strip(_first_name(fields)), strip(fields.name()), fields.name()
         flags, arguments = _flags_and_arguments(fields)
         bindings = checks.bindings
         edge = bindings.binding(source, bindings.node(EXCHANGE, destination), key, arguments)
         if binds:
-            names = _TICKET + short(destination) + short(source) + short(key)
-            undo = names + b"\0" + frames.long(arguments)
+            names = frames.TICKET + short(destination) + short(source) + short(key)
+            undo = names + frames.NO_FLAGS + frames.long(arguments)
             _bind(checks, channel, edge, Method.EXCHANGE_UNBIND, undo)
         else:
             _unbind(checks, channel, edge, flags & _UNBIND_NO_WAIT)
 
-    return judge
+    return handle
 
 
 def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
@@ -125,7 +136,7 @@ def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
     temporary = bool(flags & _EXCLUSIVE_OR_AUTO_DELETE)
     awaited: NamelessQueue | Confirmed | None = None
     if written.startswith(REPLY_TO):
-        pass  # only asks whether a caller is still there
+        pass  # this only asks whether a direct reply-to consumer is still there
     elif flags & _PASSIVE:
         permissions.require(permissions.on_queue("describe", name))
     elif name:
@@ -145,15 +156,18 @@ def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
             channel.last_queue = None
 
 
-def _queue_binding(binds: bool) -> Judge:
-    def judge(checks: Checks, channel: Channel, fields: Reader) -> bytes:
+def _queue_binding(binds: bool) -> Handler:
+    def handle(checks: Checks, channel: Channel, fields: Reader) -> bytes:
         written = _first_name(fields)
         queue, exchange, key = _queue(channel, written), fields.name(), fields.name()
         flags, arguments = fields.take(binds), fields.long()  # an unbind has no flags
         fields.finish()
         if not written and not key:
             key = queue
-        bindings, names = checks.bindings, _TICKET + short(queue) + short(exchange) + short(key)
+        bindings, names = (
+            checks.bindings,
+            frames.TICKET + short(queue) + short(exchange) + short(key),
+        )
         edge = bindings.binding(strip(exchange), bindings.node(QUEUE, strip(queue)), key, arguments)
         if binds:
             _bind(checks, channel, edge, Method.QUEUE_UNBIND, names + frames.long(arguments))
@@ -161,21 +175,21 @@ def _queue_binding(binds: bool) -> Judge:
             _unbind(checks, channel, edge, no_wait=False)
         return names + flags + frames.long(arguments)
 
-    return judge
+    return handle
 
 
 def _purge_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
     checks.permissions.require(checks.permissions.on_queue("purge", queue))
-    return _TICKET + short(queue) + flags
+    return frames.TICKET + short(queue) + flags
 
 
 def _delete_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
     checks.permissions.require(checks.permissions.on_queue("delete", strip(queue)))
     deleted = checks.bindings.delete(checks.bindings.node(QUEUE, strip(queue)))
-    _if_confirmed(channel, flags[0] & _DELETE_QUEUE_NO_WAIT, deleted)
-    return _TICKET + short(queue) + flags
+    _if_confirmed(channel, flags[0] & DELETE_QUEUE_NO_WAIT, deleted)
+    return frames.TICKET + short(queue) + flags
 
 
 def _authorize_read(checks: Checks, queue: bytes) -> None:
@@ -191,12 +205,12 @@ def _get(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     else:
         channel.take_from(queue)
     channel.gets += 1
-    return _TICKET + short(queue) + flags
+    return frames.TICKET + short(queue) + flags
 
 
 def _consume(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue = _queue(channel, _first_name(fields))
-    # Made up here and not by the broker, whose answers need not come in order, or at all.
+    # Generated here and not by the broker, whose answers need not come in order, or at all.
     tag = fields.name() or f"amq.ctag-{secrets.token_urlsafe(16)}".encode()
     flags, arguments = _flags_and_arguments(fields)
     if queue != REPLY_TO:
@@ -206,21 +220,21 @@ def _consume(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     else:
         channel.take_from(queue)
     channel.consumers.add(tag, queue)
-    return _TICKET + short(queue) + short(tag) + bytes([flags]) + frames.long(arguments)
+    return frames.TICKET + short(queue) + short(tag) + bytes([flags]) + frames.long(arguments)
 
 
 def _cancel(checks: Checks, channel: Channel, fields: Reader) -> bytes:
-    tag, no_wait = fields.name(), _last_flags(fields)[0] & 1
+    tag, no_wait = fields.name(), _last_flags(fields)[0] & _CANCEL_NO_WAIT
     channel.consumers.cancel(tag, hidden=bool(no_wait))
-    return short(tag) + b"\0"
+    return short(tag) + frames.NO_FLAGS
 
 
-def _settlement(may_be_multiple: bool) -> Judge:
-    def judge(checks: Checks, channel: Channel, fields: Reader) -> None:
-        tag, flags = fields.number(8), _last_flags(fields)[0]
-        channel.settle(tag, flags & may_be_multiple)
+def _settlement(may_be_multiple: bool) -> Handler:
+    def handle(checks: Checks, channel: Channel, fields: Reader) -> None:
+        tag, flags = fields.number(_DELIVERY_TAG_BYTES), _last_flags(fields)[0]
+        channel.settle(tag, may_be_multiple and flags & _MULTIPLE)
 
-    return judge
+    return handle
 
 
 def _recover(checks: Checks, channel: Channel, fields: Reader) -> None:
@@ -255,17 +269,17 @@ def _access_request(checks: Checks, channel: Channel, fields: Reader) -> None:
     _last_flags(fields)
 
 
-def _free(size: int) -> Judge:
+def _unchecked(size: int) -> Handler:
     """For a method that names nothing, and has `size` bytes of fields."""
 
-    def judge(checks: Checks, channel: Channel, fields: Reader) -> None:
+    def handle(checks: Checks, channel: Channel, fields: Reader) -> None:
         fields.take(size)
         fields.finish()
 
-    return judge
+    return handle
 
 
-_JUDGES: dict[int, Judge] = {
+_HANDLERS: dict[int, Handler] = {
     Method.EXCHANGE_DECLARE: _declare_exchange,
     Method.EXCHANGE_DELETE: _delete_exchange,
     Method.EXCHANGE_BIND: _exchange_binding(binds=True),
@@ -285,24 +299,28 @@ _JUDGES: dict[int, Judge] = {
     Method.RECOVER_ASYNC: _recover,
     Method.TX_COMMIT: _commit,
     Method.ACCESS_REQUEST: _access_request,
-    Method.QOS: _free(7),
-    Method.CHANNEL_FLOW: _free(1),
-    Method.CHANNEL_FLOW_OK: _free(1),
-    Method.CONFIRM_SELECT: _free(1),
+    Method.QOS: _unchecked(_QOS_BYTES),
+    Method.CHANNEL_FLOW: _unchecked(_FLAGS_BYTES),
+    Method.CHANNEL_FLOW_OK: _unchecked(_FLAGS_BYTES),
+    Method.CONFIRM_SELECT: _unchecked(_FLAGS_BYTES),
     Method.TX_SELECT: _select_transactions,
     Method.TX_ROLLBACK: _end_transaction,
 }
 
 
-def judge(checks: Checks, channel: Channel, frame: bytes) -> bytes:
-    """The frame to forward. Raises `Refusal`, `ConnectionException`, `NotYet` or `LookUpNeeded`."""
+def authorize(checks: Checks, channel: Channel, frame: bytes) -> bytes:
+    """The frame to forward.
+
+    Raises `Refusal` or `ConnectionException`. After `ReplyNeeded`, `LookUpNeeded` or `OutOfTime`,
+    call it again with the same frame.
+    """
     method_id, fields = frames.read_method(frame)
-    if method_id not in _JUDGES:
+    if method_id not in _HANDLERS:
         class_id, index = divmod(method_id, 1 << 16)
         raise ConnectionException(
             f"a client may not send method {class_id}/{index}", ReplyCode.COMMAND_INVALID
         )
     if method_id in frames.REPLIES and len(channel.awaited) >= MAX_AWAITED_REPLIES:
-        raise NotYet
-    rewritten = _JUDGES[method_id](checks, channel, fields)
+        raise ReplyNeeded
+    rewritten = _HANDLERS[method_id](checks, channel, fields)
     return frame if rewritten is None else frames.method(channel.number, method_id, rewritten)

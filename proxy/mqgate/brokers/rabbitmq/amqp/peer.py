@@ -1,4 +1,4 @@
-"""Methods sent and awaited one at a time, as both handshakes need."""
+"""Methods sent and awaited one at a time, as in a handshake."""
 
 import struct
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class ConnectionClosed(ConnectionException):
 
 
 class ChannelClosed(ConnectionClosed):
-    """It closed one channel only."""
+    """The peer closed one channel only."""
 
 
 async def send(stream: Stream, method_id: Method, *fields: bytes, channel: int = 0) -> None:
@@ -43,7 +43,7 @@ async def expect(stream: Stream, wanted: Method, channel: int = 0) -> Reader:
             raise ConnectionException(
                 f"the {stream.side} sent a frame of {size} bytes in its handshake"
             )
-        frame = head + await stream.read_exactly(size + 1)
+        frame = head + await stream.read_exactly(size + len(frames.FRAME_END))
         if frame != frames.HEARTBEAT_FRAME:
             break
     if kind == frames.METHOD and frame.endswith(frames.FRAME_END):
@@ -56,6 +56,11 @@ async def expect(stream: Stream, wanted: Method, channel: int = 0) -> Reader:
     raise ConnectionException(
         f"the {stream.side} did not send {wanted.name.lower().replace('_', '-')}"
     )
+
+
+async def close(stream: Stream) -> None:
+    await stream.send_all(frames.NORMAL_CLOSE)
+    await expect(stream, Method.CLOSE_OK)
 
 
 async def attempt(
@@ -77,7 +82,7 @@ async def attempt(
 def texts(table: bytes, *keys: str) -> dict[str, str]:
     """Those of a peer's properties that are text, cut to a length fit for display."""
     return {
-        key: value.raw[:255].decode(errors="replace")
+        key: value.raw[: frames.MAX_SHORT_BYTES].decode(errors="replace")
         for key, value in _pick(table, *keys).items()
         if value.kind == tables.STRING
     }

@@ -1,84 +1,67 @@
-"""Where a connection may publish, with the verdicts kept by the raw bytes that name a route."""
+"""Where a connection may publish.
+
+A route is the bytes of a basic.publish frame from its fields on: the ticket, the exchange, the
+routing key, the flags and the end marker. Verdicts are cached by those raw bytes.
+"""
 
 from collections.abc import Callable
 
 from mqgate.brokers.rabbitmq.bindings import Bindings
-from mqgate.brokers.rabbitmq.permissions import Permissions, PreconditionFailed, as_text
+from mqgate.brokers.rabbitmq.permissions import Permissions
+from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.runtime.session import Session
-from mqgate.wire.amqp091.frames import FRAME_END, Reader
+from mqgate.wire.amqp091.frames import END_MARKER, TICKET, Reader
 
 _CACHED_ROUTES = 512
 _CACHED_EXCHANGES = 256
+_EXCHANGE_LENGTH_AT = len(TICKET)
+_EXCHANGE_AT = _EXCHANGE_LENGTH_AT + 1
+_TAIL_BYTES = 2  # the flags and the end marker
+
+_KeyTest = Callable[[str], bool] | None  # see `Session.key_test`
 
 
 def read_route(route: bytes) -> tuple[bytes, bytes]:
-    """The exchange and key in a route, which is a basic.publish frame from its fields on."""
-    fields = Reader(route, 2)
+    """The exchange and the routing key."""
+    fields = Reader(route, len(TICKET))
     exchange, key = fields.short(), fields.short()
-    fields.take(2)  # the flags, and the frame's end
+    fields.take(_TAIL_BYTES)
     fields.finish()
     return exchange, key
 
 
 class Routes:
     def __init__(self, session: Session, permissions: Permissions, bindings: Bindings) -> None:
+        self.allowed: BoundedSet[bytes] = session.verdict_cache(_CACHED_ROUTES)
+        self.user_id = permissions.user_id
         self._session = session
         self._permissions = permissions
         self._bindings = bindings
-        self.allowed: set[bytes] = set()
-        self._key_tests: dict[bytes, Callable[[str], bool] | None] = {}
-        self.user_id = b""
-        self.forget()
-
-    def forget(self) -> None:
-        self.allowed.clear()
-        self._key_tests.clear()
-        self.user_id = self._session.user.encode(errors="surrogateescape")
+        self._key_tests: BoundedDict[bytes, _KeyTest] = session.verdict_map(_CACHED_EXCHANGES)
 
     def quickly_allows(self, route: bytes) -> bool:
-        """For a new key on an exchange in use. False only means that `require` must be asked."""
+        """For a new key on an exchange in use. False only means that `require` must decide."""
         try:
-            key = route[2] + 4
-            end = key + route[key - 1]
-            test = self._key_tests[route[3 : key - 1]]
+            key_length_at = _EXCHANGE_AT + route[_EXCHANGE_LENGTH_AT]
+            end = key_length_at + 1 + route[key_length_at]
+            test = self._key_tests[route[_EXCHANGE_AT:key_length_at]]
         except (IndexError, KeyError):
             return False
-        if len(route) != end + 2 or route[-1:] != FRAME_END:
+        if len(route) != end + _TAIL_BYTES or route[-1] != END_MARKER:
             return False
-        if test and not test(route[key:end].decode("utf-8", "surrogateescape")):
+        if test and not test(route[key_length_at + 1 : end].decode("utf-8", "surrogateescape")):
             return False
-        self._remember(route)
+        self.allowed.remember(route)
         return True
 
     def require(self, route: bytes) -> None:
         if route not in self.allowed:
             self.authorize_key(*read_route(route))
-            self._remember(route)
+            self.allowed.remember(route)
 
     def authorize_key(self, exchange: bytes, key: bytes) -> None:
         self._permissions.require(self._permissions.to_publish(exchange, key))
         self._bindings.authorize_write(self._bindings.target(exchange, key))
         if exchange and exchange not in self._key_tests:
-            if len(self._key_tests) >= _CACHED_EXCHANGES:
-                self._key_tests.clear()
             request = self._permissions.on_exchange("write", exchange)
-            self._key_tests[exchange] = self._session.key_test(request)
-
-    def may_claim(self, user_id: bytes) -> bool:
-        login = self._session.login
-        impersonator = login is not None and login.user.impersonator and not login.anonymous
-        return impersonator or user_id == self.user_id
-
-    def authorize_user_id(self, user_id: bytes) -> None:
-        """The broker cannot check this: it knows only the service account."""
-        if not self.may_claim(user_id):
-            self._session.forbid("the message's user_id is not the user's name")
-            raise PreconditionFailed(
-                f"user_id property set to '{as_text(user_id)}'"
-                f" but authenticated user was '{self._session.user}'",
-            )
-
-    def _remember(self, route: bytes) -> None:
-        if len(self.allowed) >= _CACHED_ROUTES:
-            self.allowed.clear()
-        self.allowed.add(route)
+            self._key_tests.remember(exchange, self._session.key_test(request))

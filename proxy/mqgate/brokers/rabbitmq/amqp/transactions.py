@@ -1,10 +1,11 @@
-"""What a connection's open transactions have published, to be judged again on a reload."""
+"""What a connection's open transactions have published, to be checked again on a reload."""
 
 from dataclasses import dataclass, field
 
 from mqgate.brokers.rabbitmq.amqp.routes import read_route
 from mqgate.brokers.rabbitmq.permissions import PreconditionFailed
 from mqgate.brokers.rabbitmq.topology import Node
+from mqgate.caches import BoundedSet
 
 # On one connection. Further keys count as every key of their exchange.
 MAX_UNCOMMITTED_KEYS = 10_000
@@ -18,8 +19,8 @@ class Transaction:
     routes: dict[tuple[bytes, bytes | None], None] = field(default_factory=dict)
     other_user_id: bytes | None = None  # one that is not the user's own
     # Some of `routes` as the client wrote them. The fast path passes further messages to these.
-    recorded: set[bytes] = field(default_factory=set)
-    # After a reload: where its messages go first. What lies beyond is judged at the commit.
+    recorded: BoundedSet[bytes] = field(default_factory=lambda: BoundedSet(_CACHED_ROUTES))
+    # After a reload: where its messages go first. The edges from there are checked at the commit.
     unchecked: list[Node] = field(default_factory=list)
 
 
@@ -30,8 +31,7 @@ class Transactions:
 
     def add_route(self, channel: int, route: bytes) -> None:
         self.add(channel, *read_route(route))
-        if len(recorded := self.by_channel[channel].recorded) < _CACHED_ROUTES:
-            recorded.add(route)
+        self.by_channel[channel].recorded.remember(route)
 
     def add(self, channel: int, exchange: bytes, key: bytes) -> None:
         routes = self.by_channel[channel].routes

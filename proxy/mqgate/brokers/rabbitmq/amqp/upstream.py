@@ -1,40 +1,24 @@
-"""Logging in to the broker as the service account."""
+"""Logging in to the broker. Call these under `asking_broker`."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-
-import trio
+from collections.abc import Mapping
 
 from mqgate.brokers.rabbitmq.amqp import peer
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.config import Listener
-from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.errors import BrokerUnavailable, WrongBroker
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
 from mqgate.wire.amqp091.frames import Method
 
-# Leaves time to tell the client, before its own login runs out.
-_ANSWER_SECONDS = 5.0
+_OPEN_RESERVED_FIELDS = frames.short(b"") + frames.NO_FLAGS
 _LAVINMQ = "which keeps line breaks in names and heeds arguments such as x-alternate-exchange"
 _QPID = "which takes a key such as 'exchange/key' for an address"
 # By a word in their `product`. On these, a name that the rules allow can reach one that they deny.
 _OTHER_BROKERS = {"lavinmq": _LAVINMQ, "avalanchemq": _LAVINMQ, "qpid": _QPID}
 
 
-class WrongBroker(BrokerUnavailable):
-    """It speaks AMQP 0-9-1, and is known to read names differently from RabbitMQ."""
-
-
-@contextlib.contextmanager
-def asking_broker() -> Iterator[None]:
-    """Whatever goes wrong inside is the broker's fault, not the client's."""
-    try:
-        with trio.fail_after(_ANSWER_SECONDS):
-            yield
-    except trio.TooSlowError:
-        raise BrokerUnavailable("the broker did not answer in time") from None
-    except (Disconnected, ProtocolError) as error:
-        raise BrokerUnavailable(str(error)) from error
+class VhostNotFound(BrokerUnavailable):
+    """The broker has no vhost of that name."""
 
 
 async def greet(stream: Stream) -> tuple[dict[str, str], list[bytes]]:
@@ -55,20 +39,19 @@ async def greet(stream: Stream) -> tuple[dict[str, str], list[bytes]]:
 
 async def log_in(
     stream: Stream,
-    listener: Listener,
+    account: Account,
     offered: list[bytes],
     properties: Mapping[str, object],
     capabilities: Mapping[str, bool],
 ) -> Tuning:
     """Answer the greeting, and return the broker's offer."""
-    upstream = listener.upstream
-    if upstream.username is not None:
+    if account.username is not None:
         mechanism = b"PLAIN"
-        response = b"\0%b\0%b" % (upstream.username.encode(), upstream.password or b"")
+        response = b"\0%b\0%b" % (account.username.encode(), account.password or b"")
     else:
         mechanism, response = b"EXTERNAL" if b"EXTERNAL" in offered else b"ANONYMOUS", b""
     if mechanism not in offered:
-        remedy = "" if upstream.username else ": set upstream.username and upstream.password"
+        remedy = "" if account.username else ": set upstream.username and upstream.password"
         raise BrokerUnavailable(f"the broker does not offer {mechanism.decode()}{remedy}")
     claimed = {**capabilities, "authentication_failure_close": True}
     await peer.send(
@@ -88,5 +71,10 @@ async def log_in(
 
 async def open_vhost(stream: Stream, tuning: Tuning, vhost: bytes) -> None:
     await peer.send(stream, Method.TUNE_OK, peer.TUNE_FIELDS.pack(*tuning))
-    await peer.send(stream, Method.OPEN, frames.short(vhost), b"\0\0")
-    await peer.expect(stream, Method.OPEN_OK)
+    await peer.send(stream, Method.OPEN, frames.short(vhost), _OPEN_RESERVED_FIELDS)
+    try:
+        await peer.expect(stream, Method.OPEN_OK)
+    except peer.ConnectionClosed as closed:
+        if closed.text.endswith(f"vhost {vhost.decode()} not found"):
+            raise VhostNotFound(str(closed)) from None
+        raise

@@ -20,7 +20,7 @@ class Configuration:
     """The defaults are RabbitMQ's."""
 
     loopback_users: list[str] = field(default_factory=lambda: ["guest"])
-    # What checks the login and what the permissions, for each that is tried.
+    # For each entry of auth_backends: the backend for logins, and the one for permissions.
     backends: list[tuple[str, str]] = field(default_factory=lambda: [("internal", "internal")])
     cached_backend: str = "internal"
     mechanisms: list[str] = field(default_factory=lambda: ["PLAIN", "AMQPLAIN"])
@@ -29,7 +29,9 @@ class Configuration:
     def why_passwords_are_unused(self) -> str | None:
         """Whether the definitions' passwords and permissions are not what lets a client in."""
         internal = _INTERNAL + (_CACHE if self.cached_backend in _INTERNAL else ())
-        if not any(login in internal and rights in internal for login, rights in self.backends):
+        if not any(
+            login in internal and permissions in internal for login, permissions in self.backends
+        ):
             return "auth_backends has no entry that is internal for both logins and permissions"
         if not {"PLAIN", "AMQPLAIN"} & set(self.mechanisms):
             return "auth_mechanisms has neither PLAIN nor AMQPLAIN"
@@ -91,8 +93,8 @@ def _apply_settings(
         found.backends = []
         for number in dict.fromkeys(key[:1] for key in backends):
             login = backends.get((*number, "authn"), backends.get(number, ""))
-            rights = backends.get((*number, "authz"), backends.get(number, login))
-            found.backends.append((login, rights))
+            permissions = backends.get((*number, "authz"), backends.get(number, login))
+            found.backends.append((login, permissions))
     if cached := [value for key, value in under("auth_cache").items() if "cached_backend" in key]:
         found.cached_backend = next((each for each in cached if each not in _INTERNAL), "internal")
     if mechanisms := under("auth_mechanisms"):

@@ -55,7 +55,7 @@ def convert(paths: Sequence[Path]) -> Imported:
     return result
 
 
-def _spelt(patterns: Sequence[Pattern]) -> object:
+def _as_yaml(patterns: Sequence[Pattern]) -> object:
     entries = [each.text if each.form == "glob" else {each.form: each.text} for each in patterns]
     return entries[0] if len(entries) == 1 else entries
 
@@ -72,7 +72,7 @@ def _names(kind: str, patterns: Sequence[Pattern]) -> object:
     reserved = [
         name for name in _RESERVED_EXCHANGES if kind == "exchange" and _match(patterns, name)
     ]
-    return _spelt(list(dict.fromkeys([*patterns, *map(Pattern, reserved)])))
+    return _as_yaml(list(dict.fromkeys([*patterns, *map(Pattern, reserved)])))
 
 
 def _release(version: str) -> tuple[int, ...]:
@@ -91,7 +91,7 @@ class _Conversion:
             self._topics[topic.user, topic.vhost][topic.exchange] = topic
         self._types = {(x.vhost, x.name): x.type for file in files for x in file.exchanges}
         self._releases = [_release(file.rabbit_version) for file in files if file.rabbit_version]
-        self._eavesdroppers: set[str] = set()
+        self._reserved_exchange_readers: set[str] = set()
 
     def run(self) -> Imported:
         for user in self._users.values():
@@ -101,9 +101,10 @@ class _Conversion:
                 self._add_permission(row)
             else:
                 self._note(f"the permissions of {row.user!r} are left out: there is no such user")
-        if self._eavesdroppers:
+        if self._reserved_exchange_readers:
+            names = ", ".join(map(repr, sorted(self._reserved_exchange_readers)))
             self._note(
-                f"{', '.join(map(repr, sorted(self._eavesdroppers)))} may, as before, bind to the"
+                f"{names} may, as before, bind to the"
                 " broker's trace, log or event exchange: remove those names from their rules"
                 " unless they need them"
             )
@@ -160,8 +161,8 @@ class _Conversion:
 
     def _add_permission(self, row: Permission) -> None:
         configure, write, read = (
-            self._translate(row, right, getattr(row, right))
-            for right in ("configure", "write", "read")
+            self._translate(row, permission, getattr(row, permission))
+            for permission in ("configure", "write", "read")
         )
         grants: dict[tuple[Pattern, ...], dict[str, list[str]]] = defaultdict(
             lambda: {kind: [] for kind in _KINDS}
@@ -192,7 +193,7 @@ class _Conversion:
             self._add_topic(topic, "write", write)
             self._add_topic(topic, "read", read)
         if any(_match(read, name) for name in _RESERVED_EXCHANGES):
-            self._eavesdroppers.add(row.user)
+            self._reserved_exchange_readers.add(row.user)
 
     def _add_allows(
         self, row: Permission, patterns: Sequence[Pattern], queue: list[str], exchange: list[str]
@@ -216,7 +217,7 @@ class _Conversion:
             self._add_rule(row, allow="describe", **names, priority=2)
 
     def _add_topic(self, topic: TopicPermission, action: str, exchanges: list[Pattern]) -> None:
-        """It narrows a right on the exchange: deny every key, then allow the matching ones."""
+        """It narrows a permission on the exchange: deny every key, then allow the matching ones."""
         name = topic.exchange
         kind = self._types.get((topic.vhost, name), _BUILT_IN_TYPES.get(name, "topic"))
         if kind != "topic" and name not in _BUILT_IN_TYPES and action == "read":
@@ -232,16 +233,20 @@ class _Conversion:
         keys = self._translate(topic, f"topic {action}", source, for_keys=True)
         if keys == pcre.EVERYTHING:
             return
-        exchange = _spelt([pcre.literal(name)])
+        exchange = _as_yaml([pcre.literal(name)])
         self._add_rule(topic, deny=action, exchange=exchange, routing_key="*", priority=1)
         if keys and _match(exchanges, name):
-            narrowing = {"routing_key": _spelt(keys), "topic_permission": True}
+            narrowing = {"routing_key": _as_yaml(keys), "topic_permission": True}
             self._add_rule(topic, allow=action, exchange=exchange, **narrowing, priority=2)
 
     def _translate(
-        self, row: Permission | TopicPermission, right: str, source: str, for_keys: bool = False
+        self,
+        row: Permission | TopicPermission,
+        permission: str,
+        source: str,
+        for_keys: bool = False,
     ) -> list[Pattern]:
-        what = f"the {right} pattern {source[:100]!r} of {row.user!r} in vhost {row.vhost!r}"
+        what = f"the {permission} pattern {source[:100]!r} of {row.user!r} in vhost {row.vhost!r}"
         try:
             translation = pcre.translate(source, for_keys=for_keys)
         except ValueError as error:
@@ -252,7 +257,7 @@ class _Conversion:
         return translation.patterns
 
     def _add_rule(self, row: Permission | TopicPermission, **rule: object) -> None:
-        vhost = _spelt([pcre.literal(row.vhost)])
+        vhost = _as_yaml([pcre.literal(row.vhost)])
         self._result.rules.append(
             {"brokers": "rabbitmq", "users": row.user, "vhost": vhost, **rule}
         )

@@ -27,7 +27,7 @@ def read_terms(path: Path) -> list[Term]:
     whole: list[Term] = []
     stack = [("", whole)]
 
-    def fault() -> ConfigError:
+    def syntax_error() -> ConfigError:
         origin = Origin(str(path), text.count("\n", 0, at) + 1)
         cause = "this is not a list of Erlang terms; a file of `key = value` must end in .conf"
         return ConfigError(Diagnostic(origin, cause))
@@ -35,13 +35,13 @@ def read_terms(path: Path) -> list[Term]:
     while at < len(text):
         token = _TOKEN.match(text, at)
         if not token or len(stack) > MAX_DEPTH:
-            raise fault()
+            raise syntax_error()
         if token["open"]:
             stack.append((token["open"], []))
         elif token["close"]:
             opener, items = stack.pop()
             if _CLOSERS.get(opener) != token["close"]:
-                raise fault()
+                raise syntax_error()
             stack[-1][1].append(tuple(items) if opener == "{" else items)
         elif token.lastgroup:
             stack[-1][1].append(token[token.lastgroup])
@@ -49,4 +49,4 @@ def read_terms(path: Path) -> list[Term]:
     match whole:
         case [list() as terms, "."] if len(stack) == 1:
             return terms
-    raise fault()
+    raise syntax_error()

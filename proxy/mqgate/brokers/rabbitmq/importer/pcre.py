@@ -12,7 +12,7 @@ from mqgate.policy import Pattern
 EVERYTHING = [Pattern("*")]
 MAX_PATTERN_LENGTH = 65536
 
-# Only syntax that means the same in both dialects, or that is mended below.
+# Only syntax that means the same in both dialects, or that is translated below.
 _TOKEN = re.compile(
     r"""(?P<repeat>(?:[*+?]|\{\d+(?:,\d*)?\})[?+]?)
       | (?P<group>\((?!\?|\*)|\(\?(?:[:=!>]|<[=!]|i:))
@@ -28,7 +28,7 @@ _ASCII_ONLY = r"(?=[\x00-\x7f]*\Z)"
 _RESPELT = {".": _ANY_LINE, r"\z": r"\Z", r"\Z": "$"}
 _ASCII_SETS = {r"\w": "[0-9A-Za-z_]", r"\d": "[0-9]", r"\s": r"[ \t\n\r\f]"}
 _BY_LOCALE = re.compile(r"\\[wWsSdDbB]|\[:")
-# Anything else has a meaning in a glob, or is taken there for a slip of the pen.
+# Anything else has a meaning in a glob, or is taken there for a typing mistake.
 _UNFIT_FOR_GLOB = re.compile(r"[^\w./:@=-]")
 
 
