@@ -84,5 +84,6 @@ class ProgramGuard:
     def _audit(self, event, arguments):
         if event == "subprocess.Popen" and self.is_on:
             program = Path(arguments[0])
-            if program.parent != Path(sys.executable).parent:
+            # ctypes runs ldconfig to find a library.
+            if program.parent != Path(sys.executable).parent and program.name != "ldconfig":
                 raise RuntimeError(f"a quick test starts {program}: give it @pytest.mark.slow")
