@@ -5,7 +5,7 @@ import base64
 import trio
 
 from mqgate.addresses import IPAddress, parse_ip
-from mqgate.admin.http import Refusal, Request
+from mqgate.admin.http import HttpError, HttpRequest
 from mqgate.config.settings import Admin
 from mqgate.identity import Attempt, Authenticator, BadLogin, Login, LoginThrottled
 from mqgate.runtime.admission import ListenerRef, admit
@@ -15,10 +15,10 @@ LISTENER = "(admin)"  # stands for the admin server in audit events and metrics
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="mqgate", charset="UTF-8"'}
 
 
-def check_host(request: Request, settings: Admin) -> None:
+def check_host(request: HttpRequest, settings: Admin) -> None:
     """Against DNS rebinding: another site can point its own name at the loopback address.
 
-    With TLS the certificate settles the name, and `plaintext` says that something else does.
+    With TLS the certificate proves the name. With `plaintext`, a proxy in front is trusted to.
     """
     if settings.tls or settings.plaintext:
         return
@@ -29,10 +29,10 @@ def check_host(request: Request, settings: Admin) -> None:
             parse_ip(name)
     except ValueError:
         cause = "use localhost or an IP address, or set admin.tls or admin.plaintext"
-        raise Refusal(421, cause) from None
+        raise HttpError(421, cause) from None
 
 
-def check_site(request: Request) -> None:
+def check_site(request: HttpRequest) -> None:
     """Against request forgery: a browser adds a remembered password to any site's requests."""
     headers = request.headers
     if "sec-fetch-site" in headers:
@@ -43,23 +43,23 @@ def check_site(request: Request) -> None:
         # Over plain HTTP a browser may send neither. No other site can make it add a header.
         browser = headers.get("user-agent", "").startswith("Mozilla/")
         if browser and "x-requested-with" not in headers:
-            raise Refusal(403, "a request from a browser needs an X-Requested-With header")
+            raise HttpError(403, "a request from a browser needs an X-Requested-With header")
         own = True
     if not own:
-        raise Refusal(403, "another site may not call this API")
+        raise HttpError(403, "another site may not call this API")
 
 
-class Admins:
+class AdminLogins:
     """HTTP Basic against the users in force. Each request logs in anew, so revoking is instant."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._authenticator = Authenticator(supervisor)
 
-    async def log_in(self, request: Request) -> str:
-        """The administrator's name. Raises `Refusal`, the same one whatever was wrong."""
+    async def log_in(self, request: HttpRequest) -> str:
+        """The administrator's name. Raises `HttpError`, the same one whatever was wrong."""
         name, password = _credentials(request)
-        # It knows no issuer, so a token is only a wrong password.
+        # The attempt is given no issuer, so a token counts as a wrong password.
         attempt = Attempt(
             self._authenticator, self._supervisor.snapshot.users, "PLAIN", request.peer
         )
@@ -68,11 +68,11 @@ class Admins:
                 return self._admit(await attempt.by_password(name, password), request.peer)
         except LoginThrottled:
             self._audit("refused", attempt, "too many failed logins")
-            raise Refusal(429, "too many failed logins; try again later") from None
+            raise HttpError(429, "too many failed logins; try again later") from None
         except BadLogin as error:
             self._audit("login_failed", attempt, str(error))
         await trio.sleep(attempt.failed())
-        raise Refusal(401, "wrong name or password, or not an administrator", _CHALLENGE)
+        raise HttpError(401, "wrong name or password, or not an administrator", _CHALLENGE)
 
     def _audit(self, event: str, attempt: Attempt, reason: str) -> None:
         about = {"listener": LISTENER, "peer": str(attempt.peer), "user": attempt.name}
@@ -91,12 +91,12 @@ class Admins:
         return user.name
 
 
-def _credentials(request: Request) -> tuple[bytes, bytes]:
+def _credentials(request: HttpRequest) -> tuple[bytes, bytes]:
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "basic":
-        raise Refusal(401, "log in with HTTP Basic", _CHALLENGE)
+        raise HttpError(401, "log in with HTTP Basic", _CHALLENGE)
     try:
         name, _, password = base64.b64decode(encoded.strip(), validate=True).partition(b":")
     except ValueError:
-        raise Refusal(401, "the credentials are not Base64", _CHALLENGE) from None
+        raise HttpError(401, "the credentials are not Base64", _CHALLENGE) from None
     return name, password

@@ -9,67 +9,66 @@ import trio
 
 from mqgate.addresses import parse_ip
 from mqgate.admin.access import LISTENER
-from mqgate.admin.http import JSON, Refusal, Request, Response
+from mqgate.admin.http import JSON, HttpError, HttpRequest, HttpResponse
 from mqgate.admin.readiness import Readiness
-from mqgate.admin.recent import Denials, Traffic
+from mqgate.admin.recent import RecentDenials, TrafficHistory
 from mqgate.diagnostics import did_you_mean
-from mqgate.policy import KINDS, explain
-from mqgate.policy import Request as Question
+from mqgate.policy import KINDS, Request, explain
 from mqgate.policy.rule import CONNECT
 from mqgate.runtime.explain import AccessQuery, evaluate
 from mqgate.server.log import Fields
 from mqgate.server.reload import Reloader
 from mqgate.server.supervisor import Supervisor
 
-_ROWS_A_TURN = 200
+_ROWS_PER_CHECKPOINT = 200
 _MAX_FAULTS = 100
 _SEARCHED = ("id", "listener", "user", "peer", "vhost", "client_name", "consuming")
 _EXPLAIN = ("user", "action", "kind", "name", "from", "listener", "vhost", "routing_key")
 
 
-class Api:
+class AdminApi:
     def __init__(self, supervisor: Supervisor, reloader: Reloader, readiness: Readiness) -> None:
-        self.denied = Denials()
-        self.traffic = Traffic(supervisor)
+        self.denied = RecentDenials()
+        self.traffic = TrafficHistory(supervisor)
         self._supervisor = supervisor
         self._reloader = reloader
         self._readiness = readiness
 
-    async def connections(self, request: Request, admin: str) -> Response:
+    async def connections(self, request: HttpRequest, admin: str) -> HttpResponse:
         query = _parameters(request, ("user", "listener", "search", "limit"))
         limit = query.pop("limit", "999999999")
         if not (limit.isascii() and limit.isdecimal() and len(limit) < 10):
-            raise Refusal(400, "limit must be a whole number")
+            raise HttpError(400, "limit must be a whole number")
         search = query.pop("search", "").casefold()
         rows = await self._supervisor.connections()
         rows.sort(key=lambda row: row["since"], reverse=True)  # type: ignore[arg-type, return-value]
         total, listed = 0, []
         for number, row in enumerate(rows):
-            if number % _ROWS_A_TURN == 0:
+            if number % _ROWS_PER_CHECKPOINT == 0:
                 await trio.lowlevel.checkpoint()
             if query.items() <= row.items() and (not search or _mentions(row, search)):
                 total += 1
                 if total <= int(limit):
                     listed.append(json.dumps(row))
         body = f'{{"total": {total}, "connections": [{", ".join(listed)}]}}\n'
-        return Response(body.encode(), JSON)
+        return HttpResponse(body.encode(), JSON)
 
-    async def close(self, request: Request, admin: str) -> Response:
+    async def close(self, request: HttpRequest, admin: str) -> HttpResponse:
         connection = request.path.rpartition("/")[2]
         if not await self._supervisor.close(connection):
-            raise Refusal(404, "there is no such connection")
+            raise HttpError(404, "there is no such connection")
         self._audit(request, admin, action="close", connection=connection)
-        return Response(b"", status=204)
+        return HttpResponse(b"", status=204)
 
-    async def reload(self, request: Request, admin: str) -> Response:
+    async def reload(self, request: HttpRequest, admin: str) -> HttpResponse:
         self._audit(request, admin, action="reload")
         faults = await self._reloader.reload()
-        return Response.json(self._reload_state(), 422 if faults else 200)
+        return HttpResponse.json(self._reload_state(), 422 if faults else 200)
 
-    async def denials(self, request: Request, admin: str) -> Response:
-        return Response.json({"denials": self.denied.newest_first()})
+    async def denials(self, request: HttpRequest, admin: str) -> HttpResponse:
+        return HttpResponse.json({"denials": self.denied.newest_first()})
 
-    async def status(self, request: Request, admin: str) -> Response:
+    async def status(self, request: HttpRequest, admin: str) -> HttpResponse:
         snapshot, connections = self._supervisor.snapshot, self._supervisor.open_connections()
         listeners = [
             {
@@ -84,7 +83,7 @@ class Api:
             }
             for name, listener in snapshot.listeners.items()
         ]
-        return Response.json(
+        return HttpResponse.json(
             {
                 "user": admin,
                 "time": time.time(),
@@ -96,12 +95,12 @@ class Api:
             }
         )
 
-    async def explain(self, request: Request, admin: str) -> Response:
+    async def explain(self, request: HttpRequest, admin: str) -> HttpResponse:
         snapshot = self._supervisor.snapshot
         try:
             answer = evaluate(snapshot, _access_query(_parameters(request, _EXPLAIN)))
         except ValueError as error:
-            raise Refusal(400, str(error)) from None
+            raise HttpError(400, str(error)) from None
         allowed, rule, reason = answer.decision
         # This reads every rule, so it runs beside the event loop.
         rules = () if answer.subject.super else snapshot.policy.rules
@@ -109,7 +108,7 @@ class Api:
             explain.lines, rules, answer.subject, answer.request, rule
         )
         verdict = {"allowed": allowed, "reason": reason, "rule": rule and rule.label}
-        return Response.json({**verdict, "listener": answer.listener, "notes": notes})
+        return HttpResponse.json({**verdict, "listener": answer.listener, "notes": notes})
 
     def _reload_state(self) -> Fields:
         snapshot, faults = self._supervisor.snapshot, self._reloader.faults
@@ -125,7 +124,7 @@ class Api:
             ],
         }
 
-    def _audit(self, request: Request, admin: str, **fields: object) -> None:
+    def _audit(self, request: HttpRequest, admin: str, **fields: object) -> None:
         about = {"listener": LISTENER, "peer": str(request.peer), "user": admin}
         self._supervisor.record("admin_action", {**about, **fields})
 
@@ -134,15 +133,15 @@ def _mentions(row: Fields, search: str) -> bool:
     return any(search in str(row[key] or "").casefold() for key in _SEARCHED)
 
 
-def _parameters(request: Request, known: Collection[str]) -> dict[str, str]:
-    """A misspelt one is refused: ignoring it would answer another question than was asked."""
+def _parameters(request: HttpRequest, known: Collection[str]) -> dict[str, str]:
+    """A misspelt one is refused: ignoring it would answer a different query."""
     query: dict[str, str] = {}
     for name, value in parse_qsl(request.query, keep_blank_values=True, errors="surrogateescape"):
         if name not in known:
             hint = did_you_mean(name[:100], known) or f"; use {', '.join(known)}"
-            raise Refusal(400, f"unknown parameter {name[:100]!r}{hint}")
+            raise HttpError(400, f"unknown parameter {name[:100]!r}{hint}")
         if name in query:
-            raise Refusal(400, f"{name} is given twice")
+            raise HttpError(400, f"{name} is given twice")
         query[name] = value
     return query
 
@@ -155,6 +154,6 @@ def _access_query(query: dict[str, str]) -> AccessQuery:
     if missing := [name for name in needed if name not in query]:
         raise ValueError(f"give {', '.join(missing)}")
     name = query["name"] if "name" in needed else ""
-    question = Question(action, kind, name, query.get("vhost"), query.get("routing_key"))
+    request = Request(action, kind, name, query.get("vhost"), query.get("routing_key"))
     address = parse_ip(query["from"]) if "from" in query else None
-    return AccessQuery(query["user"], question, address, query.get("listener"))
+    return AccessQuery(query["user"], request, address, query.get("listener"))

@@ -1,4 +1,4 @@
-"""When a certificate expires. `cryptography` would say, but adds a fifth to the idle memory."""
+"""When a certificate expires. Importing `cryptography` would add a fifth to idle memory."""
 
 import base64
 import re
@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 _PEM = re.compile(rb"(?m)^-----BEGIN (?:TRUSTED |X509 )?CERTIFICATE-----([^-]*)-----END")
-_VERSION, _UTC_TIME = 0xA0, 0x17
+_VERSION, _UTC_TIME = 0xA0, 0x17  # DER tags
+_LONG_FORM = 0x80  # set in a length whose other bits count the bytes of the real length
 
 
 @lru_cache(maxsize=64)
 def expiry(pem: bytes) -> float:
-    """The Unix time at which the first certificate of a chain to expire does so.
+    """The earliest expiry of the certificates in a chain, as a Unix time.
 
     OpenSSL has loaded the chain before, so its structure is sound.
     """
@@ -36,8 +37,8 @@ def _elements(der: bytes) -> Iterator[tuple[int, bytes]]:
     """The tag and content of each DER value in a row."""
     while der:
         start, size = 2, der[1]
-        if size & 0x80:
-            start += size & 0x7F
+        if size & _LONG_FORM:
+            start += size - _LONG_FORM
             size = int.from_bytes(der[2:start])
         yield der[0], der[start : start + size]
         der = der[start + size :]

@@ -27,7 +27,7 @@ _PAUSE_SECONDS = 0.005
 _TLS_HANDSHAKE = b"\x16"
 JSON = "application/json"
 
-_ALWAYS = {
+_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self';"
@@ -40,7 +40,7 @@ _ALWAYS = {
 }
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     method: str
     path: str
     query: str
@@ -50,27 +50,27 @@ class Request(NamedTuple):
 
 
 @dataclass
-class Response:
+class HttpResponse:
     body: bytes
     type: str = "text/plain; charset=utf-8"
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def json(cls, value: object, status: int = 200) -> "Response":
+    def json(cls, value: object, status: int = 200) -> "HttpResponse":
         return cls(f"{json.dumps(value)}\n".encode(), JSON, status)
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, cause: str, headers: dict[str, str] | None = None) -> None:
-        self.response = Response.json({"error": cause}, status)
+        self.response = HttpResponse.json({"error": cause}, status)
         self.response.headers = headers or {}
 
 
-Handler = Callable[[Request], Awaitable[Response]]
+Handler = Callable[[HttpRequest], Awaitable[HttpResponse]]
 
 
-class Server:
+class HttpServer:
     """`tls` is asked for each new client. With a context, the port speaks both TLS and plain HTTP,
     and the handler decides what a plain request may have.
     """
@@ -104,20 +104,20 @@ class Server:
     def _make_room(self) -> None:
         """Drops an old client, not the new one: idle sockets must not fail a liveness probe."""
         if len(self._clients) >= MAX_CLIENTS:
-            [(greediest, _)] = Counter(self._clients.values()).most_common(1)
-            scope = next(each for each, peer in self._clients.items() if peer == greediest)
+            [(busiest, _)] = Counter(self._clients.values()).most_common(1)
+            scope = next(each for each, peer in self._clients.items() if peer == busiest)
             del self._clients[scope]
             scope.cancel()
 
     async def _serve(self, sock: socket.socket, scope: trio.CancelScope, peer: IPAddress) -> None:
         try:
-            with scope, Stream(sock, "client") as link:
+            with scope, Stream(sock, "client") as stream:
                 tune(sock)
                 with trio.fail_after(REQUEST_SECONDS):
-                    tls = await self._secure(sock, link)
-                await self._converse(link, peer, tls)
+                    tls = await self._start_tls_if_offered(sock, stream)
+                await self._serve_requests(stream, peer, tls)
                 with trio.move_on_after(_LINGER_SECONDS):
-                    await link.finish()
+                    await stream.finish()
         except (Disconnected, OSError, trio.TooSlowError):
             pass
         except Exception as error:
@@ -125,53 +125,53 @@ class Server:
         finally:
             self._clients.pop(scope, None)
 
-    async def _secure(self, sock: socket.socket, link: Stream) -> bool:
+    async def _start_tls_if_offered(self, sock: socket.socket, stream: Stream) -> bool:
         await trio.lowlevel.wait_readable(sock)
         context = self._tls()
         if context is None or sock.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
             return False
-        await link.start_tls(context)
+        await stream.start_tls(context)
         return True
 
-    async def _converse(self, link: Stream, peer: IPAddress, tls: bool) -> None:
+    async def _serve_requests(self, stream: Stream, peer: IPAddress, tls: bool) -> None:
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
         opened_with = self._tls()
         while True:
             try:
-                head = await _read_request(parser, link)
-            except Refusal as refusal:
-                refusal.response.headers["Connection"] = "close"
-                return await _send(parser, link, refusal.response, with_body=True)
+                head = await _read_request(parser, stream)
+            except HttpError as error:
+                error.response.headers["Connection"] = "close"
+                return await _send(parser, stream, error.response, with_body=True)
             if head is None:
                 return None
             path, _, query = head.target.decode("latin-1").partition("?")
             headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
             method = "GET" if head.method == b"HEAD" else head.method.decode()
-            response = await self._answer(Request(method, path, query, headers, peer, tls))
+            response = await self._answer(HttpRequest(method, path, query, headers, peer, tls))
             if self._tls() is not opened_with:  # the next request must meet the new settings
                 response.headers["Connection"] = "close"
-            await _send(parser, link, response, with_body=head.method != b"HEAD")
+            await _send(parser, stream, response, with_body=head.method != b"HEAD")
             if parser.our_state is not h11.DONE or parser.their_state is not h11.DONE:
                 return None
             parser.start_next_cycle()
             await trio.sleep(_PAUSE_SECONDS)
 
-    async def _answer(self, request: Request) -> Response:
+    async def _answer(self, request: HttpRequest) -> HttpResponse:
         try:
             return await self._handler(request)
-        except Refusal as refusal:
-            return refusal.response
+        except HttpError as error:
+            return error.response
         except trio.TooSlowError:
-            return Refusal(503, "a worker does not answer").response
+            return HttpError(503, "a worker does not answer").response
         except Exception as error:
             self._report_bug(error)
-            return Refusal(500, "internal error").response
+            return HttpError(500, "internal error").response
 
 
-async def _read_request(parser: h11.Connection, link: Stream) -> h11.Request | None:
+async def _read_request(parser: h11.Connection, stream: Stream) -> h11.Request | None:
     """None if the client has no more to ask. No request has a use for a body, so it is dropped."""
     head = None
-    began = link.received - len(parser.trailing_data[0])
+    began = stream.received - len(parser.trailing_data[0])
     with trio.move_on_after(REQUEST_SECONDS):
         while True:
             try:
@@ -185,34 +185,36 @@ async def _read_request(parser: h11.Connection, link: Stream) -> h11.Request | N
             elif isinstance(event, h11.EndOfMessage):
                 return head
             elif event is h11.NEED_DATA:
-                if (room := MAX_REQUEST_BYTES - (link.received - began)) <= 0:
+                if (room := MAX_REQUEST_BYTES - (stream.received - began)) <= 0:
                     raise _too_large(head)
-                parser.receive_data(await link.receive(room))
-    if link.received == began:
+                parser.receive_data(await stream.receive(room))
+    if stream.received == began:
         return None
-    raise Refusal(408, f"the request took over {REQUEST_SECONDS} seconds to arrive")
+    raise HttpError(408, f"the request took over {REQUEST_SECONDS} seconds to arrive")
 
 
-def _malformed(status: int) -> Refusal:
-    return Refusal(status, "this is not a valid HTTP/1.1 request")
+def _malformed(status: int) -> HttpError:
+    return HttpError(status, "this is not a valid HTTP/1.1 request")
 
 
-def _too_large(head: h11.Request | None) -> Refusal:
-    return Refusal(413 if head else 431, f"the request is over {MAX_REQUEST_BYTES} bytes")
+def _too_large(head: h11.Request | None) -> HttpError:
+    return HttpError(413 if head else 431, f"the request is over {MAX_REQUEST_BYTES} bytes")
 
 
-async def _send(parser: h11.Connection, link: Stream, response: Response, with_body: bool) -> None:
-    headers = {**_ALWAYS, **response.headers}
+async def _send(
+    parser: h11.Connection, stream: Stream, response: HttpResponse, with_body: bool
+) -> None:
+    headers = {**_HEADERS, **response.headers}
     if response.status != HTTPStatus.NO_CONTENT:
         headers |= {"Content-Type": response.type, "Content-Length": str(len(response.body))}
     reason = HTTPStatus(response.status).phrase
     head = h11.Response(status_code=response.status, reason=reason, headers=list(headers.items()))
     chunks = [parser.send(head)]
-    # The refusal of a HEAD request that broke off may not have a body either.
+    # The error response to a HEAD request that broke off may not have a body either.
     with contextlib.suppress(h11.LocalProtocolError):
         if with_body and response.body:
             chunks.append(parser.send(h11.Data(response.body)))
         parser.send(h11.EndOfMessage())
-    link.push(chunks)
+    stream.push(chunks)
     with trio.fail_after(_ANSWER_SECONDS):
-        await link.flush()
+        await stream.flush()

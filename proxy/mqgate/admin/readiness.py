@@ -1,4 +1,4 @@
-"""Whether each listener's broker answers. Asked in the background, never because a probe came."""
+"""Whether each listener's broker answers. Asked on a timer, never by a request to /readyz."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from mqgate.runtime.listener_context import ListenerContext
 from mqgate.server.log import Fields
 from mqgate.server.supervisor import Supervisor
 
-# A broker may log each probe, so one that is up is left in peace for longer.
+# A broker may log each probe, so one that is up is probed less often.
 _SECONDS_WHILE_UP, _SECONDS_WHILE_DOWN = 5, 1
 _ANSWER_SECONDS = 10
 

@@ -7,7 +7,7 @@ import click
 from mqgate.config import Snapshot, load
 from mqgate.config.mistakes import listener_brokers
 from mqgate.diagnostics import ConfigError, Diagnostic
-from mqgate.learning.log import Reader
+from mqgate.learning.log import LogReader
 from mqgate.learning.replay import Replay
 from mqgate.policy import lint
 from mqgate.runtime import rule_tests
@@ -51,9 +51,9 @@ def check(context: click.Context, config: Path, strict: bool, logs: tuple[Path, 
 
 
 def _replay(snapshot: Snapshot, logs: tuple[Path, ...]) -> bool:
-    reader, replay = Reader(logs), Replay(snapshot)
-    for sighting in reader:
-        replay.add(sighting)
+    reader, replay = LogReader(logs), Replay(snapshot)
+    for access in reader:
+        replay.add(access)
     for note in reader.notes():
         click.echo(f"note: {note}", err=True)
     for line in replay.report():

@@ -30,11 +30,11 @@ file_option = click.option(
 )
 
 
-class Refusal(click.ClickException):
+class CommandError(click.ClickException):
     exit_code = 2
 
 
-class Text(click.ParamType[str]):
+class NonEmptyText(click.ParamType[str]):
     name = "text"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
@@ -43,23 +43,23 @@ class Text(click.ParamType[str]):
         return value
 
 
-TEXT = Text()
+TEXT = NonEmptyText()
 
 
 @contextlib.contextmanager
-def changing(config: Path, role: str) -> Iterator[Workspace]:
+def edit_files(config: Path, role: str) -> Iterator[Workspace]:
     try:
         with editing(config, role) as workspace:
             yield workspace
     except EditError as error:
-        raise Refusal(str(error)) from None
+        raise CommandError(str(error)) from None
 
 
 def warn(text: object) -> None:
     click.echo(f"warning: {printable(str(text))}", err=True)
 
 
-def news(before: Snapshot, after: Snapshot) -> tuple[list[Diagnostic], list[Failure]]:
+def new_problems(before: Snapshot, after: Snapshot) -> tuple[list[Diagnostic], list[Failure]]:
     """The warnings, and the tests that fail or cannot run, that a change brings."""
     known = {(each.origin.file, each.cause) for each in warnings_of(before)}
     # A change moves lines, but it neither adds nor removes tests.
@@ -70,10 +70,10 @@ def news(before: Snapshot, after: Snapshot) -> tuple[list[Diagnostic], list[Fail
     )
 
 
-def warn_of(
+def warn_after_saving(
     warnings: Iterable[Diagnostic], failed: Sequence[Failure], faults: Sequence[Diagnostic]
 ) -> None:
-    """After a change has been saved. `faults` are those that the files had before it too."""
+    """`faults` are those that the files had before the change too."""
     for each in (*warnings, *(failure.fault for failure in failed), *faults):
         warn(each)
     if faults or any(failure.fatal for failure in failed):

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from mqgate.addresses import IPAddress
-from mqgate.cli.question import question
+from mqgate.cli.request_arguments import request_arguments
 from mqgate.config import load
 from mqgate.policy import Request
 from mqgate.runtime.explain import AccessQuery, evaluate
@@ -13,7 +13,7 @@ from mqgate.runtime.explain import AccessQuery, evaluate
 
 @click.command()
 @click.option("--user", required=True)
-@question
+@request_arguments
 def explain(
     config: Path, request: Request, address: IPAddress | None, listener: str | None, user: str
 ) -> None:

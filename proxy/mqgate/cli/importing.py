@@ -38,7 +38,7 @@ def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> Non
     if not force and (taken := [path for path in texts if path.exists()]):
         cause = "this file exists; choose another folder, or give --force"
         raise ConfigError(*(Diagnostic(Origin(str(path)), cause) for path in taken))
-    with saving.blaming(out, "make it"):
+    with saving.reporting_os_errors(out, "make it"):
         out.mkdir(parents=True, exist_ok=True)
     saving.save({users: texts[users]}, saving.PRIVATE)
     saving.save({rules: texts[rules]}, saving.PUBLIC)

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from mqgate.addresses import Endpoint
-from mqgate.cli.common import TEXT, Refusal
+from mqgate.cli.common import TEXT, CommandError
 from mqgate.config import Files, load
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving, schemas, starter, users
@@ -66,7 +66,7 @@ def init(
     listen = listen or Endpoint("127.0.0.1", spec.listen_port)
     upstream = upstream or Endpoint("127.0.0.1", spec.broker_port)
     if not listen.is_loopback and not plaintext:
-        raise Refusal(
+        raise CommandError(
             f"passwords would cross the network unencrypted to {listen}: give --plaintext to"
             " accept that, or leave --listen out and set it in the file together with `tls`"
         )
@@ -136,7 +136,7 @@ def _adoption_steps(broker: BrokerSpec, config: Path, mode: str) -> str:
 
 
 def _write(folder: Path, public: dict[Path, bytes], private: dict[Path, bytes]) -> None:
-    with saving.blaming(folder, "write there"):
+    with saving.reporting_os_errors(folder, "write there"):
         folder.mkdir(parents=True, exist_ok=True)
         with saving.locked([folder]):
             ours = [path for path in public | private if path.parent == folder]

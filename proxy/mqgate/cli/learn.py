@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from mqgate.cli.common import Refusal
+from mqgate.cli.common import CommandError
 from mqgate.config import load
 from mqgate.learning.bounds import Bounds
 from mqgate.learning.families import TooManyNames
-from mqgate.learning.log import Reader
-from mqgate.learning.register import Register
+from mqgate.learning.log import LogReader
+from mqgate.learning.name_index import NameIndex
 from mqgate.learning.usage import Usage
 from mqgate.learning.writing import rules_file
 
@@ -37,22 +37,24 @@ def learn(logs: tuple[Path, ...], config: Path | None, exact: bool) -> None:
 
     A LOG is what `mqgate run` printed. It may end in .gz, and - is standard input.
     """
-    reader, bounds = Reader(logs), Bounds(load(config)) if config else None
+    reader, bounds = LogReader(logs), Bounds(load(config)) if config else None
     try:
-        with contextlib.closing(Register()) as register:
-            usage = Usage(register, bounds, exact=exact)
-            for sighting in reader:
-                usage.add(sighting)
+        with contextlib.closing(NameIndex()) as name_index:
+            usage = Usage(name_index, bounds, exact=exact)
+            for access in reader:
+                usage.add(access)
                 if reader.limited and not bounds:
-                    raise Refusal(
+                    raise CommandError(
                         "this traffic was recorded under rules whose limits the learned ones could"
                         " lose: give --config with the settings in force"
                     )
             grants = usage.grants()
     except TooManyNames as error:
-        raise Refusal(str(error)) from None
+        raise CommandError(str(error)) from None
     except sqlite3.Error as error:
-        raise Refusal(f"no room for the log's names ({error}): set TMPDIR to a folder") from None
+        raise CommandError(
+            f"no room for the log's names ({error}): set TMPDIR to a folder"
+        ) from None
     click.echo(rules_file(grants, bounds).encode(), nl=False)
     notes = [*reader.notes()]
     if bounds and bounds.left_out:

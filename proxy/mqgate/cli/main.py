@@ -7,7 +7,7 @@ import click
 
 from mqgate.diagnostics import ConfigError
 
-# Imported on use, so that `run` does not carry the others' libraries.
+# Imported on use, so that `run` does not carry the other commands' libraries.
 _COMMANDS = {
     "run": "run:run",
     "check": "check:check",

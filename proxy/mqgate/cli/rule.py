@@ -61,12 +61,12 @@ def _line(found: Rule) -> str:
 
 def _save(workspace: Workspace, loaded: LoadResult, *, takes_away: bool, force: bool) -> None:
     after = workspace.validate(loaded, takes_away=takes_away)
-    warnings, failures = common.news(workspace.before.snapshot, after)
+    warnings, failures = common.new_problems(workspace.before.snapshot, after)
     if failures and not force:
         listed = "".join(f"\n{each.fault}" for each in failures)
         raise EditError(f"nothing was saved; change these tests, or give --force:{listed}")
     workspace.save()
-    common.warn_of(warnings, failures, loaded.faults)
+    common.warn_after_saving(warnings, failures, loaded.faults)
 
 
 @click.group()
@@ -84,7 +84,7 @@ def rule() -> None:
 @_resource_options("PATTERN", multiple=True)
 @click.option("--routing-key", metavar="PATTERN", type=TEXT, multiple=True)
 @click.option("--regex", is_flag=True, help="Names and keys are regular expressions.")
-@click.option("--literal", is_flag=True, help="Names and keys hold no wildcards, and no slips.")
+@click.option("--literal", is_flag=True, help="Names and keys hold no wildcards, and no typos.")
 @click.option("--topic-permission", is_flag=True, help="Match binding keys as RabbitMQ does.")
 @click.option("--vhost", metavar="PATTERN", type=TEXT, multiple=True)
 @click.option("--broker", "brokers", type=TEXT, multiple=True)
@@ -100,8 +100,8 @@ def add(config: Path, file: Path | None, force: bool, **options: Any) -> None:
     try:
         read_rules(Document.parse("", spell({"rules": [entry]}).encode()))
     except ConfigError as error:
-        raise common.Refusal("; ".join(fault.cause for fault in error.faults)) from None
-    with common.changing(config, "rules") as workspace:
+        raise common.CommandError("; ".join(fault.cause for fault in error.faults)) from None
+    with common.edit_files(config, "rules") as workspace:
         draft = workspace.open_for_adding(file)
         rules.add(draft, entry)
         loaded, takes_away = workspace.after(), "deny" in entry
@@ -166,7 +166,7 @@ def remove(
     """
     if not place and not any(options.values()):
         raise click.UsageError("say which rule: FILE:LINE, --name, or filters")
-    with common.changing(config, "rules") as workspace:
+    with common.edit_files(config, "rules") as workspace:
         before, faults = workspace.before.snapshot, workspace.before.faults
         selection, found = _select(before, options)
         if place:
@@ -199,7 +199,7 @@ def remove(
 @_filters
 @json_option
 def list_(config: Path, as_json: bool, **options: Any) -> None:
-    """List the rules that bear on all of the filters. A user's include those of their groups."""
+    """List the rules that apply to all of the filters. A user's include those of their groups."""
     _, found = _select(load(config), options)
     if as_json:
         common.print_json([each.origin._asdict() | rules.as_written(each) for each in found])

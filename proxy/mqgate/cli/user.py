@@ -13,7 +13,7 @@ import click
 
 from mqgate.addresses import parse_network
 from mqgate.cli import common
-from mqgate.cli.common import TEXT, Refusal, config_option, file_option, json_option, warn
+from mqgate.cli.common import TEXT, CommandError, config_option, file_option, json_option, warn
 from mqgate.config import Snapshot, load
 from mqgate.config.mistakes.text import split_list
 from mqgate.config.spelling import one_or_list, spell
@@ -59,19 +59,19 @@ def _read_password(from_stdin: bool, *, confirm: bool = True) -> bytes:
         typed = click.prompt("Password", hide_input=True, confirmation_prompt=confirm, err=True)
         password = typed.encode(errors="surrogateescape")
     else:
-        raise Refusal("there is no terminal to ask for the password on; give --password-stdin")
+        raise CommandError("there is no terminal to ask for the password on; give --password-stdin")
     if not 0 < len(password) <= MAX_PASSWORD_BYTES or any(byte in password for byte in b"\0\r\n"):
-        raise Refusal(f"a password is one line of 1 to {MAX_PASSWORD_BYTES} bytes")
+        raise CommandError(f"a password is one line of 1 to {MAX_PASSWORD_BYTES} bytes")
     try:
         password.decode()
     except UnicodeDecodeError:
-        raise Refusal("the password is not UTF-8 text") from None
+        raise CommandError("the password is not UTF-8 text") from None
     return password
 
 
 @contextlib.contextmanager
 def _new_password(from_stdin: bool, generate: bool) -> Iterator[bytes]:
-    """Asked for before any file is locked. A made-up one is shown only if it was saved."""
+    """Asked for before any file is locked. A generated one is shown only if it was saved."""
     if from_stdin and generate:
         raise click.UsageError("give --password-stdin or --generate, not both")
     password = users.random_password().encode() if generate else _read_password(from_stdin)
@@ -102,12 +102,12 @@ def _checked_groups(groups: tuple[str, ...], option: str) -> tuple[str, ...]:
     for group in groups:
         if (parts := split_list(group)) != [group]:
             meant = " ".join(f"{option} {shlex.quote(part)}" for part in parts)
-            raise Refusal(f"{group!r} would be one group; did you mean {meant}?")
+            raise CommandError(f"{group!r} would be one group; did you mean {meant}?")
     return groups
 
 
 def _save(workspace: Workspace, name: str, done: str) -> None:
-    """Nothing delays locking someone out: neither a broken file nor a failing test."""
+    """A change that only takes rights away is saved even if a file is broken or a test fails."""
     before, loaded = workspace.before.snapshot, workspace.after()
     if pinned := rules.pin_emptied_names(workspace, loaded.snapshot):
         loaded = workspace.after()
@@ -115,9 +115,9 @@ def _save(workspace: Workspace, name: str, done: str) -> None:
         before.users.users.get(name), loaded.snapshot.users.users.get(name)
     )
     after = workspace.validate(loaded, takes_away=takes_away)
-    warnings, failures = common.news(before, after)
-    slips = [each for each in warnings if each in after.warnings]
-    if not takes_away and (faults := slips + [each.fault for each in failures if each.fatal]):
+    warnings, failures = common.new_problems(before, after)
+    mistakes = [each for each in warnings if each in after.warnings]
+    if not takes_away and (faults := mistakes + [each.fault for each in failures if each.fatal]):
         raise ConfigError(*faults)
     workspace.save()
     changed = after.users.users.get(name) or before.users.users[name]
@@ -125,15 +125,15 @@ def _save(workspace: Workspace, name: str, done: str) -> None:
     click.echo(f"{done} {name!r} in {file}")
     for origin, pinned_name in pinned:
         click.echo(f"wrote {spell(pinned_name)} in the deny at {origin}, so that it stays valid")
-    common.warn_of(warnings, failures, loaded.faults)
+    common.warn_after_saving(warnings, failures, loaded.faults)
     if changed.passwords and file.stat().st_mode & stat.S_IROTH and name in after.users.users:
         warn(f"anyone on this host can read {file}; `chmod o-r` it if it holds passwords")
 
 
 @contextlib.contextmanager
-def _entry(config: Path, name: str, done: str) -> Iterator[users.Entry]:
-    with common.changing(config, "users") as workspace:
-        yield users.Entry(workspace, name)
+def _entry(config: Path, name: str, done: str) -> Iterator[users.UserEntry]:
+    with common.edit_files(config, "users") as workspace:
+        yield users.UserEntry(workspace, name)
         _save(workspace, name, done)
 
 
@@ -162,7 +162,9 @@ def add(
 ) -> None:
     """Add a user. The password is asked for, unless an option gives it."""
     if name == "*" or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
-        raise Refusal(f"a user's name is up to {MAX_NAME_BYTES} bytes of printable text, not `*`")
+        raise CommandError(
+            f"a user's name is up to {MAX_NAME_BYTES} bytes of printable text, not `*`"
+        )
     if no_password and (password_stdin or generate):
         raise click.UsageError("--no-password excludes the options that give one")
     details = {
@@ -172,7 +174,7 @@ def add(
         "impersonator": impersonator,
     }
     asking = contextlib.nullcontext(b"") if no_password else _new_password(password_stdin, generate)
-    with asking as password, common.changing(config, "users") as workspace:
+    with asking as password, common.edit_files(config, "users") as workspace:
         draft = workspace.open_for_adding(file)
         before = workspace.before.snapshot
         if existing := before.users.users.get(name):
@@ -295,7 +297,7 @@ def _find(config: Path, name: str) -> User:
     try:
         return users.find(load(config), name)
     except EditError as error:
-        raise Refusal(str(error)) from None
+        raise CommandError(str(error)) from None
 
 
 @_command("verify")
@@ -304,7 +306,7 @@ def _find(config: Path, name: str) -> User:
 def verify(context: click.Context, name: str, config: Path, password_stdin: bool) -> None:
     """Try a password. Exits 0 if it would log the user in, and 1 if not."""
     found = _find(config, name)
-    credential = users.fits(found, _read_password(password_stdin, confirm=False))
+    credential = users.matching_credential(found, _read_password(password_stdin, confirm=False))
     if credential is None:
         click.echo("refused: wrong password")
     elif found.disabled:

@@ -6,16 +6,16 @@ import click
 
 from mqgate.addresses import IPAddress
 from mqgate.cli import common
-from mqgate.cli.question import question
+from mqgate.cli.request_arguments import request_arguments
 from mqgate.config import load
 from mqgate.doctor.run import observed
-from mqgate.doctor.who_can import holders
+from mqgate.doctor.who_can import allowed_users
 from mqgate.policy import Request
 
 
 @click.command("who-can")
 @common.json_option
-@question
+@request_arguments
 def who_can(
     config: Path, request: Request, address: IPAddress | None, listener: str | None, as_json: bool
 ) -> None:
@@ -24,7 +24,7 @@ def who_can(
     `connect` takes no KIND, and `cluster` no NAME. Without --from and --routing-key, any will do.
     """
     snapshot = load(config)
-    found = list(holders(snapshot, request, address, listener))
+    found = list(allowed_users(snapshot, request, address, listener))
     if as_json:
         common.print_json([each._asdict() for each in found])
     elif found:

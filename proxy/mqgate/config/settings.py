@@ -21,7 +21,7 @@ from mqgate.spec import Lookups
 MAX_LOGIN_SECONDS = 10
 _DEFAULT_MEMORY = 256 * 2**20
 _SOURCES = "A file, a folder of them, {url: …}, {plugin: …}, or a list of these."
-_EVERY_ADDRESS = ("0.0.0.0", "::")
+_ALL_INTERFACES = ("0.0.0.0", "::")
 
 
 class Limits(Model):
@@ -212,4 +212,4 @@ def _how_to_look_up(listener: Listener, lookups: Lookups) -> str:
 def _same_host(one: Endpoint, other: Endpoint) -> bool:
     if (":" in one.host) != (":" in other.host):
         return "::" in (one.host, other.host)  # which takes IPv4 clients too
-    return one.host == other.host or one.host in _EVERY_ADDRESS or other.host in _EVERY_ADDRESS
+    return one.host == other.host or one.host in _ALL_INTERFACES or other.host in _ALL_INTERFACES

@@ -1,1 +1,1 @@
-"""Looking an installation over: its brokers, its ports and certificates, and who can do what."""
+"""Checks of an installation: its brokers, its ports and certificates, and who can do what."""

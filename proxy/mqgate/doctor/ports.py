@@ -17,14 +17,14 @@ from mqgate.runtime.frontend import Finding
 
 _DIAL_SECONDS = 2
 _TABLES = {"/proc/net/tcp": socket.AF_INET, "/proc/net/tcp6": socket.AF_INET6}
-_LISTEN = "0A"
+_LISTEN = "0A"  # the state of a listening socket in those tables
 
 
 async def examine(
     settings: Settings, listener: Listener, bypass_ports: Iterable[tuple[str, Endpoint]]
 ) -> list[Finding]:
-    doors = {endpoint: what for what, endpoint in bypass_ports}
-    doors |= dict.fromkeys(listener.upstream.address, "client port")
+    descriptions = {endpoint: what for what, endpoint in bypass_ports}
+    descriptions |= dict.fromkeys(listener.upstream.address, "client port")
     own = [(each.listen, each.ports) for each in settings.listeners]
     own += (
         [(settings.admin.listen, frozenset({settings.admin.listen.port}))] if settings.admin else []
@@ -34,21 +34,22 @@ async def examine(
         for address, port in _listening()
         if not any(port in ports and listen.host == str(address) for listen, ports in own)
     ]
-    here = {host: await _is_here(host) for host in {endpoint.host for endpoint in doors}}
+    is_local = {
+        host: await _is_local(host) for host in {endpoint.host for endpoint in descriptions}
+    }
     found: dict[Endpoint, Finding] = {}
 
-    async def knock(endpoint: Endpoint) -> None:
+    async def try_port(endpoint: Endpoint) -> None:
         if await _accepts(endpoint):
-            text = (
-                f"the broker's {doors[endpoint]} {endpoint} is open to this host, and maybe others"
-            )
+            what = descriptions[endpoint]
+            text = f"the broker's {what} {endpoint} is open to this host, and maybe others"
             remedy = "have a firewall or a network policy admit only mqgate and the broker's peers"
             found[endpoint] = Finding("warning", text, remedy)
 
     async with trio.open_nursery() as nursery:
-        for endpoint, what in doors.items():
-            if not here[endpoint.host]:
-                nursery.start_soon(knock, endpoint)
+        for endpoint, what in descriptions.items():
+            if not is_local[endpoint.host]:
+                nursery.start_soon(try_port, endpoint)
             elif open_at := [a for a, port in bound if port == endpoint.port and not a.is_loopback]:
                 where = ", ".join(str(Endpoint(str(each), endpoint.port)) for each in open_at)
                 # Another program may hold a usual port, but the upstream is surely the broker.
@@ -57,7 +58,7 @@ async def examine(
                     f"the broker's {what} is open beside the proxy, on {where}",
                     "bind it to 127.0.0.1 in the broker's settings, turn it off, or firewall it",
                 )
-    findings = [found[endpoint] for endpoint in doors if endpoint in found]
+    findings = [found[endpoint] for endpoint in descriptions if endpoint in found]
     return findings or [Finding("ok", "none of the broker's usual ports is open beside the proxy")]
 
 
@@ -75,7 +76,7 @@ def _listening() -> Iterator[tuple[IPAddress, int]]:
                 yield parse_ip(socket.inet_ntop(family, packed)), int(port, 16)
 
 
-async def _is_here(host: str) -> bool:
+async def _is_local(host: str) -> bool:
     """Only an address of this host can be bound."""
     try:
         family, *_, address = (await trio.socket.getaddrinfo(host, 0))[0]

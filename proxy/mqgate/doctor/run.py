@@ -1,4 +1,4 @@
-"""Every examination, for every listener at once."""
+"""Runs every check of `doctor`, for every listener at once."""
 
 import trio
 
@@ -16,7 +16,7 @@ async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
     """Each finding, with the name of its listener or `admin`."""
     found: dict[str, list[Finding]] = {name: [] for name in snapshot.listeners}
 
-    async def visit(listener: Listener) -> None:
+    async def examine_listener(listener: Listener) -> None:
         context = ListenerContext(snapshot, listener.name)
         frontend = frontend_class(listener.protocol_spec)(context, Brokers())
         findings = found[listener.name]
@@ -30,7 +30,7 @@ async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
 
     async with trio.open_nursery() as nursery:
         for listener in snapshot.listeners.values():
-            nursery.start_soon(visit, listener)
+            nursery.start_soon(examine_listener, listener)
     admin = snapshot.settings.admin
     return [
         *((name, each) for name, findings in found.items() for each in findings),
@@ -52,16 +52,15 @@ async def _ask_broker(frontend: Frontend) -> list[Finding]:
     reached = False
     for address in context.listener.upstream.address:
         try:
-            with await context.dial(address) as link:
+            with await context.dial(address) as stream:
                 reached = True
-                findings += map(tls.of_broker, link.chain[:1])
+                findings += map(tls.of_broker, stream.chain[:1])
         except BrokerUnavailable as error:
             remedy = "start the broker, or correct upstream.address and upstream.tls"
             findings.append(Finding("problem", f"cannot reach the broker at {error}", remedy))
     remedy = (
         f"check that upstream.address is the broker's {context.listener.protocol} port,"
-        " whether that"
-        " expects TLS, and upstream.username and upstream.password"
+        " whether that expects TLS, and upstream.username and upstream.password"
     )
     try:
         with trio.fail_after(ANSWER_SECONDS):

@@ -1,4 +1,4 @@
-"""Certificates near their end, and passwords that would travel in the clear."""
+"""Certificates that expire soon, and passwords that would travel in the clear."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -17,7 +17,7 @@ _ADD_TLS = "set `tls: {cert: FILE, key: FILE}` here, and move its clients to TLS
 def of_listener(listener: Listener) -> Iterator[Finding]:
     yield from _served(listener.tls)
     if not listener.tls and not listener.listen.is_loopback:
-        what = "signed requests" if listener.mechanisms == ("SIGNATURE",) else "passwords"
+        what = "signed requests" if listener.protocol_spec.signs_requests else "passwords"
         text = f"clients' {what} and messages reach {listener.listen} without TLS"
         yield Finding("warning", text, _ADD_TLS)
     upstream = listener.upstream
@@ -58,11 +58,11 @@ def _in_file(key: str, pem: bytes | None, trusted: bool = False) -> Iterator[Fin
         yield Finding("warning", f"the dates in {key} cannot be read", "save it as plain PEM")
         return
     findings = [_validity(f"the certificate in {key}", each) for each in certificates]
-    ailing = [each for each in findings if each.level != "ok"]
-    if trusted and len(ailing) < len(findings):
-        # A chain needs every link, but one authority of several may be on its way out.
-        ailing = [each._replace(level="warning") for each in ailing]
-    yield from ailing or findings[:1]
+    not_ok = [each for each in findings if each.level != "ok"]
+    if trusted and len(not_ok) < len(findings):
+        # Every certificate of a chain must be valid, but one CA of several may be being retired.
+        not_ok = [each._replace(level="warning") for each in not_ok]
+    yield from not_ok or findings[:1]
 
 
 def _validity(what: str, certificate: x509.Certificate) -> Finding:

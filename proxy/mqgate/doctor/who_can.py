@@ -15,7 +15,7 @@ from mqgate.runtime.explain import AccessQuery, Evaluation, evaluate
 _LOWEST = (parse_ip("0.0.0.0"), parse_ip("::"))
 
 
-class Holder(NamedTuple):
+class AllowedUser(NamedTuple):
     user: str
     listener: str
     rule: str | None
@@ -23,20 +23,20 @@ class Holder(NamedTuple):
     only: list[str]  # the conditions, if any
 
 
-def holders(
+def allowed_users(
     snapshot: Snapshot, request: Request, address: IPAddress | None, listener: str | None
-) -> Iterator[Holder]:
-    """Raises `ValueError` for a question with no answer."""
+) -> Iterator[AllowedUser]:
+    """Raises `ValueError` for a query with no answer."""
     every = snapshot.listeners.values()
     fitting = [each.name for each in every if request.kind in each.broker_spec.kinds]
     if request.action == CONNECT and request.vhost:
         fitting = [each.name for each in every if each.broker_spec.has_vhosts]
     for name in [listener] if listener else fitting or snapshot.listeners:
-        # Asked once for nobody, so that a wrong question is an error even with no users.
+        # Asked once for nobody, so that a wrong query is an error even with no users.
         evaluate(snapshot, AccessQuery("", request, listener=name, groups=frozenset()))
         search = _Search(snapshot, snapshot.listeners[name], request)
         for _, user in sorted(snapshot.users.users.items()):
-            yield from search.holder(user, address)
+            yield from search.if_allowed(user, address)
 
 
 class _Search:
@@ -45,10 +45,10 @@ class _Search:
         self._listener = listener
         self._request = request
         rules = snapshot.policy.rules
-        self._placed = [rule for rule in rules if rule.from_ or rule.not_from]
-        self._keyed = [rule for rule in rules if rule.routing_keys]
+        self._rules_with_addresses = [rule for rule in rules if rule.from_ or rule.not_from]
+        self._rules_with_keys = [rule for rule in rules if rule.routing_keys]
 
-    def holder(self, user: User, address: IPAddress | None) -> Iterator[Holder]:
+    def if_allowed(self, user: User, address: IPAddress | None) -> Iterator[AllowedUser]:
         addresses = [address] if address else self._addresses(user)
         outcomes = [self._outcome(user, each) for each in addresses]
         if granted := [each for each in outcomes if each[0].allowed]:
@@ -56,14 +56,14 @@ class _Search:
             only = ["from some addresses"] if len(granted) < len(outcomes) else []
             only += ["with some routing keys"] if keyed else []
             rule = decision.rule.label if decision.rule else None
-            yield Holder(user.name, self._listener.name, rule, decision.reason, only)
+            yield AllowedUser(user.name, self._listener.name, rule, decision.reason, only)
 
     def _addresses(self, user: User) -> list[IPAddress]:
-        """One from each stretch of addresses that the files treat alike."""
+        """One from each range of addresses that the files treat alike."""
         listener = self._listener
         subject = self._ask(user, self._request, None).subject
         networks = [*(user.networks or ()), *(listener.allow_from or ()), *listener.deny_from]
-        for rule in self._placed:
+        for rule in self._rules_with_addresses:
             if rule.names(subject):
                 networks += [*rule.from_, *rule.not_from]
         return list(dict.fromkeys((*_LOWEST, *_edges(networks))))
@@ -84,7 +84,7 @@ class _Search:
         if not takes_key or request.routing_key is not None or answer.subject.super:
             return decision, False
         floor = decision.rule.strength if decision.rule else ()
-        for rule in self._keyed:
+        for rule in self._rules_with_keys:
             if rule.allow != decision.allowed and rule.strength > floor and _fits(rule, answer):
                 entry = Request(CONNECT, "", vhost=request.vhost)
                 if decision.allowed or not self._ask(user, entry, address).decision.allowed:

@@ -16,7 +16,7 @@ from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 _BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # what YAML counts as a line's end
 _GAP = re.compile(r"(?:\s+|#[^\r\n]*)*+")
 _REST = re.compile(r"[^\r\n]*")
-_IDLE_REST = re.compile(r"[ \t]*,?[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
+_BLANK_REST = re.compile(r"[ \t]*,?[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
 _COMMENT_LINE = re.compile(r"(?:\r\n|[\r\n])( *)#[^\r\n]*")
 _WIDTH = 100
 
@@ -35,13 +35,13 @@ class _Node:
     children: dict[str | int, "_Node"] = field(default_factory=dict)
 
 
-class Draft:
+class YamlDraft:
     """`data` is the file's present content. A `place` spells keys as the file does."""
 
     def __init__(self, path: Path, content: bytes) -> None:
         self.path = path
         self.data: Any = Document.parse(str(path), content).data
-        self._mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+        self._bom = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
         try:
             self._text = content.decode("utf-8-sig")
         except UnicodeDecodeError:
@@ -53,7 +53,7 @@ class Draft:
 
     @property
     def content(self) -> bytes:
-        return self._mark + self._text.encode()
+        return self._bom + self._text.encode()
 
     def at(self, place: KeyPath) -> Any:
         found = self.data
@@ -158,7 +158,7 @@ class Draft:
                 (len(self._text[: parent.start].rstrip(" ")), parent.end, ""),
                 (end, end, self._indent(column) + self._block(key, value, column)),
             ]
-        if not (self._leads_line(last.lead) and (rest := _IDLE_REST.match(self._text, last.end))):
+        if not (self._leads_line(last.lead) and (rest := _BLANK_REST.match(self._text, last.end))):
             return [(last.end, last.end, f", {entry}")]
         line = self._indent(self._column(last.lead)) + entry
         if self._text[self._after(last.end)] == ",":
@@ -171,7 +171,7 @@ class Draft:
         followed = self._text[comma] == ","
         if not followed and earlier:
             comma = self._after(earlier[-1].end)
-        if self._leads_line(node.lead) and _IDLE_REST.match(self._text, node.end):
+        if self._leads_line(node.lead) and _BLANK_REST.match(self._text, node.end):
             start, end, _ = self._without_lines(node)
         elif followed:
             start, end = node.lead, len(self._text) - len(self._text[comma + 1 :].lstrip(" "))

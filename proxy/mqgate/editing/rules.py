@@ -8,7 +8,7 @@ from mqgate.config import Snapshot
 from mqgate.config.mistakes.names import NameChecker
 from mqgate.config.spelling import one_or_list, plain
 from mqgate.diagnostics import Origin
-from mqgate.editing.draft import Draft
+from mqgate.editing.draft import YamlDraft
 from mqgate.editing.workspace import EditError, Workspace
 from mqgate.policy import KINDS, Pattern, Rule
 from mqgate.policy.globs import Undecided
@@ -16,7 +16,10 @@ from mqgate.policy.rule import ANY, DEFAULT_VHOST, LiteralName
 
 
 def as_written(rule: Rule) -> dict[str, object]:
-    """The rule's keys, with what the top of its file adds. All but three hold lists."""
+    """The rule's keys, with what the top of its file adds.
+
+    All hold lists, but for `name`, `priority` and `topic_permission`.
+    """
     lists: dict[str, Sequence[object]] = {
         "users": [plain(each) for each in rule.users],
         "groups": [plain(each) for each in rule.groups],
@@ -49,7 +52,7 @@ class Selection:
     names: dict[str, str] = field(default_factory=dict)
 
     def among(self, snapshot: Snapshot) -> list[Rule]:
-        """The rules that bear on all that is asked for. A user's include their groups'."""
+        """The rules that apply to all that is asked for. A user's include their groups'."""
         known = snapshot.users.users.get(self.user or "")
         groups = known.groups if known else frozenset()
         return [rule for rule in snapshot.policy.rules if self._touches(rule, groups)]
@@ -62,8 +65,8 @@ class Selection:
             return False
         if self.broker and rule.brokers and {self.broker, ANY}.isdisjoint(rule.brokers):
             return False
-        unsaid = Pattern(DEFAULT_VHOST if rule.allow else "*")
-        if self.vhost and not self._any_fits(rule.vhosts or [unsaid], self.vhost):
+        default_vhost = Pattern(DEFAULT_VHOST if rule.allow else "*")
+        if self.vhost and not self._any_fits(rule.vhosts or [default_vhost], self.vhost):
             return False
         return all(self._any_fits(_patterns(rule, key), name) for key, name in self.names.items())
 
@@ -74,7 +77,7 @@ class Selection:
             return True
 
     def holds_all_of(self, rule: Rule) -> bool:
-        """Whether a rule from `among` speaks of no other vhost, broker or name."""
+        """Whether a rule from `among` names no other vhost, broker or name."""
         vhosts = [each.text for each in rule.vhosts] or [DEFAULT_VHOST if rule.allow else ANY]
         texts = {each.text for found in rule.resources.values() for each in found}
         one_kind = "resource" in self.names or rule.resources.keys() == self.names.keys()
@@ -97,11 +100,11 @@ def _patterns(rule: Rule, key: str) -> list[Pattern]:
     return [each for kind in kinds if kind in rule.kinds for each in rule.patterns_on(kind)]
 
 
-def add(draft: Draft, rule: dict[str, object]) -> None:
+def add(draft: YamlDraft, rule: dict[str, object]) -> None:
     draft.add(draft.keyword((), "rules"), rule)
 
 
-def _entry(workspace: Workspace, rule: Rule) -> tuple[Draft, tuple[str | int, ...]]:
+def _entry(workspace: Workspace, rule: Rule) -> tuple[YamlDraft, tuple[str | int, ...]]:
     """Where a rule stands in its file."""
     draft = workspace.open(Path(rule.origin.file))
     section = draft.keyword((), "rules")
@@ -111,7 +114,7 @@ def _entry(workspace: Workspace, rule: Rule) -> tuple[Draft, tuple[str | int, ..
 def pin_emptied_names(workspace: Workspace, after: Snapshot) -> list[tuple[Origin, LiteralName]]:
     """Write `{literal: admin}` in each deny of `admin` that has just lost its last member.
 
-    Beside a group `admins`, that deny would otherwise pass for a slip, and stop the next start.
+    Beside a group `admins`, that deny would otherwise be taken for a typo, and stop the next start.
     """
     before, pinned = workspace.before.snapshot, []
     old, new = (NameChecker(it.policy.rules, it.users.users, it.settings) for it in (before, after))

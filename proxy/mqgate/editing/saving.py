@@ -1,4 +1,4 @@
-"""Putting a file in place in one step, and keeping two editors out of each other's way."""
+"""Replacing files atomically, and locking out other edits meanwhile."""
 
 import contextlib
 import errno
@@ -16,7 +16,7 @@ PUBLIC = 0o644
 
 
 @contextlib.contextmanager
-def blaming(path: Path, doing: str) -> Iterator[None]:
+def reporting_os_errors(path: Path, doing: str) -> Iterator[None]:
     """Turns an `OSError` into a `ConfigError`."""
     try:
         yield
@@ -28,10 +28,10 @@ def blaming(path: Path, doing: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def locked(folders: Iterable[Path]) -> Iterator[None]:
-    """Folders are locked, not files, since a file is replaced. One order rules out deadlock."""
+    """Folders are locked, not files, since a file is replaced. Sorting them avoids deadlock."""
     with contextlib.ExitStack() as held:
         for folder in sorted({folder.resolve() for folder in folders if folder.is_dir()}):
-            with blaming(folder, "lock it"):
+            with reporting_os_errors(folder, "lock it"):
                 descriptor = os.open(folder, os.O_RDONLY)
                 held.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -39,11 +39,11 @@ def locked(folders: Iterable[Path]) -> Iterator[None]:
 
 
 def save(contents: dict[Path, bytes], new_mode: int) -> None:
-    """All are written out before any lands. A file keeps its owner and mode, a link its target."""
+    """All are written before any is renamed. A file keeps its owner and mode, a link its target."""
     with contextlib.ExitStack() as cleanup:
         written = {}
         for path, content in contents.items():
-            with blaming(path, "write it"):
+            with reporting_os_errors(path, "write it"):
                 target = path.resolve()
                 # Hidden, so that a running mqgate does not read it as part of a folder.
                 descriptor, name = tempfile.mkstemp(prefix=".mqgate-", dir=target.parent)
@@ -55,7 +55,7 @@ def save(contents: dict[Path, bytes], new_mode: int) -> None:
                     os.fsync(descriptor)
                 written[target] = name
         for target, name in written.items():
-            with blaming(target, "replace it"):
+            with reporting_os_errors(target, "replace it"):
                 os.replace(name, target)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mqgate.addresses import Endpoint
 from mqgate.config.spelling import spell
-from mqgate.editing.draft import Draft
+from mqgate.editing.draft import YamlDraft
 from mqgate.spec import BrokerSpec, Starter
 
 ACCOUNT = "mqgate"
@@ -81,7 +81,7 @@ def _listener(
 
 def users(name: str, password: dict[str, object]) -> bytes:
     text = f"{_head('users')}# Add more with `mqgate user add NAME`.\nusers: {{}}\n"
-    draft = Draft(Path("users.yaml"), text.encode())
+    draft = YamlDraft(Path("users.yaml"), text.encode())
     draft.set(("users", name), {**password, "groups": [GROUP]})
     return draft.content
 

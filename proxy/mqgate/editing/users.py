@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mqgate.config import Snapshot
 from mqgate.diagnostics import ConfigError, did_you_mean
-from mqgate.editing.draft import Draft
+from mqgate.editing.draft import YamlDraft
 from mqgate.editing.workspace import EditError, Workspace
 from mqgate.identity import Credential, User
 from mqgate.identity.hashes import SCRAM_DIGESTS, ScramVerifier
@@ -35,10 +35,10 @@ def only_loses(before: User | None, after: User | None) -> bool:
 
 def signing(snapshot: Snapshot) -> list[bool]:
     """For each listener, whether its clients sign requests, which no hash can verify."""
-    return ["SIGNATURE" in each.mechanisms for each in snapshot.listeners.values()]
+    return [each.protocol_spec.signs_requests for each in snapshot.listeners.values()]
 
 
-def fits(user: User, password: bytes) -> Credential | None:
+def matching_credential(user: User, password: bytes) -> Credential | None:
     for each in user.credentials:
         if each == password if isinstance(each, bytes) else each.matches(password):
             return each
@@ -46,7 +46,10 @@ def fits(user: User, password: bytes) -> Credential | None:
 
 
 def stored(password: bytes, recoverable: bool, beside: User | None = None) -> dict[str, object]:
-    """The key and value that hold a password. To be valid `beside` others, it takes their salts."""
+    """The key and value that hold a password.
+
+    A second password must have the salts of the first, so it takes those of the user `beside`.
+    """
     if recoverable:
         return {"password": password.decode()}
     hashes = []
@@ -57,14 +60,14 @@ def stored(password: bytes, recoverable: bool, beside: User | None = None) -> di
     return {"password_hash": hashes}
 
 
-def add(draft: Draft, name: str, entry: dict[str, object]) -> None:
+def add(draft: YamlDraft, name: str, entry: dict[str, object]) -> None:
     section = draft.keyword((), "users")
     if not draft.has(section):
         draft.set(section, {})
     draft.set((*section, name), entry)
 
 
-class Entry:
+class UserEntry:
     """`user` stays as it was before the changes."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
@@ -92,8 +95,8 @@ class Entry:
             self.draft.remove(self._key(word))
 
     def change_groups(self, join: Sequence[str], leave: Sequence[str]) -> None:
-        if strange := [group for group in leave if group not in self.user.groups]:
-            raise EditError(f"{self.user.name!r} is not in the group {strange[0]!r}")
+        if unknown := [group for group in leave if group not in self.user.groups]:
+            raise EditError(f"{self.user.name!r} is not in the group {unknown[0]!r}")
         place = self._key("groups")
         for group in dict.fromkeys(join):
             if group not in self.user.groups:
@@ -115,7 +118,7 @@ class Entry:
             raise EditError(f"{user.name!r} has no password to rotate; use `mqgate user passwd`")
         if user.old_credentials:
             raise EditError(f"{user.name!r} has two passwords already; --retire the old one first")
-        if fits(user, password):
+        if matching_credential(user, password):
             raise EditError("the new password is the same as the present one")
         # Passwords as typed count as newer than any hash, so one cannot be followed by a hash.
         [(word, value)] = stored(password, bool(user.passwords), user).items()

@@ -12,7 +12,7 @@ from mqgate.config.history import LoadHistory
 from mqgate.config.loader import LoadResult, load_candidate, paths_as_written
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.editing import saving
-from mqgate.editing.draft import Draft
+from mqgate.editing.draft import YamlDraft
 
 _EMPTY = {"users": b'{"users": {}}\n', "rules": b'{"rules": []}\n'}
 _EMPTY_YAML = {"users": b"users: {}\n", "rules": b"rules: []\n"}
@@ -52,7 +52,7 @@ class Workspace:
         self._sources = paths[role]
         self._every_source = [*paths["users"], *paths["rules"]]
         self._copies = SourceCache()
-        self._drafts: dict[Path, Draft] = {}
+        self._drafts: dict[Path, YamlDraft] = {}
         self._found: dict[Path, bytes | None] = {}
 
     def folders(self) -> list[Path]:
@@ -76,21 +76,21 @@ class Workspace:
         return loaded
 
     def validate(self, after: LoadResult, *, takes_away: bool) -> Snapshot:
-        """Raises `ConfigError` for any fault. A change that only takes away need only add none."""
+        """Raises `ConfigError` for any fault or, if the change only takes away, for a new one."""
         old, new = (Counter(each.origin.file for each in it.faults) for it in (self.before, after))
         if new - old if takes_away else new:
             raise ConfigError(*after.faults)
         return after.snapshot
 
-    def open(self, path: Path) -> Draft:
+    def open(self, path: Path) -> YamlDraft:
         target = path.resolve()
         if target not in self._drafts:
             self._found[target] = found = _read(path)
             empty = _EMPTY if path.suffix.lower() == ".json" else _EMPTY_YAML
-            self._drafts[target] = Draft(path, empty[self._role] if found is None else found)
+            self._drafts[target] = YamlDraft(path, empty[self._role] if found is None else found)
         return self._drafts[target]
 
-    def open_for_adding(self, wanted: Path | None) -> Draft:
+    def open_for_adding(self, wanted: Path | None) -> YamlDraft:
         """The file that was asked for, which may be new, or else the only one there is."""
         if not self._sources:
             raise EditError(f"`{self._role}` in {self._config} names no local file or folder")
@@ -130,7 +130,7 @@ class Workspace:
         return list(found.values())
 
     def save(self) -> None:
-        """For after `validate` has accepted the changes."""
+        """Call it once `validate` has accepted the changes."""
         changed = {}
         for target, draft in self._drafts.items():
             if _read(target) != self._found[target]:
@@ -142,7 +142,7 @@ class Workspace:
 
 
 def _read(path: Path) -> bytes | None:
-    with saving.blaming(path, "read it"):
+    with saving.reporting_os_errors(path, "read it"):
         return Files().read(path) if path.exists() else None
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from mqgate.addresses import Network
 from mqgate.config import Snapshot
-from mqgate.learning.log import Sighting
-from mqgate.learning.replay import judge
+from mqgate.learning.log import LoggedAccess
+from mqgate.learning.replay import evaluate_logged
 from mqgate.policy import Pattern, Policy, Request, Rule
 from mqgate.policy.rule import ANY, CONNECT
 
@@ -26,7 +26,7 @@ class Narrowing(NamedTuple):
     topic_permission: bool = False
 
     def admits_all_of(self, other: "Narrowing") -> bool:
-        """Whether it plainly holds on every listener and from every address that `other` does."""
+        """Whether it certainly holds on every listener and from every address that `other` does."""
         return (
             self.listeners in ((), other.listeners)
             and self.from_ in ((), other.from_)
@@ -35,11 +35,15 @@ class Narrowing(NamedTuple):
 
 
 class Bound(NamedTuple):
+    """The limits on one learned allow, from the rule that allowed its traffic."""
+
     narrowing: Narrowing = Narrowing()
     pattern: Pattern | None = None  # which holds every name that may be learned
 
 
 class Bounds:
+    """The rules in force, as limits on the learned ones."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.left_out = 0  # lines that the rules no longer allow
@@ -52,26 +56,26 @@ class Bounds:
         # These go into the learned file as they are.
         self.kept = [rule for rule in limits if not snapshot.is_remote(rule.origin)]
 
-    def of(self, sighting: Sighting) -> tuple[Sighting, Bound] | None:
-        """The sighting as the rules read it. None if nothing is to be learned from it."""
-        if sighting.observed:
-            return None if sighting.request.unless_denied else (sighting, Bound())
+    def of(self, access: LoggedAccess) -> tuple[LoggedAccess, Bound] | None:
+        """The access as the rules read it. None if nothing is to be learned from it."""
+        if access.observed:
+            return None if access.request.unless_denied else (access, Bound())
         try:
-            return self._find(sighting)
+            return self._find(access)
         except ValueError:
             self.left_out += 1
             return None
 
-    def _look_up(self, sighting: Sighting) -> tuple[Sighting, Bound] | None:
-        (allowed, rule, reason), _, subject, request = judge(self.snapshot, sighting)
+    def _look_up(self, access: LoggedAccess) -> tuple[LoggedAccess, Bound] | None:
+        (allowed, rule, reason), _, subject, request = evaluate_logged(self.snapshot, access)
         if subject.super:
             return None
-        if sighting.any_name:
+        if access.any_name:
             rules = self.snapshot.policy.rules
             held = (each for each in rules if each.allow and each.applies(subject, None))
             fitting = (each for each in held if _grants_some(each, request))
             rule = max(fitting, key=lambda each: each.strength, default=None)
-            return sighting, Bound(_narrowing(rule, subject.user) if rule else Narrowing())
+            return access, Bound(_narrowing(rule, subject.user) if rule else Narrowing())
         if allowed and request.unless_denied and self._limits.decide(subject, request).allowed:
             return None  # it needs an allow only as an exception to a deny
         if not allowed or rule is None:
@@ -86,12 +90,12 @@ class Bounds:
             connects = [each for each in self._limits.rules if CONNECT in each.actions]
             lowest = min((each.priority or 0 for each in connects), default=0)
             own = Narrowing(rule.listeners, rule.from_, rule.not_from, min(lowest, 0) or None)
-            return sighting, Bound(own)
+            return access, Bound(own)
         patterns = rule.patterns_on(request.kind)
         pattern = next((it for it in patterns if rule.hits_name(it, request, subject.user)), None)
         if request.or_cluster and not (pattern and _grants_some(rule, request)):
             request = Request(request.or_cluster, "cluster", vhost=request.vhost)
-        return sighting._replace(request=request), Bound(_narrowing(rule, subject.user), pattern)
+        return access._replace(request=request), Bound(_narrowing(rule, subject.user), pattern)
 
     def _keep(self, allow: Rule) -> None:
         rules = [allow]

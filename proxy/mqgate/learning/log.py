@@ -22,7 +22,7 @@ _TEXTS = ("user", "listener", "action", "peer")
 _OPTIONAL_TEXTS = ("broker", "kind", "resource", "vhost", "routing_key", "binding_key")
 
 
-class Sighting(NamedTuple):
+class LoggedAccess(NamedTuple):
     user: str
     listener: str
     broker: str
@@ -36,7 +36,7 @@ class Sighting(NamedTuple):
     any_name: bool  # the action was needed on some name, whichever it is
 
 
-class Reader:
+class LogReader:
     """Yields accesses and refusals. Raises `ConfigError`, also if there is no access."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
@@ -46,16 +46,16 @@ class Reader:
         self._first_unread: Origin | None = None
         self._dropped = 0
 
-    def __iter__(self) -> Iterator[Sighting]:
+    def __iter__(self) -> Iterator[LoggedAccess]:
         seen = False
         total = sum(path.stat().st_size for path in self._paths if path.is_file()) or None
         # Shown on a terminal only, and only if the reading takes a while.
         with tqdm(total=total, unit="B", unit_scale=True, disable=None, delay=0.5) as progress:
             for path in self._paths:
                 for number, line in enumerate(_lines(path, progress), 1):
-                    if sighting := self._read(line, path, number):
-                        seen = seen or not sighting.refused
-                        yield sighting
+                    if access := self._read(line, path, number):
+                        seen = seen or not access.refused
+                        yield access
         if not seen:
             cause = (
                 "no traffic from observe mode or record mode is in this log: set `mode: record` on"
@@ -71,7 +71,7 @@ class Reader:
         if self._dropped:
             yield f"mqgate dropped {self._dropped} lines that it could not write to this log"
 
-    def _read(self, line: bytes, path: Path, number: int) -> Sighting | None:
+    def _read(self, line: bytes, path: Path, number: int) -> LoggedAccess | None:
         if not line.strip():
             return None
         try:
@@ -89,7 +89,7 @@ class Reader:
         self.limited = self.limited or entry.get("limited") is True
         refused = event == "denied" and entry.get("enforced") is not False
         try:
-            return _sighting(entry, refused)
+            return _parse_access(entry, refused)
         except ValueError as error:
             if refused:
                 return None  # not every refusal is of an action on a name
@@ -116,7 +116,7 @@ def _lines(path: Path, progress: "tqdm[Any]") -> Iterator[bytes]:
         raise ConfigError(Diagnostic(Origin(str(path), number + 1), cause)) from None
 
 
-def _sighting(entry: dict[str, Any], refused: bool) -> Sighting:
+def _parse_access(entry: dict[str, Any], refused: bool) -> LoggedAccess:
     needed = _TEXTS if refused else (*_TEXTS, "broker")  # which enforce mode does not log
     for field in (*needed, *(each for each in _OPTIONAL_TEXTS if each in entry)):
         if not isinstance(entry.get(field), str) or (field in needed and not entry[field]):
@@ -143,7 +143,7 @@ def _sighting(entry: dict[str, Any], refused: bool) -> Sighting:
         binding_key=entry.get("binding_key"),
     )
     groups = entry.get("groups")
-    return Sighting(
+    return LoggedAccess(
         entry["user"],
         entry["listener"],
         entry.get("broker", ""),

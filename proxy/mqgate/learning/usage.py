@@ -1,4 +1,4 @@
-"""Who used what, folded as it is read, and the fewest rules that say the same."""
+"""Who used what, generalized as it is read, and the fewest rules that say the same."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,19 +9,21 @@ from typing import NamedTuple
 from mqgate.diagnostics import Origin
 from mqgate.learning import families
 from mqgate.learning.bounds import Bound, Bounds, Narrowing
-from mqgate.learning.families import Names, TooManyNames
-from mqgate.learning.folding import BY_BROKER, Fold, exactly
-from mqgate.learning.log import Sighting
-from mqgate.learning.register import Place, Register
+from mqgate.learning.families import NamePatterns, TooManyNames
+from mqgate.learning.log import LoggedAccess
+from mqgate.learning.name_index import NameIndex, NameUse
+from mqgate.learning.patterns import BY_BROKER, LearnedPattern, exactly
 from mqgate.policy import KINDS, Pattern, Rule, Wildcard
 from mqgate.policy.rule import CONNECT
 
 MAX_EXCEPTED_CHARACTERS = 8000  # of the names that one pattern leaves out: some 200 UUIDs
 
-_CLUSTER = Fold(Pattern("*"))
-_NO_NAME = Fold(Pattern("", "literal"), why_not="a client that sent nothing needs this to start")
+_CLUSTER = LearnedPattern(Pattern("*"))
+_NO_NAME = LearnedPattern(
+    Pattern("", "literal"), remark="a client that sent nothing needs this to start"
+)
 
-Examples = dict[Fold, str | Wildcard]
+Examples = dict[LearnedPattern, str | Wildcard]
 
 
 class Scope(NamedTuple):
@@ -35,9 +37,9 @@ class _Use(NamedTuple):
 
     kind: str
     action: str
-    keyed: bool
+    keyed: bool  # with a routing key
     exact: bool  # its names are never widened
-    any_name: bool
+    any_name: bool  # needed on some name, whichever it is
     bound: Bound
 
 
@@ -50,44 +52,44 @@ class Grant:
     actions: tuple[str, ...]
     narrowing: Narrowing
     kind: str = ""
-    names: tuple[Fold, ...] = ()
-    keys: tuple[Fold, ...] = ()
+    names: tuple[LearnedPattern, ...] = ()
+    keys: tuple[LearnedPattern, ...] = ()
     users: tuple[str, ...] = field(default=(), compare=False)
-    examples: tuple[Sighting, ...] = field(default=(), compare=False)  # of its first user
+    examples: tuple[LoggedAccess, ...] = field(default=(), compare=False)  # of its first user
 
 
 class Usage:
     """Raises `TooManyNames`."""
 
-    def __init__(self, register: Register, bounds: Bounds | None, *, exact: bool) -> None:
-        self._register = register
+    def __init__(self, name_index: NameIndex, bounds: Bounds | None, *, exact: bool) -> None:
+        self._name_index = name_index
         self._bounds = bounds
         self._exact = exact
-        self._uses: dict[Scope, dict[_Use, tuple[Sighting, Names]]] = defaultdict(dict)
+        self._uses: dict[Scope, dict[_Use, tuple[LoggedAccess, NamePatterns]]] = defaultdict(dict)
 
-    def add(self, sighting: Sighting) -> None:
-        request = sighting.request
+    def add(self, access: LoggedAccess) -> None:
+        request = access.request
         if request.action == CONNECT and request.vhost is None:
             return  # a login needs no rule
-        bounded = None if sighting.refused else self._bounded(sighting)
-        sighting, bound = bounded or (sighting, Bound())
-        request = sighting.request
-        exact = self._exact or sighting.listed or request.is_reserved
-        if not (self._exact or sighting.any_name):
-            self._register.add(sighting, used=bool(bounded) and not exact)
+        bounded = None if access.refused else self._bounded(access)
+        access, bound = bounded or (access, Bound())
+        request = access.request
+        exact = self._exact or access.listed or request.is_reserved
+        if not (self._exact or access.any_name):
+            self._name_index.add(access, used=bool(bounded) and not exact)
         if not bounded:
             return
         key = None if bound.narrowing.routing_keys else request.routing_key
-        use = _Use(request.kind, request.action, key is not None, exact, sighting.any_name, bound)
-        uses = self._uses[Scope(sighting.broker, request.vhost, sighting.user)]
+        use = _Use(request.kind, request.action, key is not None, exact, access.any_name, bound)
+        uses = self._uses[Scope(access.broker, request.vhost, access.user)]
         if use not in uses:
-            uses[use] = sighting, Names(exact)
+            uses[use] = access, NamePatterns(exact)
         uses[use][1].add(request.name, request.kind, key)
 
-    def _bounded(self, sighting: Sighting) -> tuple[Sighting, Bound] | None:
+    def _bounded(self, access: LoggedAccess) -> tuple[LoggedAccess, Bound] | None:
         if self._bounds:
-            return self._bounds.of(sighting)
-        return None if sighting.request.unless_denied else (sighting, Bound())
+            return self._bounds.of(access)
+        return None if access.request.unless_denied else (access, Bound())
 
     def grants(self) -> list[Grant]:
         """Users who did the same share a rule."""
@@ -99,32 +101,32 @@ class Usage:
 
     def _grants_of(self, scope: Scope) -> Iterator[Grant]:
         # First the actions that each name needs, then the names that need the same actions.
-        needs: dict[tuple[Grant, Fold], dict[str, Sighting]] = defaultdict(dict)
+        needs: dict[tuple[Grant, LearnedPattern], dict[str, LoggedAccess]] = defaultdict(dict)
         for use, (first, names) in self._uses[scope].items():
             grant = Grant(scope.broker, scope.vhost, (), use.bound.narrowing, use.kind)
-            if self._goes_without_saying(scope, use):
+            if self._is_implied(scope, use):
                 continue
             if use.action == CONNECT:
                 yield replace(grant, actions=(CONNECT,), examples=(first,))
                 continue
             for name, example, keys in self._patterns(scope, use, names):
-                ordered = tuple(sorted(keys, key=_order))
+                ordered = tuple(sorted(keys, key=_sort_key))
                 key = keys[ordered[0]] if keys else first.request.routing_key
                 seen = first._replace(request=first.request._replace(name=example, routing_key=key))
                 needs[replace(grant, keys=ordered), name][use.action] = seen
-        alike: dict[Grant, dict[Fold, Sighting]] = defaultdict(dict)
-        for (grant, name), sightings in needs.items():
-            actions = _fewest(grant.kind, set(sightings))
-            alike[replace(grant, actions=actions)][name] = sightings[actions[0]]
+        alike: dict[Grant, dict[LearnedPattern, LoggedAccess]] = defaultdict(dict)
+        for (grant, name), accesses in needs.items():
+            actions = _without_implied(grant.kind, set(accesses))
+            alike[replace(grant, actions=actions)][name] = accesses[actions[0]]
         grants = []
         for grant, examples in alike.items():
-            folds = tuple(sorted(examples, key=_order))
+            patterns = tuple(sorted(examples, key=_sort_key))
             # Each pattern that widens gets a test, and so does the rule's first name.
-            tested = [examples[name] for name in folds if name.why or name is folds[0]]
-            grants.append(replace(grant, names=folds, examples=tuple(tested)))
-        yield from sorted(grants, key=lambda it: (it.kind, _order(it.names[0]), it.actions))
+            tested = [examples[name] for name in patterns if name.widened or name is patterns[0]]
+            grants.append(replace(grant, names=patterns, examples=tuple(tested)))
+        yield from sorted(grants, key=lambda it: (it.kind, _sort_key(it.names[0]), it.actions))
 
-    def _goes_without_saying(self, scope: Scope, use: _Use) -> bool:
+    def _is_implied(self, scope: Scope, use: _Use) -> bool:
         """Any right opens its vhost, and a right on one name is a right on some name."""
         others = (
             it
@@ -138,46 +140,54 @@ class Usage:
         return use.any_name and any((it.kind, it.action) == (use.kind, use.action) for it in others)
 
     def _patterns(
-        self, scope: Scope, use: _Use, names: Names
-    ) -> Iterator[tuple[Fold, str | Wildcard, Examples]]:
+        self, scope: Scope, use: _Use, names: NamePatterns
+    ) -> Iterator[tuple[LearnedPattern, str | Wildcard, Examples]]:
         """Each with a name that it fits, and with its routing keys."""
         if use.any_name or use.kind == "cluster":
             yield _NO_NAME if use.any_name else _CLUSTER, "", {}
             return
-        place, widest = Place(*scope, use.kind, use.action), use.bound.pattern
+        name_use, widest = NameUse(*scope, use.kind, use.action), use.bound.pattern
         for found, example in names.examples.items():
             keys: Examples = {}
             for key, seen in names.keys[found].examples.items() if use.keyed else ():
-                keys |= self._settle(place._replace(keys=True), key, seen)
-            if widest and found.why and not found.within(widest, scope.user):
+                keys |= self._without_foreign_names(name_use._replace(keys=True), key, seen)
+            if widest and found.widened and not found.within(widest, scope.user):
                 why = "as wide as the rule that allowed it" if widest.only_name is None else ""
-                yield Fold(widest, why), example, keys
+                yield LearnedPattern(widest, why), example, keys
             else:
-                yield from ((*it, keys) for it in self._settle(place, found, example).items())
+                yield from (
+                    (*it, keys)
+                    for it in self._without_foreign_names(name_use, found, example).items()
+                )
 
-    def _settle(self, place: Place, found: Fold, example: str | Wildcard) -> Examples:
+    def _without_foreign_names(
+        self, name_use: NameUse, found: LearnedPattern, example: str | Wildcard
+    ) -> Examples:
         """`found`, unless it matches names that the log shows are not this user's."""
         foreign, size = [], 0
-        for name in self._register.foreign(place, found.pattern) if found.parts else ():
+        for name in self._name_index.foreign(name_use, found.pattern) if found.parts else ():
             foreign.append(name)
             if (size := size + len(name) + 1) > MAX_EXCEPTED_CHARACTERS:
-                return {found: example} if found.why == BY_BROKER else self._spelt_out(place, found)
+                return (
+                    {found: example}
+                    if found.widened == BY_BROKER
+                    else self._spelt_out(name_use, found)
+                )
         return {found.without(foreign) if foreign else found._replace(parts=()): example}
 
-    def _spelt_out(self, place: Place, found: Fold) -> Examples:
-        names = [*islice(self._register.used(place, found.pattern), families.MAX_PATTERNS + 1)]
+    def _spelt_out(self, name_use: NameUse, found: LearnedPattern) -> Examples:
+        names = [*islice(self._name_index.used(name_use, found.pattern), families.MAX_PATTERNS + 1)]
         if len(names) > families.MAX_PATTERNS:
             raise TooManyNames
-        why_not = "not widened: too many names that are not this user's look the same"
-        return {Fold(exactly(name), why_not=why_not): name for name in names}
+        remark = "not widened: too many names that are not this user's look the same"
+        return {LearnedPattern(exactly(name), remark=remark): name for name in names}
 
 
-def _order(fold: Fold) -> tuple[bool, str, str]:
-    return bool(fold.why), fold.pattern.text, fold.pattern.form
+def _sort_key(learned: LearnedPattern) -> tuple[bool, str, str]:
+    return bool(learned.widened), learned.pattern.text, learned.pattern.form
 
 
-def _fewest(kind: str, actions: set[str]) -> tuple[str, ...]:
-    """Without those that the others imply."""
+def _without_implied(kind: str, actions: set[str]) -> tuple[str, ...]:
     implied = {
         each
         for action in actions

@@ -10,8 +10,8 @@ from mqgate.config.spelling import one_or_list, spell
 from mqgate.diagnostics import Origin
 from mqgate.editing.rules import as_written
 from mqgate.learning.bounds import Bounds
-from mqgate.learning.folding import Fold, exactly, spellable
-from mqgate.learning.log import Sighting
+from mqgate.learning.log import LoggedAccess
+from mqgate.learning.patterns import LearnedPattern, exactly, spellable
 from mqgate.learning.usage import Grant
 from mqgate.policy import EVERY_KEY, Pattern, Policy, Request, Rule, Subject, Wildcard
 from mqgate.policy.rule import CONNECT, LiteralName
@@ -46,8 +46,8 @@ def _kept(bounds: Bounds, learned: list[Rule]) -> list[Rule]:
     """Beside other allows, a deny's group or vhost may look like a typo. It becomes a literal."""
     snapshot, rules = bounds.snapshot, learned + bounds.kept
     found = find_mistakes(rules, snapshot.users.users, snapshot.settings, complete=True)
-    doubted = {mistake.rule for mistake in found if mistake.fatal}
-    return [_with_literals(rule) if rule in doubted else rule for rule in bounds.kept]
+    suspect = {mistake.rule for mistake in found if mistake.fatal}
+    return [_with_literals(rule) if rule in suspect else rule for rule in bounds.kept]
 
 
 def _with_literals(rule: Rule) -> Rule:
@@ -72,20 +72,25 @@ def _rule(grant: Grant) -> Iterator[str]:
     yield from (f"    {key}: {spell(value)}" for key, value in _written(narrowed).items())
 
 
-def _patterns(key: str, folds: Sequence[Fold]) -> Iterator[str]:
-    remarks = [f"widened: {fold.why}" if fold.why else fold.why_not for fold in folds]
+def _patterns(key: str, patterns: Sequence[LearnedPattern]) -> Iterator[str]:
+    remarks = [
+        f"widened: {learned.widened}" if learned.widened else learned.remark for learned in patterns
+    ]
     marks = [remark and f"  # {remark}" for remark in remarks]
-    line = f"    {key}: {spell(one_or_list([fold.pattern for fold in folds]))}"
-    if len(folds) == 1 or (folds and not any(marks) and len(line) <= _WIDTH):
+    line = f"    {key}: {spell(one_or_list([learned.pattern for learned in patterns]))}"
+    if len(patterns) == 1 or (patterns and not any(marks) and len(line) <= _WIDTH):
         yield line + marks[0]
-    elif folds:
+    elif patterns:
         yield f"    {key}:"
-        for fold, mark in zip(folds, marks, strict=True):
-            yield f"      - {spell(fold.pattern)}{mark}"
+        for learned, mark in zip(patterns, marks, strict=True):
+            yield f"      - {spell(learned.pattern)}{mark}"
 
 
 class _Tests:
-    """Only those that pass: a test asks what a person would type, which a log's line may not be."""
+    """Writes only tests that pass.
+
+    A test's request is read as `explain` reads it, which may differ from the request in the log.
+    """
 
     def __init__(self, policy: Policy, bounds: Bounds | None) -> None:
         self._policy = policy
@@ -97,7 +102,7 @@ class _Tests:
             yield from filter(None, (self._test(seen, allow=True) for seen in grant.examples))
             if grant.kind in ("", "cluster"):
                 continue
-            # For each user, one test that the rules stop somewhere.
+            # For each user, one test that a name which was never seen is denied.
             seen = grant.examples[0]
             other = seen._replace(request=seen.request._replace(name=_UNSEEN))
             for user in grant.users:
@@ -106,7 +111,7 @@ class _Tests:
                     refused.add(scope)
                     yield test
 
-    def _test(self, seen: Sighting, allow: bool) -> dict[str, object] | None:
+    def _test(self, seen: LoggedAccess, allow: bool) -> dict[str, object] | None:
         """With `groups`, the user need not exist."""
         action, kind, vhost = seen.request.action, seen.request.kind, seen.request.vhost
         name, key = _typed(seen.request.name), _typed(seen.request.routing_key)
@@ -128,7 +133,7 @@ class _Tests:
             return None
         return {"user": seen.user, "groups": [], **fields, "expect": "allow" if allow else "deny"}
 
-    def _answers(self, seen: Sighting, typed: Request) -> set[bool]:
+    def _answers(self, seen: LoggedAccess, typed: Request) -> set[bool]:
         """One for each protocol that the test could be put to."""
         listener = self._listeners.get(seen.listener)
         protocols = [listener.protocol_spec] if listener else _protocols(seen.broker, typed.kind)

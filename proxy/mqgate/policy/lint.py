@@ -1,4 +1,4 @@
-"""Warnings for `mqgate check`: rules that are valid, but hardly what their author meant."""
+"""Warnings for `mqgate check`: rules that are valid, but probably not what their author meant."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -30,13 +30,13 @@ def review(
 
     In an `has_external_users`, users and groups may also come from a token or a directory.
     """
-    reviewer = _Reviewer(rules, users, listeners, has_external_users)
+    linter = _Linter(rules, users, listeners, has_external_users)
     return sorted(
-        {Diagnostic(rule.origin, cause) for rule in rules for cause in reviewer.causes(rule)}
+        {Diagnostic(rule.origin, cause) for rule in rules for cause in linter.causes(rule)}
     )
 
 
-class _Reviewer:
+class _Linter:
     def __init__(
         self,
         rules: Sequence[Rule],
@@ -54,20 +54,20 @@ class _Reviewer:
         if not has_external_users:
             self._known |= {"user": users, "group": frozenset().union(*users.values())}
         self._suggestions: dict[tuple[str, str], str] = {}
-        # For each mark, a user whose name holds it: by group, and under `ANY` for everyone.
-        self._holders: dict[str, dict[str, str]] = defaultdict(dict)
+        # For each punctuation mark, one user whose name has it: by group, and under `ANY`.
+        self._users_by_separator: dict[str, dict[str, str]] = defaultdict(dict)
         for user, groups in users.items():
-            for mark in (letter for letter in set(user) if not letter.isalnum()):
+            for separator in (letter for letter in set(user) if not letter.isalnum()):
                 for group in (ANY, *groups):
-                    self._holders[mark].setdefault(group, user)
+                    self._users_by_separator[separator].setdefault(group, user)
 
     def causes(self, rule: Rule) -> Iterator[str]:
         yield from self._unknown_names(rule)
         if why := why_never_matches(rule, self._listeners):
             yield f"this rule never matches: {why}"
-        elif rival := self._shadows.over_rule(rule):
-            verdict = "allow" if rival.allow else "final deny" if rival.final else "deny"
-            yield f"this rule never decides: the {verdict} at {rival.label} overrides it"
+        elif stronger := self._shadows.over_rule(rule):
+            verdict = "allow" if stronger.allow else "final deny" if stronger.final else "deny"
+            yield f"this rule never decides: the {verdict} at {stronger.label} overrides it"
         elif rule.allow:
             yield from self._user_clashes(rule)
 
@@ -91,28 +91,28 @@ class _Reviewer:
                 yield f"unknown {what} {name!r}{suggestions.get((what, name), '')}"
 
     def _user_clashes(self, rule: Rule) -> Iterator[str]:
-        for mark in sorted(rule.separators):
-            holders = self._holders.get(mark, {})
+        for separator in sorted(rule.separators):
+            by_group = self._users_by_separator.get(separator, {})
             groups = (ANY,) if ANY in rule.users else rule.groups
-            shut_out = [holders[group] for group in groups if group in holders]
-            shut_out += [user for user in rule.users if mark in user and user != ANY]
-            if shut_out:
+            excluded = [by_group[group] for group in groups if group in by_group]
+            excluded += [user for user in rule.users if separator in user and user != ANY]
+            if excluded:
                 yield (
                     f"${{user}} in this rule matches nothing for a user whose name holds the"
-                    f" separator {mark!r}, such as {shut_out[0]!r}"
+                    f" separator {separator!r}, such as {excluded[0]!r}"
                 )
 
 
 def why_never_matches(
-    rule: Rule, listeners: Mapping[str, ListenerBroker], *, wherever_it_is_used: bool = False
+    rule: Rule, listeners: Mapping[str, ListenerBroker], *, on_any_sidecar: bool = False
 ) -> str | None:
-    """With `wherever_it_is_used`, only causes that hold for other sidecars of these rules too."""
+    """With `on_any_sidecar`, only causes that hold for other sidecars of these rules too."""
     if rule.comes_only_from(rule.not_from):
         return "'not_from' takes in all of 'from'"
     if rule.routing_keys and KIND_WITH_KEYS not in rule.kinds:
         return "only a request on an exchange has a routing key"
     labels = {each.label for each in listeners.values()}
-    if wherever_it_is_used and not (rule.brokers and labels.issuperset(rule.brokers)):
+    if on_any_sidecar and not (rule.brokers and labels.issuperset(rule.brokers)):
         return None
     reached = [each for name, each in listeners.items() if rule.holds_on(name, each.label)]
     if not reached:

@@ -1,4 +1,4 @@
-"""One rule, and whether it speaks of a given user and request."""
+"""One rule, and whether it applies to a given user and request."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -62,7 +62,7 @@ def _actions_on(kind: str, written: tuple[str, ...], implied: bool) -> frozenset
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """The fields are as written, with the file's own narrowing filled in. Empty means left out."""
+    """The fields are as written, with those atop the file filled in. Empty means left out."""
 
     origin: Origin
     position: int = field(default=0, compare=False)  # in its file's list
@@ -147,7 +147,7 @@ class Rule:
         if not self.from_ and not self.not_from:
             return True
         if address is None:
-            return not self.allow  # an unknown address is taken for the worst
+            return not self.allow  # an unknown address matches every deny, and no allow
         inside = not self.from_ or within(address, self.from_)
         return inside and not within(address, self.not_from)
 

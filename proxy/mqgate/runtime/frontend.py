@@ -40,7 +40,7 @@ class Frontend(ABC):
 
         Runs under `limits.login_time`, and the client may send `limits.login_bytes`. To turn a
         client away, send the protocol's answer and raise one of `mqgate.errors`. The server
-        closes both links, and hands the filter whatever was received and not yet read.
+        closes both streams, and hands the filter whatever was received and not yet read.
         """
 
     async def run(self) -> None:  # noqa: B027

@@ -15,7 +15,7 @@ _MAX_HINTS = 3  # each one reads every user's name
 class Failure(NamedTuple):
     number: int  # the test's place in `Snapshot.tests`
     fault: Diagnostic
-    ran: bool = True  # false for a test that asks a question with no answer
+    ran: bool = True  # false for a test whose query has no answer
     # The local files allow what the test expects to be denied, so they must not come into force.
     fatal: bool = False
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.launchers.rabbitmq import rabbitmq
-from tests.system.admin.setting import administered
+from tests.system.admin.helpers import administered
 
 
 @pytest.fixture(scope="package")

@@ -13,7 +13,7 @@ import pika
 
 from tests.support.launchers.rabbitmq import rabbitmq
 from tests.support.processes import ROOT
-from tests.system.admin.setting import RULES, USERS, administered, be_denied, chromium, opened
+from tests.system.admin.helpers import RULES, USERS, administered, be_denied, chromium, opened
 
 MORE_RULES = "  - {name: reports, users: reports, allow: read, queue: orders.archive}\n"
 MORE_USERS = {

@@ -9,7 +9,7 @@ import trustme
 
 from tests.support.gate import mqgate, write_files
 from tests.support.processes import HOST
-from tests.system.admin.setting import OLGA, RULES, USERS, administered
+from tests.system.admin.helpers import OLGA, RULES, USERS, administered
 
 GUARDED = [
     ("GET", "/"),

@@ -5,11 +5,11 @@ import pika
 import pytest
 import trio
 
-from mqgate.admin.api import Api
-from mqgate.admin.recent import KEPT_OF_EACH_EVENT, Denials
+from mqgate.admin.api import AdminApi
+from mqgate.admin.recent import MAX_KEPT_PER_EVENT, RecentDenials
 from tests.support.gate import write_file
 from tests.support.processes import HOST, eventually
-from tests.system.admin.setting import RULES, be_denied
+from tests.system.admin.helpers import RULES, be_denied
 
 
 def test_connections_of_all_workers_are_listed_and_closed_one_by_one(shared):
@@ -53,7 +53,7 @@ async def test_a_long_list_lets_traffic_through_between_its_rows():
             await trio.lowlevel.checkpoint()
 
     read = [0]
-    api = Api(SimpleNamespace(connections=rows), None, None)
+    api = AdminApi(SimpleNamespace(connections=rows), None, None)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(traffic)
         answer = await api.connections(SimpleNamespace(query=""), "olga")
@@ -82,12 +82,12 @@ def test_denials_name_their_rule_and_count_repeats(shared):
 
 
 def test_a_flood_of_one_event_is_bounded_and_hides_no_other():
-    denials = Denials()
+    denials = RecentDenials()
     denials.observe("denied", {"resource": "x" * 100_000})
     for number in range(1000):
         denials.observe("refused", {"peer": number})
     *refusals, denial = denials.newest_first()
-    assert {each["peer"] for each in refusals} == set(range(1000 - KEPT_OF_EACH_EVENT, 1000))
+    assert {each["peer"] for each in refusals} == set(range(1000 - MAX_KEPT_PER_EVENT, 1000))
     assert len(denial["resource"]) < 1000
 
 
@@ -120,7 +120,7 @@ def test_explain(shared, query, allowed, rule):
         ("connections?limit=-1", "whole number"),
     ],
 )
-def test_a_bad_question_gets_its_cause(shared, path, cause):
+def test_a_bad_query_gets_its_cause(shared, path, cause):
     answer = shared.http.get(f"/api/{path}")
     assert answer.status_code == 400
     assert cause in answer.json()["error"]

@@ -72,7 +72,7 @@ async def test_a_slow_request_gets_408(autojump_clock):
         # This clock skips every wait, so the server starts only when its input is there.
         await trio.lowlevel.wait_readable(listening)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(http.Server(None, lambda: None, pytest.fail).run, listening)
+            nursery.start_soon(http.HttpServer(None, lambda: None, pytest.fail).run, listening)
             await trio.lowlevel.wait_readable(client)
             nursery.cancel_scope.cancel()
         assert client.recv(4096).startswith(b"HTTP/1.1 408")

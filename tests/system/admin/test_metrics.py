@@ -16,7 +16,7 @@ from mqgate.admin.certificates import expiry
 from mqgate.admin.metrics import HELP, render
 from tests.support.gate import mqgate
 from tests.support.processes import HOST, ROOT, eventually, free_port
-from tests.system.admin.setting import administered, be_denied, metric
+from tests.system.admin.helpers import administered, be_denied, metric
 
 
 def test_metrics_cover_all_workers_and_name_nobody(tmp_path, node):

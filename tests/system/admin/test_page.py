@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.gate import write_file
 from tests.support.processes import HOST, eventually
-from tests.system.admin.setting import RULES, administered, be_denied, chromium, opened
+from tests.system.admin.helpers import RULES, administered, be_denied, chromium, opened
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

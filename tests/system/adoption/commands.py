@@ -19,7 +19,7 @@ def run(*arguments, stdin=None, code=0):
     return result
 
 
-class Site:
+class ConfigFiles:
     def __init__(self, folder, users="users: {}\n", rules="rules: []\n", listeners=(AMQP,)):
         self.folder = Path(folder)
         self.config, self.users, self.rules = (

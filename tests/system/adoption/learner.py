@@ -4,11 +4,11 @@ import json
 
 import yaml
 
-from tests.system.adoption.commands import AMQP, KAFKA, OPENWIRE, Site, run
+from tests.system.adoption.commands import AMQP, KAFKA, OPENWIRE, ConfigFiles, run
 
 UUID = "3f2b8c1e-9d4a-4b7e-8c21-5a6f7e8d9c0b"
 OTHER_UUID = "00000000-aaaa-4bbb-8ccc-111111111111"
-WAYS = {
+LISTENER_FIELDS = {
     "amqp": {"broker": "rabbitmq", "vhost": "/"},
     "kafka": {"broker": "kafka"},
     "openwire": {"broker": "activemq"},
@@ -17,12 +17,12 @@ WAYS = {
 
 def seen(action, kind=None, resource=None, listener="amqp", **fields):
     line = {"event": "denied", "enforced": False, "user": "ann", "peer": "10.0.0.1"}
-    line |= {"listener": listener, **WAYS[listener], "action": action, "kind": kind}
+    line |= {"listener": listener, **LISTENER_FIELDS[listener], "action": action, "kind": kind}
     line |= {"resource": resource, **fields}
     return json.dumps({key: value for key, value in line.items() if value is not None})
 
 
-class Learner(Site):
+class Learner(ConfigFiles):
     def __init__(self, folder):
         super().__init__(folder, "users: {ann: {}, bo: {}}", listeners=[AMQP, KAFKA, OPENWIRE])
         self.log = folder / "log"

@@ -101,7 +101,7 @@ def test_a_broker_on_another_host(tmp_path, host):
     assert about(findings, f"login and all messages go to {far}:5672 without TLS")
 
 
-def test_certificates_near_their_end(tmp_path, host):
+def test_certificates_that_expire_soon(tmp_path, host):
     authority, now = trustme.CA(), datetime.now(UTC)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     for name, days in (("listener", -1), ("broker", 10), ("admin", 400)):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mqgate.config.document import Document
 from mqgate.config.spelling import spell
 from mqgate.diagnostics import ConfigError
-from mqgate.editing.draft import Draft
+from mqgate.editing.draft import YamlDraft
 
 LAYOUTS = {
     "block": """\
@@ -93,7 +93,7 @@ def apply(draft, model, edit, number, text):
 def test_any_edits_give_the_expected_data(layout, newline, edits):
     mark = "\ufeff" if newline == "\r\n" else ""
     content = (mark + LAYOUTS[layout].replace("\n", newline)).encode()
-    draft = Draft(Path("u.json" if layout == "json" else "u.yaml"), content)
+    draft = YamlDraft(Path("u.json" if layout == "json" else "u.yaml"), content)
     model = yaml.load(content, yaml.BaseLoader)["users"]
     for edit in edits:
         apply(draft, model, *edit)
@@ -126,18 +126,20 @@ def test_text_stays_text_for_any_reader(text):
     ],
 )
 def test_where_an_item_is_added(before, after):
-    draft = Draft(Path("r.yaml"), before.encode())
+    draft = YamlDraft(Path("r.yaml"), before.encode())
     draft.add(("rules",), {"a": "b"})
     assert draft.content.decode() == after
 
 
 def test_removing_the_last_entry_leaves_a_valid_file_and_the_comments_around():
-    draft = Draft(Path("r.yaml"), b"rules:  # all\n  # why\n  - a: b  # gone\n    c: d\n# end\n")
+    draft = YamlDraft(
+        Path("r.yaml"), b"rules:  # all\n  # why\n  - a: b  # gone\n    c: d\n# end\n"
+    )
     draft.remove(("rules", 0))
     assert draft.content == b"rules: []  # all\n  # why\n# end\n"
 
 
 def test_an_edit_that_would_change_something_else_is_refused():
-    draft = Draft(Path("u.yaml"), b"users:\n  ann:\n    password: |+\n      x\n\n")
+    draft = YamlDraft(Path("u.yaml"), b"users:\n  ann:\n    password: |+\n      x\n\n")
     with pytest.raises(ConfigError, match="make it by hand"):
         draft.set(("users", "bo"), {})

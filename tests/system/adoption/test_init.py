@@ -176,5 +176,5 @@ def test_the_schemas_accept_the_shipped_files():
         ("settings", "{users: u, rules: r, listeners: {name: a, protocol: smtp}}"),
     ],
 )
-def test_the_schemas_catch_slips(kind, text):
+def test_the_schemas_catch_mistakes(kind, text):
     assert faults(kind, text)

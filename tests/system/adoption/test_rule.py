@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from tests.system.adoption.commands import AMQP, KAFKA, Site, run
+from tests.system.adoption.commands import AMQP, KAFKA, ConfigFiles, run
 
 USERS = """\
 users:
@@ -31,36 +31,36 @@ tests:
 
 
 @pytest.fixture
-def site(tmp_path):
-    return Site(tmp_path, USERS, RULES)
+def files(tmp_path):
+    return ConfigFiles(tmp_path, USERS, RULES)
 
 
-def names(site, filters=""):
-    return " ".join(each["name"] for each in site.listed("rule", "list", *shlex.split(filters)))
+def names(files, filters=""):
+    return " ".join(each["name"] for each in files.listed("rule", "list", *shlex.split(filters)))
 
 
-def test_an_added_rule_decides(site):
+def test_an_added_rule_decides(files):
     words = shlex.split(r"rule add --user bo --allow Read,write --queue 'a\.[0-9]+' --regex")
-    assert f"added {site.rules}:13" in site.edit(*words).stdout
+    assert f"added {files.rules}:13" in files.edit(*words).stdout
     line = "  - {users: bo, allow: [read, write], queue: {regex: 'a\\.[0-9]+'}}\n"
-    assert site.rules.read_text() == RULES.replace("tests:", f"{line}tests:")
-    run("explain", site.config, "--user", "bo", "write", "queue", "a.1")
-    assert "already there" in site.edit(*words).stdout
-    site.edit("rule", "remove", f"{site.rules}:13")
-    assert site.rules.read_text() == RULES
+    assert files.rules.read_text() == RULES.replace("tests:", f"{line}tests:")
+    run("explain", files.config, "--user", "bo", "write", "queue", "a.1")
+    assert "already there" in files.edit(*words).stdout
+    files.edit("rule", "remove", f"{files.rules}:13")
+    assert files.rules.read_text() == RULES
 
 
-def test_every_key_can_be_given(site):
-    site.edit(
+def test_every_key_can_be_given(files):
+    files.edit(
         *shlex.split(
             "rule add --name all --user '*' --group g --allow all --cluster --consumer-group c"
             " --routing-key k --vhost v --broker rabbitmq --listener amqp --from 10.0.0.0/8"
             " --not-from 10.1.0.0/16 --priority 0 --topic-permission --force"
         )
     )
-    assert site.listed("rule", "list", "--name", "all") == [
+    assert files.listed("rule", "list", "--name", "all") == [
         {
-            "file": str(site.rules),
+            "file": str(files.rules),
             "line": 13,
             "name": "all",
             "users": ["*"],
@@ -93,16 +93,16 @@ def test_every_key_can_be_given(site):
         ("--cluster", ""),
     ],
 )
-def test_filters(site, filters, expected):
-    assert names(site, filters) == expected
+def test_filters(files, filters, expected):
+    assert names(files, filters) == expected
 
 
-def test_removing_a_users_rules_spares_others_and_denies(site):
-    assert "give --all" in site.refused("rule", "remove", "--user", "ann")
-    shown = site.edit("rule", "remove", "--user", "ann", "--all").stdout
+def test_removing_a_users_rules_spares_others_and_denies(files):
+    assert "give --all" in files.refused("rule", "remove", "--user", "ann")
+    shown = files.edit("rule", "remove", "--user", "ann", "--all").stdout
     assert [line.split()[0] for line in shown.splitlines()] == ["narrowed", "removed", "left"]
-    assert names(site) == "shop both never office keyed"
-    assert "users: [bo], allow: read, queue: news}  # shared" in site.rules.read_text()
+    assert names(files) == "shop both never office keyed"
+    assert "users: [bo], allow: read, queue: news}  # shared" in files.rules.read_text()
 
 
 @pytest.mark.parametrize(
@@ -120,24 +120,24 @@ def test_removing_a_users_rules_spares_others_and_denies(site):
         ("remove --name never", "test failed"),
     ],
 )
-def test_bad_input_changes_nothing(site, words, cause):
-    assert cause in site.refused("rule", *shlex.split(words))
+def test_bad_input_changes_nothing(files, words, cause):
+    assert cause in files.refused("rule", *shlex.split(words))
 
 
-def test_force_overrides_a_test(site):
-    assert "test failed" in site.edit("rule", "remove", "--name", "never", "--force").stderr
-    assert "never" not in names(site)
+def test_force_overrides_a_test(files):
+    assert "test failed" in files.edit("rule", "remove", "--name", "never", "--force").stderr
+    assert "never" not in names(files)
 
 
 def test_the_whole_set_is_validated_and_new_warnings_are_shown(tmp_path):
-    site = Site(tmp_path, USERS, listeners=[AMQP, KAFKA])
+    files = ConfigFiles(tmp_path, USERS, listeners=[AMQP, KAFKA])
     words = shlex.split("rule add --user anne --allow read --topic t")
-    assert "must name its `brokers`" in site.refused(*words)
-    assert "did you mean 'ann'" in site.edit(*words, "--broker", "kafka").stderr
+    assert "must name its `brokers`" in files.refused(*words)
+    assert "did you mean 'ann'" in files.edit(*words, "--broker", "kafka").stderr
 
 
-def who(site, question):
-    found = json.loads(run("who-can", site.config, "--json", *shlex.split(question)).stdout)
+def who(files, question):
+    found = json.loads(run("who-can", files.config, "--json", *shlex.split(question)).stdout)
     return {each["user"]: ", ".join(each["only"]) for each in found}
 
 
@@ -155,11 +155,13 @@ def who(site, question):
         ("connect --vhost shop", {"ann": ""}),
     ],
 )
-def test_who_can(site, question, expected):
-    assert who(site, question) == {**expected, "root": ""}
+def test_who_can(files, question, expected):
+    assert who(files, question) == {**expected, "root": ""}
 
 
-def test_who_can_names_the_rule_and_refuses_nonsense(site):
-    assert f"{site.rules}:8 (both)" in run("who-can", site.config, "read", "queue", "news").stdout
-    assert "does not fit" in run("who-can", site.config, "alter", "queue", "q", code=2).stderr
-    assert "no listener" in run("who-can", site.config, "--listener", "x", "connect", code=2).stderr
+def test_who_can_names_the_rule_and_refuses_nonsense(files):
+    assert f"{files.rules}:8 (both)" in run("who-can", files.config, "read", "queue", "news").stdout
+    assert "does not fit" in run("who-can", files.config, "alter", "queue", "q", code=2).stderr
+    assert (
+        "no listener" in run("who-can", files.config, "--listener", "x", "connect", code=2).stderr
+    )

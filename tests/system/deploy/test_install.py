@@ -11,7 +11,7 @@ from tests.support.gate import MqgateProcess, write_files
 from tests.support.java import run_tool
 from tests.support.launchers.rabbitmq import rabbitmq
 from tests.support.processes import HOST, ROOT, free_port, running
-from tests.system.admin.setting import OLGA, RULES, USERS, be_denied
+from tests.system.admin.helpers import OLGA, RULES, USERS, be_denied
 
 PIP = [sys.executable, "-m", "pip"]
 

@@ -11,7 +11,7 @@ import pytest
 from mqgate.addresses import parse_ip
 from mqgate.config import load
 from mqgate.diagnostics import ConfigError
-from mqgate.editing.users import fits
+from mqgate.editing.users import matching_credential
 from mqgate.policy import Request
 from mqgate.runtime import rule_tests
 from mqgate.runtime.explain import AccessQuery, evaluate
@@ -29,7 +29,7 @@ def test_every_user_opens_whole(snapshot):
     assert users.keys() == {"app", "billing", "carl", "guest", "root", "CN=dora,O=Shop", "gone"}
     passwords = {"app": ["app-pw"], "billing": ["billing-old", "billing-new"], "carl": ["carl-pw"]}
     for name, texts in passwords.items():
-        assert all(fits(users[name], text.encode()) for text in texts)
+        assert all(matching_credential(users[name], text.encode()) for text in texts)
     assert (users["root"].super, users["billing"].impersonator, users["gone"].disabled) == (
         True,
     ) * 3

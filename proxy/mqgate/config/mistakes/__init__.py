@@ -1,4 +1,4 @@
-"""Rules that are valid, but would fail open because they cannot mean what they say."""
+"""Rules that are valid, but would fail open because of an evident mistake, such as a typo."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pkgutil import resolve_name

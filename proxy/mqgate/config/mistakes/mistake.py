@@ -11,10 +11,10 @@ class Mistake(NamedTuple):
     rule: Rule
     cause: str
     meant: Rule | None = None  # a deny that says what was evidently meant
-    # False where the mistake shows only in a remote directory, or in a users file that must open.
+    # False where it depends on a remote source, or on a users file that must still load.
     fatal: bool = True
 
 
-def advice(key: str, line: Sequence[object], very_text: object) -> str:
+def advice(key: str, line: Sequence[object], exact_text: object) -> str:
     hint = f"; did you mean `{key}: {spell(one_or_list(line))}`?" if line else "."
-    return f"{hint} For that very text, write `{spell(very_text)}`"
+    return f"{hint} For that very text, write `{spell(exact_text)}`"

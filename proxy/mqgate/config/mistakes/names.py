@@ -48,7 +48,7 @@ class _Names:
             return sorted(each for each in self.names if fnmatchcase(each, text))
         if alike := self.like(tidy(text)):
             return alike
-        if _is_no_name(text):
+        if _cannot_be_a_name(text):
             return [each for part in split_list(text) for each in self.like(part) or [part]]
         # A name may hold a space, so `a b` is taken for a list only if both exist.
         words = [self.like(word) for word in _BETWEEN_NAMES.split(text)]
@@ -70,7 +70,7 @@ class NameChecker:
         self._all_known = all_known
         groups = {group for user in users.values() for group in user.groups}
         self._allowed_groups = {group for rule in rules if rule.allow for group in rule.groups}
-        # Of the groups in tokens, only the allows tell.
+        # The groups in tokens are listed nowhere, so those that an allow names are taken to exist.
         in_tokens = self._allowed_groups if settings.tokens else set()
         self._existing = {
             "users": _Names(users),
@@ -101,7 +101,7 @@ class NameChecker:
         if key == "groups" and name in self._allowed_groups:
             # An empty group `admin`, which the rules tell apart from `admins`.
             meant = [each for each in meant if not is_plural(each, name)]
-        if meant or _is_no_name(name):
+        if meant or _cannot_be_a_name(name):
             return key, meant
         if key == "users" and not self._settings.tokens and self.exists("groups", name):
             return "groups", [name]
@@ -117,7 +117,7 @@ class NameChecker:
             if found := self.misspelling(key, name):
                 yield self._misspelt(rule, key, name, *found)
             elif key == "groups" and self.exists(key, name) and not isinstance(name, LiteralName):
-                yield from self._twins(rule, name)
+                yield from self._lookalike_groups(rule, name)
 
     def _misspelt(self, rule: Rule, key: str, name: str, new_key: str, meant: list[str]) -> Mistake:
         if _WILDCARD.search(name):
@@ -128,18 +128,18 @@ class NameChecker:
         if len(meant) > _MAX_NAMES_SHOWN:
             line, problem = [], f"{problem}; put the {len(meant)} that it matches in a group"
         cause = f"{problem}{advice(new_key, line if meant else [], {'literal': name})}"
-        # To deny `admins` for `admin`, which may only have lost its last member, goes too far.
+        # The deny is not extended from `admin` to `admins`: `admin` may just have no member left.
         sure = tuple(each for each in meant if not is_plural(each, name))
         fields: dict[str, Any] = {key: (), new_key: sure}
-        certain = _is_no_name(name) or key not in ("users", "groups") or self._all_known
+        certain = _cannot_be_a_name(name) or key not in ("users", "groups") or self._all_known
         return Mistake(rule, cause, replace(rule, **fields) if sure else None, certain)
 
-    def _twins(self, rule: Rule, name: str) -> Iterator[Mistake]:
-        for twin in self._existing["groups"].like(name):
-            if twin not in rule.groups and split_list(twin) == [twin]:
+    def _lookalike_groups(self, rule: Rule, name: str) -> Iterator[Mistake]:
+        for lookalike in self._existing["groups"].like(name):
+            if lookalike not in rule.groups and split_list(lookalike) == [lookalike]:
                 cause = (
-                    f"this deny holds for the group {name!r}, but not for {twin!r}; if they are"
-                    f" two groups, write `{spell({'literal': name})}` here"
+                    f"this deny holds for the group {name!r}, but not for {lookalike!r}; if they"
+                    f" are two groups, write `{spell({'literal': name})}` here"
                 )
                 yield Mistake(rule, cause, fatal=False)
 
@@ -156,5 +156,5 @@ class NameChecker:
                     )
 
 
-def _is_no_name(text: str) -> bool:
+def _cannot_be_a_name(text: str) -> bool:
     return bool(_WILDCARD.search(text)) or split_list(text) != [text] or not text.isprintable()

@@ -55,7 +55,7 @@ def _misread(pattern: Pattern, key: str) -> tuple[str, list[Pattern]] | None:
         return None
     why, meant = found[0], []
     for guess in found[1]:
-        again = _first_mistake(guess, key)  # it may have had two mistakes
+        again = _first_mistake(guess, key)  # the pattern may have had two mistakes
         meant += again[1] if again else [guess]
     return why, meant
 

@@ -34,7 +34,7 @@ def unmatchable_parts(rule: Rule, listeners: Mapping[str, ListenerBroker]) -> It
             " on one: give it a rule of its own, with no `vhost` in it or atop its file"
         )
         yield Mistake(rule, cause, replace(rule, resources=vhostless, vhosts=()))
-    elif why := why_never_matches(rule, listeners, wherever_it_is_used=True):
+    elif why := why_never_matches(rule, listeners, on_any_sidecar=True):
         yield Mistake(rule, f"this deny never holds: {why}")
 
 

@@ -26,7 +26,7 @@ OLGA = ("olga", "olga-pw")
 expect.set_options(timeout=30_000)
 
 
-class Admin:
+class AdminClient:
     def __init__(self, running, port, http):
         self.gate = running
         self.port = port
@@ -85,7 +85,7 @@ def administered(folder, upstream, users=USERS, rules=RULES, listener=None, host
             base_url=f"http://{HOST}:{port}", auth=OLGA, timeout=30, trust_env=False
         ) as http,
     ):
-        yield Admin(running, port, http)
+        yield AdminClient(running, port, http)
 
 
 def be_denied(connection, queue="orders.cards"):

@@ -12,18 +12,18 @@ from mqgate.policy.pattern import PLACEHOLDER
 from mqgate.spec import GeneratedName, broker_specs
 
 
-class Open(NamedTuple):
-    """A part of a name that a pattern leaves open."""
+class VariablePart(NamedTuple):
+    """A part of a name that differs from one use to the next."""
 
     regex: str
 
 
-Parts = tuple[str | Open, ...]
+Parts = tuple[str | VariablePart, ...]
 
-DIGITS, WORD, _REST = Open("[0-9]+"), Open("[A-Za-z0-9]+"), Open(".*")
+DIGITS, WORD, _REST = VariablePart("[0-9]+"), VariablePart("[A-Za-z0-9]+"), VariablePart(".*")
 BY_BROKER = "the broker names these"
 
-_CUT_AT = 2048  # where the log cuts a text short, and adds an ellipsis
+_MAX_LOGGED_NAME_LENGTH = 2048  # where the log cuts a text short, and adds an ellipsis
 _POD = "[bcdfghjklmnpqrstvwxz2456789]"  # Kubernetes' alphabet for random suffixes
 # With any broker; each broker's spec adds its own. Digits alone are never taken for generated,
 # since they are as often a customer's number.
@@ -45,14 +45,16 @@ _SPECIAL = re.compile(r"[\\.^$*+?{}\[\]|()]")
 _GLOB_SPECIAL = re.compile(r"\*|\$\{|\A[+#>]\Z|[\ud800-\udfff]")
 
 
-class Fold(NamedTuple):
+class LearnedPattern(NamedTuple):
+    """The pattern that a learned rule has for a name that was seen."""
+
     pattern: Pattern
-    why: str = ""  # set if the pattern is wider than the name. It never quotes the name.
-    parts: Parts = ()  # of a name with some parts left open
-    why_not: str = ""  # set if a wider pattern was given up
+    widened: str = ""  # why the pattern is wider than the name, if it is. It never quotes the name.
+    parts: Parts = ()  # of a name with some variable parts
+    remark: str = ""  # for a pattern that is not widened, such as why a wider one was given up
 
     def within(self, wider: Pattern, user: str) -> bool:
-        """Whether `wider` plainly matches all that this does."""
+        """Whether `wider` certainly matches all that this does."""
         if self.pattern.within(wider):
             return True
         matcher = wider.matcher(user)
@@ -61,19 +63,23 @@ class Fold(NamedTuple):
         if matcher.start is not None:
             return self.pattern.starts_with(matcher.start)
         if self.pattern.form == "regex" and _REST not in self.parts:
-            # No open part holds a dot, and only a wildcard of the glob can match the stand-in.
-            sample = "".join(PLACEHOLDER if isinstance(it, Open) else it for it in self.parts)
+            # No variable part holds a dot, and only a glob's wildcard matches the placeholder.
+            sample = "".join(
+                PLACEHOLDER if isinstance(it, VariablePart) else it for it in self.parts
+            )
             return matcher.matches(sample)
         text = self.pattern.text
         return "*" not in text and wider.covers(Wildcard.read(text, one="+", many=">"), user)
 
-    def without(self, names: Iterable[str]) -> "Fold":
+    def without(self, names: Iterable[str]) -> "LearnedPattern":
         """The same, less some of the names that it matches."""
-        at = next(at for at, part in enumerate(self.parts) if isinstance(part, Open))
+        at = next(at for at, part in enumerate(self.parts) if isinstance(part, VariablePart))
         start = "".join(map(str, self.parts[:at]))
         others = "|".join(_quoted(name.removeprefix(start)) for name in names)
         text = rf"{_quoted(start)}(?!(?:{others})\Z){_regex(self.parts[at:])}"
-        return Fold(Pattern(text, "regex"), f"{self.why}, less names that are not this user's")
+        return LearnedPattern(
+            Pattern(text, "regex"), f"{self.widened}, less names that are not this user's"
+        )
 
 
 def spellable(text: str) -> bool:
@@ -89,29 +95,31 @@ def exactly(name: str) -> Pattern:
 
 
 @lru_cache(maxsize=4096)
-def fold(name: str | Wildcard, kind: str = "", exact: bool = False) -> Fold:
-    """Unless `exact`, what is plainly generated is left open."""
+def pattern_for(name: str | Wildcard, kind: str = "", exact: bool = False) -> LearnedPattern:
+    """Unless `exact`, the parts that are clearly generated become variable."""
     if isinstance(name, Wildcard):
         why = "the operation needs every one" if name == EVERY_KEY else "the client's own wildcard"
-        return Fold(_covering(name), why)
+        return LearnedPattern(_covering(name), why)
     if exact:
-        return Fold(exactly(name))
+        return LearnedPattern(exactly(name))
     if kind == "temp":
-        return Fold(Pattern("*"), "each temporary destination has a new name")
+        return LearnedPattern(Pattern("*"), "each temporary destination has a new name")
     for prefix in (each for spec in broker_specs().values() for each in spec.generated_prefixes):
         if name.startswith(prefix):
             return _starting(prefix, BY_BROKER)
-    if len(name) > _CUT_AT:
-        return _starting(name[:_CUT_AT], "the log holds only the start of this name")
-    return _by_tokens(name, kind)
+    if len(name) > _MAX_LOGGED_NAME_LENGTH:
+        return _starting(
+            name[:_MAX_LOGGED_NAME_LENGTH], "the log holds only the start of this name"
+        )
+    return _by_generated_parts(name, kind)
 
 
 def parts_of(text: str) -> Parts:
     return tuple(_PART.findall(text))
 
 
-def opened(parts: Parts, why: str) -> Fold:
-    return Fold(Pattern(_regex(parts), "regex"), why, parts)
+def with_variable_parts(parts: Parts, widened: str) -> LearnedPattern:
+    return LearnedPattern(Pattern(_regex(parts), "regex"), widened, parts)
 
 
 @cache
@@ -126,22 +134,26 @@ def _generated_names(kind: str) -> tuple[list[GeneratedName], re.Pattern[str]]:
     return names, re.compile(f"(?<![A-Za-z0-9])(?:{groups})(?![A-Za-z0-9])", re.ASCII)
 
 
-def _by_tokens(name: str, kind: str) -> Fold:
+def _by_generated_parts(name: str, kind: str) -> LearnedPattern:
     candidates, finder = _generated_names(kind)
-    parts: list[str | Open] = []
+    parts: list[str | VariablePart] = []
     reasons, end = [], 0
     for found in finder.finditer(name):
         generated = candidates[(found.lastindex or 1) - 1]
-        parts += [*parts_of(name[end : found.start()]), Open(generated.learned_as)]
+        parts += [*parts_of(name[end : found.start()]), VariablePart(generated.learned_as)]
         reasons.append(generated.description)
         end = found.end()
     if not reasons:
-        return Fold(exactly(name))
-    return opened((*parts, *parts_of(name[end:])), " and ".join(dict.fromkeys(reasons)))
+        return LearnedPattern(exactly(name))
+    return with_variable_parts(
+        (*parts, *parts_of(name[end:])), " and ".join(dict.fromkeys(reasons))
+    )
 
 
 def _regex(parts: Parts) -> str:
-    return "".join(part.regex if isinstance(part, Open) else _quoted(part) for part in parts)
+    return "".join(
+        part.regex if isinstance(part, VariablePart) else _quoted(part) for part in parts
+    )
 
 
 def _quoted(text: str) -> str:
@@ -151,8 +163,8 @@ def _quoted(text: str) -> str:
     )
 
 
-def _starting(prefix: str, why: str) -> Fold:
-    found = opened((prefix, _REST), why)
+def _starting(prefix: str, why: str) -> LearnedPattern:
+    found = with_variable_parts((prefix, _REST), why)
     return (
         found._replace(pattern=Pattern(f"{prefix}*")) if exactly(prefix).form == "glob" else found
     )

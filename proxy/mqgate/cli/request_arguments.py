@@ -12,10 +12,10 @@ from mqgate.policy import Request
 from mqgate.policy.rule import CONNECT
 
 
-def question(command: Callable[..., None]) -> Callable[..., None]:
+def request_arguments(command: Callable[..., None]) -> Callable[..., None]:
     """Calls `command` with `config`, `request`, `address` and `listener`.
 
-    A `ValueError` from it means that the question has no answer, which is a wrong call.
+    A `ValueError` from it means that the query has no answer, which is a usage error.
     """
 
     @click.argument("config", type=click.Path(path_type=Path))
@@ -27,7 +27,7 @@ def question(command: Callable[..., None]) -> Callable[..., None]:
     @click.argument("kind", type=str.lower, default="")
     @click.argument("name", required=False)
     @functools.wraps(command)
-    def ask(
+    def with_request(
         address: str | None,
         vhost: str | None,
         routing_key: str | None,
@@ -44,4 +44,4 @@ def question(command: Callable[..., None]) -> Callable[..., None]:
         except ValueError as error:
             raise click.UsageError(str(error)) from None
 
-    return ask
+    return with_request

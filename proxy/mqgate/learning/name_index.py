@@ -4,13 +4,13 @@ import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mqgate.learning.log import Sighting
+from mqgate.learning.log import LoggedAccess
 from mqgate.policy import Pattern
 
 _CACHE_KIB = 32 * 1024
 
 
-class Place(NamedTuple):
+class NameUse(NamedTuple):
     """One user's action on the names of one kind, or on their routing keys."""
 
     broker: str
@@ -25,7 +25,7 @@ class Place(NamedTuple):
         return ascii((self.vhost, self.kind, self.keys))
 
 
-class Register:
+class NameIndex:
     """Raises `sqlite3.Error` if there is no room for the file."""
 
     def __init__(self) -> None:
@@ -39,39 +39,43 @@ class Register:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, sighting: Sighting, *, used: bool) -> None:
-        request = sighting.request
-        place = Place(sighting.broker, request.vhost, sighting.user, request.kind, request.action)
+    def add(self, access: LoggedAccess, *, used: bool) -> None:
+        request = access.request
+        name_use = NameUse(access.broker, request.vhost, access.user, request.kind, request.action)
         for name, keys in ((request.name, False), (request.routing_key, True)):
             if isinstance(name, str):
-                row = (place._replace(keys=keys).namespace, _stored(name), _stored(place.broker))
+                row = (
+                    name_use._replace(keys=keys).namespace,
+                    _stored(name),
+                    _stored(name_use.broker),
+                )
                 self._db.execute(
                     "INSERT OR IGNORE INTO seen VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    (*row, place.user, place.action, used, sighting.refused),
+                    (*row, name_use.user, name_use.action, used, access.refused),
                 )
 
-    def used(self, place: Place, pattern: Pattern) -> Iterator[str]:
+    def used(self, name_use: NameUse, pattern: Pattern) -> Iterator[str]:
         """The names that `pattern` matches and on which the user did this action."""
-        return (name for name, own, _, _ in self._matching(place, pattern) if own)
+        return (name for name, own, _, _ in self._matching(name_use, pattern) if own)
 
-    def foreign(self, place: Place, pattern: Pattern) -> Iterator[str]:
+    def foreign(self, name_use: NameUse, pattern: Pattern) -> Iterator[str]:
         """The names that `pattern` matches, which the user never used or was refused."""
-        for name, own, used_at_all, refused in self._matching(place, pattern):
+        for name, own, used_at_all, refused in self._matching(name_use, pattern):
             if not own and (refused or not used_at_all):
                 yield name
 
-    def _matching(self, place: Place, pattern: Pattern) -> Iterator[tuple[str, int, int, int]]:
-        # A refusal from a listener that only enforced names no broker.
+    def _matching(self, name_use: NameUse, pattern: Pattern) -> Iterator[tuple[str, int, int, int]]:
+        # A refusal from a listener that only enforced names no broker, so it counts for each.
         rows = self._db.execute(
             "SELECT name, max(user = :user AND used AND action = :action),"
             " max(user = :user AND used), max(user = :user AND refused AND action = :action)"
             " FROM seen WHERE namespace = :namespace AND name BETWEEN :start AND :end"
             " AND broker IN (:broker, x'') GROUP BY name ORDER BY name",
             {
-                "user": place.user,
-                "action": place.action,
-                "namespace": place.namespace,
-                "broker": _stored(place.broker),
+                "user": name_use.user,
+                "action": name_use.action,
+                "namespace": name_use.namespace,
+                "broker": _stored(name_use.broker),
                 "start": (start := _stored(pattern.anchor.start)),
                 "end": start + b"\xff",
             },
