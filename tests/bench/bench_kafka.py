@@ -23,7 +23,7 @@ from tests.bench.kroxylicious import NAME as KROXYLICIOUS
 from tests.bench.kroxylicious import kroxylicious
 from tests.bench.measure import Row, cpu_seconds, filler_rules, haproxy, resident_mb
 from tests.brokers.kafka.conftest import pkcs8
-from tests.brokers.kafka.driven import header_of
+from tests.brokers.kafka.harness import header_of
 from tests.brokers.kafka.wire import Wire, batch, frame, producing
 from tests.support.gate import gate
 from tests.support.java import compiled

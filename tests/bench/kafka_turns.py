@@ -13,22 +13,22 @@ from unittest import mock
 
 import trio
 
-from mqgate.brokers.kafka.codec import MAX_ENTRIES
 from mqgate.transport.stream import READ_SIZE
+from mqgate.wire.kafka.codec import MAX_ENTRIES
 from tests.bench.measure import Row
-from tests.brokers.kafka.driven import Driven, answer_to, rig
+from tests.brokers.kafka.harness import FilteredConnection, answer_to, kafka_harness
 from tests.brokers.kafka.wire import frame, producing
 
 NEARLY_ALL = (128 << 20) - 4096  # of `limits.frame_size`
 
 
-class Timed(Driven):
+class Timed(FilteredConnection):
     def __init__(self):
-        context = rig()
-        context.record = lambda event, fields: None
-        session = context.session()
+        harness = kafka_harness()
+        harness.record = lambda event, fields: None
+        session = harness.session()
         session.now = time.thread_time
-        super().__init__(context, session)
+        super().__init__(harness, session)
         self.longest = self._last = 0
 
     def _lap(self, *_):
@@ -88,12 +88,12 @@ def cases():
 
 def rows():
     for name, *frames in cases():
-        gate = Timed()
-        sides = gate.filter.from_client, gate.filter.from_broker
+        connection = Timed()
+        sides = connection.filter.from_client, connection.filter.from_broker
         gc.freeze()  # as the server does, so that the collector walks only what this case makes
         gc.collect()
         for side, data in zip(sides, frames, strict=False):
-            gate.feed(side, data)
+            connection.feed(side, data)
         gc.unfreeze()
-        held = [gate.longest * 1e3]
+        held = [connection.longest * 1e3]
         yield Row(f"Kafka, longest turn for {name}", "ms", held, "bound", [100], at_most=1)

@@ -19,9 +19,9 @@ from typing import NamedTuple
 import hpack
 from pamqp.frame import unmarshal
 
-from mqgate.brokers.kafka import apis
-from mqgate.brokers.kafka.codec import responses
-from mqgate.brokers.kafka.messages import Header
+from mqgate.brokers.kafka.protocol import apis
+from mqgate.wire.kafka.codec import responses
+from mqgate.wire.kafka.messages import Header
 from mqgate.wire.openwire import frames as openwire
 from mqgate.wire.openwire.codec import decode, encode
 from mqgate.wire.openwire.layouts import NEWEST, Type

@@ -25,7 +25,7 @@ def behind(node, **more):
     return {"protocol": "kafka", "upstream": {"address": node.address}, **more}
 
 
-def ways_in(port):
+def advertised_addresses(port):
     with Wire(port, "alice") as wire:
         return {each.node_id: (each.host, each.port) for each in wire.metadata().brokers}
 
@@ -67,7 +67,9 @@ def test_sidecars_send_clients_to_each_other(cluster, tmp_path):
         for node in cluster.nodes:
             shape = {"listen": f"{HOST}:{ports[node.id]}", "sidecars": f"{HOST}:{tens}{{id}}"}
             stack.enter_context(gate(tmp_path / str(node.id), behind(node, **shape), USERS, RULES))
-        assert ways_in(ports[1]) == {node: (HOST, port) for node, port in ports.items()}
+        assert advertised_addresses(ports[1]) == {
+            node: (HOST, port) for node, port in ports.items()
+        }
         numbered = Numbered(ports[1], "ok-sidecars")
         numbered.keep_on()
         sent = numbered.finish()
@@ -109,9 +111,12 @@ def test_a_broker_that_joins_gets_a_port_and_keeps_it_across_restarts(cluster, t
     shape = behind(cluster.nodes[0], broker_ports=f"{first}-{first + 9}")
     config = write_files(tmp_path, shape, USERS, RULES)
     with serve(config) as running:
-        assert 4 not in ways_in(running.port)
+        assert 4 not in advertised_addresses(running.port)
         cluster.add_node().start()
-        assert eventually(lambda: ways_in(running.port).get(4), 60) == (HOST, first + 4)
+        assert eventually(lambda: advertised_addresses(running.port).get(4), 60) == (
+            HOST,
+            first + 4,
+        )
         replicated(cluster, "ok-joined", [4, 1])
     with serve(config):
         eventually(lambda: accepts(first + 4))

@@ -6,10 +6,18 @@ import uuid
 
 import pytest
 
-from mqgate.brokers.kafka.codec import MAX_ENTRIES
-from mqgate.brokers.kafka.framing import framed
 from mqgate.errors import BrokerUnavailable, ProtocolError
-from tests.brokers.kafka.driven import RULES, Driven, answer_to, decoded, frames, header_of, rig
+from mqgate.wire.kafka.codec import MAX_ENTRIES
+from mqgate.wire.kafka.framing import framed
+from tests.brokers.kafka.harness import (
+    RULES,
+    FilteredConnection,
+    answer_to,
+    decoded,
+    frames,
+    header_of,
+    kafka_harness,
+)
 from tests.brokers.kafka.wire import batch, fetching, frame, producing
 
 SUPER = {"alice": {"password": "alice-pw", "super": True}}
@@ -19,19 +27,19 @@ BROKER = {"node_id": 1, "host": "broker.internal", "port": 9092}
 
 @pytest.fixture(scope="module")
 def plain():
-    return rig()
+    return kafka_harness()
 
 
 @pytest.fixture
-def gate(plain):
-    return Driven(plain)
+def connection(plain):
+    return FilteredConnection(plain)
 
 
 @pytest.fixture(params=["super", "observe"])
 def unbound(request):
     """A connection that no rule holds back."""
     options = {"users": SUPER} if request.param == "super" else {"listener": {"mode": "observe"}}
-    return Driven(rig([], **options))
+    return FilteredConnection(kafka_harness([], **options))
 
 
 def fetched(*topics):
@@ -48,72 +56,74 @@ def raw(key, version, body=b""):
 
 
 @pytest.mark.parametrize("version", range(13))
-def test_a_known_topic_passes_untouched_and_a_denied_one_never(gate, version):
+def test_a_known_topic_passes_untouched_and_a_denied_one_never(connection, version):
     request = frame("Produce", version, **producing("ok"))
-    gate.exchange(request)
-    assert gate.client(request * 3) == request * 3
-    assert gate.broker(answer_to(request) * 3) == answer_to(request) * 3
-    sent, back = gate.exchange(frame("Produce", version, **producing("ok", "no", "ok")))
+    connection.exchange(request)
+    assert connection.client(request * 3) == request * 3
+    assert connection.broker(answer_to(request) * 3) == answer_to(request) * 3
+    sent, back = connection.exchange(frame("Produce", version, **producing("ok", "no", "ok")))
     assert [topic.name for topic in sent.topic_data] == ["ok", "ok"]
     assert [(t.name, t.partition_responses[0].error_code) for t in back.responses] == [("no", 29)]
 
 
-def test_a_refusal_waits_behind_earlier_answers_though_ids_repeat(gate):
+def test_a_refusal_waits_behind_earlier_answers_though_ids_repeat(connection):
     allowed, denied = (frame("Produce", 9, **producing(name)) for name in ("ok", "no"))
-    gate.exchange(allowed)
-    assert gate.client(allowed + denied + allowed) == allowed
-    assert gate.answered() == b""
-    assert gate.filter.client_paused
-    first, second = frames(gate.broker(answer_to(allowed)))
+    connection.exchange(allowed)
+    assert connection.client(allowed + denied + allowed) == allowed
+    assert connection.answered() == b""
+    assert connection.filter.client_paused
+    first, second = frames(connection.broker(answer_to(allowed)))
     assert first == answer_to(allowed)
     assert header_of(denied).read_response(second).responses[0].name == "no"
-    assert gate.forwarded() == allowed
-    assert not gate.filter.client_paused
+    assert connection.forwarded() == allowed
+    assert not connection.filter.client_paused
 
 
-def test_another_users_transactional_id_is_refused_on_a_known_topic(gate):
-    gate.exchange(frame("Produce", 9, **producing("ok", transactional_id="ok-mine")))
-    sent, back = gate.exchange(frame("Produce", 9, **producing("ok", transactional_id="theirs")))
+def test_another_users_transactional_id_is_refused_on_a_known_topic(connection):
+    connection.exchange(frame("Produce", 9, **producing("ok", transactional_id="ok-mine")))
+    sent, back = connection.exchange(
+        frame("Produce", 9, **producing("ok", transactional_id="theirs"))
+    )
     assert sent is None
     assert back.responses[0].partition_responses[0].error_code == 53
 
 
-def test_acks_0_expects_no_answer_and_a_denial_closes(gate):
+def test_acks_0_expects_no_answer_and_a_denial_closes(connection):
     quiet = frame("Produce", 9, **producing("ok", acks=0))
-    assert gate.client(quiet * 2) == quiet * 2
-    assert gate.exchange(frame("Heartbeat", 4, group_id="ok"))[1].error_code == 0
-    assert gate.client(frame("Produce", 9, **producing("no", "ok", acks=0)) + quiet) == quiet
-    assert gate.filter.closing
-    assert gate.answered() == b""
+    assert connection.client(quiet * 2) == quiet * 2
+    assert connection.exchange(frame("Heartbeat", 4, group_id="ok"))[1].error_code == 0
+    assert connection.client(frame("Produce", 9, **producing("no", "ok", acks=0)) + quiet) == quiet
+    assert connection.filter.closing
+    assert connection.answered() == b""
 
 
 @pytest.mark.parametrize("partitions", [1, 3000])
 @pytest.mark.parametrize("known", [False, True])
-def test_a_leader_change_does_not_tell_the_new_leaders_address(gate, known, partitions):
+def test_a_leader_change_does_not_tell_the_new_leaders_address(connection, known, partitions):
     request = frame("Produce", 10, **producing("ok"))
     if known:
-        gate.exchange(request)
+        connection.exchange(request)
     moved = {"error_code": 6, "current_leader": {"leader_id": 1, "leader_epoch": 2}}
     topics = [{"name": "ok", "partition_responses": [moved] * partitions}]
-    answer = answer_to(gate.client(request), responses=topics, node_endpoints=[BROKER])
+    answer = answer_to(connection.client(request), responses=topics, node_endpoints=[BROKER])
     assert b"broker.internal" in answer
-    back = gate.broker(answer)
+    back = connection.broker(answer)
     assert b"broker.internal" not in back
     assert (
         header_of(request).read_response(back).responses[0].partition_responses[0].error_code == 6
     )
-    assert gate.client(request) == request
+    assert connection.client(request) == request
 
 
 @pytest.mark.parametrize("version", range(13))
-def test_a_partly_denied_fetch_is_streamed_with_the_refusals_put_in(gate, version):
+def test_a_partly_denied_fetch_is_streamed_with_the_refusals_put_in(connection, version):
     request = frame("Fetch", version, **fetching("no", "ok"))
-    sent = gate.client(request)
+    sent = connection.client(request)
     assert [topic.topic for topic in decoded(sent).topics] == ["ok"]
     answer = answer_to(sent, **fetched("ok"))
-    early = gate.broker(answer[:-1])
+    early = connection.broker(answer[:-1])
     assert RECORDS[:-1] in early
-    back = header_of(request).read_response(early + gate.broker(answer[-1:]))
+    back = header_of(request).read_response(early + connection.broker(answer[-1:]))
     assert codes(back) == {"no": 29, "ok": 0}
 
 
@@ -163,98 +173,108 @@ BY_TOPIC_ID = [(0, 13), (1, 13), (1, 15), (8, 10), (9, 10), (28, 6)]
 
 
 def test_nobody_reaches_an_api_or_version_that_is_not_checked():
-    chief = rig([], users=SUPER)
+    chief = kafka_harness([], users=SUPER)
     session = chief.session()
     unlisted = [(key, 0) for key in BETWEEN_BROKERS + BROKER_SECURITY + UNCHECKED]
     for key, version in [*unlisted, *BY_TOPIC_ID, (24, 4), (22, 6), (55, 2), (0, -1), (0, 256)]:
-        gate = Driven(chief, session)
+        connection = FilteredConnection(chief, session)
         with pytest.raises(ProtocolError, match="is not served"):
-            gate.client(raw(key, version, bytes(50)))
-        assert gate.forwarded() == b""
+            connection.client(raw(key, version, bytes(50)))
+        assert connection.forwarded() == b""
 
 
 def test_a_wildcard_does_not_open_the_brokers_own_topics():
-    gate = Driven(rig([{"users": "alice", "allow": "all", "topic": "*", "cluster": "*"}]))
-    assert gate.exchange(frame("Produce", 9, **producing("__consumer_offsets")))[0] is None
-    assert gate.exchange(frame("Fetch", 12, **fetching("__transaction_state")))[0] is None
-    sent = gate.client(frame("DeleteTopics", 5, topic_names=["__consumer_offsets"]))
+    connection = FilteredConnection(
+        kafka_harness([{"users": "alice", "allow": "all", "topic": "*", "cluster": "*"}])
+    )
+    assert connection.exchange(frame("Produce", 9, **producing("__consumer_offsets")))[0] is None
+    assert connection.exchange(frame("Fetch", 12, **fetching("__transaction_state")))[0] is None
+    sent = connection.client(frame("DeleteTopics", 5, topic_names=["__consumer_offsets"]))
     assert header_of(sent).api == "Metadata"
-    assert gate.broker(answer_to(sent))
-    assert gate.forwarded() == b""
+    assert connection.broker(answer_to(sent))
+    assert connection.forwarded() == b""
 
 
 def test_a_right_on_the_cluster_does_not_reach_a_denied_topic():
     everything = {"users": "alice", "allow": "all", "cluster": "*"}
-    gate = Driven(rig([everything, {"users": "alice", "deny": "all", "topic": "no"}]))
+    connection = FilteredConnection(
+        kafka_harness([everything, {"users": "alice", "deny": "all", "topic": "no"}])
+    )
     both = [{"name": "any"}, {"name": "no"}]
-    sent, back = gate.exchange(frame("AlterPartitionReassignments", 0, topics=both))
+    sent, back = connection.exchange(frame("AlterPartitionReassignments", 0, topics=both))
     assert (sent, back.error_code) == (None, 31)
-    assert gate.exchange(frame("AlterPartitionReassignments", 0, topics=both[:1]))[0]
-    sent, _ = gate.exchange(frame("CreateTopics", 5, topics=both))
+    assert connection.exchange(frame("AlterPartitionReassignments", 0, topics=both[:1]))[0]
+    sent, _ = connection.exchange(frame("CreateTopics", 5, topics=both))
     assert [topic.name for topic in sent.topics] == ["any"]
-    _, back = gate.exchange(frame("DescribeLogDirs", 4, topics=None), results=[{"topics": both}])
+    _, back = connection.exchange(
+        frame("DescribeLogDirs", 4, topics=None), results=[{"topics": both}]
+    )
     assert [topic.name for topic in back.results[0].topics] == ["any"]
 
 
 def test_an_election_for_all_partitions_passes_over_a_denied_topic():
     everything = {"users": "alice", "allow": "alter", "cluster": "*"}
-    gate = Driven(rig([everything, {"users": "alice", "deny": "alter", "topic": "no"}]))
+    connection = FilteredConnection(
+        kafka_harness([everything, {"users": "alice", "deny": "alter", "topic": "no"}])
+    )
     request = frame("ElectLeaders", 2, election_type=1, topic_partitions=None)
     partitions = [{"partition_index": 0}, {"partition_index": 1}]
     topics = [{"name": name, "partitions": partitions} for name in ("any", "no")]
-    gate.broker(answer_to(gate.client(request), topics=topics))
-    sent = gate.forwarded()
+    connection.broker(answer_to(connection.client(request), topics=topics))
+    sent = connection.forwarded()
     assert [(t.topic, t.partitions) for t in decoded(sent).topic_partitions] == [("any", [0, 1])]
     outcomes = [{"partition_id": 0, "error_code": 84}, {"partition_id": 1}]
     results = [{"topic": "any", "partition_result": outcomes}]
-    back = gate.broker(answer_to(sent, replica_election_results=results))
+    back = connection.broker(answer_to(sent, replica_election_results=results))
     [result] = header_of(request).read_response(back).replica_election_results
     assert [each.partition_id for each in result.partition_result] == [1]
 
 
 def test_an_id_that_the_broker_fails_to_name_is_not_deleted():
-    gate = Driven(rig([{"users": "alice", "allow": "delete", "topic": "*"}]))
+    connection = FilteredConnection(
+        kafka_harness([{"users": "alice", "allow": "delete", "topic": "*"}])
+    )
     topic = {"topic_id": uuid.UUID(int=1)}
     request = frame("DeleteTopics", 6, topics=[topic])
-    _, back = gate.exchange(request, topics=[{**topic, "name": "", "error_code": -1}])
+    _, back = connection.exchange(request, topics=[{**topic, "name": "", "error_code": -1}])
     assert back.responses[0].error_code == 100
-    assert gate.forwarded() == b""
+    assert connection.forwarded() == b""
 
 
 def test_a_port_that_a_reload_closed_is_opened_again():
-    context = rig(listener={"broker_ports": "9100-9199"})
-    gate = Driven(context)
+    harness = kafka_harness(listener={"broker_ports": "9100-9199"})
+    connection = FilteredConnection(harness)
     for ports in ("9100-9199", "9200-9299", "9100-9199"):
-        context.listener["broker_ports"] = ports
-        context.change_rules(RULES, gate.filter)
+        harness.listener["broker_ports"] = ports
+        harness.change_rules(RULES, connection.filter)
         for _ in ("opened", "known"):
-            gate.exchange(frame("Metadata", 12, topics=[]), brokers=[BROKER])
-    assert context.opened_ports == [9101, 9201, 9101]
+            connection.exchange(frame("Metadata", 12, topics=[]), brokers=[BROKER])
+    assert harness.opened_ports == [9101, 9201, 9101]
 
 
-def test_a_name_cannot_ride_along_with_topic_ids(gate):
+def test_a_name_cannot_ride_along_with_topic_ids(connection):
     asked = [{"name": "no"}, {"name": None, "topic_id": uuid.UUID(int=1)}]
     known = [{"name": "no-too", "topic_id": uuid.UUID(int=1)}]
-    sent, back = gate.exchange(frame("Metadata", 12, topics=asked), topics=known)
+    sent, back = connection.exchange(frame("Metadata", 12, topics=asked), topics=known)
     assert [topic.name for topic in sent.topics] == [None]
     assert [(topic.name, topic.error_code) for topic in back.topics] == [(None, 29)]
 
 
 def test_a_fetch_of_very_many_topics_is_sent_back_by_any_reload():
-    context = rig()
-    gate = Driven(context)
+    harness = kafka_harness()
+    connection = FilteredConnection(harness)
     request = frame("Fetch", 12, **fetching(*(f"ok{number}" for number in range(3000))))
-    sent = gate.client(request)
-    context.change_rules(RULES, gate.filter)
-    back = header_of(request).read_response(gate.broker(answer_to(sent, **fetched("ok1"))))
+    sent = connection.client(request)
+    harness.change_rules(RULES, connection.filter)
+    back = header_of(request).read_response(connection.broker(answer_to(sent, **fetched("ok1"))))
     assert (len(back.responses), set(codes(back).values())) == (3000, {6})
-    assert gate.client(request) == sent
+    assert connection.client(request) == sent
 
 
 @pytest.mark.parametrize("version", [0, 3, 4, 12])
-def test_metadata_never_lets_the_broker_create_a_topic_unchecked(gate, version):
+def test_metadata_never_lets_the_broker_create_a_topic_unchecked(connection, version):
     request = frame("Metadata", version, topics=[{"name": "no"}])
-    sent, back = gate.exchange(request, brokers=[BROKER])
+    sent, back = connection.exchange(request, brokers=[BROKER])
     assert (sent.topics, sent.allow_auto_topic_creation) == ([], False)
     assert [(topic.name, topic.error_code) for topic in back.topics] == [("no", 29)]
     assert [(each.host, each.port) for each in back.brokers] == [("127.0.0.1", 7000)]
@@ -270,79 +290,85 @@ def test_metadata_never_lets_the_broker_create_a_topic_unchecked(gate, version):
     ],
 )
 def test_each_broker_has_a_way_in_or_is_left_out(listener, ways):
-    context = rig(listener=listener)
+    harness = kafka_harness(listener=listener)
     brokers = [BROKER, {**BROKER, "node_id": 1002}]
-    _, back = Driven(context).exchange(frame("Metadata", 12, topics=[]), brokers=brokers)
+    _, back = FilteredConnection(harness).exchange(
+        frame("Metadata", 12, topics=[]), brokers=brokers
+    )
     assert [(each.host, each.port) for each in back.brokers] == ways
-    assert "sidecars" in listener or set(context.opened_ports) == {port for _, port in ways}
+    assert "sidecars" in listener or set(harness.opened_ports) == {port for _, port in ways}
 
 
-def test_a_cluster_behind_a_listener_for_one_broker_is_an_error_that_says_what_to_set(gate):
+def test_a_cluster_behind_a_listener_for_one_broker_is_an_error_that_says_what_to_set(connection):
     with pytest.raises(BrokerUnavailable, match="2 brokers: set broker_ports or sidecars"):
-        gate.exchange(frame("Metadata", 12, topics=[]), brokers=[BROKER, {**BROKER, "node_id": 2}])
-    assert gate.answered() == b""
+        connection.exchange(
+            frame("Metadata", 12, topics=[]), brokers=[BROKER, {**BROKER, "node_id": 2}]
+        )
+    assert connection.answered() == b""
 
 
 def test_a_revoked_long_poll_gets_no_records():
-    context = rig()
-    gate = Driven(context)
+    harness = kafka_harness()
+    connection = FilteredConnection(harness)
     request = frame("Fetch", 12, **fetching("ok", "ok2", "no"))
-    sent = gate.client(request)
-    assert gate.filter.consuming() == ["ok", "ok2"]
-    context.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "ok"}], gate.filter)
-    back = gate.broker(answer_to(sent, **fetched("ok", "ok2")))
+    sent = connection.client(request)
+    assert connection.filter.consuming() == ["ok", "ok2"]
+    harness.change_rules([*RULES, {"users": "*", "deny": "read", "topic": "ok"}], connection.filter)
+    back = connection.broker(answer_to(sent, **fetched("ok", "ok2")))
     assert RECORDS not in back
     assert codes(header_of(request).read_response(back)) == {"ok": 29, "ok2": 6, "no": 29}
-    assert context.events("revoked")[0]["resource"] == "ok"
-    assert gate.exchange(frame("Fetch", 12, **fetching("ok")))[0] is None
+    assert harness.events("revoked")[0]["resource"] == "ok"
+    assert connection.exchange(frame("Fetch", 12, **fetching("ok")))[0] is None
 
 
 def test_a_response_under_way_is_cut_off_only_if_its_topic_is_revoked():
-    context = rig()
-    gate = Driven(context)
-    answer = answer_to(gate.client(frame("Fetch", 12, **fetching("ok"))), **fetched("ok"))
-    gate.broker(answer[:40])
-    context.change_rules(RULES, gate.filter)
-    assert not gate.filter.closing
-    context.change_rules([], gate.filter)
-    assert gate.filter.closing
+    harness = kafka_harness()
+    connection = FilteredConnection(harness)
+    answer = answer_to(connection.client(frame("Fetch", 12, **fetching("ok"))), **fetched("ok"))
+    connection.broker(answer[:40])
+    harness.change_rules(RULES, connection.filter)
+    assert not connection.filter.closing
+    harness.change_rules([], connection.filter)
+    assert connection.filter.closing
 
 
 def test_a_revoked_producer_loses_the_fast_path():
-    context = rig()
-    gate, request = Driven(context), frame("Produce", 9, **producing("ok"))
-    gate.exchange(request)
-    context.change_rules([], gate.filter)
-    assert gate.exchange(request)[0] is None
+    harness = kafka_harness()
+    connection, request = FilteredConnection(harness), frame("Produce", 9, **producing("ok"))
+    connection.exchange(request)
+    harness.change_rules([], connection.filter)
+    assert connection.exchange(request)[0] is None
 
 
-def test_a_drain_waits_for_acknowledgements(gate):
-    sent = gate.client(frame("Produce", 9, **producing("ok")))
-    gate.filter.drain()
-    assert not gate.filter.closing
-    assert gate.broker(answer_to(sent))
-    assert gate.filter.closing
+def test_a_drain_waits_for_acknowledgements(connection):
+    sent = connection.client(frame("Produce", 9, **producing("ok")))
+    connection.filter.drain()
+    assert not connection.filter.closing
+    assert connection.broker(answer_to(sent))
+    assert connection.filter.closing
 
 
-def test_a_client_cannot_queue_requests_without_bound(gate):
+def test_a_client_cannot_queue_requests_without_bound(connection):
     request = frame("Produce", 9, **producing("ok"))
-    gate.exchange(request)
-    assert len(frames(gate.client(request * 2000))) == 1024
-    assert gate.filter.client_paused
-    gate.broker(answer_to(request) * 1000)
-    assert len(frames(gate.forwarded())) == 976
+    connection.exchange(request)
+    assert len(frames(connection.client(request * 2000))) == 1024
+    assert connection.filter.client_paused
+    connection.broker(answer_to(request) * 1000)
+    assert len(frames(connection.forwarded())) == 976
 
 
 def test_a_long_request_gives_others_their_turns():
-    context = rig()
-    session = context.session()
+    harness = kafka_harness()
+    session = harness.session()
     ticks = iter(range(10**9))
     session.now = lambda: next(ticks) / 1000
-    gate = Driven(context, session)
-    gate.filter.from_client(frame("DeleteGroups", 2, groups_names=[f"no{n}" for n in range(900)]))
-    assert len(context.events("denied")) < 20
-    assert len(frames(gate.answered())) == 1
-    assert len(context.events("denied")) == 900
+    connection = FilteredConnection(harness, session)
+    connection.filter.from_client(
+        frame("DeleteGroups", 2, groups_names=[f"no{n}" for n in range(900)])
+    )
+    assert len(harness.events("denied")) < 20
+    assert len(frames(connection.answered())) == 1
+    assert len(harness.events("denied")) == 900
 
 
 @pytest.mark.parametrize(
@@ -368,17 +394,17 @@ def test_a_long_request_gives_others_their_turns():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_input_is_refused_with_its_cause_and_little_memory(gate, data, cause):
+def test_bad_input_is_refused_with_its_cause_and_little_memory(connection, data, cause):
     tracemalloc.start()
     try:
         with pytest.raises(ProtocolError, match=cause):
-            gate.client(data)
+            connection.client(data)
         assert tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:
         tracemalloc.stop()
-    assert gate.filter.to_broker == []
+    assert connection.filter.to_broker == []
 
 
-def test_an_answer_that_nobody_asked_for_ends_the_connection(gate):
+def test_an_answer_that_nobody_asked_for_ends_the_connection(connection):
     with pytest.raises(ProtocolError, match="out of turn"):
-        gate.broker(framed(bytes(20)))
+        connection.broker(framed(bytes(20)))

@@ -1,7 +1,7 @@
 import pytest
 
 from mqgate.brokers.kafka.importer import convert
-from mqgate.brokers.kafka.rights import cluster, group, topic
+from mqgate.brokers.kafka.permissions import cluster, group, topic
 from mqgate.diagnostics import ConfigError
 from tests.brokers.kafka.samples import ACLS, JAAS, PROPERTIES
 from tests.support.launchers.kafka import PLAIN_MODULE, SCRAM_MODULE
@@ -20,8 +20,8 @@ def imported(tmp_path):
 
 
 def judge(result):
-    rig = FilterHarness("kafka", result.rules, result.users)
-    return lambda user, request, peer="10.0.0.1": rig.session(user, peer).allows(request)
+    kafka_harness = FilterHarness("kafka", result.rules, result.users)
+    return lambda user, request, peer="10.0.0.1": kafka_harness.session(user, peer).allows(request)
 
 
 def test_users_come_from_the_brokers_sections_only(imported):

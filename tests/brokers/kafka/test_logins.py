@@ -1,5 +1,4 @@
-"""Logins from the client to mqgate, and from mqgate.runtime.broker import Brokers
-from mqgate to the broker."""
+"""Logins from the client to mqgate, and from mqgate to the broker."""
 
 import hashlib
 import socket
@@ -9,11 +8,11 @@ import time
 import pytest
 import trio
 
-from mqgate.brokers.kafka.framing import framed
-from mqgate.brokers.kafka.frontend import KafkaFrontend
+from mqgate.brokers.kafka.protocol.frontend import KafkaFrontend
 from mqgate.runtime.broker import Brokers
+from mqgate.wire.kafka.framing import framed
 from tests.brokers.kafka.conftest import RENEWAL_SECONDS, RULES, USERS, listener, upstream
-from tests.brokers.kafka.driven import rig
+from tests.brokers.kafka.harness import kafka_harness
 from tests.brokers.kafka.wire import Wire, frame, producing
 from tests.support.gate import gate
 from tests.support.processes import HOST, eventually, free_port
@@ -160,7 +159,7 @@ def test_a_broker_that_is_down_or_refuses_mqgate_is_not_a_refused_login(broker, 
 
 def test_doctor_accepts_the_advised_account_and_faults_others(broker):
     def findings(**way):
-        context = rig(listener={"upstream": {**upstream(broker), **way}}).context
+        context = kafka_harness(listener={"upstream": {**upstream(broker), **way}}).context
         return trio.run(KafkaFrontend(context, Brokers()).examine)
 
     assert [finding.level for finding in findings()] == ["ok"]

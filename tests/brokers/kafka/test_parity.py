@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from mqgate.brokers.kafka.apis import APIS
-from mqgate.brokers.kafka.codec import Record
 from mqgate.brokers.kafka.importer import convert
+from mqgate.brokers.kafka.protocol.apis import APIS
+from mqgate.wire.kafka.codec import Record
 from tests.brokers.kafka.conftest import NAMES, listener
 from tests.brokers.kafka.parity_cases import CASES, each
 from tests.brokers.kafka.wire import CLUSTER, GROUP, TOPIC, TRANSACTION, Wire

@@ -6,13 +6,20 @@ from hypothesis import strategies as st
 from kio.index import load_request_schema
 from kio.serial import entity_reader
 
-from mqgate.brokers.kafka import walk
-from tests.brokers.kafka.driven import Driven, answer_to, decoded, frames, header_of, rig
+from mqgate.brokers.kafka.protocol import fast_path
+from tests.brokers.kafka.harness import (
+    FilteredConnection,
+    answer_to,
+    decoded,
+    frames,
+    header_of,
+    kafka_harness,
+)
 from tests.brokers.kafka.wire import batch, fetching, frame, producing
 from tests.system.fuzz import kafka as fuzz
 
-SITE = rig()
-SESSION = SITE.session()
+HARNESS = kafka_harness()
+SESSION = HARNESS.session()
 NAMES = st.lists(
     st.sampled_from(["ok", "ok2", "no", "o", "ok" + "g" * 200]), min_size=1, max_size=3
 )
@@ -58,18 +65,18 @@ def reply(request):
 
 def play(requests, step=1 << 30):
     """All that the broker and the client get, with both streams cut every `step` bytes."""
-    gate = Driven(SITE, SESSION)
+    connection = FilteredConnection(HARNESS, SESSION)
 
     def feed(side, data):
         for at in range(0, len(data), step):
             side(data[at : at + step])
 
-    feed(gate.filter.from_client, b"".join(requests))
+    feed(connection.filter.from_client, b"".join(requests))
     forwarded = []
-    while sent := frames(gate.forwarded()):
+    while sent := frames(connection.forwarded()):
         forwarded += sent
-        feed(gate.filter.from_broker, b"".join(map(reply, sent)))
-    return forwarded, frames(gate.answered())
+        feed(connection.filter.from_broker, b"".join(map(reply, sent)))
+    return forwarded, frames(connection.answered())
 
 
 @settings(max_examples=60)
@@ -84,8 +91,8 @@ def test_where_the_streams_are_cut_changes_nothing(requests, step):
 def test_the_fast_path_agrees_with_the_codec(requests):
     fast = play(requests * 2)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(walk, "produce", lambda *_: None)
-        patch.setattr(walk, "fetch", lambda *_: None)
+        patch.setattr(fast_path, "produce", lambda *_: None)
+        patch.setattr(fast_path, "fetch", lambda *_: None)
         assert play(requests * 2) == fast
 
 

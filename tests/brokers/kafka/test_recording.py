@@ -4,7 +4,7 @@ import pytest
 
 from mqgate.policy import Request
 from mqgate.runtime.explain import AccessQuery, evaluate
-from tests.brokers.kafka.driven import RULES, Driven, rig
+from tests.brokers.kafka.harness import RULES, FilteredConnection, kafka_harness
 from tests.brokers.kafka.wire import frame
 
 GROUPS = {"groups": [{"group_id": "ok-g"}, {"group_id": "no-g"}]}
@@ -14,10 +14,10 @@ CLUSTER = [{"users": "alice", "allow": "all", "cluster": "*"}]
 
 
 def recorded(rules, request, answer):
-    context = rig(rules, listener={"mode": "record"})
-    Driven(context).exchange(request, **answer)
-    assert not context.events("denied")
-    lines = [each for each in context.events("allowed") if each["action"] != "connect"]
+    harness = kafka_harness(rules, listener={"mode": "record"})
+    FilteredConnection(harness).exchange(request, **answer)
+    assert not harness.events("denied")
+    lines = [each for each in harness.events("allowed") if each["action"] != "connect"]
     marks = ("listed", "unless_denied", "any_name")
     return {
         (it["action"], it["kind"], it.get("resource"), *(mark for mark in marks if mark in it))
@@ -76,6 +76,6 @@ def test_a_right_on_the_cluster_is_not_recorded_as_one_on_a_name():
     ids=["delete", "vhost", "cluster-action"],
 )
 def test_explain_denies_what_the_filter_denies(rule, typed, sent):
-    context = rig([*RULES, {"users": "alice", **rule}])
-    assert Driven(context).exchange(sent)[0] is None
-    assert not evaluate(context.context.snapshot, AccessQuery("alice", typed)).decision.allowed
+    harness = kafka_harness([*RULES, {"users": "alice", **rule}])
+    assert FilteredConnection(harness).exchange(sent)[0] is None
+    assert not evaluate(harness.context.snapshot, AccessQuery("alice", typed)).decision.allowed

@@ -5,10 +5,10 @@ import contextlib
 import pytest
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from mqgate.brokers.kafka import ledger, rights
+from mqgate.brokers.kafka import ledger, permissions
 from mqgate.policy.narrowed import Changes, NarrowedPolicy
 from tests.brokers.kafka.conftest import RULES, USERS, listener
-from tests.brokers.kafka.driven import Driven, answer_to, header_of, rig
+from tests.brokers.kafka.harness import FilteredConnection, answer_to, header_of, kafka_harness
 from tests.brokers.kafka.librdkafka import consumer, producer, settings, take
 from tests.brokers.kafka.wire import Wire, frame
 from tests.support.gate import gate
@@ -117,32 +117,36 @@ COMMIT = frame("EndTxn", 3, **HELD, committed=True)
     ],
 )
 def test_the_broker_is_asked_what_a_transaction_has_written_to(state, code):
-    driven = Driven(rig())
-    asked = driven.client(COMMIT)
+    connection = FilteredConnection(kafka_harness())
+    asked = connection.client(COMMIT)
     assert header_of(asked).api == "DescribeTransactions"
     states = [{**HELD, **state, "topics": [{"topic": "no", "partitions": [0]}]}]
-    back = driven.broker(answer_to(asked, transaction_states=states))
-    assert driven.forwarded() == (b"" if code else COMMIT)
+    back = connection.broker(answer_to(asked, transaction_states=states))
+    assert connection.forwarded() == (b"" if code else COMMIT)
     assert (back and header_of(COMMIT).read_response(back).error_code) == (code or b"")
 
 
 def test_a_broker_that_describes_no_transaction_is_not_asked_to():
-    context = rig()
-    driven = Driven(context)
-    driven.cluster.describes_transactions = False
+    harness = kafka_harness()
+    connection = FilteredConnection(harness)
+    connection.cluster.describes_transactions = False
     adding = {"v3_and_below_transactional_id": "ok-x", "v3_and_below_topics": [{"name": "ok"}]}
-    assert driven.exchange(frame("AddPartitionsToTxn", 3, **adding))[0]
-    context.change_rules([{"users": "alice", "allow": "write", "transaction": "*"}], driven.filter)
-    sent, back = driven.exchange(COMMIT)
+    assert connection.exchange(frame("AddPartitionsToTxn", 3, **adding))[0]
+    harness.change_rules(
+        [{"users": "alice", "allow": "write", "transaction": "*"}], connection.filter
+    )
+    sent, back = connection.exchange(COMMIT)
     assert (sent, back.error_code) == (None, 29)
 
 
 def test_a_right_that_is_lost_while_a_file_is_broken_counts():
-    context = rig(RULES)
-    subject, good = context.session().subject, context.context.snapshot.policy
+    harness = kafka_harness(RULES)
+    subject, good = harness.session().subject, harness.context.snapshot.policy
     before = ledger.read_rules(good, subject)
     for rules, lost in (([], True), (RULES, False)):
-        narrowed = NarrowedPolicy(good, rig(rules).context.snapshot.policy, Changes({}, {}, {}))
+        narrowed = NarrowedPolicy(
+            good, kafka_harness(rules).context.snapshot.policy, Changes({}, {}, {})
+        )
         assert ledger.may_have_lost(before, ledger.read_rules(narrowed, subject)) is lost
 
 
@@ -159,17 +163,17 @@ def test_a_right_that_is_lost_while_a_file_is_broken_counts():
 )
 def test_an_allow_that_is_widened_is_not_lost(old, new, lost):
     def read_rules(keys):
-        context = rig([{"users": "alice", "allow": "read", **keys}])
-        return ledger.read_rules(context.context.snapshot.policy, context.session().subject)
+        harness = kafka_harness([{"users": "alice", "allow": "read", **keys}])
+        return ledger.read_rules(harness.context.snapshot.policy, harness.session().subject)
 
     assert ledger.may_have_lost(read_rules(old), read_rules(new)) is lost
 
 
 def test_the_end_of_a_transaction_does_not_wait_for_the_codecs_thread():
-    driven = Driven(rig())
-    driven.filter.from_broker(answer_to(driven.client(frame("EndTxn", 3, **HELD))))
-    assert driven.filter.to_client
-    assert not driven.filter.tasks
+    connection = FilteredConnection(kafka_harness())
+    connection.filter.from_broker(answer_to(connection.client(frame("EndTxn", 3, **HELD))))
+    assert connection.filter.to_client
+    assert not connection.filter.tasks
 
 
 def holding(name, topics):
@@ -178,12 +182,12 @@ def holding(name, topics):
 
 
 def test_offsets_count_though_their_answer_was_not_awaited():
-    context = rig()
-    hasty, coordinator = Driven(context), Driven(context)
+    harness = kafka_harness()
+    hasty, coordinator = FilteredConnection(harness), FilteredConnection(harness)
     coordinator.cluster.ledger = hasty.cluster.ledger
     coordinator.cluster.describes_transactions = False
     assert hasty.client(holding("ok-x", ["ok-t"]))
-    context.change_rules(
+    harness.change_rules(
         [{"users": "alice", "allow": "write", "transaction": "*"}], coordinator.filter
     )
     sent, back = coordinator.exchange(COMMIT)
@@ -193,20 +197,23 @@ def test_offsets_count_though_their_answer_was_not_awaited():
 def test_no_user_can_have_anothers_offsets_forgotten(monkeypatch):
     monkeypatch.setattr(ledger, "MAX_NOTED", 10)
     rules = [{**RULES[0], "users": "*", "topic": "*", "consumer_group": "*"}]
-    context = rig(rules, users=USERS)
-    alice, other = Driven(context), Driven(context, context.session("nobody"))
+    harness = kafka_harness(rules, users=USERS)
+    alice, other = (
+        FilteredConnection(harness),
+        FilteredConnection(harness, harness.session("nobody")),
+    )
     other.cluster.ledger = alice.cluster.ledger
     alice.cluster.describes_transactions = False
     assert alice.exchange(holding("ok-x", ["taken"]))[0]
     assert other.exchange(holding("ok-y", [f"t{number}" for number in range(20)]))[0]
-    context.change_rules([*rules, {"users": "*", "deny": "read", "topic": "taken"}], alice.filter)
+    harness.change_rules([*rules, {"users": "*", "deny": "read", "topic": "taken"}], alice.filter)
     sent, back = alice.exchange(COMMIT)
     assert (sent, back.error_code) == (None, 29)
 
 
 def test_the_ledger_forgets_the_idlest_transactions_first(monkeypatch):
     monkeypatch.setattr(ledger, "MAX_NOTED", 10)
-    book, need = ledger.Ledger(), rights.group("read", "g")
+    book, need = ledger.Ledger(), permissions.group("read", "g")
     for number in range(100):
         book.note("alice", "busy", [need])
         book.note("alice", f"idle-{number}", [need])

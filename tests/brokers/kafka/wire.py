@@ -5,13 +5,15 @@ import struct
 
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 
-from mqgate.brokers.kafka import rights
-from mqgate.brokers.kafka.codec import requests
-from mqgate.brokers.kafka.messages import Header
+from mqgate.brokers.kafka import permissions
+from mqgate.wire.kafka.codec import requests
+from mqgate.wire.kafka.messages import Header
 from tests.support.processes import HOST, eventually
 
 TOPIC, GROUP, CLUSTER, TRANSACTION = 2, 3, 4, 5
-OPERATIONS = {"all": 2} | {name: bit.bit_length() - 1 for name, bit in rights.OPERATIONS.items()}
+OPERATIONS = {"all": 2} | {
+    name: bit.bit_length() - 1 for name, bit in permissions.OPERATIONS.items()
+}
 
 
 def frame(api, version, correlation=1, /, **fields):

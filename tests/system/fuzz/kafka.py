@@ -5,13 +5,20 @@ import functools
 import tempfile
 from pathlib import Path
 
-from mqgate.brokers.kafka import walk
-from mqgate.brokers.kafka.apis import APIS
-from mqgate.brokers.kafka.framing import framed
 from mqgate.brokers.kafka.importer import convert
+from mqgate.brokers.kafka.protocol import fast_path
+from mqgate.brokers.kafka.protocol.apis import APIS
 from mqgate.diagnostics import ConfigError
 from mqgate.errors import BrokerUnavailable, ProtocolError
-from tests.brokers.kafka.driven import Driven, answer_to, decoded, frames, header_of, rig
+from mqgate.wire.kafka.framing import framed
+from tests.brokers.kafka.harness import (
+    FilteredConnection,
+    answer_to,
+    decoded,
+    frames,
+    header_of,
+    kafka_harness,
+)
 from tests.brokers.kafka.samples import ACLS, JAAS, PROPERTIES
 from tests.brokers.kafka.wire import fetching, frame, producing
 
@@ -25,26 +32,26 @@ OTHERS = [frame(api.name, v) for api in APIS.values() for v in {api.lowest, api.
 
 @functools.cache
 def _login():
-    context = rig()
-    return context, context.session()
+    harness = kafka_harness()
+    return harness, harness.session()
 
 
 def warmed():
     """A filter that already knows the names in `KNOWN`, and so takes its fast path."""
-    context, session = _login()
-    context.log.clear()
-    gate = Driven(context, session)
+    harness, session = _login()
+    harness.log.clear()
+    connection = FilteredConnection(harness, session)
     for request in (WRITES[0], WRITES[-1], READS[0]):
-        gate.exchange(request)
-    return gate
+        connection.exchange(request)
+    return connection
 
 
 def requests(data):
     """Only names that begin with `ok` may be written or read."""
-    gate = warmed()
+    connection = warmed()
     with contextlib.suppress(ProtocolError):
-        gate.client(framed(data))
-    for sent in frames(b"".join(gate.filter.to_broker)):
+        connection.client(framed(data))
+    for sent in frames(b"".join(connection.filter.to_broker)):
         api = header_of(sent).api
         if api in ("Produce", "Fetch"):
             request = decoded(sent)
@@ -57,16 +64,18 @@ def requests(data):
 def walks(data):
     """What a walk accepts, the codec reads the same way, to the last byte."""
     whole = framed(data)
-    with contextlib.suppress(*walk.OVERRUN):
+    with contextlib.suppress(*fast_path.OVERRUN):
         if whole[4:7] == b"\0\0\0" and whole[7] <= 12:
-            acks = walk.produce(whole, 0, len(whole), KNOWN, KNOWN)
+            acks = fast_path.produce(whole, 0, len(whole), KNOWN, KNOWN)
             if acks is not None:
                 request = decoded(whole)
                 assert bool(acks) == bool(request.acks)
                 assert {topic.name.encode() for topic in request.topic_data} <= KNOWN
                 assert request.transactional_id in (None, "ok", "ok2")
                 assert len(header_of(whole).write_request(request)) <= len(whole)
-        elif whole[4:7] == b"\0\1\0" and whole[7] <= 12 and (walked := walk.fetch(whole, KNOWN)):
+        elif (
+            whole[4:7] == b"\0\1\0" and whole[7] <= 12 and (walked := fast_path.fetch(whole, KNOWN))
+        ):
             # The one string that a walk passes unread is the rack, which guards nothing.
             try:
                 request = decoded(walked[0])
@@ -91,10 +100,10 @@ ASKED = [
 
 def responses(data):
     """The first byte picks the request that the rest answers."""
-    gate = warmed()
-    gate.client(ASKED[data[0] % len(ASKED) if data else 0])
+    connection = warmed()
+    connection.client(ASKED[data[0] % len(ASKED) if data else 0])
     with contextlib.suppress(ProtocolError, BrokerUnavailable):
-        gate.broker(framed(data[1:]))
+        connection.broker(framed(data[1:]))
 
 
 def importer(data):

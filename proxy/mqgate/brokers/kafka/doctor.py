@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 
-from mqgate.brokers.kafka import codes, rights
-from mqgate.brokers.kafka.account import Broker, log_in
-from mqgate.brokers.kafka.cluster import Cluster
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.control import ControlConnection, log_in
 from mqgate.config import Listener
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.frontend import Finding
+from mqgate.wire.kafka import codes
 
 _ANY_NAME = "mqgate-doctor-probe"
 
 
 async def examine(cluster: Cluster) -> list[Finding]:
     listener = cluster.context.listener
-    with await cluster.context.dial() as link:
-        broker = Broker(link)
+    with await cluster.context.dial() as stream:
+        broker = ControlConnection(stream)
         await log_in(broker, listener)
         about = await broker.ask(
             "Metadata",
@@ -32,7 +33,7 @@ async def examine(cluster: Cluster) -> list[Finding]:
     account = listener.upstream.username
     findings = [Finding("ok", f"Kafka answers{f' and accepts {account}' if account else ''}")]
     topic = about.topics[0]
-    needed = rights.OPERATIONS["read"] | rights.OPERATIONS["write"]
+    needed = permissions.OPERATIONS["read"] | permissions.OPERATIONS["write"]
     lacking = {
         "topic": topic.error_code == codes.TOPIC_DENIED
         or topic.topic_authorized_operations & needed != needed,
@@ -49,7 +50,7 @@ async def examine(cluster: Cluster) -> list[Finding]:
         for kind, lacks in lacking.items()
         if lacks
     ]
-    if account and about.cluster_authorized_operations & rights.OPERATIONS["cluster-action"]:
+    if account and about.cluster_authorized_operations & permissions.OPERATIONS["cluster-action"]:
         findings.append(
             Finding(
                 "warning",

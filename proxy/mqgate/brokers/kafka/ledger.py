@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mqgate.brokers.kafka.rights import INTERNAL_TOPICS
+from mqgate.brokers.kafka.permissions import INTERNAL_TOPICS
 from mqgate.policy import Pattern, Policy, Request, Rule, Subject
 
 MAX_NOTED = 100_000  # names and patterns in one ledger

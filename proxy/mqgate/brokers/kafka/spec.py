@@ -11,7 +11,7 @@ SPEC = BrokerSpec(
     kinds=("topic", "consumer_group", "transaction", "cluster"),
     protocols={
         "kafka": ProtocolSpec(
-            frontend="mqgate.brokers.kafka.frontend:KafkaFrontend",
+            frontend="mqgate.brokers.kafka.protocol.frontend:KafkaFrontend",
             default=True,
             broker_port=9092,
             listen_port=9292,

@@ -4,7 +4,7 @@ import re
 
 from mqgate.addresses import parse_network
 from mqgate.brokers.kafka.importer.acls import Acl
-from mqgate.brokers.kafka.rights import INTERNAL_TOPICS, OPERATIONS
+from mqgate.brokers.kafka.permissions import INTERNAL_TOPICS, OPERATIONS
 from mqgate.config.imported import Imported
 from mqgate.diagnostics import ConfigError, Diagnostic
 

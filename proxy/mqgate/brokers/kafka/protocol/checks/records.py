@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from mqgate.brokers.kafka import codes, rights
-from mqgate.brokers.kafka.call import Call, Poll, Unanswered, remember
-from mqgate.brokers.kafka.codec import Fields, Message
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol.call import Call, PendingFetch, Unanswered, remember
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields, Message
 
 _CONSUMER = -1
 _FULL_FETCH_EPOCHS = (0, -1)
@@ -39,12 +40,12 @@ def without_leaders(response: Message) -> Message:
 async def produce(call: Call, request: Message) -> Message:
     name = request.transactional_id
     # The broker itself refuses a transactional batch that comes without an id.
-    if name is None or call.session.allows(rights.transaction("write", name)):
+    if name is None or call.session.allows(permissions.transaction("write", name)):
         if name is not None:
             remember(call.allowed.transactions, name)
         code = codes.TOPIC_DENIED
         allowed, denied = await call.split(
-            request.topic_data, lambda topic: rights.topic("write", topic.name)
+            request.topic_data, lambda topic: permissions.topic("write", topic.name)
         )
     else:
         code, allowed, denied = codes.TRANSACTION_DENIED, [], request.topic_data
@@ -78,10 +79,12 @@ async def fetch(call: Call, request: Message) -> Message:
     request.session_id, request.session_epoch, request.forgotten_topics_data = 0, -1, []
     if request.replica_id == _CONSUMER:
         allowed, denied = await call.split(
-            request.topics, lambda topic: rights.topic("read", topic.topic)
+            request.topics, lambda topic: permissions.topic("read", topic.topic)
         )
     else:
-        call.session.forbid("only brokers may fetch as a replica", rights.cluster("cluster-action"))
+        call.session.forbid(
+            "only brokers may fetch as a replica", permissions.cluster("cluster-action")
+        )
         allowed, denied = [], request.topics
     refusal = partial(unread, codes.TOPIC_DENIED)
     refusals = await call.refuse(call.answer(), "responses", denied, refusal)
@@ -91,7 +94,7 @@ async def fetch(call: Call, request: Message) -> Message:
         remember(call.allowed.reads, topic.topic)
     request.topics = allowed
     frame = await call.compute(call.header.write_request, request)
-    poll = Poll(frame, [topic.topic.encode() for topic in allowed])
+    poll = PendingFetch(frame, [topic.topic.encode() for topic in allowed])
     if denied:
         poll.refusals = await call.compute(call.header.write_response, refusals)
     return poll
@@ -101,7 +104,7 @@ async def list_offsets(call: Call, request: Message) -> Message:
     return await call.serve_part(
         request,
         ("topics", "topics"),
-        lambda topic: rights.topic("describe", topic.name),
+        lambda topic: permissions.topic("describe", topic.name),
         lambda topic: by_partition(topic, codes.TOPIC_DENIED),
     )
 
@@ -115,7 +118,10 @@ async def offset_for_leader_epoch(call: Call, request: Message) -> Message:
         return {"topic": topic.topic, "partitions": partitions}
 
     return await call.serve_part(
-        request, ("topics", "topics"), lambda topic: rights.topic("describe", topic.topic), refusal
+        request,
+        ("topics", "topics"),
+        lambda topic: permissions.topic("describe", topic.topic),
+        refusal,
     )
 
 
@@ -124,7 +130,7 @@ async def delete_records(call: Call, request: Message) -> Message:
         request,
         ("topics", "topics"),
         # The cluster's `delete` covers whole topics only.
-        lambda topic: rights.on_name("delete", "topic", topic.name),
+        lambda topic: permissions.on_name("delete", "topic", topic.name),
         lambda topic: by_partition(topic, codes.TOPIC_DENIED, low_watermark=-1),
     )
 
@@ -138,5 +144,5 @@ async def describe_producers(call: Call, request: Message) -> Message:
         return {"name": topic.name, "partitions": partitions}
 
     return await call.serve_part(
-        request, ("topics", "topics"), lambda topic: rights.topic("read", topic.name), refusal
+        request, ("topics", "topics"), lambda topic: permissions.topic("read", topic.name), refusal
     )

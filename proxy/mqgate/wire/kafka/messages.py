@@ -3,10 +3,10 @@
 import struct
 from typing import NamedTuple
 
-from mqgate.brokers.kafka.codec import Message, requests, responses
-from mqgate.brokers.kafka.framing import INT32, REQUEST_START, RESPONSE_START, after_header_tags
 from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
+from mqgate.wire.kafka.codec import Message, requests, responses
+from mqgate.wire.kafka.framing import INT32, REQUEST_START, RESPONSE_START, after_header_tags
 
 
 class Header(NamedTuple):

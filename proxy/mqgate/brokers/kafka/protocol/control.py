@@ -4,34 +4,34 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from mqgate.brokers.kafka.codec import Message, requests
-from mqgate.brokers.kafka.framing import INT32
-from mqgate.brokers.kafka.messages import Header
 from mqgate.config import Listener
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.identity.scram import ScramClient
 from mqgate.transport.stream import Stream
+from mqgate.wire.kafka.codec import Message, requests
+from mqgate.wire.kafka.framing import INT32
+from mqgate.wire.kafka.messages import Header
 
 _MAX_ANSWER_BYTES = 16 << 20
 # Early enough that requests queued behind a long poll are still served under the old login.
 _RENEW_AFTER = 0.6
 
 
-class Broker:
-    """One request at a time, over a link that no relay is reading."""
+class ControlConnection:
+    """One request at a time, over a stream that no relay is reading."""
 
-    def __init__(self, link: Stream) -> None:
-        self._link = link
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
 
     async def ask(self, api: str, version: int, **fields: Any) -> Message:
-        header, link = Header(api, version), self._link
+        header, stream = Header(api, version), self._stream
         try:
-            await link.send_all(header.write_request(requests(api)(**fields)))
-            start = await link.read_exactly(4)
+            await stream.send_all(header.write_request(requests(api)(**fields)))
+            start = await stream.read_exactly(4)
             (size,) = INT32.unpack(start)
             if not 4 <= size <= _MAX_ANSWER_BYTES:
                 raise ProtocolError("it does not speak Kafka, or it needs upstream.tls")
-            return header.read_response(start + await link.read_exactly(size))
+            return header.read_response(start + await stream.read_exactly(size))
         except (Disconnected, ProtocolError) as error:
             raise BrokerUnavailable(f"no answer to {api}: {error}") from None
 
@@ -42,7 +42,7 @@ class Broker:
 async def log_in(broker: Any, listener: Listener) -> float:
     """Log in, or do so again. Returns the seconds after which to renew.
 
-    `broker` is a `Broker`, or the `Call` of a connection that is already being relayed.
+    `broker` is a `ControlConnection`, or the `Call` of a connection that is already being relayed.
     """
     upstream = listener.upstream
     if upstream.username is None:

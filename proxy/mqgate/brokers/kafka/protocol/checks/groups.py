@@ -2,18 +2,19 @@
 
 from functools import partial
 
-from mqgate.brokers.kafka import codes, rights
-from mqgate.brokers.kafka.call import Call
-from mqgate.brokers.kafka.checks.records import by_partition
-from mqgate.brokers.kafka.codec import Fields, Message
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol.call import Call
+from mqgate.brokers.kafka.protocol.checks.records import by_partition
 from mqgate.policy import Request
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields, Message
 
 _NO_REGEX = "mqgate does not pass patterns to the broker: subscribe by name or match in the client"
 
 
 async def as_member(call: Call, request: Message) -> Message:
     """Heartbeat, LeaveGroup and SyncGroup."""
-    if call.session.allows(rights.group("read", request.group_id)):
+    if call.session.allows(permissions.group("read", request.group_id)):
         return await call.forward(request)
     return call.answer(error_code=codes.GROUP_DENIED)
 
@@ -26,7 +27,7 @@ async def join_group(call: Call, request: Message) -> Message:
 
 
 async def consumer_group_heartbeat(call: Call, request: Message) -> Message:
-    membership = rights.group("read", request.group_id)
+    membership = permissions.group("read", request.group_id)
     if not call.session.allows(membership):
         return call.answer(error_code=codes.GROUP_DENIED)
     if request.subscribed_topic_regex:
@@ -34,7 +35,7 @@ async def consumer_group_heartbeat(call: Call, request: Message) -> Message:
         call.session.forbid("a subscription by pattern is resolved by the broker", membership)
         return call.answer(error_code=codes.INVALID_REGEX, error_message=_NO_REGEX)
     names = request.subscribed_topic_names or ()
-    _, denied = await call.split(names, partial(rights.topic, "describe"))
+    _, denied = await call.split(names, partial(permissions.topic, "describe"))
     return call.answer(error_code=codes.TOPIC_DENIED) if denied else await call.forward(request)
 
 
@@ -43,7 +44,7 @@ async def _describe(call: Call, request: Message, array: str) -> Message:
     response = await call.serve_part(
         request,
         (array, "groups"),
-        partial(rights.group, "describe"),
+        partial(permissions.group, "describe"),
         lambda name: {"group_id": name, "error_code": codes.GROUP_DENIED},
     )
     for group in response.groups:
@@ -69,7 +70,7 @@ async def consumer_group_describe(call: Call, request: Message) -> Message:
             for assignment in (member.assignment, member.target_assignment)
             for topic in assignment.topic_partitions
         }
-        _, denied = await call.split(assigned, partial(rights.topic, "describe"))
+        _, denied = await call.split(assigned, partial(permissions.topic, "describe"))
         (hidden if denied else shown).append(group)
     response.groups = shown
     refusal = {"error_code": codes.TOPIC_DENIED, "error_message": "The group has hidden topics."}
@@ -82,7 +83,7 @@ async def list_groups(call: Call, request: Message) -> Message:
     response = await call.forward(request)
     response.groups = await call.visible(
         response.groups,
-        lambda group: rights.group("describe", group.group_id)._replace(or_cluster="describe"),
+        lambda group: permissions.group("describe", group.group_id)._replace(or_cluster="describe"),
     )
     return response
 
@@ -91,7 +92,7 @@ async def delete_groups(call: Call, request: Message) -> Message:
     return await call.serve_part(
         request,
         ("groups_names", "results"),
-        partial(rights.group, "delete"),
+        partial(permissions.group, "delete"),
         lambda name: {"group_id": name, "error_code": codes.GROUP_DENIED},
     )
 
@@ -102,20 +103,20 @@ async def refuse_offsets(call: Call, request: Message, code: int) -> Message:
 
 
 def _reads(topic: Message) -> Request:
-    return rights.topic("read", topic.name)
+    return permissions.topic("read", topic.name)
 
 
 _unreadable = partial(by_partition, code=codes.TOPIC_DENIED)
 
 
 async def offset_commit(call: Call, request: Message) -> Message:
-    if call.session.allows(rights.group("read", request.group_id)):
+    if call.session.allows(permissions.group("read", request.group_id)):
         return await call.serve_part(request, ("topics", "topics"), _reads, _unreadable)
     return await refuse_offsets(call, request, codes.GROUP_DENIED)
 
 
 async def offset_delete(call: Call, request: Message) -> Message:
-    if not call.session.allows(rights.group("delete", request.group_id)):
+    if not call.session.allows(permissions.group("delete", request.group_id)):
         return call.answer(error_code=codes.GROUP_DENIED)
     request.topics, denied = await call.split(request.topics, _reads)
     response = await call.forward(request)  # even with no topic left: the group may not exist
@@ -123,7 +124,7 @@ async def offset_delete(call: Call, request: Message) -> Message:
 
 
 def _describes(topic: Message) -> Request:
-    return rights.topic("describe", topic.name)
+    return permissions.topic("describe", topic.name)
 
 
 def _no_offsets(code: int, topic: Message) -> Fields:
@@ -140,7 +141,7 @@ async def offset_fetch(call: Call, request: Message) -> Message:
     call.limit_repeats(group.group_id for group in request.groups)
     groups, denied = await call.split(
         request.groups if batched else [request],
-        lambda group: rights.group("describe", group.group_id),
+        lambda group: permissions.group("describe", group.group_id),
     )
     if denied and not batched:
         refused = request.topics if call.version < 2 else []

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable
 
-from mqgate.brokers.kafka import codes, rights
-from mqgate.brokers.kafka.call import Call
-from mqgate.brokers.kafka.codec import Fields, Message
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.policy import Request
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields, Message
 
 _TOPIC, _BROKER, _GROUP = 2, 4, 32  # any other kind of settings is the cluster's
 _ADDRESSES = re.compile(r"(.*\.)?(listeners|voters|servers|connect|host\.name)")
@@ -25,12 +26,12 @@ async def create_topics(call: Call, request: Message) -> Message:
     response = await call.serve_part(
         request,
         ("topics", "topics"),
-        lambda topic: rights.topic("create", topic.name),
+        lambda topic: permissions.topic("create", topic.name),
         lambda topic: _topic_denied(topic.name),
     )
     for topic in response.topics:
         await call.pace()
-        describes = rights.topic("describe-configs", topic.name)
+        describes = permissions.topic("describe-configs", topic.name)
         if not topic.error_code and not call.session.shows(describes):
             topic.topic_config_error_code = codes.TOPIC_DENIED
             topic.configs, topic.num_partitions, topic.replication_factor = [], -1, -1
@@ -41,7 +42,7 @@ async def create_partitions(call: Call, request: Message) -> Message:
     return await call.serve_part(
         request,
         ("topics", "results"),
-        lambda topic: rights.topic("alter", topic.name),
+        lambda topic: permissions.topic("alter", topic.name),
         lambda topic: _topic_denied(topic.name),
     )
 
@@ -69,9 +70,9 @@ async def delete_topics(call: Call, request: Message) -> Message:
         elif name is None:
             # Not forwarded: the controller may know an id that this broker has yet to hear of.
             refusals.append({"name": None, "topic_id": key, "error_code": codes.UNKNOWN_TOPIC_ID})
-        elif not call.allows(rights.topic_to_delete(name)):
+        elif not call.allows(permissions.topic_to_delete(name)):
             refusals.append({**_topic_denied(given), "topic_id": key})
-        elif not call.allows(rights.topic("delete", name)):
+        elif not call.allows(permissions.topic("delete", name)):
             kept.append({**_topic_denied(name), "topic_id": key})
         else:
             allowed.append(given if by_name else request.topics[index])
@@ -91,10 +92,10 @@ async def delete_topics(call: Call, request: Message) -> Message:
 def _settings_need(action: str) -> Callable[[Message], Request]:
     def needs(resource: Message) -> Request:
         if resource.resource_type == _TOPIC:
-            return rights.topic(action, resource.resource_name)
+            return permissions.topic(action, resource.resource_name)
         if resource.resource_type == _GROUP:
-            return rights.group(action, resource.resource_name)
-        return rights.cluster(action)
+            return permissions.group(action, resource.resource_name)
+        return permissions.cluster(action)
 
     return needs
 
@@ -136,7 +137,7 @@ async def _touches_guards(call: Call, resource: Message) -> bool:
             return True
     if call.header.api != "AlterConfigs":
         return False
-    if not call.session.would_allow(rights.cluster("alter-configs")):
+    if not call.session.would_allow(permissions.cluster("alter-configs")):
         return False  # the rules refuse it
     # This form also removes every run-time setting that it leaves out.
     name = resource.resource_name
@@ -159,7 +160,7 @@ async def alter_configs(call: Call, request: Message) -> Message:
         (forbidden if await _touches_guards(call, resource) else harmless).append(resource)
     if forbidden:
         reason = "a broker's listeners and logins are not changed through mqgate"
-        call.session.forbid(reason, rights.cluster("alter-configs"))
+        call.session.forbid(reason, permissions.cluster("alter-configs"))
     request.resources = harmless
     response = call.answer()
     if harmless:

@@ -1,10 +1,11 @@
 """Which topics and brokers there are. Every address in these responses is replaced."""
 
-from mqgate.brokers.kafka import codes, rights
-from mqgate.brokers.kafka.call import Call
-from mqgate.brokers.kafka.codec import Fields, Message, extend
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields, Message, extend
 
 _GROUP_KEY, _TRANSACTION_KEY = 0, 1
 _BROKER_CONFIG = 4
@@ -14,7 +15,7 @@ _NO_NODE = {"node_id": -1, "host": "", "port": -1}
 
 
 def _describes(topic: Message) -> Request:
-    return rights.topic("describe", topic.name or "")
+    return permissions.topic("describe", topic.name or "")
 
 
 def _denied(topic: Message) -> Fields:
@@ -22,7 +23,7 @@ def _denied(topic: Message) -> Fields:
 
 
 async def _readdressed(call: Call, brokers: list[Message], id_field: str) -> list[Message]:
-    ways = await call.ways_in([getattr(broker, id_field) for broker in brokers])
+    ways = await call.advertised_addresses([getattr(broker, id_field) for broker in brokers])
     reachable = [broker for broker in brokers if getattr(broker, id_field) in ways]
     for broker in reachable:
         broker.host, broker.port = ways[getattr(broker, id_field)]
@@ -81,7 +82,9 @@ async def _create_missing(call: Call, request: Message, response: Message) -> li
     missing = [topic for topic in response.topics if topic.error_code == codes.UNKNOWN_TOPIC]
     if not missing or (enabled := await _creates_topics(call, response.brokers)) is False:
         return []
-    allowed, denied = await call.split(missing, lambda topic: rights.topic("create", topic.name))
+    allowed, denied = await call.split(
+        missing, lambda topic: permissions.topic("create", topic.name)
+    )
     # Where the setting is not known, "no such topic" is true, and lets a consumer wait for it.
     denied = denied if enabled else []
     answered = {topic.name for topic in allowed + denied}
@@ -141,12 +144,16 @@ async def find_coordinator(call: Call, request: Message) -> Message:
     keys = request.coordinator_keys if batched else [request.key]
     if request.key_type == _GROUP_KEY:
         code = codes.GROUP_DENIED
-        allowed, denied = await call.split(keys, lambda key: rights.group("describe", key))
+        allowed, denied = await call.split(keys, lambda key: permissions.group("describe", key))
     elif request.key_type == _TRANSACTION_KEY:
         code = codes.TRANSACTION_DENIED
-        allowed, denied = await call.split(keys, lambda key: rights.transaction("describe", key))
+        allowed, denied = await call.split(
+            keys, lambda key: permissions.transaction("describe", key)
+        )
     else:
-        call.session.forbid("only brokers use this coordinator", rights.cluster("cluster-action"))
+        call.session.forbid(
+            "only brokers use this coordinator", permissions.cluster("cluster-action")
+        )
         code, allowed, denied = codes.CLUSTER_DENIED, [], keys
     refusal = {**_NO_NODE, "error_code": code, "error_message": codes.DENIED}
     if denied and not batched:
@@ -154,7 +161,7 @@ async def find_coordinator(call: Call, request: Message) -> Message:
     request.coordinator_keys = allowed
     response = await call.forward(request) if allowed else call.answer()
     found = response.coordinators if batched else [response]
-    ways = await call.ways_in([each.node_id for each in found if not each.error_code])
+    ways = await call.advertised_addresses([each.node_id for each in found if not each.error_code])
     for each in found:
         if not each.error_code and each.node_id in ways:
             each.host, each.port = ways[each.node_id]

@@ -14,16 +14,16 @@ from typing import Any, TypeVar, cast
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.kafka import rights
-from mqgate.brokers.kafka.cluster import Cluster
-from mqgate.brokers.kafka.codec import Fields, Message, extend, requests, responses
+from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.ledger import ReadRules
-from mqgate.brokers.kafka.messages import Header
-from mqgate.brokers.kafka.sasl import Sasl
+from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
 from mqgate.runtime.filter import Filter
 from mqgate.wire import Chunk
+from mqgate.wire.kafka.codec import Fields, Message, extend, requests, responses
+from mqgate.wire.kafka.messages import Header
 
 T = TypeVar("T")
 Work = Callable[[], Awaitable[Any]]
@@ -41,7 +41,7 @@ _MAX_REMEMBERED_LENGTH = 255
 _codec_thread = trio.CapacityLimiter(1)
 
 
-async def aside(function: Callable[..., T], *arguments: object) -> T:
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     """Do the codec's work on a large message on another thread."""
     return await trio.to_thread.run_sync(function, *arguments, limiter=_codec_thread)
 
@@ -69,7 +69,7 @@ def remember(names: set[bytes], name: str) -> None:
 
 
 @dataclass(slots=True)
-class Poll:
+class PendingFetch:
     """A Fetch request, whose response is streamed to the client unread."""
 
     frame: bytes
@@ -86,7 +86,7 @@ class Unanswered:
     frame: bytes
 
 
-Handler = Callable[["Call", Message], Coroutine[Any, Any, Message | Poll | Unanswered]]
+Handler = Callable[["Call", Message], Coroutine[Any, Any, Message | PendingFetch | Unanswered]]
 
 
 class Call:
@@ -118,7 +118,7 @@ class Call:
     async def compute(self, function: Callable[..., T], *arguments: object) -> T:
         """Call a pure function, on another thread if this request has grown large."""
         if self._large or self._steps > _MANY:
-            return await self.wait(lambda: aside(function, *arguments))
+            return await self.wait(lambda: in_thread(function, *arguments))
         return function(*arguments)
 
     async def read(self, reader: Callable[[Chunk], Message], frame: Chunk) -> Message:
@@ -143,7 +143,7 @@ class Call:
         """A response of mqgate's own."""
         return responses(self.header.api)(**fields)
 
-    async def ways_in(self, nodes: list[int]) -> dict[int, Endpoint]:
+    async def advertised_addresses(self, nodes: list[int]) -> dict[int, Endpoint]:
         """Where the client reaches these brokers. mqgate listens there before it says so."""
         if ports := self.cluster.unopened(nodes):
             await self.wait(lambda: self.cluster.open(ports))
@@ -169,7 +169,7 @@ class Call:
         if not (request.or_cluster and session.recording and session.would_allow(request)):
             return request
         by_name = request._replace(or_cluster=None)
-        return by_name if session.would_allow(by_name) else rights.cluster(request.or_cluster)
+        return by_name if session.would_allow(by_name) else permissions.cluster(request.or_cluster)
 
     async def split(
         self, entries: Iterable[T], needs: Callable[[T], Request]
@@ -197,14 +197,14 @@ class Call:
         It reports rights and uses none, so it is not recorded.
         """
         await self.pace()
-        if theirs == rights.NOT_ASKED:
+        if theirs == permissions.NOT_ASKED:
             return theirs
         ours = sum(
             bit
-            for action, bit in rights.OPERATIONS.items()
-            if theirs & bit and self.session.would_allow(rights.on_name(action, kind, name))
+            for action, bit in permissions.OPERATIONS.items()
+            if theirs & bit and self.session.would_allow(permissions.on_name(action, kind, name))
         )
-        return ours if kind != "cluster" or ours & rights.OPERATIONS["describe"] else 0
+        return ours if kind != "cluster" or ours & permissions.OPERATIONS["describe"] else 0
 
     async def refuse(
         self, response: Message, name: str, entries: Iterable[T], refusal: Callable[[T], Fields]

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from functools import partial
 
-from mqgate.brokers.kafka import codes, ledger, rights
-from mqgate.brokers.kafka.call import Call, aside
-from mqgate.brokers.kafka.checks import groups
-from mqgate.brokers.kafka.codec import Fields, Message
+from mqgate.brokers.kafka import ledger, permissions
+from mqgate.brokers.kafka.protocol.call import Call, in_thread
+from mqgate.brokers.kafka.protocol.checks import groups
 from mqgate.policy import Request
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields, Message
 
 _OFFSETS = "__consumer_offsets"
 _FIRST_END_WITH_ABORTABLE = 4
@@ -15,7 +16,7 @@ _FEW_RULES = 500  # which are read within a turn
 
 
 def _owns(call: Call, name: str) -> bool:
-    return call.session.allows(rights.transaction("write", name))
+    return call.session.allows(permissions.transaction("write", name))
 
 
 async def _read_rules(call: Call) -> ledger.ReadRules:
@@ -25,7 +26,7 @@ async def _read_rules(call: Call) -> ledger.ReadRules:
         find = partial(ledger.read_rules, policy, subject)
         # On the other thread, it would wait behind other users' large requests.
         few = len(policy.rules) <= _FEW_RULES
-        allowed.read_rules = find() if few else await call.wait(lambda: aside(find))
+        allowed.read_rules = find() if few else await call.wait(lambda: in_thread(find))
     return allowed.read_rules
 
 
@@ -63,10 +64,12 @@ async def add_partitions(call: Call, request: Message) -> Message:
 
     name, topics = request.v3_and_below_transactional_id, request.v3_and_below_topics
     if _owns(call, name):
-        allowed, denied = await call.split(topics, lambda topic: rights.topic("write", topic.name))
+        allowed, denied = await call.split(
+            topics, lambda topic: permissions.topic("write", topic.name)
+        )
         if not denied:
             if not call.cluster.describes_transactions:
-                _note(call, name, (rights.topic("write", it.name) for it in topics))
+                _note(call, name, (permissions.topic("write", it.name) for it in topics))
             return await call.forward(request)
         outcomes = {codes.NOT_ATTEMPTED: allowed, codes.TOPIC_DENIED: denied}
     else:
@@ -83,7 +86,7 @@ async def add_offsets(call: Call, request: Message) -> Message:
         return call.answer(error_code=codes.TRANSACTION_DENIED)
     response = await groups.as_member(call, request)
     if not response.error_code:
-        _note(call, request.transactional_id, [rights.group("read", request.group_id)])
+        _note(call, request.transactional_id, [permissions.group("read", request.group_id)])
     return response
 
 
@@ -111,14 +114,14 @@ async def _commit_refusal(call: Call, request: Message) -> int:
     if call.version >= _FIRST_END_WITH_ABORTABLE:
         refusal = codes.TRANSACTION_ABORTABLE  # Java takes any other error here as fatal
     entry = call.cluster.ledger.get(name)
-    writes = [rights.topic("write", topic) for topic in topics if topic != _OFFSETS]
+    writes = [permissions.topic("write", topic) for topic in topics if topic != _OFFSETS]
     for need in (*writes, *entry.needs):
         await call.pace()
         if not session.still_allows(need):
             return refusal
     if _OFFSETS in topics and not (entry.knows_offsets or session.observing):
         now = await _read_rules(call)
-        compare = partial(aside, ledger.may_have_lost, entry.rules, now)
+        compare = partial(in_thread, ledger.may_have_lost, entry.rules, now)
         if now != entry.rules and not session.subject.super and await call.wait(compare):
             reason = "the transaction holds offsets, and the user has lost a right to read"
             session.log("revoked", kind="transaction", resource=name, reason=reason)
@@ -132,7 +135,7 @@ async def offset_commit(call: Call, request: Message) -> Message:
     # Noted first: the broker may hold the offsets though the client hangs up before its answer.
     for topic in request.topics:
         await call.pace()
-        needs = rights.group("read", request.group_id), rights.topic("read", topic.name)
+        needs = permissions.group("read", request.group_id), permissions.topic("read", topic.name)
         if all(map(call.session.would_allow, needs)):
             _note(call, request.transactional_id, needs)
     return await groups.offset_commit(call, request)
@@ -143,12 +146,12 @@ async def describe(call: Call, request: Message) -> Message:
     response = await call.serve_part(
         request,
         ("transactional_ids", "transaction_states"),
-        partial(rights.transaction, "describe"),
+        partial(permissions.transaction, "describe"),
         lambda name: {"transactional_id": name, "error_code": codes.TRANSACTION_DENIED},
     )
     for state in response.transaction_states:
         state.topics = await call.visible(
-            state.topics, lambda topic: rights.topic("describe", topic.topic)
+            state.topics, lambda topic: permissions.topic("describe", topic.topic)
         )
     return response
 
@@ -157,6 +160,6 @@ async def list_all(call: Call, request: Message) -> Message:
     response = await call.forward(request)
     response.transaction_states = await call.visible(
         response.transaction_states,
-        lambda state: rights.transaction("describe", state.transactional_id),
+        lambda state: permissions.transaction("describe", state.transactional_id),
     )
     return response

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from mqgate.brokers.kafka.library import load_json
+from mqgate.wire.kafka.library import load_json
 
 Spec = dict[str, Any]
 

@@ -9,13 +9,20 @@ Left out on purpose:
 
 from typing import NamedTuple
 
-from mqgate.brokers.kafka import codes
-from mqgate.brokers.kafka.call import Call, Handler
-from mqgate.brokers.kafka.checks import admin, groups, metadata, operations, records, transactions
-from mqgate.brokers.kafka.codec import Fields, Message, responses
-from mqgate.brokers.kafka.messages import Header
+from mqgate.brokers.kafka.protocol.call import Call, Handler
+from mqgate.brokers.kafka.protocol.checks import (
+    admin,
+    groups,
+    metadata,
+    operations,
+    records,
+    transactions,
+)
 from mqgate.errors import ProtocolError, Refused
 from mqgate.runtime.session import Session
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields, Message, responses
+from mqgate.wire.kafka.messages import Header
 
 PRODUCE, FETCH, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 1, 17, 18, 36
 

@@ -2,7 +2,7 @@
 
 import io
 
-from mqgate.brokers.kafka.framing import INT32
+from mqgate.wire.kafka.framing import INT32
 
 _STRIDE = 1 << 20  # memory that is quick to fill
 

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
-from mqgate.brokers.kafka.buffers import Draft
-from mqgate.brokers.kafka.framing import MAX_STRING_BYTES, read_varint
-from mqgate.brokers.kafka.library import CodegenContext, StructField
-from mqgate.brokers.kafka.schemas import describe
 from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
+from mqgate.wire.kafka.buffers import Draft
+from mqgate.wire.kafka.framing import MAX_STRING_BYTES, read_varint
+from mqgate.wire.kafka.library import CodegenContext, StructField
+from mqgate.wire.kafka.schemas import describe
 
 Message = Any  # a `Record`, whose fields are known only at run time
 Fields = dict[str, Any]

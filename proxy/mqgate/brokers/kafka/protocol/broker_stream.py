@@ -4,19 +4,21 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from mqgate.brokers.kafka import codes, rights, walk
-from mqgate.brokers.kafka.buffers import Inbox
-from mqgate.brokers.kafka.call import LARGE, Poll, aside
-from mqgate.brokers.kafka.checks import records
-from mqgate.brokers.kafka.codec import extend, responses
-from mqgate.brokers.kafka.framing import INT32, RESPONSE_START, read_varint, varint
-from mqgate.brokers.kafka.messages import Header
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol import fast_path
+from mqgate.brokers.kafka.protocol.call import LARGE, PendingFetch, in_thread
+from mqgate.brokers.kafka.protocol.checks import records
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import Filter
 from mqgate.wire import Chunk
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.buffers import Inbox
+from mqgate.wire.kafka.codec import extend, responses
+from mqgate.wire.kafka.framing import INT32, RESPONSE_START, read_varint, varint
+from mqgate.wire.kafka.messages import Header
 
 # Who waits for a response: a Produce request, by its version; a Fetch; or a handler.
-Waiter = int | Poll | Callable[[Chunk], None]
+Waiter = int | PendingFetch | Callable[[Chunk], None]
 
 _FIRST_PRODUCE_WITH_ADDRESSES = 10
 _FETCH_START = 24  # a Fetch response's bytes up to the end of its count of topics, at most
@@ -26,7 +28,7 @@ _MAX_REMADE_BYTES = LARGE // 2  # bytes put through the codec in one turn
 _start = RESPONSE_START.unpack_from
 
 
-class Replies:
+class BrokerStream:
     def __init__(self, owner: Filter, proceed: Callable[[], None]) -> None:
         self.waiting: deque[tuple[int, Waiter]] = deque()  # each with its correlation id
         self.arriving = 0  # what is still to come of the Fetch response that is first in line
@@ -56,17 +58,17 @@ class Replies:
             else:
                 break
 
-    def review(self, poll: Poll) -> None:
+    def review(self, poll: PendingFetch) -> None:
         """After a change of rules, hold back a response that the user may no longer read."""
         session = self._owner.session
-        polls = (waiter for _, waiter in self.waiting if isinstance(waiter, Poll))
+        polls = (waiter for _, waiter in self.waiting if isinstance(waiter, PendingFetch))
         if sum(len(each.topics) for each in polls) > _MAX_REVIEWED:
             poll.withheld = True
         else:
             poll.revoked |= {
                 name
                 for name in set(poll.topics)
-                if not session.still_allows(rights.topic("read", name.decode()))
+                if not session.still_allows(permissions.topic("read", name.decode()))
             }
             poll.withheld = bool(poll.revoked)
         if poll.withheld and self.arriving and not self._discarding and self.waiting[0][1] is poll:
@@ -90,13 +92,13 @@ class Replies:
                 end = at + 4 + size
                 if type(waiter) is not int or correlation != expected or end > last or size < 4:
                     break
-                if waiter >= _FIRST_PRODUCE_WITH_ADDRESSES and not walk.plain_produce_response(
+                if waiter >= _FIRST_PRODUCE_WITH_ADDRESSES and not fast_path.plain_produce_response(
                     data, at, end
                 ):
                     break
                 waiting.popleft()
                 at = end
-        except walk.OVERRUN:
+        except fast_path.OVERRUN:
             pass
         if at > start:
             self._owner.to_client.append(data[start:at])
@@ -114,7 +116,7 @@ class Replies:
         if not waiting or correlation != waiting[0][0] or size < 4:
             raise ProtocolError("the broker answered out of turn")
         waiter = waiting[0][1]
-        if isinstance(waiter, Poll):
+        if isinstance(waiter, PendingFetch):
             self._begin_fetch(waiter, 4 + size)
         elif size > self._owner.session.limits.frame_size:
             raise ProtocolError(f"the broker's response of {size} bytes is over limits.frame_size")
@@ -127,7 +129,7 @@ class Replies:
             waiting.popleft()
             waiter(inbox.take(4 + size))
 
-    def _begin_fetch(self, poll: Poll, size: int) -> None:
+    def _begin_fetch(self, poll: PendingFetch, size: int) -> None:
         self._discarding = poll.withheld
         if poll.withheld:
             self._remake(partial(_revoked, poll), len(poll.frame) + len(poll.refusals), rest=size)
@@ -162,14 +164,14 @@ class Replies:
             send(make())
         else:
             self._owner.pause_broker(True)
-            self._owner.start_task(lambda: aside(make), resume)
+            self._owner.start_task(lambda: in_thread(make), resume)
 
 
 def _without_leaders(header: Header, frame: Chunk) -> bytes:
     return header.write_response(records.without_leaders(header.read_response(frame)))
 
 
-def _revoked(poll: Poll) -> bytes:
+def _revoked(poll: PendingFetch) -> bytes:
     """An answer with no records. The topics that are still allowed are told to try again."""
     header = Header.of("Fetch", poll.frame)
     response = header.read_response(poll.refusals) if poll.refusals else responses("Fetch")()
@@ -183,7 +185,7 @@ def _revoked(poll: Poll) -> bytes:
     return header.write_response(response)
 
 
-def _with_refusals(poll: Poll, start: bytes, size: int) -> bytes:
+def _with_refusals(poll: PendingFetch, start: bytes, size: int) -> bytes:
     """The start of a Fetch response, with the refused topics put in before the broker's own."""
     version, ours = poll.frame[7], poll.refusals
     flexible = version >= 12
@@ -198,7 +200,7 @@ def _with_refusals(poll: Poll, start: bytes, size: int) -> bytes:
         else:
             count = INT32.pack(INT32.unpack_from(start, at)[0] + INT32.unpack_from(ours, at)[0])
             theirs_at, added = at + 4, ours[at + 4 :]
-    except walk.OVERRUN:
+    except fast_path.OVERRUN:
         raise ProtocolError("the broker sent a malformed Fetch response") from None
     head = start[4:at] + count + added + start[theirs_at:]
     return INT32.pack(len(head) + size - len(start)) + head

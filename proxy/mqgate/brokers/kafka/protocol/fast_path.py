@@ -8,7 +8,7 @@ A walk may raise `OVERRUN`, which is a no as well.
 import struct
 from collections.abc import Container
 
-from mqgate.brokers.kafka.framing import INT32, MAX_STRING_BYTES, read_varint
+from mqgate.wire.kafka.framing import INT32, MAX_STRING_BYTES, read_varint
 
 OVERRUN = (IndexError, ValueError, struct.error)
 NO_SESSION = struct.pack(">ii", 0, -1)

@@ -8,18 +8,18 @@ import contextlib
 from collections.abc import Coroutine
 from typing import Any
 
-from mqgate.brokers.kafka import account, apis, walk
-from mqgate.brokers.kafka.buffers import Inbox
-from mqgate.brokers.kafka.call import Allowed, Call, Poll, Stop, Unanswered
-from mqgate.brokers.kafka.cluster import Cluster
-from mqgate.brokers.kafka.framing import INT32, REQUEST_START, check_size
-from mqgate.brokers.kafka.messages import Header
-from mqgate.brokers.kafka.replies import Replies
-from mqgate.brokers.kafka.sasl import Sasl
+from mqgate.brokers.kafka.protocol import apis, control, fast_path
+from mqgate.brokers.kafka.protocol.broker_stream import BrokerStream
+from mqgate.brokers.kafka.protocol.call import Allowed, Call, PendingFetch, Stop, Unanswered
+from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.session import Session
 from mqgate.wire import Chunk
+from mqgate.wire.kafka.buffers import Inbox
+from mqgate.wire.kafka.framing import INT32, REQUEST_START, check_size
+from mqgate.wire.kafka.messages import Header
 
 MAX_CONTROL_REQUEST_BYTES = 8 << 20  # of every API but Produce
 _MAX_WAITING = 1024  # Produce requests at the broker
@@ -37,7 +37,7 @@ class KafkaFilter(Filter):
         self._allowed = Allowed()
         self._inbox = Inbox()
         self._needed = 4  # what the inbox must hold for the next step
-        self._replies = Replies(self, self._proceed)
+        self._broker_stream = BrokerStream(self, self._proceed)
         self._task: Coroutine[Stop, Any, None] | None = None
         self._task_key = -1
         self._resting = False  # the task has given up its turn
@@ -55,7 +55,7 @@ class KafkaFilter(Filter):
                 self._proceed()
 
     def from_broker(self, data: bytes) -> None:
-        self._replies.feed(data)
+        self._broker_stream.feed(data)
         if self._inbox.size >= self._needed or self.client_paused:
             self._proceed()
 
@@ -67,9 +67,9 @@ class KafkaFilter(Filter):
 
     def rules_changed(self) -> None:
         self._allowed = Allowed()
-        for _, waiter in self._replies.waiting:
-            if isinstance(waiter, Poll):
-                self._replies.review(waiter)
+        for _, waiter in self._broker_stream.waiting:
+            if isinstance(waiter, PendingFetch):
+                self._broker_stream.review(waiter)
                 if waiter.revoked:
                     self._reading = []
 
@@ -92,7 +92,7 @@ class KafkaFilter(Filter):
                 self.wake_in(0)
                 break
         backed_up = inbox.size >= self._needed
-        if self._draining and not (backed_up or self._task or self._replies.waiting):
+        if self._draining and not (backed_up or self._task or self._broker_stream.waiting):
             self.close(CloseReason.SHUTDOWN.value)
         # A producer with acks=0 may hang up at once, which must not be seen before its records go.
         writing = self._task is not None and self._task_key == apis.PRODUCE
@@ -105,7 +105,7 @@ class KafkaFilter(Filter):
 
     def _next(self) -> bool:
         """Deal with what is at the front of the inbox. False if it must wait for the broker."""
-        inbox, waiting = self._inbox, self._replies.waiting
+        inbox, waiting = self._inbox, self._broker_stream.waiting
         data, at = inbox.front()
         self._needed = 4
         fast = self._unhindered()
@@ -128,10 +128,10 @@ class KafkaFilter(Filter):
             self._needed = 4 + size
             return True
         if fast and key == apis.FETCH and len(waiting) < _MAX_WAITING_BEFORE_FETCH:
-            with contextlib.suppress(*walk.OVERRUN):
-                if walked := walk.fetch(data[at : at + 4 + size], self._allowed.reads):
+            with contextlib.suppress(*fast_path.OVERRUN):
+                if walked := fast_path.fetch(data[at : at + 4 + size], self._allowed.reads):
                     inbox.drop(4 + size)
-                    self._poll(correlation, Poll(*walked))
+                    self._poll(correlation, PendingFetch(*walked))
                     return True
         if waiting:
             return False
@@ -145,7 +145,7 @@ class KafkaFilter(Filter):
 
     def _pass_produce(self, data: bytes, start: int) -> int:
         """Forward the run of Produce requests that the walk accepts, and return its end."""
-        waiting, allowed = self._replies.waiting, self._allowed
+        waiting, allowed = self._broker_stream.waiting, self._allowed
         at, last, largest = start, len(data), self.session.limits.frame_size
         try:
             while at < last and len(waiting) < _MAX_WAITING:
@@ -156,21 +156,21 @@ class KafkaFilter(Filter):
                 if end > last:
                     self._needed = 4 + size
                     break
-                acks = walk.produce(data, at, end, allowed.writes, allowed.transactions)
+                acks = fast_path.produce(data, at, end, allowed.writes, allowed.transactions)
                 if acks is None:
                     break
                 if acks:
                     waiting.append((correlation, version))
                 at = end
-        except walk.OVERRUN:
+        except fast_path.OVERRUN:
             pass
         if at > start:
             self.to_broker.append(data if at - start == last else memoryview(data)[start:at])
         return at
 
-    def _poll(self, correlation: int, poll: Poll) -> None:
+    def _poll(self, correlation: int, poll: PendingFetch) -> None:
         self.to_broker.append(poll.frame)
-        self._replies.waiting.append((correlation, poll))
+        self._broker_stream.waiting.append((correlation, poll))
         self._reading = poll.topics
 
     async def _serve(self, api: apis.Api, frame: Chunk) -> None:
@@ -178,12 +178,12 @@ class KafkaFilter(Filter):
         call = Call(self, self._cluster, self._sasl, self._allowed, header)
         request = await call.read(header.read_request, frame)
         if session.now() >= self._renew_at:
-            self._renew_at = session.now() + await account.log_in(call, session.listener)
+            self._renew_at = session.now() + await control.log_in(call, session.listener)
         outcome = await api.handle(call, request)
-        if isinstance(outcome, Poll):
+        if isinstance(outcome, PendingFetch):
             self._poll(header.correlation, outcome)
             if call.allowed is not self._allowed:  # the rules changed while it was being checked
-                self._replies.review(outcome)
+                self._broker_stream.review(outcome)
         elif isinstance(outcome, Unanswered):
             self.to_broker.append(outcome.frame)
         else:
@@ -207,7 +207,7 @@ class KafkaFilter(Filter):
             self.wake_in(0)
         elif isinstance(stop, bytes):
             self.to_broker.append(stop)
-            self._replies.waiting.append((_start(stop)[3], self._resume))
+            self._broker_stream.waiting.append((_start(stop)[3], self._resume))
         else:
             self.start_task(stop, self._answered)
 

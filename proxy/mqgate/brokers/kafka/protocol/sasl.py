@@ -4,8 +4,6 @@ import math
 import time
 from typing import Any
 
-from mqgate.brokers.kafka import codes
-from mqgate.brokers.kafka.codec import Fields
 from mqgate.errors import OverLimit, ProtocolError, Refused
 from mqgate.runtime.login import SaslExchange
 from mqgate.runtime.session import Session

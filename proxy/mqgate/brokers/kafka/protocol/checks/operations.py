@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from mqgate.brokers.kafka import codes, rights
-from mqgate.brokers.kafka.call import Call
-from mqgate.brokers.kafka.codec import Fields, Message, extend
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.policy import Request
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields, Message, extend
 
 _DENIED = {"error_code": codes.CLUSTER_DENIED}
 _NAMED_SETTINGS = {2: "topic", 32: "consumer_group"}
@@ -24,7 +25,7 @@ async def _serve(
     refusal: Callable[[Message], Fields] = lambda request: _DENIED,
     topics: Iterable[str] = (),
 ) -> Message:
-    if call.session.allows(rights.cluster(action)):
+    if call.session.allows(permissions.cluster(action)):
         _, denied = await call.split(topics, partial(_on_topic, action))
         if not denied:
             return await call.forward(request)
@@ -85,7 +86,7 @@ async def elect_leaders(call: Call, request: Message) -> Message:
     if request.topic_partitions is not None:
         names = (topic.topic for topic in request.topic_partitions)
         return await _serve(call, request, "alter", _no_election, names)
-    if not call.session.allows(rights.cluster("alter")):
+    if not call.session.allows(permissions.cluster("alter")):
         return call.answer(**_no_election(request))
     # Null is every partition, and an unclean election loses records: spare the denied topics.
     every = (await call.ask("Metadata", 4, topics=None)).topics
@@ -151,7 +152,7 @@ async def list_config_resources(call: Call, request: Message) -> Message:
     def needs(resource: Message) -> Request:
         kind = _NAMED_SETTINGS.get(resource.resource_type)
         named = kind and Request(action, kind, resource.resource_name, unless_denied=True)
-        return named or rights.cluster(action)
+        return named or permissions.cluster(action)
 
     response = await _serve(call, request, action)
     response.config_resources = await call.visible(response.config_resources, needs)

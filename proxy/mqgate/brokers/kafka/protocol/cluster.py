@@ -11,13 +11,13 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.kafka.account import Broker, log_in
-from mqgate.brokers.kafka.codec import Message
 from mqgate.brokers.kafka.ledger import Ledger
+from mqgate.brokers.kafka.protocol.control import ControlConnection, log_in
 from mqgate.config import Listener
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
+from mqgate.wire.kafka.codec import Message
 
 _VERSIONS_SECONDS = 10.0
 # However many clients are waiting, the broker is asked no more often than this.
@@ -121,17 +121,17 @@ class Cluster:
                         continue
             raise
 
-    async def look_round(self) -> None:
+    async def list_brokers(self) -> None:
         """Ask which brokers there are."""
         self.learn((await self._ask(None, "Metadata", 4, topics=[])).brokers)
 
     async def survey(self) -> None:
-        """`look_round`, and listen for each broker."""
+        """`list_brokers`, and listen for each broker."""
         async with self._surveying:
             if trio.current_time() < self._surveyed + _RETRY_SECONDS:
                 return
             self._surveyed = trio.current_time()
-            await self.look_round()
+            await self.list_brokers()
             await self.open(self.unopened(list(self.nodes)))
 
     async def versions(self, target: Endpoint | None) -> Message:
@@ -160,9 +160,9 @@ class Cluster:
     ) -> Message:
         with (
             trio.move_on_after(_ANSWER_SECONDS),
-            await self.dial(target, self.context.dial) as link,
+            await self.dial(target, self.context.dial) as stream,
         ):
-            broker = Broker(link)
+            broker = ControlConnection(stream)
             if api != "ApiVersions":
                 await log_in(broker, self.context.listener)
             return await broker.ask(api, version, **fields)

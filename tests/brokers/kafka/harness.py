@@ -4,12 +4,12 @@ import math
 
 import trio
 
-from mqgate.brokers.kafka.apis import APIS
-from mqgate.brokers.kafka.cluster import Cluster
-from mqgate.brokers.kafka.codec import responses
-from mqgate.brokers.kafka.filter import KafkaFilter
-from mqgate.brokers.kafka.messages import Header
-from mqgate.brokers.kafka.sasl import Sasl
+from mqgate.brokers.kafka.protocol.apis import APIS
+from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.filter import KafkaFilter
+from mqgate.brokers.kafka.protocol.sasl import Sasl
+from mqgate.wire.kafka.codec import responses
+from mqgate.wire.kafka.messages import Header
 from tests.support.sessions import FilterHarness, take
 
 RULES = [
@@ -23,7 +23,7 @@ RULES = [
 ]
 
 
-def rig(rules=RULES, **options):
+def kafka_harness(rules=RULES, **options):
     return FilterHarness("kafka", rules, **options)
 
 
@@ -49,10 +49,10 @@ def answer_to(request, **fields):
     return header.write_response(responses(header.api)(**fields))
 
 
-class Driven:
-    def __init__(self, rig, session=None):
-        session = session or rig.session()
-        self.cluster = Cluster(rig.context)
+class FilteredConnection:
+    def __init__(self, kafka_harness, session=None):
+        session = session or kafka_harness.session()
+        self.cluster = Cluster(kafka_harness.context)
         self.filter = KafkaFilter(session, self.cluster, Sasl(session), math.inf)
 
     def settle(self):

@@ -1,17 +1,17 @@
-"""From a new connection to a logged-in client, and then a link to its broker."""
+"""From a new connection to a logged-in client, and then a stream to its broker."""
 
 import trio
 
-from mqgate.brokers.kafka import account, apis
-from mqgate.brokers.kafka.cluster import Cluster
-from mqgate.brokers.kafka.codec import Message, responses
-from mqgate.brokers.kafka.filter import KafkaFilter
-from mqgate.brokers.kafka.framing import INT32, REQUEST_START, check_size, framed
-from mqgate.brokers.kafka.messages import Header
-from mqgate.brokers.kafka.sasl import Sasl
+from mqgate.brokers.kafka.protocol import apis, control
+from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.filter import KafkaFilter
+from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.errors import ProtocolError
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
+from mqgate.wire.kafka.codec import Message, responses
+from mqgate.wire.kafka.framing import INT32, REQUEST_START, check_size, framed
+from mqgate.wire.kafka.messages import Header
 
 _MAX_GREETINGS = 4  # a client asks twice if its first version is too new
 _MAX_GREETING_BYTES = 4096
@@ -34,7 +34,7 @@ class Handshake:
             await session.log_in_unnamed()
             last_words = b""
         broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
-        renew_in = await account.log_in(account.Broker(broker), session.listener)
+        renew_in = await control.log_in(control.ControlConnection(broker), session.listener)
         if last_words:
             await self._client.send_all(last_words)
         return KafkaFilter(session, cluster, self._sasl, renew_in), broker

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.kafka import doctor, rights
-from mqgate.brokers.kafka.cluster import Cluster
-from mqgate.brokers.kafka.handshake import Handshake
+from mqgate.brokers.kafka import doctor, permissions
+from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.handshake import Handshake
 from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
@@ -39,7 +39,7 @@ class KafkaFrontend(Frontend):
             await trio.sleep(_SURVEY_SECONDS if self.cluster.nodes else 1)
 
     async def probe(self) -> None:
-        await self.cluster.look_round()
+        await self.cluster.list_brokers()
 
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self.cluster)
@@ -49,4 +49,4 @@ class KafkaFrontend(Frontend):
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:
-        return rights.required(request)
+        return permissions.required(request)

@@ -1,0 +1,1 @@
+"""The front end for Kafka's own protocol."""
