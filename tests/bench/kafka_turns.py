@@ -14,7 +14,7 @@ from unittest import mock
 import trio
 
 from mqgate.transport.stream import READ_SIZE
-from mqgate.wire.kafka.codec import MAX_ENTRIES
+from mqgate.wire.kafka.codec import MAX_REQUEST_ENTRIES
 from tests.bench.measure import Row
 from tests.brokers.kafka.harness import FilteredConnection, answer_to, kafka_harness
 from tests.brokers.kafka.wire import frame, producing
@@ -73,7 +73,7 @@ def cases():
     """Each is a name, a request, and the broker's answer if that is part of the load."""
     yield "a Produce of 128 MiB", frame("Produce", 12, **producing("ok", records=bytes(NEARLY_ALL)))
 
-    many = MAX_ENTRIES - 1
+    many = MAX_REQUEST_ENTRIES - 1
     topics = [{"name": "ok", "partition_data": [{"records": bytes(1300)}] * many}]
     yield "a Produce of 100,000 partitions", frame("Produce", 12, acks=1, topic_data=topics)
 

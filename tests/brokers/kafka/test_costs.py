@@ -10,6 +10,7 @@ import pytest
 from mqgate.errors import ProtocolError
 from mqgate.transport.stream import READ_SIZE
 from mqgate.wire.kafka import codec
+from mqgate.wire.kafka.decoder import MIN_LAZY_MESSAGE_BYTES, LazyArray
 from mqgate.wire.kafka.framing import framed
 from tests.brokers.kafka.harness import (
     RULES,
@@ -124,8 +125,8 @@ def test_a_response_is_not_multiplied_by_repeating_a_name(api, version, array, e
     assert connection.forwarded() == b""
 
 
-def test_a_vast_response_is_not_unpacked():
-    connection, count = FilteredConnection(kafka_harness()), codec.MAX_ANSWER_ENTRIES + 1
+def test_a_huge_response_is_not_decoded():
+    connection, count = FilteredConnection(kafka_harness()), codec.MAX_RESPONSE_ENTRIES + 1
     connection.client(frame("DeleteGroups", 0, groups_names=["ok"]))
     with pytest.raises(ProtocolError, match="limit of entries"):
         connection.broker(framed(struct.pack(">iii", 1, 0, count) + bytes(4 * count)))
@@ -157,16 +158,16 @@ def test_a_large_clusters_partitions_are_not_all_held_at_once(version):
     topics = [{"name": f"ok{number}", "partitions": partitions} for number in range(100)]
     sent = connection.client(request)
     answer = answer_to(sent, topics=[*topics, {"name": "no", "partitions": partitions}])
-    assert isinstance(header_of(sent).read_response(answer).topics[0].partitions, codec.Packed)
+    assert isinstance(header_of(sent).read_response(answer).topics[0].partitions, LazyArray)
     assert connection.broker(answer) == answer_to(request, topics=topics)
 
 
-def test_a_brokers_address_is_hidden_in_a_packed_response_too():
+def test_a_brokers_address_is_hidden_in_a_lazily_decoded_response_too():
     connection = FilteredConnection(
         kafka_harness([{"users": "alice", "allow": "all", "cluster": "*"}])
     )
     node = {"resource_type": 4, "resource_name": "1"}
-    padding = [{"name": "other", "value": "x" * 1024}] * (codec.PACKED_FROM // 1024)
+    padding = [{"name": "other", "value": "x" * 1024}] * (MIN_LAZY_MESSAGE_BYTES // 1024)
     configs = [{"name": "listeners", "value": "broker.internal"}, *padding]
     request = frame("DescribeConfigs", 4, resources=[node])
     _, back = connection.exchange(request, results=[{**node, "configs": configs}])

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from mqgate.errors import BrokerUnavailable, ProtocolError
-from mqgate.wire.kafka.codec import MAX_ENTRIES
+from mqgate.wire.kafka.codec import MAX_REQUEST_ENTRIES
 from mqgate.wire.kafka.framing import framed
 from tests.brokers.kafka.harness import (
     RULES,
@@ -377,7 +377,10 @@ def test_a_long_request_gives_others_their_turns():
         (raw(3, 12, b"\0\xff\xff\xff\xff\x0f"), "array count of 4294967294"),
         (raw(3, 1, b"\x7f\xff\xff\xff"), "array count of 2147483647"),
         (raw(3, 1, b"\xff\xff\xff\xfe"), "array count of -2"),
-        (raw(42, 0, struct.pack(">i", MAX_ENTRIES + 1) + bytes(300_000)), "limit of entries"),
+        (
+            raw(42, 0, struct.pack(">i", MAX_REQUEST_ENTRIES + 1) + bytes(300_000)),
+            "limit of entries",
+        ),
         (raw(3, 12, b"\0" + b"\xff" * 300_000), "varint is too long"),
         (raw(12, 4, b"\0\3ok\0\0\0\0\1\0\xff\xff\x7f" + bytes(1000)), "limit of entries"),
         (frame("Heartbeat", 4, group_id="ok" + "é" * 16_383), "a string is too long"),

@@ -7,7 +7,7 @@ import pytest
 
 from mqgate.brokers.kafka.importer import convert
 from mqgate.brokers.kafka.protocol.apis import APIS
-from mqgate.wire.kafka.codec import Record
+from mqgate.wire.kafka.schemas import Record
 from tests.brokers.kafka.conftest import NAMES, listener
 from tests.brokers.kafka.parity_cases import CASES, each
 from tests.brokers.kafka.wire import CLUSTER, GROUP, TOPIC, TRANSACTION, Wire

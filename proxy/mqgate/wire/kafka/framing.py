@@ -5,16 +5,20 @@ import struct
 from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
 
+INT16 = struct.Struct(">h")
 INT32 = struct.Struct(">i")
 REQUEST_START = struct.Struct(">ihhi")  # size, API key, version, correlation id
 RESPONSE_START = struct.Struct(">ii")  # size, correlation id
+CLIENT_ID_AT = REQUEST_START.size  # where its int16 length is, in every version
+ONE_BYTE_VARINTS = tuple(bytes((value,)) for value in range(0x80))
 MAX_STRING_BYTES = 32_767  # the broker's own limit
-_SMALLEST_REQUEST = 10
-_MAX_HEADER_TAGS = 16
+_MIN_REQUEST_BYTES = 10  # a header with no client id
+_TLS_HANDSHAKE = 0x1603  # the first two bytes that a TLS client sends
+MAX_HEADER_TAGS = 16
 
 
 def read_varint(data: Chunk, at: int) -> tuple[int, int]:
-    """An unsigned varint, and the place after it."""
+    """An unsigned varint, and the offset after it."""
     value = data[at]
     if value < 0x80:
         return value, at + 1
@@ -32,6 +36,10 @@ def varint(value: int) -> bytes:
     return bytes((value,)) if value < 0x80 else bytes((value & 0x7F | 0x80,)) + varint(value >> 7)
 
 
+def bad_count(count: int) -> ValueError:
+    return ValueError(f"an array count of {count} is negative or passes the limit of entries")
+
+
 def framed(payload: bytes) -> bytes:
     return INT32.pack(len(payload)) + payload
 
@@ -39,7 +47,7 @@ def framed(payload: bytes) -> bytes:
 def after_header_tags(frame: Chunk, at: int) -> int:
     try:
         count, at = read_varint(frame, at)
-        if count > _MAX_HEADER_TAGS:
+        if count > MAX_HEADER_TAGS:
             raise ValueError
         for _ in range(count):
             size, at = read_varint(frame, read_varint(frame, at)[1])
@@ -49,9 +57,9 @@ def after_header_tags(frame: Chunk, at: int) -> int:
     return at
 
 
-def check_size(size: int, most: int) -> None:
+def check_size(size: int, limit: int) -> None:
     """Refuse a request by its length, before any of it is held."""
-    if not _SMALLEST_REQUEST <= size <= most:
-        if size >> 16 == 0x1603:
+    if not _MIN_REQUEST_BYTES <= size <= limit:
+        if size >> 16 == _TLS_HANDSHAKE:
             raise ProtocolError("the client speaks TLS, and this port does not")
-        raise ProtocolError(f"a request of {size} bytes is outside {_SMALLEST_REQUEST} to {most}")
+        raise ProtocolError(f"a request of {size} bytes is outside {_MIN_REQUEST_BYTES} to {limit}")

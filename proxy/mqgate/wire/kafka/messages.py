@@ -1,4 +1,4 @@
-"""Whole requests and responses: a header, and a body in the codec's hands."""
+"""Whole requests and responses: a header, and a body that the codec handles."""
 
 import struct
 from typing import NamedTuple
@@ -6,7 +6,14 @@ from typing import NamedTuple
 from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
 from mqgate.wire.kafka.codec import Message, requests, responses
-from mqgate.wire.kafka.framing import INT32, REQUEST_START, RESPONSE_START, after_header_tags
+from mqgate.wire.kafka.framing import (
+    CLIENT_ID_AT,
+    INT16,
+    INT32,
+    REQUEST_START,
+    RESPONSE_START,
+    after_header_tags,
+)
 
 
 class Header(NamedTuple):
@@ -20,35 +27,37 @@ class Header(NamedTuple):
     @staticmethod
     def of(api: str, frame: Chunk) -> "Header":
         _, _, version, correlation = REQUEST_START.unpack_from(frame)
-        length = int.from_bytes(frame[12:14], "big", signed=True)
-        end = 14 + max(length, 0)
+        (length,) = INT16.unpack_from(frame, CLIENT_ID_AT)
+        end = CLIENT_ID_AT + INT16.size + max(length, 0)
         if length < -1 or end > len(frame):
             raise ProtocolError(f"malformed client id in a {api} request")
-        return Header(api, version, correlation, bytes(frame[12:end]))
+        return Header(api, version, correlation, bytes(frame[CLIENT_ID_AT:end]))
 
     @property
     def flexible(self) -> bool:
-        return self.version >= requests(self.api).flexible_from
+        return self.version in requests(self.api).schema.flexible_versions
 
     @property
     def _response_has_tags(self) -> bool:
-        # A client reads this one before it knows what the broker speaks.
+        # A client reads the ApiVersions response before it knows the broker's versions.
         return self.flexible and self.api != "ApiVersions"
 
     def read_request(self, frame: Chunk) -> Message:
-        at = 12 + len(self.client_id)
+        at = CLIENT_ID_AT + len(self.client_id)
         at = after_header_tags(frame, at) if self.flexible else at
-        return requests(self.api).decode(frame, at, self.version)
+        # In the versions that are served, only brokers have a use for a request's tagged fields.
+        return requests(self.api).decode(frame, at, self.version, tagged_fields=False)
 
     def write_request(self, request: Message) -> bytes:
         codec = requests(self.api)
-        start = struct.pack(">hhi", codec.key, self.version, self.correlation)
+        start = struct.pack(">hhi", codec.schema.api_key, self.version, self.correlation)
         return codec.encode(start + self.client_id + bytes(self.flexible), request, self.version)
 
     def read_response(self, frame: Chunk) -> Message:
-        if len(frame) < 8 or RESPONSE_START.unpack_from(frame)[1] != self.correlation:
+        at = RESPONSE_START.size
+        if len(frame) < at or RESPONSE_START.unpack_from(frame)[1] != self.correlation:
             raise ProtocolError("the broker answered out of turn")
-        at = after_header_tags(frame, 8) if self._response_has_tags else 8
+        at = after_header_tags(frame, at) if self._response_has_tags else at
         return responses(self.api).decode(frame, at, self.version)
 
     def write_response(self, response: Message) -> bytes:

@@ -6,13 +6,13 @@ from functools import partial
 
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol import fast_path
+from mqgate.brokers.kafka.protocol.buffers import Inbox
 from mqgate.brokers.kafka.protocol.call import LARGE, PendingFetch, in_thread
 from mqgate.brokers.kafka.protocol.checks import records
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import Filter
 from mqgate.wire import Chunk
 from mqgate.wire.kafka import codes
-from mqgate.wire.kafka.buffers import Inbox
 from mqgate.wire.kafka.codec import extend, responses
 from mqgate.wire.kafka.framing import INT32, RESPONSE_START, read_varint, varint
 from mqgate.wire.kafka.messages import Header

@@ -124,7 +124,7 @@ class Call:
     async def read(self, reader: Callable[[Chunk], Message], frame: Chunk) -> Message:
         self._large = self._large or len(frame) > LARGE
         message = await self.compute(reader, frame)
-        self._large = self._large or message.weight > _HEAVY
+        self._large = self._large or message.entry_count > _HEAVY
         return message
 
     # The broker

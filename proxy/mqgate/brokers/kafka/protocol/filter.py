@@ -10,6 +10,7 @@ from typing import Any
 
 from mqgate.brokers.kafka.protocol import apis, control, fast_path
 from mqgate.brokers.kafka.protocol.broker_stream import BrokerStream
+from mqgate.brokers.kafka.protocol.buffers import Inbox
 from mqgate.brokers.kafka.protocol.call import Allowed, Call, PendingFetch, Stop, Unanswered
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.sasl import Sasl
@@ -17,7 +18,6 @@ from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.session import Session
 from mqgate.wire import Chunk
-from mqgate.wire.kafka.buffers import Inbox
 from mqgate.wire.kafka.framing import INT32, REQUEST_START, check_size
 from mqgate.wire.kafka.messages import Header
 

@@ -121,8 +121,8 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
     else:
         every = (await call.ask("Metadata", 4, topics=None)).topics
         allowed = await call.visible((each for each in every if each.name >= start), _describes)
-    request.topics = [topic.name for topic in allowed]
-    if start not in request.topics:
+    request.topics = allowed  # of each entry, only its name is encoded
+    if all(topic.name != start for topic in allowed):
         request.cursor = None
     response = await call.forward(request) if allowed else call.answer()
     for topic in response.topics:

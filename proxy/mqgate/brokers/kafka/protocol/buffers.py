@@ -2,8 +2,6 @@
 
 import io
 
-from mqgate.wire.kafka.framing import INT32
-
 _STRIDE = 1 << 20  # memory that is quick to fill
 
 
@@ -46,29 +44,3 @@ class Inbox:
         data, at = self.front()
         self.drop(count)
         return memoryview(data)[at : at + count]
-
-
-class Draft:
-    """A frame being encoded, with the `buf`, `pos` and `ensure` that generated encoders use.
-
-    The library's own buffer copies all that it holds to grow, and again to finish. No other thread
-    runs during a copy, so this one grows in strides and is finished in place.
-    """
-
-    def __init__(self, header: bytes) -> None:
-        self._file = io.BytesIO()
-        self.pos = self._file.write(bytes(4) + header)
-        self.buf = self._file.getbuffer()
-
-    def ensure(self, needed: int) -> None:
-        if self.pos + needed > len(self.buf):
-            self.buf.release()
-            while (size := self._file.tell()) < self.pos + needed:
-                self._file.write(bytes(min(size + 256, _STRIDE)))
-            self.buf = self._file.getbuffer()
-
-    def finish(self) -> bytes:
-        INT32.pack_into(self.buf, 0, self.pos - 4)
-        self.buf.release()
-        self._file.truncate(self.pos)
-        return self._file.getvalue()
