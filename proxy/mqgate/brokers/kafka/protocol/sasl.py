@@ -7,6 +7,8 @@ from typing import Any
 from mqgate.errors import OverLimit, ProtocolError, Refused
 from mqgate.runtime.login import SaslExchange
 from mqgate.runtime.session import Session
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Fields
 
 _SECONDS_BETWEEN_LOGINS = 1.0
 
