@@ -9,18 +9,18 @@ from pathlib import Path
 
 import pytest
 
-import mqgate
+from mqgate import __file__ as package_file
 from mqgate.cli.check import warnings_of
 from mqgate.config import load
 from mqgate.diagnostics import ConfigError
 from mqgate.policy import KINDS
 from mqgate.runtime.frontend import Frontend, frontend_class
 from mqgate.spec import broker_specs, protocol_names
-from tests.support.gate import write_files
+from tests.support.gate import mqgate, write_files
 from tests.support.toy.install import installed
 from tests.support.toy.spec import SPEC as TOY
 
-SOURCE = Path(mqgate.__file__).parent
+SOURCE = Path(package_file).parent
 UPSTREAM = {"address": "127.0.0.1:1"}
 # Specs that the tests below install, by their names in this module.
 ALSO_STOMP = replace(TOY, protocols={"stomp": TOY.protocols["line"]})
@@ -92,6 +92,14 @@ def test_a_package_whose_spec_cannot_be_used_is_named(tmp_path, attribute, cause
     with installing(tmp_path, attribute), pytest.raises(ConfigError, match=cause) as raised:
         loaded(tmp_path, protocol="amqp")
     assert f"{__name__}:{attribute}" in str(raised.value)
+
+
+def test_even_the_help_reports_a_broken_package_with_no_traceback(tmp_path):
+    with installing(tmp_path, "MISSING"):
+        result = mqgate("--help")
+    assert result.returncode == 2
+    [line] = result.stderr.splitlines()
+    assert "spec cannot be used" in line
 
 
 def test_the_broker_label_does_not_change_the_warnings(tmp_path):

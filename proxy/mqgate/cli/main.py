@@ -1,6 +1,8 @@
 """The `mqgate` command. A wrong file or call exits 2 with its cause, and no traceback."""
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -35,13 +37,24 @@ class _Commands(click.Group):
         command: click.Command = getattr(importlib.import_module(f"mqgate.cli.{module}"), name)
         return command
 
+    def get_help(self, ctx: click.Context) -> str:
+        with _reporting_config_errors():  # it imports every command, which reads the brokers' specs
+            return super().get_help(ctx)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _reporting_config_errors():
             return super().invoke(ctx)
-        except* ConfigError as errors:
-            for error in errors.exceptions:
-                click.echo(str(error), err=True)
-        raise click.exceptions.Exit(2)
+
+
+@contextlib.contextmanager
+def _reporting_config_errors() -> Iterator[None]:
+    try:
+        yield
+        return
+    except* ConfigError as errors:
+        for error in errors.exceptions:
+            click.echo(str(error), err=True)
+    raise click.exceptions.Exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -107,16 +107,17 @@ def from_text(parse: Callable[[str], object]) -> PlainValidator:
     return PlainValidator(validate, json_schema_input_type=Text)
 
 
+def keyword(value: object, choices: Collection[str]) -> str:
+    """One of these lower-case words, in any letter case. A misspelling gets a hint."""
+    word = str(value).lower()
+    if word not in choices:
+        raise ValueError(f"expected one of {', '.join(choices)}{did_you_mean(word, choices)}")
+    return word
+
+
 def one_of(choices: Collection[str]) -> BeforeValidator:
-    """For a `Literal` of lower-case keywords: any letter case, and a hint for a misspelling."""
-
-    def validate(value: object) -> str:
-        word = str(value).lower()
-        if word not in choices:
-            raise ValueError(f"expected one of {', '.join(choices)}{did_you_mean(word, choices)}")
-        return word
-
-    return BeforeValidator(validate)
+    """`keyword`, for a `Literal`."""
+    return BeforeValidator(lambda value: keyword(value, choices))
 
 
 def _quantity(units: dict[str, float], example: str) -> Callable[[str], float]:

@@ -15,7 +15,17 @@ from pydantic import (
 
 from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config.document import KeyPath, NestedErrors
-from mqgate.config.fields import Address, Many, Model, Networks, Secret, Text, from_text, one_of
+from mqgate.config.fields import (
+    Address,
+    Many,
+    Model,
+    Networks,
+    Secret,
+    Text,
+    from_text,
+    keyword,
+    one_of,
+)
 from mqgate.config.logins import BarredClient
 from mqgate.config.tls import ServerTls, UpstreamTls
 from mqgate.diagnostics import did_you_mean
@@ -67,7 +77,7 @@ def _bindable(endpoint: Endpoint) -> Endpoint:
 
 def _registered(names: Callable[[], Collection[str]]) -> BeforeValidator:
     """`one_of` for names in the registry, which must not be read while mqgate is imported."""
-    return BeforeValidator(lambda value: one_of(names()).func(value))  # type: ignore[call-arg]
+    return BeforeValidator(lambda value: keyword(value, names()))
 
 
 def _listed_in_schema(names: Callable[[], Collection[str]]) -> Callable[[dict[str, Any]], None]:
