@@ -8,6 +8,7 @@ import hpack
 
 from tests.brokers.rabbitmq import frames as amqp
 from tests.brokers.rocketmq.clients import raw
+from tests.conformance import toy
 from tests.support import drivers, http2
 from tests.support.stand_ins import stand_in
 
@@ -133,4 +134,16 @@ class Grpc(_RocketMq):
         return list(calls.values())
 
 
-ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), Remoting(), Grpc()]
+class Toy(Adapter):
+    broker_type, driver = "toy", toy.Line
+    unavailable = "ERR the broker is unavailable"
+    second_login = None
+
+    def stand_in(self):
+        return stand_in(self.protocol, toy.serve_lines)
+
+    def frames(self, received):
+        return received.splitlines()
+
+
+ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), Remoting(), Grpc(), Toy()]

@@ -6,9 +6,16 @@ from tests.conformance.adapters import ADAPTERS
 from tests.conformance.server import InProcessServer
 from tests.support.gate import write_files
 from tests.support.stand_ins import stand_in
+from tests.support.toy.install import installed
 
 USERS = {name: {"password": f"{name}-pw"} for name in ("alice", "bob", "nobody")}
 RULES = [{"users": ["alice", "bob"], "allow": "all", "resource": "ok-*", "brokers": "*"}]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def toy_installed():
+    with installed():
+        yield
 
 
 @pytest.fixture(params=ADAPTERS, ids=str)

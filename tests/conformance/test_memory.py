@@ -13,8 +13,8 @@ from tests.conformance.server import WAIT_SECONDS, wait_until
 from tests.support.drivers.base import Refusal
 
 MIB = 1 << 20
-LIMITS = {"frame_size": 2 * MIB, "memory": 4 * MIB}
-BODY_BYTES = 2 * MIB - 10_000
+LIMITS = {"frame_size": MIB, "memory": 2 * MIB}
+BODY_BYTES = MIB - 10_000
 SENDERS = 10  # with three quarters of a frame each, they send over three times the budget
 # For each connection: the bytes that the budget leaves out, and the objects that describe a frame.
 OVERHEAD_BYTES = 64 << 10

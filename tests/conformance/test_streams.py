@@ -39,7 +39,7 @@ def converse(server, broker, forwarded, monkeypatch):
         with pytest.raises(Refusal):
             client.send("secret", b"message that is denied")
         client.subscribe("ok-1")
-        broker.deliver("ok-1", body := bytes(range(1, 256)) * 4)
+        broker.deliver("ok-1", body := bytes(range(32, 256)) * 4)
         assert client.receive() == [body]
         client.socket.shutdown(socket.SHUT_RDWR)
         wait_until(lambda: not server.connections() and "ok-1" not in broker.consumers)

@@ -32,13 +32,13 @@ class Driver(abc.ABC):
         return driver
 
     @classmethod
-    @abc.abstractmethod
     def direct(cls, brokers):
-        """A connection to the broker itself."""
+        """A connection to the real broker itself. Only the soak test needs this, and `create`."""
+        raise NotImplementedError
 
     @classmethod
-    @abc.abstractmethod
-    def create(cls, brokers, *destinations): ...
+    def create(cls, brokers, *destinations):
+        raise NotImplementedError
 
     @classmethod
     def read_back(cls, brokers, destination):

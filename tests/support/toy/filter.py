@@ -14,6 +14,7 @@ MAX_SUBSCRIPTIONS = 100
 OK = b"OK\n"
 _CACHED_VERDICTS = 256
 _COMMAND = re.compile(rb"(PUT) ([!-~]{1,255}) |(SUB) ([!-~]{1,255})\n")
+_MAX_COMMAND_BYTES = len("PUT  ") + 255  # of a line, up to its text
 _ACTIONS = {b"PUT": "write", b"SUB": "read"}
 
 
@@ -31,29 +32,46 @@ class LineFilter(Filter):
         super().__init__(session)
         self._allowed = session.verdict_cache(_CACHED_VERDICTS)  # emptied by each reload
         self._subscriptions: set[Request] = set()
+        self._denied: Request | None = None  # its line is being dropped as it arrives
         self._unanswered = 0  # commands that the broker has been sent, and has not answered
         self._refusal = b""  # waits for those answers, so that all keep their order
         self._draining = False
 
     def on_client(self, buffer: FrameBuffer) -> None:
         while buffer.is_readable and not self.time_slice.is_over():
-            if not (size := self._line_size(buffer)):
-                return
-            command = _COMMAND.match(buffer.data, buffer.at)
-            if command is None:
-                raise ProtocolError("unknown or malformed command")
-            verb, name = filter(None, command.groups())
-            request = queue_request(_ACTIONS[verb], name)
-            if request in self._allowed or self.session.allows(request):
-                self._allowed.remember(request)
-                if verb == b"SUB":
-                    self._subscribe(request)
-                self._unanswered += 1
-                buffer.forward(size)
+            if self._denied:
+                self._drop_line(buffer)
             else:
-                buffer.drop(size)
-                self._refusal = error_line(f"denied: {request.action} on {request.name}")
-                self._after_answers()
+                self._judge(buffer)
+
+    def _judge(self, buffer: FrameBuffer) -> None:
+        """An unfinished line is judged by its start, and if that is allowed, again when whole."""
+        command = _COMMAND.match(buffer.data, buffer.at)
+        if command is None:
+            is_short = len(buffer.data) - buffer.at < _MAX_COMMAND_BYTES
+            if not is_short or buffer.data.find(b"\n", buffer.at) >= 0:
+                raise ProtocolError("unknown or malformed command")
+            buffer.need_until(b"\n", _MAX_COMMAND_BYTES)
+            return
+        verb, name = filter(None, command.groups())
+        request = queue_request(_ACTIONS[verb], name)
+        if not (request in self._allowed or self.session.allows(request)):
+            self._denied = request
+            return
+        self._allowed.remember(request)
+        if size := self._line_size(buffer):
+            if verb == b"SUB":
+                self._subscribe(request)
+            self._unanswered += 1
+            buffer.forward(size)
+
+    def _drop_line(self, buffer: FrameBuffer) -> None:
+        end = buffer.data.find(b"\n", buffer.at)
+        buffer.drop((len(buffer.data) if end < 0 else end + 1) - buffer.at)
+        if end >= 0 and (request := self._denied):
+            self._denied = None
+            self._refusal = error_line(f"denied: {request.action} on {request.name}")
+            self._after_answers()
 
     def on_broker(self, buffer: FrameBuffer) -> None:
         while buffer.is_readable and not self.time_slice.is_over():
