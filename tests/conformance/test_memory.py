@@ -15,6 +15,8 @@ from tests.support.drivers.base import Refusal
 MIB = 1 << 20
 LIMITS = {"frame_size": MIB, "memory": 2 * MIB}
 BODY_BYTES = MIB - 10_000
+FILLER = b"~"
+LARGE_BODY = FILLER * BODY_BYTES
 SENDERS = 10  # with three quarters of a frame each, they send over three times the budget
 # For each connection: the bytes that the budget leaves out, and the objects that describe a frame.
 OVERHEAD_BYTES = 64 << 10
@@ -39,10 +41,6 @@ def held():
     tracemalloc.stop()
 
 
-def large_body(number=0):
-    return (b"large %d " % number).ljust(BODY_BYTES - 4, b".") + b" end"
-
-
 def wait_until_reading_stops(server, at_least):
     def has_stopped():
         before = server.bytes_read()
@@ -61,8 +59,8 @@ def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker
     held()
     with ThreadPoolExecutor(SENDERS) as threads:
         sends = [
-            threads.submit(client.send_with_pause, "ok-1", large_body(number), go_on.wait)
-            for number, client in enumerate(clients)
+            threads.submit(client.send_with_pause, "ok-1", LARGE_BODY, go_on.wait)
+            for client in clients
         ]
         try:
             wait_until_reading_stops(server, at_least=BODY_BYTES // 2)
@@ -73,8 +71,7 @@ def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker
             go_on.set()
         for send in sends:
             send.result(WAIT_SECONDS)
-    whole = [each for each in broker.connections if len(each.received) > BODY_BYTES]
-    assert sum(b"large" in each.received and b" end" in each.received for each in whole) == SENDERS
+    assert sum(each.received.count(FILLER) >= BODY_BYTES for each in broker.connections) == SENDERS
     wait_until(lambda: held() <= SENDERS * OVERHEAD_BYTES)
 
 
@@ -89,10 +86,9 @@ def test_a_frame_whose_start_is_denied_is_not_held(server, forwarded, held):
 
     held()
     with pytest.raises(Refusal):
-        client.send_with_pause("no", large_body(), measure)
+        client.send_with_pause("no", LARGE_BODY, measure)
     client.send("ok-1", b"still served")
-    assert not forwarded(b"large")
-    assert not forwarded(b"....")
+    assert not forwarded(FILLER * 8)
 
 
 def test_a_stalled_frame_ends_its_connection(server, monkeypatch):
