@@ -1,16 +1,15 @@
-"""A Kafka filter driven by plain bytes, with a stand-in for the relay."""
+"""A Kafka filter driven by plain bytes."""
 
 import math
-
-import trio
 
 from mqgate.brokers.kafka.protocol.apis import APIS
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.filter import KafkaFilter
 from mqgate.brokers.kafka.protocol.sasl import Sasl
+from mqgate.brokers.kafka.state import KafkaBroker
 from mqgate.wire.kafka.codec import responses
 from mqgate.wire.kafka.messages import Header
-from tests.support.sessions import FilterHarness, take
+from tests.support.sessions import FilterHarness, settle, take
 
 RULES = [
     {
@@ -50,20 +49,13 @@ def answer_to(request, **fields):
 
 
 class FilteredConnection:
-    def __init__(self, kafka_harness, session=None):
-        session = session or kafka_harness.session()
-        self.cluster = Cluster(kafka_harness.context)
-        self.filter = KafkaFilter(session, self.cluster, Sasl(session), math.inf)
+    def __init__(self, harness, session=None, renew_in=math.inf):
+        session = session or harness.session()
+        self.cluster = Cluster(harness.context, KafkaBroker())
+        self.filter = KafkaFilter(session, self.cluster, Sasl(session), renew_in)
 
     def settle(self):
-        own = self.filter
-        while own.tasks or own.wake_at < math.inf:
-            if own.tasks:
-                question = own.tasks.pop(0)
-                question.answer(trio.run(question.work))
-            else:
-                own.wake_at = math.inf
-                own.wake()
+        settle(self.filter)
 
     def client(self, data):
         """Send as the client. Returns what the broker gets."""

@@ -51,7 +51,9 @@ def offset_of(direct, name):
         ("delete", "topic", True),
     ],
 )
-def test_a_commit_is_put_to_the_new_rules(gates, broker, direct, topics, action, kind, commits):
+def test_a_commit_is_checked_against_the_new_rules(
+    gates, broker, direct, topics, action, kind, commits
+):
     running, name = gates[0], topics[0]
     writer = producer(running.port, **{"transactional.id": name})
     writer.init_transactions(60)
@@ -129,7 +131,7 @@ def test_the_broker_is_asked_what_a_transaction_has_written_to(state, code):
 def test_a_broker_that_describes_no_transaction_is_not_asked_to():
     harness = kafka_harness()
     connection = FilteredConnection(harness)
-    connection.cluster.describes_transactions = False
+    connection.cluster.broker.describes_transactions = False
     adding = {"v3_and_below_transactional_id": "ok-x", "v3_and_below_topics": [{"name": "ok"}]}
     assert connection.exchange(frame("AddPartitionsToTxn", 3, **adding))[0]
     harness.change_rules(
@@ -184,8 +186,8 @@ def holding(name, topics):
 def test_offsets_count_though_their_answer_was_not_awaited():
     harness = kafka_harness()
     hasty, coordinator = FilteredConnection(harness), FilteredConnection(harness)
-    coordinator.cluster.ledger = hasty.cluster.ledger
-    coordinator.cluster.describes_transactions = False
+    coordinator.cluster.broker.ledger = hasty.cluster.broker.ledger
+    coordinator.cluster.broker.describes_transactions = False
     assert hasty.client(holding("ok-x", ["ok-t"]))
     harness.change_rules(
         [{"users": "alice", "allow": "write", "transaction": "*"}], coordinator.filter
@@ -195,15 +197,15 @@ def test_offsets_count_though_their_answer_was_not_awaited():
 
 
 def test_no_user_can_have_anothers_offsets_forgotten(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_NOTED", 10)
+    monkeypatch.setattr(ledger, "MAX_LEDGER_NAMES", 10)
     rules = [{**RULES[0], "users": "*", "topic": "*", "consumer_group": "*"}]
     harness = kafka_harness(rules, users=USERS)
     alice, other = (
         FilteredConnection(harness),
         FilteredConnection(harness, harness.session("nobody")),
     )
-    other.cluster.ledger = alice.cluster.ledger
-    alice.cluster.describes_transactions = False
+    other.cluster.broker.ledger = alice.cluster.broker.ledger
+    alice.cluster.broker.describes_transactions = False
     assert alice.exchange(holding("ok-x", ["taken"]))[0]
     assert other.exchange(holding("ok-y", [f"t{number}" for number in range(20)]))[0]
     harness.change_rules([*rules, {"users": "*", "deny": "read", "topic": "taken"}], alice.filter)
@@ -212,9 +214,13 @@ def test_no_user_can_have_anothers_offsets_forgotten(monkeypatch):
 
 
 def test_the_ledger_forgets_the_idlest_transactions_first(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_NOTED", 10)
-    book, need = ledger.Ledger(), permissions.group("read", "g")
+    monkeypatch.setattr(ledger, "MAX_LEDGER_NAMES", 10)
+    table, need = ledger.Ledger(), permissions.group("read", "g")
     for number in range(100):
-        book.note("alice", "busy", [need])
-        book.note("alice", f"idle-{number}", [need])
-    assert [bool(book.get(it).needs) for it in ("busy", "idle-99", "idle-0")] == [True, True, False]
+        table.note("alice", "busy", [need])
+        table.note("alice", f"idle-{number}", [need])
+    assert [bool(table.get(it).needs) for it in ("busy", "idle-99", "idle-0")] == [
+        True,
+        True,
+        False,
+    ]

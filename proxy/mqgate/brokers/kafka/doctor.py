@@ -15,9 +15,9 @@ _ANY_NAME = "mqgate-doctor-probe"
 
 async def examine(cluster: Cluster) -> list[Finding]:
     listener = cluster.context.listener
-    with await cluster.context.dial() as stream:
+    async with cluster.context.connect() as stream:
         broker = ControlConnection(stream)
-        await log_in(broker, listener)
+        await log_in(broker, cluster.context.account)
         about = await broker.ask(
             "Metadata",
             10,
@@ -26,7 +26,7 @@ async def examine(cluster: Cluster) -> list[Finding]:
             include_cluster_authorized_operations=True,
             include_topic_authorized_operations=True,
         )
-        # Asking for a coordinator would create its topic, so these are asked by description.
+        # Asking for a coordinator would create its topic, so this asks to describe them instead.
         groups = await broker.ask("DescribeGroups", 3, groups=[_ANY_NAME])
         transactions = await broker.ask("DescribeTransactions", 0, transactional_ids=[_ANY_NAME])
     cluster.learn(about.brokers)
@@ -58,8 +58,8 @@ async def examine(cluster: Cluster) -> list[Finding]:
                 "turn on Kafka's authorizer, and keep the account out of super.users",
             )
         )
-    findings += _shape(cluster, listener)
-    for node, address in cluster.nodes.items() if listener.broker_ports else ():
+    findings += _port_findings(cluster, listener)
+    for node, address in cluster.router.addresses.items() if listener.broker_ports else ():
         try:
             await cluster.ask_versions(address)
         except BrokerUnavailable as error:
@@ -68,13 +68,13 @@ async def examine(cluster: Cluster) -> list[Finding]:
     return findings
 
 
-def _shape(cluster: Cluster, listener: Listener) -> Iterator[Finding]:
+def _port_findings(cluster: Cluster, listener: Listener) -> Iterator[Finding]:
     if listener.broker_ports:
-        ports = [cluster.port_of(node) for node in cluster.nodes]
-        for node, port in zip(cluster.nodes, ports, strict=True):
+        ports = [cluster.router.wanted_port(node) for node in cluster.router.addresses]
+        for node, port in zip(cluster.router.addresses, ports, strict=True):
             if port is None or ports.count(port) > 1:
                 remedy = "widen broker_ports, or write it as {NODE_ID: PORT}"
                 yield Finding("problem", f"broker {node} has no port of its own", remedy)
-    elif len(cluster.nodes) > 1 and not listener.sidecars:
-        text = f"the cluster has {len(cluster.nodes)} brokers, and the listener has room for one"
+    elif len(cluster.router.addresses) > 1 and not listener.sidecars:
+        text = f"the cluster has {len(cluster.router.addresses)} brokers, and the listener has room for one"
         yield Finding("problem", text, "set broker_ports or sidecars")

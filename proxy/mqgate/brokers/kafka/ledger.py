@@ -1,4 +1,4 @@
-"""What open transactions hold, so that a commit can be put to the rules of its own time.
+"""What open transactions hold, so that a commit can be checked against the current rules.
 
 The broker tells which topics a transaction has written to, but not whose offsets it holds. Those
 go to the group's coordinator, often on another connection than the commit, so each worker notes
@@ -6,16 +6,16 @@ the ones that it passes on. For those that another worker or sidecar passed on, 
 whether the user has lost any right to read since the transaction could have begun.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mqgate.brokers.kafka.permissions import INTERNAL_TOPICS
+from mqgate.caches import FairTable
 from mqgate.policy import Pattern, Policy, Request, Rule, Subject
 
-MAX_NOTED = 100_000  # names and patterns in one ledger
-_CHARACTERS_A_NAME = 256  # a longer name counts as several
+MAX_LEDGER_NAMES = 100_000  # names and patterns in one ledger
+_CHARACTERS_PER_NAME = 256  # a longer name counts as several
 
 
 class ReadRule(NamedTuple):
@@ -31,7 +31,8 @@ ReadRules = frozenset[ReadRule]
 def read_rules(policy: Policy, subject: Subject) -> ReadRules:
     """All that the rules say on which topics and groups this user may read."""
     sets = [frozenset(_on_reading(rules)) for rules in policy.rule_sets(subject)]
-    # While a file is broken there are two. The denies of both hold, and the allows that they share.
+    # While a rules file is broken there are two sets: the last good one, and what can be read of
+    # the new. The denies of both hold, and the allows that they share.
     denies = {each for found in sets for each in found if not each.allow}
     return frozenset.intersection(*sets) | denies
 
@@ -47,7 +48,7 @@ def _on_reading(rules: Iterable[Rule]) -> Iterator[ReadRule]:
 
 
 def may_have_lost(before: ReadRules, now: ReadRules) -> bool:
-    """Whether an allow has gone with none in its place, or a new deny could touch one."""
+    """Whether an allow has gone with none in its place, or a new deny could overlap an allow."""
     allows = [each for each in before if each.allow]
     denies = [each for each in now - before if not each.allow]
     gone = (old for old in allows if old not in now)
@@ -74,11 +75,10 @@ def _may_overlap(one: Pattern, other: Pattern) -> bool:
 
 
 @dataclass(slots=True)
-class Entry:
+class LedgerEntry:
     rules: ReadRules = frozenset()  # the user's, when the transaction could first have begun
     needs: set[Request] = field(default_factory=set)
     size: int = 0
-    user: str = ""  # who used it last
 
     @property
     def knows_offsets(self) -> bool:
@@ -88,50 +88,29 @@ class Entry:
 class Ledger:
     """By transactional id.
 
-    When it is full, the user who holds the most loses their idlest entry. So no user can have
-    another's transaction forgotten, and committed unchecked, by filling it.
+    When it is full, the user who holds the most loses their least recently used entry. So no user
+    can have another's transaction forgotten, and committed unchecked, by filling it.
     """
 
     def __init__(self) -> None:
-        self._entries: dict[str, Entry] = {}
-        self._ids: defaultdict[str, dict[str, None]] = defaultdict(dict)  # by user, idlest first
-        self._sizes: Counter[str] = Counter()  # by user
-        self._size = 0
+        self._entries = FairTable[str, LedgerEntry](MAX_LEDGER_NAMES)
 
-    def get(self, name: str) -> Entry:
-        return self._entries.get(name) or Entry()
+    def get(self, name: str) -> LedgerEntry:
+        return self._entries.get(name) or LedgerEntry()
 
     def begin(self, user: str, name: str, rules: ReadRules) -> None:
         """The id's last transaction is over."""
-        self._take(name)
-        self._put(user, name, Entry(rules, size=_size(name) + len(rules)))
+        entry = LedgerEntry(rules, size=_size(name) + len(rules))
+        self._entries.remember(name, entry, user, entry.size)
 
     def note(self, user: str, name: str, needs: Iterable[Request]) -> None:
-        entry = self._take(name) or Entry(size=_size(name))
+        """The transaction holds something for which the user needs these rights."""
+        entry = self._entries.get(name) or LedgerEntry(size=_size(name))
         added = set(needs) - entry.needs
         entry.needs |= added
         entry.size += sum(_size(str(need.name)) for need in added)
-        self._put(user, name, entry)
-
-    def _take(self, name: str) -> Entry | None:
-        if entry := self._entries.pop(name, None):
-            self._size -= entry.size
-            self._sizes[entry.user] -= entry.size
-            del self._ids[entry.user][name]
-            if not self._ids[entry.user]:
-                del self._ids[entry.user], self._sizes[entry.user]
-        return entry
-
-    def _put(self, user: str, name: str, entry: Entry) -> None:
-        entry.user = user
-        self._entries[name] = entry
-        self._ids[user][name] = None
-        self._sizes[user] += entry.size
-        self._size += entry.size
-        while self._size > MAX_NOTED:
-            [(largest, _)] = self._sizes.most_common(1)
-            self._take(next(iter(self._ids[largest])))
+        self._entries.remember(name, entry, user, entry.size)
 
 
 def _size(name: str) -> int:
-    return 1 + len(name) // _CHARACTERS_A_NAME
+    return 1 + len(name) // _CHARACTERS_PER_NAME

@@ -1,4 +1,4 @@
-"""Kafka's resources as questions to the policy."""
+"""The policy requests for Kafka's resources."""
 
 from mqgate.policy import Request
 
@@ -22,7 +22,7 @@ NOT_ASKED = -(2**31)
 
 
 def on_name(action: str, kind: str, name: str) -> Request:
-    """For which no right on the cluster serves."""
+    """A right on this very name, for which no right on the cluster can stand in."""
     internal = kind == "topic" and name in INTERNAL_TOPICS
     return Request(action, kind, name, reserved=internal and not action.startswith("describe"))
 
@@ -54,6 +54,7 @@ def required(request: Request) -> tuple[Request, ...]:
     action, kind, name = request.action, request.kind, str(request.name)
     if kind == "topic":
         return (topic(action, name), *([topic_to_delete(name)] if action == "delete" else []))
-    # No request that needs `cluster-action` is forwarded, and no rule can spell out the cluster.
+    # No request that needs `cluster-action` is forwarded, so it is marked as reserved: only a rule
+    # that spells out the name allows it, and the cluster has no name.
     # A vhost or a routing key is dropped, since the filter's requests have neither.
     return (Request(action, kind, name, reserved=action == "cluster-action"),)

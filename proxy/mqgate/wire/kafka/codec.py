@@ -14,7 +14,7 @@ from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
 from mqgate.wire.kafka.decoder import Decoder, DecoderOptions, generate_decoder
 from mqgate.wire.kafka.encoder import Encoder, generate_encoder
-from mqgate.wire.kafka.framing import INT32, MAX_STRING_BYTES
+from mqgate.wire.kafka.framing import INT32, MAX_STRING_BYTES, SIZE_BYTES
 from mqgate.wire.kafka.schemas import Record, load_schema
 
 Message = Any  # a `Record`, whose fields are known only at run time
@@ -75,9 +75,9 @@ class Codec:
             self._encoders[version] = generate_encoder(self.schema, version)
         # No other thread runs while bytes are copied, and `getvalue` makes no copy.
         frame = io.BytesIO()
-        frame.write(bytes(INT32.size) + header)
+        frame.write(bytes(SIZE_BYTES) + header)
         self._encoders[version](message, frame.write)
-        size = frame.tell() - INT32.size
+        size = frame.tell() - SIZE_BYTES
         frame.seek(0)
         frame.write(INT32.pack(size))
         return frame.getvalue()

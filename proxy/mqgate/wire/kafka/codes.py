@@ -22,4 +22,4 @@ UNKNOWN_TRANSACTION = 105
 TRANSACTION_ABORTABLE = 120
 INVALID_REGEX = 128
 
-DENIED = "Authorization failed."
+DENIED_MESSAGE = "Authorization failed."

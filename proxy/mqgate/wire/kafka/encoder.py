@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import cast
 
-from mqgate.wire.kafka.framing import INT16, INT32, ONE_BYTE_VARINTS, varint
+from mqgate.wire.kafka.framing import INT16, INT32, NO_TAGS, ONE_BYTE_VARINTS, varint
 from mqgate.wire.kafka.schemas import FIXED_FORMATS, Field, Record, Schema
 from mqgate.wire.kafka.source import FunctionSource, runs
 
@@ -57,7 +57,7 @@ class _EncoderGenerator:
         if tagged:
             self._tags(tagged, name)
         else:
-            source.add(f"write({varint(0)!r})" if self._has_tags else "pass")
+            source.add(f"write({NO_TAGS!r})" if self._has_tags else "pass")
 
     def _field(self, field: Field, name: str) -> None:
         source = self.source
@@ -114,7 +114,7 @@ class _EncoderGenerator:
                 source.add(f"{outer}, {pieces} = write, []", f"write = {pieces}.append")
                 self._field(field, value)
                 source.add(f"write = {outer}", f"{tags}.append(tagged({field.tag}, {pieces}))")
-        source.add(f"write(varint(len({tags})) + b''.join({tags}) if {tags} else {varint(0)!r})")
+        source.add(f"write(varint(len({tags})) + b''.join({tags}) if {tags} else {NO_TAGS!r})")
 
     def _if_null(self, field: Field, name: str, classic: struct.Struct) -> None:
         null = varint(0) if self._version in field.flexible_versions else classic.pack(-1)

@@ -7,14 +7,17 @@ from mqgate.wire import Chunk
 
 INT16 = struct.Struct(">h")
 INT32 = struct.Struct(">i")
+SIZE_BYTES = INT32.size  # of the length before each frame, which does not count itself
 REQUEST_START = struct.Struct(">ihhi")  # size, API key, version, correlation id
 RESPONSE_START = struct.Struct(">ii")  # size, correlation id
 CLIENT_ID_AT = REQUEST_START.size  # where its int16 length is, in every version
 ONE_BYTE_VARINTS = tuple(bytes((value,)) for value in range(0x80))
+NO_TAGS = b"\0"  # what ends a struct in a flexible version, if it has no tagged fields
+MAX_VARINT_BYTES = 5
 MAX_STRING_BYTES = 32_767  # the broker's own limit
 _MIN_REQUEST_BYTES = 10  # a header with no client id
 _TLS_HANDSHAKE = 0x1603  # the first two bytes that a TLS client sends
-MAX_HEADER_TAGS = 16
+_MAX_HEADER_TAGS = 16
 
 
 def read_varint(data: Chunk, at: int) -> tuple[int, int]:
@@ -47,7 +50,7 @@ def framed(payload: bytes) -> bytes:
 def after_header_tags(frame: Chunk, at: int) -> int:
     try:
         count, at = read_varint(frame, at)
-        if count > MAX_HEADER_TAGS:
+        if count > _MAX_HEADER_TAGS:
             raise ValueError
         for _ in range(count):
             size, at = read_varint(frame, read_varint(frame, at)[1])

@@ -81,27 +81,27 @@ def find(key: int, version: int) -> Api:
 
 async def _api_versions(call: Call, request: Message) -> Message:
     if refusal := identify(call.session, request):
-        call.hang_up = str(refusal)
+        call.close_reason = str(refusal)
         return call.answer(error_code=codes.POLICY_VIOLATION)
-    # Version 4 only adds features that may be off, which a broker before 3.9 cannot describe.
+    # Brokers before 3.9 lack version 4, which only adds the features that can be turned off.
     return advertise(
         await call.forward(request, call.header._replace(version=min(call.version, 3)))
     )
 
 
 def _sasl_answer(call: Call, fields: Fields) -> Message:
-    call.hang_up = str(call.sasl.refusal) if call.sasl.refusal else None
+    call.close_reason = str(call.state.sasl.refusal) if call.state.sasl.refusal else None
     return call.answer(**fields)
 
 
 async def _sasl_handshake(call: Call, request: Message) -> Message:
     if call.version == 0:
         raise ProtocolError("re-authentication needs SaslHandshake v1")
-    return _sasl_answer(call, call.sasl.begin(request.mechanism))
+    return _sasl_answer(call, call.state.sasl.begin(request.mechanism))
 
 
 async def _sasl_authenticate(call: Call, request: Message) -> Message:
-    return _sasl_answer(call, await call.wait(lambda: call.sasl.step(request.auth_bytes)))
+    return _sasl_answer(call, await call.wait(lambda: call.state.sasl.step(request.auth_bytes)))
 
 
 APIS = {

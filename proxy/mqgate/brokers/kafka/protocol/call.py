@@ -1,138 +1,115 @@
 """One request on the slow path, as its handler sees it.
 
-A handler is a coroutine that the filter steps itself, with no I/O: it stops to have a frame
-sent to the broker, to have some work awaited, or to let other connections have a turn.
+A handler is a coroutine that runs as one of the filter's jobs, and so does no I/O itself.
 A broker serves a connection's requests one at a time, so a handler has the connection to itself.
 """
 
-import types
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Hashable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
-
-import trio
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 from mqgate.addresses import Endpoint
 from mqgate.brokers.kafka import permissions
-from mqgate.brokers.kafka.ledger import ReadRules
-from mqgate.brokers.kafka.protocol.cluster import Cluster
-from mqgate.brokers.kafka.protocol.sasl import Sasl
+from mqgate.brokers.kafka.protocol.connection import (
+    MAX_SMALL_MESSAGE_BYTES,
+    ConnectionState,
+    PendingFetch,
+    cache_name,
+)
+from mqgate.caches import BoundedSet
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
-from mqgate.runtime.filter import Filter
+from mqgate.runtime.jobs import Pending, checkpoint
 from mqgate.wire import Chunk
 from mqgate.wire.kafka.codec import Fields, Message, extend, requests, responses
 from mqgate.wire.kafka.messages import Header
 
 T = TypeVar("T")
-Work = Callable[[], Awaitable[Any]]
-Stop = bytes | Work | None  # a frame for the broker, work to await, or a turn for the others
 
-LARGE = 32 * 1024  # a message that could take the codec longer than a turn
-_MANY = 500  # likewise, in names that were checked
-_HEAVY = 3000  # and in entries, each of which may be four bytes and need a refusal of its own
+# Past either of these, as past `MAX_SMALL_MESSAGE_BYTES`, the codec runs on another thread.
+_MAX_SMALL_CHECKS = 500
+_MAX_SMALL_ENTRIES = 3000  # each may be only four bytes, and need a refusal of its own
 _MAX_REPEATS = 16
-_MAX_REMEMBERED = 4096
-_MAX_REMEMBERED_LENGTH = 255
-
-
-# One at a time: each such thread takes turns at the interpreter away from the event loop.
-_codec_thread = trio.CapacityLimiter(1)
-
-
-async def in_thread(function: Callable[..., T], *arguments: object) -> T:
-    """Do the codec's work on a large message on another thread."""
-    return await trio.to_thread.run_sync(function, *arguments, limiter=_codec_thread)
-
-
-@types.coroutine
-def _stop(why: Stop) -> Generator[Stop, Any, Any]:
-    return (yield why)
-
-
-@dataclass(slots=True)
-class Allowed:
-    """The names that the fast path may pass, as on the wire. Replaced when the rules change."""
-
-    writes: set[bytes] = field(default_factory=set)
-    reads: set[bytes] = field(default_factory=set)
-    transactions: set[bytes] = field(default_factory=set)
-    read_rules: ReadRules | None = None  # found once, for the ledger of transactions
-
-
-def remember(names: set[bytes], name: str) -> None:
-    if len(names) >= _MAX_REMEMBERED:
-        names.clear()
-    if len(name) <= _MAX_REMEMBERED_LENGTH:
-        names.add(name.encode())
-
-
-@dataclass(slots=True)
-class PendingFetch:
-    """A Fetch request, whose response is streamed to the client unread."""
-
-    frame: bytes
-    topics: list[bytes]
-    refusals: bytes = b""  # a response with the topics that were taken out
-    withheld: bool = False  # the rules have changed, and the client is to get no records
-    revoked: frozenset[bytes] = frozenset()
 
 
 @dataclass(slots=True)
 class Unanswered:
-    """A Produce request with acks=0."""
+    """What to send to the broker when the client expects no response, as with acks=0."""
 
-    frame: bytes
+    pieces: list[Chunk]
 
 
-Handler = Callable[["Call", Message], Coroutine[Any, Any, Message | PendingFetch | Unanswered]]
+Outcome = Message | PendingFetch | Unanswered
+Handler = Callable[["Call", Message], Awaitable[Outcome]]
 
 
 class Call:
-    def __init__(
-        self, owner: Filter, cluster: Cluster, sasl: Sasl, allowed: Allowed, header: Header
-    ) -> None:
-        self.session = owner.session
-        self.cluster = cluster
-        self.sasl = sasl
-        self.allowed = allowed
+    def __init__(self, state: ConnectionState, header: Header) -> None:
+        self.state = state
+        self.session = state.filter.session
+        self.cluster = state.cluster
+        self.broker = state.cluster.broker
         self.header = header
         self.version = header.version
-        self.hang_up: str | None = None  # why to close the connection after the answer
-        self._large = False
-        self._steps = 0
-        self._time_slice = owner.time_slice
+        self.generation = self.session.generation  # when the call began
+        self.held_bytes = 0  # charged to the memory budget until the call ends
+        self.close_reason: str | None = None  # set it to close the connection after the answer
+        self._filter = state.filter
+        self._is_large = False
+        self._checks = 0
 
-    # Waiting
+    # Time and memory
 
     async def wait(self, work: Callable[[], Awaitable[T]]) -> T:
-        return cast(T, await _stop(work))
+        """Have the relay do some I/O."""
+        return await self._filter.wait_for(work)
 
     async def pace(self) -> None:
         """Call for each entry of a loop that a peer can make long."""
-        self._steps += 1
-        if self._time_slice.is_over():
-            await _stop(None)
+        self._checks += 1
+        if self._filter.time_slice.is_over():
+            await checkpoint()
+
+    async def in_thread(self, function: Callable[..., T], *arguments: object) -> T:
+        return await self.wait(partial(self.broker.in_thread, function, *arguments))
 
     async def compute(self, function: Callable[..., T], *arguments: object) -> T:
         """Call a pure function, on another thread if this request has grown large."""
-        if self._large or self._steps > _MANY:
-            return await self.wait(lambda: in_thread(function, *arguments))
+        if self._is_large or self._checks > _MAX_SMALL_CHECKS:
+            return await self.in_thread(function, *arguments)
         return function(*arguments)
 
-    async def read(self, reader: Callable[[Chunk], Message], frame: Chunk) -> Message:
-        self._large = self._large or len(frame) > LARGE
+    def note_size(self, size: int, entries: int = 0) -> None:
+        """Of a message that this call works on, for `compute`."""
+        self._is_large |= size > MAX_SMALL_MESSAGE_BYTES or entries > _MAX_SMALL_ENTRIES
+
+    def keep(self, frame: Chunk) -> Chunk:
+        """Charge a frame to the memory budget. A small one is copied, to free the whole read."""
+        self.held_bytes += len(frame)
+        self._filter.hold(len(frame))
+        return frame if len(frame) > MAX_SMALL_MESSAGE_BYTES else bytes(frame)
+
+    async def decode(self, reader: Callable[[Chunk], Message], frame: Chunk) -> Message:
+        self.note_size(len(frame))
         message = await self.compute(reader, frame)
-        self._large = self._large or message.entry_count > _HEAVY
+        self.note_size(len(frame), message.entry_count)
         return message
 
     # The broker
 
     async def forward(self, request: Message, header: Header | None = None) -> Message:
         header = header or self.header
-        frame = await _stop(await self.compute(header.write_request, request))
-        return await self.read(header.read_response, frame)
+        return await self.send([await self.compute(header.write_request, request)], header)
+
+    async def send(self, pieces: list[Chunk], header: Header) -> Message:
+        """The broker's response to an encoded request. `pieces` is emptied, to free its memory."""
+        response: Pending[Chunk] = Pending()
+        self._filter.to_broker += pieces
+        pieces.clear()
+        self.state.pending.append((header.correlation, response))
+        return await self.decode(header.read_response, self.keep(await response))
 
     async def ask(self, api: str, version: int, **fields: Any) -> Message:
         """A request of mqgate's own."""
@@ -145,10 +122,11 @@ class Call:
 
     async def advertised_addresses(self, nodes: list[int]) -> dict[int, Endpoint]:
         """Where the client reaches these brokers. mqgate listens there before it says so."""
-        if ports := self.cluster.unopened(nodes):
-            await self.wait(lambda: self.cluster.open(ports))
-        ways = {node: self.cluster.way_in(node, self.session.local) for node in set(nodes)}
-        return {node: way for node, way in ways.items() if way}
+        cluster, dialled = self.cluster, self.session.local
+        if unopened := cluster.router.unopened(nodes):
+            await self.wait(partial(cluster.router.open_ports, unopened))
+        found = {node: cluster.advertised_address(node, dialled) for node in set(nodes)}
+        return {node: address for node, address in found.items() if address}
 
     # The rules
 
@@ -157,13 +135,19 @@ class Call:
         if max(Counter(names).values(), default=0) > _MAX_REPEATS:
             raise ProtocolError(f"{self.header.api} has one name over {_MAX_REPEATS} times")
 
+    def cache_allowed(self, cache: BoundedSet[bytes], names: Iterable[str]) -> None:
+        """Let the fast path pass these names, unless the rules changed during their checks."""
+        if self.generation == self.session.generation:
+            for name in names:
+                cache_name(cache, name.encode())
+
     def allows(self, request: Request) -> bool:
         return self.session.allows(self._as_recorded(request))
 
     def _as_recorded(self, request: Request) -> Request:
-        """The right on the cluster, where only that allows `request`, for `learn` to keep.
+        """What to log for `learn`: the right on the cluster, if only that allows `request`.
 
-        The same right on the name would allow more, such as deleting a topic's records.
+        A learned right on the name would allow more, such as deleting a topic's records.
         """
         session = self.session
         if not (request.or_cluster and session.recording and session.would_allow(request)):
@@ -220,8 +204,9 @@ class Call:
         needs: Callable[[Any], Request],
         refusal: Callable[[Any], Fields],
     ) -> Message:
-        """Forward the allowed entries of `arrays[0]`; refuse the rest in the response's `[1]`."""
-        allowed, denied = await self.split(getattr(request, arrays[0]), needs)
-        setattr(request, arrays[0], allowed)
+        """Forward the allowed entries, and refuse the rest. `arrays` names where they are."""
+        in_request, in_response = arrays
+        allowed, denied = await self.split(getattr(request, in_request), needs)
+        setattr(request, in_request, allowed)
         response = await self.forward(request) if allowed or not denied else self.answer()
-        return await self.refuse(response, arrays[1], denied, refusal)
+        return await self.refuse(response, in_response, denied, refusal)

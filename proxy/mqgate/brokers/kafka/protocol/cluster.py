@@ -1,8 +1,4 @@
-"""Where the brokers are, and the way through mqgate to each.
-
-A broker's way in follows from the settings and its node id alone, so that every worker, replica
-and restart agrees on it.
-"""
+"""The cluster as one listener sees it: its brokers, their versions, and their ports at mqgate."""
 
 import math
 from collections import defaultdict
@@ -11,100 +7,70 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.kafka.ledger import Ledger
 from mqgate.brokers.kafka.protocol.control import ControlConnection, log_in
-from mqgate.config import Listener
+from mqgate.brokers.kafka.state import KafkaBroker
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.router import AddressScheme, BrokerRouter
+from mqgate.runtime.upstream import asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.kafka.codec import Message
 
 _VERSIONS_SECONDS = 10.0
 # However many clients are waiting, the broker is asked no more often than this.
 _RETRY_SECONDS = 0.5
-_ANSWER_SECONDS = 8.0
 _DESCRIBE_TRANSACTIONS = 65
+_BY_NODE_ID = AddressScheme[int](
+    port_in_range=lambda node, ports: ports[node % len(ports)],
+    sidecar=lambda node, template: template.replace("{id}", str(node)),
+    log_fields=lambda node: {"node": node},
+)
 
 
 class Cluster:
-    def __init__(self, context: ListenerContext) -> None:
+    """A `target` is a broker's own address. None stands for `upstream.address`."""
+
+    def __init__(self, context: ListenerContext, broker: KafkaBroker) -> None:
         self.context = context
-        self.nodes: dict[int, Endpoint] = {}
-        self.open_ports: set[int] = set()
-        # Those known to be open under these settings: a reload closes the ports that it drops.
-        self._confirmed: tuple[Listener, set[int]] = (context.listener, set())
+        self.broker = broker
+        self.router = BrokerRouter(context, _BY_NODE_ID)
         # `auto.create.topics.enable`, None if the broker will not say; and until when to trust it.
         self.creates_topics: tuple[bool | None, float] = (None, -math.inf)
-        self.ledger = Ledger()
-        self.describes_transactions = True  # as Kafka does from 3.0 on
+        # The response or why there is none, and until when to use it.
         self._versions: dict[Endpoint | None, tuple[Message | str, float]] = {}
-        self._asking: defaultdict[Endpoint | None, trio.Lock] = defaultdict(trio.Lock)
-        self._surveying = trio.Lock()
-        self._surveyed = -math.inf
+        self._versions_locks: defaultdict[Endpoint | None, trio.Lock] = defaultdict(trio.Lock)
+        self._refresh_lock = trio.Lock()
+        self._refreshed_at = -math.inf
 
     def learn(self, brokers: list[Message]) -> None:
         """From a Metadata response, which lists every live broker."""
         if brokers:
-            self.nodes = {each.node_id: Endpoint(each.host, each.port) for each in brokers}
+            addresses = {each.node_id: Endpoint(each.host, each.port) for each in brokers}
+            self.router.set_addresses(addresses)
 
-    def port_of(self, node: int) -> int | None:
-        ports = self.context.listener.broker_ports
-        if isinstance(ports, range):
-            return ports[node % len(ports)]
-        return ports.get(str(node)) if ports else None
-
-    def _node_at(self, port: int) -> int | None:
-        return min((node for node in self.nodes if self.port_of(node) == port), default=None)
-
-    def unopened(self, nodes: list[int]) -> set[int]:
-        if self._confirmed[0] is not self.context.listener:
-            self._confirmed = (self.context.listener, set())
-        return {port for node in nodes if (port := self.port_of(node))} - self._confirmed[1]
-
-    async def open(self, ports: set[int]) -> None:
-        _, confirmed = self._confirmed
-        for port in ports:
-            try:
-                await self.context.open_port(port)
-            except OSError as error:
-                self.open_ports.discard(port)
-                self.context.log(
-                    "broker_port_failed", port=port, reason=error.strerror or str(error)
-                )
-            else:
-                self.open_ports.add(port)
-                confirmed.add(port)
-
-    def way_in(self, node: int, dialled: Endpoint) -> Endpoint | None:
-        """Where to send a client for this broker, or None if the settings give it no place."""
-        listener = self.context.listener
-        if listener.sidecars:
-            return Endpoint.parse(listener.sidecars.replace("{id}", str(node)))
-        advertise = listener.advertise
-        host = advertise.host if advertise else dialled.host
-        if not listener.broker_ports:
-            if len(self.nodes) > 1:
-                raise BrokerUnavailable(
-                    f"the cluster has {len(self.nodes)} brokers: set broker_ports or sidecars"
-                )
-            return Endpoint(host, (advertise and advertise.port) or dialled.port)
-        port = self.port_of(node)
-        if port is None or port not in self.open_ports or self._node_at(port) not in (node, None):
-            self.context.log("broker_unmapped", node=node, reason="broker_ports has no port for it")
-            return None
-        return Endpoint(host, port)
+    def advertised_address(self, node: int, dialled: Endpoint) -> Endpoint | None:
+        """Where to send a client for this broker, or None if the settings give it no port."""
+        listener, count = self.context.listener, len(self.router.addresses)
+        if count > 1 and not (listener.sidecars or listener.broker_ports):
+            raise BrokerUnavailable(
+                f"the cluster has {count} brokers: set broker_ports or sidecars"
+            )
+        address = self.router.advertised_address(node, dialled)
+        if address is None:
+            self.router.log_unmapped(node, "broker_ports has no port for it")
+        return address
 
     async def target(self, port: int) -> Endpoint | None:
-        """The broker behind a port that a client dialled. None stands for `upstream.address`."""
-        ports = self.context.listener.broker_ports
-        if not ports or port not in (ports if isinstance(ports, range) else ports.values()):
+        """The broker behind a port that a client dialled."""
+        router = self.router
+        if not router.is_broker_port(port):
             return None
-        if self._node_at(port) is None:
-            await self.survey()  # another worker may have heard of it first
-        node = self._node_at(port)
+        if router.broker_at(port) is None:
+            await self.refresh()  # another worker may have heard of it first
+        node = router.broker_at(port)
         if node is None:
             raise BrokerUnavailable(f"no live broker belongs to port {port}")
-        return self.nodes[node]
+        return router.addresses[node]
 
     async def dial(
         self, target: Endpoint | None, dial: Callable[[Endpoint | None], Awaitable[Stream]]
@@ -114,7 +80,7 @@ class Cluster:
             return await dial(target)
         except BrokerUnavailable:
             if target is None and self.context.listener.broker_ports:
-                for address in list(self.nodes.values()):
+                for address in list(self.router.addresses.values()):
                     try:
                         return await dial(address)
                     except BrokerUnavailable:
@@ -122,21 +88,20 @@ class Cluster:
             raise
 
     async def list_brokers(self) -> None:
-        """Ask which brokers there are."""
         self.learn((await self._ask(None, "Metadata", 4, topics=[])).brokers)
 
-    async def survey(self) -> None:
-        """`list_brokers`, and listen for each broker."""
-        async with self._surveying:
-            if trio.current_time() < self._surveyed + _RETRY_SECONDS:
+    async def refresh(self) -> None:
+        """`list_brokers`, and listen for each."""
+        async with self._refresh_lock:
+            if trio.current_time() < self._refreshed_at + _RETRY_SECONDS:
                 return
-            self._surveyed = trio.current_time()
+            self._refreshed_at = trio.current_time()
             await self.list_brokers()
-            await self.open(self.unopened(list(self.nodes)))
+            await self.router.open_ports(self.router.addresses)
 
     async def versions(self, target: Endpoint | None) -> Message:
-        """A recent ApiVersions response, so that a stranger cannot make mqgate dial at will."""
-        async with self._asking[target]:
+        """A recent ApiVersions response, so that clients cannot make mqgate dial before a login."""
+        async with self._versions_locks[target]:
             answer, until = self._versions.get(target, ("", -math.inf))
             if trio.current_time() >= until:
                 try:
@@ -152,18 +117,14 @@ class Cluster:
         software = {"client_software_name": "mqgate", "client_software_version": "1"}
         answer = await self._ask(target, "ApiVersions", 3, **software)
         if keys := [each.api_key for each in answer.api_keys]:
-            self.describes_transactions = _DESCRIBE_TRANSACTIONS in keys
+            self.broker.describes_transactions = _DESCRIBE_TRANSACTIONS in keys
         return answer
 
     async def _ask(
         self, target: Endpoint | None, api: str, version: int, **fields: object
     ) -> Message:
-        with (
-            trio.move_on_after(_ANSWER_SECONDS),
-            await self.dial(target, self.context.dial) as stream,
-        ):
-            broker = ControlConnection(stream)
+        with asking_broker(), await self.dial(target, self.context.dial) as stream:
+            connection = ControlConnection(stream)
             if api != "ApiVersions":
-                await log_in(broker, self.context.listener)
-            return await broker.ask(api, version, **fields)
-        raise BrokerUnavailable(f"the broker did not answer {api} in time")
+                await log_in(connection, self.context.account)
+            return await connection.ask(api, version, **fields)

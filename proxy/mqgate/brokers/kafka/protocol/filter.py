@@ -1,220 +1,255 @@
-"""A logged-in client's requests, in order.
+"""A logged-in client's requests, in order. Each takes one of three ways:
 
-Produce and Fetch requests for names that are already allowed pass without being decoded, many at
-a time. Any other request waits for the answers before it, and then has the connection to itself.
+- Produce and Fetch requests for names that are already allowed take the fast path. They pass
+  without being decoded, many at a time.
+- Any other large Produce request is read as it arrives, by `LargeProduce`.
+- The rest wait for the answers before them, and are then decoded and served by a job, one at a
+  time.
 """
 
 import contextlib
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 
 from mqgate.brokers.kafka.protocol import apis, control, fast_path
 from mqgate.brokers.kafka.protocol.broker_stream import BrokerStream
-from mqgate.brokers.kafka.protocol.buffers import Inbox
-from mqgate.brokers.kafka.protocol.call import Allowed, Call, PendingFetch, Stop, Unanswered
+from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
 from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.connection import (
+    MAX_CONTROL_REQUEST_BYTES,
+    MAX_SMALL_MESSAGE_BYTES,
+    ConnectionState,
+    PendingFetch,
+)
+from mqgate.brokers.kafka.protocol.large_produce import LargeProduce
 from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.errors import ProtocolError
+from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
+from mqgate.runtime.jobs import Steps, checkpoint
+from mqgate.runtime.memory import UNMETERED_BYTES
 from mqgate.runtime.session import Session
 from mqgate.wire import Chunk
-from mqgate.wire.kafka.framing import INT32, REQUEST_START, check_size
+from mqgate.wire.kafka.framing import INT32, REQUEST_START, SIZE_BYTES, check_size
 from mqgate.wire.kafka.messages import Header
 
-MAX_CONTROL_REQUEST_BYTES = 8 << 20  # of every API but Produce
-_MAX_WAITING = 1024  # Produce requests at the broker
-_MAX_WAITING_BEFORE_FETCH = 8  # fewer, since a Fetch is kept until it is answered
-_LAST_PRODUCE = apis.APIS[apis.PRODUCE].highest
-_start = REQUEST_START.unpack_from
+_MAX_PENDING = 1024  # Produce requests at the broker
+_MAX_PENDING_BEFORE_FETCH = 8  # fewer, since a Fetch is kept until it is answered
+_MAX_UNMETERED_FETCH_BYTES = UNMETERED_BYTES // _MAX_PENDING_BEFORE_FETCH
+_LAST_PRODUCE_VERSION = apis.APIS[apis.PRODUCE].highest
+_read_request_start = REQUEST_START.unpack_from
 
 
 class KafkaFilter(Filter):
     def __init__(self, session: Session, cluster: Cluster, sasl: Sasl, renew_in: float) -> None:
+        """`renew_in` is the seconds after which to log in to the broker again."""
         super().__init__(session)
-        self._cluster = cluster
-        self._sasl = sasl
+        self._state = ConnectionState(self, cluster, sasl)
+        self._broker_stream = BrokerStream(self._state, self._resume_client)
         self._renew_at = session.now() + renew_in
-        self._allowed = Allowed()
-        self._inbox = Inbox()
-        self._needed = 4  # what the inbox must hold for the next step
-        self._broker_stream = BrokerStream(self, self._proceed)
-        self._task: Coroutine[Stop, Any, None] | None = None
-        self._task_key = -1
-        self._resting = False  # the task has given up its turn
+        self._large_produce: tuple[LargeProduce, Iterator[None]] | None = None
+        self._serving = False  # a job has the connection to itself
+        self._client_waits = False  # its next bytes wait for a job, the broker or memory
         self._draining = False
-        self._reading: list[bytes] = []
+        self._fetched_topics: list[bytes] = []
 
-    def from_client(self, data: bytes) -> None:
-        at = 0
-        # A steady producer's read is whole requests, which need not go through the inbox.
-        if not (self._inbox.size or self._task or self.closing) and self._unhindered():
-            at = self._pass_produce(data, 0)
-        if at < len(data):
-            self._inbox.add(data, at)
-            if self._inbox.size >= self._needed:
-                self._proceed()
+    def on_client(self, buffer: FrameBuffer) -> None:
+        while not self.closing:
+            if self._large_produce:
+                went_on = self._continue_large_produce(*self._large_produce)
+            else:
+                went_on = buffer.at < len(buffer.data) and self._next_request(buffer)
+            if not went_on or buffer.at == len(buffer.data) or self.time_slice.is_over():
+                break
+        if self._draining:
+            self._continue_drain()
 
-    def from_broker(self, data: bytes) -> None:
-        self._broker_stream.feed(data)
-        if self._inbox.size >= self._needed or self.client_paused:
-            self._proceed()
+    def on_broker(self, buffer: FrameBuffer) -> None:
+        self._broker_stream.read(buffer)
+        if self._client_waits or self._draining:
+            self._resume_client()
 
-    def wake(self) -> None:
-        if self._resting:
-            self._resting = False
-            self._resume()
-        self._proceed()
+    def on_memory(self) -> None:
+        self._resume_client()
 
-    def rules_changed(self) -> None:
-        self._allowed = Allowed()
-        for _, waiter in self._broker_stream.waiting:
+    def recheck(self) -> Steps[None]:
+        if self._large_produce:
+            large_produce, _ = self._large_produce
+            yield from large_produce.recheck()
+        for _, waiter in list(self._state.pending):
             if isinstance(waiter, PendingFetch):
-                self._broker_stream.review(waiter)
+                yield from self._broker_stream.recheck(waiter)
                 if waiter.revoked:
-                    self._reading = []
+                    self._fetched_topics = []
 
     def consuming(self) -> list[str]:
-        return sorted({name.decode() for name in self._reading})
+        return sorted({name.decode() for name in self._fetched_topics})
 
     def drain(self) -> None:
         # Kafka has no goodbye. A client sends again whatever a closed connection left unanswered.
         self._draining = True
-        self._proceed()
+        self._continue_drain()
 
-    def _proceed(self) -> None:
-        """Take up requests until one has to wait."""
-        inbox = self._inbox
-        self.time_slice.begin()
-        while inbox.size >= self._needed and not self._task and not self.closing:
-            if not self._next():
-                break
-            if inbox.size >= self._needed and self.time_slice.is_over():
-                self.wake_in(0)
-                break
-        backed_up = inbox.size >= self._needed
-        if self._draining and not (backed_up or self._task or self._broker_stream.waiting):
+    def dispose(self) -> None:
+        super().dispose()
+        self._large_produce = None
+        with contextlib.suppress(AttributeError):  # it has been disposed of before
+            del self._state, self._broker_stream
+
+    def _make_client_wait(self) -> None:
+        """Leave the client's bytes unread until `_resume_client`."""
+        self._client_waits = True
+        self.pause_client(True)
+
+    def _resume_client(self) -> None:
+        if self._client_waits:
+            self._client_waits = False
+            self.pause_client(False)
+        if self._draining:
+            self._continue_drain()
+
+    def _continue_drain(self) -> None:
+        """Serve the whole requests that have been read, read no more, and close after that."""
+        buffer = self.client_buffer
+        if self._large_produce or (buffer.at < len(buffer.data) and not buffer.needed):
+            return
+        self.pause_client(True)
+        if not (self._serving or self._state.pending):
             self.close(CloseReason.SHUTDOWN.value)
-        # A producer with acks=0 may hang up at once, which must not be seen before its records go.
-        writing = self._task is not None and self._task_key == apis.PRODUCE
-        if self.client_paused != (backed_up or writing or self._draining):
-            self.pause_client(not self.client_paused)
 
-    def _unhindered(self) -> bool:
-        """Whether neither side is due or busy logging in again."""
-        return self.session.now() < self._renew_at and not self._sasl.under_way
-
-    def _next(self) -> bool:
-        """Deal with what is at the front of the inbox. False if it must wait for the broker."""
-        inbox, waiting = self._inbox, self._broker_stream.waiting
-        data, at = inbox.front()
-        self._needed = 4
-        fast = self._unhindered()
-        if fast and (end := self._pass_produce(data, at)) > at:
-            inbox.drop(end - at)
+    def _next_request(self, buffer: FrameBuffer) -> bool:
+        """Deal with what is first in the buffer. False if it is incomplete, or has to wait."""
+        if self._serving:
+            self._make_client_wait()
+            return False
+        state, session = self._state, self.session
+        must_renew = session.now() >= self._renew_at
+        fast = not (must_renew or state.sasl.under_way)
+        if fast and self._forward_known_produce(buffer):
             return True
-        (size,) = INT32.unpack_from(data, at)
-        check_size(size, self.session.limits.frame_size)
-        if len(data) - at < REQUEST_START.size:
-            self._needed = REQUEST_START.size
-            return True
-        _, key, version, correlation = _start(data, at)
+        if not buffer.need(SIZE_BYTES):
+            return False
+        data, at = buffer.data, buffer.at
+        check_size(INT32.unpack_from(data, at)[0], session.limits.frame_size)
+        if not buffer.need(REQUEST_START.size):
+            return False
+        size, key, version, correlation = _read_request_start(data, at)
         too_new = key == apis.API_VERSIONS and version > apis.APIS[key].highest
         api = apis.find(key, 0 if too_new else version)
         if key != apis.PRODUCE:
             check_size(size, MAX_CONTROL_REQUEST_BYTES)
-        if self._sasl.under_way and key != apis.SASL_AUTHENTICATE:
+        if state.sasl.under_way and key != apis.SASL_AUTHENTICATE:
             raise ProtocolError(f"{api.name} came in the middle of a login")
-        if len(data) - at < 4 + size:
-            self._needed = 4 + size
-            return True
-        if fast and key == apis.FETCH and len(waiting) < _MAX_WAITING_BEFORE_FETCH:
-            with contextlib.suppress(*fast_path.OVERRUN):
-                if walked := fast_path.fetch(data[at : at + 4 + size], self._allowed.reads):
-                    inbox.drop(4 + size)
-                    self._poll(correlation, PendingFetch(*walked))
-                    return True
-        if waiting:
+
+        frame_size = SIZE_BYTES + size
+        is_large_produce = key == apis.PRODUCE and frame_size > MAX_SMALL_MESSAGE_BYTES
+        # A drain waits for a large Produce that has been begun, so it begins no unfinished one.
+        if (self._draining or not is_large_produce) and not buffer.need(frame_size):
             return False
-        frame = inbox.take(4 + size)
-        if too_new:
-            self.to_client.append(apis.too_new(correlation))
+        if fast and is_large_produce and len(state.pending) < _MAX_PENDING:
+            large_produce = LargeProduce(state, buffer, self._make_client_wait)
+            self._large_produce = large_produce, large_produce.read()
+            return True
+        if fast and key == apis.FETCH and len(state.pending) < _MAX_PENDING_BEFORE_FETCH:
+            with contextlib.suppress(*fast_path.OVERRUN):
+                if walked := fast_path.fetch(data[at : at + frame_size], state.readable_topics):
+                    buffer.drop(frame_size)
+                    self._send_fetch(correlation, PendingFetch(*walked))
+                    return True
+
+        if state.pending:
+            self._make_client_wait()
+            return False
+        if must_renew:
+            self._start_serving(Call(state, Header("SaslHandshake", 1)), self._renew_login, key)
+        elif too_new:
+            buffer.drop(frame_size)
+            self.broker_buffer.insert(apis.too_new(correlation))
         else:
-            self._task, self._task_key = self._serve(api, frame), key
-            self._step()
+            frame = buffer.take(frame_size)
+            call = Call(state, Header.of(api.name, frame))
+            self._start_serving(call, partial(_decode_and_handle, api, call.keep(frame)), key)
         return True
 
-    def _pass_produce(self, data: bytes, start: int) -> int:
-        """Forward the run of Produce requests that the walk accepts, and return its end."""
-        waiting, allowed = self._broker_stream.waiting, self._allowed
-        at, last, largest = start, len(data), self.session.limits.frame_size
+    def _forward_known_produce(self, buffer: FrameBuffer) -> bool:
+        """Forward the run of Produce requests that the fast path accepts, if there is one."""
+        state, data, at = self._state, buffer.data, buffer.at
+        pending, topics, transactions = (
+            state.pending,
+            state.writable_topics,
+            state.writable_transactions,
+        )
+        last, max_size = len(data), self.session.limits.frame_size
         try:
-            while at < last and len(waiting) < _MAX_WAITING:
-                size, key, version, correlation = _start(data, at)
-                if key != apis.PRODUCE or size > largest or not 0 <= version <= _LAST_PRODUCE:
+            while at < last and len(pending) < _MAX_PENDING:
+                size, key, version, correlation = _read_request_start(data, at)
+                end = at + SIZE_BYTES + size
+                if key != apis.PRODUCE or not 0 <= version <= _LAST_PRODUCE_VERSION:
                     break
-                end = at + 4 + size
-                if end > last:
-                    self._needed = 4 + size
+                if end > last or size > max_size:
                     break
-                acks = fast_path.produce(data, at, end, allowed.writes, allowed.transactions)
+                acks = fast_path.produce(data, at, end, topics, transactions)
                 if acks is None:
                     break
                 if acks:
-                    waiting.append((correlation, version))
+                    pending.append((correlation, version))
                 at = end
         except fast_path.OVERRUN:
             pass
-        if at > start:
-            self.to_broker.append(data if at - start == last else memoryview(data)[start:at])
-        return at
+        if at == buffer.at:
+            return False
+        buffer.forward(at - buffer.at)
+        return True
 
-    def _poll(self, correlation: int, poll: PendingFetch) -> None:
-        self.to_broker.append(poll.frame)
-        self._broker_stream.waiting.append((correlation, poll))
-        self._reading = poll.topics
+    def _continue_large_produce(self, request: LargeProduce, steps: Iterator[None]) -> bool:
+        """Returns whether all of it has been read."""
+        for _ in steps:
+            return False
+        self._large_produce = None
+        if not request.is_forwarded:
+            self._start_serving(Call(self._state, request.header), request.answer, apis.PRODUCE)
+        return True
 
-    async def _serve(self, api: apis.Api, frame: Chunk) -> None:
-        session, header = self.session, Header.of(api.name, frame)
-        call = Call(self, self._cluster, self._sasl, self._allowed, header)
-        request = await call.read(header.read_request, frame)
-        if session.now() >= self._renew_at:
-            self._renew_at = session.now() + await control.log_in(call, session.listener)
-        outcome = await api.handle(call, request)
+    def _send_fetch(self, correlation: int, fetch: PendingFetch) -> None:
+        self.to_broker.append(fetch.frame)
+        self._state.pending.append((correlation, fetch))
+        self._fetched_topics = fetch.topics
+        if (size := len(fetch.frame) + len(fetch.refusals)) > _MAX_UNMETERED_FETCH_BYTES:
+            fetch.held_bytes = size
+            self.hold(size)
+
+    def _start_serving(
+        self, call: Call, handle: Callable[[Call], Awaitable[Outcome]], key: int
+    ) -> None:
+        # The client is still read during a job, so that a hang-up is noticed. But a producer with
+        # acks=0 may hang up at once, which must not be seen before its records are forwarded.
+        blocks = (self.client_buffer,) if key == apis.PRODUCE else ()
+        self._serving = True
+        self.start_job(self._serve(call, handle), blocks)
+
+    async def _serve(self, call: Call, handle: Callable[[Call], Awaitable[Outcome]]) -> None:
+        outcome, generation = await handle(call), call.generation
         if isinstance(outcome, PendingFetch):
-            self._poll(header.correlation, outcome)
-            if call.allowed is not self._allowed:  # the rules changed while it was being checked
-                self._broker_stream.review(outcome)
+            while generation != self.session.generation:  # the rules changed during its checks
+                generation = self.session.generation
+                for _ in self._broker_stream.recheck(outcome):
+                    await checkpoint()
+            self._send_fetch(call.header.correlation, outcome)
         elif isinstance(outcome, Unanswered):
-            self.to_broker.append(outcome.frame)
+            self.to_broker += outcome.pieces
         else:
-            self.to_client.append(await call.compute(header.write_response, outcome))
-        if call.hang_up:
-            self.close(call.hang_up)
-        elif api.name == "SaslAuthenticate":
-            self.rules_changed()  # a new token can bring other groups
+            self.broker_buffer.insert(await call.compute(call.header.write_response, outcome))
+        self.release(call.held_bytes)
+        self._serving = False
+        if call.close_reason:
+            self.close(call.close_reason)
+        self._resume_client()
 
-    def _step(self, result: object = None) -> None:
-        """Run the task to its next stop."""
-        if self._task is None or self.closing:
-            return
-        try:
-            stop = self._task.send(result)
-        except StopIteration:
-            self._task = None
-            return
-        if stop is None:
-            self._resting = True
-            self.wake_in(0)
-        elif isinstance(stop, bytes):
-            self.to_broker.append(stop)
-            self._broker_stream.waiting.append((_start(stop)[3], self._resume))
-        else:
-            self.start_task(stop, self._answered)
+    async def _renew_login(self, call: Call) -> Outcome:
+        renew_in = await control.log_in(call, self.session.account)
+        self._renew_at = self.session.now() + renew_in
+        return Unanswered([])
 
-    def _resume(self, result: object = None) -> None:
-        self.time_slice.begin()
-        self._step(result)
 
-    def _answered(self, result: object) -> None:
-        self._resume(result)
-        self._proceed()
+async def _decode_and_handle(api: apis.Api, frame: Chunk, call: Call) -> Outcome:
+    return await api.handle(call, await call.decode(call.header.read_request, frame))

@@ -1,4 +1,8 @@
-"""From a new connection to a logged-in client, and then a stream to its broker."""
+"""From a new connection to a logged-in client, and then a connection to its broker.
+
+If the broker is unavailable, the client is told by a bare close, which it retries. It would take
+any error code in a login as final.
+"""
 
 import trio
 
@@ -10,11 +14,11 @@ from mqgate.errors import ProtocolError
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
 from mqgate.wire.kafka.codec import Message, responses
-from mqgate.wire.kafka.framing import INT32, REQUEST_START, check_size, framed
+from mqgate.wire.kafka.framing import INT32, REQUEST_START, SIZE_BYTES, check_size, framed
 from mqgate.wire.kafka.messages import Header
 
-_MAX_GREETINGS = 4  # a client asks twice if its first version is too new
-_MAX_GREETING_BYTES = 4096
+_MAX_API_VERSIONS_REQUESTS = 4  # a client asks twice if its first version is too new
+_MAX_EARLY_REQUEST_BYTES = 4096  # of ApiVersions and SaslHandshake
 
 
 class Handshake:
@@ -26,27 +30,28 @@ class Handshake:
 
     async def run(self) -> tuple[KafkaFilter, Stream]:
         session, cluster = self._session, self._cluster
-        if await self._greet() == apis.SASL_HANDSHAKE:
-            last_words = await self._log_in()
+        if await self._answer_api_versions() == apis.SASL_HANDSHAKE:
+            login_answer = await self._log_in()
         elif self._sasl.refusal:
             raise self._sasl.refusal
         else:
             await session.log_in_unnamed()
-            last_words = b""
-        broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
-        renew_in = await control.log_in(control.ControlConnection(broker), session.listener)
-        if last_words:
-            await self._client.send_all(last_words)
+            login_answer = b""
+        with session.asking_broker():
+            broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
+            renew_in = await control.log_in(control.ControlConnection(broker), session.account)
+        if login_answer:
+            await self._client.send_all(login_answer)
         return KafkaFilter(session, cluster, self._sasl, renew_in), broker
 
-    async def _greet(self) -> int | None:
+    async def _answer_api_versions(self) -> int | None:
         """Answer ApiVersions requests. Returns the key of the next request, which stays unread."""
         session, client = self._session, self._client
         # A client that has no login to give may sit idle, which must not cost it the connection.
         unnamed = session.listener.anonymous or session.certificate
-        patience = session.limits.login_time / 2 if unnamed else float("inf")
-        for _ in range(_MAX_GREETINGS):
-            with trio.move_on_after(patience) as idle:
+        idle_seconds = session.limits.login_time / 2 if unnamed else float("inf")
+        for _ in range(_MAX_API_VERSIONS_REQUESTS):
+            with trio.move_on_after(idle_seconds) as idle:
                 size, key, version, correlation = await self._peek()
             if idle.cancelled_caught:
                 return None
@@ -55,33 +60,35 @@ class Handshake:
                     apis.find(key, version)
                 return key
             if version > apis.APIS[key].highest:
-                check_size(size, _MAX_GREETING_BYTES)
-                await client.read_exactly(4 + size)
+                check_size(size, _MAX_EARLY_REQUEST_BYTES)
+                await client.read_exactly(SIZE_BYTES + size)
                 await client.send_all(apis.too_new(correlation))
                 continue
-            header, request = await self._read(key, _MAX_GREETING_BYTES)
+            header, request = await self._read(key, _MAX_EARLY_REQUEST_BYTES)
             # ApiVersions has no room for a message, so a refusal waits for the login's answer.
             self._sasl.refusal = self._sasl.refusal or apis.identify(session, request)
-            theirs = await self._cluster.versions(await self._cluster.target(session.local.port))
+            with session.asking_broker():
+                target = await self._cluster.target(session.local.port)
+                theirs = await self._cluster.versions(target)
             await client.send_all(header.write_response(apis.advertise(theirs)))
         raise ProtocolError("too many ApiVersions requests before a login")
 
     async def _log_in(self) -> bytes:
         """Returns the last answer, to be sent once the broker is there."""
-        client, sasl, most = self._client, self._sasl, self._session.limits.login_bytes
-        header, request = await self._read(apis.SASL_HANDSHAKE, _MAX_GREETING_BYTES)
+        client, sasl, limit = self._client, self._sasl, self._session.limits.login_bytes
+        header, request = await self._read(apis.SASL_HANDSHAKE, _MAX_EARLY_REQUEST_BYTES)
         answer = header.write_response(responses(header.api)(**sasl.begin(request.mechanism)))
         bare = header.version == 0  # tokens with no header, and so no way to refuse but to close
         while sasl.under_way:
             await client.send_all(answer)
             if bare:
-                (size,) = INT32.unpack(await client.read_exactly(4))
-                if not 0 <= size <= most:
-                    raise ProtocolError(f"a SASL token of {size} bytes is outside 0 to {most}")
+                (size,) = INT32.unpack(await client.read_exactly(SIZE_BYTES))
+                if not 0 <= size <= limit:
+                    raise ProtocolError(f"a SASL token of {size} bytes is outside 0 to {limit}")
                 fields = await sasl.step(await client.read_exactly(size))
                 answer = b"" if sasl.refusal else framed(fields["auth_bytes"])
             else:
-                header, request = await self._read(apis.SASL_AUTHENTICATE, most)
+                header, request = await self._read(apis.SASL_AUTHENTICATE, limit)
                 fields = await sasl.step(request.auth_bytes)
                 answer = header.write_response(responses(header.api)(**fields))
             if sasl.refusal:
@@ -93,19 +100,19 @@ class Handshake:
 
     async def _peek(self) -> tuple[int, int, int, int]:
         client = self._client
-        start = await client.read_exactly(4)
+        start = await client.read_exactly(SIZE_BYTES)
         client.unread(start)
         check_size(INT32.unpack(start)[0], self._session.limits.frame_size)
         start = await client.read_exactly(REQUEST_START.size)
         client.unread(start)
         return REQUEST_START.unpack(start)
 
-    async def _read(self, expected: int, most: int) -> tuple[Header, Message]:
+    async def _read(self, expected: int, limit: int) -> tuple[Header, Message]:
         size, key, version, _ = await self._peek()
         api = apis.find(key, version)
         if key != expected:
             raise ProtocolError(f"{api.name} came in the middle of a login")
-        check_size(size, most)
-        frame = await self._client.read_exactly(4 + size)
+        check_size(size, limit)
+        frame = await self._client.read_exactly(SIZE_BYTES + size)
         header = Header.of(api.name, frame)
         return header, header.read_request(frame)

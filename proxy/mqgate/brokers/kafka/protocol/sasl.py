@@ -2,7 +2,6 @@
 
 import math
 import time
-from typing import Any
 
 from mqgate.errors import OverLimit, ProtocolError, Refused
 from mqgate.runtime.login import SaslExchange
@@ -29,23 +28,24 @@ class Sasl:
 
     def begin(self, mechanism: str) -> Fields:
         session = self._session
-        offered: list[Any] = list(session.listener.mechanisms)
+        offered: list[str] = list(session.listener.mechanisms)
         if session.login:
             if self._mechanism is None:
-                # It may only have been slow to begin, so it gets no error code to take as final.
+                # A client that was slow to begin its login has been taken as anonymous. It gets a
+                # bare close, which it retries, since it would take an error code as final.
                 raise ProtocolError("SaslHandshake came on a connection that began without it")
             if session.now() < self._renewed + _SECONDS_BETWEEN_LOGINS:
-                return self._turn_away(codes.ILLEGAL_SASL_STATE, "a login is out of turn", offered)
+                return self._refuse(codes.ILLEGAL_SASL_STATE, "a login is out of turn", offered)
             self._renewed = session.now()
             offered = [each for each in offered if each == self._mechanism]
         if mechanism not in offered:
             reason = f"the mechanism {mechanism[:40]!r} is not offered"
-            return self._turn_away(codes.UNSUPPORTED_MECHANISM, reason, offered)
+            return self._refuse(codes.UNSUPPORTED_MECHANISM, reason, offered)
         self._mechanism = mechanism
         self._exchange = session.sasl(mechanism)
         return {"mechanisms": offered}
 
-    def _turn_away(self, code: int, reason: str, offered: list[str]) -> Fields:
+    def _refuse(self, code: int, reason: str, offered: list[str]) -> Fields:
         self._session.log("login_failed", reason=reason)
         self.refusal = Refused(reason)
         return {"error_code": code, "mechanisms": offered}

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.policy import Request
-from mqgate.wire.kafka import codes
+from mqgate.wire.kafka import codes, resource_types
 from mqgate.wire.kafka.codec import Fields, Message
 
-_TOPIC, _BROKER, _GROUP = 2, 4, 32  # any other kind of settings is the cluster's
-_ADDRESSES = re.compile(r"(.*\.)?(listeners|voters|servers|connect|host\.name)")
-# With these, a user could open a port or make a login that leads round mqgate.
-_GUARDS = re.compile(
+_ADDRESS_SETTINGS = re.compile(r"(.*\.)?(listeners|voters|servers|connect|host\.name)")
+# With these, a user could open a port or make a login that bypasses mqgate.
+_SECURITY_SETTINGS = re.compile(
     r"\s*+(listener|advertised\.|ssl\.|sasl\.|security\.|principal\.|config\.providers|metric\.rep)"
 )
+_FIRST_DELETE_BY_ID = 6
 _SET_ON_BROKER, _SET_ON_CLUSTER = 2, 3  # where a setting that was made at run time comes from
 
 
 def _topic_denied(name: str | None) -> Fields:
-    return {"name": name, "error_code": codes.TOPIC_DENIED, "error_message": codes.DENIED}
+    return {"name": name, "error_code": codes.TOPIC_DENIED, "error_message": codes.DENIED_MESSAGE}
 
 
 async def create_topics(call: Call, request: Message) -> Message:
@@ -48,7 +48,7 @@ async def create_partitions(call: Call, request: Message) -> Message:
 
 
 async def delete_topics(call: Call, request: Message) -> Message:
-    by_name = call.version < 6
+    by_name = call.version < _FIRST_DELETE_BY_ID
     wanted = (
         [(name, None) for name in request.topic_names]
         if by_name
@@ -61,7 +61,7 @@ async def delete_topics(call: Call, request: Message) -> Message:
         names = await call.compute(lambda: {t.topic_id: t.name for t in known.topics if t.name})
     allowed = []
     refusals: list[Fields] = []
-    kept: list[Fields] = []
+    undeletable: list[Fields] = []
     for index, (given, key) in enumerate(wanted):
         await call.pace()
         name = names.get(key) if key else given
@@ -73,45 +73,45 @@ async def delete_topics(call: Call, request: Message) -> Message:
         elif not call.allows(permissions.topic_to_delete(name)):
             refusals.append({**_topic_denied(given), "topic_id": key})
         elif not call.allows(permissions.topic("delete", name)):
-            kept.append({**_topic_denied(name), "topic_id": key})
+            undeletable.append({**_topic_denied(name), "topic_id": key})
         else:
             allowed.append(given if by_name else request.topics[index])
     setattr(request, "topic_names" if by_name else "topics", allowed)
     response = await call.forward(request) if allowed else call.answer()
-    if kept:
-        # One who may describe a topic is told that it is missing, rather than denied.
-        named = [{"name": each["name"]} for each in kept]
+    if undeletable:
+        # A user who may describe a topic is told that it is missing, rather than denied.
+        named = [{"name": each["name"]} for each in undeletable]
         known = await call.ask("Metadata", 4, topics=named, allow_auto_topic_creation=False)
         missing = {topic.name for topic in known.topics if topic.error_code == codes.UNKNOWN_TOPIC}
-        for each in kept:
+        for each in undeletable:
             if each["name"] in missing:
                 each.update(error_code=codes.UNKNOWN_TOPIC, error_message=None)
-    return await call.refuse(response, "responses", refusals + kept, dict)
+    return await call.refuse(response, "responses", refusals + undeletable, dict)
 
 
 def _settings_need(action: str) -> Callable[[Message], Request]:
     def needs(resource: Message) -> Request:
-        if resource.resource_type == _TOPIC:
+        if resource.resource_type == resource_types.TOPIC:
             return permissions.topic(action, resource.resource_name)
-        if resource.resource_type == _GROUP:
+        if resource.resource_type == resource_types.GROUP:
             return permissions.group(action, resource.resource_name)
-        return permissions.cluster(action)
+        return permissions.cluster(action)  # any other type of settings is the cluster's
 
     return needs
 
 
 def _settings_denied(resource: Message) -> Fields:
-    by_kind = {_TOPIC: codes.TOPIC_DENIED, _GROUP: codes.GROUP_DENIED}
+    by_kind = {resource_types.TOPIC: codes.TOPIC_DENIED, resource_types.GROUP: codes.GROUP_DENIED}
     return {
         "resource_type": resource.resource_type,
         "resource_name": resource.resource_name,
         "error_code": by_kind.get(resource.resource_type, codes.CLUSTER_DENIED),
-        "error_message": codes.DENIED,
+        "error_message": codes.DENIED_MESSAGE,
     }
 
 
 def _without_address(config: Message) -> Message:
-    if _ADDRESSES.fullmatch(config.name):
+    if _ADDRESS_SETTINGS.fullmatch(config.name):
         config.value, config.is_sensitive, config.synonyms = None, True, []
     return config
 
@@ -123,17 +123,17 @@ async def describe_configs(call: Call, request: Message) -> Message:
     )
     for result in response.results:
         await call.pace()
-        if result.resource_type == _BROKER:
+        if result.resource_type == resource_types.BROKER:
             result.configs = [_without_address(config) for config in result.configs]
     return response
 
 
-async def _touches_guards(call: Call, resource: Message) -> bool:
-    if resource.resource_type != _BROKER:
+async def _changes_security(call: Call, resource: Message) -> bool:
+    if resource.resource_type != resource_types.BROKER:
         return False
     for config in resource.configs:
         await call.pace()
-        if _GUARDS.match(config.name):
+        if _SECURITY_SETTINGS.match(config.name):
             return True
     if call.header.api != "AlterConfigs":
         return False
@@ -141,12 +141,19 @@ async def _touches_guards(call: Call, resource: Message) -> bool:
         return False  # the rules refuse it
     # This form also removes every run-time setting that it leaves out.
     name = resource.resource_name
-    asked = {"resource_type": _BROKER, "resource_name": name, "configuration_keys": None}
+    asked = {
+        "resource_type": resource_types.BROKER,
+        "resource_name": name,
+        "configuration_keys": None,
+    }
     source = _SET_ON_BROKER if name else _SET_ON_CLUSTER
     return any(
         # A broker neither describes nor alters another's settings, and says so itself.
         result.error_code not in (codes.NONE, codes.INVALID_REQUEST)
-        or any(each.config_source == source and _GUARDS.match(each.name) for each in result.configs)
+        or any(
+            each.config_source == source and _SECURITY_SETTINGS.match(each.name)
+            for each in result.configs
+        )
         for result in (await call.ask("DescribeConfigs", 1, resources=[asked])).results
     )
 
@@ -157,7 +164,7 @@ async def alter_configs(call: Call, request: Message) -> Message:
     forbidden: list[Message] = []
     for resource in request.resources:
         await call.pace()
-        (forbidden if await _touches_guards(call, resource) else harmless).append(resource)
+        (forbidden if await _changes_security(call, resource) else harmless).append(resource)
     if forbidden:
         reason = "a broker's listeners and logins are not changed through mqgate"
         call.session.forbid(reason, permissions.cluster("alter-configs"))

@@ -9,6 +9,8 @@ from mqgate.policy import Request
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Fields, Message
 
+_FIRST_JOIN_WITH_NULL_PROTOCOL = 7
+_FIRST_FETCH_WITH_GROUP_ERROR, _FIRST_FETCH_WITH_MANY_GROUPS = 2, 8  # of OffsetFetch
 _NO_REGEX = "mqgate does not pass patterns to the broker: subscribe by name or match in the client"
 
 
@@ -21,7 +23,7 @@ async def as_member(call: Call, request: Message) -> Message:
 
 async def join_group(call: Call, request: Message) -> Message:
     response = await as_member(call, request)
-    if response.error_code == codes.GROUP_DENIED and call.version >= 7:
+    if response.error_code == codes.GROUP_DENIED and call.version >= _FIRST_JOIN_WITH_NULL_PROTOCOL:
         response.protocol_name = None
     return response
 
@@ -136,15 +138,15 @@ def _no_offsets(code: int, topic: Message) -> Fields:
 
 
 async def offset_fetch(call: Call, request: Message) -> Message:
-    # Until version 8, a request and its response are each their own single group.
-    batched = call.version >= 8
+    # Before batching, a request and its response each have the fields of a single group.
+    batched = call.version >= _FIRST_FETCH_WITH_MANY_GROUPS
     call.limit_repeats(group.group_id for group in request.groups)
     groups, denied = await call.split(
         request.groups if batched else [request],
         lambda group: permissions.group("describe", group.group_id),
     )
     if denied and not batched:
-        refused = request.topics if call.version < 2 else []
+        refused = request.topics if call.version < _FIRST_FETCH_WITH_GROUP_ERROR else []
         response = call.answer(error_code=codes.GROUP_DENIED)
         refusal = partial(_no_offsets, codes.GROUP_DENIED)
         return await call.refuse(response, "topics", refused, refusal)

@@ -4,36 +4,42 @@ from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
-from mqgate.wire.kafka import codes
+from mqgate.wire.kafka import codes, resource_types
 from mqgate.wire.kafka.codec import Fields, Message, extend
 
 _GROUP_KEY, _TRANSACTION_KEY = 0, 1
-_BROKER_CONFIG = 4
+# Versions of Metadata. Version 10 has the field for topic ids, but brokers use it only from 12.
+_FIRST_WITH_CREATION_FLAG, _FIRST_WITH_TOPIC_IDS, _FIRST_BY_TOPIC_ID = 4, 10, 12
+_FIRST_WITH_MANY_KEYS = 4  # of FindCoordinator
 _AUTO_CREATE = "auto.create.topics.enable"
 _SETTING_SECONDS = 60.0
 _NO_NODE = {"node_id": -1, "host": "", "port": -1}
 
 
-def _describes(topic: Message) -> Request:
+def _describe_request(topic: Message) -> Request:
     return permissions.topic("describe", topic.name or "")
 
 
-def _denied(topic: Message) -> Fields:
+def _topic_denied(topic: Message) -> Fields:
     return {"name": topic.name, "error_code": codes.TOPIC_DENIED}
 
 
-async def _readdressed(call: Call, brokers: list[Message], id_field: str) -> list[Message]:
-    ways = await call.advertised_addresses([getattr(broker, id_field) for broker in brokers])
-    reachable = [broker for broker in brokers if getattr(broker, id_field) in ways]
+async def _with_advertised_addresses(
+    call: Call, brokers: list[Message], id_field: str
+) -> list[Message]:
+    addresses = await call.advertised_addresses([getattr(broker, id_field) for broker in brokers])
+    reachable = [broker for broker in brokers if getattr(broker, id_field) in addresses]
     for broker in reachable:
-        broker.host, broker.port = ways[getattr(broker, id_field)]
+        broker.host, broker.port = addresses[getattr(broker, id_field)]
     return reachable
 
 
 async def _ask_metadata(call: Call, request: Message) -> Message:
     # Naming a missing topic creates it with the service account's rights, unless the request says
-    # not to, which takes version 4.
-    return await call.forward(request, call.header._replace(version=max(call.version, 4)))
+    # not to, which old versions cannot.
+    return await call.forward(
+        request, call.header._replace(version=max(call.version, _FIRST_WITH_CREATION_FLAG))
+    )
 
 
 async def metadata(call: Call, request: Message) -> Message:
@@ -41,20 +47,22 @@ async def metadata(call: Call, request: Message) -> Message:
     if request.topics is None or (call.version == 0 and not request.topics):
         request.topics = None
         response = await _ask_metadata(call, request)
-        response.topics = await call.visible(response.topics, _describes)
-    elif call.version >= 12 and any(topic.topic_id for topic in request.topics):
+        response.topics = await call.visible(response.topics, _describe_request)
+    elif call.version >= _FIRST_BY_TOPIC_ID and any(topic.topic_id for topic in request.topics):
         request.topics = [topic for topic in request.topics if topic.topic_id]  # as the broker does
         response = await _ask_metadata(call, request)
         await _hide_by_id(call, response)
-    elif call.version >= 10 and any(each.topic_id or each.name is None for each in request.topics):
+    elif call.version >= _FIRST_WITH_TOPIC_IDS and any(
+        each.topic_id or each.name is None for each in request.topics
+    ):
         raise ProtocolError(f"a topic in Metadata v{call.version} has no name, or has an id")
     else:
         distinct = {topic.name: topic for topic in request.topics}.values()
-        request.topics, denied = await call.split(distinct, _describes)
+        request.topics, denied = await call.split(distinct, _describe_request)
         response = await _ask_metadata(call, request)
         if creating:
             denied += await _create_missing(call, request, response)
-        await call.refuse(response, "topics", denied, _denied)
+        await call.refuse(response, "topics", denied, _topic_denied)
     for topic in response.topics:
         if topic.error_code != codes.TOPIC_DENIED and topic.name:
             theirs = topic.topic_authorized_operations
@@ -62,14 +70,16 @@ async def metadata(call: Call, request: Message) -> Message:
     theirs = response.cluster_authorized_operations
     response.cluster_authorized_operations = await call.operations(theirs, "cluster")
     call.cluster.learn(response.brokers)
-    response.brokers = await _readdressed(call, response.brokers, "node_id")
+    response.brokers = await _with_advertised_addresses(call, response.brokers, "node_id")
     return response
 
 
 async def _hide_by_id(call: Call, response: Message) -> None:
     """Ids create nothing, so the broker resolves them and its answer is checked."""
     unknown = [topic for topic in response.topics if not topic.name]
-    allowed, denied = await call.split((each for each in response.topics if each.name), _describes)
+    allowed, denied = await call.split(
+        (each for each in response.topics if each.name), _describe_request
+    )
     response.topics = unknown + allowed
     refusal = {"name": None, "error_code": codes.TOPIC_DENIED}
     await call.refuse(
@@ -102,7 +112,7 @@ async def _creates_topics(call: Call, brokers: list[Message]) -> bool | None:
     enabled, until = call.cluster.creates_topics
     if call.session.now() >= until:
         # A broker describes only itself, and nothing says which one this connection leads to.
-        each = {"resource_type": _BROKER_CONFIG, "configuration_keys": [_AUTO_CREATE]}
+        each = {"resource_type": resource_types.BROKER, "configuration_keys": [_AUTO_CREATE]}
         resources = [{**each, "resource_name": str(broker.node_id)} for broker in brokers]
         answer = await call.ask("DescribeConfigs", 1, resources=resources)
         values = [config.value for result in answer.results for config in result.configs]
@@ -117,10 +127,12 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
     denied: list[Message] = []
     if request.topics:
         wanted = {topic.name: topic for topic in request.topics if topic.name >= start}
-        allowed, denied = await call.split(wanted.values(), _describes)
+        allowed, denied = await call.split(wanted.values(), _describe_request)
     else:
         every = (await call.ask("Metadata", 4, topics=None)).topics
-        allowed = await call.visible((each for each in every if each.name >= start), _describes)
+        allowed = await call.visible(
+            (each for each in every if each.name >= start), _describe_request
+        )
     request.topics = allowed  # of each entry, only its name is encoded
     if all(topic.name != start for topic in allowed):
         request.cursor = None
@@ -128,19 +140,19 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
     for topic in response.topics:
         theirs = topic.topic_authorized_operations
         topic.topic_authorized_operations = await call.operations(theirs, "topic", topic.name)
-    return await call.refuse(response, "topics", denied, _denied)
+    return await call.refuse(response, "topics", denied, _topic_denied)
 
 
 async def describe_cluster(call: Call, request: Message) -> Message:
     response = await call.forward(request)
     theirs = response.cluster_authorized_operations
     response.cluster_authorized_operations = await call.operations(theirs, "cluster")
-    response.brokers = await _readdressed(call, response.brokers, "broker_id")
+    response.brokers = await _with_advertised_addresses(call, response.brokers, "broker_id")
     return response
 
 
 async def find_coordinator(call: Call, request: Message) -> Message:
-    batched = call.version >= 4
+    batched = call.version >= _FIRST_WITH_MANY_KEYS
     keys = request.coordinator_keys if batched else [request.key]
     if request.key_type == _GROUP_KEY:
         code = codes.GROUP_DENIED
@@ -155,16 +167,18 @@ async def find_coordinator(call: Call, request: Message) -> Message:
             "only brokers use this coordinator", permissions.cluster("cluster-action")
         )
         code, allowed, denied = codes.CLUSTER_DENIED, [], keys
-    refusal = {**_NO_NODE, "error_code": code, "error_message": codes.DENIED}
+    refusal = {**_NO_NODE, "error_code": code, "error_message": codes.DENIED_MESSAGE}
     if denied and not batched:
         return call.answer(**refusal)
     request.coordinator_keys = allowed
     response = await call.forward(request) if allowed else call.answer()
     found = response.coordinators if batched else [response]
-    ways = await call.advertised_addresses([each.node_id for each in found if not each.error_code])
+    addresses = await call.advertised_addresses(
+        [each.node_id for each in found if not each.error_code]
+    )
     for each in found:
-        if not each.error_code and each.node_id in ways:
-            each.host, each.port = ways[each.node_id]
+        if not each.error_code and each.node_id in addresses:
+            each.host, each.port = addresses[each.node_id]
         else:
             each.error_code = each.error_code or codes.COORDINATOR_NOT_AVAILABLE
             each.node_id, each.host, each.port = _NO_NODE.values()

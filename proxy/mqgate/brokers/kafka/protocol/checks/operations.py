@@ -6,15 +6,15 @@ from functools import partial
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.policy import Request
-from mqgate.wire.kafka import codes
+from mqgate.wire.kafka import codes, resource_types
 from mqgate.wire.kafka.codec import Fields, Message, extend
 
 _DENIED = {"error_code": codes.CLUSTER_DENIED}
-_NAMED_SETTINGS = {2: "topic", 32: "consumer_group"}
+_NAMED_SETTINGS = {resource_types.TOPIC: "topic", resource_types.GROUP: "consumer_group"}
 
 
 def _on_topic(action: str, name: str) -> Request:
-    """For one who has the right on the cluster."""
+    """For a user who has the right on the cluster: allowed unless a rule denies the topic."""
     return Request(action, "topic", name, unless_denied=True)
 
 
@@ -59,7 +59,7 @@ def _no_reassignment(request: Message) -> Fields:
         }
         for topic in request.topics
     ]
-    return {"responses": results, "error_message": codes.DENIED, **_DENIED}
+    return {"responses": results, "error_message": codes.DENIED_MESSAGE, **_DENIED}
 
 
 def _no_reassignments_listed(request: Message) -> Fields:
@@ -70,7 +70,7 @@ def _no_reassignments_listed(request: Message) -> Fields:
         }
         for topic in request.topics or ()
     ]
-    return {"topics": topics, "error_message": codes.DENIED, **_DENIED}
+    return {"topics": topics, "error_message": codes.DENIED_MESSAGE, **_DENIED}
 
 
 def _no_move(request: Message) -> Fields:
@@ -88,20 +88,20 @@ async def elect_leaders(call: Call, request: Message) -> Message:
         return await _serve(call, request, "alter", _no_election, names)
     if not call.session.allows(permissions.cluster("alter")):
         return call.answer(**_no_election(request))
-    # Null is every partition, and an unclean election loses records: spare the denied topics.
+    # Null is every partition, and an unclean election loses records: leave out denied topics.
     every = (await call.ask("Metadata", 4, topics=None)).topics
     allowed = await call.visible(every, lambda topic: _on_topic("alter", topic.name))
     if len(allowed) < len(every):
-        await call.compute(_spell_out, request, allowed)
+        await call.compute(_name_all_partitions, request, allowed)
     response = await call.forward(request)
     if request.topic_partitions is not None:
-        await call.compute(_drop_needless, response)
+        await call.compute(_drop_needless_elections, response)
     results = response.replica_election_results
     response.replica_election_results = await _shown(call, results, "topic")
     return response
 
 
-def _spell_out(request: Message, topics: list[Message]) -> None:
+def _name_all_partitions(request: Message, topics: list[Message]) -> None:
     request.topic_partitions = []
     named = [
         {"topic": topic.name, "partitions": [each.partition_index for each in topic.partitions]}
@@ -110,8 +110,8 @@ def _spell_out(request: Message, topics: list[Message]) -> None:
     extend(request, "topic_partitions", named)
 
 
-def _drop_needless(response: Message) -> None:
-    """As the broker does when no partition is named."""
+def _drop_needless_elections(response: Message) -> None:
+    """Leave out the partitions that needed no election, as the broker does when none is named."""
     for topic in response.replica_election_results:
         topic.partition_result = [
             each for each in topic.partition_result if each.error_code != codes.ELECTION_NOT_NEEDED

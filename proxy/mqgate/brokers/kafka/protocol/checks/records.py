@@ -1,14 +1,18 @@
 """Writing, reading and locating records."""
 
+from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 from mqgate.brokers.kafka import permissions
-from mqgate.brokers.kafka.protocol.call import Call, PendingFetch, Unanswered, remember
+from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
+from mqgate.brokers.kafka.protocol.connection import PendingFetch
+from mqgate.wire import Chunk
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Fields, Message
 
-_CONSUMER = -1
-_FULL_FETCH_EPOCHS = (0, -1)
+_CONSUMER = -1  # as a replica id
+_FULL_FETCH_EPOCHS = (0, -1)  # of a request that begins a session, and of one that has none
 
 
 def by_partition(topic: Message, code: int, **values: object) -> Fields:
@@ -20,10 +24,16 @@ def by_partition(topic: Message, code: int, **values: object) -> Fields:
     return {"name": topic.name, "partitions": partitions}
 
 
-def _unwritten(code: int, topic: Message) -> Fields:
+class DeniedTopic(NamedTuple):
+    """Of a Produce request."""
+
+    name: str
+    partitions: Iterable[int]
+
+
+def _produce_refusal(code: int, topic: DeniedTopic) -> Fields:
     partitions = [
-        {"index": each.index, "error_code": code, "base_offset": -1}
-        for each in topic.partition_data
+        {"index": index, "error_code": code, "base_offset": -1} for index in topic.partitions
     ]
     return {"name": topic.name, "partition_responses": partitions}
 
@@ -37,32 +47,44 @@ def without_leaders(response: Message) -> Message:
     return response
 
 
-async def produce(call: Call, request: Message) -> Message:
+async def produce(call: Call, request: Message) -> Outcome:
     name = request.transactional_id
     # The broker itself refuses a transactional batch that comes without an id.
     if name is None or call.session.allows(permissions.transaction("write", name)):
         if name is not None:
-            remember(call.allowed.transactions, name)
+            call.cache_allowed(call.state.writable_transactions, [name])
         code = codes.TOPIC_DENIED
         allowed, denied = await call.split(
             request.topic_data, lambda topic: permissions.topic("write", topic.name)
         )
     else:
         code, allowed, denied = codes.TRANSACTION_DENIED, [], request.topic_data
-    for topic in allowed:
-        remember(call.allowed.writes, topic.name)
+    call.cache_allowed(call.state.writable_topics, (topic.name for topic in allowed))
     request.topic_data = allowed
-    if request.acks == 0:
+    pieces: list[Chunk] = (
+        [await call.compute(call.header.write_request, request)] if allowed else []
+    )
+    refused = [
+        DeniedTopic(topic.name, [each.index for each in topic.partition_data]) for topic in denied
+    ]
+    return await finish_produce(call, request.acks, pieces, refused, code)
+
+
+async def finish_produce(
+    call: Call, acks: int, pieces: list[Chunk], denied: list[DeniedTopic], code: int
+) -> Outcome:
+    """Send the request for the allowed topics, if there is one, and refuse the others by `code`."""
+    if acks == 0:
         if denied:
-            call.hang_up = "a Produce request with acks=0 was denied"  # Kafka's only way to say so
-        frame = await call.compute(call.header.write_request, request) if allowed else b""
-        return Unanswered(frame)
-    response = await call.forward(request) if allowed else call.answer()
+            # Closing is Kafka's only way to say so.
+            call.close_reason = "a Produce request with acks=0 was denied"
+        return Unanswered(pieces)
+    response = await call.send(pieces, call.header) if pieces else call.answer()
     await call.compute(without_leaders, response)
-    return await call.refuse(response, "responses", denied, partial(_unwritten, code))
+    return await call.refuse(response, "responses", denied, partial(_produce_refusal, code))
 
 
-def unread(code: int, topic: Message) -> Fields:
+def fetch_refusal(code: int, topic: Message) -> Fields:
     """The refusal of one topic in a Fetch."""
     partitions = [
         {"partition_index": each.partition, "error_code": code, "high_watermark": -1}
@@ -71,7 +93,7 @@ def unread(code: int, topic: Message) -> Fields:
     return {"topic": topic.topic, "partitions": partitions}
 
 
-async def fetch(call: Call, request: Message) -> Message:
+async def fetch(call: Call, request: Message) -> Outcome:
     # A broker's fetch sessions have no owner: anyone who quotes one reads its topics or ends it.
     # So none is ever made, and each request names all that it reads.
     if request.session_epoch not in _FULL_FETCH_EPOCHS:
@@ -86,18 +108,17 @@ async def fetch(call: Call, request: Message) -> Message:
             "only brokers may fetch as a replica", permissions.cluster("cluster-action")
         )
         allowed, denied = [], request.topics
-    refusal = partial(unread, codes.TOPIC_DENIED)
+    refusal = partial(fetch_refusal, codes.TOPIC_DENIED)
     refusals = await call.refuse(call.answer(), "responses", denied, refusal)
     if not allowed:
         return refusals
-    for topic in allowed:
-        remember(call.allowed.reads, topic.topic)
+    call.cache_allowed(call.state.readable_topics, (topic.topic for topic in allowed))
     request.topics = allowed
     frame = await call.compute(call.header.write_request, request)
-    poll = PendingFetch(frame, [topic.topic.encode() for topic in allowed])
+    pending = PendingFetch(frame, [topic.topic.encode() for topic in allowed])
     if denied:
-        poll.refusals = await call.compute(call.header.write_response, refusals)
-    return poll
+        pending.refusals = await call.compute(call.header.write_response, refusals)
+    return pending
 
 
 async def list_offsets(call: Call, request: Message) -> Message:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from mqgate.brokers.kafka import ledger, permissions
-from mqgate.brokers.kafka.protocol.call import Call, in_thread
+from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.brokers.kafka.protocol.checks import groups
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes
@@ -12,43 +12,44 @@ from mqgate.wire.kafka.codec import Fields, Message
 
 _OFFSETS = "__consumer_offsets"
 _FIRST_END_WITH_ABORTABLE = 4
-_FEW_RULES = 500  # which are read within a turn
+_MAX_INLINE_RULES = 500  # so many can be read within a time slice
 
 
-def _owns(call: Call, name: str) -> bool:
+def _may_write(call: Call, name: str) -> bool:
     return call.session.allows(permissions.transaction("write", name))
 
 
 async def _read_rules(call: Call) -> ledger.ReadRules:
-    allowed, session = call.allowed, call.session
-    if allowed.read_rules is None:
-        policy, subject = session.context.snapshot.policy, session.subject
-        find = partial(ledger.read_rules, policy, subject)
-        # On the other thread, it would wait behind other users' large requests.
-        few = len(policy.rules) <= _FEW_RULES
-        allowed.read_rules = find() if few else await call.wait(lambda: in_thread(find))
-    return allowed.read_rules
+    session, cache = call.session, call.state.read_rules
+    generation = session.generation
+    if generation in cache:
+        return cache[generation]
+    policy = session.context.snapshot.policy
+    find = partial(ledger.read_rules, policy, session.subject)
+    # On the other thread, it would wait behind other users' large requests.
+    rules = find() if len(policy.rules) <= _MAX_INLINE_RULES else await call.in_thread(find)
+    return cache.remember(generation, rules)
 
 
 def _note(call: Call, name: str, needs: Iterable[Request]) -> None:
-    call.cluster.ledger.note(call.session.subject.user, name, needs)
+    call.broker.ledger.note(call.session.subject.user, name, needs)
 
 
-async def _start_afresh(call: Call, request: Message) -> Message:
+async def _forward_and_reset(call: Call, request: Message) -> Message:
     """Forward a request after which the producer's next write begins a new transaction."""
     response = await call.forward(request)
     if not response.error_code:
         rules = await _read_rules(call)
-        call.cluster.ledger.begin(call.session.subject.user, request.transactional_id, rules)
+        call.broker.ledger.begin(call.session.subject.user, request.transactional_id, rules)
     return response
 
 
 async def init_producer_id(call: Call, request: Message) -> Message:
     session = call.session
     if request.transactional_id is not None:
-        if not _owns(call, request.transactional_id):
+        if not _may_write(call, request.transactional_id):
             return call.answer(error_code=codes.TRANSACTION_DENIED, producer_epoch=-1)
-        return await _start_afresh(call, request)
+        return await _forward_and_reset(call, request)
     if not session.needs_any("write", "topic"):
         session.forbid("an idempotent producer needs write on some topic")
         return call.answer(error_code=codes.CLUSTER_DENIED, producer_epoch=-1)
@@ -63,12 +64,12 @@ async def add_partitions(call: Call, request: Message) -> Message:
         return {"name": topic.name, "results_by_partition": results}
 
     name, topics = request.v3_and_below_transactional_id, request.v3_and_below_topics
-    if _owns(call, name):
+    if _may_write(call, name):
         allowed, denied = await call.split(
             topics, lambda topic: permissions.topic("write", topic.name)
         )
         if not denied:
-            if not call.cluster.describes_transactions:
+            if not call.broker.describes_transactions:
                 _note(call, name, (permissions.topic("write", it.name) for it in topics))
             return await call.forward(request)
         outcomes = {codes.NOT_ATTEMPTED: allowed, codes.TOPIC_DENIED: denied}
@@ -82,7 +83,7 @@ async def add_partitions(call: Call, request: Message) -> Message:
 
 
 async def add_offsets(call: Call, request: Message) -> Message:
-    if not _owns(call, request.transactional_id):
+    if not _may_write(call, request.transactional_id):
         return call.answer(error_code=codes.TRANSACTION_DENIED)
     response = await groups.as_member(call, request)
     if not response.error_code:
@@ -91,18 +92,18 @@ async def add_offsets(call: Call, request: Message) -> Message:
 
 
 async def end(call: Call, request: Message) -> Message:
-    if not _owns(call, request.transactional_id):
+    if not _may_write(call, request.transactional_id):
         return call.answer(error_code=codes.TRANSACTION_DENIED)
     if request.committed and (code := await _commit_refusal(call, request)):
         return call.answer(error_code=code)
-    return await _start_afresh(call, request)
+    return await _forward_and_reset(call, request)
 
 
 async def _commit_refusal(call: Call, request: Message) -> int:
     """The error for a transaction that holds what the rules no longer allow. It can still abort."""
     name, session = request.transactional_id, call.session
     topics = []
-    if call.cluster.describes_transactions:
+    if call.broker.describes_transactions:
         described = await call.ask("DescribeTransactions", 0, transactional_ids=[name])
         [state] = described.transaction_states
         if state.error_code not in (codes.NONE, codes.UNKNOWN_TRANSACTION):
@@ -113,7 +114,7 @@ async def _commit_refusal(call: Call, request: Message) -> int:
     refusal = codes.TOPIC_DENIED
     if call.version >= _FIRST_END_WITH_ABORTABLE:
         refusal = codes.TRANSACTION_ABORTABLE  # Java takes any other error here as fatal
-    entry = call.cluster.ledger.get(name)
+    entry = call.broker.ledger.get(name)
     writes = [permissions.topic("write", topic) for topic in topics if topic != _OFFSETS]
     for need in (*writes, *entry.needs):
         await call.pace()
@@ -121,8 +122,8 @@ async def _commit_refusal(call: Call, request: Message) -> int:
             return refusal
     if _OFFSETS in topics and not (entry.knows_offsets or session.observing):
         now = await _read_rules(call)
-        compare = partial(in_thread, ledger.may_have_lost, entry.rules, now)
-        if now != entry.rules and not session.subject.super and await call.wait(compare):
+        compare = partial(ledger.may_have_lost, entry.rules, now)
+        if now != entry.rules and not session.subject.super and await call.in_thread(compare):
             reason = "the transaction holds offsets, and the user has lost a right to read"
             session.log("revoked", kind="transaction", resource=name, reason=reason)
             return refusal
@@ -130,7 +131,7 @@ async def _commit_refusal(call: Call, request: Message) -> int:
 
 
 async def offset_commit(call: Call, request: Message) -> Message:
-    if not _owns(call, request.transactional_id):
+    if not _may_write(call, request.transactional_id):
         return await groups.refuse_offsets(call, request, codes.TRANSACTION_DENIED)
     # Noted first: the broker may hold the offsets though the client hangs up before its answer.
     for topic in request.topics:

@@ -1,0 +1,66 @@
+"""The state that the parts of one connection's filter share."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from mqgate.brokers.kafka.ledger import ReadRules
+from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.sasl import Sasl
+from mqgate.caches import BoundedDict, BoundedSet
+from mqgate.runtime.filter import Filter
+from mqgate.runtime.jobs import Pending
+from mqgate.wire import Chunk
+
+# Decoding or encoding a larger message could outlast a time slice.
+MAX_SMALL_MESSAGE_BYTES = 32 * 1024
+MAX_CONTROL_REQUEST_BYTES = 8 << 20  # of every API but Produce
+_MAX_CACHED_NAMES = 4096
+_MAX_CACHED_NAME_BYTES = 255
+
+
+@dataclass(slots=True)
+class PendingFetch:
+    """A Fetch request, whose response is streamed to the client unread."""
+
+    frame: bytes
+    topics: list[bytes]
+    refusals: bytes = b""  # a response with the topics that were taken out
+    # The topics that a reload has since forbidden. If there is one, the client gets no records.
+    revoked: frozenset[bytes] = frozenset()
+    held_bytes: int = 0  # charged to the memory budget until it is answered
+
+
+# What waits for a response: a Produce request, by its version; a Fetch request; or a job.
+Waiter = int | PendingFetch | Pending[Chunk]
+
+
+class ConnectionState:
+    __slots__ = (
+        "cluster",
+        "filter",
+        "pending",
+        "read_rules",
+        "readable_topics",
+        "sasl",
+        "writable_topics",
+        "writable_transactions",
+    )
+
+    def __init__(self, filter: Filter, cluster: Cluster, sasl: Sasl) -> None:
+        session = filter.session
+        self.filter = filter
+        self.cluster = cluster
+        self.sasl = sasl
+        # The requests at the broker, each with its correlation id. It answers them in order.
+        self.pending: deque[tuple[int, Waiter]] = deque()
+        # The names that the fast path may pass, as on the wire.
+        self.writable_topics: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
+        self.readable_topics: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
+        self.writable_transactions: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
+        # For the ledger of transactions, by the session's generation.
+        self.read_rules: BoundedDict[int, ReadRules] = session.verdict_map(1)
+
+
+def cache_name(cache: BoundedSet[bytes], name: bytes) -> None:
+    if len(name) <= _MAX_CACHED_NAME_BYTES:
+        cache.remember(name)

@@ -1,0 +1,314 @@
+"""A large Produce request, read as it arrives so that as little as possible is held.
+
+- If it names one topic and that is allowed, it is streamed. No later byte can name another topic,
+  and the broker acts only on a whole request, so closing the connection still calls it off.
+- The records of a denied topic are dropped as they arrive. Only its name and its partition numbers
+  are kept, for the answer.
+- In a request for several topics, the rest is gathered from the first allowed topic on: a later one
+  may be denied, and the request's length must be sent first. It is then forwarded without a copy.
+
+The bytes that are forwarded are the client's own, so a tagged field cannot be left out as the codec
+does. It is refused. No version that is served defines one.
+"""
+
+import array
+from collections.abc import Callable, Generator, Iterator
+from typing import TypeVar
+
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol import fast_path
+from mqgate.brokers.kafka.protocol.call import Call, Outcome
+from mqgate.brokers.kafka.protocol.checks import records
+from mqgate.brokers.kafka.protocol.connection import (
+    MAX_CONTROL_REQUEST_BYTES,
+    MAX_SMALL_MESSAGE_BYTES,
+    ConnectionState,
+    cache_name,
+)
+from mqgate.caches import BoundedSet
+from mqgate.errors import ProtocolError
+from mqgate.policy import Request
+from mqgate.runtime.buffer import FrameBuffer
+from mqgate.wire import Chunk
+from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import MAX_REQUEST_ENTRIES
+from mqgate.wire.kafka.framing import (
+    CLIENT_ID_AT,
+    INT16,
+    INT32,
+    MAX_STRING_BYTES,
+    MAX_VARINT_BYTES,
+    NO_TAGS,
+    REQUEST_START,
+    SIZE_BYTES,
+    bad_count,
+    read_varint,
+    varint,
+)
+from mqgate.wire.kafka.messages import Header
+
+T = TypeVar("T")
+Reading = Generator[None, None, T]  # yields when it must wait, and is resumed by `on_client`
+
+_CUT_SHORT = "it is cut short"
+_HAS_TAGS = f"it has tagged fields, and is over {MAX_SMALL_MESSAGE_BYTES} bytes"
+_ACKS_AND_TIMEOUT_BYTES = INT16.size + INT32.size
+# The last partition's tags, and this one's number and the length of its records.
+_MAX_PARTITION_START_BYTES = len(NO_TAGS) + INT32.size + MAX_VARINT_BYTES
+_MIN_PARTITION_BYTES = INT32.size + 2  # with null records, in a flexible version
+_PARTITIONS_PER_STEP = 1000
+_DENIED_TOPIC_OVERHEAD_BYTES = 256  # of the objects that hold its name and partition numbers
+
+
+class LargeProduce:
+    """Run `read` to its end. Then, unless `is_forwarded`, have a job run `answer`."""
+
+    def __init__(
+        self, state: ConnectionState, buffer: FrameBuffer, make_client_wait: Callable[[], None]
+    ) -> None:
+        size, _, version, correlation = REQUEST_START.unpack_from(buffer.data, buffer.at)
+        self.header = Header("Produce", version, correlation)
+        self.is_forwarded = False  # unchanged, so that the broker's response is the whole answer
+        self._state = state
+        self._buffer = buffer
+        self._make_client_wait = make_client_wait
+        self._flexible = version >= fast_path.FIRST_FLEXIBLE_PRODUCE
+        self._parsed = 0  # how many bytes from `buffer.at` on have been parsed
+        self._unparsed = SIZE_BYTES + size
+        # What becomes of the parsed bytes before waiting for more. None keeps them in the buffer.
+        self._consume: Callable[[int], None] | None = None
+        self._entries_left = MAX_REQUEST_ENTRIES
+        self._name_bytes = 0
+        self._acks = 0
+        self._transaction_denied = False
+        self._granted: list[Request] = []
+        self._denied: list[records.DeniedTopic] = []
+        self._reserved_bytes = 0
+        self._allowed_part: list[Chunk] = []  # a request, in pieces
+
+    def read(self) -> Iterator[None]:
+        try:
+            yield from self._read_request()
+        except fast_path.OVERRUN as error:
+            cause = str(error) if type(error) is ValueError else _CUT_SHORT
+            if isinstance(error, UnicodeDecodeError):
+                cause = "a string is not UTF-8"
+            version = self.header.version
+            raise ProtocolError(f"malformed ProduceRequest v{version}: {cause}") from None
+
+    def recheck(self) -> Iterator[None]:
+        """The broker discards an unfinished request, and the client sends it again."""
+        filter = self._state.filter
+        for request in self._granted:
+            if not filter.session.still_allows(request):
+                filter.close("the rules changed in the middle of a Produce request")
+                return
+            yield None
+
+    async def answer(self, call: Call) -> Outcome:
+        call.held_bytes += self._reserved_bytes
+        call.note_size(self._name_bytes, MAX_REQUEST_ENTRIES - self._entries_left)
+        code = codes.TRANSACTION_DENIED if self._transaction_denied else codes.TOPIC_DENIED
+        pieces, self._allowed_part = self._allowed_part, []
+        return await records.finish_produce(call, self._acks, pieces, self._denied, code)
+
+    def _read_request(self) -> Reading[None]:
+        buffer, state = self._buffer, self._state
+        buffer.begin_frame()
+        yield from self._read_start()
+        start = buffer.data[buffer.at + SIZE_BYTES : buffer.at + self._parsed]
+        topic_count = yield from self._read_count()
+        if not topic_count:
+            yield from self._wait_for_earlier_answers()
+        allowed: list[slice] = []  # where those topics are, from `buffer.at`
+        for _ in range(topic_count):
+            if self._consume:
+                self._consume_parsed()
+                self._consume = None  # the next topic may be allowed
+            topic_at = self._parsed
+            if (yield from self._read_topic(topic_count == 1, is_gathered=bool(allowed))):
+                allowed.append(slice(topic_at, self._parsed))
+            if self._parsed and state.filter.time_slice.is_over():
+                yield
+        yield from self._read_no_tags()
+        self._skip(self._unparsed)  # like the broker, ignore what follows the last field
+
+        if not allowed:
+            self._consume = buffer.drop
+        elif self._denied:
+            self._allowed_part = self._rebuild(start, buffer.take(self._parsed), allowed)
+            self._parsed = 0
+        else:
+            self._consume, self.is_forwarded = buffer.forward, True
+            if self._acks:
+                state.pending.append((self.header.correlation, self.header.version))
+        self._consume_parsed()
+        buffer.end_frame()
+        while buffer.remaining:
+            yield
+
+    def _read_start(self) -> Reading[None]:
+        """The header, and the fields before the topics."""
+        self._skip(CLIENT_ID_AT)
+        (length,) = INT16.unpack((yield from self._read_bytes(INT16.size)))
+        if length < -1:
+            raise ValueError("the client id has a negative length")
+        self._skip(max(length, 0))
+        yield from self._read_no_tags()
+        if self.header.version >= fast_path.FIRST_TRANSACTIONAL_PRODUCE:
+            # The broker itself refuses a transactional batch that comes without an id.
+            name = yield from self._read_string()
+            if name is not None:
+                request = permissions.transaction("write", name.decode())
+                cache = self._state.writable_transactions
+                self._transaction_denied = not self._allows(request, name, cache)
+        (self._acks,) = INT16.unpack_from((yield from self._read_bytes(_ACKS_AND_TIMEOUT_BYTES)))
+
+    def _read_topic(self, is_only_topic: bool, is_gathered: bool) -> Reading[bool]:
+        """Returns whether it is allowed."""
+        name = yield from self._read_string()
+        if name is None:
+            raise ValueError("name is null")
+        self._name_bytes += len(name)
+        if self._name_bytes > MAX_CONTROL_REQUEST_BYTES:
+            raise ValueError(f"its topics' names are over {MAX_CONTROL_REQUEST_BYTES} bytes")
+        count = yield from self._read_count()
+        text, cache = name.decode(), self._state.writable_topics
+        request, indexes = permissions.topic("write", text), None
+        if self._transaction_denied or not self._allows(request, name, cache):
+            yield from self._wait_for_earlier_answers()
+            yield from self._reserve(_DENIED_TOPIC_OVERHEAD_BYTES + len(name) + INT32.size * count)
+            self._denied.append(records.DeniedTopic(text, indexes := array.array("i")))
+            self._consume = None if is_gathered else self._buffer.drop
+        elif is_only_topic:
+            self._consume = self._buffer.forward
+        else:
+            yield from self._wait_for(self._unparsed)
+        walked = 0
+        while walked < count:
+            yield from self._wait_for(min(self._unparsed, _MAX_PARTITION_START_BYTES))
+            walked = self._walk_partitions(walked, count, indexes)
+            if self._state.filter.time_slice.is_over():
+                yield
+        if count:
+            yield from self._read_no_tags()  # of the last partition
+        yield from self._read_no_tags()
+        return indexes is None
+
+    def _walk_partitions(self, walked: int, count: int, indexes: "array.array[int] | None") -> int:
+        """Pass over the partitions whose starts have arrived. Returns the new `walked`."""
+        data, flexible = self._buffer.data, self._flexible
+        first = at = self._buffer.at + self._parsed
+        end = at + self._unparsed
+        last_start = end if end <= len(data) else len(data) - _MAX_PARTITION_START_BYTES
+        stop = min(count, walked + _PARTITIONS_PER_STEP)
+        while walked < stop and at <= last_start:
+            if flexible and walked:
+                if data[at]:
+                    raise ValueError(_HAS_TAGS)
+                at += 1
+            if indexes is not None:
+                indexes.extend(INT32.unpack_from(data, at))
+            if flexible:
+                length, at = read_varint(data, at + INT32.size)
+                length -= 1
+            else:
+                (length,) = INT32.unpack_from(data, at + INT32.size)
+                at += 2 * INT32.size
+            if length > 0:
+                at += length
+            elif length < -1:
+                raise ValueError("records has a negative length")
+            walked += 1
+            # Found now, so that a malformed request's last byte is never forwarded.
+            if at + flexible + (count - walked) * _MIN_PARTITION_BYTES > end:
+                raise ValueError(_CUT_SHORT)
+        self._skip(at - first)
+        return walked
+
+    def _rebuild(self, start: bytes, gathered: memoryview, topics: list[slice]) -> list[Chunk]:
+        """A request with only these topics."""
+        count = varint(len(topics) + 1) if self._flexible else INT32.pack(len(topics))
+        pieces: list[Chunk] = [start + count, *(gathered[topic] for topic in topics)]
+        if self._flexible:
+            pieces.append(NO_TAGS)
+        return [INT32.pack(sum(map(len, pieces))), *pieces]
+
+    def _allows(self, request: Request, name: bytes, cache: BoundedSet[bytes]) -> bool:
+        if name not in cache:
+            if not self._state.filter.session.allows(request):
+                return False
+            cache_name(cache, name)
+        self._granted.append(request)
+        return True
+
+    # Waiting. `on_client` is called again after a pause only if the buffer has unread bytes, so
+    # these are used straight after a read, when the parsed bytes are still there.
+
+    def _wait_for_earlier_answers(self) -> Reading[None]:
+        while self._state.pending:
+            self._make_client_wait()
+            yield
+
+    def _reserve(self, size: int) -> Reading[None]:
+        while not self._state.filter.reserve(size):
+            self._make_client_wait()
+            yield
+        self._reserved_bytes += size
+
+    # Parsing
+
+    def _wait_for(self, count: int) -> Reading[None]:
+        """Until `count` bytes after the parsed ones are in the buffer."""
+        buffer = self._buffer
+        if count > self._unparsed:
+            raise ValueError(_CUT_SHORT)
+        if buffer.at + self._parsed + count > len(buffer.data):
+            self._consume_parsed()
+            while not buffer.need(self._parsed + count):
+                yield
+
+    def _consume_parsed(self) -> None:
+        if self._consume and self._parsed:
+            self._consume(self._parsed)
+            self._parsed = 0
+
+    def _skip(self, count: int) -> None:
+        """These bytes need not have arrived."""
+        if count > self._unparsed:
+            raise ValueError(_CUT_SHORT)
+        self._parsed += count
+        self._unparsed -= count
+
+    def _read_bytes(self, count: int) -> Reading[bytes]:
+        yield from self._wait_for(count)
+        at = self._buffer.at + self._parsed
+        self._skip(count)
+        return self._buffer.data[at : at + count]
+
+    def _read_length(self, classic_bytes: int) -> Reading[int]:
+        """-1 stands for null."""
+        if not self._flexible:
+            return int.from_bytes((yield from self._read_bytes(classic_bytes)), signed=True)
+        yield from self._wait_for(min(self._unparsed, MAX_VARINT_BYTES))
+        at = self._buffer.at + self._parsed
+        length, end = read_varint(self._buffer.data, at)
+        self._skip(end - at)
+        return length - 1
+
+    def _read_count(self) -> Reading[int]:
+        count = yield from self._read_length(INT32.size)
+        if not 0 <= count <= self._entries_left:
+            raise bad_count(count)
+        self._entries_left -= count
+        return count
+
+    def _read_string(self) -> Reading[bytes | None]:
+        length = yield from self._read_length(INT16.size)
+        if not -1 <= length <= MAX_STRING_BYTES:
+            raise ValueError("a string is too long, or has a negative length")
+        return None if length == -1 else (yield from self._read_bytes(length))
+
+    def _read_no_tags(self) -> Reading[None]:
+        if self._flexible and (yield from self._read_bytes(len(NO_TAGS))) != NO_TAGS:
+            raise ValueError(_HAS_TAGS)
