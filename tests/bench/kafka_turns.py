@@ -22,7 +22,7 @@ from tests.brokers.kafka.wire import frame, producing
 NEARLY_ALL = (128 << 20) - 4096  # of `limits.frame_size`
 
 
-class Timed(FilteredConnection):
+class TimedConnection(FilteredConnection):
     def __init__(self):
         harness = kafka_harness()
         harness.record = lambda event, fields: None
@@ -42,7 +42,7 @@ class Timed(FilteredConnection):
         self.filter.to_client.clear()
         self._lap()
 
-    async def _aside(self, function, *arguments, limiter):
+    async def _in_thread(self, function, *arguments, limiter):
         self._last = time.thread_time()
         signal.signal(signal.SIGPROF, self._lap)
         signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
@@ -52,26 +52,28 @@ class Timed(FilteredConnection):
             signal.setitimer(signal.ITIMER_PROF, 0)
             self._lap()
 
-    def _answer(self, question):
-        with mock.patch("trio.to_thread.run_sync", self._aside):
-            results = [trio.run(question.work)]
-        self._call(lambda: question.answer(results.pop()))
+    def _answer(self, task):
+        with mock.patch("trio.to_thread.run_sync", self._in_thread):
+            results = [trio.run(task.work)]
+        self._call(lambda: task.answer(results.pop()))
 
     def feed(self, side, data):
-        own = self.filter
+        filter = self.filter
         for at in range(0, len(data), READ_SIZE):
             self._call(side, data[at : at + READ_SIZE])
-            while own.tasks or own.wake_at < math.inf:
-                if own.tasks:
-                    self._answer(own.tasks.pop(0))
+            while filter.tasks or filter.wake_at < math.inf:
+                if filter.tasks:
+                    self._answer(filter.tasks.pop(0))
                 else:
-                    own.wake_at = math.inf
-                    self._call(own.wake)
+                    filter.wake_at = math.inf
+                    self._call(filter.wake)
 
 
 def cases():
     """Each is a name, a request, and the broker's answer if that is part of the load."""
-    yield "a Produce of 128 MiB", frame("Produce", 12, **producing("ok", records=bytes(NEARLY_ALL)))
+    # With two topics it is gathered, which costs more than streaming.
+    halves = producing("ok", "no", records=bytes(NEARLY_ALL // 2))
+    yield "a Produce of 128 MiB", frame("Produce", 12, **halves)
 
     many = MAX_REQUEST_ENTRIES - 1
     topics = [{"name": "ok", "partition_data": [{"records": bytes(1300)}] * many}]
@@ -88,7 +90,7 @@ def cases():
 
 def rows():
     for name, *frames in cases():
-        connection = Timed()
+        connection = TimedConnection()
         sides = connection.filter.from_client, connection.filter.from_broker
         gc.freeze()  # as the server does, so that the collector walks only what this case makes
         gc.collect()

@@ -1,5 +1,6 @@
 """A Kafka filter driven by plain bytes."""
 
+import itertools
 import math
 
 from mqgate.brokers.kafka.protocol.apis import APIS
@@ -46,6 +47,13 @@ def decoded(request):
 def answer_to(request, **fields):
     header = header_of(request)
     return header.write_response(responses(header.api)(**fields))
+
+
+def ticking_session(harness):
+    """A millisecond passes at each look at its clock, so that time slices end."""
+    session, ticks = harness.session(), itertools.count()
+    session.now = lambda: next(ticks) / 1000
+    return session
 
 
 class FilteredConnection:

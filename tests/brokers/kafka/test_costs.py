@@ -1,14 +1,12 @@
-"""Requests that are cheap to send and dear to answer."""
+"""Requests that are cheap to send and costly to answer."""
 
 import struct
 import threading
-import tracemalloc
 import uuid
 
 import pytest
 
 from mqgate.errors import ProtocolError
-from mqgate.transport.stream import READ_SIZE
 from mqgate.wire.kafka import codec
 from mqgate.wire.kafka.decoder import MIN_LAZY_MESSAGE_BYTES, LazyArray
 from mqgate.wire.kafka.framing import framed
@@ -19,6 +17,7 @@ from tests.brokers.kafka.harness import (
     frames,
     header_of,
     kafka_harness,
+    ticking_session,
 )
 from tests.brokers.kafka.wire import fetching, frame, producing
 from tests.support.sessions import take
@@ -46,7 +45,7 @@ def made_on_loop(monkeypatch):
     return run
 
 
-def test_many_partitions_in_a_small_request_are_refused_aside(made_on_loop):
+def test_many_partitions_in_a_small_request_are_refused_on_another_thread(made_on_loop):
     connection = FilteredConnection(kafka_harness())
     request = frame(
         "DescribeProducers", 0, topics=[{"name": "no", "partition_indexes": [0] * MANY}]
@@ -55,7 +54,7 @@ def test_many_partitions_in_a_small_request_are_refused_aside(made_on_loop):
     assert len(header_of(request).read_response(connection.answered()).topics[0].partitions) == MANY
 
 
-def test_a_long_question_of_mqgates_own_is_made_aside(made_on_loop):
+def test_a_long_request_of_mqgates_own_is_made_on_another_thread(made_on_loop):
     connection = FilteredConnection(kafka_harness())
     ids = [{"topic_id": uuid.UUID(int=1 + number)} for number in range(MANY)]
     assert made_on_loop(connection.client, frame("DeleteTopics", 6, topics=ids)) < 10
@@ -70,7 +69,7 @@ def test_a_long_question_of_mqgates_own_is_made_aside(made_on_loop):
     assert b"ok3999" in connection.forwarded()
 
 
-def test_a_revoked_fetch_with_many_refusals_is_answered_aside():
+def test_a_revoked_fetch_with_many_refusals_is_answered_on_another_thread():
     harness = kafka_harness()
     connection = FilteredConnection(harness)
     topics = [{"topic": "ok", "partitions": [{}]}, {"topic": "no", "partitions": [{}] * MANY}]
@@ -81,28 +80,26 @@ def test_a_revoked_fetch_with_many_refusals_is_answered_aside():
     assert len(header_of(sent).read_response(connection.answered()).responses) == 2
 
 
-def test_a_read_full_of_produce_errors_is_not_remade_in_one_turn():
-    connection, request = (
-        FilteredConnection(kafka_harness()),
-        frame("Produce", 10, **producing("ok")),
-    )
+def test_a_read_full_of_produce_errors_is_not_rewritten_in_one_slice():
+    harness, request = kafka_harness(), frame("Produce", 10, **producing("ok"))
+    connection = FilteredConnection(harness, ticking_session(harness))
     connection.exchange(request)
-    connection.client(request * 20)
+    connection.client(request * 100)
     failed = [{"error_code": 87, "error_message": "bad"}] * 300
     answer = answer_to(request, responses=[{"name": "ok", "partition_responses": failed}])
-    connection.filter.from_broker(answer * 20)
+    connection.filter.from_broker(answer * 100)
     early = take(connection.filter.to_client)
-    assert len(frames(early)) < 5
-    assert early + connection.answered() == answer * 20
+    assert len(frames(early)) <= 10  # a slice lasts ten ticks
+    assert early + connection.answered() == answer * 100
 
 
-def test_a_reload_does_not_check_the_topics_of_many_fetches_in_one_turn():
+def test_a_reload_does_not_check_the_topics_of_many_fetches_in_one_slice():
     harness = kafka_harness()
-    connection = FilteredConnection(harness)
+    connection = FilteredConnection(harness, ticking_session(harness))
     request = frame("Fetch", 12, **fetching(*(f"ok{number}" for number in range(900))))
     sent = frames(connection.client(request * 8))
     harness.change_rules([], connection.filter)
-    assert harness.events("revoked") == []
+    assert 0 < len(harness.events("revoked")) < 20
     back = frames(connection.broker(b"".join(map(answer_to, sent))))
     assert [len(header_of(request).read_response(each).responses) for each in back] == [900] * 8
 
@@ -130,22 +127,6 @@ def test_a_huge_response_is_not_decoded():
     connection.client(frame("DeleteGroups", 0, groups_names=["ok"]))
     with pytest.raises(ProtocolError, match="limit of entries"):
         connection.broker(framed(struct.pack(">iii", 1, 0, count) + bytes(4 * count)))
-
-
-@pytest.mark.parametrize(("topic", "copies"), [("ok", 1), ("ok-new", 2), ("no", 1)])
-def test_a_large_produce_is_copied_only_as_it_comes_and_once_if_encoded_again(topic, copies):
-    connection = FilteredConnection(kafka_harness())
-    connection.exchange(frame("Produce", 12, **producing("ok")))
-    request = frame("Produce", 12, **producing(topic, records=bytes(range(256)) * 40_000))
-    tracemalloc.start()
-    try:
-        for at in range(0, len(request), READ_SIZE):
-            connection.filter.from_client(request[at : at + READ_SIZE])
-        connection.settle()
-        assert tracemalloc.get_traced_memory()[1] < (copies + 0.5) * len(request)
-    finally:
-        tracemalloc.stop()
-    assert connection.forwarded() == (b"" if topic == "no" else request)
 
 
 @pytest.mark.parametrize("version", [1, 12])

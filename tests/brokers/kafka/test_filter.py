@@ -1,8 +1,10 @@
 """What the client is told and what the broker is sent, byte by byte."""
 
+import gc
 import struct
 import tracemalloc
 import uuid
+import weakref
 
 import pytest
 
@@ -17,6 +19,7 @@ from tests.brokers.kafka.harness import (
     frames,
     header_of,
     kafka_harness,
+    ticking_session,
 )
 from tests.brokers.kafka.wire import batch, fetching, frame, producing
 
@@ -26,17 +29,17 @@ BROKER = {"node_id": 1, "host": "broker.internal", "port": 9092}
 
 
 @pytest.fixture(scope="module")
-def plain():
+def shared_harness():
     return kafka_harness()
 
 
 @pytest.fixture
-def connection(plain):
-    return FilteredConnection(plain)
+def connection(shared_harness):
+    return FilteredConnection(shared_harness)
 
 
 @pytest.fixture(params=["super", "observe"])
-def unbound(request):
+def unrestricted(request):
     """A connection that no rule holds back."""
     options = {"users": SUPER} if request.param == "super" else {"listener": {"mode": "observe"}}
     return FilteredConnection(kafka_harness([], **options))
@@ -128,41 +131,45 @@ def test_a_partly_denied_fetch_is_streamed_with_the_refusals_put_in(connection, 
 
 
 @pytest.mark.parametrize("session", [(0, 0), (0, -1), (77, 0), (77, -1)])
-def test_no_fetch_makes_or_ends_a_session(unbound, session):
+def test_no_fetch_makes_or_ends_a_session(unrestricted, session):
     request = frame("Fetch", 12, **fetching("ok", session_id=session[0], session_epoch=session[1]))
     for _ in ("checked", "known"):
-        sent, _ = unbound.exchange(request)
+        sent, _ = unrestricted.exchange(request)
         assert (sent.session_id, sent.session_epoch) == (0, -1)
 
 
-def test_nobody_reads_a_fetch_session(unbound):
-    sent, back = unbound.exchange(frame("Fetch", 12, **fetching(session_id=77, session_epoch=3)))
+def test_nobody_reads_a_fetch_session(unrestricted):
+    sent, back = unrestricted.exchange(
+        frame("Fetch", 12, **fetching(session_id=77, session_epoch=3))
+    )
     assert (sent, back.error_code) == (None, 70)
 
 
 @pytest.mark.parametrize("replica", [0, 1, -2, -3])
-def test_nobody_fetches_as_a_follower(unbound, replica):
-    unbound.exchange(frame("Fetch", 12, **fetching("ok")))
-    sent, back = unbound.exchange(frame("Fetch", 12, **fetching("ok", replica_id=replica)))
+def test_nobody_fetches_as_a_follower(unrestricted, replica):
+    unrestricted.exchange(frame("Fetch", 12, **fetching("ok")))
+    sent, back = unrestricted.exchange(frame("Fetch", 12, **fetching("ok", replica_id=replica)))
     assert (sent, codes(back)) == (None, {"ok": 29})
 
 
-def test_nobody_has_the_broker_match_a_pattern(unbound):
+def test_nobody_has_the_broker_match_a_pattern(unrestricted):
     request = frame("ConsumerGroupHeartbeat", 1, group_id="ok", subscribed_topic_regex=".*")
-    sent, back = unbound.exchange(request)
+    sent, back = unrestricted.exchange(request)
     assert (sent, back.error_code) == (None, 128)
 
 
-def test_nobody_finds_the_share_coordinator(unbound):
-    sent, back = unbound.exchange(frame("FindCoordinator", 6, key_type=2, coordinator_keys=["ok"]))
+def test_nobody_finds_the_share_coordinator(unrestricted):
+    sent, back = unrestricted.exchange(
+        frame("FindCoordinator", 6, key_type=2, coordinator_keys=["ok"])
+    )
     assert (sent, back.coordinators[0].error_code) == (None, 31)
 
 
 @pytest.mark.parametrize("api", ["AlterConfigs", "IncrementalAlterConfigs"])
 @pytest.mark.parametrize("name", ["listeners", "listener.name.a.plain.sasl.jaas.config"])
-def test_nobody_opens_another_way_into_a_broker(unbound, api, name):
+def test_nobody_opens_another_way_into_a_broker(unrestricted, api, name):
     resource = {"resource_type": 4, "resource_name": "1", "configs": [{"name": name}]}
-    sent, back = unbound.exchange(frame(api, 1, resources=[resource]))
+    sent, back = unrestricted.exchange(frame(api, 1, resources=[resource]))
     assert (sent, back.responses[0].error_code) == (None, 31)
 
 
@@ -173,11 +180,11 @@ BY_TOPIC_ID = [(0, 13), (1, 13), (1, 15), (8, 10), (9, 10), (28, 6)]
 
 
 def test_nobody_reaches_an_api_or_version_that_is_not_checked():
-    chief = kafka_harness([], users=SUPER)
-    session = chief.session()
+    super_users = kafka_harness([], users=SUPER)
+    session = super_users.session()
     unlisted = [(key, 0) for key in BETWEEN_BROKERS + BROKER_SECURITY + UNCHECKED]
     for key, version in [*unlisted, *BY_TOPIC_ID, (24, 4), (22, 6), (55, 2), (0, -1), (0, 256)]:
-        connection = FilteredConnection(chief, session)
+        connection = FilteredConnection(super_users, session)
         with pytest.raises(ProtocolError, match="is not served"):
             connection.client(raw(key, version, bytes(50)))
         assert connection.forwarded() == b""
@@ -260,15 +267,68 @@ def test_a_name_cannot_ride_along_with_topic_ids(connection):
     assert [(topic.name, topic.error_code) for topic in back.topics] == [(None, 29)]
 
 
-def test_a_fetch_of_very_many_topics_is_sent_back_by_any_reload():
+def test_a_reload_leaves_an_allowed_fetch_of_very_many_topics_alone():
     harness = kafka_harness()
     connection = FilteredConnection(harness)
-    request = frame("Fetch", 12, **fetching(*(f"ok{number}" for number in range(3000))))
-    sent = connection.client(request)
+    sent = connection.client(frame("Fetch", 12, **fetching(*(f"ok{n}" for n in range(3000)))))
+    assert connection.filter.held_bytes == len(sent)
     harness.change_rules(RULES, connection.filter)
-    back = header_of(request).read_response(connection.broker(answer_to(sent, **fetched("ok1"))))
-    assert (len(back.responses), set(codes(back).values())) == (3000, {6})
-    assert connection.client(request) == sent
+    answer = answer_to(sent, **fetched("ok1"))
+    assert connection.broker(answer) == answer
+    assert connection.filter.held_bytes == 0
+
+
+def test_a_reload_during_the_checks_of_a_fetch_counts_for_the_topics_already_checked():
+    harness = kafka_harness()
+    connection = FilteredConnection(harness, ticking_session(harness))
+    connection.filter.from_client(frame("Fetch", 12, **fetching(*(f"ok{n}" for n in range(99)))))
+    harness.change_rules(
+        [*RULES, {"users": "*", "deny": "read", "topic": "ok0"}], connection.filter
+    )
+    sent = connection.forwarded()
+    back = connection.broker(answer_to(sent, **fetched("ok0")))
+    assert RECORDS not in back
+    assert codes(header_of(sent).read_response(back))["ok0"] == 29
+    assert connection.exchange(frame("Fetch", 12, **fetching("ok0")))[0] is None
+
+
+def test_the_login_at_the_broker_is_renewed_between_requests():
+    account = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "mqgate-pw"}
+    harness = kafka_harness(listener={"upstream": account})
+    connection, request = (
+        FilteredConnection(harness, renew_in=5),
+        frame("Produce", 9, **producing("ok")),
+    )
+    connection.exchange(request)
+    harness.time = 6
+    sent = connection.client(request)
+    for api in ("SaslHandshake", "SaslAuthenticate"):
+        assert header_of(sent).api == api
+        assert connection.broker(answer_to(sent)) == b""
+        sent = connection.forwarded()
+    assert sent == request
+
+
+@pytest.mark.parametrize(
+    "unanswered",
+    [
+        frame("Metadata", 12, topics=None),
+        frame("Fetch", 12, **fetching("ok")),
+        frame("Produce", 12, **producing("no", "ok", records=bytes(50_000)))[:-1],
+    ],
+    ids=["job", "fetch", "large produce"],
+)
+def test_a_disposed_filter_is_freed_without_the_collector(shared_harness, unanswered):
+    connection = FilteredConnection(shared_harness)
+    connection.client(unanswered)
+    reference = weakref.ref(connection.filter)
+    gc.disable()
+    try:
+        connection.filter.dispose()
+        del connection
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("version", [0, 3, 4, 12])
@@ -281,7 +341,7 @@ def test_metadata_never_lets_the_broker_create_a_topic_unchecked(connection, ver
 
 
 @pytest.mark.parametrize(
-    ("listener", "ways"),
+    ("listener", "addresses"),
     [
         ({"broker_ports": "9100-9199"}, [("127.0.0.1", 9101), ("127.0.0.1", 9102)]),
         ({"broker_ports": {"1002": 9200}, "advertise": "mq.test:1"}, [("mq.test", 9200)]),
@@ -289,14 +349,14 @@ def test_metadata_never_lets_the_broker_create_a_topic_unchecked(connection, ver
         ({"sidecars": "kafka-{id}.mq:9092"}, [("kafka-1.mq", 9092), ("kafka-1002.mq", 9092)]),
     ],
 )
-def test_each_broker_has_a_way_in_or_is_left_out(listener, ways):
+def test_each_broker_has_an_address_or_is_left_out(listener, addresses):
     harness = kafka_harness(listener=listener)
     brokers = [BROKER, {**BROKER, "node_id": 1002}]
     _, back = FilteredConnection(harness).exchange(
         frame("Metadata", 12, topics=[]), brokers=brokers
     )
-    assert [(each.host, each.port) for each in back.brokers] == ways
-    assert "sidecars" in listener or set(harness.opened_ports) == {port for _, port in ways}
+    assert [(each.host, each.port) for each in back.brokers] == addresses
+    assert "sidecars" in listener or set(harness.opened_ports) == {port for _, port in addresses}
 
 
 def test_a_cluster_behind_a_listener_for_one_broker_is_an_error_that_says_what_to_set(connection):
@@ -342,7 +402,7 @@ def test_a_revoked_producer_loses_the_fast_path():
 
 def test_a_drain_waits_for_acknowledgements(connection):
     sent = connection.client(frame("Produce", 9, **producing("ok")))
-    connection.filter.drain()
+    connection.filter.start_drain()
     assert not connection.filter.closing
     assert connection.broker(answer_to(sent))
     assert connection.filter.closing
@@ -357,12 +417,9 @@ def test_a_client_cannot_queue_requests_without_bound(connection):
     assert len(frames(connection.forwarded())) == 976
 
 
-def test_a_long_request_gives_others_their_turns():
+def test_a_long_request_is_checked_in_slices():
     harness = kafka_harness()
-    session = harness.session()
-    ticks = iter(range(10**9))
-    session.now = lambda: next(ticks) / 1000
-    connection = FilteredConnection(harness, session)
+    connection = FilteredConnection(harness, ticking_session(harness))
     connection.filter.from_client(
         frame("DeleteGroups", 2, groups_names=[f"no{n}" for n in range(900)])
     )

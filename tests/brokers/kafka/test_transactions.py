@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from mqgate.brokers.kafka import ledger, permissions
-from mqgate.policy.narrowed import Changes, NarrowedPolicy
+from mqgate.policy.narrowed import NarrowedPolicy, SubjectChanges
 from tests.brokers.kafka.conftest import RULES, USERS, listener
 from tests.brokers.kafka.harness import FilteredConnection, answer_to, header_of, kafka_harness
 from tests.brokers.kafka.librdkafka import consumer, producer, settings, take
@@ -147,7 +147,7 @@ def test_a_right_that_is_lost_while_a_file_is_broken_counts():
     before = ledger.read_rules(good, subject)
     for rules, lost in (([], True), (RULES, False)):
         narrowed = NarrowedPolicy(
-            good, kafka_harness(rules).context.snapshot.policy, Changes({}, {}, {})
+            good, kafka_harness(rules).context.snapshot.policy, SubjectChanges({}, {}, {})
         )
         assert ledger.may_have_lost(before, ledger.read_rules(narrowed, subject)) is lost
 

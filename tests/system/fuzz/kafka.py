@@ -4,6 +4,7 @@ import contextlib
 import functools
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from mqgate.brokers.kafka.importer import convert
 from mqgate.brokers.kafka.protocol import fast_path
@@ -26,6 +27,11 @@ KNOWN = {b"ok", b"ok2"}
 WRITES = [frame("Produce", v, **producing("ok", "ok2")) for v in (2, 7, 9, 12)] + [
     frame("Produce", v, **producing("ok", transactional_id="ok")) for v in (3, 11)
 ]
+PARTLY_DENIED = [
+    frame("Produce", v, **producing(*topics))
+    for v in (7, 12)
+    for topics in (["no", "ok"], ["ok", "no", "ok3"], ["ok3"])
+]
 READS = [frame("Fetch", v, **fetching("ok", "ok2", session_epoch=0)) for v in (4, 7, 11, 12)]
 OTHERS = [frame(api.name, v) for api in APIS.values() for v in {api.lowest, api.highest}]
 
@@ -36,7 +42,7 @@ def _login():
     return harness, harness.session()
 
 
-def warmed():
+def warmed_connection():
     """A filter that already knows the names in `KNOWN`, and so takes its fast path."""
     harness, session = _login()
     harness.log.clear()
@@ -48,10 +54,13 @@ def warmed():
 
 def requests(data):
     """Only names that begin with `ok` may be written or read."""
-    connection = warmed()
+    connection = warmed_connection()
     with contextlib.suppress(ProtocolError):
-        connection.client(framed(data))
+        connection.filter.from_client(framed(data))
+        connection.settle()
     for sent in frames(b"".join(connection.filter.to_broker)):
+        if len(sent) < 4 or framed(sent[4:]) != sent:
+            continue  # the broker does not act on a request that is unfinished
         api = header_of(sent).api
         if api in ("Produce", "Fetch"):
             request = decoded(sent)
@@ -59,6 +68,12 @@ def requests(data):
             assert all(
                 getattr(t, "name" if api == "Produce" else "topic")[:2] == "ok" for t in topics
             )
+
+
+def large_produce(data):
+    """`requests`, with every Produce request read as a large one is."""
+    with mock.patch("mqgate.brokers.kafka.protocol.filter.MAX_SMALL_MESSAGE_BYTES", 0):
+        requests(data)
 
 
 def walks(data):
@@ -100,7 +115,7 @@ ASKED = [
 
 def responses(data):
     """The first byte picks the request that the rest answers."""
-    connection = warmed()
+    connection = warmed_connection()
     connection.client(ASKED[data[0] % len(ASKED) if data else 0])
     with contextlib.suppress(ProtocolError, BrokerUnavailable):
         connection.broker(framed(data[1:]))
@@ -113,9 +128,16 @@ def importer(data):
         convert([path])
 
 
-TARGETS = {"requests": requests, "walks": walks, "responses": responses, "importer": importer}
+TARGETS = {
+    "requests": requests,
+    "large_produce": large_produce,
+    "walks": walks,
+    "responses": responses,
+    "importer": importer,
+}
 SEEDS = {
     "requests": [each[4:] for each in (*WRITES, *READS, *OTHERS)],
+    "large_produce": [each[4:] for each in (*WRITES, *PARTLY_DENIED)],
     "walks": [each[4:] for each in (*WRITES, *READS)],
     "responses": [bytes([index]) + answer_to(each)[4:] for index, each in enumerate(ASKED)],
     "importer": [text.encode() for text in (ACLS, JAAS, PROPERTIES)],

@@ -69,12 +69,13 @@ async def examine(cluster: Cluster) -> list[Finding]:
 
 
 def _port_findings(cluster: Cluster, listener: Listener) -> Iterator[Finding]:
+    nodes = cluster.router.addresses
     if listener.broker_ports:
-        ports = [cluster.router.wanted_port(node) for node in cluster.router.addresses]
-        for node, port in zip(cluster.router.addresses, ports, strict=True):
+        ports = [cluster.router.wanted_port(node) for node in nodes]
+        for node, port in zip(nodes, ports, strict=True):
             if port is None or ports.count(port) > 1:
                 remedy = "widen broker_ports, or write it as {NODE_ID: PORT}"
                 yield Finding("problem", f"broker {node} has no port of its own", remedy)
-    elif len(cluster.router.addresses) > 1 and not listener.sidecars:
-        text = f"the cluster has {len(cluster.router.addresses)} brokers, and the listener has room for one"
+    elif len(nodes) > 1 and not listener.sidecars:
+        text = f"the cluster has {len(nodes)} brokers, and the listener has room for one"
         yield Finding("problem", text, "set broker_ports or sidecars")

@@ -146,6 +146,8 @@ def _flexible_produce(
         at += 1
     else:
         count, at = _length(data, at, True, _COUNT_BYTES)
+    if not count:
+        return None
     entries = count
     while count:
         count -= 1

@@ -39,7 +39,10 @@ class Handshake:
             login_answer = b""
         with session.asking_broker():
             broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
-            renew_in = await control.log_in(control.ControlConnection(broker), session.account)
+            connection = control.ControlConnection(broker)
+            if session.account.username is None:
+                await connection.ask("ApiVersions", 0)  # with no login, this shows that it answers
+            renew_in = await control.log_in(connection, session.account)
         if login_answer:
             await self._client.send_all(login_answer)
         return KafkaFilter(session, cluster, self._sasl, renew_in), broker

@@ -177,7 +177,8 @@ class LargeProduce:
         request, indexes = permissions.topic("write", text), None
         if self._transaction_denied or not self._allows(request, name, cache):
             yield from self._wait_for_earlier_answers()
-            yield from self._reserve(_DENIED_TOPIC_OVERHEAD_BYTES + len(name) + INT32.size * count)
+            size = _DENIED_TOPIC_OVERHEAD_BYTES + len(name) + INT32.size * count
+            yield from self._reserve(size, is_gathered)
             self._denied.append(records.DeniedTopic(text, indexes := array.array("i")))
             self._consume = None if is_gathered else self._buffer.drop
         elif is_only_topic:
@@ -250,11 +251,20 @@ class LargeProduce:
             self._make_client_wait()
             yield
 
-    def _reserve(self, size: int) -> Reading[None]:
-        while not self._state.filter.reserve(size):
+    def _reserve(self, size: int, is_gathered: bool) -> Reading[None]:
+        """The budget's reserve has room for one frame, so waiting for more could last for ever."""
+        filter = self._state.filter
+        self._reserved_bytes += size
+        if self._reserved_bytes > filter.session.limits.frame_size // 2:
+            raise ProtocolError(
+                "a Produce request has too many denied topics for limits.frame_size"
+            )
+        if is_gathered:
+            filter.hold(size)
+            return
+        while not filter.reserve(size):
             self._make_client_wait()
             yield
-        self._reserved_bytes += size
 
     # Parsing
 
