@@ -1,22 +1,29 @@
-"""Memory and reloads, over AMQP to a stand-in broker, beside the stated bounds."""
+"""Memory and reloads, with stand-in brokers, beside the stated bounds."""
 
 import base64
 import contextlib
 import os
 import resource
+import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import trustme
+
+from mqgate.config import Limits
 from mqgate.spec import broker_for
-from tests.bench.amqp_load import StandIn
+from tests.bench.amqp_load import StandIn, pump
 from tests.bench.measure import Row, cpu_seconds, filler_rules, resident_mb
-from tests.brokers.rabbitmq.frames import message
+from tests.brokers.rabbitmq.frames import delivery, message
+from tests.support import drivers, stand_ins
 from tests.support.gate import gate, write_file
 from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
 from tests.support.processes import HOST, eventually, free_port
 
 ROUNDS = 3
 IDLE_CONNECTIONS = 10_000
+IDLE_TLS_CONNECTIONS = 1000
+UNFINISHED_FRAMES, UNFINISHED_FRAME_MIB = 9, 120
 ALICE = {"alice": {"password": "alice-pw"}}
 ALLOW = {"users": "alice", "allow": "write", "queue": "bench"}
 
@@ -30,10 +37,10 @@ def users(count):
     return {**ALICE, **others}
 
 
-def guarding(folder, stand_in, count):
+def guarding(folder, stand_in, count, **listener):
     upstream = {"address": f"{HOST}:{stand_in.port}", "username": ACCOUNT, "password": PASSWORD}
     rules = [ALLOW, *filler_rules("queue", count)]
-    return gate(folder, {"protocol": "amqp", "upstream": upstream}, users(count), rules)
+    return gate(folder, {"protocol": "amqp", "upstream": upstream, **listener}, users(count), rules)
 
 
 def bounded(name, unit, values, bound):
@@ -62,6 +69,55 @@ def connections_row(folder, stand_in):
             cross(*crowd.enter_context(stand_in.through(running.port)))
         each = (resident_mb(running.process.pid) - before) * 1000 / count
     return bounded(f"Memory for each of {count:,} idle connections", "KB", [each], 40)
+
+
+def tls_connections_row(folder, stand_in):
+    folder.mkdir(parents=True)
+    authority, context, pem = trustme.CA(), ssl.create_default_context(), folder / "tls.pem"
+    authority.configure_trust(context)
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem)
+    published, delivered = message("", "bench", bytes(500_000)), delivery("c", 1, bytes(500_000))
+    with (
+        guarding(folder, stand_in, 1000, tls={"cert": str(pem), "key": str(pem)}) as running,
+        contextlib.ExitStack() as crowd,
+    ):
+        before = resident_mb(running.process.pid)
+        for _ in range(IDLE_TLS_CONNECTIONS):
+            client, broker = crowd.enter_context(stand_in.through(running.port, context))
+            pump(client, broker, published, 1)
+            pump(broker, client, delivered, 1)
+        each = (resident_mb(running.process.pid) - before) * 1000 / IDLE_TLS_CONNECTIONS
+    name = "Memory for each idle TLS connection, after a message of 500 KB each way"
+    return bounded(name, "KB", [each], 40)
+
+
+def unfinished_frames_row(folder, name, rules):
+    """Kafka clients each send all but the last byte of a frame, or as much as mqgate reads."""
+
+    def send(client):
+        client.socket.settimeout(2)
+        with contextlib.suppress(TimeoutError):
+            client.socket.sendall(memoryview(frame)[:-1])
+
+    with (
+        stand_ins.ThreadedStandIn("kafka") as broker,
+        ThreadPoolExecutor(1 + UNFINISHED_FRAMES) as pool,
+        contextlib.ExitStack() as stack,
+    ):
+        pool.submit(broker.serve_forever)
+        stack.callback(broker.shutdown)
+        running = stack.enter_context(gate(folder, broker.listener, ALICE, rules))
+        clients = [
+            stack.enter_context(drivers.Kafka(running.port)) for _ in range(UNFINISHED_FRAMES)
+        ]
+        for client in clients:
+            client.log_in("alice", "alice-pw")
+        frame = clients[0].message("bench", bytes(UNFINISHED_FRAME_MIB * 2**20))
+        before = resident_mb(running.process.pid)
+        list(pool.map(send, clients))
+        growth = resident_mb(running.process.pid) - before
+    what = f"Memory for {UNFINISHED_FRAMES} unfinished Kafka frames of {UNFINISHED_FRAME_MIB} MiB"
+    return Row(f"{what}, {name}", "MB", [growth], "limits.memory", [Limits().memory / 1e6], 1)
 
 
 def cross(client, broker, frames=message("", "bench", bytes(1000))):  # noqa: B008
@@ -120,8 +176,12 @@ def revocation_row(folder, stand_in):
 
 def rows(folder):
     yield from idle_rows(folder / "idle")
+    yield unfinished_frames_row(folder / "denied", "from a user with no rule", [])
+    may_write = [{"users": "alice", "allow": "write", "topic": "bench"}]
+    yield unfinished_frames_row(folder / "allowed", "from a user who may write", may_write)
     stand_in = StandIn()
     with stand_in.listener:
         yield connections_row(folder / "connections", stand_in)
+        yield tls_connections_row(folder / "tls", stand_in)
         yield from reload_rows(folder, stand_in)
         yield revocation_row(folder / "revocation", stand_in)
