@@ -11,7 +11,7 @@ spec:
     - {name: openwire, port: 61617}
     - {name: stomp, port: 61612}
 ---
-# Whatever is not listed is shut: any connector, console or JMX port that is added later.
+# Whatever is not listed is blocked: any connector, console or JMX port that is added later.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

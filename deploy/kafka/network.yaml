@@ -11,7 +11,7 @@ spec:
   ports:
     - {name: kafka, port: 9092}
 ---
-# Whatever is not listed is shut: the inter-broker (9094) and controller (9093) ports, except to
+# Whatever is not listed is blocked: the inter-broker (9094) and controller (9093) ports, except to
 # the brokers.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -10,7 +10,7 @@ spec:
   ports:
     - {name: amqps, port: 5671}
 ---
-# Whatever is not listed is shut: management (15672), clustering (4369, 25672) and any plug-in's
+# Whatever is not listed is blocked: management (15672), clustering (4369, 25672) and any plug-in's
 # port.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -10,7 +10,7 @@ spec:
   ports:
     - {name: remoting, port: 9876}
 ---
-# Whatever is not listed is shut: any port of the broker's that is opened later.
+# Whatever is not listed is blocked: any port of the broker's that is opened later.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

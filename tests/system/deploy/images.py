@@ -56,7 +56,7 @@ def _activemq(folder):
 
 
 def _rocketmq(folder):
-    # The image has Java 8, where nothing is closed.
+    # The image has Java 8, which has no modules, so all JDK internals are accessible.
     opened = " ".join(
         f"--add-opens=java.base/{package}=ALL-UNNAMED"
         for package in ("java.nio", "java.lang", "jdk.internal.ref", "sun.nio.ch")

@@ -189,7 +189,7 @@ class Cluster:
         for number in range(workload["spec"]["replicas"]):
             name = f"{manifests.broker}-{number}"
             network, address = self.add_host()
-            netns.HERE.run("ip", "route", "add", address, "via", gateway)  # goes with the link
+            netns.HERE.run("ip", "route", "add", address, "via", gateway)  # ends with the link
             self.pods.append(Pod(manifests, name, folder, network, address))
             lines.append(f"{address} {name}.{domain} {name} {domain}")
         for service in manifests.services().values():

@@ -143,7 +143,7 @@ def test_kafka(tmp_path):
         assert sorted(kcat("-C", "-e", "-t", "app.jobs").stdout.split()) == ["0", "1", "2"]
         eventually(lambda: all(pod.events("login", peer=address) for pod in running.pods))
         assert "Topic authorization failed" in kcat("-L", "-t", "payroll").stdout
-        # The brokers' own port is shut by its password too, where no policy is enforced.
+        # The brokers' own port is protected by its password too, where no policy is enforced.
         assert running.run(client, "kcat", "-b", "kafka.mq.svc:9094", "-L", "-m", "2").returncode
 
 

@@ -47,7 +47,7 @@ def test_the_listener_checks_both_families_of_address(tmp_path, node, broker_log
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_named_balancer_is_believed_and_nobody_else(tmp_path, node, broker_logins, workers):
+def test_a_named_balancer_is_trusted_and_nobody_else(tmp_path, node, broker_logins, workers):
     listener = {"proxy_protocol": HOST, "deny_from": "10.9.0.0/16"}
     with guard(tmp_path, node, listener=listener, workers=workers) as gate:
         for header in (
@@ -169,7 +169,7 @@ def test_connection_limits_cover_all_workers(tmp_path, node, limit):
         eventually(lambda: not hangs_up(gate.port))
 
 
-def test_a_users_limit_covers_all_workers_and_is_no_refused_login(tmp_path, node):
+def test_a_users_limit_covers_all_workers_and_is_not_a_failed_login(tmp_path, node):
     with (
         guard(tmp_path, node, limits={"connections_per_user": 1}, workers=2) as gate,
         Client(gate.port, "alice"),

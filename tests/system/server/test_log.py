@@ -98,7 +98,7 @@ def test_a_flood_of_distinct_lines_is_not_held_in_memory(tmp_path):
 
 
 def stderr_of(folder, stdout, shell='exec "$@"'):
-    """Starts mqgate with this standard output, and stops it once it has complained."""
+    """Starts mqgate with this standard output, and stops it once it has reported lost lines."""
     listener = {"protocol": "amqp", "upstream": {"address": f"{HOST}:{free_port()}"}}
     admin = f"{HOST}:{free_port()}"
     config = write_files(folder, listener, {"a": {}}, [], admin={"listen": admin})
@@ -115,19 +115,19 @@ def stderr_of(folder, stdout, shell='exec "$@"'):
     return complaint
 
 
-def test_lines_lost_to_a_full_disk_are_counted_and_told(tmp_path):
+def test_lines_lost_to_a_full_disk_are_counted_and_reported(tmp_path):
     with open("/dev/full", "wb") as full:
         assert re.search(r"\d log lines lost.*No space left", stderr_of(tmp_path, full))
 
 
-def test_lines_lost_to_a_reader_that_left_are_counted_and_told(tmp_path):
+def test_lines_lost_to_a_reader_that_left_are_counted_and_reported(tmp_path):
     reading, writing = os.pipe()
     os.close(reading)
     assert "Broken pipe" in stderr_of(tmp_path, writing)
     os.close(writing)
 
 
-def test_lines_lost_to_a_closed_output_are_counted_and_told(tmp_path):
+def test_lines_lost_to_a_closed_output_are_counted_and_reported(tmp_path):
     assert "Bad file descriptor" in stderr_of(tmp_path, None, 'exec "$@" >&-')
 
 

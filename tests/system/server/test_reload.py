@@ -164,7 +164,7 @@ def test_a_file_that_is_still_being_written_is_never_used(tmp_path, node, direct
     assert drained(direct, secret) == []
 
 
-def test_a_file_that_never_lies_still_does_not_hold_back_a_revocation(tmp_path, node):
+def test_a_file_that_never_settles_does_not_hold_back_a_revocation(tmp_path, node):
     edits = itertools.count()
 
     def revoked():
