@@ -15,10 +15,15 @@ ANSWER_SECONDS = 30
 async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
     """Each finding, with the name of its listener or `admin`."""
     found: dict[str, list[Finding]] = {name: [] for name in snapshot.listeners}
+    # All are made first, since one listener may ask its broker through another.
+    brokers = Brokers()
+    frontends = {
+        name: frontend_class(listener.protocol_spec)(ListenerContext(snapshot, name), brokers)
+        for name, listener in snapshot.listeners.items()
+    }
 
     async def examine_listener(listener: Listener) -> None:
-        context = ListenerContext(snapshot, listener.name)
-        frontend = frontend_class(listener.protocol_spec)(context, Brokers())
+        frontend = frontends[listener.name]
         findings = found[listener.name]
         findings += await _ask_broker(frontend)
         findings += await ports.examine(snapshot.settings, listener, frontend.bypass_ports())

@@ -80,20 +80,19 @@ def decode_all(data, version=NEWEST):
 
 
 def _access(session):
-    access = Access(session, Catalog(), choose(session, b"client", Durables()), OWN.decode())
-    access.owners = Owners()  # so that filters on one session start alike
-    return access
+    client_id = choose(session, b"client", Durables())
+    return Access(session, Catalog(), Owners(), client_id, OWN.decode())
 
 
 def openwire_filter(session, version=NEWEST, idle=0):
     return OpenWireFilter(_access(session), version, login(), idle, idle)
 
 
-def stomp_filter(session, version=b"1.2"):
-    return StompFilter(_access(session), version)
+def stomp_filter(session, version=b"1.2", heart_beat=0):
+    return StompFilter(_access(session), version, heart_beat)
 
 
-class Bare:
+class OpenWireSocket:
     """A socket that has agreed on OpenWire."""
 
     def __init__(self, port):

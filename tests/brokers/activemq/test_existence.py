@@ -4,7 +4,7 @@ import pytest
 
 from mqgate.wire.openwire.layouts import Type
 from mqgate.wire.openwire.text import from_java
-from tests.brokers.activemq.commands import Bare, an_id, command, consumer, login, to
+from tests.brokers.activemq.commands import OpenWireSocket, an_id, command, consumer, login, to
 from tests.brokers.activemq.environment import RULES, USERS, listeners
 from tests.brokers.activemq.stomp_client import StompError
 from tests.support import gate as harness
@@ -29,11 +29,11 @@ def connect(name):
     opened = []
 
     def connect(port, user):
-        bare, own = Bare(port), f"ID:{name}-{len(opened)}".encode()
-        opened.append(bare)
-        assert bare.call(login(user, own)) is None
-        assert bare.call(command(Type.SESSION, id=an_id(Type.SESSION_ID, own))) is None
-        return bare, own
+        raw, own = OpenWireSocket(port), f"ID:{name}-{len(opened)}".encode()
+        opened.append(raw)
+        assert raw.call(login(user, own)) is None
+        assert raw.call(command(Type.SESSION, id=an_id(Type.SESSION_ID, own))) is None
+        return raw, own
 
     yield connect
     for each in opened:
@@ -43,10 +43,10 @@ def connect(name):
 @pytest.fixture
 def queues(broker, connect):
     def queues():
-        bare, own = connect(broker.openwire_port, "direct")
+        raw, own = connect(broker.openwire_port, "direct")
         about = {"id": an_id(Type.CONSUMER_ID, own), "prefetch": 30_000}
-        bare.call(consumer("ActiveMQ.Advisory.Queue", Type.TOPIC, **about))
-        advice = [each["message"]["advice"] for each in bare.seen if each["type"] == Type.DISPATCH]
+        raw.call(consumer("ActiveMQ.Advisory.Queue", Type.TOPIC, **about))
+        advice = [each["message"]["advice"] for each in raw.seen if each["type"] == Type.DISPATCH]
         return {from_java(each["destination"]["name"]) for each in advice}
 
     return queues

@@ -23,10 +23,10 @@ def harness():
 
 
 @pytest.fixture
-def gate(harness):
-    gate = openwire_filter(harness.session())
-    say(gate, message())  # so that the fast path has its chance
-    return gate
+def filter(harness):
+    filter = openwire_filter(harness.session())
+    say(filter, message())  # so that the fast path has its chance
+    return filter
 
 
 def having(**values):
@@ -60,9 +60,9 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("forged", REFUSED.values(), ids=REFUSED)
-def test_what_cannot_be_made_safe_reaches_nobody(gate, forged):
+def test_what_cannot_be_made_safe_reaches_nobody(filter, forged):
     for _ in range(2):
-        assert "is not authorized" in refusal(gate, forged)
+        assert "is not authorized" in refusal(filter, forged)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +76,8 @@ def test_what_cannot_be_made_safe_reaches_nobody(gate, forged):
         (message(properties=having(type=b"a", destinations=b"b")), None),
     ],
 )
-def test_the_rest_passes_with_the_same_content(gate, sent, properties):
-    forwarded, _ = say(gate, sent, sent)
+def test_the_rest_passes_with_the_same_content(filter, sent, properties):
+    forwarded, _ = say(filter, sent, sent)
     expected = sent["properties"] if properties is None else having(**properties)
     assert [each["properties"] for each in forwarded] == [expected] * 2
     for each in forwarded:
@@ -98,16 +98,16 @@ TEXT = b"amq-msg-type:text\n"
     ],
 )
 def test_a_stomp_body_is_judged_though_its_headers_have_passed(harness, headers, harmless, forged):
-    gate, head = stomp_filter(harness.session()), stomp.SEND + headers + b"\n"
-    assert stomp.say(gate, head + harmless + b"\0")[0].endswith(harmless + b"\0")
-    forwarded, answer = stomp.say(gate, head + forged + b"\0")
+    filter, head = stomp_filter(harness.session()), stomp.SEND + headers + b"\n"
+    assert stomp.say(filter, head + harmless + b"\0")[0].endswith(harmless + b"\0")
+    forwarded, answer = stomp.say(filter, head + forged + b"\0")
     assert (forwarded, answer[:5]) == (b"", b"ERROR")
 
 
 def test_an_overlong_nul_is_found_across_two_reads(harness):
-    gate = stomp_filter(harness.session())
-    stomp.say(gate, stomp.SEND + b"\na\xc0")
-    forwarded, answer = stomp.say(gate, b"\x80\0")
+    filter = stomp_filter(harness.session())
+    stomp.say(filter, stomp.SEND + b"\na\xc0")
+    forwarded, answer = stomp.say(filter, b"\x80\0")
     assert (forwarded, answer[:5]) == (b"", b"ERROR")
 
 
@@ -119,13 +119,13 @@ def test_a_stomp_producer_sets_no_length_and_no_shadows_of_its_own(harness):
 
 @given(st.lists(st.integers(1, 60), max_size=10))
 def test_a_dead_letter_shows_the_queue_that_delivers_it_however_cut(harness, sizes):
-    gate = stomp_filter(harness.session())
-    stomp.say(gate, stomp.SUBSCRIBE + b"\n\0")
+    filter = stomp_filter(harness.session())
+    stomp.say(filter, stomp.SUBSCRIBE + b"\n\0")
     start, shadows = b"MESSAGE\nsubscription:1\n", b"mqgate_shadows:destination=/queue/origin\n"
     quoting = start + b"\n" + shadows + b"\0\n"
     data = (quoting + start + b"destination:x\n" + shadows + b"\nbody\0\n") * 2
     for size in (*sizes, len(data)):
-        gate.from_broker(data[:size])
+        filter.from_broker(data[:size])
         data = data[size:]
     restored = start + b"destination:/queue/open.a\nproperty.destination:x\n\nbody\0\n"
-    assert take(gate.to_client) == (quoting + restored) * 2
+    assert take(filter.to_client) == (quoting + restored) * 2

@@ -7,6 +7,7 @@ from mqgate.brokers.activemq.client_ids import Durables, choose
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.openwire.transactions import Operation
 from mqgate.errors import ProtocolError
+from mqgate.runtime.broker import Brokers
 from mqgate.wire.openwire.codec import encode
 from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import test_stomp_filter as stomp
@@ -98,96 +99,118 @@ def test_no_other_split_of_an_unmarked_id_and_name_reaches_a_subscription():
 
 def test_the_connection_ids_of_passing_users_are_forgotten(monkeypatch):
     monkeypatch.setattr(state, "MAX_IDS", 10)
-    ledger = state.OwnershipTable()
-    still_open = ledger.claim(b"open", "first")
+    table = state.OwnershipTable()
+    still_open = table.claim(b"open", "first")
     for number in range(100):
-        ledger.claim(b"%d" % number, f"token-{number}")
-    assert [ledger.foreign(key, "bob") for key in (b"0", b"99", b"open")] == [False, True, True]
+        table.claim(b"%d" % number, f"token-{number}")
+    assert [table.is_foreign(key, "bob") for key in (b"0", b"99", b"open")] == [False, True, True]
     assert still_open.user == "first"
 
 
+def context_of(protocol, address, **listener):
+    return FilterHarness(
+        protocol, [], listener={"upstream": {"address": address}, **listener}
+    ).context
+
+
+def attach(brokers, context):
+    return brokers.attach(state.ActiveMqBroker, context)
+
+
 def test_listeners_share_what_they_know_by_upstream_and_not_by_label():
-    harness = FilterHarness("openwire", [])
-    first = state.owners_at(harness.context)
-    for change, shared in (
-        ({"broker": "renamed"}, True),
-        ({"upstream": {"address": "a:1"}}, False),
-    ):
-        harness.listener.update(change)
-        harness.change_rules([])
-        assert (state.owners_at(harness.context) is first) == shared
+    def owners(brokers, address, **listener):
+        context = context_of("openwire", address, **listener)
+        return attach(brokers, context).owners_for(context.listener)
+
+    brokers = Brokers()
+    first = owners(brokers, "a:1")
+    assert owners(brokers, "a:1", broker="renamed") is first
+    assert owners(brokers, ["b:1", "a:1"]) is first
+    assert owners(brokers, "a:2") is not first  # a second broker on the same host
+    assert owners(Brokers(), "a:1") is not first
+
+
+def test_a_stomp_listener_tries_the_serving_openwire_listeners_of_its_host():
+    brokers, own = Brokers(), context_of("stomp", "a:3")
+    first, second, remote, removed = (
+        context_of("openwire", to) for to in ("a:1", "a:2", "b:1", "a:4")
+    )
+    removed.snapshot = own.snapshot
+    for context in (first, second, remote, removed):
+        attach(brokers, context)
+    assert attach(brokers, own).openwire_on_host_of(own.listener) == [first, second]
 
 
 @pytest.mark.parametrize("listed", [None, [], [(b"a", "alice"), (b"b", "bob"), (b"", None)]])
 def test_recovery_lists_no_transaction_of_another_user(listed):
-    gate = openwire_filter(FilterHarness("openwire", RULES, USERS).session())
+    filter = openwire_filter(FilterHarness("openwire", RULES, USERS).session())
     transactions = listed and [xid(*each) for each in listed]
-    gate.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=9, transactions=transactions)))
-    (answer,) = say(gate)[1]
+    filter.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=9, transactions=transactions)))
+    (answer,) = say(filter)[1]
     assert answer["answers"] == 9
     assert answer["transactions"] == ([xid(b"a"), xid(b"")] if listed else [])
 
 
 @pytest.mark.parametrize(("owner", "reaches"), [("bob", False), (None, True)])
 def test_an_observed_user_settles_an_older_transaction_but_not_anothers(owner, reaches):
-    gate = openwire_filter(FilterHarness("openwire", [], listener=OBSERVED).session())
-    (question,), _ = say(gate, step(xid(b"g"), Operation.ROLL_BACK))
+    filter = openwire_filter(FilterHarness("openwire", [], listener=OBSERVED).session())
+    (question,), _ = say(filter, step(xid(b"g"), Operation.ROLL_BACK))
     listed = {"answers": question["command"], "transactions": [xid(b"g", owner)]}
-    gate.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
-    forwarded, answers = say(gate)
+    filter.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
+    forwarded, answers = say(filter)
     assert [each["transaction"] for each in forwarded] == [xid(b"g")] * reaches
     assert [each["type"] for each in answers] == [Type.EXCEPTION] * (not reaches)
 
 
 def test_a_commit_in_the_wrong_phase_does_not_clear_an_xa_transaction():
     harness = FilterHarness("openwire", RULES, USERS)
-    gate, transaction = openwire_filter(harness.session()), xid(b"g")
-    say(gate, step(transaction, Operation.BEGIN), message(transaction=transaction))
-    harness.change_rules(NO_WRITING, gate)
+    filter, transaction = openwire_filter(harness.session()), xid(b"g")
+    say(filter, step(transaction, Operation.BEGIN), message(transaction=transaction))
+    harness.change_rules(NO_WRITING, filter)
     steps = (Operation.COMMIT_PREPARED, Operation.BEGIN, Operation.COMMIT)
-    last = say(gate, *(step(transaction, each) for each in steps))[0][-1]
+    last = say(filter, *(step(transaction, each) for each in steps))[0][-1]
     assert (last["operation"], last["transaction"]) == (Operation.ROLL_BACK, xid(b"g", "alice"))
 
 
 @pytest.mark.parametrize(("holder", "is_undone"), [("alice", False), ("bob", True)])
 def test_a_refused_prepare_undoes_only_what_the_broker_has_not_prepared(holder, is_undone):
-    gate, transaction = (
+    filter, transaction = (
         openwire_filter(FilterHarness("openwire", NO_WRITING, USERS).session()),
         xid(b"g"),
     )
-    say(gate, step(transaction, Operation.BEGIN), message(transaction=transaction))
-    (question,), answers = say(gate, step(transaction, Operation.PREPARE))
+    say(filter, step(transaction, Operation.BEGIN), message(transaction=transaction))
+    (question,), answers = say(filter, step(transaction, Operation.PREPARE))
     assert (question["operation"], answers) == (Operation.RECOVER, [])
     listed = {"answers": question["command"], "transactions": [xid(b"g", holder)]}
-    gate.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
-    forwarded, (answer,) = say(gate)
+    filter.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
+    forwarded, (answer,) = say(filter)
     assert [each["operation"] for each in forwarded] == [Operation.ROLL_BACK] * is_undone
     assert answer["error"][1].endswith(b":100" if is_undone else b":-6")
 
 
 def test_a_transaction_id_that_serves_again_hides_no_send_in_the_fast_path():
     harness = FilterHarness("openwire", RULES, USERS)
-    gate, by_stomp = openwire_filter(harness.session()), stomp_filter(harness.session())
+    filter, by_stomp = openwire_filter(harness.session()), stomp_filter(harness.session())
     sent, commit = message(transaction=local()), step(local(), Operation.COMMIT)
-    say(gate, sent, commit, sent)
+    say(filter, sent, commit, sent)
     begin, end = (b"%s\ntransaction:t\n\n\0" % each for each in (b"BEGIN", b"COMMIT"))
     send = stomp.SEND + b"transaction:t\n\n\0"
     stomp.say(by_stomp, send + begin + send + end + begin + send)
-    harness.change_rules(NO_WRITING, gate, by_stomp)
-    assert [each["operation"] for each in say(gate, commit)[0]] == [Operation.ROLL_BACK]
+    harness.change_rules(NO_WRITING, filter, by_stomp)
+    assert [each["operation"] for each in say(filter, commit)[0]] == [Operation.ROLL_BACK]
     assert stomp.say(by_stomp, end)[0] == b"ABORT\ntransaction:t\n\n\0"
 
 
 def test_open_transactions_name_a_bounded_number_of_destinations():
-    gate = openwire_filter(FilterHarness("openwire", RULES, USERS).session())
+    filter = openwire_filter(FilterHarness("openwire", RULES, USERS).session())
 
     def send(number, transaction):
         names = ",".join(f"open.{number}.{part}" for part in range(100))
-        return say(gate, message(names, transaction=local(transaction)))
+        return say(filter, message(names, transaction=local(transaction)))
 
     for number in range(100):
         send(number, number % 2)
-    say(gate, step(local(0), Operation.COMMIT))
+    say(filter, step(local(0), Operation.COMMIT))
     for number in range(100, 150):
         send(number, 2)
     with pytest.raises(ProtocolError, match="more than 10000 destinations"):

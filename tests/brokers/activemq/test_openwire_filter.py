@@ -38,19 +38,20 @@ def harness():
 
 
 @pytest.fixture
-def gate(harness):
+def filter(harness):
     return openwire_filter(harness.session())
 
 
-def say(gate, *records):
-    """What the broker and the client then get."""
+def say(filter, *records):
+    """What the broker and the client then get, with no wait for answers from the broker."""
     for record in records:
-        gate.from_client(encode(record))
-    return decode_all(take(gate.to_broker)), decode_all(take(gate.to_client))
+        filter.from_client(encode(record))
+    filter.answers.flush()
+    return decode_all(take(filter.to_broker)), decode_all(take(filter.to_client))
 
 
-def refusal(gate, record):
-    forwarded, (answer,) = say(gate, record)
+def refusal(filter, record):
+    forwarded, (answer,) = say(filter, record)
     assert forwarded == []
     assert (answer["answers"], answer["error"][0]) == (7, b"java.lang.SecurityException")
     return answer["error"][1].decode()
@@ -112,11 +113,11 @@ FATAL = {
 
 
 @pytest.mark.parametrize(("frame", "cause"), FATAL.values(), ids=FATAL)
-def test_bad_input_ends_the_connection_and_reaches_nobody(gate, frame, cause):
-    say(gate, consumer(), message(), ack())  # so that the fast path has its chance
+def test_bad_input_ends_the_connection_and_reaches_nobody(filter, frame, cause):
+    say(filter, consumer(), message(), ack())  # so that the fast path has its chance
     with pytest.raises(ProtocolError, match=cause):
-        gate.from_client(frame if isinstance(frame, bytes) else encode(frame))
-    assert take(gate.to_broker) == b""
+        filter.from_client(frame if isinstance(frame, bytes) else encode(frame))
+    assert take(filter.to_broker) == b""
 
 
 def test_a_denial_is_byte_for_byte_the_brokers():
@@ -146,25 +147,25 @@ def test_observe_mode_forwards_and_logs_every_right_that_is_lacking():
     ]
 
 
-def test_a_temporary_composite_is_checked_under_each_parts_own_kind(gate):
+def test_a_temporary_composite_is_checked_under_each_parts_own_kind(filter):
     hidden = to(OWN + b":1,queue://closed", Type.TEMP_QUEUE)
-    assert "queue://closed" in refusal(gate, message(destination=hidden))
-    assert "queue://closed" in refusal(gate, consumer(destination=hidden))
+    assert "queue://closed" in refusal(filter, message(destination=hidden))
+    assert "queue://closed" in refusal(filter, consumer(destination=hidden))
 
 
 @pytest.mark.parametrize("name", [OTHER + b":1", OWN + b":1:1", OWN, b">"])
-def test_only_its_owner_makes_reads_or_deletes_a_temporary_destination(gate, name):
-    refusal(gate, consumer(name, Type.TEMP_TOPIC))
+def test_only_its_owner_makes_reads_or_deletes_a_temporary_destination(filter, name):
+    refusal(filter, consumer(name, Type.TEMP_TOPIC))
     for operation in (0, 1):
         about = {"destination": to(name, Type.TEMP_QUEUE), "operation": operation}
-        refusal(gate, command(Type.DESTINATION, connection=CONNECTION, **about))
+        refusal(filter, command(Type.DESTINATION, connection=CONNECTION, **about))
 
 
-def test_a_message_cannot_ride_on_another_destinations_producer(gate):
+def test_a_message_cannot_ride_on_another_destinations_producer(filter):
     declared = command(Type.PRODUCER, id=an_id(Type.PRODUCER_ID), destination=to("open.b"))
-    say(gate, message("open.a"), declared)
-    assert "closed" in refusal(gate, message("closed"))
-    assert "producer" in refusal(gate, message("open.a"))
+    say(filter, message("open.a"), declared)
+    assert "closed" in refusal(filter, message("closed"))
+    assert "producer" in refusal(filter, message("open.a"))
 
 
 @pytest.mark.parametrize(
@@ -177,51 +178,51 @@ def test_the_scheduler_needs_a_rule_that_spells_it_out(name):
 def test_the_broker_answers_only_where_the_sender_may_write():
     name = "ActiveMQ.Scheduler.Management"
     rules = [*RULES, {"users": "alice", "allow": "all", "queue": name}]
-    gate = openwire_filter(FilterHarness("openwire", rules, USERS).session())
-    assert len(say(gate, message(name, reply_to=to("open.a")))[0]) == 1
-    assert "closed" in refusal(gate, message(name, reply_to=to("closed")))
+    filter = openwire_filter(FilterHarness("openwire", rules, USERS).session())
+    assert len(say(filter, message(name, reply_to=to("open.a")))[0]) == 1
+    assert "closed" in refusal(filter, message(name, reply_to=to("closed")))
 
 
-def test_fields_that_the_broker_would_trust_are_overwritten(gate):
-    say(gate, consumer())
+def test_fields_that_the_broker_would_trust_are_overwritten(filter):
+    say(filter, consumer())
     control = command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID), destination=to("x"))
     forged = message(user=b"root", bridged=True, target=an_id(Type.CONSUMER_ID, OTHER))
-    (poison, control, sent), _ = say(gate, ack(poison=(b"evil.Class", b"why")), control, forged)
+    (poison, control, sent), _ = say(filter, ack(poison=(b"evil.Class", b"why")), control, forged)
     assert poison["poison"] == (b"java.lang.Throwable", b"why")
     assert control["destination"] == to("open.a")
     assert (sent["user"], sent["bridged"], sent["target"]) == (b"alice", False, None)
 
 
-def test_a_durable_subscription_is_removed_only_under_its_own_client_id(gate):
+def test_a_durable_subscription_is_removed_only_under_its_own_client_id(filter):
     removal = command(Type.REMOVE_SUBSCRIPTION, connection=CONNECTION, subscription=b"s")
-    assert "another client id" in refusal(gate, {**removal, "client_id": b"theirs"})
-    assert len(say(gate, {**removal, "client_id": b"client"})[0]) == 1
+    assert "another client id" in refusal(filter, {**removal, "client_id": b"theirs"})
+    assert len(say(filter, {**removal, "client_id": b"client"})[0]) == 1
 
 
-def test_a_cached_verdict_goes_with_the_destination_it_relied_on(gate):
-    gate.access.catalog.note(Destination(Kind.QUEUE, "existing.q"), exists=True)
-    assert len(say(gate, message("existing.q"), message("existing.q"))[0]) == 2
-    gate.access.catalog.forget()
-    assert "create" in refusal(gate, message("existing.q"))
+def test_a_cached_verdict_goes_with_the_destination_it_relied_on(filter):
+    filter.access.catalog.note(Destination(Kind.QUEUE, "existing.q"), exists=True)
+    assert len(say(filter, message("existing.q"), message("existing.q"))[0]) == 2
+    filter.access.catalog.forget()
+    assert "create" in refusal(filter, message("existing.q"))
 
 
-def test_the_brokers_addresses_are_blanked(gate):
+def test_the_brokers_addresses_are_blanked(filter):
     url = b"tcp://broker:61616"
     peer = command(Type.BROKER_INFO, url=url)
     control = command(Type.CONNECTION_CONTROL, brokers=url, reconnect_to=url, rebalance=True)
-    gate.from_broker(encode({**peer, "peers": [peer], "upload_url": url}) + encode(control))
-    data = take(gate.to_client)
+    filter.from_broker(encode({**peer, "peers": [peer], "upload_url": url}) + encode(control))
+    data = take(filter.to_client)
     assert url not in data
     assert not decode_all(data)[1]["rebalance"]
 
 
-def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(harness, gate):
-    say(gate, consumer(), consumer("open.b", value=2))
+def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(harness, filter):
+    say(filter, consumer(), consumer("open.b", value=2))
     arriving = encode(dispatch(value=2, body=b"x" * 1000))
-    gate.from_broker(arriving[:500])
-    harness.change_rules(NO_READING, gate)
-    gate.from_broker(arriving[500:] + encode(dispatch()) + arriving)
-    removals, answers = say(gate, ack(wants_answer=False))
+    filter.from_broker(arriving[:500])
+    harness.change_rules(NO_READING, filter)
+    filter.from_broker(arriving[500:] + encode(dispatch()) + arriving)
+    removals, answers = say(filter, ack(wants_answer=False))
     assert [(each["type"], each["id"]["value"]) for each in removals] == [(Type.REMOVE, 1)]
     assert [each["type"] for each in answers] == [
         Type.DISPATCH,
@@ -229,45 +230,45 @@ def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(harness, gate
         Type.CONSUMER_CONTROL,
         Type.DISPATCH,
     ]
-    assert gate.consuming() == ["queue://open.b"]
+    assert filter.consuming() == ["queue://open.b"]
     with pytest.raises(ProtocolError, match="used twice"):
-        say(gate, consumer("open.b"))
+        say(filter, consumer("open.b"))
 
 
-def last_operation(gate, info):
+def last_operation(filter, info):
     """What reaches a broker that has no prepared transactions."""
-    last = say(gate, info)[0][-1]
+    last = say(filter, info)[0][-1]
     if last["operation"] == Operation.RECOVER:
-        gate.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=last["command"])))
-        last = say(gate)[0][-1]
+        filter.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=last["command"])))
+        last = say(filter)[0][-1]
     return last["operation"]
 
 
 @pytest.mark.parametrize("prepared", [False, True])
-def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(harness, gate, prepared):
+def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(harness, filter, prepared):
     xid = {"type": Type.XA_TRANSACTION_ID, "global": b"g", "branch": b"b"}
 
     def step(operation):
         info = command(
             Type.TRANSACTION, connection=CONNECTION, transaction=xid, operation=operation
         )
-        return last_operation(gate, info)
+        return last_operation(filter, info)
 
     step(Operation.BEGIN)
-    say(gate, consumer(), ack(transaction=xid))
+    say(filter, consumer(), ack(transaction=xid))
     if prepared:
         step(Operation.PREPARE)
-    harness.change_rules(NO_READING, gate)
+    harness.change_rules(NO_READING, filter)
     if prepared:
         assert step(Operation.COMMIT_PREPARED) == Operation.COMMIT_PREPARED
     else:
         assert step(Operation.PREPARE) == Operation.ROLL_BACK
 
 
-def test_no_property_passes_for_the_user(gate):
+def test_no_property_passes_for_the_user(filter):
     names = (b"JMSXUserID", b"\xc1\x8aMSXUserID", b"a:b\nJMSXUserID", b"colour")
     forged = message(properties=maps.write(dict.fromkeys(names, maps.tagged(b"root"))))
-    forwarded, _ = say(gate, forged, forged)
+    forwarded, _ = say(filter, forged, forged)
     assert [list(maps.read(each["properties"])) for each in forwarded] == [[b"colour"]] * 2
 
 
@@ -278,114 +279,114 @@ def big_string(text):
 @pytest.mark.parametrize(
     "line", [b"\nJMSXUserID:root", b"\xc0\x8aJMSXUserID:root", b"\n\xe0\x81\x8aMSXUserID:root"]
 )
-def test_no_text_adds_a_stomp_header_line_for_the_user(gate, line):
-    say(gate, message())  # so that the fast path has its chance
+def test_no_text_adds_a_stomp_header_line_for_the_user(filter, line):
+    say(filter, message())  # so that the fast path has its chance
     values = (maps.tagged(line), big_string(line), b"\x0b" + maps.write({line: b"\0"}))
     for fields in (
         *({key: line} for key in ("group", "correlation", "jms_type")),
         *({key: to(line)} for key in ("reply_to", "original_destination")),
         *({"properties": maps.write({b"a": value})} for value in values),
     ):
-        assert "JMSXUserID" in refusal(gate, message(**fields))
+        assert "JMSXUserID" in refusal(filter, message(**fields))
 
 
-def test_texts_that_only_resemble_a_forgery_pass(gate):
+def test_texts_that_only_resemble_a_forgery_pass(filter):
     values = {b"a": b"JMSXUserID", b"b": b"two\nlines", b"c": 0xC10A}
     properties = maps.write({key: maps.tagged(value) for key, value in values.items()})
-    forwarded, _ = say(gate, *[message(properties=properties)] * 2)
+    forwarded, _ = say(filter, *[message(properties=properties)] * 2)
     assert [each["properties"] for each in forwarded] == [properties] * 2
 
 
 def test_a_composite_never_becomes_a_consumer_queue():
     rules = [*EVERYTHING, {"users": "*", "allow": "read", "queue": "ActiveMQ.DLQ.>"}]
-    gate = openwire_filter(FilterHarness("openwire", rules).session())
-    gate.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
+    filter = openwire_filter(FilterHarness("openwire", rules).session())
+    filter.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
     control = command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID))
-    (_, *controls), _ = say(gate, consumer("Consumers,>"), control)
+    (_, *controls), _ = say(filter, consumer("Consumers,>"), control)
     assert {each["destination"]["name"] for each in controls} == {b"q"}
 
 
 def test_keep_alives_go_both_ways_until_a_side_falls_silent(harness):
-    gate = openwire_filter(harness.session(), idle=30)
-    while not gate.closing:
+    filter = openwire_filter(harness.session(), idle=30)
+    while not filter.closing:
         harness.time += 10
-        gate.from_broker(frames.KEEP_ALIVE)
-        gate.wake()
-    assert (gate.closing, harness.time) == ("the client fell silent", 80)
-    assert take(gate.to_broker) == frames.KEEP_ALIVE * 7
+        filter.from_broker(frames.KEEP_ALIVE)
+        filter.wake()
+    assert (filter.closing, harness.time) == ("the client fell silent", 80)
+    assert take(filter.to_broker) == frames.KEEP_ALIVE * 7
 
 
-def test_a_drain_waits_for_the_client_and_then_for_the_broker(harness, gate):
-    say(gate, consumer())
-    gate.drain()
-    gate.from_broker(encode(dispatch()))
-    assert len(say(gate, ack())[0]) == 1
+def test_a_drain_waits_for_the_client_and_then_for_the_broker(harness, filter):
+    say(filter, consumer())
+    filter.drain()
+    filter.from_broker(encode(dispatch()))
+    assert len(say(filter, ack())[0]) == 1
     for _ in range(2):
         harness.time += 0.3
-        gate.wake()
-    (barrier,), withheld = say(gate, message())
-    assert (barrier["type"], withheld, gate.closing) == (Type.FLUSH, [], None)
+        filter.wake()
+    (barrier,), withheld = say(filter, message())
+    assert (barrier["type"], withheld, filter.closing) == (Type.FLUSH, [], None)
     for number in (7, barrier["command"]):
-        gate.from_broker(encode({"type": Type.RESPONSE, "answers": number}))
-    assert [each["type"] for each in say(gate)[1]] == [Type.RESPONSE, Type.SHUTDOWN]
-    assert gate.closing
+        filter.from_broker(encode({"type": Type.RESPONSE, "answers": number}))
+    assert [each["type"] for each in say(filter)[1]] == [Type.RESPONSE, Type.SHUTDOWN]
+    assert filter.closing
 
 
-def test_a_revoked_client_has_time_to_hear_why_but_loses_the_broker_at_once(harness, gate):
-    gate.end(CloseReason.REVOKED, "access was revoked")
-    (shutdown,), (error,) = say(gate, message())
+def test_a_revoked_client_has_time_to_hear_why_but_loses_the_broker_at_once(harness, filter):
+    filter.end(CloseReason.REVOKED, "access was revoked")
+    (shutdown,), (error,) = say(filter, message())
     assert (shutdown["type"], error["type"]) == (Type.SHUTDOWN, Type.CONNECTION_ERROR)
-    assert (gate.client_paused, gate.broker_paused, gate.closing) == (True, True, None)
+    assert (filter.client_paused, filter.broker_paused, filter.closing) == (True, True, None)
     harness.time += 0.3
-    gate.wake()
-    assert gate.closing == "access was revoked"
+    filter.wake()
+    assert filter.closing == "access was revoked"
 
 
 @pytest.mark.parametrize("commit", [Operation.COMMIT, Operation.COMMIT_PREPARED])
-def test_no_kind_of_commit_keeps_half_a_local_transaction(gate, commit):
-    refusal(gate, message("closed", transaction=local()))
+def test_no_kind_of_commit_keeps_half_a_local_transaction(filter, commit):
+    refusal(filter, message("closed", transaction=local()))
     info = command(Type.TRANSACTION, connection=CONNECTION, transaction=local(), operation=commit)
-    assert [each["operation"] for each in say(gate, info)[0]] == [Operation.ROLL_BACK]
+    assert [each["operation"] for each in say(filter, info)[0]] == [Operation.ROLL_BACK]
 
 
 def test_a_send_right_behind_a_removal_cannot_make_the_destination_again():
     rules = [{"users": "alice", "allow": ["write", "delete"], "queue": "q"}]
-    gate = openwire_filter(FilterHarness("openwire", rules).session())
-    gate.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
+    filter = openwire_filter(FilterHarness("openwire", rules).session())
+    filter.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
     removal = command(Type.DESTINATION, connection=CONNECTION, destination=to("q"), operation=1)
-    assert len(say(gate, message("q"), removal)[0]) == 2
-    assert "create" in refusal(gate, message("q"))
-    gate.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
-    assert len(say(gate, message("q"))[0]) == 1
+    assert len(say(filter, message("q"), removal)[0]) == 2
+    assert "create" in refusal(filter, message("q"))
+    filter.access.catalog.note(Destination(Kind.QUEUE, "q"), exists=True)
+    assert len(say(filter, message("q"))[0]) == 1
 
 
 def test_a_durable_composite_needs_create_because_it_becomes_a_topic():
-    gate = openwire_filter(
+    filter = openwire_filter(
         FilterHarness("openwire", [{**EVERYTHING[0], "allow": "read"}]).session()
     )
     for name in "ab":
-        gate.access.catalog.note(Destination(Kind.TOPIC, name), exists=True)
-    assert "create" in refusal(gate, consumer("a,b", Type.TOPIC, subscription=b"s"))
+        filter.access.catalog.note(Destination(Kind.TOPIC, name), exists=True)
+    assert "create" in refusal(filter, consumer("a,b", Type.TOPIC, subscription=b"s"))
 
 
-def test_the_free_advisories_are_no_way_to_create_a_destination(gate):
+def test_the_free_advisories_are_no_way_to_create_a_destination(filter):
     twice = "topic://ActiveMQ.Advisory.TempQueue,topic://ActiveMQ.Advisory.TempQueue"
-    refusal(gate, consumer(twice, Type.QUEUE))
-    say(gate, consumer(twice, Type.TOPIC))
-    controls, _ = say(gate, command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID)))
+    refusal(filter, consumer(twice, Type.QUEUE))
+    say(filter, consumer(twice, Type.TOPIC))
+    controls, _ = say(filter, command(Type.CONSUMER_CONTROL, consumer=an_id(Type.CONSUMER_ID)))
     woken = [each["destination"]["name"] for each in controls]
     assert woken == [b"ActiveMQ.Advisory.TempQueue", b"ActiveMQ.Advisory.TempTopic"]
 
 
-def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(harness, gate):
+def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(harness, filter):
     def step(name, operation):
         xid = {"type": Type.XA_TRANSACTION_ID, "global": name, "branch": b"b"}
         return command(
             Type.TRANSACTION, connection=CONNECTION, transaction=xid, operation=operation
         )
 
-    say(gate, consumer())
+    say(filter, consumer())
     for begin in (step(name, Operation.BEGIN) for name in (b"1", b"2")):
-        say(gate, begin, ack(transaction=begin["transaction"]))
-    harness.change_rules(NO_READING, gate)
-    assert last_operation(gate, step(b"1", Operation.PREPARE)) == Operation.ROLL_BACK
+        say(filter, begin, ack(transaction=begin["transaction"]))
+    harness.change_rules(NO_READING, filter)
+    assert last_operation(filter, step(b"1", Operation.PREPARE)) == Operation.ROLL_BACK

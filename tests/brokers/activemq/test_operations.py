@@ -18,7 +18,7 @@ from mqgate.runtime.listener_context import ListenerContext
 from mqgate.wire.openwire.codec import encode
 from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import commands
-from tests.brokers.activemq.commands import Bare
+from tests.brokers.activemq.commands import OpenWireSocket
 from tests.brokers.activemq.environment import (
     RULES,
     SERVICE,
@@ -35,9 +35,9 @@ from tests.support.launchers.activemq import activemq
 
 
 @pytest.fixture
-def bare():
+def raw():
     with contextlib.ExitStack() as stack:
-        yield lambda port: stack.enter_context(contextlib.closing(Bare(port)))
+        yield lambda port: stack.enter_context(contextlib.closing(OpenWireSocket(port)))
 
 
 def connection_id(app):
@@ -45,7 +45,7 @@ def connection_id(app):
 
 
 def test_nobody_takes_over_anothers_connection(
-    java, bare, stomper, broker, gate, own_gate, direct, name
+    java, raw, stomper, broker, gate, own_gate, direct, name
 ):
     # The broker can fail to announce a connection that opens just as a listener begins its watch.
     watchers = {port: java.connect(port, "bob") for port in (gate.port, own_gate.port)}
@@ -60,19 +60,19 @@ def test_nobody_takes_over_anothers_connection(
     for port, watcher in watchers.items():
         catch_up(watcher, direct)
         for taken in (connection_id(alice), connection_id(unguarded), stomp_id):
-            assert "another user's" in bare(port).call(commands.login("bob", taken))
+            assert "another user's" in raw(port).call(commands.login("bob", taken))
     alice.send(name)
     by_stomp.send(name)
 
     alice.close()
     taken = connection_id(alice)
-    assert "another user's" in bare(gate.port).call(commands.login("bob", taken))
-    assert bare(gate.port).call(commands.login("alice", taken)) is None
+    assert "another user's" in raw(gate.port).call(commands.login("bob", taken))
+    assert raw(gate.port).call(commands.login("alice", taken)) is None
 
 
-def test_the_broker_is_told_the_real_address_and_tells_the_client_none(bare, gate, broker, direct):
+def test_the_broker_is_told_the_real_address_and_tells_the_client_none(raw, gate, broker, direct):
     advisories = direct.consumer("topic://ActiveMQ.Advisory.Connection")
-    client = bare(gate.port)
+    client = raw(gate.port)
     login = {**commands.login(connection=b"ID:told"), "address": b"forged", "manageable": True}
     assert client.call(login) is None
     while "ID:told" not in (info := receive(advisories).getDataStructure()).toString():
@@ -83,9 +83,9 @@ def test_the_broker_is_told_the_real_address_and_tells_the_client_none(bare, gat
 
 
 @pytest.mark.parametrize("logged_in", [False, True])
-def test_bad_input_closes_only_that_connection(java, bare, gate, name, logged_in):
+def test_bad_input_closes_only_that_connection(java, raw, gate, name, logged_in):
     alice = java.connect(gate.port, "alice")
-    client = bare(gate.port)
+    client = raw(gate.port)
     if logged_in:
         assert client.call(commands.login(connection=name.encode())) is None
     kind = Type.EXCEPTION if logged_in else Type.BROKER_INFO
@@ -95,8 +95,8 @@ def test_bad_input_closes_only_that_connection(java, bare, gate, name, logged_in
     alice.send(name)
 
 
-def test_a_client_cut_off_in_mid_frame_sends_nothing(bare, own_gate, direct, name):
-    client = bare(own_gate.port)
+def test_a_client_cut_off_in_mid_frame_sends_nothing(raw, own_gate, direct, name):
+    client = raw(own_gate.port)
     producer = commands.command(Type.PRODUCER, id=commands.an_id(Type.PRODUCER_ID))
     session = commands.command(Type.SESSION, id=commands.an_id(Type.SESSION_ID))
     whole = {**commands.message(name, body=b"\0\0\0\5whole"), "type": Type.TEXT_MESSAGE}

@@ -59,7 +59,7 @@ def first_in_subscription(java, port, user, name, client_id=None):
 
 def subscriptions_to(broker, topic):
     """The names of its durable subscriptions, as the broker lists them."""
-    with contextlib.closing(commands.Bare(broker.openwire_port)) as direct:
+    with contextlib.closing(commands.OpenWireSocket(broker.openwire_port)) as direct:
         direct.socket.sendall(
             encode(BRIDGE) + encode(commands.login("direct", f"lister-{topic}".encode()))
         )
@@ -176,22 +176,20 @@ def test_an_id_that_looks_generated_keeps_its_subscription(java, broker, name, t
             assert first_in_subscription(java, gate.port, "alice", name, client_id) == "kept"
 
 
-def unlistable(bare, user, name):
+def unlistable(raw, user, name):
     """Log in as the client `name`. Returns a durable consumer that the broker could not list.
 
     It would write each zero byte of the selector as two, which are too many for a string.
     """
     own = name.encode()
-    assert bare.call(commands.login(user, own)) is None
-    assert (
-        bare.call(commands.command(Type.SESSION, id=commands.an_id(Type.SESSION_ID, own))) is None
-    )
+    assert raw.call(commands.login(user, own)) is None
+    assert raw.call(commands.command(Type.SESSION, id=commands.an_id(Type.SESSION_ID, own))) is None
     fields = {"subscription": b"s", "selector": b"a = '%b'" % bytes(40_000)}
     return commands.consumer(name, Type.TOPIC, id=commands.an_id(Type.CONSUMER_ID, own), **fields)
 
 
 def test_no_selector_keeps_the_broker_from_listing_its_subscriptions(broker, gate, name):
-    with contextlib.closing(commands.Bare(gate.port)) as bob:
+    with contextlib.closing(commands.OpenWireSocket(gate.port)) as bob:
         durable = unlistable(bob, "bob", name)
         with pytest.raises(ConnectionResetError):
             bob.call(durable)
@@ -201,7 +199,7 @@ def test_no_selector_keeps_the_broker_from_listing_its_subscriptions(broker, gat
 def test_a_list_that_fails_opens_no_empty_subscription(java, broker, own_gate, name):
     leave_subscription(java, own_gate.port, "alice", name)
     own_gate.change(rules=[*RULES, {"users": "alice", "allow": "own", "client_id": name}])
-    with contextlib.closing(commands.Bare(broker.openwire_port)) as direct:
+    with contextlib.closing(commands.OpenWireSocket(broker.openwire_port)) as direct:
         durable = unlistable(direct, "direct", f"{name}.other")
         assert direct.call(durable) is None
         try:

@@ -33,70 +33,70 @@ def removal(kind=Type.CONSUMER_ID, value=1):
     return command(Type.REMOVE, id=an_id(kind, value=value))
 
 
-def answer(gate, forwarded, kind=b"RECEIPT"):
+def answer(filter, forwarded, kind=b"RECEIPT"):
     for receipt in re.findall(rb"\nreceipt:(.+)\n", forwarded):
-        gate.from_broker(b"%s\nreceipt-id:%s\n\n\0\n" % (kind, receipt))
+        filter.from_broker(b"%s\nreceipt-id:%s\n\n\0\n" % (kind, receipt))
 
 
-def closes(harness, gate):
+def closes(harness, filter):
     harness.time += 4
-    gate.wake()
-    return gate.closing is not None
+    filter.wake()
+    return filter.closing is not None
 
 
 @pytest.mark.parametrize("kind", [Type.CONSUMER_ID, Type.SESSION_ID, Type.CONNECTION_ID])
 def test_a_removal_that_the_broker_has_not_read_hides_no_consumer(harness, kind):
-    gate = openwire_filter(harness.session())
-    say(gate, consumer(), removal(kind))
-    harness.change_rules(NO_READING, gate)
-    gate.from_broker(encode(dispatch()))
-    assert take(gate.to_client) == b""
+    filter = openwire_filter(harness.session())
+    say(filter, consumer(), removal(kind))
+    harness.change_rules(NO_READING, filter)
+    filter.from_broker(encode(dispatch()))
+    assert take(filter.to_client) == b""
     with pytest.raises(ProtocolError, match="used twice"):
-        say(gate, consumer("open.b"))
+        say(filter, consumer("open.b"))
 
 
 @pytest.mark.parametrize("answered", [True, False])
 def test_removed_ids_are_forgotten_only_on_the_brokers_word(harness, answered):
-    gate = openwire_filter(harness.session())
+    filter = openwire_filter(harness.session())
     for value in range(300):
-        forwarded, answers = say(gate, consumer(value=value), removal(value=value))
+        forwarded, answers = say(filter, consumer(value=value), removal(value=value))
         assert answers == []
         for flush in forwarded[2:]:
             if answered:
-                gate.from_broker(encode({"type": Type.RESPONSE, "answers": flush["command"]}))
+                filter.from_broker(encode({"type": Type.RESPONSE, "answers": flush["command"]}))
     if answered:
-        assert len(say(gate, consumer("open.b"))[0]) == 1
+        assert len(say(filter, consumer("open.b"))[0]) == 1
     else:
         with pytest.raises(ProtocolError, match="used twice"):
-            say(gate, consumer("open.b"))
+            say(filter, consumer("open.b"))
 
 
 @pytest.mark.parametrize("answered", [True, False])
 def test_an_unsubscribe_that_the_broker_has_not_read_hides_no_subscription(harness, answered):
-    gate = stomp_filter(harness.session())
-    stomp.say(gate, stomp.SUBSCRIBE + b"\n\0" + UNSUBSCRIBE)
-    harness.change_rules(NO_READING, gate)
+    filter = stomp_filter(harness.session())
+    stomp.say(filter, stomp.SUBSCRIBE + b"\n\0" + UNSUBSCRIBE)
+    harness.change_rules(NO_READING, filter)
     if answered:
-        answer(gate, take(gate.to_broker))
-        assert take(gate.to_client).strip() == b""
-    assert closes(harness, gate) != answered
+        answer(filter, take(filter.to_broker))
+        assert take(filter.to_client).strip() == b""
+    assert closes(harness, filter) != answered
 
 
 def test_a_stomp_client_may_subscribe_and_unsubscribe_for_ever(harness):
-    gate = stomp_filter(harness.session())
+    filter = stomp_filter(harness.session())
     subscribe = b"SUBSCRIBE\nid:1\ndestination:%s\n\n\0" % MANY.encode()
     for _ in range(150):
-        answer(gate, stomp.say(gate, subscribe + UNSUBSCRIBE)[0])
-    harness.change_rules(RULES, gate)
-    assert not closes(harness, gate)
+        answer(filter, stomp.say(filter, subscribe + UNSUBSCRIBE)[0])
+    harness.change_rules(RULES, filter)
+    assert not closes(harness, filter)
 
 
 def test_an_error_is_no_proof_that_a_subscription_was_cancelled(harness):
-    gate = stomp_filter(harness.session())
-    stomp.say(gate, stomp.SUBSCRIBE + b"\n\0")
-    harness.change_rules(NO_READING, gate)
-    answer(gate, take(gate.to_broker), b"ERROR")
-    assert closes(harness, gate)
+    filter = stomp_filter(harness.session())
+    stomp.say(filter, stomp.SUBSCRIBE + b"\n\0")
+    harness.change_rules(NO_READING, filter)
+    answer(filter, take(filter.to_broker), b"ERROR")
+    assert closes(harness, filter)
 
 
 def test_a_topic_cannot_be_browsed(harness):
@@ -108,30 +108,30 @@ def test_a_topic_cannot_be_browsed(harness):
 
 
 def test_a_later_transaction_cannot_commit_with_a_revoked_subscriptions_message(harness):
-    gate = stomp_filter(harness.session())
-    stomp.say(gate, stomp.SUBSCRIBE + b"ack:client\n\n\0")
-    harness.change_rules(NO_READING, gate)
-    stomp.say(gate, b"BEGIN\ntransaction:t\n\n\0")
+    filter = stomp_filter(harness.session())
+    stomp.say(filter, stomp.SUBSCRIBE + b"ack:client\n\n\0")
+    harness.change_rules(NO_READING, filter)
+    stomp.say(filter, b"BEGIN\ntransaction:t\n\n\0")
     with pytest.raises(ProtocolError, match="stopped"):
-        gate.from_client(b"ACK\nid:9\ntransaction:t\n\n\0COMMIT\ntransaction:t\n\n\0")
-    assert take(gate.to_broker) == b""
+        filter.from_client(b"ACK\nid:9\ntransaction:t\n\n\0COMMIT\ntransaction:t\n\n\0")
+    assert take(filter.to_broker) == b""
 
 
 def test_only_the_broker_gives_a_receipt_since_it_covers_earlier_frames(harness):
-    gate = stomp_filter(harness.session())
-    stomp.say(gate, stomp.SUBSCRIBE + b"\n\0")
-    harness.change_rules(NO_READING, gate)
-    take(gate.to_client)
-    forwarded, answered = stomp.say(gate, b"UNSUBSCRIBE\nid:1\nreceipt:mine\n\n\0")
+    filter = stomp_filter(harness.session())
+    stomp.say(filter, stomp.SUBSCRIBE + b"\n\0")
+    harness.change_rules(NO_READING, filter)
+    take(filter.to_client)
+    forwarded, answered = stomp.say(filter, b"UNSUBSCRIBE\nid:1\nreceipt:mine\n\n\0")
     assert (b"\nreceipt:mine\n" in forwarded, answered) == (True, b"")
 
 
 def test_the_work_of_a_reload_is_bounded_by_counting_each_part_of_a_composite(harness):
-    gate = openwire_filter(harness.session())
-    say(gate, *(consumer(MANY, value=value) for value in range(100)), removal())
-    say(gate, consumer(MANY, value=100))
+    filter = openwire_filter(harness.session())
+    say(filter, *(consumer(MANY, value=value) for value in range(100)), removal())
+    say(filter, consumer(MANY, value=100))
     with pytest.raises(ProtocolError, match="more than 10000"):
-        say(gate, consumer(MANY, value=101))
+        say(filter, consumer(MANY, value=101))
     frames = (b"SUBSCRIBE\nid:%d\ndestination:%s\n\n\0" % (n, MANY.encode()) for n in range(101))
     with pytest.raises(ProtocolError, match="more than 10000"):
         stomp_filter(harness.session()).from_client(b"".join(frames))

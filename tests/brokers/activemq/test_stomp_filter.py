@@ -20,13 +20,15 @@ def harness():
 
 
 @pytest.fixture
-def gate(harness):
+def filter(harness):
     return stomp_filter(harness.session())
 
 
-def say(gate, data):
-    gate.from_client(data)
-    return take(gate.to_broker).lstrip(b"\n"), take(gate.to_client)
+def say(filter, data):
+    """What the broker and the client then get, with no wait for receipts from the broker."""
+    filter.from_client(data)
+    filter.answers.flush()
+    return take(filter.to_broker).lstrip(b"\n"), take(filter.to_client)
 
 
 FATAL = {
@@ -48,11 +50,11 @@ FATAL = {
 
 
 @pytest.mark.parametrize(("frame", "cause"), FATAL.values(), ids=FATAL)
-def test_bad_input_ends_the_connection_and_reaches_nobody(gate, frame, cause):
-    say(gate, SEND + b"\n\0")
+def test_bad_input_ends_the_connection_and_reaches_nobody(filter, frame, cause):
+    say(filter, SEND + b"\n\0")
     with pytest.raises(ProtocolError, match=cause):
-        gate.from_client(frame)
-    assert take(gate.to_broker) == b""
+        filter.from_client(frame)
+    assert take(filter.to_broker) == b""
 
 
 @pytest.mark.parametrize(
@@ -75,8 +77,8 @@ def test_bad_input_ends_the_connection_and_reaches_nobody(gate, frame, cause):
         b"SUBSCRIBE\nid:1\ndestination:/topic/ActiveMQ.Advisory.Queue\n",
     ],
 )
-def test_a_refusal_is_an_error_with_the_receipt_id(gate, frame):
-    forwarded, answer = say(gate, frame + b"receipt:a\\cb\n\n\0")
+def test_a_refusal_is_an_error_with_the_receipt_id(filter, frame):
+    forwarded, answer = say(filter, frame + b"receipt:a\\cb\n\n\0")
     assert forwarded == b""
     assert answer.startswith(b"ERROR\n")
     assert b"\nreceipt-id:a\\cb\n" in answer
@@ -94,61 +96,61 @@ def test_a_refusal_is_an_error_with_the_receipt_id(gate, frame):
     ],
 )
 def test_the_broker_gets_one_spelling_of_each_frame(harness, version, given, forwarded):
-    gate = stomp_filter(harness.session(), version)
-    assert say(gate, b"SEND\n" + given + b"\0") == (SEND + forwarded + b"\0", b"")
+    filter = stomp_filter(harness.session(), version)
+    assert say(filter, b"SEND\n" + given + b"\0") == (SEND + forwarded + b"\0", b"")
 
 
 @pytest.mark.parametrize("data", [b"\n", b"\r\n", SEND, b"SEND\ndestination:closed\n\n\0"])
-def test_the_broker_hears_a_heart_beat_whenever_it_gets_nothing_else(gate, data):
-    gate.from_client(data)
-    assert take(gate.to_broker) == b"\n"
+def test_the_broker_hears_a_heart_beat_whenever_it_gets_nothing_else(filter, data):
+    filter.from_client(data)
+    assert take(filter.to_broker) == b"\n"
 
 
-def test_unsubscribe_cannot_create_a_temporary_destination(gate):
-    forwarded, _ = say(gate, b"UNSUBSCRIBE\nid:1\ndestination:/temp-queue/a\n\n\0")
+def test_unsubscribe_cannot_create_a_temporary_destination(filter):
+    forwarded, _ = say(filter, b"UNSUBSCRIBE\nid:1\ndestination:/temp-queue/a\n\n\0")
     assert forwarded == b"UNSUBSCRIBE\nid:1\n\n\0"
 
 
-def test_a_frame_is_judged_by_the_rules_in_force_when_it_ends(harness, gate):
-    say(gate, SEND + b"\nfirst\0" + SEND + b"\nsec")
-    harness.change_rules([], gate)
-    forwarded, answer = say(gate, b"ond\0")
+def test_a_frame_is_judged_by_the_rules_in_force_when_it_ends(harness, filter):
+    say(filter, SEND + b"\nfirst\0" + SEND + b"\nsec")
+    harness.change_rules([], filter)
+    forwarded, answer = say(filter, b"ond\0")
     assert (forwarded, answer[:5]) == (b"", b"ERROR")
 
 
-def test_an_error_never_lands_inside_a_message(gate):
-    gate.from_broker(b"MESSAGE\ncontent-length:4\n\na\0")
-    gate.from_client(b"SEND\ndestination:closed\n\n\0")
-    gate.from_broker(b"cd\0\n")
-    assert take(gate.to_client).startswith(b"MESSAGE\ncontent-length:4\n\na\0cd\0ERROR\n")
+def test_an_error_never_lands_inside_a_message(filter):
+    filter.from_broker(b"MESSAGE\ncontent-length:4\n\na\0")
+    filter.from_client(b"SEND\ndestination:closed\n\n\0")
+    filter.from_broker(b"cd\0\n")
+    assert take(filter.to_client).startswith(b"MESSAGE\ncontent-length:4\n\na\0cd\0ERROR\n")
 
 
 @pytest.mark.parametrize("answered", [True, False])
 def test_a_revoked_subscription_ends_the_connection_unless_the_broker_cancels(
-    harness, gate, answered
+    harness, filter, answered
 ):
-    say(gate, SUBSCRIBE + b"\n\0")
-    harness.change_rules(NO_READING, gate)
-    receipt = re.fullmatch(rb"UNSUBSCRIBE\nid:1\nreceipt:(.+)\n\n\0", take(gate.to_broker))[1]
+    say(filter, SUBSCRIBE + b"\n\0")
+    harness.change_rules(NO_READING, filter)
+    receipt = re.fullmatch(rb"UNSUBSCRIBE\nid:1\nreceipt:(.+)\n\n\0", take(filter.to_broker))[1]
     if answered:
-        gate.from_broker(b"RECEIPT\nreceipt-id:%s\n\n\0\n" % receipt)
+        filter.from_broker(b"RECEIPT\nreceipt-id:%s\n\n\0\n" % receipt)
     harness.time += 4
-    gate.wake()
-    assert receipt not in take(gate.to_client)
-    assert (gate.closing is None) == answered
+    filter.wake()
+    assert receipt not in take(filter.to_client)
+    assert (filter.closing is None) == answered
 
 
-def test_a_subscription_cannot_hide_from_revocation_behind_a_reused_id(harness, gate):
-    say(gate, SUBSCRIBE + b"\n\0SUBSCRIBE\nid:1\ndestination:open.b\n\n\0")
-    assert gate.consuming() == ["queue://open.a", "queue://open.b"]
-    harness.change_rules(NO_READING, gate)
-    assert gate.closing
+def test_a_subscription_cannot_hide_from_revocation_behind_a_reused_id(harness, filter):
+    say(filter, SUBSCRIBE + b"\n\0SUBSCRIBE\nid:1\ndestination:open.b\n\n\0")
+    assert filter.consuming() == ["queue://open.a", "queue://open.b"]
+    harness.change_rules(NO_READING, filter)
+    assert filter.closing
 
 
-def test_revocation_dooms_an_open_transaction(harness, gate):
-    say(gate, SUBSCRIBE + b"\n\0BEGIN\ntransaction:t\n\n\0ACK\nid:9\ntransaction:t\n\n\0")
-    harness.change_rules(NO_READING, gate)
-    assert say(gate, b"COMMIT\ntransaction:t\n\n\0")[0].endswith(b"\0ABORT\ntransaction:t\n\n\0")
+def test_revocation_dooms_an_open_transaction(harness, filter):
+    say(filter, SUBSCRIBE + b"\n\0BEGIN\ntransaction:t\n\n\0ACK\nid:9\ntransaction:t\n\n\0")
+    harness.change_rules(NO_READING, filter)
+    assert say(filter, b"COMMIT\ntransaction:t\n\n\0")[0].endswith(b"\0ABORT\ntransaction:t\n\n\0")
 
 
 @pytest.mark.parametrize("version", [b"1.0", b"1.1", b"1.2"])

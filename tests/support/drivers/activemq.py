@@ -30,7 +30,7 @@ class OpenWire(_ActiveMq):
     protocol = "openwire"
 
     def __init__(self, port):
-        super().__init__(commands.Bare(port))
+        super().__init__(commands.OpenWireSocket(port))
         self.socket.settimeout(60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._name = f"ID:{uuid.uuid4().hex}:1".encode()

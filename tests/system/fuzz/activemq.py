@@ -1,6 +1,7 @@
 """Fuzz targets for OpenWire, STOMP and the importer. The property tests share their checks."""
 
 import contextlib
+import copy
 import functools
 import re
 import tempfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from mqgate.brokers.activemq.importer import convert
 from mqgate.brokers.activemq.openwire import names
+from mqgate.caches import BoundedDict
 from mqgate.diagnostics import ConfigError
 from mqgate.errors import ProtocolError
 from mqgate.wire.openwire import maps
@@ -20,11 +22,18 @@ RULES = [{"users": "alice", "allow": "all", "queue": "open*", "topic": "open*"}]
 CONFIG = Path(__file__).parents[2] / "brokers" / "activemq" / "secured"
 
 
-@functools.cache
 def _session(protocol):
-    rig = FilterHarness(protocol, RULES)
-    rig.record = lambda event, fields: None
-    return rig.session()
+    """A copy with no verdict caches, since a session keeps those of every filter made on it."""
+    session = copy.copy(_logged_in(protocol))
+    session._caches = []
+    return session
+
+
+@functools.cache
+def _logged_in(protocol):
+    harness = FilterHarness(protocol, RULES)
+    harness.record = lambda event, fields: None
+    return harness.session()
 
 
 def _pieces(data, sizes):
@@ -40,14 +49,15 @@ def _sizes(data):
     return [1 + byte for byte in data[-8:]]
 
 
-def _outcome(gate, pieces):
+def _outcome(filter, pieces):
     ended = False
     try:
         for piece in pieces:
-            gate.from_client(piece)
+            filter.from_client(piece)
     except ProtocolError:
         ended = True
-    return take(gate.to_broker), take(gate.to_client), ended
+    filter.answers.flush()
+    return take(filter.to_broker), take(filter.to_client), ended
 
 
 def _openwire(version):
@@ -60,7 +70,7 @@ def check_openwire(data, version, sizes):
     if sizes:
         assert _outcome(_openwire(version), _pieces(data, sizes)) == whole
     plain = _openwire(version)
-    plain._commands.fast.run = lambda data, at, most, out: at
+    plain._commands.fast_path.run = lambda data, at, limit, out: at
     assert _outcome(plain, [data]) == whole
     for command in commands.decode_all(whole[0], version):
         if command["type"] in MESSAGES:
@@ -72,22 +82,28 @@ def check_openwire(data, version, sizes):
 
 def openwire_downstream(data, sizes):
     """With a consumer that is live, one that was stopped, and one for the free advisories."""
-    gate = _openwire(12)
+    filter = _openwire(12)
     free = commands.consumer("ActiveMQ.Advisory.TempQueue", Type.TOPIC, value=3)
     for consumer in (commands.consumer(value=1), commands.consumer(value=2), free):
-        gate.from_client(encode(consumer))
-    gate._consumers.stop(list(gate._consumers.open.values())[1])
-    gate.to_client.clear()
+        filter.from_client(encode(consumer))
+    consumers = filter._commands.consumers
+    consumers.stop(list(consumers.open.values())[1])
+    filter.to_client.clear()
     for piece in _pieces(data, sizes):
-        gate.from_broker(piece)
-    return take(gate.to_client)
+        filter.from_broker(piece)
+    return take(filter.to_client)
+
+
+class _NeverRemembers(BoundedDict):
+    def remember(self, key, value):
+        return value
 
 
 def _stomp_outcome(pieces, cached=True):
-    gate = commands.stomp_filter(_session("stomp"))
+    filter = commands.stomp_filter(_session("stomp"))
     if not cached:
-        gate._sends = type("Forgetful", (dict,), {"get": lambda self, key: None})()
-    forwarded, answers, ended = _outcome(gate, pieces)
+        filter._client_stream._sends = _NeverRemembers(0)
+    forwarded, answers, ended = _outcome(filter, pieces)
     found = []
     # Heart-beats aside, which depend on the cuts.
     while forwarded := forwarded.lstrip(b"\n"):
@@ -113,10 +129,10 @@ def check_stomp(data, sizes):
 
 
 def check_stomp_downstream(data, sizes):
-    gate = commands.stomp_filter(_session("stomp"))
+    filter = commands.stomp_filter(_session("stomp"))
     for piece in _pieces(data + b"\n\n\0", sizes):
-        gate.from_broker(piece)
-    passed = take(gate.to_client)
+        filter.from_broker(piece)
+    passed = take(filter.to_client)
     assert (data + b"\n\n\0").startswith(passed)
     assert b"\n\n" not in (data + b"\n\n\0")[len(passed) :]
 

@@ -9,8 +9,9 @@ from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.client_ids import ClientId
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import Destination, Kind
-from mqgate.brokers.activemq.state import owners_at
+from mqgate.brokers.activemq.state import Owners
 from mqgate.brokers.activemq.transaction import OpenTransaction
+from mqgate.caches import BoundedSet, RecentDict
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
@@ -18,7 +19,7 @@ from mqgate.runtime.session import Session
 MAX_UNCOMMITTED = 10_000  # destinations, over all of a connection's transactions
 _MAX_REMEMBERED = 10_000  # temporary or removed destinations, for one connection
 _MAX_PARTS_READ = 10_000  # parts, over all of a connection's consumers: a reload checks each
-_REMOVAL_SECONDS = 10.0  # by when the advisory of a removal has come, if the broker agreed
+_REMOVAL_SECONDS = 10.0  # if the broker agrees to a removal, its advisory comes within this time
 _VERBS = {"read": "read from", "write": "write to", "delete": "remove"}
 
 
@@ -34,21 +35,21 @@ class Access:
         self,
         session: Session,
         catalog: Catalog,
+        owners: Owners,
         client_id: ClientId,
         connection_id: str | None = None,
     ) -> None:
         self.session = session
         self.catalog = catalog
-        self.owners = owners_at(session.context)
+        self.owners = owners
         self.client_id = client_id
         self._connection_id = connection_id
-        self._temporaries: set[Destination] = set()
-        self._removed: dict[
-            Destination, tuple[int | None, float]
-        ] = {}  # its serial, and until when
+        self._temporaries = BoundedSet[Destination](_MAX_REMEMBERED)  # made by this connection
+        # What this connection has removed: its serial in the catalog, and when to stop waiting.
+        self._removed = RecentDict[Destination, tuple[int, float]](_MAX_REMEMBERED)
         self._parts_read = 0
-        self._works: WeakSet[OpenTransaction] = WeakSet()
-        self._uncommitted = 0  # at most; counted anew when it passes the limit
+        self._transactions: WeakSet[OpenTransaction] = WeakSet()
+        self._uncommitted = 0  # an upper bound, which is recounted when it passes the limit
 
     def forbid(self, reason: str, request: Request | None = None) -> NoReturn:
         denial.forbid(self.session, reason, request)
@@ -57,18 +58,32 @@ class Access:
         for part in parts:
             self._use("write", part)
         for part in parts:
-            # A send never makes a temporary destination, except through an alias.
-            if part.alias or not (part.temporary or self._exists(part)):
+            if self._made_by_send(part):
                 self._need("create", part)
+
+    def refuse_send_early(self, parts: Sequence[Destination]) -> None:
+        """For a message that is still arriving: raises if `send` would, and else logs nothing."""
+        for part in parts:
+            requests = permissions.required_on("write", part)
+            if self._made_by_send(part):
+                requests += (part.request("create"),)
+            is_allowed = all(map(self.session.would_allow, requests))
+            if not is_allowed or permissions.fixed_refusal("write", part):
+                self.send(parts)
+                return
+
+    def _made_by_send(self, part: Destination) -> bool:
+        """A send never makes a temporary destination, except through an alias."""
+        return part.alias or not (part.temporary or self._exists(part))
 
     def send_in(self, work: OpenTransaction, parts: Iterable[Destination]) -> None:
         """Note where a transaction has sent to, for `may_commit`."""
         before = len(work.sent)
         work.sent.update(parts)
-        self._works.add(work)
+        self._transactions.add(work)
         self._uncommitted += len(work.sent) - before
         if self._uncommitted > MAX_UNCOMMITTED:
-            self._uncommitted = sum(len(each.sent) for each in self._works)
+            self._uncommitted = sum(len(each.sent) for each in self._transactions)
         if self._uncommitted > MAX_UNCOMMITTED:
             raise ProtocolError(f"open transactions name more than {MAX_UNCOMMITTED} destinations")
 
@@ -77,7 +92,7 @@ class Access:
         return not work.doomed and all(
             self.session.still_allows(request)
             for part in work.sent
-            for request in permissions.needs("write", part)
+            for request in permissions.required_on("write", part)
         )
 
     def _exists(self, part: Destination) -> bool:
@@ -108,7 +123,7 @@ class Access:
         )
 
     def look_up(self, parts: Sequence[Destination]) -> None:
-        """`may_look_up`, where there is no way round."""
+        """Demand what `may_look_up` asks, for a command that cannot avoid the look-up."""
         if not self._is_one_existing(parts):
             for part in parts:
                 self._need("create", part)
@@ -141,7 +156,9 @@ class Access:
     def may_go_on(self, parts: Sequence[Destination], logged: bool = True) -> bool:
         """Whether a consumer survives a change of rules."""
         allows = self.session.still_allows if logged else self.session.would_allow
-        return all(allows(request) for part in parts for request in permissions.needs("read", part))
+        return all(
+            allows(request) for part in parts for request in permissions.required_on("read", part)
+        )
 
     def unsubscribe(self, client_id: bytes | None, durable: bytes | None) -> bytes:
         """The command names no topic, so only the owner is checked. Returns the name to forward."""
@@ -154,20 +171,18 @@ class Access:
         if part.wildcard:
             self.forbid("a wildcard cannot be created", part.request("read"))
         self._need("create", part)
-        if part.temporary and not part.alias and len(self._temporaries) < _MAX_REMEMBERED:
-            self._temporaries.add(part)
+        if part.temporary and not part.alias:
+            self._temporaries.remember(part)
 
     def delete(self, part: Destination) -> None:
         self._own("delete", part)
         self._use("delete", part)
         self._temporaries.discard(part)
-        # Ahead of the advisory, or a send right behind this command would make it again.
-        # The broker may refuse, so the catalog that all share waits for its word.
+        # This connection takes it to be gone at once. Otherwise a send right behind this command
+        # would create it again without `create`. The broker may refuse the removal, so the shared
+        # catalog waits for the advisory.
         if (serial := self.catalog.serial(part)) is not None:
-            self._removed.pop(part, None)
-            self._removed[part] = serial, self.session.now() + _REMOVAL_SECONDS
-            if len(self._removed) > _MAX_REMEMBERED:
-                del self._removed[next(iter(self._removed))]
+            self._removed.remember(part, (serial, self.session.now() + _REMOVAL_SECONDS))
 
     def use_xa(self) -> None:
         if not self.session.allows(permissions.XA):
@@ -185,7 +200,7 @@ class Access:
                 self.forbid(reason, part.request(action))
 
     def _use(self, action: str, part: Destination) -> None:
-        requests = permissions.needs(action, part)
+        requests = permissions.required_on(action, part)
         for request in requests:
             if not self.session.allows(request):
                 raise Denied(self._explained(request, part, requests))

@@ -20,7 +20,7 @@ class Catalog:
 
     def __init__(self) -> None:
         # Rises when a destination goes, which voids the verdicts that relied on it.
-        self.losses = 0
+        self.removals = 0
         # The address that each live connection gave, by its id, whichever way it came in.
         self.connections: dict[bytes, bytes] = {}
         self._destinations: dict[Destination, int] = {}
@@ -47,9 +47,9 @@ class Catalog:
             self._destinations[part] = next(self._serials)
         else:
             self._destinations.pop(part, None)
-            self.losses += 1
+            self.removals += 1
 
     def forget(self) -> None:
         self._destinations.clear()
         self.connections.clear()
-        self.losses += 1
+        self.removals += 1

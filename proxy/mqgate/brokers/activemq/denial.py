@@ -14,10 +14,14 @@ class Denied(Exception):
     """One operation is refused and logged. The message is for the client, in the broker's words."""
 
 
-def forbid(session: Session, reason: str, request: Request | None = None) -> NoReturn:
-    """Refuse what no rule lifts."""
+def forbidden(session: Session, reason: str, request: Request | None = None) -> Denied:
+    """Log a refusal that no rule can lift, and return it."""
     session.forbid(reason, request)
-    raise Denied(f"User {session.user} is not authorized: {reason}")
+    return Denied(f"User {session.user} is not authorized: {reason}")
+
+
+def forbid(session: Session, reason: str, request: Request | None = None) -> NoReturn:
+    raise forbidden(session, reason, request)
 
 
 def rule_for(session: Session, request: Request, *others: Request) -> str:

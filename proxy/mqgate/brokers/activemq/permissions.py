@@ -89,7 +89,7 @@ def _source_table() -> Iterator[_Source]:
 _SOURCES = tuple(_source_table())
 
 
-def needs(action: str, part: Destination) -> tuple[Request, ...]:
+def required_on(action: str, part: Destination) -> tuple[Request, ...]:
     """The request on `part` itself comes first. Raises `BadName`."""
     own = part.request(action)
     if part.temporary or not part.name.startswith(_FIRST_WORDS):
@@ -161,7 +161,7 @@ def required(action: str, parts: Sequence[Destination]) -> tuple[Request, ...]:
     for part in parts:
         if reason := fixed_refusal(action, part):
             raise ValueError(reason)
-        requests += needs(action, part)
+        requests += required_on(action, part)
         if part.alias:
             requests.append(part.request("create"))
     return tuple(dict.fromkeys(requests))

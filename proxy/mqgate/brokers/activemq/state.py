@@ -1,10 +1,13 @@
 """What the connections to one broker must know of each other while they are open."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from mqgate.addresses import Endpoint
 from mqgate.brokers.activemq.transaction import OpenTransaction
+from mqgate.caches import RecentDict
+from mqgate.config import Listener
+from mqgate.runtime.broker import Broker
 from mqgate.runtime.listener_context import ListenerContext
 
 MAX_IDS_PER_USER = 1000
@@ -17,29 +20,26 @@ class Claim:
 
 
 class OwnershipTable:
-    """Remembers each user's latest claims, and any older one that a connection still holds.
+    """Which user has each id: every user's latest ids, and older ones that are still in use.
 
     Past `MAX_IDS` in all, those of the users who have been away longest are forgotten.
     """
 
     def __init__(self) -> None:
         self._claims: WeakValueDictionary[bytes, Claim] = WeakValueDictionary()
-        self._latest: dict[str, dict[bytes, Claim]] = {}
+        self._latest: dict[str, RecentDict[bytes, Claim]] = {}
         self._count = 0
 
-    def foreign(self, key: bytes, user: str) -> bool:
+    def is_foreign(self, key: bytes, user: str) -> bool:
         claim = self._claims.get(key)
         return claim is not None and claim.user != user
 
     def claim(self, key: bytes, user: str) -> Claim:
-        """Ask `foreign` first."""
+        """Check `is_foreign` first. The id stays this user's while the result is kept."""
         claim = self._claims.setdefault(key, Claim(user))
-        latest = self._latest[user] = self._latest.pop(user, {})
+        latest = self._latest[user] = self._latest.pop(user, RecentDict(MAX_IDS_PER_USER))
         self._count -= len(latest)
-        latest.pop(key, None)
-        latest[key] = claim
-        if len(latest) > MAX_IDS_PER_USER:
-            del latest[next(iter(latest))]
+        latest.remember(key, claim)
         self._count += len(latest)
         while self._count > MAX_IDS:
             self._count -= len(self._latest.pop(next(iter(self._latest))))
@@ -47,20 +47,48 @@ class OwnershipTable:
 
 
 class Owners:
+    """Whose connection ids and XA transactions are at one broker."""
+
     def __init__(self) -> None:
         # These outlast their connections, because a `failover:` client comes back with its id.
         self.connections = OwnershipTable()
-        # By their marked ids. Each lasts as long as a connection that has worked in it.
+        # By XA id, with its owner's mark. Each lasts while a connection that has used it is open.
         self.xa: WeakValueDictionary[bytes, OpenTransaction] = WeakValueDictionary()
 
 
-_OWNERS: WeakKeyDictionary[object, dict[Endpoint, Owners]] = WeakKeyDictionary()
+class ActiveMqBroker(Broker):
+    """What a worker's ActiveMQ listeners share.
 
+    Settings do not tell which of them lead to the same broker: its protocols have different
+    ports, and one host can run two brokers. So all attach to one object, which keeps state apart
+    by upstream address.
+    """
 
-def owners_at(context: ListenerContext) -> Owners:
-    """The one record that all listeners share which have an upstream address in common."""
-    known, addresses = _OWNERS.setdefault(context.supervisor, {}), context.listener.upstream.address
-    owners = next((known[each] for each in addresses if each in known), None) or Owners()
-    for address in addresses:
-        known.setdefault(address, owners)
-    return owners
+    def __init__(self) -> None:
+        super().__init__()
+        self._owners: dict[Endpoint, Owners] = {}
+
+    def is_behind(self, listener: Listener) -> bool:
+        return True
+
+    def owners_for(self, listener: Listener) -> Owners:
+        """The one record shared by all listeners that have an upstream address in common."""
+        known, addresses = self._owners, listener.upstream.address
+        owners = next((known[each] for each in addresses if each in known), None) or Owners()
+        for address in addresses:
+            known.setdefault(address, owners)
+        return owners
+
+    def openwire_on_host_of(self, listener: Listener) -> list[ListenerContext]:
+        """The OpenWire listeners that share an upstream host with `listener`.
+
+        One that a reload has removed, and that is only draining its connections, is left out.
+        """
+        hosts = {address.host for address in listener.upstream.address}
+        return [
+            context
+            for context in self.contexts
+            if context.listener.protocol == "openwire"
+            and context.listener == context.snapshot.listeners.get(context.listener.name)
+            and any(address.host in hosts for address in context.listener.upstream.address)
+        ]

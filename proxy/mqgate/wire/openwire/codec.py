@@ -6,12 +6,12 @@ from typing import Any
 
 from mqgate.errors import ProtocolError
 from mqgate.wire import Chunk
-from mqgate.wire.openwire.layouts import LAYOUTS, NEWEST, SLOTS, Type
+from mqgate.wire.openwire.layouts import LAYOUTS, LENGTH_BYTES, MESSAGES, NEWEST, SLOTS, Type
 
 Record = dict[str, Any]
 
 _NUMBERS = {code: struct.Struct(f">{form}") for code, form in zip("byil", "?biq", strict=True)}
-_DEEPEST = 8
+_MAX_DEPTH = 8
 _MAX_FIELD_BYTES = 4 << 20  # other than a body
 
 
@@ -20,7 +20,7 @@ class _Reader:
         self._data = frame
         self._layouts = LAYOUTS[version]
         self._from_client = from_client
-        self.at = 4
+        self.at = LENGTH_BYTES
 
     def _take(self, size: int) -> Chunk:
         start, self.at = self.at, self.at + size
@@ -31,13 +31,14 @@ class _Reader:
     def _size(self, width: int) -> int:
         return int.from_bytes(self._take(width))
 
-    def record(self, allowed: Container[int], place: str, depth: int) -> Record:
+    def record(self, allowed: Container[int], place: str, depth: int, last: str = "") -> Record:
+        """Reads the fields up to the one named `last`, or all of them."""
         number = self._size(1)
         if number not in allowed:
             what = "a nested object" if depth else "an unknown or forbidden command"
             raise ProtocolError(f"{what} of type {number}{place}")
-        if depth > _DEEPEST:
-            raise ProtocolError(f"objects are nested more than {_DEEPEST} deep")
+        if depth > _MAX_DEPTH:
+            raise ProtocolError(f"objects are nested more than {_MAX_DEPTH} deep")
         record: Record = {"type": number}
         data = self._data
         for name, code, required in self._layouts[number]:
@@ -50,6 +51,8 @@ class _Reader:
                 record[name] = None
             else:
                 record[name] = self.value(name, code, depth)
+            if name == last:
+                break
         return record
 
     def value(self, name: str, code: str, depth: int) -> Any:
@@ -88,8 +91,13 @@ def decode(frame: Chunk, version: int, client_may_send: Container[int] | None = 
     return record
 
 
+def decode_message_start(start: Chunk, version: int) -> Record:
+    """The fields of a client's message up to its transaction, from the front of its frame."""
+    return _Reader(start, version, from_client=True).record(MESSAGES, "", 0, last="transaction")
+
+
 def decode_subscriptions(frame: bytes) -> Iterator[Record]:
-    """The entries of a SUBSCRIPTION_LIST, which can be too many to decode in one turn."""
+    """The entries of a SUBSCRIPTION_LIST, which can be too many to decode in one time slice."""
     reader = _Reader(frame, NEWEST, from_client=False)
     reader.record((Type.SUBSCRIPTION_LIST,), "", 0)
     while reader.at < len(frame):
@@ -126,7 +134,7 @@ def _write_value(out: list[Chunk], code: str, value: Any, version: int) -> None:
 def _pieces(record: Record, version: int) -> list[Chunk]:
     out: list[Chunk] = [b""]
     _write_record(out, record, version)
-    out[0] = sum(map(len, out)).to_bytes(4)
+    out[0] = sum(map(len, out)).to_bytes(LENGTH_BYTES)
     return out
 
 
@@ -146,4 +154,4 @@ def encode_uncopied(record: Record, version: int) -> list[Chunk]:
 
 def nested(record: Record) -> bytes:
     """An id or a destination, as it stands inside a frame."""
-    return b"\1" + encode(record)[4:]
+    return b"\1" + encode(record)[LENGTH_BYTES:]

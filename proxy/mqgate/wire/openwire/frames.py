@@ -1,5 +1,6 @@
 """The frames that mqgate itself writes, and the opening exchange."""
 
+import math
 import secrets
 import struct
 from typing import NamedTuple
@@ -14,7 +15,7 @@ SECURITY = b"java.lang.SecurityException"
 KEEP_ALIVE = encode({"type": Type.KEEP_ALIVE})
 SHUTDOWN = encode({"type": Type.SHUTDOWN})
 USUAL_IDLE_MS = 30_000
-FIRST_PULSE_SECONDS = 10  # a peer may wait this long before it starts its keep-alives
+_FIRST_KEEP_ALIVE_SECONDS = 10  # a peer may wait this long before it starts its keep-alives
 
 length_and_type = struct.Struct(">IB").unpack_from
 
@@ -35,7 +36,8 @@ def offer(version: int, idle_ms: int, frame_size: int = 2**63 - 1) -> bytes:
         b"TcpNoDelayEnabled": True,
         b"MaxFrameSize": frame_size,
         b"MaxInactivityDuration": idle_ms,
-        b"MaxInactivityDurationInitalDelay": FIRST_PULSE_SECONDS * 1000,  # spelt so by the broker
+        b"MaxInactivityDurationInitalDelay": _FIRST_KEEP_ALIVE_SECONDS
+        * 1000,  # spelt so by the broker
         b"ProviderName": b"mqgate",
     }
     tagged = maps.write({key: maps.tagged(value) for key, value in options.items()})
@@ -66,13 +68,24 @@ def parse_offer(frame: bytes, side: str) -> Offer:
     )
 
 
+def max_silence(idle_seconds: float) -> float:
+    """How long a peer that agreed on this idle time may be silent before it is given up.
+
+    ActiveMQ's own check also takes up to twice the agreed time.
+    """
+    return 2 * idle_seconds + _FIRST_KEEP_ALIVE_SECONDS if idle_seconds else math.inf
+
+
 def own_command_id() -> int:
-    """One that no client can guess, and so none can have the broker answer."""
+    """An id for a command of mqgate's own. It is random, so a client cannot fake its answer."""
     return -1 - secrets.randbits(31)
 
 
 def failure(command: Record | None, text: str, java_class: bytes = SECURITY) -> bytes:
-    """What the broker sends when a command fails: its answer, or else a word to the connection."""
+    """What the broker sends when a command fails: an exception, or a ConnectionError.
+
+    The second is for a command that wants no answer.
+    """
     error = (java_class, to_java(text[:_MAX_TEXT_LENGTH]))
     if command and command["wants_answer"]:
         return encode({"type": Type.EXCEPTION, "answers": command["command"], "error": error})

@@ -43,7 +43,9 @@ class Type(enum.IntEnum):
     BLOB_MESSAGE = 29
     RESPONSE = 30
     EXCEPTION = 31
+    DATA_RESPONSE = 32
     ARRAY_RESPONSE = 33
+    INTEGER_RESPONSE = 34
     SUBSCRIPTION_LIST = 92
     QUEUE = 100
     TOPIC = 101
@@ -60,6 +62,7 @@ class Type(enum.IntEnum):
 
 
 MESSAGES = tuple(Type(number) for number in range(Type.MESSAGE, Type.BLOB_MESSAGE + 1))
+ANSWERS = frozenset(range(Type.RESPONSE, Type.INTEGER_RESPONSE + 1))
 DESTINATIONS = (Type.QUEUE, Type.TOPIC, Type.TEMP_QUEUE, Type.TEMP_TOPIC)
 
 # The broker decodes an object by its own type byte before it looks at what the slot is for.

@@ -7,7 +7,7 @@ from mqgate.errors import ProtocolError
 from mqgate.wire.openwire.text import from_java, to_java
 
 MAX_VALUES = 10_000
-DEEPEST = 16
+MAX_DEPTH = 16
 
 _BOOLEAN, _CHAR, _INT, _LONG = 1, 3, 5, 6
 _STRING, _BYTES, _MAP, _LIST, _BIG_STRING = 9, 10, 11, 12, 13
@@ -33,8 +33,8 @@ def _walk(
     budget -= count
     if budget < 0:
         raise ProtocolError(f"a map has more than {MAX_VALUES} values")
-    if depth > DEEPEST:
-        raise ProtocolError(f"a map is nested more than {DEEPEST} deep")
+    if depth > MAX_DEPTH:
+        raise ProtocolError(f"a map is nested more than {MAX_DEPTH} deep")
     key = b""
     for _ in range(count):
         if keyed:

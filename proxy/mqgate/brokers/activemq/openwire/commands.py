@@ -13,9 +13,10 @@ from mqgate.brokers.activemq.openwire.consumers import Consumers
 from mqgate.brokers.activemq.openwire.fast_path import FastPath
 from mqgate.brokers.activemq.openwire.transactions import Transactions, is_xa
 from mqgate.errors import ProtocolError
+from mqgate.runtime.jobs import Steps
 from mqgate.wire import Chunk
 from mqgate.wire.openwire import frames
-from mqgate.wire.openwire.codec import Record, decode, encode_uncopied, nested
+from mqgate.wire.openwire.codec import Record, decode, decode_message_start, encode_uncopied, nested
 from mqgate.wire.openwire.layouts import MESSAGES, Type
 from mqgate.wire.openwire.text import from_java, to_java
 
@@ -28,18 +29,17 @@ class Commands:
 
     def __init__(self, filter: ActiveMqFilter, version: int, login: Record) -> None:
         self.user = filter.session.user
-        self._work_off = filter.work_off
+        self._filter = filter
         self._access = filter.access
-        self._out = filter.to_broker
-        self._reply = filter.reply
+        self._answers = filter.answers
         self._version = version
         self._connection: bytes = login["id"]["connection"]
-        self._stamp = to_java(self.user)
+        self._jmsx_user_id = to_java(self.user)
         self._producers: dict[bytes, Record] = {}  # by their ids as encoded
-        self.fast = FastPath(version, self._connection, self._stamp)
-        self.transactions = Transactions(filter, self.fast)
+        self.fast_path = FastPath(filter, version, self._connection, self._jmsx_user_id)
+        self.transactions = Transactions(filter, self.fast_path)
         self.consumers = Consumers(
-            filter, version, login["reconnect"], self.transactions, self.fast
+            filter, version, login["reconnect"], self.transactions, self.fast_path
         )
 
     def take(self, frame: Chunk) -> None:
@@ -48,6 +48,15 @@ class Commands:
         with self._answering_denials(command):
             if self._HANDLERS[command["type"]](self, command):
                 self._forward(command)
+
+    def refuses_start(self, start: Chunk) -> bool:
+        """Whether a long message is denied by its first fields. If so, it has been answered."""
+        message = decode_message_start(start, self._version)
+        self._check_ids(message)
+        with self._answering_denials(message):
+            self._access.refuse_send_early(names.parts_of(message["destination"]))
+            return False
+        return True
 
     @contextlib.contextmanager
     def _answering_denials(self, command: Record) -> Iterator[None]:
@@ -59,15 +68,17 @@ class Commands:
         except Denied as denial:
             if command["type"] != Type.TRANSACTION:
                 self.transactions.doom(command.get("transaction"))
-            self._reply(frames.failure(command, str(denial)))
+            self._answers.reply(frames.failure(command, str(denial)))
 
     def _forward(self, command: Record) -> None:
         if transaction := command.get("transaction"):
             command["transaction"] = self.transactions.marked(transaction)
-        self._out += encode_uncopied(command, self._version)
+        self._filter.to_broker.extend(encode_uncopied(command, self._version))
+        # The broker answers a keep-alive with another, and not with a response.
+        self._answers.asked += command["wants_answer"] and command["type"] != Type.KEEP_ALIVE
 
     def _check_ids(self, command: Record) -> None:
-        """The broker looks many of these up among all connections."""
+        """Each id must be this connection's, since the broker looks many up across connections."""
         for slot in _ID_SLOTS:
             found = command.get(slot)
             if found is None or is_xa(found):
@@ -95,7 +106,7 @@ class Commands:
         self._producers[key] = info
         if len(self._producers) > MAX_OPEN:
             raise ProtocolError(f"more than {MAX_OPEN} consumers or producers are open")
-        self.fast.forget()
+        self.fast_path.forget()
         return True
 
     def _message(self, message: Record) -> bool:
@@ -109,17 +120,17 @@ class Commands:
         if answered and message["reply_to"]:
             self._access.send(names.parts_of(message["reply_to"]))
         self.transactions.join(message["transaction"], parts)
-        ends_head = messages.clear_headers(message, parts)
+        ends_head = messages.sanitise_headers(message, parts)
 
-        message.update(user=self._stamp, target=None, bridged=False)
+        message.update(user=self._jmsx_user_id, target=None, bridged=False)
         if not answered and not ends_head and not is_xa(message["transaction"]):
-            self.fast.allow_send(message)
+            self.fast_path.allow_send(message)
         if not messages.needs_body_check(message, ends_head):
             return True
-        self._work_off("body", self._check_body(message, ends_head))
+        self._filter.finish_in_job(self._check_body(message, ends_head))
         return False
 
-    def _check_body(self, message: Record, ends_head: bool) -> Iterator[None]:
+    def _check_body(self, message: Record, ends_head: bool) -> Steps[None]:
         with self._answering_denials(message):
             yield from messages.check_body(message, ends_head)
             self._forward(message)
@@ -134,7 +145,7 @@ class Commands:
         gone = removal["id"]
         keys = [nested(gone)]
         if keys[0] in self.consumers.stopped:
-            self._reply(frames.success(removal))
+            self._answers.reply(frames.success(removal))
             return False
         if gone["type"] in (Type.SESSION_ID, Type.CONNECTION_ID):
             ids = [(key, consumer.id) for key, consumer in self.consumers.open.items()]
@@ -155,7 +166,7 @@ class Commands:
             self._access.create(part)
         else:
             self._access.delete(part)
-            self.fast.forget()
+            self.fast_path.forget()
         return True
 
     def _connection_control(self, control: Record) -> bool:

@@ -1,6 +1,6 @@
 """A connection's consumers: what each reads, and stopping one on both sides."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mqgate.brokers.activemq.denial import Denied
@@ -11,6 +11,7 @@ from mqgate.brokers.activemq.openwire.fast_path import FastPath
 from mqgate.brokers.activemq.openwire.transactions import Transactions, is_xa
 from mqgate.brokers.activemq.permissions import FREE_TOPICS
 from mqgate.errors import ProtocolError
+from mqgate.runtime.jobs import Steps
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import Record, encode, nested
 from mqgate.wire.openwire.layouts import Type
@@ -43,14 +44,15 @@ class Consumers:
         version: int,
         reconnected: bool,
         transactions: Transactions,
-        fast: FastPath,
+        fast_path: FastPath,
     ) -> None:
         self._filter = filter
         self._access = filter.access
+        self._answers = filter.answers
         self._version = version
         self._reconnected = reconnected
         self._transactions = transactions
-        self._fast = fast
+        self._fast_path = fast_path
         self.open: dict[bytes, Consumer] = {}
         self.stopped: set[bytes] = set()
         # Those that the client removed. A broker that is holding back a producer reads nothing
@@ -60,6 +62,7 @@ class Consumers:
 
     def _forward(self, command: Record) -> None:
         self._filter.to_broker.append(encode(command, self._version))
+        self._answers.asked += command.get("wants_answer", False)
 
     def add(self, info: Record) -> bool:
         key, destination = nested(info["id"]), info["destination"]
@@ -109,7 +112,7 @@ class Consumers:
             # The message has gone back to its queue, so what was done with it must not commit.
             self._transactions.doom(transaction)
             if ack["wants_answer"]:
-                self._filter.reply(
+                self._answers.reply(
                     frames.failure(ack, "the consumer was stopped by a change of rules")
                 )
             return False
@@ -124,21 +127,21 @@ class Consumers:
             # The broker makes an instance of whatever class is named here.
             ack["poison"] = (b"java.lang.Throwable", ack["poison"][1])
         if not is_xa(transaction):
-            self._fast.allow_ack(ack)
+            self._fast_path.allow_ack(ack)
         return True
 
     def pull(self, pull: Record) -> bool:
         if nested(pull["consumer"]) not in self.stopped:
             return True
         nothing = encode({**pull, "type": Type.DISPATCH, "wants_answer": False})
-        self._filter.reply(nothing + frames.success(pull))
+        self._answers.reply(nothing + frames.success(pull))
         return False
 
     def control(self, control: Record) -> bool:
         """The broker wakes the destination that is named here, and creates it if it is missing."""
         consumer = self.open.get(nested(control["consumer"]))
         if consumer is None:
-            self._filter.reply(frames.success(control))
+            self._answers.reply(frames.success(control))
             return False
         idle, consumer.idle = consumer.idle, None
         access, kind = self._access, names.KINDS[consumer.destination["type"]]
@@ -152,7 +155,7 @@ class Consumers:
             if stand_in := access.catalog.any_of(kind):
                 self._forward({**control, "destination": names.destination_of(stand_in)})
                 parts = [part for part in consumer.parts if part.kind is kind]
-                self._filter.work_off("waking", self._wake_each(control, parts))
+                self._filter.finish_in_job(self._wake_each(control, parts))
                 return False
             if idle:
                 self._declare_again(consumer, idle, control)
@@ -165,7 +168,7 @@ class Consumers:
         destination = names.destination_of(part)
         self._forward({**control, "destination": destination, "wants_answer": False})
 
-    def _wake_each(self, control: Record, parts: list[Destination]) -> Iterator[None]:
+    def _wake_each(self, control: Record, parts: list[Destination]) -> Steps[None]:
         catalog = self._access.catalog
         patterns: list[Callable[[Destination], bool]] = [
             part.matcher() for part in parts if part.wildcard
@@ -175,7 +178,7 @@ class Consumers:
             wanted = each in plain or any(matches(each) for matches in patterns)
             if wanted and catalog.serial(each) is not None:
                 self._wake(control, each)
-            yield
+            yield None
 
     def _declare_again(self, consumer: Consumer, idle: Record, control: Record) -> None:
         """A `failover:` client restores a consumer with no prefetch, maybe on an empty broker."""
@@ -205,13 +208,13 @@ class Consumers:
         for transaction in consumer.transactions:
             self._transactions.doom(transaction)
         self._remove_at_broker(consumer)
-        self._filter.reply(frames.failure(None, self._access.refusal("read", *consumer.parts)))
+        self._answers.notify(frames.failure(None, self._access.refusal("read", *consumer.parts)))
         self._close_at_client(consumer.id, consumer.destination)
 
     def _close_at_client(self, consumer: Record, destination: Record) -> None:
         if len(self.stopped) >= MAX_OPEN:
             raise ProtocolError(f"more than {MAX_OPEN} consumers were stopped")
         self.stopped.add(nested(consumer))
-        self._fast.forget()
+        self._fast_path.forget()
         control = {"consumer": consumer, "destination": destination, "close": True}
-        self._filter.reply(encode({"type": Type.CONSUMER_CONTROL, **control}))
+        self._answers.notify(encode({"type": Type.CONSUMER_CONTROL, **control}))

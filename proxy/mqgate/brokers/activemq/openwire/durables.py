@@ -7,7 +7,6 @@ plugin. mqgate's bridge goes one way and subscribes to nothing, so no message cr
 import trio
 
 from mqgate.brokers.activemq.client_ids import Durables
-from mqgate.brokers.activemq.frontend import ANSWER_SECONDS
 from mqgate.brokers.activemq.openwire import upstream
 from mqgate.brokers.activemq.openwire.reading import read_frame
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
@@ -15,7 +14,7 @@ from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import decode_subscriptions, encode
-from mqgate.wire.openwire.layouts import NEWEST, Type
+from mqgate.wire.openwire.layouts import ANSWERS, NEWEST, TYPE_AT, Type
 
 MAX_LIST_BYTES = 64 << 20
 _DECODED_AT_ONCE = 100
@@ -29,7 +28,7 @@ BRIDGE = {
 
 
 class DurableLister:
-    """One question is under way at a time, and its outcome serves all who came before it began."""
+    """Sends one request at a time. Its outcome serves all callers who came before it was sent."""
 
     def __init__(self) -> None:
         self.latest: Durables | None = None
@@ -48,8 +47,6 @@ class DurableLister:
                     self.latest, self._fault = await _ask(context), None
                 except BrokerUnavailable as error:
                     self._fault = str(error)
-                except ProtocolError as error:
-                    self._fault = f"the broker's list of durable subscriptions is unusable: {error}"
                 self._answered = self._asked
             if self._fault is not None:
                 raise BrokerUnavailable(self._fault)
@@ -57,16 +54,29 @@ class DurableLister:
 
 
 async def _ask(context: ListenerContext) -> Durables | None:
-    try:
-        with trio.fail_after(ANSWER_SECONDS), await context.dial() as stream:
+    async with context.connect() as stream:
+        try:
             frame = await _read_list(context, stream)
-    except upstream.OldBroker:
-        return None
-    except (trio.TooSlowError, Disconnected):
-        frame = None
+        except upstream.OldBroker:
+            return None
+        except Disconnected:
+            frame = None
+        except ProtocolError as error:
+            raise _unusable(error) from None
     # Every broker that speaks this version can list them, so a missing list is a failure.
     if frame is None:
         raise BrokerUnavailable("the broker did not list its durable subscriptions")
+    try:
+        return await _decode_list(frame)
+    except ProtocolError as error:
+        raise _unusable(error) from None
+
+
+def _unusable(error: ProtocolError) -> BrokerUnavailable:
+    return BrokerUnavailable(f"the broker's list of durable subscriptions is unusable: {error}")
+
+
+async def _decode_list(frame: bytes) -> Durables:
     durables = Durables()
     for count, entry in enumerate(decode_subscriptions(frame), 1):
         if entry["subscription"] is not None:
@@ -79,13 +89,13 @@ async def _ask(context: ListenerContext) -> Durables | None:
 async def _read_list(context: ListenerContext, stream: Stream) -> bytes | None:
     await upstream.greet(stream, NEWEST, frames.USUAL_IDLE_MS)
     await stream.send_all(encode(BRIDGE))
-    login = upstream.OwnConnection(stream).login(upstream.service_account(context))
+    login = upstream.ControlConnection(stream).login(upstream.credentials(context.account))
     await upstream.log_in(stream, NEWEST, login, MAX_LIST_BYTES)
     # The list comes before this is answered, if at all.
     await stream.send_all(encode({"type": Type.FLUSH, "wants_answer": True}))
     found = None
-    while (frame := await read_frame(stream, MAX_LIST_BYTES))[4] not in upstream.ANSWERS:
-        if frame[4] == Type.SUBSCRIPTION_LIST:
+    while (frame := await read_frame(stream, MAX_LIST_BYTES))[TYPE_AT] not in ANSWERS:
+        if frame[TYPE_AT] == Type.SUBSCRIPTION_LIST:
             found = frame
     await stream.send_all(frames.SHUTDOWN)
     return found

@@ -8,12 +8,12 @@ from urllib.parse import quote
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.activemq import client_ids, permissions
+from mqgate.brokers.activemq import client_ids, doctor, permissions
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES, ClientId, Durables
 from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.faults import BROKER_FAULTS, UNAVAILABLE
 from mqgate.brokers.activemq.frontend import (
-    BROKER_FAULTS,
     ActiveMqFrontend,
     required_for,
     typed_parts,
@@ -39,6 +39,7 @@ from mqgate.wire.openwire.text import from_java
 # A `failover:` client opens each reconnection with a ConnectionControl that its login repeats.
 _BEFORE_LOGIN = (Type.CONNECTION, Type.CONNECTION_CONTROL, Type.KEEP_ALIVE, Type.SHUTDOWN)
 _LINGER_SECONDS = 1.0
+_IO_EXCEPTION = b"java.io.IOException"
 # The port and start time that a client library puts into every id that one process generates.
 _PROCESS = re.compile(rb"-\d+-\d{13,}-")
 _CONTROL = re.compile(r"[\x00-\x1f]")
@@ -58,26 +59,31 @@ class OpenWireFrontend(ActiveMqFrontend):
         try:
             session.identify_client(offer.software, offer.release)
             access = await self._admit(session, login)
-            broker = await session.dial()
-            broker_idle_ms = await upstream.greet(broker, offer.version, idle_ms)
-            login.update(upstream.service_account(self.context), address=_address(session))
+            login.update(upstream.credentials(session.account), address=_address(session))
             login["client_id"] = access.client_id.at_broker
-            answer = await upstream.log_in(broker, offer.version, login)
+            async with session.connect_upstream() as broker:
+                broker_idle_ms = await upstream.greet(broker, offer.version, idle_ms)
+                answer = await upstream.log_in(broker, offer.version, login)
             if answer["type"] == Type.EXCEPTION:
                 await client.send_all(encode(answer))
                 session.log("refused", reason="the broker refused the client id")
-                await _linger(client)
+                await _linger(session, client)
                 raise Disconnected("the broker refused the client id")
+            with session.asking_broker():
+                await self.wait_for_catalog()  # the broker may have come up since the last wait
         except (Refused, Denied) as refusal:
             await client.send_all(frames.failure(login, str(refusal)))
-            await _linger(client)
+            await _linger(session, client)
             if isinstance(refusal, Denied):
                 raise Refused(str(refusal)) from None
             raise
         except BrokerUnavailable:
-            await _linger(client)
+            # A `failover:` client takes a hang-up as the sign to try again. It would hand an
+            # exception to its application instead.
+            if not login["fault_tolerant"]:
+                await client.send_all(frames.failure(login, UNAVAILABLE, _IO_EXCEPTION))
+            await _linger(session, client)
             raise
-        await self.catalog_settled()  # the broker may have come up since the last look
         if login["wants_answer"]:
             await client.send_all(encode(answer))
         idle = idle_ms / 1000, broker_idle_ms / 1000
@@ -93,17 +99,18 @@ class OpenWireFrontend(ActiveMqFrontend):
         else:
             user, password = (from_java(login[key] or b"").encode() for key in ("user", "password"))
             await session.log_in(user, password)
-        await self.catalog_settled()
-
+        with session.asking_broker():
+            await self.wait_for_catalog()
         client_id = await self._client_id(session, login["client_id"] or b"", name)
-        access = Access(session, self.catalog, client_id, text)
+        owners = self.broker.owners_for(session.listener)
+        access = Access(session, self.catalog, owners, client_id, text)
         # The broker ends the older of two connections with one id, and hands over what it had.
         # Its own list covers those that came by STOMP, through another mqgate, or directly.
         address = self.catalog.connections.get(name)
         elsewhere = address is not None and not address.endswith(_user_mark(session))
-        if elsewhere or access.owners.connections.foreign(name, session.user):
+        if elsewhere or owners.connections.is_foreign(name, session.user):
             access.forbid("the connection id is another user's")
-        access.owners.connections.claim(name, session.user)
+        owners.connections.claim(name, session.user)
         return access
 
     async def _client_id(self, session: Session, given: bytes, connection: bytes) -> ClientId:
@@ -114,7 +121,8 @@ class OpenWireFrontend(ActiveMqFrontend):
         is_generated = process is not None and process[0] in given
         durables = self._durables.latest
         if not is_generated or (durables and given in durables.names):
-            durables = await self.list_durables()
+            with session.asking_broker():
+                durables = await self.list_durables()
         return client_ids.choose(session, given, durables, is_generated)
 
     async def list_durables(self) -> Durables | None:
@@ -127,40 +135,27 @@ class OpenWireFrontend(ActiveMqFrontend):
         await upstream.watch(self.context, self.catalog, caught_up)
 
     async def log_in_once(self, as_service: bool) -> None:
-        async with upstream.own_connection(self.context, as_service):
+        async with upstream.control_connection(self.context, as_service):
             pass
 
     async def probe(self) -> None:
         # Artemis gives itself away only after a login.
-        async with upstream.own_connection(self.context, version=OLDEST):
+        async with upstream.control_connection(self.context, version=OLDEST):
             pass
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:
         parts = typed_parts(request)
-        if request[:2] == ("read", "topic") and parts and permissions.FREE_TOPICS.issuperset(parts):
+        if (
+            (request.action, request.kind) == ("read", "topic")
+            and parts
+            and permissions.FREE_TOPICS.issuperset(parts)
+        ):
             return (Request(CONNECT, ""),)
         return required_for(request, parts)
 
     async def examine_protocol(self) -> list[Finding]:
-        return [await self._examine_stamp()]
-
-    async def _examine_stamp(self) -> Finding:
-        try:
-            kept = await upstream.keeps_user_stamp(self.context)
-        except BROKER_FAULTS as error:
-            return Finding(
-                "problem",
-                f"the service account cannot use temporary destinations: {error}",
-                "name its group in the broker's tempDestinationAuthorizationEntry",
-            )
-        if kept:
-            return Finding("ok", "JMSXUserID names the real user")
-        return Finding(
-            "problem",
-            "the broker overwrites JMSXUserID with the service account",
-            "remove populateJMSXUserID from <broker>",
-        )
+        return [await doctor.examine_jmsx_user_id(self.context)]
 
 
 async def _read_login(client: Stream, version: int, limit: int) -> Record:
@@ -178,9 +173,13 @@ async def _read_login(client: Stream, version: int, limit: int) -> Record:
             return command
 
 
-async def _linger(client: Stream) -> None:
-    """A `failover:` client redials at once when a connection that had opened is closed."""
-    with trio.move_on_after(_LINGER_SECONDS), contextlib.suppress(Disconnected, ProtocolError):
+async def _linger(session: Session, client: Stream) -> None:
+    """Wait before hanging up, since a `failover:` client would dial again at once.
+
+    It ends well before the login time does, so that the true cause is logged.
+    """
+    seconds = min(_LINGER_SECONDS, (session.login_deadline - trio.current_time()) / 2)
+    with trio.move_on_after(max(0, seconds)), contextlib.suppress(Disconnected, ProtocolError):
         while True:
             await client.read_some()
 

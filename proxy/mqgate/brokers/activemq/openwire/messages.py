@@ -18,7 +18,7 @@ _COMMAND_LINE = re.compile(rb"(?:message|receipt|error|connected)\r?\n", re.IGNO
 _OVERLAP = len(b"connected\r")
 
 
-def clear_headers(message: Record, parts: Sequence[Destination]) -> bool:
+def sanitise_headers(message: Record, parts: Sequence[Destination]) -> bool:
     """Raises `Forgery`. Returns whether a text ends the headers early in STOMP 1.0."""
     texts = [message[key] for key in ("group", "correlation", "jms_type")]
     texts += (to["name"] for key in ("reply_to", "original_destination") if (to := message[key]))

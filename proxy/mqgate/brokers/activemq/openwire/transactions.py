@@ -8,14 +8,15 @@ from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import Destination
 from mqgate.brokers.activemq.filter import MAX_OPEN, ActiveMqFilter
 from mqgate.brokers.activemq.openwire import prepared
-from mqgate.brokers.activemq.openwire.fast_path import HEADER, FastPath
+from mqgate.brokers.activemq.openwire.fast_path import FastPath
 from mqgate.brokers.activemq.transaction import ROLLED_BACK, OpenTransaction
 from mqgate.errors import ProtocolError
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import Record, encode, nested
-from mqgate.wire.openwire.layouts import Type
+from mqgate.wire.openwire.layouts import HEADER_BYTES, Type
 
 _MAX_XID_PART_BYTES = 64  # by the XA specification
+_COMMAND_ID_BYTES = 4
 _XA_EXCEPTION = b"javax.transaction.xa.XAException"
 # XAER_PROTO, which is the broker's own answer to a second prepare.
 _PREPARED_ALREADY = "The transaction has been prepared already. xaErrorCode:-6"
@@ -43,10 +44,10 @@ def is_xa(transaction: Record | None) -> bool:
 class Transactions:
     """Methods take ids as the client wrote them. An XA transaction can span connections."""
 
-    def __init__(self, filter: ActiveMqFilter, fast: FastPath) -> None:
+    def __init__(self, filter: ActiveMqFilter, fast_path: FastPath) -> None:
         self._filter = filter
         self._access = filter.access
-        self._fast = fast
+        self._fast_path = fast_path
         self._mark = marks.branch_mark(filter.session.user)
         self._xa = filter.access.owners.xa
         self._open: dict[
@@ -59,6 +60,10 @@ class Transactions:
         if not is_xa(transaction):
             return transaction
         return {**transaction, "branch": transaction["branch"] + self._mark}
+
+    def _forward(self, info: Record) -> None:
+        self._filter.to_broker.append(encode(info))
+        self._filter.answers.asked += info["wants_answer"]
 
     def _hold(self, key: bytes, work: OpenTransaction) -> OpenTransaction:
         self._open[key] = work
@@ -114,8 +119,8 @@ class Transactions:
         passes = undoes or self._access.may_commit(work)
         if not passes or operation != Operation.PREPARE:
             del self._open[key]
-            self._fast.forget_sends()  # so that a message under the same id is noted again
-        return passes or self._roll_back(info)
+            self._fast_path.forget_sends()  # so that a message under the same id is noted again
+        return passes or self._refuse_commit(info)
 
     def _step_xa(self, info: Record) -> bool:
         transaction, operation = info["transaction"], info["operation"]
@@ -141,7 +146,7 @@ class Transactions:
         passes = operation in _SETTLING or self._access.may_commit(work)
         if operation != Operation.PREPARE:
             self._forget(key)
-            return passes or self._roll_back(info)
+            return passes or self._refuse_commit(info)
         if not passes:
             work.doomed = True
             self._look_up(info)
@@ -155,30 +160,34 @@ class Transactions:
         if work := self._xa.pop(key, None):
             work.close()
 
-    def _refuse_prepare(self, info: Record, is_prepared: bool) -> None:
-        """A `failover:` client repeats a prepared transaction too, which must not be undone."""
+    def _refuse_prepare(self, info: Record, is_prepared: bool) -> bytes:
+        """Returns the answer. A `failover:` client repeats the prepare of a transaction that the
+        broker has prepared already, and that one must not be rolled back.
+        """
         key = nested(self.marked(info["transaction"]))
         if not is_prepared:
             self._forget(key)
-            self._roll_back(info)
-            return
+            return self._roll_back(info)
         if work := self._xa.get(key):
             work.close()
-        self._filter.reply(frames.failure(info, _PREPARED_ALREADY, _XA_EXCEPTION))
+        return frames.failure(info, _PREPARED_ALREADY, _XA_EXCEPTION)
 
-    def _roll_back(self, info: Record) -> bool:
-        """In place of a commit, which is not forwarded."""
+    def _refuse_commit(self, info: Record) -> bool:
+        self._filter.answers.reply(self._roll_back(info))
+        return False
+
+    def _roll_back(self, info: Record) -> bytes:
+        """Send a rollback in place of a commit or prepare. Returns the answer for the client."""
         instead = {"operation": Operation.ROLL_BACK, "wants_answer": False}
         transaction = self.marked(info["transaction"])
-        self._filter.to_broker.append(encode({**info, **instead, "transaction": transaction}))
+        self._forward({**info, **instead, "transaction": transaction})
         if is_xa(transaction):
             # The client reads the code, XA_RBROLLBACK, out of the text.
             error = f"{ROLLED_BACK}. xaErrorCode:100", _XA_EXCEPTION
         else:
             # Clients of Jakarta Messaging translate this name. Older ones know no other.
             error = ROLLED_BACK, b"javax.jms.TransactionRolledBackException"
-        self._filter.reply(frames.failure(info, *error))
-        return False
+        return frames.failure(info, *error)
 
     def _look_up(self, info: Record) -> None:
         """Keep the command back until the broker has listed its prepared transactions."""
@@ -187,20 +196,22 @@ class Transactions:
         number = frames.own_command_id()
         self._settling[number] = info
         recover = {"command": number, "wants_answer": True, "operation": Operation.RECOVER}
-        self._filter.to_broker.append(encode({**info, **recover, "transaction": None}))
+        self._forward({**info, **recover, "transaction": None})
 
     def listed(self, frame: bytes) -> bytes:
         """Take the broker's list of prepared transactions. Returns what goes to the client."""
         session = self._filter.session
-        info = self._settling.pop(int.from_bytes(frame[HEADER : HEADER + 4], signed=True), None)
+        info = self._settling.pop(
+            int.from_bytes(frame[HEADER_BYTES : HEADER_BYTES + _COMMAND_ID_BYTES], signed=True),
+            None,
+        )
         if info is None:
             return prepared.shown(session, frame)
         if info["operation"] == Operation.PREPARE:
-            self._refuse_prepare(info, prepared.has_own(session, info["transaction"], frame))
-            return b""
+            return self._refuse_prepare(info, prepared.has_own(session, info["transaction"], frame))
         try:
             transaction = prepared.meant(session, info["transaction"], frame)
         except Denied as denial:
             return frames.failure(info, str(denial))
-        self._filter.to_broker.append(encode({**info, "transaction": transaction}))
+        self._forward({**info, "transaction": transaction})
         return b""

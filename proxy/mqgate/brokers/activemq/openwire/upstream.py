@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import re
 import secrets
 from collections.abc import AsyncIterator, Callable
@@ -11,21 +10,22 @@ import trio
 
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.destinations import Destination
-from mqgate.brokers.activemq.frontend import ANSWER_SECONDS, NoAdvisories, WrongBroker
+from mqgate.brokers.activemq.faults import NoAdvisories, not_classic
 from mqgate.brokers.activemq.openwire import names
 from mqgate.brokers.activemq.openwire.reading import read_frame, read_offer
 from mqgate.errors import BrokerUnavailable, ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import Record, decode, encode
-from mqgate.wire.openwire.layouts import NEWEST, Type
+from mqgate.wire.openwire.layouts import ANSWERS, NEWEST, TYPE_AT, Type
 from mqgate.wire.openwire.text import from_java, to_java
 
 _MAX_FRAME_BYTES = 1 << 20
-ANSWERS = (Type.RESPONSE, Type.EXCEPTION)
 _STANDARD_ACK = 2
-_STAMP = b"mqgate-doctor"
+_MAX_PREFETCH = 32766
+_TEST_USER = b"mqgate-doctor"
 # Artemis calls itself ActiveMQ, with a version of Classic. But its BrokerInfo has a time-based
 # UUID for an id, and a Java socket address, `HOST/IP:PORT`, where Classic has a URL's authority.
 _ARTEMIS_ID = re.compile(rb"[0-9a-f]{8}-[0-9a-f]{4}-1[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -36,12 +36,12 @@ class OldBroker(BrokerUnavailable):
     """It does not speak the version of OpenWire that was asked for."""
 
 
-def service_account(context: ListenerContext) -> Record:
-    upstream = context.listener.upstream
-    if upstream.username is None:
+def credentials(account: Account) -> Record:
+    """The fields of a ConnectionInfo that hold the login."""
+    if account.username is None:
         return {"user": None, "password": None}
-    password = (upstream.password or b"").decode(errors="replace")
-    return {"user": to_java(upstream.username), "password": to_java(password)}
+    password = (account.password or b"").decode(errors="replace")
+    return {"user": to_java(account.username), "password": to_java(password)}
 
 
 async def greet(stream: Stream, version: int, idle_ms: int) -> int:
@@ -59,8 +59,8 @@ async def log_in(
     """Send a ConnectionInfo and return its answer. Frames ahead of that are left to be read."""
     await stream.send_all(encode({**login, "wants_answer": True}, version))
     earlier = b""
-    while (frame := await read_frame(stream, limit))[4] not in ANSWERS:
-        if frame[4] == Type.BROKER_INFO:
+    while (frame := await read_frame(stream, limit))[TYPE_AT] not in ANSWERS:
+        if frame[TYPE_AT] == Type.BROKER_INFO:
             _refuse_artemis(decode(frame, version))
         earlier += frame
     stream.unread(earlier)
@@ -73,7 +73,7 @@ async def log_in(
 def _refuse_artemis(info: Record) -> None:
     broker_id = (info["id"] or {}).get("value") or b""
     if _ARTEMIS_ID.fullmatch(broker_id) or _ARTEMIS_URL.match(info["url"] or b""):
-        raise WrongBroker("ActiveMQ Artemis")
+        raise not_classic("ActiveMQ Artemis")
 
 
 def _class_of(answer: Record) -> str:
@@ -85,8 +85,11 @@ def _about_client_id(answer: Record) -> bool:
     return _class_of(answer).endswith(".InvalidClientIDException")
 
 
-class OwnConnection:
-    """One session, whose messages are acknowledged and handed to `on_message`."""
+class ControlConnection:
+    """A connection of mqgate's own, with one session.
+
+    Its messages are acknowledged and handed to `on_message`.
+    """
 
     def __init__(self, stream: Stream) -> None:
         self.on_message: Callable[[Record], None] = lambda message: None
@@ -103,8 +106,8 @@ class OwnConnection:
         return {"type": Type.CONNECTION, **ids, **account}
 
     async def call(self, kind: Type, **fields: object) -> None:
-        await self._stream.send_all(encode({"type": kind, "wants_answer": True, **fields}))
-        with trio.fail_after(ANSWER_SECONDS):
+        with asking_broker():
+            await self._stream.send_all(encode({"type": kind, "wants_answer": True, **fields}))
             while (answer := await self.step())["type"] not in ANSWERS:
                 pass
         if answer["type"] == Type.EXCEPTION:
@@ -116,10 +119,10 @@ class OwnConnection:
         # With dispatch not asynchronous, what the broker replays comes ahead of its answer.
         destination = {"type": kind, "name": name}
         consumer = self.new_id(Type.CONSUMER_ID)
-        await self.call(Type.CONSUMER, id=consumer, destination=destination, prefetch=32766)
+        await self.call(Type.CONSUMER, id=consumer, destination=destination, prefetch=_MAX_PREFETCH)
 
     async def create_queue(self) -> Record:
-        """A temporary one, which goes with the connection."""
+        """A temporary queue, which the broker removes when this connection ends."""
         queue = {"type": Type.TEMP_QUEUE, "name": self.name + b":1"}
         await self.call(
             Type.DESTINATION, connection=self.new_id(Type.CONNECTION_ID), destination=queue
@@ -127,9 +130,12 @@ class OwnConnection:
         return queue
 
     async def step(self) -> Record:
-        patience = 2 * self.idle_ms / 1000 + frames.FIRST_PULSE_SECONDS
-        with trio.fail_after(patience if self.idle_ms else math.inf):
-            command = decode(await read_frame(self._stream, _MAX_FRAME_BYTES), NEWEST)
+        """Read one command, and acknowledge or answer it if it needs that."""
+        try:
+            with trio.fail_after(frames.max_silence(self.idle_ms / 1000)):
+                command = decode(await read_frame(self._stream, _MAX_FRAME_BYTES), NEWEST)
+        except trio.TooSlowError:
+            raise BrokerUnavailable("the broker did not answer") from None
         if command["type"] == Type.DISPATCH and (message := command["message"]):
             self.on_message(message)
             ack = {"type": Type.ACK, "kind": _STANDARD_ACK, "last": message["id"], "count": 1}
@@ -141,15 +147,19 @@ class OwnConnection:
 
 
 @contextlib.asynccontextmanager
-async def own_connection(
+async def control_connection(
     context: ListenerContext, as_service: bool = True, version: int = NEWEST
-) -> AsyncIterator[OwnConnection]:
-    """With an older `version`, it is good for the login alone."""
-    with await context.dial() as stream:
-        own = OwnConnection(stream)
-        with trio.fail_after(ANSWER_SECONDS):
+) -> AsyncIterator[ControlConnection]:
+    """Logged in and with a session. With an older `version`, no other command can be used."""
+    with asking_broker():
+        stream = await context.dial()
+    with stream:
+        own = ControlConnection(stream)
+        with asking_broker():
             own.idle_ms = await greet(stream, version, frames.USUAL_IDLE_MS)
-            await log_in(stream, version, own.login(service_account(context) if as_service else {}))
+            await log_in(
+                stream, version, own.login(credentials(context.account) if as_service else {})
+            )
         await own.call(Type.SESSION, id=own.new_id(Type.SESSION_ID))
         yield own
         await stream.send_all(frames.SHUTDOWN)
@@ -168,7 +178,7 @@ async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[
             case {"type": Type.REMOVE, "id": {"connection": name}}:
                 catalog.connections.pop(name, None)
 
-    async with own_connection(context) as own:
+    async with control_connection(context) as own:
         own.on_message = note
         try:
             await own.consume(Type.TOPIC, b"ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
@@ -182,9 +192,9 @@ async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[
             await own.step()
 
 
-async def keeps_user_stamp(context: ListenerContext) -> bool:
+async def keeps_jmsx_user_id(context: ListenerContext) -> bool:
     """Whether JMSXUserID survives the broker, tried on a temporary queue."""
-    async with own_connection(context) as own:
+    async with control_connection(context) as own:
         received: list[Record] = []
         own.on_message = received.append
         queue, producer = await own.create_queue(), own.new_id(Type.PRODUCER_ID)
@@ -192,9 +202,9 @@ async def keeps_user_stamp(context: ListenerContext) -> bool:
         await own.call(Type.PRODUCER, id=producer)
         message_id = {"type": Type.MESSAGE_ID, "producer": producer, "sequence": 1}
         await own.call(
-            Type.MESSAGE, id=message_id, producer=producer, destination=queue, user=_STAMP
+            Type.MESSAGE, id=message_id, producer=producer, destination=queue, user=_TEST_USER
         )
-        with trio.fail_after(ANSWER_SECONDS):
+        with asking_broker():
             while not received:
                 await own.step()
-    return bool(received[0]["user"] == _STAMP)
+    return bool(received[0]["user"] == _TEST_USER)

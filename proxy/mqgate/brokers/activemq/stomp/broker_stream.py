@@ -1,89 +1,106 @@
-"""Follows the broker's frames as a client would, to know where one of ours may go between."""
+"""Forwards the broker's frames, and finds their ends as a client would.
+
+That tells where a frame of mqgate's own may go between them.
+"""
 
 import re
 from collections.abc import Callable
 
+from mqgate.brokers.activemq.answers import AnswerQueue
 from mqgate.brokers.activemq.stomp.messages import SHADOWS_LINE
-from mqgate.wire import Chunk
+from mqgate.runtime.buffer import FrameBuffer
 
 _CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,10})\n")
 _RECEIPT_ID = b"\nreceipt-id:"
-_MAX_HEAD_BYTES = 1 << 20
+_LINE_FEED, _START_OF_MESSAGE = b"\nM"
+_MAX_HEAD_BYTES = 1 << 20  # the rest of a longer head is taken for a part of the body
 
 
 class BrokerStream:
     """Never fails. The broker does not escape all that producers write, so its frames can be odd.
 
-    Answers whose receipt id starts with `token` are mqgate's own. Instead of the client,
+    Answers whose receipt id starts with `token` are mqgate's own, and are kept from the client.
     `on_receipt` gets that id, and whether the answer is a RECEIPT. The head of a MESSAGE in which
     a property hides a header goes through `restore`.
     """
 
     def __init__(
         self,
-        out: list[Chunk],
+        answers: AnswerQueue,
         token: bytes,
         on_receipt: Callable[[bytes, bool], None],
-        on_boundary: Callable[[], None],
         restore: Callable[[bytes], bytes],
     ) -> None:
-        self.in_body = False
-        self._out = out
-        self._ours = _RECEIPT_ID + token
+        self._answers = answers
+        self._own_receipt = _RECEIPT_ID + token
         self._on_receipt = on_receipt
-        self._on_boundary = on_boundary
         self._restore = restore
-        self._head = b""
-        self._counted = 0  # bytes of the body that cannot be its end
-        self._hidden = False
+        self._in_body = False
+        self._counted = 0  # bytes still to come that the content-length says are body
 
-    def feed(self, data: bytes) -> None:
-        at = 0
-        if self.in_body:
-            at = self._past_body(data, 0)
-            if not self._hidden:
-                self._out.append(data[:at])
-            if self.in_body:
-                return
-            self._on_boundary()
-        elif self._head:
-            data, self._head = self._head + data, b""
-        run, size, view = at, len(data), memoryview(data)
-        shadows = data.find(SHADOWS_LINE, at)
+    def read(self, buffer: FrameBuffer) -> None:
+        """Frames from `buffer.at` up to `at` pass untouched, and are forwarded in one piece."""
+        if self._in_body and not self._continue_body(buffer):
+            return
+        data, at, answers = buffer.data, buffer.at, self._answers
+        size, shadows = len(data), data.find(SHADOWS_LINE, at)
         while True:
-            while at < size and data[at] == 10:  # a heart-beat, or the line end after a frame
+            while at < size and data[at] == _LINE_FEED:  # a heart-beat, or the end of a frame
                 at += 1
-            body = data.find(b"\n\n", at) + 2
-            if body == 1:
-                if size - at <= _MAX_HEAD_BYTES:
-                    break
-                body = size
+            blank_line = data.find(b"\n\n", at)
+            if blank_line < 0 and size - at <= _MAX_HEAD_BYTES:
+                break
+            body = size if blank_line < 0 else blank_line + 2
             counted = _CONTENT_LENGTH.search(data, at, body)
             self._counted = int(counted[1]) if counted else 0
-            # A MESSAGE is never hidden, whatever its producer put into it.
-            ours = -1 if data[at] == 77 else data.find(self._ours, at, body)
-            self._hidden = ours >= 0
             start, at = at, self._past_body(data, body)
-            if self._hidden:
-                self._out.append(view[run:start])
-                run = at
-                receipt = data[ours + len(_RECEIPT_ID) : data.index(b"\n", ours + 1)]
-                self._on_receipt(receipt, data.startswith(b"RECEIPT", start))
+            # A MESSAGE is never taken for an answer, whatever its producer put into it.
+            if data[start] == _START_OF_MESSAGE:
+                if start <= shadows < blank_line:
+                    buffer.forward(start - buffer.at)
+                    buffer.insert(self._restore(bytes(buffer.take(body - start))))
+            elif data.find(_RECEIPT_ID, start, body) >= 0:
+                if answers.answered < answers.asked:
+                    answers.answered += 1
+                if (own := data.find(self._own_receipt, start, body)) >= 0:
+                    self._hide(buffer, start, own, at)
+                    if not buffer.is_readable:
+                        return
+                elif answers.waiting:
+                    self._forward(buffer, at)
+                    answers.release()
             if 0 <= shadows < at:
-                if shadows < body - 2 and data[start] == 77:
-                    self._out += view[run:start], self._restore(data[start:body])
-                    run = body
                 shadows = data.find(SHADOWS_LINE, at)
-        if run < at:
-            self._out.append(view[run:at])
-        self._head = data[at:]
+        self._forward(buffer, at)
+        if at < size:
+            buffer.need_until(b"\n", _MAX_HEAD_BYTES + 1)
 
-    @property
-    def between_frames(self) -> bool:
-        return not self.in_body or self._hidden
+    def _forward(self, buffer: FrameBuffer, end: int) -> None:
+        buffer.forward(end - buffer.at)
+        if self._in_body:
+            buffer.begin_frame()
+
+    def _hide(self, buffer: FrameBuffer, start: int, receipt_line: int, end: int) -> None:
+        data = buffer.data
+        buffer.forward(start - buffer.at)
+        buffer.drop(end - start)
+        self._answers.release()
+        receipt = data[receipt_line + len(_RECEIPT_ID) : data.index(b"\n", receipt_line + 1)]
+        self._on_receipt(receipt, data.startswith(b"RECEIPT", start))
+
+    def _continue_body(self, buffer: FrameBuffer) -> bool:
+        """Returns whether other frames follow it."""
+        count = self._past_body(buffer.data, buffer.at) - buffer.at
+        if buffer.frame_open:
+            buffer.forward(count)
+        else:
+            buffer.drop(count)
+        if not self._in_body:
+            buffer.end_frame()
+        return buffer.is_readable
 
     def _past_body(self, data: bytes, at: int) -> int:
         end = data.find(b"\0", at + self._counted)
         self._counted = max(0, at + self._counted - len(data))
-        self.in_body = end < 0
+        self._in_body = end < 0
         return len(data) if end < 0 else end + 1

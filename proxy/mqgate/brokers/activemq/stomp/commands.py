@@ -6,14 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES
-from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.denial import Denied, forbidden
 from mqgate.brokers.activemq.destinations import BadName, Destination
-from mqgate.brokers.activemq.filter import CACHED_VERDICTS, MAX_CACHED_LENGTH, MAX_OPEN
+from mqgate.brokers.activemq.filter import (
+    MAX_CACHED_LENGTH,
+    MAX_CACHED_VERDICTS,
+    MAX_OPEN,
+    ActiveMqFilter,
+)
 from mqgate.brokers.activemq.forgery import Forgery
 from mqgate.brokers.activemq.stomp import dialect, messages, names
 from mqgate.brokers.activemq.transaction import ROLLED_BACK, OpenTransaction
+from mqgate.caches import BoundedDict
 from mqgate.errors import ProtocolError
 from mqgate.wire.openwire.text import from_java, to_java
 from mqgate.wire.stomp.frames import (
@@ -47,20 +52,17 @@ class Subscription:
 
 
 class Commands:
-    def __init__(
-        self,
-        access: Access,
-        version: bytes,
-        forward: Callable[[bytes], None],
-        reply: Callable[[bytes], None],
-    ) -> None:
-        self._access = access
+    """A handler takes a frame's headers, may edit them, and says whether to forward the frame."""
+
+    def __init__(self, filter: ActiveMqFilter, version: bytes) -> None:
+        self._access = filter.access
+        self._answers = filter.answers
+        self._client_buffer = filter.client_buffer
         self._version = version
-        self._forward = forward
-        self._reply = reply
         self._numbers = itertools.count(1)
         # Each allowed destination header, with its canonical form and its parts.
-        self._sendable: dict[bytes, tuple[bytes, tuple[Destination, ...]]] = {}
+        self._sendable: BoundedDict[bytes, tuple[bytes, tuple[Destination, ...]]]
+        self._sendable = filter.session.verdict_map(MAX_CACHED_VERDICTS)
         self._open: dict[bytes, OpenTransaction] = {}  # transactions
         # Whether the last frame was a SEND whose verdict holds for the next with the same head.
         self.repeatable = False
@@ -68,37 +70,55 @@ class Commands:
         self._stopped_acks: set[bytes] = set()  # those of them whose messages may yet be answered
         self.subscriptions: dict[bytes, Subscription] = {}
         # Those whose id was used again. They still deliver, and no frame can cancel them.
-        self.nameless: list[Subscription] = []
+        self.replaced: list[Subscription] = []
         # Those that the client cancelled, until the broker is known to have read that.
         self.leaving: list[Subscription] = []
-
-    def forget_verdicts(self) -> None:
-        self._sendable.clear()
 
     def take(self, head: Head, body: messages.Body) -> bytes | None:
         """The head to forward, or None if the frame has been dealt with here."""
         command, headers = head
-        handler = self._HANDLERS.get(command)
-        if handler is None:
-            raise ProtocolError("an unknown or repeated STOMP command")
-        for name in (b"id", b"transaction"):
-            check_id(headers.get(name, b""))
         self.repeatable = False
         try:
-            try:
-                if b"transformation" in headers:
-                    self._access.forbid("a transformation has the broker deserialise objects")
-                passes = handler(self, headers)
-                if command == b"SEND":
-                    self.repeatable = messages.clear_send(headers, body)
-            except (BadName, Forgery) as error:
-                self._access.forbid(str(error))
-        except Denied as denial:
-            if work := self._work(headers):
-                work.doomed = True
-            self._reply(dialect.error(str(denial), self._version, headers.get(b"receipt")))
+            self._check_common(head)
+            passes = self._HANDLERS[command](self, headers)
+            if command == b"SEND":
+                self.repeatable = messages.sanitise_send(headers, body)
+        except (BadName, Forgery, Denied) as cause:
+            self._answers.reply(self._refuse(headers, cause))
             return None
         return dialect.write_head(command, headers, self._version) if passes else None
+
+    def refusal_of_start(self, head: Head) -> bytes | None:
+        """The ERROR for a SEND whose body is still coming, if its destination is denied already."""
+        if head.command != b"SEND":
+            return None
+        try:
+            self._check_common(head)
+            self._access.refuse_send_early(names.read(head.headers.get(b"destination", b"")))
+        except (BadName, Denied) as cause:
+            return self._refuse(head.headers, cause)
+        return None
+
+    def _check_common(self, head: Head) -> None:
+        if head.command not in self._HANDLERS:
+            raise ProtocolError("an unknown or repeated STOMP command")
+        for name in (b"id", b"transaction"):
+            check_id(head.headers.get(name, b""))
+        if b"transformation" in head.headers:
+            self._access.forbid("a transformation has the broker deserialise objects")
+
+    def _refuse(self, headers: Headers, cause: Exception) -> bytes:
+        """Returns the ERROR, and keeps the frame's transaction from committing."""
+        if not isinstance(cause, Denied):
+            cause = forbidden(self._access.session, str(cause))
+        if work := self._work(headers):
+            work.doomed = True
+        return dialect.error(str(cause), self._version, headers.get(b"receipt"))
+
+    def _forward(self, command: bytes, headers: Headers) -> None:
+        """Send the broker a frame with no body, after any that is being streamed."""
+        self._client_buffer.insert(dialect.frame(command, headers, self._version))
+        self._answers.asked += b"receipt" in headers
 
     def _work(self, headers: Headers) -> OpenTransaction | None:
         return self._open.get(headers[b"transaction"]) if b"transaction" in headers else None
@@ -106,7 +126,7 @@ class Commands:
     def restore(self, head: bytes) -> bytes:
         """Put right the head of a MESSAGE in which a property hides a header."""
         key = messages.subscription_of(head, self._version)
-        sharing = [each for each in (*self.nameless, *self.leaving) if each.id == key]
+        sharing = [each for each in (*self.replaced, *self.leaving) if each.id == key]
         sharing += filter(None, [self.subscriptions.get(key)])
         read = [part for each in sharing for part in each.parts]
         acknowledges = not sharing or any(each.acknowledges for each in sharing)
@@ -121,8 +141,8 @@ class Commands:
         idle = {**named, b"destination": _NOWHERE, b"activemq.prefetchSize": b"0"}
         if selector is not None:
             idle[b"selector"] = selector
-        self._forward(dialect.frame(b"SUBSCRIBE", idle, self._version))
-        self._forward(dialect.frame(b"UNSUBSCRIBE", {**named, b"receipt": receipt}, self._version))
+        self._forward(b"SUBSCRIBE", idle)
+        self._forward(b"UNSUBSCRIBE", {**named, b"receipt": receipt})
 
     def _pass(self, headers: Headers) -> bool:
         return True
@@ -150,9 +170,7 @@ class Commands:
                 self._access.send(reply_to)
                 headers[b"reply-to"] = names.write(reply_to)
         elif len(given) <= MAX_CACHED_LENGTH:
-            if len(self._sendable) >= CACHED_VERDICTS:
-                self._sendable.clear()
-            self._sendable[given] = canonical, parts
+            self._sendable.remember(given, (canonical, parts))
         return canonical, parts
 
     def _subscribe(self, headers: Headers) -> bool:
@@ -175,7 +193,7 @@ class Commands:
         # 1.0 lets a client leave the id out, and revocation needs one.
         key = headers.setdefault(b"id", b"mqgate-%d" % next(self._numbers))
         if key in self.subscriptions:
-            self.nameless.append(self.subscriptions[key])
+            self.replaced.append(self.subscriptions[key])
         acknowledges = headers.get(b"ack") in (b"client", b"client-individual")
         self.subscriptions[key] = Subscription(key, parts, acknowledges)
         self._access.count_reading(len(parts))
@@ -183,7 +201,7 @@ class Commands:
         self._stopped_acks.discard(key)
         if apart:
             receipt = headers.pop(b"receipt")
-            self._forward(dialect.frame(b"SUBSCRIBE", headers, self._version))
+            self._forward(b"SUBSCRIBE", headers)
             self.synchronise(receipt, headers.get(b"selector"))
         return not apart
 
@@ -225,8 +243,10 @@ class Commands:
         for work in self._open.values():
             work.doomed = True
         headers = {b"id": subscription.id, b"receipt": receipt}
-        self._forward(dialect.frame(b"UNSUBSCRIBE", headers, self._version))
-        self._reply(dialect.error(self._access.refusal("read", *subscription.parts), self._version))
+        self._forward(b"UNSUBSCRIBE", headers)
+        self._answers.notify(
+            dialect.error(self._access.refusal("read", *subscription.parts), self._version)
+        )
 
     def _ack(self, headers: Headers) -> bool:
         if b"transaction" not in headers:
@@ -236,7 +256,8 @@ class Commands:
             raise Denied("the subscription was stopped by a change of rules")
         if self._stopped_acks and b"subscription" not in headers:
             cause = "a transaction may hold a message of a subscription that was stopped"
-            self._reply(dialect.error(cause, self._version, headers.get(b"receipt")))
+            self._answers.notify(dialect.error(cause, self._version, headers.get(b"receipt")))
+            self._answers.flush()
             raise ProtocolError(cause)
         return True
 
@@ -257,8 +278,8 @@ class Commands:
         self._abort(headers)
         if doomed:
             aborted = {b"transaction": headers[b"transaction"]}
-            self._forward(dialect.frame(b"ABORT", aborted, self._version))
-            self._reply(dialect.error(ROLLED_BACK, self._version, headers.get(b"receipt")))
+            self._forward(b"ABORT", aborted)
+            self._answers.reply(dialect.error(ROLLED_BACK, self._version, headers.get(b"receipt")))
         return not doomed
 
     _HANDLERS: ClassVar[dict[bytes, Callable[["Commands", Headers], bool]]] = {

@@ -1,189 +1,121 @@
-"""A STOMP connection after its login: framing, heart-beats and revocation."""
+"""A STOMP connection after its login: heart-beats, revocation and goodbyes."""
 
-import re
 import secrets
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 
 from mqgate.brokers.activemq.access import Access
-from mqgate.brokers.activemq.filter import (
-    CACHED_VERDICTS,
-    MAX_CACHED_LENGTH,
-    UNCONFIRMED_REMOVALS,
-    ActiveMqFilter,
-)
-from mqgate.brokers.activemq.forgery import spells_nul
+from mqgate.brokers.activemq.filter import MAX_UNCONFIRMED_REMOVALS, ActiveMqFilter
 from mqgate.brokers.activemq.stomp import dialect
 from mqgate.brokers.activemq.stomp.broker_stream import BrokerStream
+from mqgate.brokers.activemq.stomp.client_stream import ClientStream
 from mqgate.brokers.activemq.stomp.commands import Commands
-from mqgate.brokers.activemq.stomp.messages import COPIED_UP_TO, Body
-from mqgate.errors import ProtocolError
+from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason
-from mqgate.wire.stomp.frames import (
-    HEAD_END,
-    NOT_BLANK,
-    Head,
-)
+from mqgate.runtime.jobs import Steps
 
-# A broker that is holding back a producer reads nothing more from that connection, not even our
-# UNSUBSCRIBE, and goes on delivering.
+# How long the broker has to cancel a revoked subscription. One that is holding back a producer
+# reads nothing more from that connection, not even mqgate's UNSUBSCRIBE, and goes on delivering.
 _CANCEL_SECONDS = 3.0
-
-# A run of ACKs that hold nothing but short, plain ids, each once. No rule bears on these.
-_ID = rb":(?=.{1,1000}\n)[!-\[\]-~]*+(?:\\c[!-\[\]-~]*+)*+\n"
-_PLAIN_ACKS = re.compile(
-    rb"(?:ACK\n(?:id%b|message-id%b(?:subscription%b)?|subscription%bmessage-id%b)\n\0\n?)++"
-    % ((_ID,) * 5)
-).match
+_MIN_HEART_BEAT_SECONDS, _MAX_HEART_BEAT_SECONDS = 0.05, 0.25
+_HEART_BEAT = b"\n"
 
 
 class StompFilter(ActiveMqFilter):
-    def __init__(self, access: Access, version: bytes) -> None:
+    def __init__(self, access: Access, version: bytes, heart_beat: float = 0) -> None:
+        """`heart_beat` is the longest silence that the client has promised, or 0."""
         super().__init__(access)
         self._version = version
-        self._commands = Commands(access, version, self.to_broker.append, self.reply)
+        self._commands = Commands(self, version)
         self._token = b"mqgate-" + secrets.token_hex(8).encode()
+        self._client_stream = ClientStream(self, self._commands, version, self._count_removals)
         self._broker_stream = BrokerStream(
-            self.to_client, self._token, self._receipt, self.release_replies, self._commands.restore
+            self.answers, self._token, self._on_receipt, self._commands.restore
         )
         self._awaited: dict[bytes, Callable[[], None]] = {}  # by mqgate's own receipt ids
-        self._cancelling: set[bytes] = set()  # those that must come in time
-        # The heads of allowed SENDs, each with its canonical form and its content-length.
-        self._sends: dict[bytes, tuple[bytes, int | None]] = {}
-        # A frame whose body is still coming. It is judged when whole, by the rules of that time.
-        self._head: bytes | None = None
-        self._length: int | None = None
-        self._body = Body()
-        self._searched = 0  # of an unfinished head, without finding its end
+        self._cancelling: set[bytes] = set()  # those that must come within `_CANCEL_SECONDS`
+        period = heart_beat / 4 or _MAX_HEART_BEAT_SECONDS
+        self._heart_beat_period = min(max(period, _MIN_HEART_BEAT_SECONDS), _MAX_HEART_BEAT_SECONDS)
+        self._activity_seen = 0
 
-    def read_frames(self, data: bytes) -> tuple[int, int]:
-        out, sends, size = self.to_broker, self._sends, len(data)
-        limit = min(self.session.limits.frame_size, dialect.MAX_FRAME_BYTES)
-        before, is_odd = len(out), 0xC0 in data or 0xE0 in data
-        at = 0 if self._head is None else self._gather(data, 0, limit)
-        while at < size:
-            if data[at] in b"\r\n":
-                at = text.start() if (text := NOT_BLANK.search(data, at)) else size
-                continue
-            if data[at] == 65 and not self._searched and (acks := _PLAIN_ACKS(data, at)):
-                out.append(acks[0].replace(b"\\c", b":").replace(b"\0\n", b"\0"))
-                at = acks.end()
-                continue
-            found = HEAD_END.search(data, at + self._searched, at + dialect.MAX_HEAD_BYTES)
-            if found is None:
-                if size - at >= dialect.MAX_HEAD_BYTES:
-                    raise ProtocolError(
-                        f"STOMP headers are longer than {dialect.MAX_HEAD_BYTES} bytes"
-                    )
-                self._searched = max(0, size - at - 2)
-                break
-            self._searched = 0
-            head_end, body = found.span()
-            head = data[at:head_end]
-            if known := sends.get(head):
-                end = data.find(b"\0", body) if known[1] is None else body + known[1]
-                whole = body <= end < size and not data[end] and end - body <= limit
-                if whole and not (is_odd and known[1] is None and spells_nul(data, body, end)):
-                    at = end + 1
-                    source = data if end - body <= COPIED_UP_TO else memoryview(data)
-                    out += known[0], source[body:at]
-                    continue
-            if not self.has_time():
-                break
-            self._head = head
-            parsed = dialect.read_head(head, self._version)
-            self._length = dialect.content_length(parsed.headers)
-            at = self._gather(data, body, limit, parsed)
-        if len(out) == before:
-            # The broker must hear of a client that is alive, whatever became of its bytes.
-            out.append(b"\n")
-        return at, 0
-
-    def _gather(self, data: bytes, at: int, limit: int, parsed: Head | None = None) -> int:
-        """Take the body of the frame in hand from `data`. Returns how far that got."""
-        length, body = self._length, self._body
-        end = data.find(b"\0", at) if length is None else at + length - body.size
-        whole = 0 <= end < len(data)
-        end = end if whole else len(data)
-        body.add(data, at, end)
-        if max(body.size, length or 0) > limit:
-            raise ProtocolError(f"a STOMP body is over the limit of {limit} bytes")
-        if not whole:
-            return end
-        if data[end]:
-            raise ProtocolError("a STOMP frame does not end where its content-length says")
-        head, self._head, self._body = self._head or b"", None, Body()
-        self._judge(head, parsed or dialect.read_head(head, self._version), body)
-        return end + 1
-
-    def _judge(self, head: bytes, parsed: Head, body: Body) -> None:
-        # The broker ends any other frame at its first NUL, whatever its content-length.
-        if body.size and parsed.command != b"SEND":
-            raise ProtocolError("only SEND may have a body")
-        if self._length is not None:
-            parsed.headers[b"content-length"] = b"%d" % self._length
-        canonical = self._commands.take(parsed, body)
-        if canonical is None:
+    def on_client(self, buffer: FrameBuffer) -> None:
+        self.forget_stale_verdicts()
+        before = len(self.to_broker)
+        self._client_stream.read(buffer)
+        if buffer.frame_open:
             return
-        self.to_broker.append(canonical)
-        self.to_broker.extend(body.pieces)
-        if parsed.command == b"UNSUBSCRIBE" and not self._awaited:
-            parts = sum(len(each.parts) for each in self._commands.leaving)
-            if parts >= UNCONFIRMED_REMOVALS:
-                self._confirm_leaving()
-        if parsed.command == b"BEGIN":
-            # An id can serve again, and each transaction must learn where it sends to.
-            named = b"\ntransaction:"
-            for known in [known for known in self._sends if named in known]:
-                del self._sends[known]
-        if self._commands.repeatable and len(head) <= MAX_CACHED_LENGTH:
-            if len(self._sends) >= CACHED_VERDICTS:
-                self._sends.clear()
-            self._sends[head] = canonical, self._length
+        # The broker must hear that the client is alive, even if none of its bytes are forwarded.
+        if len(self.to_broker) == before:
+            buffer.insert(_HEART_BEAT)
+        if (buffer.needed or buffer.remaining) and not self.has_timer(self._send_heart_beat):
+            self.after(self._heart_beat_period, self._send_heart_beat)
 
-    def from_broker(self, data: bytes) -> None:
-        self._broker_stream.feed(data)
+    def _send_heart_beat(self) -> None:
+        """Stands in for `on_client`, which is not called while a frame is gathered or dropped."""
+        buffer = self.client_buffer
+        if buffer.frame_open or not buffer.is_mid_frame:
+            return
+        seen, self._activity_seen = self._activity_seen, self.activity(buffer)
+        # A client that waits for the memory budget is not being read, so it counts as alive.
+        if seen != self._activity_seen or self.session.memory.refused:
+            buffer.insert(_HEART_BEAT)
+        self.after(self._heart_beat_period, self._send_heart_beat)
 
-    @property
-    def between_frames(self) -> bool:
-        return self._broker_stream.between_frames
+    def on_broker(self, buffer: FrameBuffer) -> None:
+        self._broker_stream.read(buffer)
 
-    def forget_verdicts(self) -> None:
-        self._sends.clear()
-        self._commands.forget_verdicts()
-
-    def review_consumers(self) -> Iterator[None]:
+    def recheck_traffic(self) -> Steps[None]:
+        if not self._client_stream.recheck_streamed():
+            return
         commands = self._commands
-        for subscription in commands.nameless:
+        for subscription in commands.replaced:
             if not self.access.may_go_on(subscription.parts):
                 self.end(CloseReason.REVOKED, "a subscription that shares its id was revoked")
                 return
-            yield
+            yield None
         # Messages already on their way still go out: with `ack:auto` the broker has let them go.
         for subscription in list(commands.subscriptions.values()):
             if not self.access.may_go_on(subscription.parts):
-                receipt = self._expect(lambda: None)
+                receipt = self._new_receipt(lambda: None)
                 commands.stop(subscription, receipt)
-                self._insist(receipt)
-            yield
+                self._require_in_time(receipt)
+            yield None
         for subscription in commands.leaving:
             if not self.access.may_go_on(subscription.parts, logged=False):
-                self._insist(self._confirm_leaving())
+                self._require_in_time(self._confirm_leaving())
                 return
-            yield
+            yield None
 
-    def _expect(self, then: Callable[[], None]) -> bytes:
-        """A receipt id that no client can guess, and so none can have the broker answer."""
+    def _new_receipt(self, then: Callable[[], None]) -> bytes:
+        """A receipt id whose RECEIPT calls `then`. It is random, so a client cannot ask for it."""
         receipt = self._token + secrets.token_hex(8).encode()
         self._awaited[receipt] = then
         return receipt
 
-    def _insist(self, receipt: bytes) -> None:
+    def _on_receipt(self, receipt: bytes, succeeded: bool) -> None:
+        if (then := self._awaited.pop(receipt, None)) and succeeded:
+            self._cancelling.discard(receipt)
+            then()
+
+    def _require_in_time(self, receipt: bytes) -> None:
         if not self._cancelling:
             self.after(_CANCEL_SECONDS, self._check_cancelled)
         self._cancelling.add(receipt)
 
+    def _check_cancelled(self) -> None:
+        if self._cancelling:
+            self.end(
+                CloseReason.REVOKED, "the broker did not cancel a revoked subscription in time"
+            )
+
+    def _count_removals(self) -> None:
+        """Called after each UNSUBSCRIBE, so that `leaving` stays short."""
+        if self._awaited:
+            return
+        if sum(len(each.parts) for each in self._commands.leaving) >= MAX_UNCONFIRMED_REMOVALS:
+            self._confirm_leaving()
+
     def _confirm_leaving(self) -> bytes:
+        """Forget the cancelled subscriptions once the broker has. Returns the receipt id."""
         commands = self._commands
         asked = set(commands.leaving)
 
@@ -192,30 +124,24 @@ class StompFilter(ActiveMqFilter):
             self.access.count_reading(-sum(len(each.parts) for each in gone))
             commands.leaving = [each for each in commands.leaving if each not in asked]
 
-        receipt = self._expect(confirmed)
+        receipt = self._new_receipt(confirmed)
         commands.synchronise(receipt)
         return receipt
 
-    def _check_cancelled(self) -> None:
-        if self._cancelling:
-            self.end(
-                CloseReason.REVOKED, "the broker did not cancel a revoked subscription in time"
-            )
-
-    def _receipt(self, receipt: bytes, done: bool) -> None:
-        if (then := self._awaited.pop(receipt, None)) and done:
-            self._cancelling.discard(receipt)
-            then()
-
     def consuming(self) -> list[str]:
-        subscriptions = [*self._commands.subscriptions.values(), *self._commands.nameless]
+        subscriptions = [*self._commands.subscriptions.values(), *self._commands.replaced]
         return sorted({str(part) for each in subscriptions for part in each.parts})
 
-    def send_barrier(self) -> None:
-        receipt = self._expect(partial(self.end, CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value))
-        self.to_broker.append(dialect.frame(b"DISCONNECT", {b"receipt": receipt}, self._version))
+    def barrier(self) -> bytes:
+        headers = {b"receipt": self._new_receipt(self.shut_down)}
+        return dialect.frame(b"DISCONNECT", headers, self._version)
 
-    def farewell(self, ending: CloseReason) -> bytes:
-        if ending is CloseReason.SHUTDOWN:
+    def goodbye_frame(self, reason: CloseReason) -> bytes:
+        if reason is CloseReason.SHUTDOWN:
             return dialect.error("The server is shutting down; connect again", self._version)
-        return dialect.error(f"The connection was {ending.value}", self._version)
+        return dialect.error(f"The connection was {reason.value}", self._version)
+
+    def dispose(self) -> None:
+        super().dispose()
+        self._awaited.clear()
+        del self._commands, self._client_stream, self._broker_stream

@@ -8,6 +8,7 @@ from mqgate.brokers.activemq import client_ids
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.client_ids import Durables
 from mqgate.brokers.activemq.denial import Denied
+from mqgate.brokers.activemq.faults import UNAVAILABLE
 from mqgate.brokers.activemq.frontend import ActiveMqFrontend, required_for, typed_parts
 from mqgate.brokers.activemq.openwire import upstream as openwire
 from mqgate.brokers.activemq.openwire.durables import DurableLister
@@ -27,7 +28,7 @@ from mqgate.wire.stomp.frames import (
     OLDEST,
     VERSIONS,
     Headers,
-    header_line,
+    server_frame,
 )
 
 # Any `activemq.*` header would call the setter of that name on the broker's ConnectionInfo.
@@ -38,7 +39,7 @@ _HEART_BEAT = re.compile(rb"(\d{1,15}) *, *(\d{1,15})")
 class StompFrontend(ActiveMqFrontend):
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         super().__init__(context, brokers)
-        self._sibling = Sibling(context)
+        self._sibling = Sibling(context, self.broker)
         self._durables = DurableLister()
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
@@ -49,9 +50,9 @@ class StompFrontend(ActiveMqFrontend):
             if command not in (b"CONNECT", b"STOMP") or body:
                 raise ProtocolError("the first STOMP frame must be CONNECT, with no body")
             connect = _connect_headers(headers, session)
-            return await self._admit(session, headers, connect)
+            return await self._admit(session, client, headers, connect)
         except BrokerUnavailable:
-            await client.send_all(dialect.error("The broker is not available", OLDEST, receipt))
+            await client.send_all(dialect.error(UNAVAILABLE, OLDEST, receipt))
             raise
         except (ProtocolError, Refused, Denied) as refusal:
             await client.send_all(dialect.error(str(refusal), OLDEST, receipt))
@@ -60,7 +61,7 @@ class StompFrontend(ActiveMqFrontend):
             raise
 
     async def _admit(
-        self, session: Session, headers: Headers, connect: Headers
+        self, session: Session, client: Stream, headers: Headers, connect: Headers
     ) -> tuple[Filter, Stream]:
         session.identify_client("", "")  # STOMP has no place for either
         if b"login" in headers or b"passcode" in headers:
@@ -70,11 +71,13 @@ class StompFrontend(ActiveMqFrontend):
         client_id = None
         if b"client-id" in headers:
             given = as_java(headers[b"client-id"])
-            client_id = client_ids.choose(session, given, await self.list_durables())
+            with session.asking_broker():
+                durables = await self.list_durables()
+            client_id = client_ids.choose(session, given, durables)
             connect[b"client-id"] = as_stomp(client_id.at_broker)
 
-        broker = await session.dial()
-        answer = await upstream.connect(broker, connect | upstream.service_account(self.context))
+        async with session.connect_upstream() as broker:
+            answer = await upstream.connect(broker, connect | upstream.credentials(session.account))
         if answer.command != b"CONNECTED":
             session.log("refused", reason="the broker refused the client id")
             raise Refused("The client id is already connected")
@@ -85,10 +88,13 @@ class StompFrontend(ActiveMqFrontend):
             client_id = client_ids.made_up(session, as_java(answer.headers.get(b"session", b"")))
         else:
             answer.headers[b"session"] = headers[b"client-id"]
-        lines = (header_line(*header, OLDEST) for header in answer.headers.items())
-        broker.unread(b"\n".join((answer.command, *lines, b"\n\0")))
-        await self.catalog_settled()
-        return StompFilter(Access(session, self.catalog, client_id), version), broker
+        with session.asking_broker():
+            await self.wait_for_catalog()
+        # Sent from here, so that it comes before the answer to any frame sent behind the CONNECT.
+        await client.send_all(server_frame(answer.command, answer.headers, OLDEST))
+        access = Access(session, self.catalog, self.broker.owners_for(session.listener), client_id)
+        promised_ms = int(connect.get(b"heart-beat", b"0").partition(b",")[0])
+        return StompFilter(access, version, promised_ms / 1000), broker
 
     async def watch(self, caught_up: Callable[[], None]) -> None:
         if context := await self._sibling.find():
@@ -101,9 +107,9 @@ class StompFrontend(ActiveMqFrontend):
         return await self._durables.fetch(context) if context else None
 
     async def log_in_once(self, as_service: bool) -> None:
-        with await self.context.dial() as stream:
+        async with self.context.connect() as stream:
             await upstream.log_in(
-                stream, upstream.service_account(self.context) if as_service else {}
+                stream, upstream.credentials(self.context.account) if as_service else {}
             )
             await stream.send_all(dialect.frame(b"DISCONNECT", {}, NEWEST))
 

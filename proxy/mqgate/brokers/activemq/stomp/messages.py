@@ -16,41 +16,43 @@ from mqgate.wire.stomp.frames import (
 )
 
 SHADOWS_LINE = b"\n" + SHADOWS + b":"
-COPIED_UP_TO = 4096
 _MOVED = b"property."
 # The broker makes no property of these.
 _TAKEN = (b"destination", b"message-id", b"redelivered", b"subscription")
 
 
 class Body:
-    """A frame's body. It is searched as it comes, since a long one would take too long at once."""
+    """A frame's body, `data[start:end]`, and what `search` has found in it. Its NUL is at `end`."""
 
-    __slots__ = ("has_nul", "pieces", "size", "spells_nul")
+    __slots__ = ("data", "end", "has_nul", "size", "spells_nul", "start")
 
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []  # the last ends with the frame's NUL
-        self.size = 0
+    def __init__(self, data: bytes, start: int, end: int) -> None:
+        self.data, self.start, self.end = data, start, end
+        self.size = end - start
         self.has_nul = False
         self.spells_nul = False
 
-    def add(self, data: bytes, start: int, end: int) -> None:
-        """The frame's NUL, if it has come, is at `end`."""
-        pieces = self.pieces
-        self.size += end - start
-        self.has_nul = self.has_nul or data.find(0, start, end) >= 0
-        if pieces and not self.spells_nul:
-            self.spells_nul = forgery.spells_nul(pieces[-1][-1:] + data[start : start + 1], 0, 2)
-        self.spells_nul = self.spells_nul or forgery.spells_nul(data, start, end)
-        if pieces and len(pieces[-1]) < COPIED_UP_TO:
-            pieces[-1] += data[start : end + 1]  # a piece for each byte would cost 20 times more
-        else:
-            pieces.append(data[start : end + 1])
+    def search(self, start: int, end: int) -> None:
+        self.has_nul = self.has_nul or self.data.find(0, start, end) >= 0
+        self.spells_nul = self.spells_nul or forgery.spells_nul(self.data, start, end)
 
 
-def clear_send(headers: Headers, body: Body) -> bool:
-    """Raises `Forgery`.
+def _is_text(headers: Headers) -> bool:
+    """Of a SEND with a content-length: whether the broker makes it anything but a bytes message."""
+    return headers.get(b"amq-msg-type", b"bytes").lower() != b"bytes"
 
-    Returns whether another body may follow the same headers with no more than `spells_nul` asked.
+
+def has_opaque_body(headers: Headers) -> bool:
+    """Whether `sanitise_send` is sure not to look at the body of this SEND."""
+    is_bytes = CONTENT_LENGTH in headers and not _is_text(headers)
+    return is_bytes and not forgery.is_odd(b" ".join(headers.values()))
+
+
+def sanitise_send(headers: Headers, body: Body) -> bool:
+    """Edits the headers so that no consumer can be misled, or raises `Forgery`.
+
+    Returns whether the result holds for any other body under the same headers, provided that one
+    without a content-length passes `forgery.spells_nul`.
     """
     shadowed = []
     for name in [name for name in headers if not (name in _TAKEN or forgery.is_plain_name(name))]:
@@ -67,7 +69,7 @@ def clear_send(headers: Headers, body: Body) -> bool:
 
     is_counted = CONTENT_LENGTH in headers
     # Given a type, the broker keeps the content-length as a property, whatever becomes of the body.
-    is_counted_text = is_counted and headers.get(b"amq-msg-type", b"bytes").lower() != b"bytes"
+    is_counted_text = is_counted and _is_text(headers)
     if is_counted and not is_counted_text and not ends_head:
         return True
     if (is_counted_text or not is_counted) and body.spells_nul:
@@ -86,7 +88,7 @@ def _check_text_with_nul(body: Body) -> None:
     if body.size > forgery.MAX_TEXT_WITH_NUL:
         raise Forgery(f"a text of over {forgery.MAX_TEXT_WITH_NUL} bytes holds a NUL")
     try:
-        b"".join(body.pieces).decode()
+        body.data[body.start : body.end].decode()
     except UnicodeDecodeError:
         raise Forgery("a text holds a NUL, and is not UTF-8") from None
 

@@ -6,10 +6,11 @@ import trio
 
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.destinations import Destination, Kind
-from mqgate.brokers.activemq.frontend import ANSWER_SECONDS, NoAdvisories, WrongBroker
+from mqgate.brokers.activemq.faults import NoAdvisories, not_classic
 from mqgate.brokers.activemq.stomp import dialect
 from mqgate.errors import BrokerUnavailable, Disconnected
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.upstream import ANSWER_SECONDS, Account, asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.stomp.frames import (
     NEWEST,
@@ -20,14 +21,15 @@ from mqgate.wire.stomp.frames import (
 
 _MAX_FRAME_BYTES = 1 << 20
 _MAX_SERVER_LENGTH = 50
+_ADD_OPERATION = "0"
 _KINDS = {"ActiveMQQueue": Kind.QUEUE, "ActiveMQTopic": Kind.TOPIC}
 
 
-def service_account(context: ListenerContext) -> Headers:
-    upstream = context.listener.upstream
-    if upstream.username is None:
+def credentials(account: Account) -> Headers:
+    """The headers of a CONNECT that hold the login."""
+    if account.username is None:
         return {}
-    return {b"login": upstream.username.encode(), b"passcode": upstream.password or b""}
+    return {b"login": account.username.encode(), b"passcode": account.password or b""}
 
 
 async def connect(stream: Stream, headers: Headers) -> Head:
@@ -41,7 +43,7 @@ async def connect(stream: Stream, headers: Headers) -> Head:
         # Every build of Classic says `ActiveMQ/VERSION`.
         server = head.headers.get(b"server", b"ActiveMQ").partition(b"/")[0]
         if server != b"ActiveMQ":
-            raise WrongBroker(server[:_MAX_SERVER_LENGTH].decode(errors="replace"))
+            raise not_classic(server[:_MAX_SERVER_LENGTH].decode(errors="replace"))
         return head
     if command == b"ERROR" and b".jms.InvalidClientIDException" in rest:
         return Head(command, {})
@@ -49,14 +51,13 @@ async def connect(stream: Stream, headers: Headers) -> Head:
 
 
 async def log_in(stream: Stream, account: Headers) -> None:
-    with trio.fail_after(ANSWER_SECONDS):
-        await connect(stream, {b"accept-version": NEWEST, **account})
+    await connect(stream, {b"accept-version": NEWEST, **account})
 
 
 async def has_temporary_queue(context: ListenerContext, name: bytes) -> bool:
     send = {b"destination": b"/remote-temp-queue/" + name, b"receipt": b"sent"}
-    with trio.fail_after(ANSWER_SECONDS), await context.dial() as stream:
-        await log_in(stream, service_account(context))
+    async with context.connect() as stream:
+        await log_in(stream, credentials(context.account))
         await stream.send_all(dialect.frame(b"SEND", send, NEWEST))
         answer = await stream.read_until(b"\0", _MAX_FRAME_BYTES)
         await stream.send_all(dialect.frame(b"DISCONNECT", {}, NEWEST))
@@ -75,8 +76,8 @@ async def _subscribe(stream: Stream, *topics: bytes) -> None:
     await stream.send_all(dialect.frame(b"SUBSCRIBE", headers, NEWEST))
 
 
-async def _advice(stream: Stream, catalog: Catalog) -> bool:
-    """Take in one frame. False if it is a receipt and no advisory."""
+async def _read_advisory(stream: Stream, catalog: Catalog) -> bool:
+    """Read one frame into the catalog. Returns False if it is a receipt instead."""
     # Imported here, because beside an OpenWire listener it is never needed.
     from defusedxml import ElementTree
 
@@ -92,18 +93,21 @@ async def _advice(stream: Stream, catalog: Catalog) -> bool:
     named = info.find("destination")
     if named is not None and (kind := _KINDS.get(named.get("class", ""))):
         part = Destination(kind, named.findtext(".//string", ""))
-        catalog.note(part, exists=info.findtext("operationType") == "0")
+        catalog.note(part, exists=info.findtext("operationType") == _ADD_OPERATION)
     return True
 
 
 async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[[], None]) -> None:
-    with await context.dial() as stream:
-        await log_in(stream, service_account(context))
+    with asking_broker():
+        stream = await context.dial()
+    with stream:
+        with asking_broker():
+            await log_in(stream, credentials(context.account))
         # This topic always has something to replay, so silence means that none will come.
         await _subscribe(stream, b"Connection")
         try:
             with trio.fail_after(ANSWER_SECONDS):
-                await _advice(stream, catalog)
+                await _read_advisory(stream, catalog)
         except trio.TooSlowError:
             raise NoAdvisories("the broker sends no advisories") from None
         except Disconnected:
@@ -111,14 +115,15 @@ async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[
                 "the broker needs XStream to send advisories over STOMP;"
                 " add an openwire listener of the same broker, even one that nobody uses"
             ) from None
-        # Not a receipt of its own, for which the broker would create the composite.
+        # A receipt for this SUBSCRIBE would have the broker create the composite destination.
+        # So the receipt is asked of the UNSUBSCRIBE that follows it.
         await _subscribe(stream, b"Queue", b"Topic")
         done = {b"id": b"Connection", b"receipt": b"replayed"}
         await stream.send_all(dialect.frame(b"UNSUBSCRIBE", done, NEWEST))
         while True:
-            with trio.fail_after(ANSWER_SECONDS):
-                if not await _advice(stream, catalog):
+            with asking_broker():
+                if not await _read_advisory(stream, catalog):
                     break
         caught_up()
         while True:
-            await _advice(stream, catalog)
+            await _read_advisory(stream, catalog)

@@ -1,0 +1,247 @@
+"""Finds the frames in what a STOMP client sends, and gathers, streams or drops each body.
+
+A long SEND is streamed if it has a content-length and its body is plain bytes, since nothing in
+that body can make it forbidden. The broker acts on a frame only when its NUL has come, and that
+byte is forwarded last, after another check. Any other body is gathered and searched first.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from mqgate.brokers.activemq.filter import MAX_CACHED_LENGTH, MAX_CACHED_VERDICTS, ActiveMqFilter
+from mqgate.brokers.activemq.forgery import spells_nul
+from mqgate.brokers.activemq.stomp import dialect, messages
+from mqgate.brokers.activemq.stomp.commands import Commands
+from mqgate.brokers.activemq.stomp.dialect import MAX_HEAD_BYTES
+from mqgate.brokers.activemq.stomp.messages import Body
+from mqgate.caches import BoundedDict
+from mqgate.errors import ProtocolError
+from mqgate.runtime.buffer import FrameBuffer
+from mqgate.runtime.filter import CloseReason
+from mqgate.runtime.jobs import Steps
+from mqgate.wire.stomp.frames import HEAD_END, NOT_BLANK, Head
+
+MAX_SHORT_BODY_BYTES = 256 * 1024  # a longer body is streamed, or else searched in steps
+
+_MAX_COPIED_BYTES = 4096  # a shorter body is quicker to copy than to make a view of
+_MAX_FAST_READ_BYTES = 4 * MAX_SHORT_BODY_BYTES  # to search in one go
+_START_OF_ACK = ord("A")
+# A run of ACKs that hold nothing but short, plain ids, each once. No rule bears on these.
+_ID = rb":(?=.{1,1000}\n)[!-\[\]-~]*+(?:\\c[!-\[\]-~]*+)*+\n"
+_PLAIN_ACKS = re.compile(
+    rb"(?:ACK\n(?:id%b|message-id%b(?:subscription%b)?|subscription%bmessage-id%b)\n\0\n?)++"
+    % ((_ID,) * 5)
+).match
+
+
+class _AllowedSend(NamedTuple):
+    canonical: bytes  # its head, as the broker gets it
+    length: int | None  # its content-length
+    wants_receipt: bool
+
+
+class ClientStream:
+    """A frame that is being gathered stays in the buffer with its head.
+
+    So it is judged when it is whole, by the rules of that time.
+    """
+
+    def __init__(
+        self,
+        filter: ActiveMqFilter,
+        commands: Commands,
+        version: bytes,
+        on_unsubscribe: Callable[[], None],
+    ) -> None:
+        self._filter = filter
+        self._commands = commands
+        self._version = version
+        self._on_unsubscribe = on_unsubscribe
+        # By their heads as the client wrote them.
+        self._sends: BoundedDict[bytes, _AllowedSend] = filter.session.verdict_map(
+            MAX_CACHED_VERDICTS
+        )
+        self._searched = 0  # bytes of an unfinished head in which its end is not
+        self._streamed: Head | None = None  # of the SEND whose body is being forwarded
+        self._awaits_nul = False  # a body of known length has been streamed or dropped
+        self._dropped: int | None = None  # so far, of a denied body that has no content-length
+
+    def read(self, buffer: FrameBuffer) -> None:
+        filter = self._filter
+        limit = min(filter.session.limits.frame_size, dialect.MAX_FRAME_BYTES)
+        while buffer.is_readable:
+            if self._awaits_nul:
+                self._end_counted_body(buffer)
+            elif self._dropped is not None:
+                self._drop_until_nul(buffer, self._dropped, limit)
+            elif (found := self._run_fast_path(buffer, limit)) and not filter.time_slice.is_over():
+                self._read_frame(buffer, *found.span(), limit)
+            else:
+                return
+
+    def _run_fast_path(self, buffer: FrameBuffer, limit: int) -> re.Match[bytes] | None:
+        """Forward plain ACKs, and whole SENDs whose heads have been allowed before.
+
+        Returns the end of the head at which that stopped, or None if more bytes are needed.
+        """
+        data, at, out, sends = buffer.data, buffer.at, buffer.output, self._sends
+        size, limit, asked = len(data), min(limit, MAX_SHORT_BODY_BYTES), 0
+        may_spell_nul: bool | None = None  # anywhere in `data`; found out when first needed
+        searched, self._searched = self._searched, 0
+        while at < size:
+            if data[at] in b"\r\n":
+                at = text.start() if (text := NOT_BLANK.search(data, at)) else size
+                continue
+            if data[at] == _START_OF_ACK and not searched and (acks := _PLAIN_ACKS(data, at)):
+                out.append(acks[0].replace(b"\\c", b":").replace(b"\0\n", b"\0"))
+                at = acks.end()
+                continue
+            found = HEAD_END.search(data, at + searched, at + MAX_HEAD_BYTES)
+            searched = 0
+            if found is None:
+                break
+            head_end, body = found.span()
+            if (known := sends.get(data[at:head_end])) is None:
+                break
+            canonical, length, wants_receipt = known
+            if length is None:
+                end = data.find(0, body, body + limit + 1)
+                if end < 0:
+                    break
+                if may_spell_nul is None:
+                    is_long = size - at > _MAX_FAST_READ_BYTES
+                    may_spell_nul = is_long or data.find(0xC0, at) >= 0 or data.find(0xE0, at) >= 0
+                if may_spell_nul and spells_nul(data, body, end):
+                    break
+            elif (end := body + length) >= size or data[end]:
+                break
+            at = end + 1
+            source = data if end - body <= _MAX_COPIED_BYTES else memoryview(data)
+            out += canonical, source[body:at]
+            asked += wants_receipt
+        buffer.at = at
+        self._filter.answers.asked += asked
+        if at == size:
+            return None
+        if found is None:
+            if size - at >= MAX_HEAD_BYTES:
+                raise ProtocolError(f"STOMP headers are longer than {MAX_HEAD_BYTES} bytes")
+            self._searched = max(0, size - at - len(b"\n\r"))
+            buffer.need_until(b"\n", MAX_HEAD_BYTES)
+        return found
+
+    def _read_frame(self, buffer: FrameBuffer, head_end: int, start: int, limit: int) -> None:
+        """Deal with the frame at `buffer.at`, whose body begins at `start`."""
+        data, head_size = buffer.data, start - buffer.at
+        written = data[buffer.at : head_end]
+        head = dialect.read_head(written, self._version)
+        length = dialect.content_length(head.headers)
+        if length is not None:
+            _check_size(length, limit)
+            head.headers[b"content-length"] = b"%d" % length
+        # The broker ends any other frame at its first NUL, whatever its content-length.
+        if head.command != b"SEND" and (length or data[start : start + 1].strip(b"\0")):
+            raise ProtocolError("only SEND may have a body")
+        if length and length > MAX_SHORT_BODY_BYTES and messages.has_opaque_body(head.headers):
+            self._stream(buffer, head, head_size, length)
+            return
+        end = data.find(0, start, start + limit + 1) if length is None else start + length
+        if 0 <= end < len(data) and not data[end]:
+            buffer.take(end + 1 - buffer.at)
+            body = Body(data, start, end)
+            if body.size > MAX_SHORT_BODY_BYTES:
+                self._filter.finish_in_job(self._judge_long(head, body))
+            else:
+                body.search(start, end)
+                self._judge(head, body, written, length)
+        elif written not in self._sends and (error := self._commands.refusal_of_start(head)):
+            self._filter.answers.reply(error)
+            self._drop(buffer, head_size, length)
+        elif length is None:
+            _check_size(len(data) - start, limit)
+            is_send = head.command == b"SEND"
+            buffer.need_until(b"\0", head_size + (limit if is_send else 0) + 1)
+        elif buffer.need(head_size + length + 1):
+            raise _misplaced_nul()
+
+    def _judge_long(self, head: Head, body: Body) -> Steps[None]:
+        for at in range(body.start, body.end, MAX_SHORT_BODY_BYTES):
+            # One byte more, for a pair of bytes that lies across two steps.
+            body.search(at, min(at + MAX_SHORT_BODY_BYTES + 1, body.end))
+            yield None
+        self._filter.forget_stale_verdicts()
+        self._judge(head, body, None, None)
+
+    def _judge(self, head: Head, body: Body, written: bytes | None, length: int | None) -> None:
+        """Check and forward a whole frame. `written` is its head, if the verdict may be cached."""
+        canonical = self._commands.take(head, body)
+        if canonical is None:
+            return
+        wants_receipt = b"receipt" in head.headers
+        source = body.data if body.size <= _MAX_COPIED_BYTES else memoryview(body.data)
+        self._filter.to_broker.extend((canonical, source[body.start : body.end + 1]))
+        self._filter.answers.asked += wants_receipt
+        if head.command == b"UNSUBSCRIBE":
+            self._on_unsubscribe()
+        elif head.command == b"BEGIN":
+            # An id can be used again, and the new transaction must learn where it sends to.
+            for known in [known for known in self._sends if b"\ntransaction:" in known]:
+                del self._sends[known]
+        elif self._commands.repeatable and written and len(written) <= MAX_CACHED_LENGTH:
+            self._sends.remember(written, _AllowedSend(canonical, length, wants_receipt))
+
+    def _stream(self, buffer: FrameBuffer, head: Head, head_size: int, length: int) -> None:
+        canonical = self._commands.take(head, Body(b"", 0, 0))
+        if canonical is None:
+            self._drop(buffer, head_size, length)
+            return
+        buffer.drop(head_size)
+        buffer.begin_frame()
+        buffer.output.append(canonical)
+        buffer.forward(length)
+        self._filter.answers.asked += b"receipt" in head.headers
+        self._streamed, self._awaits_nul = head, True
+
+    def recheck_streamed(self) -> bool:
+        """Whether the SEND that is being streamed, if there is one, is still allowed.
+
+        If not, the connection ends. Only that makes the broker discard a part of a frame.
+        """
+        error = self._streamed and self._commands.refusal_of_start(self._streamed)
+        if error:
+            self._filter.leave(error, CloseReason.REVOKED, "a message was denied while it was sent")
+        return not error
+
+    def _drop(self, buffer: FrameBuffer, head_size: int, length: int | None) -> None:
+        buffer.drop(head_size + (length or 0))
+        if length is None:
+            self._dropped = 0
+        else:
+            self._awaits_nul = True
+
+    def _drop_until_nul(self, buffer: FrameBuffer, dropped: int, limit: int) -> None:
+        end = buffer.data.find(0, buffer.at)
+        count = (len(buffer.data) if end < 0 else end) - buffer.at
+        _check_size(dropped + count, limit)
+        self._dropped = dropped + count if end < 0 else None
+        buffer.drop(count if end < 0 else count + 1)
+
+    def _end_counted_body(self, buffer: FrameBuffer) -> None:
+        if buffer.data[buffer.at]:
+            raise _misplaced_nul()
+        if self._streamed is None:
+            buffer.drop(1)
+        elif self.recheck_streamed():  # its destination may have been removed meanwhile
+            buffer.forward(1)
+            buffer.end_frame()
+        self._streamed, self._awaits_nul = None, False
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ProtocolError(f"a STOMP body is over the limit of {limit} bytes")
+
+
+def _misplaced_nul() -> ProtocolError:
+    return ProtocolError("a STOMP frame does not end where its content-length says")
