@@ -10,7 +10,7 @@ from tests.support.java import JAVA, compiled
 from tests.support.launchers.activemq import classpath
 from tests.support.processes import HOST, eventually
 
-PATIENCE_MS = 30_000
+WAIT_SECONDS_MS = 30_000
 FAILOVER = "failover:(tcp://{})?maxReconnectDelay=100"
 AUTO, CLIENT_ACKNOWLEDGE = 1, 2
 NON_PERSISTENT, PERSISTENT = 1, 2
@@ -52,7 +52,7 @@ class Jvm:
     def call(self, *words):
         print(*map(_word, words), file=self._process.stdin, flush=True)
         # A `failover:` client can wait for ever, and then so would every later call.
-        if not select.select([self._process.stdout], [], [], 2 * PATIENCE_MS / 1000)[0]:
+        if not select.select([self._process.stdout], [], [], 2 * WAIT_SECONDS_MS / 1000)[0]:
             self._process.kill()
         return self._value(self._process.stdout.readline().strip())
 
@@ -159,7 +159,7 @@ def succeeds(action, *arguments):
 
 
 def receive(consumer):
-    message = consumer.receive(PATIENCE_MS)
+    message = consumer.receive(WAIT_SECONDS_MS)
     assert message is not None, "no message came"
     return message
 

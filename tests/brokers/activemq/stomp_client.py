@@ -8,7 +8,7 @@ import stomp
 
 from tests.support.processes import HOST
 
-PATIENCE = 30
+WAIT_SECONDS = 30
 _CLASSES = {"1.0": stomp.Connection10, "1.1": stomp.Connection11, "1.2": stomp.Connection12}
 
 
@@ -46,7 +46,7 @@ class StompClient(stomp.ConnectionListener):
         self.messages.put(frame)
 
     def _outcome(self):
-        frame = self._answers.get(timeout=PATIENCE)
+        frame = self._answers.get(timeout=WAIT_SECONDS)
         if frame is None:
             raise ConnectionResetError
         if frame.cmd == "ERROR":
@@ -67,7 +67,7 @@ class StompClient(stomp.ConnectionListener):
         return name
 
     def receive(self):
-        return self.messages.get(timeout=PATIENCE)
+        return self.messages.get(timeout=WAIT_SECONDS)
 
     def close(self):
         with contextlib.suppress(stomp.exception.StompException, OSError):

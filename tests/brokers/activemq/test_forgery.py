@@ -1,4 +1,4 @@
-"""What could pass for the broker's word at a STOMP consumer, with the filters driven by hand."""
+"""What could forge the broker's headers for STOMP consumers, with the filters fed plain bytes."""
 
 import zlib
 

@@ -29,9 +29,10 @@ from tests.brokers.activemq.environment import (
     listeners,
 )
 from tests.brokers.activemq.jms import FAILOVER, JavaError, receive, text
-from tests.brokers.activemq.stomp_client import PATIENCE, StompError
+from tests.brokers.activemq.stomp_client import WAIT_SECONDS, StompError
 from tests.support import gate as harness
 from tests.support.launchers.activemq import activemq
+from tests.support.processes import HOST, free_port
 
 
 @pytest.fixture
@@ -138,8 +139,8 @@ def test_numbered_messages_survive_reloads_and_a_drain(java, stomper, own_gate, 
     finally:
         done.set()
         thread.join()
-    assert own_gate.process.wait(PATIENCE) == 0
-    assert "shutting down" in bob.errors.get(timeout=PATIENCE).headers["message"]
+    assert own_gate.process.wait(WAIT_SECONDS) == 0
+    assert "shutting down" in bob.errors.get(timeout=WAIT_SECONDS).headers["message"]
     # If the drain runs out of time, the last send may have arrived and not been answered.
     assert contents(direct, name) in (acknowledged, [*acknowledged, str(number)])
     assert contents(direct, f"{name}.stomp") == by_stomp
@@ -230,3 +231,15 @@ def test_doctor_finds_what_would_defeat_mqgate(version, tmp_path):
     assert "sends no advisories" in unknown
     assert "no login" in anonymous
     assert "JMSXUserID" in stamp
+
+
+@pytest.mark.parametrize("is_failover", [False, True])
+def test_a_client_hears_of_an_outage_in_the_way_that_makes_it_retry(raw, tmp_path, is_failover):
+    listener = {"protocol": "openwire", "upstream": {"address": f"{HOST}:{free_port()}"}}
+    with harness.gate(tmp_path, listener, USERS, RULES) as gate:
+        client = raw(gate.port)
+        client.socket.sendall(encode({**commands.login(), "fault_tolerant": is_failover}))
+        client.wait_until_closed()
+        gate.wait_for("broker_unavailable", user="alice")
+    told = [(b"java.io.IOException", b"The broker is not available")]
+    assert [each["error"] for each in client.seen[1:]] == ([] if is_failover else told)

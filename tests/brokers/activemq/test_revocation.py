@@ -1,4 +1,4 @@
-"""Ways in which a consumer could outlive its right to read, with the filters driven by hand."""
+"""Ways in which a consumer could outlive its right to read, with the filters fed plain bytes."""
 
 import re
 
@@ -56,7 +56,7 @@ def test_a_removal_that_the_broker_has_not_read_hides_no_consumer(harness, kind)
 
 
 @pytest.mark.parametrize("answered", [True, False])
-def test_removed_ids_are_forgotten_only_on_the_brokers_word(harness, answered):
+def test_removed_ids_are_forgotten_only_when_the_broker_confirms(harness, answered):
     filter = openwire_filter(harness.session())
     for value in range(300):
         forwarded, answers = say(filter, consumer(value=value), removal(value=value))

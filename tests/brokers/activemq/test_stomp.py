@@ -1,15 +1,17 @@
 """stomp.py, through mqgate, against the real broker."""
 
 import contextlib
+import itertools
 import queue
+import socket
 
 import pytest
 
 from tests.brokers.activemq.environment import RULES, SERVICE, USERS, contents, listeners
 from tests.brokers.activemq.jms import JavaError, receive
-from tests.brokers.activemq.stomp_client import PATIENCE, StompError
+from tests.brokers.activemq.stomp_client import WAIT_SECONDS, StompError
 from tests.support import gate as harness
-from tests.support.processes import eventually
+from tests.support.processes import HOST, eventually
 
 every_version = pytest.mark.parametrize("stomp_version", ["1.0", "1.1", "1.2"])
 
@@ -165,7 +167,7 @@ def test_the_brokers_heart_beats_arrive(stomper, port, name):
     beats = queue.Queue()
     alice.on_heartbeat = lambda: beats.put(None)
     for _ in range(4):
-        beats.get(timeout=PATIENCE)
+        beats.get(timeout=WAIT_SECONDS)
     alice.send(name)
 
 
@@ -176,7 +178,7 @@ def test_revocation_stops_one_subscription(stomper, own_gate, direct, name):
     alice.send(name, "unacknowledged")
     alice.receive()
     own_gate.change(rules=[*RULES, {"users": "alice", "deny": "read", "queue": name}])
-    assert "not authorized to read" in alice.errors.get(timeout=PATIENCE).headers["message"]
+    assert "not authorized to read" in alice.errors.get(timeout=WAIT_SECONDS).headers["message"]
     alice.send(f"{name}.other")
     assert alice.receive().body == b"hello"
     assert contents(direct, name) == ["unacknowledged"]
@@ -199,7 +201,7 @@ def test_observe_then_enforce(stomper, broker, direct, name, tmp_path):
             for each in gate.settings["listeners"]
         ]
         gate.change(settings={"listeners": enforcing})
-        assert "not authorized to read" in alice.errors.get(timeout=PATIENCE).headers["message"]
+        assert "not authorized to read" in alice.errors.get(timeout=WAIT_SECONDS).headers["message"]
         with denied("write to"):
             alice.send(name, "enforced")
         alice.close()
@@ -234,3 +236,45 @@ def test_acknowledged_messages_are_gone_and_unsubscribing_is_unnoticed(
     alice.call("UNSUBSCRIBE", {"id": subscription})
     assert contents(direct, name) == ["left"]
     assert alice.errors.empty()
+
+
+def frames_from(sock):
+    """The frames that come on a socket, none of which may have a NUL in its body."""
+    data = b""
+    while True:
+        while b"\0" not in data:
+            data += (more := sock.recv(65536))
+            assert more
+        frame, _, data = data.partition(b"\0")
+        yield frame.lstrip(b"\n")
+
+
+CONNECT = b"CONNECT\naccept-version:1.2\nlogin:alice\npasscode:alice-pw\n\n\0"
+
+
+def test_a_pipelined_client_gets_its_answers_in_order(port, name):
+    sends = (
+        b"SEND\ndestination:%s\nreceipt:%d\npersistent:true\n\n\0" % (to.encode(), number)
+        for number, to in enumerate(["closed.j", name] * 5)
+    )
+    with socket.create_connection((HOST, port), WAIT_SECONDS) as sock:
+        sock.sendall(CONNECT + b"".join(sends))
+        connected, *answers = itertools.islice(frames_from(sock), 11)
+    assert connected.startswith(b"CONNECTED\n")
+    assert [each.split()[0] for each in answers] == [b"ERROR", b"RECEIPT"] * 5
+    assert all(b"\nreceipt-id:%d\n" % number in each for number, each in enumerate(answers))
+
+
+def test_the_broker_discards_a_streamed_message_that_is_revoked_before_its_nul(
+    own_gate, direct, name
+):
+    start = b"SEND\ndestination:%s\ncontent-length:1000000\n\n" % name.encode()
+    first = b"SEND\ndestination:%s\nreceipt:1\n\nfirst\0" % name.encode()
+    with socket.create_connection((HOST, own_gate.ports["stomp"]), WAIT_SECONDS) as sock:
+        sock.sendall(CONNECT + first + start + b"x" * 1_000_000)
+        frames = frames_from(sock)
+        assert [next(frames).split()[0] for _ in range(2)] == [b"CONNECTED", b"RECEIPT"]
+        own_gate.change(rules=[*RULES, {"users": "alice", "deny": "write", "queue": name}])
+        assert b"not authorized to write" in next(frames)
+    own_gate.wait_for("closed", reason="a message was denied while it was sent")
+    assert contents(direct, name) == ["first"]

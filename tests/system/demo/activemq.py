@@ -2,7 +2,7 @@
 
 from tests.brokers.activemq.environment import contents
 from tests.brokers.activemq.jms import JavaError, jvm, receive
-from tests.brokers.activemq.stomp_client import PATIENCE, StompClient
+from tests.brokers.activemq.stomp_client import WAIT_SECONDS, StompClient
 from tests.support.gate import gate
 from tests.support.launchers.activemq import activemq
 from tests.system.demo.story import story
@@ -50,7 +50,7 @@ def tell(demo, java, broker, proxy):
     demo.step("A line is added to the rules while bob is subscribed")
     demo.say(DENY)
     proxy.change(rules=RULES + DENY)
-    error = bob.errors.get(timeout=PATIENCE).headers["message"]
+    error = bob.errors.get(timeout=WAIT_SECONDS).headers["message"]
     demo.expect("not authorized" in error, f"bob gets an ERROR: {error}")
     demo.audit(proxy, "revoked", user="bob")
     bob.close()

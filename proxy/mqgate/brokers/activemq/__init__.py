@@ -1,1 +1,1 @@
-"""ActiveMQ Classic. OpenWire and STOMP share the names, rights and state kept here."""
+"""ActiveMQ Classic. OpenWire and STOMP share the names, permissions and state kept here."""

@@ -1,4 +1,4 @@
-"""The rights that each operation needs, whichever protocol carried it."""
+"""The permissions that each operation needs, whichever protocol carried it."""
 
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
@@ -24,12 +24,15 @@ _VERBS = {"read": "read from", "write": "write to", "delete": "remove"}
 
 
 def _becomes_consumer_queue(parts: Sequence[Destination]) -> bool:
-    """Under a composite name, virtual topics would feed the consumers of the other parts."""
+    """Whether the broker would take a whole composite for one consumer queue.
+
+    It would then copy virtual topics' messages to the consumers of the other parts.
+    """
     return len(parts) > 1 and parts[0].named_like_consumer_queue
 
 
 class Access:
-    """One connection's checks. Each raises `Denied`, or `BadName`, which is yet to be logged."""
+    """One connection's checks. Each raises `Denied` (logged) or `BadName` (not yet logged)."""
 
     def __init__(
         self,
@@ -56,10 +59,10 @@ class Access:
 
     def send(self, parts: Sequence[Destination]) -> None:
         for part in parts:
-            self._use("write", part)
+            self._require_all("write", part)
         for part in parts:
             if self._made_by_send(part):
-                self._need("create", part)
+                self._require("create", part)
 
     def refuse_send_early(self, parts: Sequence[Destination]) -> None:
         """For a message that is still arriving: raises if `send` would, and else logs nothing."""
@@ -76,22 +79,22 @@ class Access:
         """A send never makes a temporary destination, except through an alias."""
         return part.alias or not (part.temporary or self._exists(part))
 
-    def send_in(self, work: OpenTransaction, parts: Iterable[Destination]) -> None:
+    def send_in(self, state: OpenTransaction, parts: Iterable[Destination]) -> None:
         """Note where a transaction has sent to, for `may_commit`."""
-        before = len(work.sent)
-        work.sent.update(parts)
-        self._transactions.add(work)
-        self._uncommitted += len(work.sent) - before
+        before = len(state.sent)
+        state.sent.update(parts)
+        self._transactions.add(state)
+        self._uncommitted += len(state.sent) - before
         if self._uncommitted > MAX_UNCOMMITTED:
             self._uncommitted = sum(len(each.sent) for each in self._transactions)
         if self._uncommitted > MAX_UNCOMMITTED:
             raise ProtocolError(f"open transactions name more than {MAX_UNCOMMITTED} destinations")
 
-    def may_commit(self, work: OpenTransaction) -> bool:
-        """The rules may have changed since its messages were sent."""
-        return not work.doomed and all(
+    def may_commit(self, state: OpenTransaction) -> bool:
+        """Checks its destinations again, since the rules may have changed after the sends."""
+        return not state.doomed and all(
             self.session.still_allows(request)
-            for part in work.sent
+            for part in state.sent
             for request in permissions.required_on("write", part)
         )
 
@@ -102,6 +105,7 @@ class Access:
         return self.catalog.exists(part)
 
     def count_reading(self, change: int) -> None:
+        """Count the destinations that consumers read, to bound the work of a recheck."""
         self._parts_read += change
         if self._parts_read > _MAX_PARTS_READ:
             raise ProtocolError(f"consumers name more than {_MAX_PARTS_READ} destinations")
@@ -126,7 +130,7 @@ class Access:
         """Demand what `may_look_up` asks, for a command that cannot avoid the look-up."""
         if not self._is_one_existing(parts):
             for part in parts:
-                self._need("create", part)
+                self._require("create", part)
         if _becomes_consumer_queue(parts):
             self.forbid("the broker would make one consumer queue of this composite")
 
@@ -135,11 +139,11 @@ class Access:
 
     def consume(self, parts: Sequence[Destination], durable: bool = False) -> None:
         for part in parts:
-            self._own("read", part)
-            self._use("read", part)
+            self._check_owner("read", part)
+            self._require_all("read", part)
         for part in parts:
             if self._made_by_consumer(part, alone=len(parts) == 1 or durable):
-                self._need("create", part)
+                self._require("create", part)
         if durable and len(parts) > 1:
             self.look_up(parts)
 
@@ -167,16 +171,16 @@ class Access:
         return self.client_id.subscription(durable)
 
     def create(self, part: Destination) -> None:
-        self._own("create", part)
+        self._check_owner("create", part)
         if part.wildcard:
             self.forbid("a wildcard cannot be created", part.request("read"))
-        self._need("create", part)
+        self._require("create", part)
         if part.temporary and not part.alias:
             self._temporaries.remember(part)
 
     def delete(self, part: Destination) -> None:
-        self._own("delete", part)
-        self._use("delete", part)
+        self._check_owner("delete", part)
+        self._require_all("delete", part)
         self._temporaries.discard(part)
         # This connection takes it to be gone at once. Otherwise a send right behind this command
         # would create it again without `create`. The broker may refuse the removal, so the shared
@@ -192,22 +196,24 @@ class Access:
         verb, names = _VERBS.get(action, action), ",".join(map(str, parts))
         return f"User {self.session.user} is not authorized to {verb}: {names}"
 
-    def _own(self, action: str, part: Destination) -> None:
+    def _check_owner(self, action: str, part: Destination) -> None:
         if part.temporary and not part.alias:
             owner, _, number = part.name.rpartition(":")
             if owner != self._connection_id or not number:
                 reason = "the temporary destination belongs to another connection"
                 self.forbid(reason, part.request(action))
 
-    def _use(self, action: str, part: Destination) -> None:
+    def _require_all(self, action: str, part: Destination) -> None:
         requests = permissions.required_on(action, part)
         for request in requests:
             if not self.session.allows(request):
-                raise Denied(self._explained(request, part, requests))
+                raise Denied(self._refusal_with_advice(request, part, requests))
         if reason := permissions.fixed_refusal(action, part):
             self.forbid(reason, part.request(action))
 
-    def _explained(self, refused: Request, part: Destination, requests: Sequence[Request]) -> str:
+    def _refusal_with_advice(
+        self, refused: Request, part: Destination, requests: Sequence[Request]
+    ) -> str:
         """The refusal of one of the `requests` that `part` needs."""
         if not part.temporary:
             part = Destination(Kind[refused.kind.upper()], str(refused.name))
@@ -218,6 +224,6 @@ class Access:
         rule = denial.rule_for(self.session, refused, *(each for each in later if each.is_reserved))
         return f"{text}, which the broker reserves; a rule must spell it out, as in {rule}"
 
-    def _need(self, action: str, part: Destination) -> None:
+    def _require(self, action: str, part: Destination) -> None:
         if not self.session.allows(part.request(action)):
             raise Denied(self.refusal(action, part))

@@ -19,9 +19,9 @@ class Catalog:
     """Empty while the broker is not being watched, so that nothing is taken to exist."""
 
     def __init__(self) -> None:
-        # Rises when a destination goes, which voids the verdicts that relied on it.
+        # Rises when a destination is removed, so that filters drop the verdicts that relied on it.
         self.removals = 0
-        # The address that each live connection gave, by its id, whichever way it came in.
+        # The address that each live connection gave, by its id. Direct connections are listed too.
         self.connections: dict[bytes, bytes] = {}
         self._destinations: dict[Destination, int] = {}
         self._serials = itertools.count()
@@ -32,7 +32,7 @@ class Catalog:
         return part in self._destinations or part in GENERAL_ADVISORIES
 
     def serial(self, part: Destination) -> int | None:
-        """Tells a destination from an earlier one of its name."""
+        """A number that differs between a destination and an earlier one of the same name."""
         return self._destinations.get(part)
 
     def listed(self) -> list[Destination]:

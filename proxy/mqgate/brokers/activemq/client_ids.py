@@ -1,8 +1,9 @@
 """Which client id a connection gets at the broker, and so whose durable subscriptions it reaches.
 
-A new id gets its user's mark. One whose subscriptions have no mark, or another user's, needs the
-right `own`. Without it the login is refused, since a marked id would open empty subscriptions in
-place of those that hold the messages. Ids and names here are in Java's modified UTF-8.
+A new id gets its user's mark, a prefix (see `marks`). One whose subscriptions have no mark, or
+another user's, needs the permission `own`. Without it the login is refused, since a marked id would
+open empty subscriptions in place of those that hold the messages. Ids and names here are in Java's
+modified UTF-8.
 """
 
 from collections import defaultdict
@@ -25,7 +26,7 @@ class Durables:
     def __init__(self) -> None:
         # The names of each client id's subscriptions, under each mark that it has.
         self.names: defaultdict[bytes, dict[bytes, set[bytes]]] = defaultdict(dict)
-        # KahaDB's key is `CLIENT-ID:NAME`, so `a` and `b:c` is one with `a:b` and `c`.
+        # KahaDB's key is `CLIENT-ID:NAME`, so (`a`, `b:c`) has the same key as (`a:b`, `c`).
         # For each unmarked key that can be split in several ways, its client id.
         self.ambiguous: dict[bytes, bytes] = {}
 
@@ -37,8 +38,9 @@ class Durables:
 
 
 def _own(client_id: bytes) -> Request:
-    # Anybody can put their mark on a new id. If `billing-*` or `*` granted the marked id too, its
-    # user would be led into subscriptions that whoever came first can remove.
+    # Only a rule that spells out the mark grants a marked id. Anybody can put their own mark on a
+    # new id. If `*` granted that id too, its holder would be given the other user's subscriptions,
+    # which that user can remove.
     start = marks.MARK_START if marks.split_client_id(client_id)[0] else ""
     return Request("own", "client_id", from_java(client_id), reserved_start=start)
 
@@ -47,7 +49,7 @@ def _not_denied(client_id: bytes) -> Request:
     return Request("own", "client_id", from_java(client_id), unless_denied=True)
 
 
-def rights_to(client_id: bytes) -> tuple[Request, ...]:
+def required_for_id(client_id: bytes) -> tuple[Request, ...]:
     """What a user needs for an id, as the broker has it, that lacks their own mark."""
     mark, plain = marks.split_client_id(client_id)
     return (_own(client_id), _not_denied(plain)) if mark else (_own(client_id),)
@@ -55,12 +57,12 @@ def rights_to(client_id: bytes) -> tuple[Request, ...]:
 
 @dataclass
 class ClientId:
-    """One connection's. The methods raise `Denied`."""
+    """One connection's client id. The methods raise `Denied`."""
 
     session: Session
     given: bytes
     at_broker: bytes
-    rights: tuple[Request, ...]
+    permissions: tuple[Request, ...]
     has_subscriptions: bool = False
     # Set where the broker cannot tell whether a marked id would hide unmarked subscriptions.
     unsure: bool = False
@@ -83,17 +85,17 @@ class ClientId:
         if mark and name == plain:
             reason = "a subscription that is named like its client id has the mark too"
             forbid(self.session, f"{reason}; name it {from_java(self.given)}")
-        self.check_rights()
+        self.check_permissions()
         # Neither a marked id nor one that the broker made up shares a key with another user's.
-        if not any(right.unless_denied for right in self.rights):
+        if not any(request.unless_denied for request in self.permissions):
             self._check_store_key(name)
         self.has_subscriptions = True
         # STOMP 1.0 can remove only a subscription that is named like its client id.
         return self.at_broker if name == self.given else name
 
-    def check_rights(self) -> None:
-        for right in self.rights:
-            self._need(right)
+    def check_permissions(self) -> None:
+        for request in self.permissions:
+            self._require(request)
 
     def _check_store_key(self, name: bytes) -> None:
         if len(name) > MAX_ID_BYTES:
@@ -103,27 +105,27 @@ class ClientId:
             # The owner of a longer id could make a subscription with this key at any time.
             for at, byte in enumerate(name):
                 if byte == ord(":"):
-                    self._need(_own(self.at_broker + b":" + name[:at]))
+                    self._require(_own(self.at_broker + b":" + name[:at]))
         elif holder != self.at_broker:
             forbid(self.session, "the broker would take this subscription for another user's")
 
-    def _need(self, right: Request) -> None:
-        if self.session.allows(right):
+    def _require(self, request: Request) -> None:
+        if self.session.allows(request):
             return
-        if right.unless_denied:
-            raise Denied(f"User {self.session.user} is not authorized to own: {right.name}")
-        state = "is another user's" if right.is_reserved else "is not this user's"
-        _refuse(self.session, right, state)
+        if request.unless_denied:
+            raise Denied(f"User {self.session.user} is not authorized to own: {request.name}")
+        state = "is another user's" if request.is_reserved else "is not this user's"
+        _refuse(self.session, request, state)
 
     def may_go_on(self) -> bool:
         """Whether the connection survives a change of rules."""
-        return not self.has_subscriptions or all(map(self.session.still_allows, self.rights))
+        return not self.has_subscriptions or all(map(self.session.still_allows, self.permissions))
 
 
-def _refuse(session: Session, right: Request, state: str) -> NoReturn:
+def _refuse(session: Session, request: Request, state: str) -> NoReturn:
     raise Denied(
-        f"User {session.user} is not authorized: the client id {right.name} {state};"
-        f" to give it to this user, add the rule {rule_for(session, right)}"
+        f"User {session.user} is not authorized: the client id {request.name} {state};"
+        f" to give it to this user, add the rule {rule_for(session, request)}"
     )
 
 
@@ -133,7 +135,7 @@ def check_length(session: Session, given: bytes) -> None:
 
 
 def made_up(session: Session, client_id: bytes) -> ClientId:
-    """The broker's id for a STOMP client that gave none. It is of no use to anybody else."""
+    """The broker's id for a STOMP client that gave none. No other connection can have it."""
     return ClientId(session, client_id, client_id, (_not_denied(client_id),))
 
 
@@ -144,8 +146,8 @@ def choose(
 
     A generated id that `durables` lacks always gets the mark, so for it the list may be an old one.
     """
-    own_mark, right = marks.client_id_mark(session.user), _own(given)
-    # A client may give its id as the broker has it, to be ready for the day without mqgate.
+    own_mark, request = marks.client_id_mark(session.user), _own(given)
+    # A client may give its id with the mark, so that the same id works directly at the broker.
     mark, plain = marks.split_client_id(given)
     if mark == own_mark:
         return ClientId(session, given, given, (_not_denied(plain),))
@@ -153,8 +155,8 @@ def choose(
         return _take_over(session, given, [given])
 
     marked = ClientId(session, given, own_mark + given, (_not_denied(given),))
-    unmarked = ClientId(session, given, given, (right,))
-    is_granted = not is_generated and session.would_allow(right)
+    unmarked = ClientId(session, given, given, (request,))
+    is_granted = not is_generated and session.would_allow(request)
     if durables is None:
         marked.unsure = True
         return unmarked if is_granted else marked
@@ -169,8 +171,8 @@ def choose(
             return marked
     elif _UNMARKED not in holders:
         return _take_over(session, given, [holder + given for holder in holders])
-    elif not session.allows(right):
-        _refuse(session, right, "has durable subscriptions with no owner's mark")
+    elif not session.allows(request):
+        _refuse(session, request, "has durable subscriptions with no owner's mark")
     unmarked.has_subscriptions = bool(holders)
     start = given + b":"
     unmarked.ambiguous = {
@@ -180,7 +182,7 @@ def choose(
 
 
 def _take_over(session: Session, given: bytes, marked_ids: list[bytes]) -> ClientId:
-    """Choose among other users' ids, as for a user who was renamed."""
+    """Choose one of these ids with other users' marks, as a user who was renamed needs to."""
     granted = [each for each in marked_ids if session.would_allow(_own(each))]
     at_broker = min(granted or marked_ids)
     if session.observing and not session.subject.super:
@@ -192,6 +194,8 @@ def _take_over(session: Session, given: bytes, marked_ids: list[bytes]) -> Clien
     if session.subject.super and at_broker != given:
         reason = f"the client id is another user's; to reach it, connect as {from_java(at_broker)}"
         forbid(session, reason, _own(at_broker))
-    client_id = ClientId(session, given, at_broker, rights_to(at_broker), has_subscriptions=True)
-    client_id.check_rights()
+    client_id = ClientId(
+        session, given, at_broker, required_for_id(at_broker), has_subscriptions=True
+    )
+    client_id.check_permissions()
     return client_id

@@ -34,11 +34,11 @@ class Kind(enum.Enum):
 
 
 class Destination(NamedTuple):
-    """One destination, alone or out of a composite."""
+    """One destination. A composite name stands for several, which the code calls its parts."""
 
     kind: Kind
     name: str
-    # A STOMP client's own word for a temporary destination, which the broker makes at first use.
+    # A STOMP client's own name for a temporary destination, which the broker makes at first use.
     alias: bool = False
 
     @property
@@ -70,7 +70,7 @@ class Destination(NamedTuple):
         )
 
     def matcher(self) -> "Callable[[Destination], bool]":
-        """A test of whether this wildcard takes in a destination."""
+        """A test of whether this wildcard matches a destination."""
         words = self.name.split(".")
         below = words[-1] == ">"
         if below:

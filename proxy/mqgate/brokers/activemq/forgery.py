@@ -1,13 +1,13 @@
-"""What a producer could pass off as the broker's own word to a STOMP consumer.
+"""Keeps a producer from forging the broker's headers or frames at a STOMP consumer.
 
 The broker writes a message's properties over its own STOMP headers. It escapes no name, no NUL,
-and for STOMP 1.0 no value, and it gives a text no content-length. So a property can stand in for
+and for STOMP 1.0 no value, and it gives a text no content-length. So a property can replace
 a header, a line break can add one, and a NUL can end the frame and begin another.
 
 `type`, `priority`, `reply-to` and the like need no guard: they are the producer's to choose.
 
 A property that is named like a header is legal, and selectors may use it. It stays as it is, and
-mqgate adds the property `SHADOWS`, from which a STOMP listener puts the header right again.
+mqgate adds the property `SHADOWS`, from which a STOMP listener restores the header.
 """
 
 import re
@@ -22,7 +22,7 @@ SHADOWABLE = frozenset(
     (b"destination", b"message-id", b"ack", b"redelivered", b"browser", b"original-destination")
 )
 MAX_TEXT_WITH_NUL = 4 << 20
-# So that the head which a STOMP listener has to put right is never too long for it to hold.
+# So that a STOMP listener can always gather the head in which it has to restore a header.
 MAX_SHADOWED_TEXTS = 256 << 10
 
 _GUARDED = sorted((*SHADOWABLE, b"subscription", CONTENT_LENGTH, SHADOWS))
@@ -93,7 +93,7 @@ def check_texts(texts: Collection[bytes], shadows: bool) -> bool:
 
 
 def spells_nul(data: bytes, start: int, end: int) -> bool:
-    """Whether Java may read a NUL here that is no zero byte."""
+    """Whether this holds an overlong encoding that Java may read as a NUL."""
     # A search for one byte is much quicker than for two.
     return (data.find(0xC0, start, end) >= 0 and data.find(b"\xc0\x80", start, end) >= 0) or (
         data.find(0xE0, start, end) >= 0 and data.find(b"\xe0\x80", start, end) >= 0

@@ -1,4 +1,4 @@
-"""What the two frontends share: the watch on the broker, and `explain`'s reading of names."""
+"""What the two frontends share: watching advisories, and reading names for `explain`."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -101,7 +101,7 @@ def required_for(request: Request, parts: Sequence[Destination]) -> tuple[Reques
         return permissions.required(request.action, parts)
     if request.kind == "client_id" and not request.unless_denied:
         try:
-            return client_ids.rights_to(to_java(str(request.name)))
+            return client_ids.required_for_id(to_java(str(request.name)))
         except ProtocolError:
             raise ValueError("a client id must be valid UTF-8") from None
     return (request, permissions.XA) if request.kind == "xid" else (request,)

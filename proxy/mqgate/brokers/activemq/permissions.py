@@ -13,7 +13,8 @@ from mqgate.brokers.activemq.destinations import Destination, Kind, qualified
 from mqgate.policy import Request
 
 XA = Request("write", "transaction", "xa")
-# The Java client will not start without these, nor send to a temporary destination not in them.
+# The Java client will not start without these, and sends only to temporary destinations that
+# they have announced. So reading them needs no rule.
 FREE_TOPICS = {
     Destination(Kind.TOPIC, f"ActiveMQ.Advisory.Temp{kind}") for kind in ("Queue", "Topic")
 }
@@ -49,7 +50,7 @@ class Reserved(NamedTuple):
     actions: tuple[str, ...]
 
     def reached_by(self, action: str, part: Destination) -> Destination | None:
-        """Those of these destinations that `action` on `part` takes in."""
+        """Those of these destinations that `action` on `part` reaches."""
         applies = part.kind in self.kinds and action in self.actions
         return part.overlap(self.start + self.rest) if applies else None
 
@@ -68,7 +69,7 @@ RESERVED = (
 
 
 class _Source(NamedTuple):
-    """Reading `PREFIX.NAME`, of one of `kinds`, is as good as `action` on the `kind` NAME."""
+    """Reading `PREFIX.NAME`, of one of `kinds`, amounts to `action` on the `kind` NAME."""
 
     prefix: str
     kinds: tuple[Kind, ...]

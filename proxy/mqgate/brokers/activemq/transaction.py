@@ -9,7 +9,7 @@ ROLLED_BACK = "The transaction was rolled back, because a part of it was not aut
 
 @dataclass(eq=False)
 class OpenTransaction:
-    doomed: bool = False  # it has lost a message or an acknowledgement
+    doomed: bool = False  # a part of it was denied or revoked, so it must not commit
     sent: set[Destination] = field(default_factory=set)
     # XA only: prepared or ended, maybe over another connection.
     closed: bool = False

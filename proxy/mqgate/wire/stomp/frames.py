@@ -20,8 +20,8 @@ class Head(NamedTuple):
     headers: Headers  # with their escapes decoded
 
 
-def split_head(data: bytes, max_headers: int) -> tuple[bytes, list[tuple[bytes, bytes]]]:
-    """The command, and each header's name and value as they were written.
+def split_head(data: bytes, max_headers: int) -> tuple[bytes, Headers]:
+    """The command, and the headers as they were written. Of a repeated one, the first counts.
 
     `data` is the lines of a frame before the blank one.
     """
@@ -30,12 +30,12 @@ def split_head(data: bytes, max_headers: int) -> tuple[bytes, list[tuple[bytes, 
     command, *lines = data.split(b"\n")
     if len(lines) > max_headers:
         raise ProtocolError(f"a STOMP frame has more than {max_headers} headers")
-    headers = []
+    headers: Headers = {}
     for line in lines:
         name, colon, value = line.removesuffix(b"\r").partition(b":")
         if not name or not colon:
             raise ProtocolError("a STOMP header is not NAME:VALUE")
-        headers.append((name, value))
+        headers.setdefault(name, value)
     return command.removesuffix(b"\r"), headers
 
 

@@ -17,7 +17,7 @@ from mqgate.wire.openwire.codec import Record, encode, nested
 from mqgate.wire.openwire.layouts import Type
 from mqgate.wire.openwire.text import from_java
 
-_MAX_UNPREPARED = 16  # XA transactions that one consumer has worked in
+_MAX_UNPREPARED_TRANSACTIONS = 16  # XA transactions that one consumer has worked in
 _DELIVERY_UNKNOWN = -2  # has the broker mark all that was dispatched as redelivered
 
 
@@ -32,9 +32,9 @@ class Consumer:
 
 
 class Consumers:
-    """Keyed by their ids as encoded. A method that takes a command says whether to forward it.
+    """Keyed by their encoded ids. A method that takes a command says whether to forward it.
 
-    One is forgotten only when its removal is forwarded. The broker's answers are no guide, since
+    One is forgotten only when its removal is forwarded. The broker's answers prove nothing, since
     the client chooses the numbers that match them to commands.
     """
 
@@ -58,7 +58,7 @@ class Consumers:
         # Those that the client removed. A broker that is holding back a producer reads nothing
         # more from that connection and goes on delivering, so their ids are not yet free.
         self.removed: set[bytes] = set()
-        self.passing: set[bytes] = set()  # those whose messages go out as they are
+        self.passing: set[bytes] = set()  # those whose messages are forwarded unedited
 
     def _forward(self, command: Record) -> None:
         self._filter.to_broker.append(encode(command, self._version))
@@ -122,7 +122,7 @@ class Consumers:
             earlier = [
                 each for each in consumer.transactions if is_xa(each) and each != transaction
             ]
-            consumer.transactions = [*earlier, transaction][-_MAX_UNPREPARED:]
+            consumer.transactions = [*earlier, transaction][-_MAX_UNPREPARED_TRANSACTIONS:]
         if ack["poison"]:
             # The broker makes an instance of whatever class is named here.
             ack["poison"] = (b"java.lang.Throwable", ack["poison"][1])
@@ -151,9 +151,9 @@ class Consumers:
             control["destination"] = names.destination_of(second)
             return True
         if not access.may_look_up(consumer.parts):
-            # Any destination of its kind will do to carry the new prefetch.
-            if stand_in := access.catalog.any_of(kind):
-                self._forward({**control, "destination": names.destination_of(stand_in)})
+            # Any existing destination of that kind can carry the new prefetch, and creates nothing.
+            if existing := access.catalog.any_of(kind):
+                self._forward({**control, "destination": names.destination_of(existing)})
                 parts = [part for part in consumer.parts if part.kind is kind]
                 self._filter.finish_in_job(self._wake_each(control, parts))
                 return False
@@ -195,7 +195,7 @@ class Consumers:
         self.passing.discard(key)
 
     def remove(self, key: bytes) -> None:
-        """At the client's wish."""
+        """The client has removed it."""
         if key in self.open:
             self._forget(key)
             self.removed.add(key)

@@ -40,7 +40,7 @@ _length = struct.Struct(">I").pack
 _BEFORE_USER = re.compile(rb"\0\0[\0\1].{4}\0.{8}", re.DOTALL).match
 # From a message id's two numbers to the body, where every optional field is null.
 _USUAL_MIDDLE = re.compile(rb".{16}\0\0.{4}\0[\0\1].{9}\0.{8}\0", re.DOTALL).match
-_MAX_TAIL_BYTES = 4096  # longer ones take time, which only the full path keeps track of
+_MAX_TAIL_BYTES = 4096  # a longer one is slow to check, and this path never checks the time
 _MAX_COPIED_BYTES = 4096
 _ID_SIZES = range(1, 128)  # of the connection id in an acknowledged message's id
 _is_plain_name = functools.lru_cache(maxsize=1024)(forgery.is_plain_name)

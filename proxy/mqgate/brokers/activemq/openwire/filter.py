@@ -61,11 +61,11 @@ class OpenWireFilter(ActiveMqFilter):
     def on_client(self, buffer: FrameBuffer) -> None:
         self.forget_stale_verdicts()
         data, limit = buffer.data, self.session.limits.frame_size
-        run_fast_path = self._commands.fast_path.run
+        fast_path = self._commands.fast_path
         # The fast path searches a text in one go, which would take too long for a longer one.
-        fast_limit = min(limit, MAX_COMMAND_BYTES)
+        fast_limit = limit if limit < MAX_COMMAND_BYTES else MAX_COMMAND_BYTES
         while True:
-            buffer.at = run_fast_path(data, buffer.at, fast_limit, self.to_broker)
+            buffer.at = fast_path.run(data, buffer.at, fast_limit, self.to_broker)
             if buffer.at == len(data) or not buffer.need(TYPE_AT + 1) or self.time_slice.is_over():
                 return
             self._read_frame(buffer, limit)

@@ -104,8 +104,8 @@ class OpenWireFrontend(ActiveMqFrontend):
         client_id = await self._client_id(session, login["client_id"] or b"", name)
         owners = self.broker.owners_for(session.listener)
         access = Access(session, self.catalog, owners, client_id, text)
-        # The broker ends the older of two connections with one id, and hands over what it had.
-        # Its own list covers those that came by STOMP, through another mqgate, or directly.
+        # The broker ends the older of two connections with one id, and gives the newer its state.
+        # The catalog covers connections that came by STOMP, through another mqgate, or directly.
         address = self.catalog.connections.get(name)
         elsewhere = address is not None and not address.endswith(_user_mark(session))
         if elsewhere or owners.connections.is_foreign(name, session.user):

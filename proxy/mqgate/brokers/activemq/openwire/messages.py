@@ -14,6 +14,7 @@ from mqgate.wire.openwire.layouts import Type
 
 MAX_INFLATED_BYTES = 1 << 30
 _STEP_BYTES = 128 << 10
+_SIZE_BYTES = 4  # the length at the front of a text, or of compressed bytes
 _COMMAND_LINE = re.compile(rb"(?:message|receipt|error|connected)\r?\n", re.IGNORECASE).search
 _OVERLAP = len(b"connected\r")
 
@@ -57,20 +58,20 @@ def needs_body_check(message: Record, ends_head: bool) -> bool:
 
 
 def check_body(message: Record, ends_head: bool) -> Iterator[None]:
-    """A step for each piece of the body. Raises `Forgery`.
+    """Searches the body, with a step for each piece. Raises `Forgery`.
 
     A text that holds a NUL gets a content-length, so that a STOMP consumer reads it whole. That is
     no help where `ends_head`, since the header may then come too late.
     """
     is_text = message["type"] == Type.TEXT_MESSAGE
     has_nul = has_command = False
-    kept = bytearray()  # from the start, for as long as a text with a NUL may be
-    skipped = 4 if is_text else 0  # its length
+    kept = bytearray()  # the start of a text, up to the longest that may hold a NUL
+    skipped = _SIZE_BYTES if is_text else 0
     before = b""
     for count, piece in enumerate(_pieces(message)):
         if count:
             yield
-        if is_text and len(kept) <= 4 + forgery.MAX_TEXT_WITH_NUL:
+        if is_text and len(kept) <= _SIZE_BYTES + forgery.MAX_TEXT_WITH_NUL:
             kept += piece
         seen = before + piece[skipped:]
         skipped, before = max(0, skipped - len(piece)), seen[-_OVERLAP:]
@@ -90,7 +91,7 @@ def check_body(message: Record, ends_head: bool) -> Iterator[None]:
 def _pieces(message: Record) -> Iterator[bytes]:
     body = memoryview(message["body"])
     if message["compressed"] and message["type"] == Type.BYTES_MESSAGE:
-        body = body[4:]  # its length before compression
+        body = body[_SIZE_BYTES:]  # its length before compression
     pieces = (bytes(body[at : at + _STEP_BYTES]) for at in range(0, len(body), _STEP_BYTES))
     return _inflated(pieces) if message["compressed"] else pieces
 
@@ -112,12 +113,16 @@ def _inflated(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _length_in_stomp(content: bytearray) -> int:
-    """Of a text in standard UTF-8, where Java writes a lone surrogate as `?`."""
-    size = max(0, int.from_bytes(content[:4], signed=True))
+    """The length of a text in standard UTF-8, where Java writes a lone surrogate as `?`."""
+    size = max(0, int.from_bytes(content[:_SIZE_BYTES], signed=True))
     if size > forgery.MAX_TEXT_WITH_NUL:
         raise Forgery(f"a text of over {forgery.MAX_TEXT_WITH_NUL} bytes holds a NUL")
     try:
-        units = content[4 : 4 + size].replace(b"\xc0\x80", b"\0").decode("utf-8", "surrogatepass")
+        units = (
+            content[_SIZE_BYTES:][:size]
+            .replace(b"\xc0\x80", b"\0")
+            .decode("utf-8", "surrogatepass")
+        )
     except UnicodeError:
         raise Forgery("a text holds a NUL, and is not in Java's modified UTF-8") from None
     text = units.encode("utf-16-be", "surrogatepass").decode("utf-16-be", "surrogatepass")

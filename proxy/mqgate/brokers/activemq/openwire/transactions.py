@@ -1,4 +1,4 @@
-"""Transactions: whose they are, and which hold or have lost a part and so must not commit."""
+"""Transactions: whose they are, and which must not commit because a part is denied."""
 
 import enum
 from collections.abc import Sequence
@@ -65,24 +65,24 @@ class Transactions:
         self._filter.to_broker.append(encode(info))
         self._filter.answers.asked += info["wants_answer"]
 
-    def _hold(self, key: bytes, work: OpenTransaction) -> OpenTransaction:
-        self._open[key] = work
+    def _remember(self, key: bytes, state: OpenTransaction) -> OpenTransaction:
+        self._open[key] = state
         if len(self._open) > MAX_OPEN:
             self._open = {key: each for key, each in self._open.items() if not each.closed}
         if len(self._open) > MAX_OPEN:
             raise ProtocolError(f"more than {MAX_OPEN} transactions are open")
-        return work
+        return state
 
     def _local(self, transaction: Record) -> OpenTransaction:
         key = nested(transaction)
-        return self._open.get(key) or self._hold(key, OpenTransaction())
+        return self._open.get(key) or self._remember(key, OpenTransaction())
 
     def _begun(self, transaction: Record) -> OpenTransaction:
         self._access.use_xa()
-        work = self._xa.get(nested(self.marked(transaction)))
-        if work is None:
+        state = self._xa.get(nested(self.marked(transaction)))
+        if state is None:
             self._access.forbid("the XA transaction was not begun by this user")
-        return work
+        return state
 
     def join(self, transaction: Record | None, sent: Sequence[Destination] = ()) -> None:
         """Check the transaction of an acknowledgement, or of a message that goes to `sent`."""
@@ -96,8 +96,8 @@ class Transactions:
             return
         if not is_xa(transaction):
             self._local(transaction).doomed = True
-        elif work := self._xa.get(nested(self.marked(transaction))):
-            work.doomed = True
+        elif state := self._xa.get(nested(self.marked(transaction))):
+            state.doomed = True
 
     def step(self, info: Record) -> bool:
         """Check a TransactionInfo, and say whether to forward it."""
@@ -111,12 +111,12 @@ class Transactions:
             raise ProtocolError("a transaction command names no transaction")
         if is_xa(transaction):
             return self._step_xa(info)
-        work = self._open.get(key := nested(transaction))
-        if work is None or operation in (Operation.BEGIN, Operation.END):
+        state = self._open.get(key := nested(transaction))
+        if state is None or operation in (Operation.BEGIN, Operation.END):
             return True
         # The broker commits a local transaction whichever phase is named.
         undoes = operation in (Operation.ROLL_BACK, Operation.FORGET)
-        passes = undoes or self._access.may_commit(work)
+        passes = undoes or self._access.may_commit(state)
         if not passes or operation != Operation.PREPARE:
             del self._open[key]
             self._fast_path.forget_sends()  # so that a message under the same id is noted again
@@ -126,39 +126,39 @@ class Transactions:
         transaction, operation = info["transaction"], info["operation"]
         if max(len(transaction["global"]), len(transaction["branch"])) > _MAX_XID_PART_BYTES:
             raise ProtocolError(f"an XA id has a part of over {_MAX_XID_PART_BYTES} bytes")
-        work = self._xa.get(key := nested(self.marked(transaction)))
-        # Losing the right must not stop a user from letting go of their own transaction.
-        if not (work and operation == Operation.ROLL_BACK):
+        state = self._xa.get(key := nested(self.marked(transaction)))
+        # Losing the right must not stop a user from rolling back their own transaction.
+        if not (state and operation == Operation.ROLL_BACK):
             self._access.use_xa()
         if operation == Operation.BEGIN:
-            self._hold(key, self._xa.setdefault(key, OpenTransaction())).closed = False
+            self._remember(key, self._xa.setdefault(key, OpenTransaction())).closed = False
             return True
-        if work is None and operation in _SETTLING:
-            self._look_up(info)
+        if state is None and operation in _SETTLING:
+            self._ask_for_prepared(info)
             return False
-        work = work or self._begun(transaction)
-        # Once prepared, a transaction is whole and has been promised, whatever happens later.
-        # The broker refuses to commit one in the second phase that has not been.
+        state = state or self._begun(transaction)
+        # A prepared transaction must be able to commit, whatever the rules say later. One that is
+        # not prepared needs no check here, since the broker refuses its second-phase commit.
         if operation == Operation.END or (
-            operation == Operation.COMMIT_PREPARED and not work.closed
+            operation == Operation.COMMIT_PREPARED and not state.closed
         ):
             return True
-        passes = operation in _SETTLING or self._access.may_commit(work)
+        passes = operation in _SETTLING or self._access.may_commit(state)
         if operation != Operation.PREPARE:
             self._forget(key)
             return passes or self._refuse_commit(info)
         if not passes:
-            work.doomed = True
-            self._look_up(info)
+            state.doomed = True
+            self._ask_for_prepared(info)
         # The broker prepares a transaction only over a connection that has begun it.
         elif key in self._open:
-            work.close()
+            state.close()
         return passes
 
     def _forget(self, key: bytes) -> None:
         self._open.pop(key, None)
-        if work := self._xa.pop(key, None):
-            work.close()
+        if state := self._xa.pop(key, None):
+            state.close()
 
     def _refuse_prepare(self, info: Record, is_prepared: bool) -> bytes:
         """Returns the answer. A `failover:` client repeats the prepare of a transaction that the
@@ -168,8 +168,8 @@ class Transactions:
         if not is_prepared:
             self._forget(key)
             return self._roll_back(info)
-        if work := self._xa.get(key):
-            work.close()
+        if state := self._xa.get(key):
+            state.close()
         return frames.failure(info, _PREPARED_ALREADY, _XA_EXCEPTION)
 
     def _refuse_commit(self, info: Record) -> bool:
@@ -189,7 +189,7 @@ class Transactions:
             error = ROLLED_BACK, b"javax.jms.TransactionRolledBackException"
         return frames.failure(info, *error)
 
-    def _look_up(self, info: Record) -> None:
+    def _ask_for_prepared(self, info: Record) -> None:
         """Keep the command back until the broker has listed its prepared transactions."""
         if len(self._settling) >= MAX_OPEN:
             raise ProtocolError(f"more than {MAX_OPEN} transactions are being settled")

@@ -67,18 +67,17 @@ class BrokerStream:
                     if not buffer.is_readable:
                         return
                 elif answers.waiting:
-                    self._forward(buffer, at)
+                    buffer.forward(at - buffer.at)
+                    if self._in_body:
+                        buffer.begin_frame()
                     answers.release()
             if 0 <= shadows < at:
                 shadows = data.find(SHADOWS_LINE, at)
-        self._forward(buffer, at)
-        if at < size:
-            buffer.need_until(b"\n", _MAX_HEAD_BYTES + 1)
-
-    def _forward(self, buffer: FrameBuffer, end: int) -> None:
-        buffer.forward(end - buffer.at)
+        buffer.forward(at - buffer.at)
         if self._in_body:
             buffer.begin_frame()
+        elif at < size:
+            buffer.need_until(b"\n", _MAX_HEAD_BYTES + 1)
 
     def _hide(self, buffer: FrameBuffer, start: int, receipt_line: int, end: int) -> None:
         data = buffer.data

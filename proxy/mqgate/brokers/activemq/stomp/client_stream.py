@@ -13,7 +13,7 @@ from mqgate.brokers.activemq.filter import MAX_CACHED_LENGTH, MAX_CACHED_VERDICT
 from mqgate.brokers.activemq.forgery import spells_nul
 from mqgate.brokers.activemq.stomp import dialect, messages
 from mqgate.brokers.activemq.stomp.commands import Commands
-from mqgate.brokers.activemq.stomp.dialect import MAX_HEAD_BYTES
+from mqgate.brokers.activemq.stomp.dialect import MAX_FRAME_BYTES, MAX_HEAD_BYTES
 from mqgate.brokers.activemq.stomp.messages import Body
 from mqgate.caches import BoundedDict
 from mqgate.errors import ProtocolError
@@ -69,8 +69,10 @@ class ClientStream:
 
     def read(self, buffer: FrameBuffer) -> None:
         filter = self._filter
-        limit = min(filter.session.limits.frame_size, dialect.MAX_FRAME_BYTES)
-        while buffer.is_readable:
+        limit = filter.session.limits.frame_size
+        if limit > MAX_FRAME_BYTES:
+            limit = MAX_FRAME_BYTES
+        while buffer.at < len(buffer.data):
             if self._awaits_nul:
                 self._end_counted_body(buffer)
             elif self._dropped is not None:
@@ -79,6 +81,8 @@ class ClientStream:
                 self._read_frame(buffer, *found.span(), limit)
             else:
                 return
+            if not buffer.is_readable:
+                return
 
     def _run_fast_path(self, buffer: FrameBuffer, limit: int) -> re.Match[bytes] | None:
         """Forward plain ACKs, and whole SENDs whose heads have been allowed before.
@@ -86,7 +90,7 @@ class ClientStream:
         Returns the end of the head at which that stopped, or None if more bytes are needed.
         """
         data, at, out, sends = buffer.data, buffer.at, buffer.output, self._sends
-        size, limit, asked = len(data), min(limit, MAX_SHORT_BODY_BYTES), 0
+        size, asked = len(data), 0
         may_spell_nul: bool | None = None  # anywhere in `data`; found out when first needed
         searched, self._searched = self._searched, 0
         while at < size:
@@ -106,8 +110,8 @@ class ClientStream:
                 break
             canonical, length, wants_receipt = known
             if length is None:
-                end = data.find(0, body, body + limit + 1)
-                if end < 0:
+                end = data.find(0, body, body + MAX_SHORT_BODY_BYTES)
+                if end < 0 or end - body > limit:
                     break
                 if may_spell_nul is None:
                     is_long = size - at > _MAX_FAST_READ_BYTES
@@ -121,7 +125,8 @@ class ClientStream:
             out += canonical, source[body:at]
             asked += wants_receipt
         buffer.at = at
-        self._filter.answers.asked += asked
+        if asked:
+            self._filter.answers.asked += asked
         if at == size:
             return None
         if found is None:

@@ -66,12 +66,12 @@ class Commands:
         self._open: dict[bytes, OpenTransaction] = {}  # transactions
         # Whether the last frame was a SEND whose verdict holds for the next with the same head.
         self.repeatable = False
-        self._stopped: set[bytes] = set()
-        self._stopped_acks: set[bytes] = set()  # those of them whose messages may yet be answered
+        self._stopped: set[bytes] = set()  # ids of the subscriptions that were revoked
+        self._stopped_acks: set[bytes] = set()  # those whose messages may yet be acknowledged
         self.subscriptions: dict[bytes, Subscription] = {}
-        # Those whose id was used again. They still deliver, and no frame can cancel them.
+        # Subscriptions whose id was used again. They still deliver, and no frame can cancel them.
         self.replaced: list[Subscription] = []
-        # Those that the client cancelled, until the broker is known to have read that.
+        # Subscriptions that the client cancelled, until the broker is known to have read that.
         self.leaving: list[Subscription] = []
 
     def take(self, head: Head, body: messages.Body) -> bytes | None:
@@ -111,8 +111,8 @@ class Commands:
         """Returns the ERROR, and keeps the frame's transaction from committing."""
         if not isinstance(cause, Denied):
             cause = forbidden(self._access.session, str(cause))
-        if work := self._work(headers):
-            work.doomed = True
+        if state := self._transaction_of(headers):
+            state.doomed = True
         return dialect.error(str(cause), self._version, headers.get(b"receipt"))
 
     def _forward(self, command: bytes, headers: Headers) -> None:
@@ -120,11 +120,11 @@ class Commands:
         self._client_buffer.insert(dialect.frame(command, headers, self._version))
         self._answers.asked += b"receipt" in headers
 
-    def _work(self, headers: Headers) -> OpenTransaction | None:
+    def _transaction_of(self, headers: Headers) -> OpenTransaction | None:
         return self._open.get(headers[b"transaction"]) if b"transaction" in headers else None
 
     def restore(self, head: bytes) -> bytes:
-        """Put right the head of a MESSAGE in which a property hides a header."""
+        """Restore the head of a MESSAGE in which a property hides a header."""
         key = messages.subscription_of(head, self._version)
         sharing = [each for each in (*self.replaced, *self.leaving) if each.id == key]
         sharing += filter(None, [self.subscriptions.get(key)])
@@ -154,8 +154,8 @@ class Commands:
         if b"reply-to" in headers:
             for alias in names.aliases(headers[b"reply-to"]):
                 self._access.create(alias)
-        if work := self._work(headers):
-            self._access.send_in(work, parts)
+        if state := self._transaction_of(headers):
+            self._access.send_in(state, parts)
         return True
 
     def _check_send(self, given: bytes, headers: Headers) -> tuple[bytes, tuple[Destination, ...]]:
@@ -188,7 +188,7 @@ class Commands:
         may_fail = _DURABLE in headers or (browser and self._version == OLDEST)
         if b"receipt" in headers and may_fail:
             self._access.look_up(parts)  # only its own receipt tells whether it has failed
-        apart = b"receipt" in headers and not self._access.may_look_up(parts)
+        separate_receipt = b"receipt" in headers and not self._access.may_look_up(parts)
         headers[b"destination"] = names.write(parts)
         # 1.0 lets a client leave the id out, and revocation needs one.
         key = headers.setdefault(b"id", b"mqgate-%d" % next(self._numbers))
@@ -199,11 +199,11 @@ class Commands:
         self._access.count_reading(len(parts))
         self._stopped.discard(key)
         self._stopped_acks.discard(key)
-        if apart:
+        if separate_receipt:
             receipt = headers.pop(b"receipt")
             self._forward(b"SUBSCRIBE", headers)
             self.synchronise(receipt, headers.get(b"selector"))
-        return not apart
+        return not separate_receipt
 
     def _unsubscribe(self, headers: Headers) -> bool:
         # The broker creates a temporary destination that is named here, so it gets only ids.
@@ -240,8 +240,8 @@ class Commands:
         if subscription.acknowledges:
             self._stopped_acks.add(subscription.id)
         # An ACK need not name its subscription, so any open transaction may have lost a part.
-        for work in self._open.values():
-            work.doomed = True
+        for state in self._open.values():
+            state.doomed = True
         headers = {b"id": subscription.id, b"receipt": receipt}
         self._forward(b"UNSUBSCRIBE", headers)
         self._answers.notify(
@@ -251,7 +251,7 @@ class Commands:
     def _ack(self, headers: Headers) -> bool:
         if b"transaction" not in headers:
             return True
-        # The broker would pass over this one, and commit the rest.
+        # The broker would ignore this ACK, and commit the rest of the transaction.
         if headers.get(b"subscription") in self._stopped:
             raise Denied("the subscription was stopped by a change of rules")
         if self._stopped_acks and b"subscription" not in headers:
@@ -273,8 +273,8 @@ class Commands:
         return True
 
     def _commit(self, headers: Headers) -> bool:
-        work = self._work(headers)
-        doomed = work is not None and not self._access.may_commit(work)
+        state = self._transaction_of(headers)
+        doomed = state is not None and not self._access.may_commit(state)
         self._abort(headers)
         if doomed:
             aborted = {b"transaction": headers[b"transaction"]}
@@ -308,7 +308,7 @@ def check_id(value: bytes) -> None:
 
 
 def as_java(name: bytes) -> bytes:
-    """As OpenWire spells it, since the two protocols share client ids and durable subscriptions."""
+    """A name as OpenWire spells it, since both protocols share client ids and durables."""
     check_id(name)
     return to_java(name.decode())
 

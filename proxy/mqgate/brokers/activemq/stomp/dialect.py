@@ -24,6 +24,8 @@ MAX_HEADERS = 1000
 MAX_HEAD_BYTES = 64 * 1024
 MAX_FRAME_BYTES = 100 * 1024 * 1024 - 2 * MAX_HEAD_BYTES
 
+_MAX_ERROR_LENGTH = 2000
+_MAX_LENGTH_DIGITS = 10
 _PADDING = PADDING.encode()
 _ESCAPE = re.compile(rb"\\[nc\\r]")
 _MEANINGS = {b"\\n": b"\n", b"\\c": b":", b"\\\\": b"\\", b"\\r": b"\r"}
@@ -40,12 +42,11 @@ def unescape(value: bytes, version: bytes) -> bytes:
 
 def read_head(data: bytes, version: bytes) -> Head:
     """The lines of a frame before the blank one."""
-    command, written = split_head(data, MAX_HEADERS)
-    headers: Headers = {}
-    for name, value in written:
-        if b"\\" in value:
-            value = unescape(value, version)
-        headers.setdefault(name, value.strip(_PADDING) if version == OLDEST else value)
+    command, headers = split_head(data, MAX_HEADERS)
+    if data.find(b"\\") >= 0:
+        headers = {name: unescape(value, version) for name, value in headers.items()}
+    if version == OLDEST:
+        headers = {name: value.strip(_PADDING) for name, value in headers.items()}
     return Head(command, headers)
 
 
@@ -54,13 +55,13 @@ def content_length(headers: Headers) -> int | None:
     if value is None:
         return None
     value = value.strip(_PADDING)
-    if not value.isdigit() or len(value) > 10:
+    if not value.isdigit() or len(value) > _MAX_LENGTH_DIGITS:
         raise ProtocolError("content-length is not a number of bytes")
     return int(value)
 
 
 def write_head(command: bytes, headers: Mapping[bytes, bytes], version: bytes) -> bytes:
-    """For the broker, which will read exactly `headers` from it."""
+    """A head from which the broker will read exactly `headers`."""
     lines = [name + b":" + escape_line_breaks(value, version) for name, value in headers.items()]
     if lines and max(map(len, lines)) > MAX_LINE_LENGTH:
         raise ProtocolError(f"a STOMP header is longer than {MAX_LINE_LENGTH} bytes")
@@ -72,8 +73,8 @@ def frame(command: bytes, headers: Mapping[bytes, bytes], version: bytes) -> byt
 
 
 def error(text: str, version: bytes, receipt: bytes | None = None) -> bytes:
-    """For the client, shaped as the broker's own."""
-    body = text[:2000].encode(errors="replace").replace(b"\0", b"")
+    """An ERROR for the client, in the form of the broker's own."""
+    body = text[:_MAX_ERROR_LENGTH].encode(errors="replace").replace(b"\0", b"")
     headers = {b"content-type": b"text/plain", b"message": body}
     if receipt is not None:
         headers[b"receipt-id"] = receipt

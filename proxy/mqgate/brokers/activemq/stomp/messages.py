@@ -1,4 +1,4 @@
-"""Makes a SEND safe for STOMP consumers to read, and puts a MESSAGE's headers right again.
+"""Makes a SEND safe for STOMP consumers to read, and restores a MESSAGE's headers.
 
 `forgery` says why.
 """
@@ -18,7 +18,7 @@ from mqgate.wire.stomp.frames import (
 SHADOWS_LINE = b"\n" + SHADOWS + b":"
 _MOVED = b"property."
 # The broker makes no property of these.
-_TAKEN = (b"destination", b"message-id", b"redelivered", b"subscription")
+_NOT_PROPERTIES = (b"destination", b"message-id", b"redelivered", b"subscription")
 
 
 class Body:
@@ -55,7 +55,9 @@ def sanitise_send(headers: Headers, body: Body) -> bool:
     without a content-length passes `forgery.spells_nul`.
     """
     shadowed = []
-    for name in [name for name in headers if not (name in _TAKEN or forgery.is_plain_name(name))]:
+    for name in [
+        name for name in headers if not (name in _NOT_PROPERTIES or forgery.is_plain_name(name))
+    ]:
         # The broker drops only the exact name of JMSXUserID, and a consumer may trim the others.
         if jmsx_user_id.may_name(name) or name == SHADOWS:
             del headers[name]
@@ -121,7 +123,7 @@ def restore(head: bytes, version: bytes, read: Sequence[Destination], broker_ack
 
 
 def _destination(sent_to: bytes, read: Sequence[Destination]) -> bytes:
-    """The broker names the queue or topic that delivers, which a wildcard leaves open."""
+    """The queue or topic that delivered. For a wildcard, it is worked out from `sent_to`."""
     if len(read) == 1 and not read[0].wildcard:
         return names.write(read)
     try:
