@@ -155,7 +155,7 @@ FATAL = {
 
 @pytest.mark.parametrize("case", ALLOWED)
 def test_forwards_unchanged(connection, case):
-    for _ in ("judged", "remembered"):
+    for _ in ("checked", "cached"):
         assert connection.client(ALLOWED[case]) == ALLOWED[case]
 
 

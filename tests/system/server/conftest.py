@@ -17,7 +17,7 @@ ACCEPTED = "accepting AMQP connection"
 
 @pytest.fixture
 def broker_logins(node):
-    """Counts the connections that the broker has accepted since the test began."""
+    """Counts the connections that mqgate has made to the broker for its clients."""
 
     marks = itertools.count()
 
@@ -29,8 +29,14 @@ def broker_logins(node):
             eventually(lambda: line.search(node.log.read_text(), start))
         return node.log.read_text().count(ACCEPTED) - next(marks)
 
+    def for_clients(gate):
+        """Each worker also connects once when it starts, to learn the broker's version."""
+        own = gate.wait_for("ready")["workers"]
+        eventually(lambda: total() - before >= own)
+        return total() - before - own
+
     before = total()
-    return lambda: total() - before
+    return for_clients
 
 
 def is_served(client):

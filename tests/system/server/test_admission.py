@@ -41,7 +41,7 @@ def test_the_listener_checks_both_families_of_address(tmp_path, node, broker_log
             assert sock.recv(1) == b""
         gate.wait_for("refused", peer="127.0.0.2")
         gate.wait_for("refused", peer="::1")
-        assert broker_logins() == 0
+        assert broker_logins(gate) == 0
         with Client(port, "alice"):
             gate.wait_for("login", peer=HOST)
 
@@ -65,7 +65,7 @@ def test_a_named_balancer_is_trusted_and_nobody_else(tmp_path, node, broker_logi
         with socket.create_connection((HOST, gate.port), 30, ("127.0.0.2", 0)) as stranger:
             stranger.sendall(v1("10.1.0.1") + GREETING)
             assert stranger.recv(100) == GREETING  # AMQP's answer to a wrong greeting
-        assert broker_logins() == 0
+        assert broker_logins(gate) == 0
 
         for peer, header in (
             ("10.1.0.1", v1("10.1.0.1")),
@@ -157,7 +157,7 @@ def test_time_and_bytes_before_a_login_are_limited(tmp_path, node, broker_logins
         with Client(gate.port) as client:
             client.start("PLAIN", "\0alice\0" + "x" * 2000)
             gate.wait_for("closed", reason="the client sent over 1024 bytes before its login")
-        assert broker_logins() == 0
+        assert broker_logins(gate) == 0
 
 
 @pytest.mark.parametrize("limit", ["connections", "connections_per_address"])
