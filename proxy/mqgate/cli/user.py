@@ -131,9 +131,9 @@ def _save(workspace: Workspace, name: str, done: str) -> None:
 
 
 @contextlib.contextmanager
-def _entry(config: Path, name: str, done: str) -> Iterator[users.UserEntry]:
+def _entry(config: Path, name: str, done: str) -> Iterator[users.UserEditor]:
     with common.edit_files(config, "users") as workspace:
-        yield users.UserEntry(workspace, name)
+        yield users.UserEditor(workspace, name)
         _save(workspace, name, done)
 
 

@@ -67,7 +67,7 @@ def add(draft: YamlDraft, name: str, entry: dict[str, object]) -> None:
     draft.set((*section, name), entry)
 
 
-class UserEntry:
+class UserEditor:
     """`user` stays as it was before the changes."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
