@@ -122,10 +122,14 @@ def test_a_refusal_waits_for_earlier_answers_and_for_the_end_of_its_request(conn
 
 
 def test_a_later_denied_topic_is_taken_out(connection):
+    known = large("ok", "ok2")
+    for _ in ("checked", "cached"):
+        assert connection.client(known[:CUT]) + connection.client(known[CUT:]) == known
+        assert connection.broker(answer_to(known)) == answer_to(known)
     request = large("ok", "no", "ok2")
     assert connection.client(request[:-1]) == b""
     sent = connection.client(request[-1:])
-    assert sent == large("ok", "ok2")
+    assert sent == known
     assert refusals(request, connection.broker(answer_to(sent))) == [("no", [(0, 29)])]
 
 

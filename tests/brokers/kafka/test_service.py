@@ -4,6 +4,7 @@ import os
 import signal
 
 import psutil
+import pytest
 
 from tests.brokers.kafka.conftest import RULES, USERS, listener
 from tests.brokers.kafka.librdkafka import Numbered, consumer, take
@@ -74,6 +75,34 @@ def test_a_large_batch_with_acks_0_survives_a_prompt_hang_up(shared_gate, direct
     with Wire(shared_gate.port, "alice") as wire:
         wire.send("Produce", 9, **producing(topics[0], records=batch(payload), acks=0))
     assert eventually(lambda: direct.read(topics[0])) == [payload]
+
+
+@pytest.mark.parametrize("version", [7, 12])
+def test_a_large_produce_stores_only_its_allowed_part(shared_gate, direct, topics, version):
+    allowed, denied = topics
+    payload = bytes(600_000)
+    with Wire(shared_gate.port, "alice") as wire:
+        for names in ([allowed], [denied], [denied, allowed], [allowed, denied]):
+            answer = wire.ask("Produce", version, **producing(*names, records=batch(payload)))
+            codes = {each.name: each.partition_responses[0].error_code for each in answer.responses}
+            assert codes == {name: 0 if name == allowed else 29 for name in names}
+    assert (direct.read(allowed), direct.read(denied)) == ([payload] * 3, [])
+
+
+def test_the_broker_stores_none_of_a_streamed_produce_that_is_revoked(
+    broker, direct, topics, tmp_path
+):
+    request = frame("Produce", 7, **producing(topics[0], records=batch(bytes(600_000))))
+    with (
+        gate(tmp_path, listener(broker, mode="record"), USERS, RULES) as running,
+        Wire(running.port, "alice") as wire,
+    ):
+        wire.socket.sendall(request[:-1])
+        running.wait_for("allowed", action="write", resource=topics[0])
+        running.change(rules=[])
+        assert wire.read_frame() is None
+        running.wait_for("revoked", action="write", resource=topics[0])
+    assert direct.read(topics[0]) == []
 
 
 def test_a_client_cut_off_in_mid_frame_loses_only_that_frame(shared_gate, direct, topics):

@@ -12,6 +12,7 @@ does. It is refused. No version that is served defines one.
 """
 
 import array
+import contextlib
 from collections.abc import Callable, Generator, Iterator
 from typing import TypeVar
 
@@ -121,16 +122,19 @@ class LargeProduce:
         if not topic_count:
             yield from self._wait_for_earlier_answers()
         allowed: list[slice] = []  # where those topics are, from `buffer.at`
-        for _ in range(topic_count):
+        for number in range(topic_count):
             if self._consume:
                 self._consume_parsed()
                 self._consume = None  # the next topic may be allowed
             topic_at = self._parsed
             if (yield from self._read_topic(topic_count == 1, is_gathered=bool(allowed))):
                 allowed.append(slice(topic_at, self._parsed))
+                if number == 0 and topic_count > 1 and self._fast_path_accepts():
+                    break
             if self._parsed and state.filter.time_slice.is_over():
                 yield
-        yield from self._read_no_tags()
+        else:
+            yield from self._read_no_tags()
         self._skip(self._unparsed)  # like the broker, ignore what follows the last field
 
         if not allowed:
@@ -226,6 +230,15 @@ class LargeProduce:
                 raise ValueError(_CUT_SHORT)
         self._skip(at - first)
         return walked
+
+    def _fast_path_accepts(self) -> bool:
+        """For a request that has been gathered from its start. It is quicker than `_read_topic`."""
+        state, data, start = self._state, self._buffer.data, self._buffer.at
+        end = start + self._parsed + self._unparsed
+        caches = state.writable_topics, state.writable_transactions
+        with contextlib.suppress(*fast_path.OVERRUN):
+            return fast_path.produce(data, start, end, *caches) is not None
+        return False
 
     def _rebuild(self, start: bytes, gathered: memoryview, topics: list[slice]) -> list[Chunk]:
         """A request with only these topics."""
