@@ -14,6 +14,7 @@ from mqgate.config import Limits
 from mqgate.spec import broker_for
 from tests.bench.amqp_load import StandIn, pump
 from tests.bench.measure import Row, cpu_seconds, filler_rules, resident_mb
+from tests.brokers.kafka import wire
 from tests.brokers.rabbitmq.frames import delivery, message
 from tests.support import drivers, stand_ins
 from tests.support.gate import gate, write_file
@@ -23,7 +24,7 @@ from tests.support.processes import HOST, eventually, free_port
 ROUNDS = 3
 IDLE_CONNECTIONS = 10_000
 IDLE_TLS_CONNECTIONS = 1000
-UNFINISHED_FRAMES, UNFINISHED_FRAME_MIB = 9, 120
+MIB = 2**20
 ALICE = {"alice": {"password": "alice-pw"}}
 ALLOW = {"users": "alice", "allow": "write", "queue": "bench"}
 
@@ -91,7 +92,7 @@ def tls_connections_row(folder, stand_in):
     return bounded(name, "KB", [each], 40)
 
 
-def unfinished_frames_row(folder, name, rules):
+def unfinished_frames_row(folder, name, rules, count, frame):
     """Kafka clients each send all but the last byte of a frame, or as much as mqgate reads."""
 
     def send(client):
@@ -101,23 +102,34 @@ def unfinished_frames_row(folder, name, rules):
 
     with (
         stand_ins.ThreadedStandIn("kafka") as broker,
-        ThreadPoolExecutor(1 + UNFINISHED_FRAMES) as pool,
+        ThreadPoolExecutor(1 + count) as pool,
         contextlib.ExitStack() as stack,
     ):
         pool.submit(broker.serve_forever)
         stack.callback(broker.shutdown)
         running = stack.enter_context(gate(folder, broker.listener, ALICE, rules))
-        clients = [
-            stack.enter_context(drivers.Kafka(running.port)) for _ in range(UNFINISHED_FRAMES)
-        ]
+        clients = [stack.enter_context(drivers.Kafka(running.port)) for _ in range(count)]
         for client in clients:
             client.log_in("alice", "alice-pw")
-        frame = clients[0].message("bench", bytes(UNFINISHED_FRAME_MIB * 2**20))
         before = resident_mb(running.process.pid)
         list(pool.map(send, clients))
         growth = resident_mb(running.process.pid) - before
-    what = f"Memory for {UNFINISHED_FRAMES} unfinished Kafka frames of {UNFINISHED_FRAME_MIB} MiB"
-    return Row(f"{what}, {name}", "MB", [growth], "limits.memory", [Limits().memory / 1e6], 1)
+    what = f"Memory for {count} unfinished Kafka"
+    return Row(f"{what} {name}", "MB", [growth], "limits.memory", [Limits().memory / 1e6], 1)
+
+
+def unfinished_frames_rows(folder):
+    """Produce requests are dropped or streamed. Metadata requests must be gathered."""
+    produce = wire.frame(
+        "Produce", 9, **wire.producing("bench", records=wire.batch(bytes(120 * MIB)))
+    )
+    may_write = [{"users": "alice", "allow": "write", "topic": "bench"}]
+    for name, rules in (("with no rule", []), ("who may write", may_write)):
+        yield unfinished_frames_row(
+            folder, f"frames of 120 MiB, from a user {name}", rules, 9, produce
+        )
+    metadata = wire.frame("Metadata", 1, topics=[{"name": "x" * 1022}] * 7 * 1024)
+    yield unfinished_frames_row(folder, "Metadata requests of 7 MiB", [], 60, metadata)
 
 
 def cross(client, broker, frames=message("", "bench", bytes(1000))):  # noqa: B008
@@ -176,9 +188,7 @@ def revocation_row(folder, stand_in):
 
 def rows(folder):
     yield from idle_rows(folder / "idle")
-    yield unfinished_frames_row(folder / "denied", "from a user with no rule", [])
-    may_write = [{"users": "alice", "allow": "write", "topic": "bench"}]
-    yield unfinished_frames_row(folder / "allowed", "from a user who may write", may_write)
+    yield from unfinished_frames_rows(folder / "unfinished")
     stand_in = StandIn()
     with stand_in.listener:
         yield connections_row(folder / "connections", stand_in)
