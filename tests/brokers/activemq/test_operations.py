@@ -11,6 +11,7 @@ import trio
 
 from mqgate.brokers.activemq.openwire import durables
 from mqgate.config import load
+from mqgate.doctor import run as doctor
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import frontend_class
@@ -222,6 +223,12 @@ def test_doctor_finds_nothing_wrong_with_a_good_broker(broker, tmp_path):
     # Alone, it learns nothing of durable subscriptions. Debian's broker has no XStream either.
     expected = 1 if broker.version == "6" else 2
     assert len(findings(tmp_path, broker.listener("stomp", **SERVICE))) == expected
+
+
+async def test_doctor_asks_for_a_stomp_listener_through_its_openwire_sibling(broker, tmp_path):
+    snapshot = load(harness.write_files(tmp_path, listeners(broker)[::-1], USERS, RULES))
+    texts = [finding.text for name, finding in await doctor.examine(snapshot) if name == "stomp"]
+    assert "the broker tells mqgate which durable subscriptions exist" in texts
 
 
 def test_doctor_finds_what_would_defeat_mqgate(version, tmp_path):
