@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import mqgate
+from tests import support
 from tests.conformance.server import WAIT_SECONDS, wait_until
 from tests.support.drivers.base import Refusal
 
@@ -30,24 +31,28 @@ def server(start):
 @pytest.fixture
 def held():
     """Gives the bytes that mqgate's code has allocated, and not freed, since the first call."""
-    own_code = [tracemalloc.Filter(True, f"{Path(mqgate.__file__).parent}/*")]
+    own_code = [
+        tracemalloc.Filter(True, f"{Path(mqgate.__file__).parent}/*"),
+        # Some clients and stand-ins call mqgate's encoders.
+        tracemalloc.Filter(False, f"{Path(support.__file__).parent}/*", all_frames=True),
+    ]
 
     def held():
         if not tracemalloc.is_tracing():
-            tracemalloc.start()
+            tracemalloc.start(10)
         return sum(each.size for each in tracemalloc.take_snapshot().filter_traces(own_code).traces)
 
     yield held
     tracemalloc.stop()
 
 
-def wait_until_reading_stops(server, at_least):
-    def has_stopped():
-        before = server.bytes_read()
+def wait_until_steady(measure, at_least=0):
+    def is_steady():
+        before = measure()
         time.sleep(0.2)
-        return at_least <= before == server.bytes_read()
+        return at_least <= before == measure()
 
-    wait_until(has_stopped)
+    wait_until(is_steady)
 
 
 def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker, held):
@@ -63,7 +68,7 @@ def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker
             for client in clients
         ]
         try:
-            wait_until_reading_stops(server, at_least=BODY_BYTES // 2)
+            wait_until_steady(server.bytes_read, at_least=BODY_BYTES // 2)
             assert held() <= LIMITS["memory"] + SENDERS * OVERHEAD_BYTES
             bystander.send("ok-1", b"small")
             bystander.send("ok-1", b"." * 100_000)  # too large to pass outside the budget
@@ -75,13 +80,35 @@ def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker
     wait_until(lambda: held() <= SENDERS * OVERHEAD_BYTES)
 
 
+def test_half_sent_deliveries_stay_within_the_budget_and_all_complete(server, broker, held):
+    clients = {f"ok-{number}": server.connect() for number in range(SENDERS)}
+    for destination, client in clients.items():
+        client.subscribe(destination)
+        client.ask()
+    wait_until(lambda: clients.keys() <= broker.consumers.keys())
+    bystander = server.connect("bob")
+    go_on = threading.Event()
+    held()
+    with ThreadPoolExecutor(2 * SENDERS) as threads:
+        taken = [threads.submit(client.take) for client in clients.values()]
+        for destination in clients:
+            threads.submit(broker.consumers[destination].deliver, LARGE_BODY, go_on.wait)
+        try:
+            wait_until_steady(lambda: held() // 10_000)
+            assert held() <= LIMITS["memory"] + SENDERS * OVERHEAD_BYTES
+            bystander.send("ok-1", b"." * 100_000)
+        finally:
+            go_on.set()
+        assert all(each.result(WAIT_SECONDS) == [LARGE_BODY] for each in taken)
+
+
 def test_a_frame_whose_start_is_denied_is_not_held(server, forwarded, held):
     client = server.connect()
     client.send("ok-1", b"now the code is loaded")
 
     def measure():
         # gRPC tells the client to stop sending, so not all of the bytes need arrive.
-        wait_until_reading_stops(server, at_least=50_000)
+        wait_until_steady(server.bytes_read, at_least=50_000)
         assert held() < BODY_BYTES // 8
 
     held()

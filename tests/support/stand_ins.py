@@ -12,7 +12,7 @@ import socket
 import socketserver
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -49,8 +49,21 @@ _NOT_SUPPORTED = 3
 
 class Consumer(NamedTuple):
     connection: "BrokerConnection"
-    delivery: Callable[[bytes], bytes]  # the frames that carry this body
+    # The frames that carry a body: all at once, or one by one as flow control allows.
+    delivery: Callable[[bytes], bytes | Iterator[bytes]]
     is_poll: bool  # it ends with its first delivery
+
+    def deliver(self, body, pause=None):
+        """`pause` is called when about three quarters of the body have been sent."""
+        pieces, until_pause = self.delivery(body), len(body) * 3 // 4
+        if isinstance(pieces, bytes):
+            pieces = [pieces[:until_pause], pieces[until_pause:]] if pause else [pieces]
+        for piece in pieces:
+            self.connection.send(piece)
+            until_pause -= len(piece)
+            if pause and until_pause <= 0:
+                pause()
+                pause = None
 
 
 class BrokerConnection:
@@ -246,12 +259,14 @@ _GRPC_SUCCESS = framed(api.HeartbeatResponse(status={"code": OK}))
 def _grpc(connection):
     unanswered = set()
     polls = {}  # the ReceiveMessage requests that are still arriving, by stream
-    decoder = hpack.Decoder()
+    decoder, windows = hpack.Decoder(), http2.SendWindows()
     connection.read(len(http2.PREFACE))
     yield http2.WIDE_OPEN
     while True:
         size, kind, flags, stream = http2.read_head(connection.read(9))
         payload = connection.read(size)
+        if kind in (http2.SETTINGS, http2.WINDOW_UPDATE):
+            windows.note(kind, stream, payload)
         if kind == http2.HEADERS:
             # Decoding headers is too slow for a flood, so only a server with `keep` sees polls.
             path = dict(decoder.decode(payload))[":path"] if connection.server.keep else ""
@@ -266,27 +281,26 @@ def _grpc(connection):
                     polls.pop(stream)[http2.GRPC_PREFIX :]
                 )
                 topic = request.message_queue.topic.name
-                connection.add_consumer(topic, partial(_received, stream, topic), is_poll=True)
+                answer = partial(_received, windows, stream, topic)
+                connection.add_consumer(topic, answer, is_poll=True)
         elif kind in (http2.SETTINGS, http2.PING) and not flags:
             yield http2.frame(kind, 0, payload if kind == http2.PING else b"", http2.ACK)
         elif kind == http2.DATA:
             answer = http2.frame(http2.WINDOW_UPDATE, 0, size.to_bytes(4)) if size else b""
             if stream in unanswered:
                 unanswered.remove(stream)
-                answer += _grpc_answer(stream, _GRPC_SUCCESS)
+                answer += http2.headers(stream, _GRPC_START)
+                answer += http2.frame(http2.DATA, stream, _GRPC_SUCCESS)
             if flags & http2.END_STREAM:
                 answer += http2.headers(stream, _GRPC_TRAILERS, end=True)
             yield answer
 
 
-def _grpc_answer(stream, messages):
-    return http2.headers(stream, _GRPC_START) + http2.frame(http2.DATA, stream, messages)
-
-
-def _received(stream, topic, body):
+def _received(windows, stream, topic, body):
     delivered = api.ReceiveMessageResponse(message=message(topic, body, receipt_handle=HANDLE))
-    answer = _grpc_answer(stream, _GRPC_SUCCESS + framed(delivered))
-    return answer + http2.headers(stream, _GRPC_TRAILERS, end=True)
+    yield http2.headers(stream, _GRPC_START)
+    yield from windows.data_frames(stream, _GRPC_SUCCESS + framed(delivered))
+    yield http2.headers(stream, _GRPC_TRAILERS, end=True)
 
 
 _SERVERS = {
@@ -328,7 +342,7 @@ class StandIn(socketserver.TCPServer):
             if consumer and destination in self._undelivered:
                 if consumer.is_poll:
                     del self.consumers[destination]
-                consumer.connection.send(consumer.delivery(self._undelivered.pop(destination)))
+                consumer.deliver(self._undelivered.pop(destination))
 
     @contextlib.contextmanager
     def holding_answers(self):

@@ -58,8 +58,7 @@ class OpenWire(_ActiveMq):
     def _request(self, command):
         """An answer names its command, so answers may come in any order."""
         self._unanswered.append(number := next(self._sequence))
-        # A copy, or a test of memory would count this frame as mqgate's, whose encoder made it.
-        return bytes(bytearray(encode({**command, "command": number})))
+        return encode({**command, "command": number})
 
     def _call(self, command):
         self.socket.sendall(self._request(command))

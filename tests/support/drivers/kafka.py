@@ -36,10 +36,7 @@ class Kafka(Driver):
         self.client.metadata()
 
     def message(self, destination, body):
-        frame = wire.frame("Produce", 9, **wire.producing(destination, records=wire.batch(body)))
-        return bytes(
-            bytearray(frame)
-        )  # a copy, which tracemalloc does not charge to mqgate's codec
+        return wire.frame("Produce", 9, **wire.producing(destination, records=wire.batch(body)))
 
     def await_acknowledgement(self):
         _check(self.client.receive("Produce", 9).responses[0].partition_responses[0])
