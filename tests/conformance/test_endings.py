@@ -33,9 +33,11 @@ def test_a_drain_loses_nothing(adapter, server, broker, forwarded):
         except Refusal as refusal:
             if not (adapter.leaving and re.search(adapter.leaving, repr(refusal))):
                 raise
+        server.wait_for("closed", user="alice", reason="shutting down")
+        with contextlib.suppress(OSError):  # mqgate would linger for it
+            client.socket.shutdown(socket.SHUT_RDWR)
         drained.result(WAIT_SECONDS)
     assert [len(forwarded(body)) for body in bodies] == [1] * len(bodies)
-    server.wait_for("closed", user="alice", reason="shutting down")
 
 
 @contextlib.contextmanager
