@@ -1,6 +1,5 @@
 """STOMP frames as ActiveMQ reads them, which is not quite as the specification says."""
 
-import re
 from collections.abc import Mapping
 
 from mqgate.brokers.activemq.destinations import PADDING
@@ -27,17 +26,15 @@ MAX_FRAME_BYTES = 100 * 1024 * 1024 - 2 * MAX_HEAD_BYTES
 _MAX_ERROR_LENGTH = 2000
 _MAX_LENGTH_DIGITS = 10
 _PADDING = PADDING.encode()
-_ESCAPE = re.compile(rb"\\[nc\\r]")
-_MEANINGS = {b"\\n": b"\n", b"\\c": b":", b"\\\\": b"\\", b"\\r": b"\r"}
 
 
 def unescape(value: bytes, version: bytes) -> bytes:
     """Escapes count even in 1.0, and one that is unknown stays as it is."""
-
-    def meaning(match: re.Match[bytes]) -> bytes:
-        return match[0] if match[0] == b"\\r" and version != NEWEST else _MEANINGS[match[0]]
-
-    return _ESCAPE.sub(meaning, value)
+    # Split at each escaped backslash first, so that its second half starts no escape.
+    pieces = (each.replace(b"\\n", b"\n").replace(b"\\c", b":") for each in value.split(b"\\\\"))
+    if version == NEWEST:
+        pieces = (each.replace(b"\\r", b"\r") for each in pieces)
+    return b"\\".join(pieces)
 
 
 def read_head(data: bytes, version: bytes) -> Head:
