@@ -19,6 +19,7 @@ class Adapter:
     kind = "queue"  # of the driver's destinations, in rules
     polls = False  # whether a consumer asks for each delivery
     unavailable: str  # a regex for the error that a client gets when the broker is away
+    not_ready = "not ready for logins"  # likewise while a source has never been read
     leaving: str | None = None  # likewise at a drain, if it may come ahead of acknowledgements
     # How a second login on one connection can have other rights: by another "token" of the same
     # user, or as another "user". None if the protocol has no second login.
@@ -55,6 +56,7 @@ def _sized_frames(received):
 class Amqp(Adapter):
     broker_type, driver = "rabbitmq", drivers.Amqp
     unavailable = "CONNECTION_FORCED.*unavailable"
+    not_ready = "CONNECTION_FORCED.*not ready"
     # Connection.Close ends every channel, and a publisher sends again what was not confirmed.
     leaving = "CONNECTION_FORCED.*shutting down"
     second_login = "token"
@@ -69,7 +71,7 @@ class Amqp(Adapter):
 class Kafka(Adapter):
     broker_type, driver, kind, polls = "kafka", drivers.Kafka, "topic", True
     # Clients take any error code in a login for a wrong password, and give up. They retry a close.
-    unavailable = "ConnectionResetError"
+    unavailable = not_ready = "ConnectionResetError"
     second_login = "token"
 
     def frames(self, received):
@@ -117,6 +119,7 @@ class Remoting(_RocketMq):
 class Grpc(_RocketMq):
     driver = drivers.Grpc
     unavailable = "'grpc-status': '14'"
+    not_ready = "42900"  # too many requests
     other_listeners = ("rocketmq",)
     answers_login = False  # each call is a stream of its own, and carries the login in its headers
 

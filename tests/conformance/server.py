@@ -6,6 +6,7 @@ Unlike `mqgate run`, it starts in milliseconds, and a test can see its objects a
 import contextlib
 import threading
 from concurrent.futures import Future
+from dataclasses import replace
 
 import trio
 
@@ -82,6 +83,10 @@ class InProcessServer:
         if rules is not None:
             write_file(self.config.with_name("rules.yaml"), {"rules": rules})
         self._call(self._supervisor.use, load(self.config))
+
+    def await_source(self):
+        """As after a start at which a source of rules was down."""
+        self._call(self._supervisor.use, replace(self._snapshot, awaited=("rules",)))
 
     def drain(self):
         """As after SIGTERM. Returns when every connection has ended."""

@@ -70,6 +70,18 @@ def test_a_broker_that_is_away_is_logged_and_told_to_the_client(
         wait_until(lambda: any("peer" in each for each in server.events("broker_unavailable")))
 
 
+def test_a_login_is_told_to_retry_until_every_source_has_been_read(adapter, server, forwarded):
+    server.await_source()
+    with pytest.raises((Refusal, ConnectionError)) as told:
+        server.connect().send("ok-1", b"too early")
+    assert re.search(adapter.not_ready, repr(told.value))
+    server.wait_for("refused", reason="a source of rules has not been read yet")
+    server.reload()
+    server.connect().send("ok-1", b"in time")
+    assert (len(forwarded(b"too early")), len(forwarded(b"in time"))) == (0, 1)
+    assert not server.events("login_failed")
+
+
 @pytest.fixture
 def no_collector():
     gc.disable()

@@ -37,7 +37,8 @@ class Readiness:
             return ["starting"]
         if not self._supervisor.workers:
             return ["no worker is up"]
-        return [
+        awaited = self._supervisor.snapshot.awaited
+        return [f"a source of {each} has not been read yet" for each in awaited] + [
             f"{name}: the broker does not answer" for name, up in self.answers.items() if not up
         ]
 

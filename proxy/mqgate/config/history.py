@@ -28,6 +28,8 @@ class LoadHistory:
     inputs: Inputs = field(default_factory=dict)
     never_read: set[Input] = field(default_factory=set)  # broken ever since they entered the set
     retained_inputs: Inputs = field(default_factory=dict)
+    # Whether a server has yet to complete a load. Until then, an unread source is not a fault.
+    is_starting: bool = False
 
     def inputs_to_retain(self, inputs: Inputs, never_read: set[Input]) -> Inputs:
         """The former inputs that still count in the next load.

@@ -23,7 +23,7 @@ from mqgate.config.remote import document_copy, has_section, keys_copy, keys_in,
 from mqgate.config.rules_file import RulesFile, RuleTest, read_rules, recover_rules
 from mqgate.config.settings import Settings
 from mqgate.config.snapshot import Snapshot
-from mqgate.config.sources import Source, SourceCache
+from mqgate.config.sources import CachedSource, Source, SourceCache
 from mqgate.config.users_file import read_users
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin, did_you_mean
 from mqgate.identity import Directory, User
@@ -78,6 +78,7 @@ class _Loader:
         self._faults: list[Diagnostic] = []
         self._warnings: list[Diagnostic] = []
         self._bugs: list[Exception] = []
+        self._awaited: set[str] = set()  # see `Snapshot.awaited`
         self._users: dict[str, User] = {}
         self._rules: list[Rule] = []
         self._tests: list[RuleTest] = []
@@ -95,7 +96,7 @@ class _Loader:
             entry.to_issuer(self._keys(index, entry.jwks), settings.tokens)
             for index, entry in enumerate(settings.tokens)
         )
-        if not self._faults:
+        if not (self._faults or self._awaited):
             self._check_anonymous_users()
         self._check_brokers_named()
         origins = {
@@ -107,8 +108,15 @@ class _Loader:
         snapshot = Snapshot(
             self._path, settings, users, policy, tests, origins, issuers, self._plugins, warnings
         )
+        snapshot = replace(snapshot, awaited=tuple(sorted(self._awaited)))
         faults = sorted({*self._faults, *self._files.unfinished})
+        self._history.is_starting = self._before.is_starting and bool(faults or self._awaited)
         return LoadResult(snapshot, faults, self._bugs, self._history)
+
+    def _await(self, copy: CachedSource, roles: set[str], place: KeyPath) -> None:
+        self._awaited |= roles
+        cause = f"no login is accepted until {copy.source.label} can be used: {copy.failure}"
+        self._warnings.append(self._main.fault(place, cause))
 
     @contextlib.contextmanager
     def _collecting(self, file: object) -> Iterator[None]:
@@ -235,8 +243,12 @@ class _Loader:
         """A cached reply past its `max_age` allows nothing, but its denies stay."""
         copy = document_copy(self._copies, self._plugins, source, roles)
         if copy.content is None:
-            cause = f"cannot use {source.label}: {copy.failure}"
-            self._faults.append(self._main.fault(self._places.get(source, ()), cause))
+            place = self._places.get(source, ())
+            if self._before.is_starting:
+                self._await(copy, roles, place)
+            else:
+                cause = f"cannot use {source.label}: {copy.failure}"
+                self._faults.append(self._main.fault(place, cause))
             return False
         with self._collecting(source.label):
             document = Document.parse(source.label, copy.content)
@@ -267,11 +279,13 @@ class _Loader:
         return fatal
 
     def _keys(self, index: int, jwks: str | Source) -> tuple[SigningKey, ...]:
-        """An issuer that is down must not keep everyone else out, so that is only a warning."""
+        """After the start, a new issuer that is down keeps nobody else out: it is a warning."""
         place = ("tokens", index, "jwks")
         if isinstance(jwks, Source):
             copy = keys_copy(self._copies, self._plugins, jwks)
-            if copy.content is None:
+            if copy.content is None and self._before.is_starting:
+                self._await(copy, {"keys"}, place)
+            elif copy.content is None:
                 cause = f"no token is accepted until {jwks.label} can be used: {copy.failure}"
                 self._warnings.append(self._main.fault(place, cause))
             return keys_in(copy)

@@ -177,7 +177,10 @@ class SourceCache:
             copy = CachedSource(source, fetcher, check)
             # In a thread, since this one may be running trio already.
             with ThreadPoolExecutor(1) as pool:
-                pool.submit(trio.run, copy.refresh).result()
+                pool.submit(trio.run, self._fetch_first, copy).result()
             self.held[source.key] = copy
         copy.source, copy.fetcher, copy.check = source, fetcher, check
         return copy
+
+    async def _fetch_first(self, copy: CachedSource) -> None:
+        await copy.refresh()

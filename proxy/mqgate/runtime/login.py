@@ -36,6 +36,9 @@ async def run_login_step(
     same_user: bool = True,
 ) -> bool:
     """Await a step of a login, and admit the user if it was the last."""
+    if awaited := session.context.snapshot.awaited:
+        session.log("refused", reason=f"a source of {awaited[0]} has not been read yet")
+        raise OverLimit("not ready for logins; try again later")
     login = None
     try:
         with attempt.recording_outcome(lambda: login is not None):

@@ -1,6 +1,7 @@
 """Loads the files, at the start and for each reload, and tells when they have settled."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -23,10 +24,14 @@ from mqgate.server.process import collector_paused, collector_resumed
 # the files have stayed the same for this long.
 SETTLE_SECONDS = 0.4
 MAX_WRITER_SECONDS = 10  # how long a start waits for a file that is open for writing
+# How long a start waits for all remote sources together. In a pod, the broker is waiting too.
+MAX_FIRST_FETCH_SECONDS = 5
 
 
 class ServerSourceCache(SourceCache):
     """Lets the garbage collector run during a source's first fetch, which can take many seconds."""
+
+    deadline = math.inf  # for first fetches, on the monotonic clock; the refresher takes over
 
     def get(
         self, source: Source, fetcher: Plugin, check: Callable[[bytes], object]
@@ -35,6 +40,12 @@ class ServerSourceCache(SourceCache):
         may_fetch = cached is None or cached.content is None
         with collector_resumed() if may_fetch else contextlib.nullcontext():
             return super().get(source, fetcher, check)
+
+    async def _fetch_first(self, copy: CachedSource) -> None:
+        with trio.move_on_after(max(0, self.deadline - time.monotonic())) as waiting:
+            await copy.refresh()
+        if waiting.cancelled_caught:
+            copy.failure = "no answer yet"
 
 
 class Reading(NamedTuple):
@@ -67,18 +78,19 @@ def _read(path: Path, files: Files, source_cache: SourceCache, history: LoadHist
         for listener in snapshot.settings.listeners:
             # A first import is slow, so it is done here, off the loop.
             frontend_class(listener.protocol_spec)
-        for failure in rule_tests.failures(snapshot):
+        for failure in () if snapshot.awaited else rule_tests.failures(snapshot):
             (faults if failure.fatal else warnings).append(failure.fault)
     return Reading(snapshot, faults, warnings, loaded.bugs, files, loaded.history)
 
 
-async def first_reading(path: Path, source_cache: SourceCache) -> Reading:
-    """Raises `ConfigError`."""
+async def first_reading(path: Path, source_cache: ServerSourceCache) -> Reading:
+    """Raises `ConfigError`, but not for a remote source: see `Snapshot.awaited`."""
+    source_cache.deadline = time.monotonic() + MAX_FIRST_FETCH_SECONDS
     writers, deadline = OpenWriterDetector(), trio.current_time() + MAX_WRITER_SECONDS
     while True:
         files = Files(writers=writers)
         try:
-            reading = _read(path, files, source_cache, LoadHistory())
+            reading = _read(path, files, source_cache, LoadHistory(is_starting=True))
             if reading.bugs:
                 raise reading.bugs[0]
             if reading.faults:
@@ -91,4 +103,5 @@ async def first_reading(path: Path, source_cache: SourceCache) -> Reading:
             continue
         await trio.sleep(reading.seconds_until_settled())
         if not files.changed():
+            source_cache.deadline = math.inf
             return reading

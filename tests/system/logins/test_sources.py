@@ -134,7 +134,8 @@ def test_a_source_added_while_it_is_down_comes_into_force_by_itself(rabbit, web,
 def test_keys_are_refreshed_and_a_withdrawn_one_ends_its_connections(rabbit, web, tmp_path):
     old, new = Signer(), Signer()
     tokens = {"issuer": ISSUER, "audience": "mq", "jwks": polled(web.serve("/keys", 503))}
-    with serve(write_settings(tmp_path, amqp(rabbit), tokens=tokens, workers=2)) as running:
+    with serve(write_settings(tmp_path, amqp(rabbit), workers=2)) as running:
+        running.change(settings={"tokens": tokens})
         running.wait_for("source_failed")
         assert round_trip_works(Client(running.port, "alice"))
         assert is_refused(running.port, "x", old.token())
@@ -180,10 +181,9 @@ def test_the_commands_read_remote_sources(web, tmp_path):
         rules["url"] in mqgate("explain", config, "--user", "dora", "read", "queue", "ok-1").stdout
     )
     web.serve("/rules", 404)
-    for command in ("check", "run"):
-        done = mqgate(command, config)
-        assert done.returncode == 2
-        assert f"cannot use {rules['url']}: the server answered 404" in done.stderr
+    done = mqgate("check", config)
+    assert done.returncode == 2
+    assert f"cannot use {rules['url']}: the server answered 404" in done.stderr
 
 
 @pytest.mark.parametrize(
