@@ -190,6 +190,7 @@ def test_a_failing_test_does_not_stop_a_lock_out(files):
     assert "bob" not in files.users.read_text()
 
 
+@pytest.mark.slow  # only root can give a file away
 def test_the_file_keeps_its_link_owner_and_mode(files):
     real = files.folder / "store" / "real.yaml"
     real.parent.mkdir()
