@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import mqgate
+from mqgate.runtime.memory import MemoryBudget
 from tests import support
 from tests.conformance.server import WAIT_SECONDS, wait_until
 from tests.support.drivers.base import Refusal
@@ -120,7 +121,7 @@ def test_a_frame_whose_start_is_denied_is_not_held(server, forwarded, held):
 
 def test_a_stalled_frame_ends_its_connection(server, monkeypatch):
     stalling, idle = server.connect(), server.connect("bob")
-    monkeypatch.setattr("mqgate.server.metering.MAX_STALL_SECONDS", 0.3)
+    monkeypatch.setattr(MemoryBudget, "MAX_STALL_SECONDS", 0.3)
 
     def stall():
         assert "unfinished" in server.wait_for("closed", user="alice")["reason"]

@@ -87,6 +87,9 @@ class ReserveQueue:
 class MemoryBudget:
     """One worker's pool, and its way to the reserve."""
 
+    # A frame or a message that makes no progress for this long ends its connection.
+    MAX_STALL_SECONDS = 30.0
+
     def __init__(self, reserve: Reserve | None = None, workers: int = 1) -> None:
         self.reserve = reserve or ReserveQueue()
         self.frame_size = 0

@@ -2,10 +2,9 @@
 
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
-from mqgate.runtime.memory import UNMETERED_BYTES
+from mqgate.runtime.memory import UNMETERED_BYTES, MemoryBudget
 from mqgate.transport.stream import READ_SIZE, Stream
 
-MAX_STALL_SECONDS = 30.0
 _CHECKS_IN_A_STALL = 6
 # The holder of the reserve keeps other users waiting, so it must move this share of what it holds
 # in each `MAX_STALL_SECONDS` in which one does.
@@ -82,7 +81,7 @@ class StallWatch:
 
     @property
     def interval(self) -> float:
-        return MAX_STALL_SECONDS / _CHECKS_IN_A_STALL
+        return MemoryBudget.MAX_STALL_SECONDS / _CHECKS_IN_A_STALL
 
     @property
     def is_needed(self) -> bool:

@@ -220,7 +220,7 @@ class Relay:
         watch, session = self._stall_watch, self.filter.session
         self._check_stall_at = session.now() + watch.interval if watch.is_needed else math.inf
         if watch.has_stalled():
-            seconds = metering.MAX_STALL_SECONDS
+            seconds = self._budget.MAX_STALL_SECONDS
             self._stop(ProtocolError(f"the client left a frame unfinished for {seconds:g} s"))
         elif watch.is_slow_with_reserve() and await self._budget.reserve.reserve_is_contended(
             session.id

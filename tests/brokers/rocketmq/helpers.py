@@ -1,7 +1,6 @@
 """What the remoting tests share: users, an mqgate in front of the broker, a filter on its own."""
 
 import json
-import math
 
 import trio
 from trio.testing import MockClock
@@ -13,7 +12,7 @@ from mqgate.wire.remoting.frames import Command
 from tests.brokers.rocketmq.clients.raw import DENIED, frames, send_fields
 from tests.support.gate import gate
 from tests.support.processes import HOST
-from tests.support.sessions import FilterHarness, take
+from tests.support.sessions import FilterHarness, settle, take
 
 
 def users(*names, **details):
@@ -37,14 +36,20 @@ def send_directly(broker, topic, body, **fields):
     return int(header["extFields"]["msgId"][-16:], 16)
 
 
-def remoting_harness(rules, **listener):
+def run_task(task):
+    """For `settle`. The delay after a failed login takes no time."""
+    return trio.run(task.work, clock=MockClock(autojump_threshold=0))
+
+
+def remoting_harness(rules, limits=None, **listener):
     upstream = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "service-secret"}
     people = users("alice", "bob", root={"super": True})
-    return FilterHarness("rocketmq", rules, people, {"upstream": upstream, **listener})
+    listener = {"upstream": upstream, **listener}
+    return FilterHarness("rocketmq", rules, people, listener, limits=limits or {})
 
 
 class FakeBroker:
-    """What a broker would tell a census. `offsets` has the topics of each group that exists."""
+    """Answers mqgate's look-ups. `offsets` has the topics of each group that exists."""
 
     def __init__(self):
         self.settings = {"enableRetryTopicV2": "false", "appendTopicForTimerDeleteKey": "true"}
@@ -71,7 +76,7 @@ class FakeBroker:
 
 
 class RemotingConnection:
-    """Alice's connection. It stands in for the relay, and gives what comes out as frames."""
+    """Alice's connection through a filter. It gives what comes out as frames."""
 
     def __init__(self, harness, frontend=None, peer=None, fake_broker=None):
         self.frontend = frontend or RemotingFrontend(harness.context, Brokers())
@@ -84,22 +89,8 @@ class RemotingConnection:
 
     def output(self):
         """What the client got, and what the broker got."""
-        self.settle()
+        settle(self.filter, run_task)
         return frames(take(self.filter.to_client)), frames(take(self.filter.to_broker))
-
-    def settle(self):
-        while self.filter.tasks or self.filter.wake_at < math.inf:
-            if not self.filter.tasks:
-                self.filter.wake_at = math.inf
-                self.filter.wake()
-                continue
-            work, answer, failure = self.filter.tasks.pop(0)
-            try:
-                result = trio.run(work, clock=MockClock(autojump_threshold=0))
-            except Exception as error:
-                failure(error)
-            else:
-                answer(result)
 
     def from_client(self, data):
         self.filter.from_client(data)

@@ -21,8 +21,8 @@ from tests.brokers.rocketmq.clients.raw import (
     pull_fields,
     signature,
 )
-from tests.brokers.rocketmq.helpers import RemotingConnection, remoting_harness
-from tests.support.sessions import take
+from tests.brokers.rocketmq.helpers import RemotingConnection, remoting_harness, run_task
+from tests.support.sessions import settle, take
 
 RULES = [
     {"users": "alice", "allow": "write", "topic": ["mine", "ns%mine", "new"]},
@@ -46,7 +46,7 @@ def outcome(harness, pieces, fast):
             patch.setattr(SendTemplates, "learn", lambda *_: None)
         for piece in pieces:
             connection.filter.from_client(piece)
-            connection.settle()
+            settle(connection.filter, run_task)
     return take(connection.filter.to_client), take(connection.filter.to_broker)
 
 

@@ -12,7 +12,6 @@ from mqgate.brokers.rocketmq.remoting import operations, sending
 from mqgate.brokers.rocketmq.remoting.cluster import Replica
 from mqgate.brokers.rocketmq.remoting.filter import UpstreamPeer
 from mqgate.errors import ProtocolError
-from mqgate.runtime.time_slice import TimeSlice
 from tests.brokers.rocketmq.clients.raw import (
     DENIED,
     ONEWAY,
@@ -64,7 +63,7 @@ def reply_to(request, code=0, fields=None, body=b"", **header):
 def hurry(connection, seconds=0.001):
     """Let each step of the filter's work take this long."""
     ticks = itertools.count()
-    connection.filter.time_slice = TimeSlice(lambda: next(ticks) * seconds)
+    connection.filter.time_slice._now = lambda: next(ticks) * seconds
 
 
 def queues(group, *topics):
@@ -400,7 +399,7 @@ def test_a_connection_ends_when_another_replica_becomes_the_master(harness):
     master, address = Replica("broker-a", 0), Endpoint("127.0.0.1", 7002)
     connection = RemotingConnection(harness, peer=UpstreamPeer(master, address))
     connection.passed(send("mine"))
-    connection.frontend.cluster.addresses[master] = address._replace(port=7003)
+    connection.frontend.cluster.router.set_addresses({master: address._replace(port=7003)})
     assert connection.from_client(send("mine")) == ([], [])
     assert "moved" in connection.filter.closing
 
@@ -429,12 +428,13 @@ def test_a_request_of_many_names_is_decided_in_time_slices_and_under_one_set_of_
     assert ([answer.code for answer in answers], forwarded) == ([DENIED], [])
 
 
-def test_a_large_batch_is_verified_checked_and_signed_in_a_turn_each(connection):
+def test_a_large_batch_is_verified_checked_and_signed_in_a_time_slice_each(connection):
     hurry(connection, 1)
     connection.filter.from_client(send("mine", batch_entry(bytes(1000)) * 1000, m="true"))
-    for _ in range(2):
-        connection.filter.wake()
-        assert not connection.filter.to_broker
+    assert not connection.filter.to_broker
+    hurry(connection, 0.006)
+    connection.filter.wake()
+    assert not connection.filter.to_broker
     assert len(connection.output()[1]) == 1
 
 
@@ -504,3 +504,51 @@ def test_cuts_and_cached_verdicts_change_nothing_and_only_allowed_names_pass(req
     for request in forwarded:
         named = json.loads(request.body)["mqSet"][0] if request.code == 41 else request.fields
         assert named.get("b", named.get("topic")) in ("mine", "mine-new", "%RETRY%ours")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [send("secret", bytes(2 << 20)), frame(105, {"topic": "mine"}, bytes(2 << 20))],
+    ids=["denied", "too large"],
+)
+def test_a_large_request_that_its_header_rules_out_is_not_gathered(harness, connection, data):
+    answer = connection.refused(data[:2000])
+    assert connection.from_client(data[2000:-1]) == ([], [])
+    assert connection.filter.client_buffer.size == 0
+    assert len(harness.events("denied")) == 1
+    connection.passed(data[-1:] + send("mine"))
+    assert connection.refused(data) == answer
+
+
+def test_a_large_request_is_not_forwarded_before_its_signature_is_verified(connection):
+    data = send("mine", bytes(1 << 20))
+    assert connection.from_client(data[:-1]) == ([], [])
+    assert connection.refused(b"!").remark == "invalid user name or password"
+
+
+def test_a_reply_is_streamed_and_a_revocation_and_a_drain_wait_for_its_end(harness, connection):
+    filter, body = connection.filter, bytes(1 << 20)
+    polls = [connection.passed(frame(11, pull_fields("ours", "mine"), opaque=n)) for n in (1, 2)]
+    header = b'{"code":0,"flag":1,"language":"JAVA","opaque":%d}' % polls[0].opaque
+    filter.from_broker(packed(header, body)[:-1])
+    start = take(filter.to_client)
+    assert (len(start) > len(body), filter.broker_buffer.size) == (True, 0)
+    harness.change_rules([], filter)
+    filter.drain()
+    assert (connection.output(), filter.closing) == (([], []), None)
+    filter.from_broker(b"\0")
+    delivered, ended = frames(start + take(filter.to_client))
+    assert (delivered.opaque, delivered.body, ended.opaque, ended.code) == (1, body, 2, DENIED)
+    connection.output()
+    assert filter.closing
+
+
+def test_a_connection_ends_when_its_port_comes_to_lead_to_another_broker(harness):
+    first, second = Replica("broker-a", 0), Replica("broker-b", 0)
+    address = Endpoint("127.0.0.1", 7002)
+    connection = RemotingConnection(harness, peer=UpstreamPeer(second, address, 7000))
+    connection.frontend.cluster.router.set_addresses({second: address})
+    connection.passed(send("mine"))
+    connection.frontend.cluster.router.set_addresses({second: address, first: address})
+    assert connection.from_client(send("mine")) == ([], [])
+    assert "moved" in connection.filter.closing

@@ -130,7 +130,7 @@ def test_a_flood_of_client_ids_leaves_no_other_users_unguarded(harness, connecti
 
 def test_a_size_forged_at_an_offset_is_not_read_in(harness):
     class Announcing:
-        """A broker's link, which has nothing after the start of a 100 MiB reply."""
+        """A broker's stream, which has nothing after the start of a 100 MiB reply."""
 
         async def send_all(self, data):
             pass
@@ -151,8 +151,8 @@ def test_a_size_forged_at_an_offset_is_not_read_in(harness):
 
 
 def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
-    class Connection:
-        """The client's link, with one request waiting."""
+    class ClientStream:
+        """The client's stream, with one request waiting."""
 
         def __init__(self, data):
             self.data = data
@@ -173,10 +173,10 @@ def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
         return UpstreamPeer(), None
 
     def connect(name):
-        session, link = harness.session(None), Connection(send("mine", user=None))
+        session, stream = harness.session(None), ClientStream(send("mine", user=None))
         session.present([pki.ca.issue(f"CN={name}").der, pki.ca.der], harness.context.listener.tls)
-        connection.filter, _ = trio.run(connection.frontend.handshake, session, link)
-        return link.data
+        connection.filter, _ = trio.run(connection.frontend.handshake, session, stream)
+        return stream.data
 
     pki = Pki(tmp_path)
     harness = remoting_harness(RULES, tls=pki.tls())
@@ -240,7 +240,7 @@ def test_a_members_report_needs_every_topic_of_its_group(connection, monkeypatch
 
 def test_strangers_large_requests_are_held_only_up_to_a_limit(harness, connection):
     class Unfinished:
-        """A client's link, on which the last piece of a 15 MiB request never comes."""
+        """A client's stream, on which the last piece of a 15 MiB request never comes."""
 
         left = 15 << 20
 
@@ -248,19 +248,22 @@ def test_strangers_large_requests_are_held_only_up_to_a_limit(harness, connectio
             self.left -= size
             if self.left <= 0:
                 await trio.sleep_forever()
-            return struct.pack(">II", (15 << 20) - 4, 2) if size == 8 else b""
+            return struct.pack(">II", (15 << 20) - 4, 2) if size == 8 else bytes(size)
 
     async def connect(session):
         try:
             await connection.frontend.handshake(session, Unfinished())
         except ProtocolError as error:
             refused.append((str(session.peer), str(error)))
+        finally:
+            session.memory.close()
 
     async def crowd(sessions):
         async with trio.open_nursery() as nursery:
             for session in sessions:
                 nursery.start_soon(connect, session)
                 await wait_all_tasks_blocked()
+            assert harness.context.memory.used > 55 << 20
             nursery.cancel_scope.cancel()
 
     for _ in range(2):  # the room is free again once they have gone

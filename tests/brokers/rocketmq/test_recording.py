@@ -110,3 +110,12 @@ def test_explain_knows_that_the_brokers_settings_are_closed():
     for action, allowed in (("alter", True), ("alter-configs", False)):
         answer = evaluate(snapshot, AccessQuery("alice", Request(action, "cluster")))
         assert answer.decision.allowed is allowed
+
+
+def test_a_name_that_only_the_cluster_permission_shows_is_recorded_as_that():
+    rules = [{"users": "alice", "allow": "describe", "cluster": "*"}]
+    harness = remoting_harness(rules, mode="record")
+    connection, body = RemotingConnection(harness), b'{"topicList":["t"]}'
+    [reply] = connection.from_broker(reply_to(connection.passed(frame(206)), body=body))
+    assert reply.body == body
+    assert {each["kind"] for each in harness.events("allowed") if "kind" in each} == {"cluster"}

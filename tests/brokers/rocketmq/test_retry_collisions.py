@@ -3,10 +3,11 @@
 import pytest
 import trio
 
-from mqgate.brokers.rocketmq import broker_info
 from mqgate.brokers.rocketmq.remoting import info_cache
 from mqgate.brokers.rocketmq.remoting.control import ControlConnection
 from mqgate.brokers.rocketmq.retries import RetryUse
+from mqgate.brokers.rocketmq.state import RocketMqState
+from mqgate.runtime.listener_context import ListenerContext
 from mqgate.wire.remoting.frames import Command
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.raw import (
@@ -17,6 +18,7 @@ from tests.brokers.rocketmq.clients.raw import (
     pull_fields,
     stored,
 )
+from tests.brokers.rocketmq.grpc.connection import grpc_harness
 from tests.brokers.rocketmq.helpers import (
     FakeBroker,
     RemotingConnection,
@@ -174,19 +176,34 @@ def test_deleting_a_topic_takes_no_colliding_groups_retries_along(retried, offse
         (connection.passed if allowed else connection.refused)(data)
 
 
-def test_a_listener_speaks_for_all_its_brokers_to_those_beside_it():
+def test_a_listeners_cluster_info_covers_all_its_brokers():
     connection = knowing(depot=["eu_parcels"])
-    cluster_info = connection.frontend.shared.cluster_info
+    info = connection.frontend.shared.cluster_info
     connection.frontend.cluster.masters = ["other", None]
-    cluster_info.of("other").control = FakeBroker()
-    with broker_info.offering(HARNESS.context, cluster_info):
-        assert broker_info.beside(remoting_harness([]).context) is None
-        found = trio.run(
-            broker_info.beside(HARNESS.context).retry_topic_collisions,
-            RetryUse("depot_eu", "parcels"),
-        )
+    info.of("other").control = FakeBroker()
+    found = trio.run(info.retry_topic_collisions, RetryUse("depot_eu", "parcels"))
     assert found == [RetryUse("depot", "eu_parcels")]
-    assert broker_info.beside(HARNESS.context) is None
+
+
+def test_a_grpc_listener_finds_the_remoting_listener_that_the_settings_pair_it_with():
+    def reload(context, **changes):
+        context.listener = context.listener.model_copy(update=changes)
+
+    grpc, state = grpc_harness().context, RocketMqState()
+    draining, current = (ListenerContext(grpc.snapshot, "rocketmq") for _ in range(2))
+    reload(draining)
+    with state.offering(draining, "old"):
+        assert state.cluster_info(grpc) == "old"
+        with state.offering(current, "new"):
+            assert state.cluster_info(grpc) == "new"
+            reload(grpc, named_broker="billing")
+            assert state.cluster_info(grpc) is None
+            reload(current, named_broker="billing")
+            assert state.cluster_info(grpc) == "new"
+            reload(current, sidecars="{name}:1")
+            assert state.cluster_info(grpc) is None
+            reload(current, sidecars=None)
+        assert state.cluster_info(grpc) is None
 
 
 def test_the_real_broker_remembers_what_mqgate_never_saw(broker, tmp_path):

@@ -16,11 +16,11 @@ from tests.brokers.rocketmq.grpc.connection import (
     call_headers,
     framed,
     grpc_harness,
-    memory,
-    settle,
+    listener_state,
 )
 from tests.brokers.rocketmq.grpc.official import METHODS, OK, api, every_request, login
-from tests.support.sessions import take
+from tests.brokers.rocketmq.helpers import run_task
+from tests.support.sessions import settle, take
 
 HARNESS = grpc_harness()
 SESSION = HARNESS.session()
@@ -37,7 +37,7 @@ def _conversation():
     calls = _filter()
     requests = client.output()
     _feed(calls, calls.from_client, requests)
-    broker.receive(take(calls.to_broker))
+    broker.receive(calls.broker_preface + take(calls.to_broker))
     for stream in list(broker.streams):
         broker.h2.send_headers(stream, [(":status", "200")])
         reply = framed(api.HeartbeatResponse(status={"code": OK}))
@@ -47,13 +47,13 @@ def _conversation():
 
 def _filter():
     HARNESS.log.clear()
-    return GrpcFilter(HARNESS.session(None), memory())
+    return GrpcFilter(HARNESS.session(None), listener_state())
 
 
 def _feed(calls, side, data):
     with contextlib.suppress(ProtocolError):
         side(data)
-        settle(calls)
+        settle(calls, run_task)
 
 
 def from_client(data):
@@ -65,7 +65,7 @@ def from_client(data):
     broker = Peer(False)
     broker.h2.config.header_encoding = None
     broker.h2.config.validate_inbound_headers = False
-    broker.receive(take(calls.to_broker))
+    broker.receive(calls.broker_preface + take(calls.to_broker))
 
 
 def from_broker(data):
@@ -81,7 +81,7 @@ def request(data):
     with contextlib.suppress(ValueError):
         check_large_send(data[1:])
     try:
-        guard = CallAuthorizer(rpc, SESSION, memory())
+        guard = CallAuthorizer(rpc, SESSION, listener_state())
         if rpc is TELEMETRY:
             checked = _result(guard.request_in_steps(data[1:]))
         else:

@@ -13,8 +13,7 @@ import trio.testing
 
 from mqgate.addresses import Endpoint, parse_ip
 from mqgate.runtime.filter import CloseReason
-from mqgate.runtime.memory import UNMETERED_BYTES
-from mqgate.server import metering
+from mqgate.runtime.memory import UNMETERED_BYTES, MemoryBudget
 from mqgate.server.connection import AcceptedClient, Connection
 from mqgate.server.poller import Poller
 from mqgate.transport.stream import READ_SIZE, Stream
@@ -106,7 +105,7 @@ async def harness(nursery):
 
 @pytest.fixture
 def short_stall(monkeypatch):
-    monkeypatch.setattr(metering, "MAX_STALL_SECONDS", STALL_SECONDS)
+    monkeypatch.setattr(MemoryBudget, "MAX_STALL_SECONDS", STALL_SECONDS)
 
 
 async def test_a_bug_of_ours_closes_its_connection_alone(harness):

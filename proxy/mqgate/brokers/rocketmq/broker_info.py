@@ -1,25 +1,22 @@
 """What only a broker can tell, and only over remoting. A gRPC listener asks a remoting one."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Protocol
 
 from mqgate.brokers.rocketmq import origins, permissions, retries
 from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting.messages import Stored
 from mqgate.brokers.rocketmq.retries import RetryUse
-from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
 
 
 class BrokerInfo(Protocol):
-    """Speaks for one broker or for all. Its coroutines raise `BrokerUnavailable`."""
+    """Facts about one broker or about all. Its coroutines raise `BrokerUnavailable`."""
 
     async def retry_topic_collisions(self, use: RetryUse) -> list[RetryUse]:
         """The possible collisions that exist, and so may have messages in the retry topic."""
 
     def cached_collisions(self, use: RetryUse) -> list[RetryUse] | None:
-        """What `rivals` said, if that is fresh enough to go by."""
+        """What `retry_topic_collisions` said, if that is fresh enough."""
 
     async def topics_of(self, group: str) -> frozenset[str]:
         """The topics in which this group has an offset."""
@@ -29,37 +26,13 @@ class BrokerInfo(Protocol):
 
 
 class ClusterInfo(BrokerInfo, Protocol):
-    """Speaks for all brokers, and finds messages on them."""
+    """Facts about all brokers, and the messages on them."""
 
     async def stored_at(self, broker: str, offset: int) -> Stored:
         """The message at this offset of the named broker's log. Raises `ValueError`."""
 
     async def half_messages(self, transaction_id: str) -> list[Stored]:
         """What transactions with this id have sent. Raises `ValueError` if that is too much."""
-
-
-_offered: dict[ListenerContext, ClusterInfo] = {}
-
-
-@contextlib.contextmanager
-def offering(context: ListenerContext, info: ClusterInfo) -> Iterator[None]:
-    _offered[context] = info
-    try:
-        yield
-    finally:
-        del _offered[context]
-
-
-def beside(context: ListenerContext) -> ClusterInfo | None:
-    """The witness of a listener that this server has for the same broker."""
-    for other, info in _offered.items():
-        same = (
-            other.supervisor is context.supervisor
-            and other.listener.broker == context.listener.broker
-        )
-        if same and not other.listener.sidecars:  # a sidecar sees only its own server
-            return info
-    return None
 
 
 async def sources(info: BrokerInfo, topic: str) -> set[str]:

@@ -1,11 +1,11 @@
-"""Keeps apart those whose retry topics are spelled alike, over remoting and gRPC together.
+"""Keeps apart groups whose retry topics are spelled alike, over remoting and gRPC together.
 
 By default a broker keeps what group `a` popped from topic `b_c` and did not acknowledge in
 `%RETRY%a_b_c`. So it does for group `a_b` on topic `c`, and for all that group `a_b_c` hands back.
 The rules cannot tell which is meant, since any wildcard covers names that nobody uses. So the
-broker is asked which of these namesakes exist, and whoever pops from the topic or changes it needs
-their rights. A look at each message's origin would come too late for a pop: the broker has taken
-the message by then, and retries it as one of the group that popped it.
+broker is asked which of these colliding groups exist, and whoever pops from the topic or changes it
+needs their permissions. A look at each message's origin would come too late for a pop: the broker
+has taken the message by then, and retries it as one of the group that popped it.
 """
 
 from collections.abc import Iterable
@@ -16,6 +16,8 @@ from mqgate.runtime.session import Session
 
 
 class RetryUse(NamedTuple):
+    """One way in which a group comes to have a retry topic."""
+
     group: str
     topic: str = ""  # what the group pops; empty for the group's own retry topic
 

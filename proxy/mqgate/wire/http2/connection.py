@@ -1,7 +1,7 @@
 """One side's HTTP/2 connection, with no I/O. This is its receiving half."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from h2.errors import ErrorCodes
 
@@ -12,16 +12,32 @@ from mqgate.wire.http2.frames import (
     DATA,
     END_HEADERS,
     END_STREAM,
+    HEAD_SIZE,
     HEADERS,
     MAX_FRAME,
     MAX_STREAMS,
     MAX_WINDOW,
     PADDED,
+    PING_SIZE,
     WEIGHTED,
+    WORD_SIZE,
     read_head,
 )
 from mqgate.wire.http2.headers import MAX_HEADER_BYTES, Decoder, Headers
 from mqgate.wire.http2.streams import Http2Sender, Http2Stream
+
+_TLS_HANDSHAKE = b"\x16"
+
+
+class ReceiveBuffer(Protocol):
+    """`data[at:]` is unread. Nothing more is read while `blocked` is set."""
+
+    data: bytes
+    at: int
+    blocked: int
+
+    def need(self, count: int) -> bool:
+        """Whether this many bytes are unread. If not, they will be at the next `receive`."""
 
 
 class Http2Events(NamedTuple):
@@ -38,33 +54,34 @@ class Http2Connection(Http2Sender):
 
     def __init__(self, handler: Http2Events, out: list[Chunk], *, server: bool) -> None:
         super().__init__(out, server)
-        self.holds = 0  # while there are any, `receive` stops after the current frame
         self.greeted = False  # whether the peer's settings have come
-        self.control_frames = (
-            0  # frames that cost the peer nothing and make work: resets and settings
-        )
+        self.control_frames = 0  # resets and settings, which are cheap to send in floods
         self.ping: bytes | None = None  # a client's latest, until `answer_ping`
         self._on_headers, self._on_data, self._on_reset, self._on_goaway = handler
-        self._unread = b""
         self._preface = frames.PREFACE if server else b""
         self._decoder = Decoder()
         self._unfinished: tuple[int, int, bytearray] | None = None  # a header block
         self._window_grew = False
 
-    def receive(self, data: bytes, is_late: Callable[[], bool]) -> bool:
-        """Returns whether it stopped early, so that it needs calling again with no more data."""
+    def receive(self, buffer: ReceiveBuffer, is_late: Callable[[], bool]) -> None:
+        """Read frames until the buffer is empty or blocked, or `is_late`."""
         try:
-            data = self._skip_preface(data) if self._preface else self._unread + data
-            at, size, late = 0, len(data), False
-            while size - at >= 9 and not self.holds:
-                if at and (late := is_late()):
+            if self._preface:
+                self._skip_preface(buffer)
+            data, at = buffer.data, buffer.at
+            size = len(data)
+            while at < size:
+                if size - at < HEAD_SIZE:
+                    buffer.need(HEAD_SIZE)
                     break
                 word, flags, stream_id = read_head(data, at)
-                if word >> 8 > MAX_FRAME:
+                if (length := word >> 8) > MAX_FRAME:
                     raise ValueError(f"an HTTP/2 frame of over {MAX_FRAME} bytes")
-                if (end := at + 9 + (word >> 8)) > size:
+                if (end := at + HEAD_SIZE + length) > size:
+                    buffer.need(end - at)
                     break
-                kind, payload, at = word & 0xFF, data[at + 9 : end], end
+                kind, payload = word & 0xFF, data[at + HEAD_SIZE : end]
+                buffer.at = at = end
                 stream_id &= MAX_WINDOW
                 if self._unfinished:
                     self._continuation(kind, flags, stream_id, payload)
@@ -74,27 +91,32 @@ class Http2Connection(Http2Sender):
                     self._data(flags, stream_id, payload)
                 else:
                     self._control(kind, flags, stream_id, payload)
+                if at == size or buffer.blocked or is_late():
+                    break
         except ValueError as error:
             side = "client" if self._server else "broker"
             raise ProtocolError(f"the {side} sent {error}") from None
-        self._unread = data[at:]
         if self._window_grew:
             self._window_grew = False
             self._flush()
-        return late or self.holds > 0
+
+    def dispose(self) -> None:
+        """Let go of the event handlers, which refer to this connection's owner."""
+        del self._on_headers, self._on_data, self._on_reset, self._on_goaway
 
     def answer_ping(self) -> None:
         if self.ping:
             self._send(frames.build(frames.PING, frames.ACK, 0, self.ping))
             self.ping = None
 
-    def _skip_preface(self, data: bytes) -> bytes:
-        size = min(len(data), len(self._preface))
-        if data[:size] != self._preface[:size]:
-            hint = ": it speaks TLS, and this listener has none" if data[:1] == b"\x16" else ""
+    def _skip_preface(self, buffer: ReceiveBuffer) -> None:
+        start = buffer.data[buffer.at : buffer.at + len(self._preface)]
+        if not self._preface.startswith(start):
+            is_tls = start.startswith(_TLS_HANDSHAKE)
+            hint = ": it speaks TLS, and this listener has none" if is_tls else ""
             raise ValueError(f"no HTTP/2 preface{hint}")
-        self._preface = self._preface[size:]
-        return data[size:]
+        self._preface = self._preface[len(start) :]
+        buffer.at += len(start)
 
     # Calls
 
@@ -169,22 +191,22 @@ class Http2Connection(Http2Sender):
                 self._settings(flags, payload)
         elif not self.greeted:
             raise ValueError("an HTTP/2 frame before its settings")
-        elif kind == frames.WINDOW and len(payload) == 4:
+        elif kind == frames.WINDOW and len(payload) == WORD_SIZE:
             self._window_update(stream_id, int.from_bytes(payload) & MAX_WINDOW)
-        elif kind == frames.PING and len(payload) == 8 and not stream_id:
+        elif kind == frames.PING and len(payload) == PING_SIZE and not stream_id:
             if not flags & frames.ACK:
                 self.answer_ping()
                 self.ping = payload
                 if not self._server:
                     self.answer_ping()
-        elif kind == frames.RESET and len(payload) == 4:
+        elif kind == frames.RESET and len(payload) == WORD_SIZE:
             self._check_opened(stream_id)
             if stream := self.streams.get(stream_id):
                 self.control_frames += 1
                 self._forget(stream)
                 self._on_reset(stream, int.from_bytes(payload))
-        elif kind == frames.GOAWAY and len(payload) >= 8 and not stream_id:
-            self._on_goaway(int.from_bytes(payload[:4]) & MAX_WINDOW)
+        elif kind == frames.GOAWAY and len(payload) >= 2 * WORD_SIZE and not stream_id:
+            self._on_goaway(int.from_bytes(payload[:WORD_SIZE]) & MAX_WINDOW)
         elif kind != frames.PRIORITY and kind <= frames.CONTINUATION:  # unknown types are dropped
             raise ValueError(f"a malformed or unexpected HTTP/2 frame of type {kind}")
 

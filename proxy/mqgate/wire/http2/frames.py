@@ -21,14 +21,19 @@ MAX_FRAME = 16384
 STREAM_WINDOW = 65535  # HTTP/2's default, with which every stream and connection starts
 CONNECTION_WINDOW = 4 << 20
 MAX_WINDOW = 2**31 - 1
-_MAX_SETTINGS = 32  # in one frame, of 6 bytes each; HTTP/2 defines six
+_MAX_SETTINGS = 32  # in one frame; HTTP/2 defines six
+_SETTING_SIZE = 6
+_PRIORITY_SIZE = 5
+WORD_SIZE = 4  # of a window increment, an error code or a stream's id
+PING_SIZE = 8
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, PRIORITY, RESET, SETTINGS, PUSH, PING, GOAWAY, WINDOW, CONTINUATION = range(10)
 END_STREAM, END_HEADERS, PADDED, WEIGHTED = 0x1, 0x4, 0x8, 0x20
 ACK = 0x1
 
-_HEAD = struct.Struct(">IBI")  # length and type, flags, stream
+_HEAD = struct.Struct(">IBI")  # length << 8 | type, flags, stream
+HEAD_SIZE = _HEAD.size
 pack_head, read_head = _HEAD.pack, _HEAD.unpack_from
 
 
@@ -36,9 +41,14 @@ def build(kind: int, flags: int, stream_id: int, payload: bytes | memoryview) ->
     return pack_head(len(payload) << 8 | kind, flags, stream_id) + payload
 
 
+def is_settings(head: bytes) -> bool:
+    word, _, stream_id = read_head(head)
+    return bool(word & 0xFF == SETTINGS and not stream_id)
+
+
 def unpadded(flags: int, payload: bytes) -> bytes:
     """What a frame holds besides padding and priority. Raises `ValueError`."""
-    start, end = 5 if flags & WEIGHTED else 0, len(payload)
+    start, end = _PRIORITY_SIZE if flags & WEIGHTED else 0, len(payload)
     if flags & PADDED:
         start, end = start + 1, end - int.from_bytes(payload[:1])
     if start > end:
@@ -64,7 +74,7 @@ def read_settings(server: bool, flags: int, payload: bytes) -> tuple[bytes, int 
 
     Raises `ValueError`.
     """
-    if len(payload) > 6 * _MAX_SETTINGS:
+    if len(payload) > _SETTING_SIZE * _MAX_SETTINGS:
         raise ValueError(f"over {_MAX_SETTINGS} HTTP/2 settings in one frame")
     control = H2Connection(H2Configuration(client_side=not server))
     frame = build(SETTINGS, flags, 0, payload)

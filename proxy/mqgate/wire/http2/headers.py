@@ -11,6 +11,8 @@ from hpack.hpack import decode_integer, encode_integer
 from hpack.huffman_table import decode_huffman
 from hpack.table import HeaderTable
 
+from mqgate.caches import BoundedDict
+
 Headers = dict[bytes, bytes]
 
 MAX_HEADER_BYTES = 8192  # gRPC's own default
@@ -21,9 +23,18 @@ _STATIC = [
     for name, value in HeaderTable.STATIC_TABLE
 ]
 _NEWEST = len(_STATIC)  # where the dynamic entries start
+# A field's first byte has a pattern that says its kind, and then the start of an integer.
+_INDEXED, _INDEXED_MASK = 0x80, 0x7F
+_ADD_TO_TABLE, _ADD_TO_TABLE_MASK = 0x40, 0x3F
+_TABLE_SIZE, _TABLE_SIZE_MASK = 0x20, 0x1F
+_LITERAL_MASK = 0x0F
+# So has a string's first byte.
+_HUFFMAN, _LENGTH_MASK = 0x80, 0x7F
+_CONTINUES = 0x80  # in each later byte of an integer
+_MAX_INTEGER_BYTES = 4
 # Most fields are one byte that points into the table. This maps such a byte to its place there.
 _OTHER = 0xFF
-_PLACES = bytes(byte - 0x81 if 0x80 < byte < 0xFF else _OTHER for byte in range(256))
+_PLACES = bytes(byte - _INDEXED - 1 if _INDEXED < byte < _OTHER else _OTHER for byte in range(256))
 
 
 def encode(headers: Iterable[tuple[bytes, bytes]]) -> bytes:
@@ -38,25 +49,27 @@ def field_start(name: bytes) -> bytes:
 
 def string(text: bytes) -> bytes:
     size = len(text)
-    return (size.to_bytes() if size < 0x7F else bytes(encode_integer(size, 7))) + text
+    return (size.to_bytes() if size < _LENGTH_MASK else bytes(encode_integer(size, 7))) + text
 
 
 def _integer(block: bytes, at: int, most: int) -> tuple[int, int]:
     """The value, and where it ends. `most` is the mask of its first byte."""
     if (value := block[at] & most) < most:
         return value, at + 1
-    if (more := block[at + 1]) < 0x80:
+    if (more := block[at + 1]) < _CONTINUES:
         return most + more, at + 2
-    value, size = decode_integer(block[at : at + 4], most.bit_length())
+    value, size = decode_integer(block[at : at + _MAX_INTEGER_BYTES], most.bit_length())
     return value, at + size
 
 
 def _read_string(block: bytes, at: int) -> tuple[bytes, int]:
-    size, start = (block[at], at + 1) if block[at] < 0x7F else _integer(block, at, 0x7F)
+    size, start = (
+        (block[at], at + 1) if block[at] < _LENGTH_MASK else _integer(block, at, _LENGTH_MASK)
+    )
     text = block[start : start + size]
     if len(text) < size:
         raise IndexError
-    return decode_huffman(text) if block[at] & 0x80 else text, start + size
+    return decode_huffman(text) if block[at] & _HUFFMAN else text, start + size
 
 
 class Decoder:
@@ -67,7 +80,7 @@ class Decoder:
         self._size = 0
         self._capacity = HeaderTable.DEFAULT_SIZE
         # Blocks that only point into the table, until it changes. A broker's nearly all do.
-        self._known: dict[bytes, Headers] = {}
+        self._known = BoundedDict[bytes, Headers](_MAX_KNOWN)
 
     def decode(self, block: bytes) -> Headers:
         """Raises `ValueError`. The result may be shared, so is not to be changed."""
@@ -82,25 +95,26 @@ class Decoder:
                     name, headers[name], size = table[place]
                     room -= size
                 at, first = other, block[other]
-                if first & 0x80:
-                    index, at = _integer(block, at, 0x7F)
+                if first & _INDEXED:
+                    index, at = _integer(block, at, _INDEXED_MASK)
                     if not index:
                         raise IndexError
                     name, headers[name], size = table[index - 1]
                     room -= size
-                elif first & 0xE0 == 0x20:
-                    self._capacity, at = _integer(block, at, 0x1F)
+                elif first & ~_TABLE_SIZE_MASK == _TABLE_SIZE:
+                    self._capacity, at = _integer(block, at, _TABLE_SIZE_MASK)
                     if headers or self._capacity > HeaderTable.DEFAULT_SIZE:
                         raise IndexError
                     self._evict()
                 else:
-                    index, at = _integer(block, at, 0x3F if first & 0x40 else 0x0F)
+                    mask = _ADD_TO_TABLE_MASK if first & _ADD_TO_TABLE else _LITERAL_MASK
+                    index, at = _integer(block, at, mask)
                     name, at = (table[index - 1][0], at) if index else _read_string(block, at)
                     value, at = _read_string(block, at)
                     headers[name] = value
                     size = len(name) + len(value) + _FIELD_OVERHEAD
                     room -= size
-                    if first & 0x40:
+                    if first & _ADD_TO_TABLE:
                         table.insert(_NEWEST, (name, value, size))
                         self._size += size
                         self._evict()
@@ -111,12 +125,13 @@ class Decoder:
             raise ValueError("malformed HTTP/2 headers") from None
         if room < 0:
             raise ValueError(f"headers of over {MAX_HEADER_BYTES} bytes")
-        if not at and len(self._known) < _MAX_KNOWN:
-            self._known[block] = headers
+        if not at:
+            self._known.remember(block, headers)
         return headers
 
     def _evict(self) -> None:
         """After every change of the table."""
         self._known.clear()
         while self._size > self._capacity:
-            self._size -= self._table.pop()[2]
+            _, _, size = self._table.pop()
+            self._size -= size

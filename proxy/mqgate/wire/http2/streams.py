@@ -15,6 +15,7 @@ from mqgate.wire.http2.frames import (
 )
 
 _NO_TABLE = b"\x20"  # HPACK: our table has size 0, which suits any setting of the peer's
+_MAX_REASON_BYTES = 256
 
 
 class Http2Stream:
@@ -26,8 +27,8 @@ class Http2Stream:
         self.credit = STREAM_WINDOW  # what the peer may send
         self.peer_ended = False
         self.we_ended = False  # though the end may still be waiting
-        self.waiting: bytearray | None = None  # data that stands behind flow control
-        self.trailers = b""  # that stand behind the data
+        self.waiting: bytearray | None = None  # data that flow control holds back
+        self.trailers = b""  # to be sent after that data
 
 
 class Http2Sender:
@@ -90,18 +91,25 @@ class Http2Sender:
     def reset(self, stream: Http2Stream, code: int) -> None:
         if stream.id in self.streams:
             self._forget(stream)
-            self._send(frames.build(frames.RESET, 0, stream.id, code.to_bytes(4)))
+            self._send(frames.build(frames.RESET, 0, stream.id, code.to_bytes(frames.WORD_SIZE)))
 
     def go_away(self, reason: str) -> None:
         """Ask for no more streams. Those that are open go on."""
-        start = self._last_stream.to_bytes(4) + ErrorCodes.NO_ERROR.to_bytes(4)
-        self._send(frames.build(frames.GOAWAY, 0, 0, start + reason.encode()[:256]))
+        start = self._last_stream.to_bytes(frames.WORD_SIZE) + ErrorCodes.NO_ERROR.to_bytes(
+            frames.WORD_SIZE
+        )
+        self._send(frames.build(frames.GOAWAY, 0, 0, start + reason.encode()[:_MAX_REASON_BYTES]))
 
     def grant_credit(self, stream: Http2Stream, credit: int) -> None:
         """Let the peer send this much more on a stream."""
         if credit > stream.credit and not stream.peer_ended:
             self._grant(stream.id, credit - stream.credit)
             stream.credit = credit
+
+    @property
+    def peer_has_credit(self) -> bool:
+        """Whether the connection's window lets the peer send a whole frame."""
+        return self._credit >= MAX_FRAME
 
     def replenish(self) -> None:
         """Let the peer go on sending. Leaving this out is what slows it down."""
@@ -110,7 +118,7 @@ class Http2Sender:
             self._credit = CONNECTION_WINDOW
 
     def _grant(self, stream_id: int, size: int) -> None:
-        self._send(frames.build(frames.WINDOW, 0, stream_id, size.to_bytes(4)))
+        self._send(frames.build(frames.WINDOW, 0, stream_id, size.to_bytes(frames.WORD_SIZE)))
 
     def _send_what_fits(self, stream: Http2Stream, data: bytes | bytearray) -> int:
         size = max(0, min(len(data), stream.window, self._window))

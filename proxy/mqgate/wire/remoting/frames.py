@@ -6,13 +6,13 @@ as it came. Each is read into a `Command` and written afresh, always as JSON.
 
 import re
 import struct
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from mqgate.errors import ProtocolError
+from mqgate.wire import Chunk
 
 MAX_FRAME_BYTES = 16 << 20  # the broker's own limit
 MAX_HEADER_BYTES = 256 << 10  # 32 KiB of message properties, with every character escaped
@@ -20,8 +20,10 @@ MAX_FIELDS = 256
 MAX_BRACKETS = 34_000  # each can cost an object, and a message's properties may be full of them
 LARGE_BODY = 256 << 10  # from here on, to copy or to hash a body takes time that counts
 
-RESPONSE, ONEWAY = 1, 2
+RESPONSE, ONEWAY = 1, 2  # a command's flags
+_KNOWN_FLAGS = RESPONSE | ONEWAY
 
+# The codes of responses. Those of requests are in `codes`.
 SUCCESS = 0
 SYSTEM_BUSY = 2
 NOT_SUPPORTED = 3
@@ -31,15 +33,23 @@ NO_TOPIC = 17
 NOT_FOUND = 22
 GO_AWAY = 1500
 
+# The length of all that follows it; then the header's format in one byte, and its size in three.
 PREFIX = struct.Struct(">II")
+PREFIX_SIZE = PREFIX.size
+LENGTH_SIZE = 4
+_HEADER_SIZE_BITS = 24
+_HEADER_SIZE_MASK = (1 << _HEADER_SIZE_BITS) - 1
 _JSON, _BINARY = 0, 1
 _BINARY_START = struct.Struct(">hBhiiI")
+_KEY_SIZE = struct.Struct(">H")
+_FIELDS_SIZE = _VALUE_SIZE = struct.Struct(">I")
 _LANGUAGE_ORDER = "JAVA CPP DOTNET PYTHON DELPHI ERLANG RUBY OTHER HTTP GO PHP OMS RUST NODE_JS"
 _LANGUAGES = dict(enumerate(_LANGUAGE_ORDER.split()))
 _LANGUAGE_NAMES = frozenset(_LANGUAGES.values())
 _ONLY_TEXT = frozenset({str})
 _INT = 1 << 31
-# How the broker writes a success. No field's text can pose as the rest, whose quotes are bare.
+# Matches a successful response as the broker writes it. A field's value cannot imitate the keys
+# that follow it, because any quote in a value is escaped.
 # Group 1 is the opaque if it is negative.
 success = re.compile(
     rb'\{"code":0,(?:"extFields":\{[^}]*+\},)?"flag":1,"language":"JAVA",'
@@ -64,11 +74,18 @@ class Command:
     language: str = "OTHER"
     remark: str | None = None
     header: bytes = field(default=b"", compare=False, repr=False)  # as it came, if it was JSON
+    # In place of `body`, to avoid copying a large one that is only signed and passed on.
+    body_view: memoryview | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def payload(self) -> Chunk:
+        """The body, whichever field holds it."""
+        return self.body_view or self.body
 
     def encode(self) -> bytes:
         return b"".join(self.pieces())
 
-    def pieces(self) -> tuple[bytes, ...]:
+    def pieces(self) -> tuple[Chunk, ...]:
         header = {
             "code": self.code,
             "extFields": self.fields,
@@ -79,9 +96,9 @@ class Command:
         }
         if self.remark is not None:
             header["remark"] = self.remark
-        text = to_json(header)
-        start = PREFIX.pack(4 + len(text) + len(self.body), len(text)) + text
-        return (start, self.body) if len(self.body) > LARGE_BODY else (start + self.body,)
+        text, body = to_json(header), self.body_view or self.body
+        start = PREFIX.pack(LENGTH_SIZE + len(text) + len(body), len(text)) + text
+        return (start, body) if len(body) > LARGE_BODY else (start + body,)
 
     @property
     def release(self) -> str:
@@ -96,26 +113,28 @@ def response(opaque: int, code: int, remark: str) -> bytes:
     return Command(code, flag=RESPONSE, opaque=opaque, remark=remark).encode()
 
 
-def frame_size(data: bytes, start: int, largest: int) -> int:
-    """The size of the frame whose first eight bytes are at `start`, those included."""
+def measure(data: bytes, start: int, max_size: int) -> tuple[int, int]:
+    """The size of the frame whose prefix is at `start`, and the size of all but its body."""
     length, word = PREFIX.unpack_from(data, start)
-    header_size = word & 0xFFFFFF
-    if word >> 24 > _BINARY:
+    size, header_size = LENGTH_SIZE + length, word & _HEADER_SIZE_MASK
+    if word >> _HEADER_SIZE_BITS > _BINARY:
         raise ProtocolError("this is not a RocketMQ remoting frame")
-    if length > largest - 4:
-        raise ProtocolError(f"a frame of {length + 4} bytes is over the limit of {largest}")
+    if size > max_size:
+        raise ProtocolError(f"a frame of {size} bytes is over the limit of {max_size}")
     if header_size > MAX_HEADER_BYTES:
         raise ProtocolError(f"a header of {header_size} bytes is over {MAX_HEADER_BYTES}")
-    if header_size + 4 > length:
+    if PREFIX_SIZE + header_size > size:
         raise ProtocolError("a header is longer than its frame")
-    return int(length) + 4
+    return size, PREFIX_SIZE + header_size
 
 
 def decode(data: bytes, start: int, end: int) -> Command:
-    """The frame between `start` and `end`, which `frame_size` has measured."""
-    word = PREFIX.unpack_from(data, start)[1]
-    body_start = start + 8 + (word & 0xFFFFFF)
-    return read_header(data[start + 8 : body_start], data[body_start:end], word >> 24)
+    """The frame at `start`, which `measure` has checked, with as much body as ends at `end`."""
+    _, word = PREFIX.unpack_from(data, start)
+    header_start = start + PREFIX_SIZE
+    body_start = header_start + (word & _HEADER_SIZE_MASK)
+    header = data[header_start:body_start]
+    return read_header(header, data[body_start:end], word >> _HEADER_SIZE_BITS)
 
 
 def read_header(header: bytes, body: bytes = b"", form: int = _JSON) -> Command:
@@ -128,15 +147,15 @@ def read_header(header: bytes, body: bytes = b"", form: int = _JSON) -> Command:
     return command
 
 
-def renumbered(found: re.Match[bytes], end: int, opaque: int) -> bytes:
-    """The frame in which `success` found a negative opaque, with another."""
+def renumbered_start(found: re.Match[bytes], opaque: int) -> bytes:
+    """The prefix and header in which `success` found a negative opaque, with another opaque."""
     data, header = found.string, found.pos
-    length, header_size = PREFIX.unpack_from(data, header - 8)
+    length, header_size = PREFIX.unpack_from(data, header - PREFIX_SIZE)
     first, last = found.span(1)
     digits = b"%d" % opaque
     growth = len(digits) - (last - first)
     prefix = PREFIX.pack(length + growth, header_size + growth)
-    return b"".join((prefix, data[header:first], digits, memoryview(data)[last:end]))
+    return b"".join((prefix, data[header:first], digits, data[last : header + header_size]))
 
 
 def _from_json(text: bytes, body: bytes) -> Command:
@@ -159,7 +178,7 @@ def _from_json(text: bytes, body: bytes) -> Command:
         language = "OTHER"
     if remark is not None and type(remark) is not str:
         raise TypeError
-    return Command(code, fields, body, flag & 3, opaque, version, language, remark, text)
+    return Command(code, fields, body, flag & _KNOWN_FLAGS, opaque, version, language, remark, text)
 
 
 def _as_text(value: Any) -> str:
@@ -173,65 +192,18 @@ def _from_binary(header: bytes, body: bytes) -> Command:
     code, language, version, opaque, flag, size = _BINARY_START.unpack_from(header)
     at = _BINARY_START.size + size
     remark = header[_BINARY_START.size : at].decode() or None
-    (size,) = struct.unpack_from(">I", header, at)
-    at += 4
+    (size,) = _FIELDS_SIZE.unpack_from(header, at)
+    at += _FIELDS_SIZE.size
     if at + size != len(header):
         raise ValueError
     fields: dict[str, str] = {}
     for _ in range(MAX_FIELDS + 1):
         if at == len(header):
             name = _LANGUAGES.get(language, "OTHER")
-            return Command(code, fields, body, flag & 3, opaque, version, name, remark)
-        key_end = at + 2 + struct.unpack_from(">H", header, at)[0]
-        end = key_end + 4 + struct.unpack_from(">I", header, key_end)[0]
-        fields[header[at + 2 : key_end].decode()] = header[key_end + 4 : end].decode()
-        at = end
+            return Command(code, fields, body, flag & _KNOWN_FLAGS, opaque, version, name, remark)
+        key_start = at + _KEY_SIZE.size
+        key_end = key_start + _KEY_SIZE.unpack_from(header, at)[0]
+        value_start = key_end + _VALUE_SIZE.size
+        at = value_start + _VALUE_SIZE.unpack_from(header, key_end)[0]
+        fields[header[key_start:key_end].decode()] = header[value_start:at].decode()
     raise ProtocolError(f"a header has over {MAX_FIELDS} fields")
-
-
-class Frames:
-    """Cuts a stream into commands. A frame is held whole, since its signature covers its body."""
-
-    __slots__ = ("_at", "_data", "_partial", "_wanted", "largest")
-
-    def __init__(self, largest: int) -> None:
-        self.largest = largest
-        self._data = b""
-        self._at = 0
-        # The start of a frame that is still arriving, and the size at which to look again.
-        self._partial = bytearray()
-        self._wanted = 0
-
-    @property
-    def missing(self) -> int:
-        """How much of a frame that has begun is still to come."""
-        return max(0, self._wanted - len(self._partial)) if self._partial else 0
-
-    def feed(self, data: bytes) -> None:
-        if self._partial:
-            self._partial += data
-            if len(self._partial) >= self._wanted:
-                self._data, self._partial = bytes(self._partial), bytearray()
-        else:
-            self._data, self._at = self._data[self._at :] + data, 0
-
-    def skim(self, take: Callable[[bytes, int], int]) -> bool:
-        """Let a fast path `take` whole frames and say where they end. True if nothing is left."""
-        self._at = take(self._data, self._at)
-        if self._at < len(self._data):
-            return False
-        self._data, self._at = b"", 0
-        return True
-
-    def next(self) -> Command | None:
-        data, start = self._data, self._at
-        left = len(data) - start
-        size = frame_size(data, start, self.largest) if left >= 8 else 8
-        if size <= left:
-            self._at = start + size
-            return decode(data, start, self._at)
-        if left:
-            self._partial += memoryview(data)[start:]
-            self._wanted = size
-        self._data, self._at = b"", 0
-        return None

@@ -1,25 +1,24 @@
 """The filter between a client and a broker that are both h2, with no sockets."""
 
 import itertools
-import math
 import tempfile
 from collections import defaultdict
 
 import h2.events
-import trio
-import trio.testing
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from hyperframe.frame import GoAwayFrame
 
-from mqgate.brokers.rocketmq.grpc.authorizer import Memory
+from mqgate.brokers.rocketmq.grpc.authorizer import GrpcListenerState
 from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries
 from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
 from mqgate.brokers.rocketmq.remoting.messages import read_stored
 from mqgate.config import load
+from mqgate.runtime.memory import MemoryBudget
 from tests.brokers.rocketmq.grpc.official import METHODS, OK, api, login
+from tests.brokers.rocketmq.helpers import run_task
 from tests.support.gate import write_files
-from tests.support.sessions import FilterHarness, take
+from tests.support.sessions import FilterHarness, settle, take
 
 SERVICE = "/apache.rocketmq.v2.MessagingService/"
 USERS = {
@@ -53,14 +52,14 @@ class _GrpcHarness(FilterHarness):
             return load(write_files(folder, listeners, self.users, rules, **self.settings))
 
 
-def grpc_harness(rules=RULES, users=USERS, **listener):
-    return _GrpcHarness("rocketmq-grpc", rules, users, {"upstream": UPSTREAM, **listener})
+def grpc_harness(rules=RULES, users=USERS, limits=None, **listener):
+    listener = {"upstream": UPSTREAM, **listener}
+    return _GrpcHarness("rocketmq-grpc", rules, users, listener, limits=limits or {})
 
 
-def memory(info=None):
-    """A listener's."""
+def listener_state(info=None):
     info = info or FakeClusterInfo()
-    return Memory(Deliveries(), lambda: info)
+    return GrpcListenerState(Deliveries(), lambda: info)
 
 
 def framed(message):
@@ -186,38 +185,27 @@ class Peer:
         return self.h2.data_to_send()
 
 
-def settle(calls):
-    """Do the relay's part: answer questions, and wake the filter while it has work left."""
-    while calls.tasks or calls.wake_at <= calls.session.now():
-        if not calls.tasks:
-            calls.wake_at = math.inf
-            calls.wake()
-            continue
-        work, answer, failure = calls.tasks.pop()
-        try:
-            result = trio.run(work, clock=trio.testing.MockClock(autojump_threshold=0))
-        except Exception as error:
-            failure(error)
-        else:
-            answer(result)
-
-
 class GrpcConnection:
     def __init__(self, harness, shared=None, cut=None):
         self.harness = harness
-        self.filter = GrpcFilter(harness.session(None), shared or memory())
+        # Tests share harnesses and close no connection, so each gets a budget of its own.
+        harness.context.memory = MemoryBudget()
+        harness.context.memory.resize(harness.context.snapshot.limits)
+        self.filter = GrpcFilter(harness.session(None), shared or listener_state())
         self.client, self.broker = Peer(True), Peer(False)
+        self.broker.receive(self.filter.broker_preface)
         self._cut = cut or 1 << 30
         self.pump()
 
-    def hurry(self):
-        """From now on, each turn is over as soon as it has begun."""
-        self.filter.time_slice._now = itertools.count().__next__
+    def hurry(self, seconds=0.006):
+        """Let each step of the filter's work take this long. By default, one fills a time slice."""
+        ticks = itertools.count()
+        self.filter.time_slice._now = lambda: next(ticks) * seconds
 
     def feed(self, data, side=None):
         for at in range(0, len(data), self._cut):
             (side or self.filter.from_client)(data[at : at + self._cut])
-            settle(self.filter)
+            settle(self.filter, run_task)
 
     def pump(self):
         while True:

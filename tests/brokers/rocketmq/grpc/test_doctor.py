@@ -3,7 +3,7 @@
 import pytest
 
 from mqgate.brokers.rocketmq.grpc.frontend import GrpcFrontend
-from mqgate.errors import Disconnected, ProtocolError
+from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.broker import Brokers
 from tests.brokers.rocketmq.grpc.connection import grpc_harness
 
@@ -14,7 +14,7 @@ def frontend(upstream):
 
 async def test_the_probe_knows_the_grpc_port_from_the_brokers_own(broker):
     await frontend(broker.upstream(broker.grpc)).probe()
-    with pytest.raises((Disconnected, ProtocolError)):
+    with pytest.raises(BrokerUnavailable):
         await frontend(broker.upstream(broker.broker)).probe()
 
 

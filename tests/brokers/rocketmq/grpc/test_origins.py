@@ -11,7 +11,7 @@ from tests.brokers.rocketmq.grpc.connection import (
     FakeClusterInfo,
     GrpcConnection,
     grpc_harness,
-    memory,
+    listener_state,
 )
 from tests.brokers.rocketmq.grpc.official import HANDLE, OK, UNAUTHORIZED, api
 from tests.brokers.rocketmq.grpc.real import Stub, guarding, stored
@@ -129,7 +129,7 @@ def retry(offset, body):
 def test_deliveries_keep_their_order_and_end_at_the_first_refusal(second, statuses, cut):
     own = raw.stored("%RETRY%g-o-g_g-o-parcels")
     connection = GrpcConnection(
-        grpc_harness(RULES), memory(FakeClusterInfo(stored=[own, second, own])), cut
+        grpc_harness(RULES), listener_state(FakeClusterInfo(stored=[own, second, own])), cut
     )
     seen = connection.call("ReceiveMessage", official.receive("g-o-parcels", "g-o-g"))
     connection.reply(*(retry(offset, b"%d" % offset) for offset in range(3)))

@@ -5,7 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.brokers.rocketmq.grpc import official
-from tests.brokers.rocketmq.grpc.connection import RULES, GrpcConnection, grpc_harness, memory
+from tests.brokers.rocketmq.grpc.connection import (
+    RULES,
+    GrpcConnection,
+    grpc_harness,
+    listener_state,
+)
 from tests.brokers.rocketmq.grpc.official import (
     BAD_HANDLE,
     BAD_REQUEST,
@@ -210,7 +215,7 @@ def test_repeated_fields_cannot_smuggle_a_name(label, pairs):
 
 
 def test_only_a_delivered_message_can_be_sent_to_the_dead_letter_queue():
-    shared = memory()
+    shared = listener_state()
     rules = [{"users": "*", "allow": "read", "resource": "*"}]
     first, connection = (
         GrpcConnection(grpc_harness(rules), shared),

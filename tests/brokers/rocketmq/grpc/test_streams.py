@@ -5,6 +5,7 @@ import tracemalloc
 
 import hpack
 import pytest
+import trio
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 from hyperframe import frame as frames
@@ -20,10 +21,11 @@ from tests.brokers.rocketmq.grpc.connection import (
     call_headers,
     framed,
     grpc_harness,
-    memory,
-    settle,
+    listener_state,
 )
 from tests.brokers.rocketmq.grpc.official import OK, UNAUTHORIZED, api, login, send
+from tests.brokers.rocketmq.helpers import run_task
+from tests.support.sessions import settle
 
 SHARED = grpc_harness()
 MB = 1 << 20
@@ -295,7 +297,7 @@ def test_a_second_request_in_one_call_is_not_forwarded():
 def test_ignoring_flow_control_ends_the_connection():
     connection = GrpcConnection(SHARED)
     for stream in (1, 3, 5):  # the third must wait its turn
-        connection.feed(opened(stream) + data((12 * MB).to_bytes(5), stream))
+        connection.feed(opened(stream) + data((12 * MB).to_bytes(5) + bytes(2000), stream))
     connection.feed(data(bytes(16384), 3) * 5)
     with pytest.raises(ProtocolError, match="flow control"):
         connection.feed(data(bytes(16384), 5) * 5)
@@ -318,11 +320,12 @@ def test_a_large_send_of_tiny_fields_is_refused_before_it_is_parsed(request_, ca
 
 def test_a_flood_of_frames_is_served_in_time_slices():
     connection = GrpcConnection(SHARED)
-    connection.hurry()
+    connection.hurry(1)
     connection.filter.from_client(PING * 100)
     assert (len(connection.filter.to_client), connection.filter.client_paused) == (1, True)
     assert connection.filter.wake_at == 0
-    settle(connection.filter)
+    connection.hurry()
+    settle(connection.filter, run_task)
     assert len(connection.filter.to_client) == 100
 
 
@@ -336,7 +339,7 @@ def test_the_topics_of_a_telemetry_message_are_judged_in_time_slices():
         connection.filter.wake()
     assert connection.harness.context.decisions["allowed"] <= 26
     assert connection.filter.to_broker == []
-    settle(connection.filter)
+    settle(connection.filter, run_task)
     connection.pump()
     assert connection.forwarded[0].messages(api.TelemetryCommand)[1:] == [command]
 
@@ -358,4 +361,48 @@ def test_nothing_is_delivered_while_a_reload_is_applied_in_time_slices():
 @pytest.mark.parametrize(("start", "cause"), [(b"GET / ", "preface$"), (b"\x16\x03\x01", "TLS")])
 def test_another_protocol_is_named(start, cause):
     with pytest.raises(ProtocolError, match=cause):
-        GrpcFilter(SHARED.session(None), memory()).from_client(start)
+        GrpcFilter(SHARED.session(None), listener_state()).from_client(start)
+
+
+def test_a_large_send_gets_credit_only_once_the_budget_has_room_for_it():
+    connection = GrpcConnection(grpc_harness(limits={"frame_size": MB, "memory": 2 * MB}))
+    filter, request = connection.filter, send("orders", bytes(MB - 1000))
+    connection.call("SendMessage", request)
+    assert (connection.forwarded, filter.session.memory.refused > MB // 2) == ([], True)
+    assert filter.held_bytes <= 65535
+    trio.run(filter.session.memory.wait)
+    filter.retry_reservations()
+    connection.pump()
+    assert connection.forwarded[0].data == framed(request)
+    assert filter.held_bytes == 0
+
+
+def test_a_large_send_to_a_denied_topic_is_refused_by_its_start():
+    connection = GrpcConnection(grpc_harness())
+    seen = connection.call("SendMessage", None, end=False)
+    connection.feed(data(framed(send("secret", bytes(4 * MB)))[:2000]))
+    connection.pump()
+    assert (seen.statuses, connection.forwarded) == ([UNAUTHORIZED], [])
+    assert connection.filter.held_bytes == 0
+    assert [each["resource"] for each in connection.harness.events("denied")] == ["secret"]
+
+
+@pytest.mark.parametrize("has_credit", [True, False])
+def test_a_message_stalls_only_while_it_has_credit(has_credit):
+    harness = grpc_harness(limits={"frame_size": MB, "memory": 2 * MB})
+    connection = GrpcConnection(harness)
+    size = MB // 4 if has_credit else MB - 1000
+    connection.feed(opened(1) + data(framed(send("orders", bytes(size)))[:2000]))
+
+    def wait(seconds):
+        for _ in range(seconds):
+            harness.time += 1
+            connection.feed(PING)  # other frames are no progress
+        return connection.filter.closing
+
+    assert not wait(30)
+    if has_credit:
+        with pytest.raises(ProtocolError, match="unfinished for 30 s"):
+            wait(5)
+    else:
+        assert not wait(60)

@@ -9,15 +9,15 @@ from mqgate.runtime.listener_context import ListenerContext
 
 
 async def probe(context: ListenerContext) -> None:
-    with await context.dial() as link:
-        await GrpcControlConnection(context, link).greet()
+    async with context.connect() as stream:
+        await GrpcControlConnection(context, stream).greet()
 
 
 async def examine(context: ListenerContext) -> list[Finding]:
     """Asks for the route of a topic that cannot exist, with the service account and without."""
     topic = f"mqgate-{secrets.token_hex(8)}"
-    with await context.dial() as link:
-        client = GrpcControlConnection(context, link)
+    async with context.connect() as stream:
+        client = GrpcControlConnection(context, stream)
         refused = await client.route_status(topic) == UNAUTHORIZED
         guarded = await client.route_status(topic, signed=False) == UNAUTHORIZED
     if refused:

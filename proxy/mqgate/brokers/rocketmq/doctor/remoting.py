@@ -3,37 +3,32 @@
 from collections.abc import Iterator
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.remoting.cluster import Cluster
-from mqgate.brokers.rocketmq.remoting.control import call_once, refuses_account
+from mqgate.brokers.rocketmq.remoting.control import call_once, ping, refuses_account
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
-from mqgate.wire.remoting import frames
+from mqgate.wire.remoting import codes, frames
 from mqgate.wire.remoting.frames import Command
 
-_BROKER_SETTINGS, _FIRST_OFFSET = 26, 31
+_VIP_PORT_OFFSET, _REPLICATION_PORT_OFFSET = -2, 1  # from a broker's main port
 
 
-def _greeting() -> Command:
-    return Command(_FIRST_OFFSET, {"topic": permissions.TEMPLATE_TOPIC, "queueId": "0"})
-
-
-async def _greet(context: ListenerContext, address: Endpoint | None) -> None:
-    if refuses_account(await call_once(context, address, _greeting())):
+async def _check_account(context: ListenerContext, address: Endpoint | None) -> None:
+    if refuses_account(await call_once(context, address, ping())):
         raise BrokerUnavailable("the broker refuses the service account")
 
 
 async def probe(context: ListenerContext, cluster: Cluster) -> None:
-    """In front of a cluster, one broker's absence must not take the way to the others down."""
+    """In front of a cluster, one broker that is down does not make the listener unready."""
     await cluster.refresh()
     listener = context.listener
     if not cluster.is_name_server:
-        await _greet(context, None)
+        await _check_account(context, None)
     elif listener.broker_ports is None and not listener.sidecars:
-        if not (broker := cluster.behind(listener.listen.port)):
+        if not (broker := cluster.router.broker_at(listener.listen.port)):
             raise BrokerUnavailable("the name server knows no broker")
-        await _greet(context, cluster.addresses[broker])
+        await _check_account(context, cluster.router.addresses[broker])
 
 
 async def examine(context: ListenerContext, cluster: Cluster) -> list[Finding]:
@@ -41,14 +36,14 @@ async def examine(context: ListenerContext, cluster: Cluster) -> list[Finding]:
     if not cluster.is_name_server:
         return await _examine_broker(context, "the broker", None)
     findings = [Finding("ok", "the name server answers")]
-    if not cluster.addresses:
+    if not cluster.router.addresses:
         remedy = "start one, with this name server as its namesrvAddr"
         findings.append(Finding("problem", "the name server knows no broker", remedy))
-    for broker, reason in cluster.left_out.items():
+    for broker, reason in cluster.router.unmapped.items():
         remedy = "give each broker a port of its own in broker_ports"
         findings.append(Finding("problem", f"{broker} is left out of routes: {reason}", remedy))
-    for broker in list(cluster.ports):
-        findings += await _examine_broker(context, str(broker), cluster.addresses[broker])
+    for broker in list(cluster.router.ports):
+        findings += await _examine_broker(context, str(broker), cluster.router.addresses[broker])
     return findings
 
 
@@ -56,9 +51,9 @@ async def _examine_broker(
     context: ListenerContext, name: str, address: Endpoint | None
 ) -> list[Finding]:
     try:
-        await _greet(context, address)
-        settings = await call_once(context, address, Command(_BROKER_SETTINGS))
-        stranger = await call_once(context, address, _greeting(), signed=False)
+        await _check_account(context, address)
+        settings = await call_once(context, address, Command(codes.GET_BROKER_CONFIG))
+        unsigned = await call_once(context, address, ping(), signed=False)
     except BrokerUnavailable as error:
         remedy = "check the broker's brokerIP1, and that upstream.username is a Super user there"
         return [Finding("problem", f"{name}: {error}", remedy)]
@@ -71,7 +66,7 @@ async def _examine_broker(
         text = f"{name} lets a recall reach every topic, so only super users may make one"
         findings.append(Finding("warning", text, "set appendTopicForTimerDeleteKey=true there"))
     hosts = [address] if address else context.listener.upstream.address
-    if stranger.code == frames.SUCCESS and not all(host.is_loopback for host in hosts):
+    if unsigned.code == frames.SUCCESS and not all(host.is_loopback for host in hosts):
         text = f"{name} asks for no login, so whoever reaches its port gets round the rules"
         remedy = "set authenticationEnabled=true, with a Super user for mqgate"
         findings.append(Finding("warning", text, remedy))
@@ -81,10 +76,10 @@ async def _examine_broker(
 def bypass_ports(context: ListenerContext, cluster: Cluster) -> Iterator[tuple[str, Endpoint]]:
     """Brokers are known once `examine` has run."""
     upstream = context.listener.upstream.address
-    brokers = upstream if cluster.is_name_server is False else cluster.addresses.values()
+    brokers = upstream if cluster.is_name_server is False else cluster.router.addresses.values()
     if cluster.is_name_server is not False:
         yield from (("name server port", address) for address in upstream)
     for host, port in brokers:
         yield "broker port", Endpoint(host, port)
-        yield "broker's second (VIP) port", Endpoint(host, port - 2)
-        yield "replication port", Endpoint(host, port + 1)
+        yield "broker's second (VIP) port", Endpoint(host, port + _VIP_PORT_OFFSET)
+        yield "replication port", Endpoint(host, port + _REPLICATION_PORT_OFFSET)

@@ -1,20 +1,23 @@
-"""Judges the messages of a call, in both directions."""
+"""Authorizes the messages of a call, in both directions."""
 
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
 from mqgate.brokers.rocketmq import broker_info, origins, permissions
+from mqgate.brokers.rocketmq.authorize import authorize_after_lookup
 from mqgate.brokers.rocketmq.broker_info import ClusterInfo
 from mqgate.brokers.rocketmq.grpc import lookups, routes, rpcs, schema
-from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries, Source
-from mqgate.brokers.rocketmq.grpc.framing import LARGE, check_large_send
+from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries, GroupTopic
+from mqgate.brokers.rocketmq.grpc.framing import LARGE, check_large_send, first_topic
 from mqgate.brokers.rocketmq.grpc.rpcs import Rpc
 from mqgate.brokers.rocketmq.grpc.schema import Message, text
 from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
+from mqgate.runtime.filter import Filter
+from mqgate.runtime.jobs import Steps
 from mqgate.runtime.session import Session
 
 _MAX_NONCES = 64
@@ -37,15 +40,21 @@ def _denial(need: Request) -> CallRefused:
     )
 
 
-def _use(source: Source) -> RetryUse:
+def _use(source: GroupTopic) -> RetryUse:
     return RetryUse(*map(text, source))
 
 
-class Memory(NamedTuple):
+class GrpcListenerState(NamedTuple):
     """What all of a listener's connections share."""
 
     deliveries: Deliveries
-    witness: Callable[[], ClusterInfo | None]
+    cluster_info: Callable[[], ClusterInfo | None]
+
+
+class _PendingLookup(NamedTuple):
+    needs: Required
+    work: Callable[[ClusterInfo], Awaitable[Required]]
+    then: Callable[[], None] | None = None  # called if the user has all that `work` finds
 
 
 class CallAuthorizer:
@@ -53,17 +62,17 @@ class CallAuthorizer:
 
     # Most calls set none of these.
     lasting: Required = ()  # what a long poll or a stream goes on needing
-    # To await before what `request` or `reply` has just returned is sent on.
-    inquiry: Callable[[], Awaitable[None]] | None = None
-    # Bytes, since a part of a parsed request would keep all of it in memory.
-    _source: Source = b"", b""
+    # If set, `finish_lookup` must end before what `request` or `reply` has returned is sent on.
+    lookup: _PendingLookup | None = None
+    # Bytes, since a part of a parsed request would keep all of it in shared.
+    _source: GroupTopic = b"", b""
     _dialled = b""
     _nonces: tuple[bytes, ...] = ()
 
-    def __init__(self, rpc: Rpc, session: Session, memory: Memory) -> None:
+    def __init__(self, rpc: Rpc, session: Session, shared: GrpcListenerState) -> None:
         self.rpc = rpc
         self._session = session
-        self._memory = memory
+        self._shared = shared
 
     def request(self, data: bytes) -> bytes:
         """What to send to the broker for the one message of a call."""
@@ -79,29 +88,48 @@ class CallAuthorizer:
         checked: bytes = request.SerializeToString()
         return checked
 
-    def request_in_steps(self, data: bytes) -> Generator[None, None, bytes | None]:
-        """`request` for a large send or a telemetry message. Some of those are not passed on."""
-        yield
-        request, needs = self._read(data)
-        denied = None
+    def check_start(self, start: bytes) -> None:
+        """Refuse a large send by the topic in its first bytes, so that it is not gathered."""
+        if self.rpc is not rpcs.SEND or (resource := first_topic(start)) is None:
+            return
+        try:
+            needs = rpcs.publishing(schema.parse("Resource", resource).name, False)
+        except ValueError as error:
+            raise self._forbidden(schema.BAD_REQUEST, error) from None
         for need in needs:
-            yield
-            if not self._session.allows(need):
-                denied = denied or need
+            if not (self._session.would_allow(need) or self._session.allows(need)):  # logs a no
+                raise _denial(need)
+
+    def request_in_steps(self, data: bytes) -> Steps[bytes | None]:
+        """`request` for a large send or a telemetry message. Some of those are not passed on."""
+        yield None
+        request, needs = self._read(data)
+        choice = request.WhichOneof("choice") if self.rpc is rpcs.TELEMETRY else None
+        if choice == "settings":
+            rpcs.drop_shared_filters(request.settings)
+        yield None
+        checked: bytes = request.SerializeToString()
+        yield from self._authorize_in_steps(needs)
+        if choice == "settings":
+            self.lasting = needs
+        elif self.rpc is rpcs.TELEMETRY:
+            if choice not in ("stack", "verified"):
+                return None
+            if getattr(request, choice).nonce not in self._nonces:
+                return None  # nonces count up from 0, so anybody could answer in another's place
+        return checked
+
+    def _authorize_in_steps(self, needs: Required) -> Steps[None]:
+        """After a reload it starts again, so that the current rules decide all of `needs`."""
+        session, generation, denied = self._session, -1, None
+        while generation != session.generation:
+            generation, denied = session.generation, None
+            for need in needs:
+                yield None
+                if not session.allows(need):
+                    denied = denied or need
         if denied:
             raise _denial(denied)
-        if self.rpc is rpcs.TELEMETRY:
-            choice = request.WhichOneof("choice")
-            if choice == "settings":
-                self.lasting = needs
-                rpcs.drop_shared_filters(request.settings)
-            elif choice not in ("stack", "verified"):
-                return None
-            elif getattr(request, choice).nonce not in self._nonces:
-                return None  # nonces count up from 0, so anybody could answer in another's place
-        checked: bytes = request.SerializeToString()
-        yield
-        return checked
 
     def _read(self, data: bytes) -> tuple[Message, Required]:
         rpc = self.rpc
@@ -119,12 +147,14 @@ class CallAuthorizer:
         if rpc is rpcs.ACK:
             source = request.group.name, request.topic.name
             for entry in request.entries:
-                self._memory.deliveries.settle(session.user, source, entry.handle)
-            if source[1].startswith(_DEAD_LETTERS):
-                self._look_up(needs, partial(broker_info.taking, topic=text(source[1])))
+                self._shared.deliveries.settle(session.user, source, entry.handle)
+            if request.topic.name.startswith(_DEAD_LETTERS):
+                self.lookup = _PendingLookup(
+                    needs, partial(broker_info.taking, topic=text(request.topic.name))
+                )
         elif rpc is rpcs.DEAD_LETTER:
             source = request.group.name, request.topic.name
-            delivered = self._memory.deliveries.holds(session.user, source, request.handle)
+            delivered = self._shared.deliveries.holds(session.user, source, request.handle)
             if not delivered and not session.subject.super:
                 reason = "the receipt handle is not of a message that this user received"
                 session.forbid(reason, needs[-1])
@@ -136,41 +166,39 @@ class CallAuthorizer:
             self._source = request.group.name, request.topic.name
             self._check_pop(needs)
         elif rpc is rpcs.RECALL:
-            self._look_up(needs, partial(broker_info.recalling, session))
+            self.lookup = _PendingLookup(needs, partial(broker_info.recalling, session))
         elif rpc is rpcs.END and request.resolution == _COMMIT:
             topic, transaction = text(request.topic.name), text(request.transaction_id)
-            self._look_up(needs, partial(lookups.committing, topic, transaction))
+            self.lookup = _PendingLookup(needs, partial(lookups.committing, topic, transaction))
         elif rpc is rpcs.ROUTE or rpc is rpcs.ASSIGN:
             self._dialled = request.endpoints.SerializeToString()
 
     def _check_pop(self, needs: Required) -> None:
-        use, source = _use(self._source), self._memory.witness()
-        if not (source and broker_info.is_plain(source, use)):
-            self._look_up(needs, partial(broker_info.popping, self._session, use=use))
+        use, info = _use(self._source), self._shared.cluster_info()
+        if not (info and broker_info.is_plain(info, use)):
+            self.lookup = _PendingLookup(
+                needs, partial(broker_info.popping, self._session, use=use)
+            )
 
-    def _look_up(
-        self,
-        needs: Required,
-        work: Callable[[ClusterInfo], Awaitable[Required]],
-        then: Callable[[], None] | None = None,
-    ) -> None:
-        """Go on if the user has the further needs that `work` finds, and still has `needs`."""
+    def finish_lookup(self, filter: Filter) -> Steps[None]:
+        assert self.lookup
+        (needs, work, then), self.lookup = self.lookup, None
 
-        async def inquire() -> None:
-            session, self.inquiry = self._session, None
-            if not (source := self._memory.witness()):
+        async def ask() -> Required:
+            if not (info := self._shared.cluster_info()):
                 raise BrokerUnavailable("the `rocketmq` listener of this broker is not running")
-            try:
-                more = await work(source)
-            except ValueError as error:
-                raise self._forbidden(schema.UNAUTHORIZED, error) from None
-            if not (all(map(session.still_allows, needs)) and all(map(session.allows, more))):
-                # The client must not learn whose message it was.
-                raise CallRefused(schema.UNAUTHORIZED, "no permission for this request")
-            if then:
-                then()
+            return await work(info)
 
-        self.inquiry = inquire
+        try:
+            found = yield from authorize_after_lookup(filter, needs, ask)
+        except BrokerUnavailable as error:
+            raise CallRefused(schema.INTERNAL_SERVER_ERROR, str(error)) from None
+        except ValueError as error:
+            raise self._forbidden(schema.UNAUTHORIZED, error) from None
+        if found is None:
+            raise CallRefused(schema.UNAUTHORIZED, "no permission for this request")
+        if then:
+            then()
 
     def _forbidden(self, code: int, error: ValueError) -> CallRefused:
         self._session.forbid(str(error))
@@ -183,7 +211,7 @@ class CallAuthorizer:
             return data
         reply = schema.parse(rpc.reply, data)
         if reply.status.code == schema.UNAUTHORIZED:
-            raise self.unavailable("the broker refuses mqgate's service account")
+            raise self._unavailable("the broker refuses mqgate's service account")
         if rpc is rpcs.RECEIVE:
             if handle := reply.message.system.handle:
                 self._deliver(handle)
@@ -197,10 +225,13 @@ class CallAuthorizer:
 
     def _deliver(self, handle: bytes) -> None:
         session, source = self._session, self._source
-        deliveries = self._memory.deliveries
-        if source[1].startswith(_DEAD_LETTERS) or origins.is_from_shared_topic(handle):
+        deliveries = self._shared.deliveries
+        _, topic = source
+        if topic.startswith(_DEAD_LETTERS) or origins.is_from_shared_topic(handle):
             work = partial(lookups.receiving, session, _use(source), handle)
-            self._look_up(self.lasting, work, partial(deliveries.add, session.user, source, handle))
+            self.lookup = _PendingLookup(
+                self.lasting, work, partial(deliveries.add, session.user, source, handle)
+            )
         else:
             deliveries.add(session.user, source, handle)
 
@@ -211,7 +242,7 @@ class CallAuthorizer:
         try:
             routes.redirect(queues, advertised_address)
         except ValueError as error:
-            raise self.unavailable(str(error)) from None
+            raise self._unavailable(str(error)) from None
         return bytes(reply.SerializeToString())
 
     def _pushed(self, command: Message) -> bytes | None:
@@ -232,6 +263,6 @@ class CallAuthorizer:
             self._nonces = (getattr(command, choice).nonce, *self._nonces)[:_MAX_NONCES]
         return bytes(command.SerializeToString())
 
-    def unavailable(self, reason: str) -> CallRefused:
+    def _unavailable(self, reason: str) -> CallRefused:
         self._session.log("broker_unavailable", reason=reason)
         return CallRefused(schema.INTERNAL_SERVER_ERROR, reason)

@@ -7,18 +7,20 @@ from mqgate.brokers.rocketmq.grpc import signature
 from mqgate.brokers.rocketmq.grpc.schema import text
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.wire.http2.headers import Headers, encode, field_start, string
 
 CLIENT_ID = b"x-mq-client-id"
 _LANGUAGE = b"x-mq-language"
 _VERSION = b"x-mq-client-version"
 # No other header of the client's passes: the broker believes some about its address and user.
-_STEADY = (b":path", _LANGUAGE, _VERSION, b"x-mq-protocol", CLIENT_ID)
-_FLEETING = [(name, field_start(name)) for name in (b"grpc-timeout", b"x-mq-request-id")]
+_PER_CLIENT = (b":path", _LANGUAGE, _VERSION, b"x-mq-protocol", CLIENT_ID)
+_PER_CALL = [(name, field_start(name)) for name in (b"grpc-timeout", b"x-mq-request-id")]
 _CACHED_BLOCKS = 16
+_CACHED_PROOFS = 2
 
 
-def opening(context: ListenerContext, headers: Headers, *, signed: bool = True) -> bytes:
+def opening(context: ListenerContext, headers: Headers, account: Account | None) -> bytes:
     """The header block of a call to the broker. `headers` starts with its `:path`."""
     upstream = context.listener.upstream
     return encode(
@@ -29,7 +31,7 @@ def opening(context: ListenerContext, headers: Headers, *, signed: bool = True) 
             *headers.items(),
             (b"content-type", b"application/grpc"),
             (b"te", b"trailers"),
-            *(signature.signed(upstream.username, upstream.password) if signed else ()),
+            *(signature.signed(account.username, account.password) if account else ()),
         ]
     )
 
@@ -37,27 +39,22 @@ def opening(context: ListenerContext, headers: Headers, *, signed: bool = True) 
 class Caller:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._proven: tuple[bytes | None, bytes | None] | None = None
+        self._proven = session.verdict_cache(_CACHED_PROOFS)
         self._unnamed = False
-        self._blocks: dict[tuple[bytes | None, ...], bytes] = {}
+        self._blocks = session.verdict_map(_CACHED_BLOCKS)  # each names the user
         self._signed_at = 0
-
-    def forget(self) -> None:
-        """After a reload or a login."""
-        self._proven = None
-        self._blocks.clear()
 
     def is_logged_in(self, headers: Headers) -> bool:
         """Whether this call comes from the session's user. If not, it needs `log_in`."""
         # A client signs with the same date for a whole second.
         proof = headers.get(signature.AUTHORIZATION), headers.get(signature.DATE)
-        if proof != self._proven:
+        if proof not in self._proven:
             claim = signature.read_claim(headers)
             if not (
                 self._session.signed_by_user(claim.name, claim.verifies) if claim else self._unnamed
             ):
                 return False
-            self._proven = proof
+            self._proven.remember(proof)
         return True
 
     async def log_in(self, headers: Headers) -> None:
@@ -69,23 +66,23 @@ class Caller:
         else:
             await self._session.log_in_unnamed()
         self._unnamed = claim is None
-        self.forget()
 
     def opening(self, headers: Headers) -> bytes:
-        key = tuple(map(headers.get, _STEADY))
+        key = tuple(map(headers.get, _PER_CLIENT))
         now = int(time.time())
-        if now != self._signed_at or len(self._blocks) > _CACHED_BLOCKS:
+        if now != self._signed_at:
             self._signed_at = now
             self._blocks.clear()
-        block = self._blocks.get(key)
+        block: bytes | None = self._blocks.get(key)
         if block is None:
-            steady = {name: headers[name] for name in _STEADY if headers.get(name)}
-            if CLIENT_ID in steady:
+            kept = {name: headers[name] for name in _PER_CLIENT if headers.get(name)}
+            if CLIENT_ID in kept:
                 # The broker finds settings and streams by this id, which anybody could claim.
                 user = quote(self._session.user, safe="", errors="surrogateescape")
-                steady[CLIENT_ID] = b"%b/%b" % (user.encode(), steady[CLIENT_ID])
-            block = self._blocks[key] = opening(self._session.context, steady)
-        for name, start in _FLEETING:
+                kept[CLIENT_ID] = b"%b/%b" % (user.encode(), kept[CLIENT_ID])
+            block = opening(self._session.context, kept, self._session.account)
+            self._blocks.remember(key, block)
+        for name, start in _PER_CALL:
             if name in headers:
                 block += start + string(headers[name])
         return block

@@ -2,8 +2,9 @@
 
 from mqgate.brokers.rocketmq.grpc import rpcs, schema
 from mqgate.brokers.rocketmq.grpc.caller import CLIENT_ID, opening
-from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, MessageReader, frame
+from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, ByteCount, MessageReader, frame
 from mqgate.errors import ProtocolError
+from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
 from mqgate.wire import Chunk
@@ -11,16 +12,17 @@ from mqgate.wire.http2.connection import Http2Connection, Http2Events
 from mqgate.wire.http2.frames import STREAM_WINDOW
 from mqgate.wire.http2.streams import Http2Stream
 
-_READ_SIZE = 1024  # so little that it needs no turns
+_READ_SIZE = 1024  # so little that it is always handled within a time slice
 _ASKING_ROUTE = {b":path": rpcs.SERVICE + rpcs.ROUTE.name.encode(), CLIENT_ID: b"mqgate"}
 
 
 class GrpcControlConnection:
-    def __init__(self, context: ListenerContext, link: Stream) -> None:
+    def __init__(self, context: ListenerContext, stream: Stream) -> None:
         self._context = context
-        self._link = link
+        self._stream = stream
         self._out: list[Chunk] = []
-        self._reader = MessageReader(MAX_REQUEST)
+        self._reader = MessageReader(MAX_REQUEST, ByteCount())
+        self._buffer = FrameBuffer([])
         self._replies: list[bytes] = []
         handler = Http2Events(self._ignore, self._keep, self._ignore, self._ignore)
         self._connection = Http2Connection(handler, self._out, server=False)
@@ -30,8 +32,9 @@ class GrpcControlConnection:
             await self._exchange()
 
     async def route_status(self, topic: str, *, signed: bool = True) -> int:
+        account = self._context.account if signed else None
         request = schema.TYPES["Route"](topic={"name": topic.encode()})
-        stream = self._connection.open(opening(self._context, _ASKING_ROUTE, signed=signed))
+        stream = self._connection.open(opening(self._context, _ASKING_ROUTE, account))
         self._connection.send_data(stream, frame(request.SerializeToString()), end=True)
         while self._connection.streams:
             await self._exchange()
@@ -44,10 +47,12 @@ class GrpcControlConnection:
 
     async def _exchange(self) -> None:
         self._connection.replenish()
-        self._link.push(self._out)
+        self._stream.push(self._out)
         self._out.clear()
-        await self._link.flush()
-        self._connection.receive(await self._link.receive(_READ_SIZE), lambda: False)
+        await self._stream.flush()
+        if self._buffer.feed(await self._stream.receive(_READ_SIZE)):
+            self._connection.receive(self._buffer, lambda: False)
+            self._buffer.settle()
 
     def _ignore(self, *event: object) -> None:
         """A call that is over has left `streams`, which is all that matters here."""

@@ -1,16 +1,17 @@
-"""A client's connection: its turns, its logins and its end. `calls` relays what it carries."""
+"""A client's connection: its logins, its memory and its end. `calls` relays what it carries."""
 
-import math
 from functools import partial
 
 from h2.errors import ErrorCodes
 
 from mqgate.brokers.rocketmq.grpc import rpcs, schema
-from mqgate.brokers.rocketmq.grpc.authorizer import Memory
+from mqgate.brokers.rocketmq.grpc.authorizer import GrpcListenerState
 from mqgate.brokers.rocketmq.grpc.calls import UNAUTHENTICATED, UNAVAILABLE, Calls
 from mqgate.errors import OverLimit, ProtocolError, Refused
 from mqgate.policy import Subject
+from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
+from mqgate.runtime.jobs import Steps
 from mqgate.runtime.session import Session
 from mqgate.wire.http2.frames import CONNECTION_WINDOW, MAX_STREAMS
 from mqgate.wire.http2.headers import Headers
@@ -27,63 +28,76 @@ _PING_SECONDS = 0.1
 class GrpcFilter(Filter):
     """Starts before the login, which the first call carries.
 
-    A slow side is never paused, as that would keep its window updates from us. The other side is
-    given no more credit instead.
+    A side that is slow to take messages is still read, since its window updates must get through.
+    The other side is given no more credit instead.
+
+    All messages that are gathered or queued count against the memory budget. A large request gets
+    its credit only once it has been reserved. Anything else is charged as it arrives, and if the
+    budget refuses that, its sender is not read until there is room. A connection that is refused
+    waits for the budget's reserve. With that it is always read, bounded only by HTTP/2's windows,
+    so half-read messages cannot wait for each other for ever.
     """
 
-    def __init__(self, session: Session, memory: Memory) -> None:
+    def __init__(self, session: Session, shared: GrpcListenerState) -> None:
         super().__init__(session)
-        self._calls = calls = Calls(self, memory, self._call, self._leave)
+        self._calls = calls = Calls(self, shared, self._call, self._leave, self._after_events)
         self._client, self._broker, self._caller = calls.client, calls.broker, calls.caller
+        self.broker_preface = b"".join(self.to_broker)  # for the handshake to send
+        self.to_broker.clear()
         self._is_late = self.time_slice.is_over
         self._leaving: str | None = None
+        self._subject_before_login: Subject | None = None  # set during a further login
+        self._held_before = 0  # tells whether it is the side just read that has added bytes
         self._control_frames = 0.0
         self._counted_at = self._ping_due = session.now()
 
-    def from_client(self, data: bytes) -> None:
-        self.time_slice.begin()
-        self._read_client(data)
-        self._end_turn()
+    def dispose(self) -> None:
+        super().dispose()
+        self._client.dispose()
+        self._broker.dispose()
+        del self._calls
 
-    def from_broker(self, data: bytes) -> None:
-        self.time_slice.begin()
-        self._read_broker(data)
-        self._end_turn()
-
-    def wake(self) -> None:
-        self.time_slice.begin()
-        self._calls.do_chores(self._is_late)
-        self._read_broker(b"")
-        self._read_client(b"")
-        self._end_turn()
-
-    def _read_client(self, data: bytes) -> None:
+    def on_client(self, buffer: FrameBuffer) -> None:
         client = self._client
-        unfinished = client.receive(data, self._is_late)
-        if unfinished or self.client_paused:
-            self.pause_client(unfinished)
-            if unfinished and not client.holds:
-                self.wake_in(0)
+        client.receive(buffer, self._is_late)
         if client.control_frames:
             self._count_control_frames()
         if client.ping:
             self._answer_ping()
+        self._after_events(buffer)
 
-    def _read_broker(self, data: bytes) -> None:
-        unfinished = self._broker.receive(data, self._is_late)
-        if unfinished or self.broker_paused:
-            self.pause_broker(unfinished)
-            if unfinished and not self._broker.holds:
-                self.wake_in(0)
+    def on_broker(self, buffer: FrameBuffer) -> None:
+        self._broker.receive(buffer, self._is_late)
+        self._after_events(buffer)
 
-    def _end_turn(self) -> None:
-        if self._broker.waiting_bytes < CONNECTION_WINDOW:
-            self._client.replenish()
-        if self._client.waiting_bytes < CONNECTION_WINDOW:
-            self._broker.replenish()
-        if self._calls.chores:
-            self.wake_in(0)
-        if self._leaving and not self._client.streams:
+    def on_memory(self) -> None:
+        if self._charge():
+            self.pause_client(False)
+            self.pause_broker(False)
+        self._calls.request_credit.admit()
+
+    def _charge(self) -> bool:
+        """Bring the memory budget up to date. Returns whether it has room for all that is held."""
+        queued = self._client.waiting_bytes + self._broker.waiting_bytes
+        growth = self._calls.held.total + queued - self.held_bytes
+        if growth < 0 or self.session.memory.has_reserve:
+            self.hold(growth)
+        elif growth and not self.reserve(growth):
+            return False
+        return True
+
+    def _after_events(self, side: FrameBuffer) -> None:
+        """Charge the budget for what `side` has sent, give more credit, and close if it is time."""
+        client, broker = self._client, self._broker
+        held = self._calls.held.total + client.waiting_bytes + broker.waiting_bytes
+        if held != self.held_bytes and not self._charge() and held > self._held_before:
+            (self.pause_client if side is self.client_buffer else self.pause_broker)(True)
+        self._held_before = held
+        if broker.waiting_bytes < CONNECTION_WINDOW:
+            client.replenish()
+        if client.waiting_bytes < CONNECTION_WINDOW:
+            broker.replenish()
+        if self._leaving and not client.streams:
             self.close(self._leaving)
 
     def _count_control_frames(self) -> None:
@@ -96,11 +110,12 @@ class GrpcFilter(Filter):
 
     def _answer_ping(self) -> None:
         now = self.session.now()
-        if now >= self._ping_due or self.session.login is None:  # a handshake keeps no time
+        # The handshake waits for no timer, so there each ping is answered at once.
+        if now >= self._ping_due or self.session.login is None:
             self._client.answer_ping()
             self._ping_due = now + _PING_SECONDS
-        elif self.wake_at == math.inf:
-            self.wake_in(self._ping_due - now)
+        elif not self.has_timer(self._answer_ping):
+            self.after(self._ping_due - now, self._answer_ping)
 
     # Logins
 
@@ -110,43 +125,38 @@ class GrpcFilter(Filter):
         elif self._caller.is_logged_in(headers):
             self._calls.begin(stream, headers)
         else:
-            self._client.holds += 1
-            earlier = self.session.subject if self.session.login else None
-            self.start_task(
-                partial(self._caller.log_in, headers),
-                lambda _: self._logged_in(stream, headers, earlier),
-                partial(self._not_logged_in, stream, headers),
-            )
+            self.start_job(self._log_in(stream, headers), (self.client_buffer,))
 
-    def _logged_in(self, stream: Http2Stream, headers: Headers, earlier: Subject | None) -> None:
-        if earlier != self.session.subject:
-            # A session watches over one user's rights, which differ with and without a login.
-            for call in list(self._calls.open.values()):
-                self._calls.fail(call, UNAVAILABLE, "another user logged in on this connection")
-        if self._leaving:
-            self._client.reset(stream, ErrorCodes.REFUSED_STREAM)
+    def _log_in(self, stream: Http2Stream, headers: Headers) -> Steps[None]:
+        """If the login succeeds, `recheck` has run before this goes on."""
+        self._subject_before_login = self.session.subject if self.session.login else None
+        try:
+            yield from self.wait_for(partial(self._caller.log_in, headers))
+        except Refused as error:
+            self._refuse_login(stream, headers, error)
         else:
-            self._calls.begin(stream, headers)
-        self._calls.resume()
+            if self._leaving:
+                self._client.reset(stream, ErrorCodes.REFUSED_STREAM)
+            else:
+                self._calls.begin(stream, headers)
+        self._subject_before_login = None
+        self._after_events(self.client_buffer)
 
-    def _not_logged_in(self, stream: Http2Stream, headers: Headers, error: Exception) -> None:
-        if not isinstance(error, Refused):
-            raise error
+    def _refuse_login(self, stream: Http2Stream, headers: Headers, error: Refused) -> None:
         if headers.get(b":path") in rpcs.RPCS:
             code = schema.TOO_MANY_REQUESTS if isinstance(error, OverLimit) else schema.UNAUTHORIZED
             self._calls.answer(stream, code, str(error))
         else:
             self._calls.answer_plainly(stream, UNAUTHENTICATED, str(error))
-        self._calls.resume()
 
     # Events
 
-    def rules_changed(self) -> None:
-        self._caller.forget()
-        self._calls.review()
-        self.time_slice.begin()
-        self._calls.do_chores(self._is_late)
-        self._end_turn()
+    def recheck(self) -> Steps[None]:
+        if self._subject_before_login not in (None, self.session.login and self.session.subject):
+            # A session decides for one user only, so another user's calls cannot go on in it.
+            self.fail_calls(UNAVAILABLE, "another user logged in on this connection")
+        yield from self._calls.recheck()
+        self._after_events(self.client_buffer)
 
     def consuming(self) -> list[str]:
         needs = (need for call in self._calls.open.values() for need in call.authorizer.lasting)
@@ -157,15 +167,18 @@ class GrpcFilter(Filter):
         for call in list(self._calls.open.values()):
             if call.authorizer.rpc is rpcs.RECEIVE and not call.answered:
                 self._calls.fail(call, UNAVAILABLE, CloseReason.SHUTDOWN.value)
-        self._end_turn()
+        self._after_events(self.client_buffer)
 
-    def end(self, reason: CloseReason, detail: str) -> None:
-        self._client.holds += 1
+    def goodbye(self, reason: CloseReason, detail: str) -> None:
+        self.client_buffer.close()
         status = UNAUTHENTICATED if reason is CloseReason.REVOKED else UNAVAILABLE
-        for call in list(self._calls.open.values()):
-            self._calls.fail(call, status, reason.value)
+        self.fail_calls(status, reason.value)
         self._leave(reason.value)
         self.close(detail)
+
+    def fail_calls(self, status: bytes, reason: str) -> None:
+        for call in list(self._calls.open.values()):
+            self._calls.fail(call, status, reason)
 
     def _leave(self, reason: str) -> None:
         """Take no more calls, and close after those that the broker is working on."""

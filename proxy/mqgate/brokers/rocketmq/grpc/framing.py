@@ -1,37 +1,56 @@
-"""gRPC's messages inside an HTTP/2 stream, and the bounds on what is held of them."""
-
-from itertools import islice
-
-from mqgate.wire.http2.frames import MAX_WINDOW, STREAM_WINDOW
-from mqgate.wire.http2.streams import Http2Sender, Http2Stream
+"""gRPC's messages inside an HTTP/2 stream."""
 
 MAX_SEND = 16 << 20  # RocketMQ's own limit on a frame between proxy and broker
 MAX_REQUEST = 1 << 20  # any other request, and all of a send but its bodies
-LARGE = 256 << 10  # from here, a send is walked before it is parsed
+LARGE = 256 << 10  # from here, a send's fields are counted before it is parsed
 _MAX_FIELDS = 24576  # above what the most messages with the most properties have
-_LARGE_AT_ONCE = 2 * MAX_SEND
-_LONG_REPLIES_AT_ONCE = 8
-_PREFIX = 5
-_BODY = 4 << 3 | 2  # the tag of a message's body
+_PREFIX = 5  # whether the message is compressed, and its size
+# Protobuf's tags hold a field's number and its wire type.
+_TYPE_MASK, _LENGTH_DELIMITED = 0x07, 2
+_FIRST_FIELD = 1 << 3 | _LENGTH_DELIMITED  # a send's messages, and a message's topic
+_BODY = 4 << 3 | _LENGTH_DELIMITED
+_CONTINUES = 0x80  # in each byte of a varint
+_MAX_VARINT_BYTES = 5
 
 
 def frame(message: bytes) -> bytes:
     return len(message).to_bytes(_PREFIX) + message
 
 
+class ByteCount:
+    """The memory that one connection's messages take or have reserved, in both directions."""
+
+    __slots__ = ("total",)
+
+    def __init__(self) -> None:
+        self.total = 0
+
+
 class MessageReader:
-    """Puts one stream's messages together again."""
+    """Puts one stream's messages together again, and keeps `count` up to date."""
 
-    __slots__ = ("_held", "_limit", "size")
+    __slots__ = ("_count", "_held", "_limit", "counted", "is_reserved", "size")
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, count: ByteCount) -> None:
         self.size = 0  # of the message under way, with its prefix, once that is known
+        self.is_reserved = False  # whether all of that message is counted already
+        self.counted = 0
         self._limit = limit
+        self._count = count
         self._held = bytearray()
+
+    @property
+    def received(self) -> int:
+        """How much of the message under way has arrived."""
+        return len(self._held)
 
     @property
     def missing(self) -> int:
         return self.size and self.size - len(self._held)
+
+    def peek(self, size: int) -> bytes:
+        """The start of the message under way."""
+        return bytes(self._held[_PREFIX : _PREFIX + size])
 
     def read(self, data: bytes) -> list[bytes]:
         """The messages that `data` completes. Raises `ValueError`."""
@@ -50,73 +69,35 @@ class MessageReader:
                 break
             messages.append(bytes(memoryview(held)[_PREFIX : self.size]))
             del held[: self.size]
-            self.size = 0
+            self.size, self.is_reserved = 0, False
+        if not self.is_reserved:
+            self._recount(len(held))
         return messages
 
+    def mark_reserved(self) -> None:
+        self.is_reserved = True
+        self._recount(self.size)
 
-class Intake:
-    """Gives streams the credit to finish their messages, and large ones only a few at a time.
+    def discard(self) -> None:
+        self._held.clear()
+        self._recount(0)
 
-    Clients interleave their streams, so with equal credit all would be half received at once.
-    """
-
-    def __init__(self, connection: Http2Sender) -> None:
-        self._connection = connection
-        self._admitted: dict[Http2Stream, int] = {}  # with the size of its message
-        self._line: dict[Http2Stream, MessageReader] = {}
-        self._room = _LARGE_AT_ONCE
-
-    def feed(self, stream: Http2Stream, reader: MessageReader) -> None:
-        if reader.size != self._admitted.get(stream, reader.size):
-            self.forget(stream)  # that message is complete
-        if reader.size <= STREAM_WINDOW:
-            if stream.credit < max(reader.missing, STREAM_WINDOW // 2):
-                self._connection.grant_credit(stream, STREAM_WINDOW)
-        elif stream in self._admitted:
-            self._connection.grant_credit(stream, reader.missing)  # padding uses up credit
-        elif stream.credit < reader.missing:
-            self._line[stream] = reader
-            self._admit()
-
-    def forget(self, stream: Http2Stream) -> None:
-        if stream in self._admitted or stream in self._line:
-            self._room += self._admitted.pop(stream, 0)
-            self._line.pop(stream, None)
-            self._admit()
-
-    def _admit(self) -> None:
-        while self._line:
-            stream, reader = next(iter(self._line.items()))
-            if reader.size > self._room:
-                return
-            del self._line[stream]
-            self._admitted[stream] = reader.size
-            self._room -= reader.size
-            self._connection.grant_credit(stream, reader.missing)
+    def _recount(self, size: int) -> None:
+        self._count.total += size - self.counted
+        self.counted = size
 
 
-class LongReplies:
-    """Lets a few replies at a time run past their first window, and those without a pause.
-
-    The broker interleaves its streams too, so every poll could hold a large message half received.
-    """
-
-    def __init__(self, connection: Http2Sender) -> None:
-        self._connection = connection
-        self._line: dict[Http2Stream, bool] = {}
-
-    def join(self, stream: Http2Stream) -> None:
-        self._line[stream] = True
-        self._admit()
-
-    def forget(self, stream: Http2Stream) -> None:
-        if self._line.pop(stream, False):
-            self._admit()
-
-    def _admit(self) -> None:
-        for stream in islice(self._line, _LONG_REPLIES_AT_ONCE):
-            if stream.credit < STREAM_WINDOW:
-                self._connection.grant_credit(stream, MAX_WINDOW)
+def first_topic(start: bytes) -> bytes | None:
+    """The topic of a send's first message, as a `Resource`, if these bytes begin with it."""
+    try:
+        message_size, message = _varint(start, 1)
+        size, topic = _varint(start, message + 1)
+    except ValueError:
+        return None
+    end = min(message + message_size, len(start))
+    if start[0] == start[message] == _FIRST_FIELD and topic + size <= end:
+        return start[topic : topic + size]
+    return None
 
 
 def check_large_send(data: bytes) -> None:
@@ -129,7 +110,7 @@ def check_large_send(data: bytes) -> None:
     while at < len(data):
         fields += 1
         size, start = _varint(data, at + 1)
-        if fields > _MAX_FIELDS or data[at] & 0x87 != 2:
+        if fields > _MAX_FIELDS or data[at] & (_CONTINUES | _TYPE_MASK) != _LENGTH_DELIMITED:
             raise ValueError("a large send with too many fields, or malformed ones")
         if at >= message_end:
             at, message_end = start, start + size
@@ -142,8 +123,8 @@ def check_large_send(data: bytes) -> None:
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     value = 0
-    for index, byte in enumerate(data[at : at + 5]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
+    for index, byte in enumerate(data[at : at + _MAX_VARINT_BYTES]):
+        value |= (byte & ~_CONTINUES) << 7 * index
+        if byte < _CONTINUES:
             return value, at + index + 1
     raise ValueError("a malformed protobuf message")

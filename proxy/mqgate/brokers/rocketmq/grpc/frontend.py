@@ -1,18 +1,17 @@
 """`protocol: rocketmq-grpc`."""
 
-from collections.abc import Iterable
 from functools import partial
 
 import trio
 
-from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import broker_info
 from mqgate.brokers.rocketmq.doctor import grpc as doctor
 from mqgate.brokers.rocketmq.grpc import rpcs
-from mqgate.brokers.rocketmq.grpc.authorizer import Memory
+from mqgate.brokers.rocketmq.grpc.authorizer import GrpcListenerState
+from mqgate.brokers.rocketmq.grpc.calls import UNAVAILABLE
 from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries
 from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
-from mqgate.errors import Refused
+from mqgate.brokers.rocketmq.state import RocketMqState
+from mqgate.errors import BrokerUnavailable, ProtocolError, Refused
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
@@ -20,46 +19,29 @@ from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
-
-_OTHER_PORTS = {
-    "RocketMQ proxy's remoting port": 8080,
-    "name server port": 9876,
-    "broker's VIP port": 10909,
-    "broker port": 10911,
-    "replication port": 10912,
-}
+from mqgate.wire.http2 import frames
 
 
 class GrpcFrontend(Frontend):
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         super().__init__(context, brokers)
-        self._memory = Memory(Deliveries(), partial(broker_info.beside, context))
+        cluster_info = partial(brokers.attach(RocketMqState, context).cluster_info, context)
+        self._shared = GrpcListenerState(Deliveries(), cluster_info)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         """Runs the filter until a call logs in. What it has for the broker waits in its list."""
-        calls = GrpcFilter(session, self._memory)
-        while session.login is None:
-            if calls.tasks:
-                work, answer, failure = calls.tasks.pop()
-                assert failure
-                try:
-                    await work()
-                except Refused as refusal:
-                    failure(refusal)
-                else:
-                    answer(None)
-            elif calls.client_paused:
-                calls.wake()
-            else:
-                calls.from_client(await client.read_some())
-            if calls.to_client:
-                client.push(calls.to_client)
-                calls.to_client.clear()
-                await client.flush()
-            await trio.lowlevel.checkpoint()  # the filter has had its turn
-        broker = await session.dial()
-        calls.rules_changed()  # the server tells only a filter that it has been given
-        return calls, broker
+        filter = GrpcFilter(session, self._shared)
+        try:
+            await _run_until_login(filter, client)
+            return filter, await _connect(filter)
+        except BaseException as error:
+            try:
+                if isinstance(error, BrokerUnavailable):
+                    filter.fail_calls(UNAVAILABLE, "mqgate cannot reach RocketMQ")
+                    client.push(filter.to_client)
+            finally:
+                filter.dispose()
+            raise
 
     async def probe(self) -> None:
         await doctor.probe(self.context)
@@ -67,9 +49,40 @@ class GrpcFrontend(Frontend):
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self.context)
 
-    def bypass_ports(self) -> Iterable[tuple[str, Endpoint]]:
-        return self.beside_upstreams(_OTHER_PORTS.items())
-
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:
         return rpcs.required(request)
+
+
+async def _run_until_login(filter: GrpcFilter, client: Stream) -> None:
+    """Ends when a call has logged in, and the filter has begun that call."""
+    while filter.session.login is None or filter.wake_at <= filter.session.now():
+        if filter.wake_at <= filter.session.now():
+            filter.wake()
+        elif filter.tasks:
+            login = filter.tasks.pop()
+            assert login.failure
+            try:
+                await login.work()
+            except Refused as refusal:
+                login.failure(refusal)
+            else:
+                login.answer(None)
+        else:
+            filter.from_client(await client.read_some())
+        if filter.to_client:
+            client.push(filter.to_client)
+            filter.to_client.clear()
+            await client.flush()
+        await trio.lowlevel.checkpoint()  # the filter has had its time slice
+
+
+async def _connect(filter: GrpcFilter) -> Stream:
+    """A server's first frame is its settings. That shows that it answers, and speaks HTTP/2."""
+    async with filter.session.connect_upstream() as broker:
+        await broker.send_all(filter.broker_preface)
+        head = await broker.read_exactly(frames.HEAD_SIZE)
+        if not frames.is_settings(head):
+            raise ProtocolError("the upstream does not speak HTTP/2")
+        broker.unread(head)
+    return broker

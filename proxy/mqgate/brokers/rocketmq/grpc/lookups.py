@@ -12,14 +12,12 @@ from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.runtime.session import Session
 
 
-async def receiving(
-    session: Session, use: RetryUse, handle: bytes, source: ClusterInfo
-) -> Required:
+async def receiving(session: Session, use: RetryUse, handle: bytes, info: ClusterInfo) -> Required:
     """To be given a retried or dead-lettered message."""
     # Another group may have come to use the same retry topic while the poll waited.
-    needs = await broker_info.popping(session, source, use)
+    needs = await broker_info.popping(session, info, use)
     broker, offset, position = place_of(handle)
-    message = await source.stored_at(broker, offset)
+    message = await info.stored_at(broker, offset)
     topics = use.topic, use.retry_topic, f"{permissions.RETRY}{use.group}+{use.topic}"
     if message.topic not in topics or message.position != position:
         raise ValueError("the `rocketmq` listener's broker does not hold the delivered message")
@@ -27,14 +25,14 @@ async def receiving(
     return needs + origins.reading(origins.of(message.topic, properties, use.group))
 
 
-async def committing(topic: str, transaction_id: str, source: ClusterInfo) -> Required:
+async def committing(topic: str, transaction_id: str, info: ClusterInfo) -> Required:
     """To commit whatever this id stands for in the producer group that is named like `topic`.
 
     A remoting producer can use that group for any topic. Once the broker has asked about such a
     transaction, the RocketMQ proxy commits it for a call that names only `topic`.
     """
     needs: Required = ()
-    for message in await source.half_messages(transaction_id):
+    for message in await info.half_messages(transaction_id):
         if read_properties(message.properties).get("PGROUP") == topic:
             needs += permissions.topic("write", message.destination)
     return tuple(dict.fromkeys(needs))

@@ -4,8 +4,9 @@ from mqgate.addresses import parse_ip
 from mqgate.brokers.rocketmq.grpc.schema import TYPES, Message
 from mqgate.runtime.session import Session
 
-_SCHEMES = {4: 1, 6: 2}
-_DOMAIN_NAME = 3
+_IPV4, _IPV6, _DOMAIN_NAME = 1, 2, 3  # the schemes of endpoints
+_SCHEMES = {4: _IPV4, 6: _IPV6}  # by IP version
+_MASTER_ID = 0
 
 
 def advertised_address(session: Session, dialled: Message) -> Message:
@@ -27,7 +28,7 @@ def advertised_address(session: Session, dialled: Message) -> Message:
 
 def redirect(queues: list[Message], endpoints: Message) -> None:
     """Raises `ValueError` if one upstream cannot serve them all."""
-    masters = {q.broker.endpoints.SerializeToString() for q in queues if q.broker.id == 0}
+    masters = {q.broker.endpoints.SerializeToString() for q in queues if q.broker.id == _MASTER_ID}
     if len(masters) > 1:
         # A local proxy would answer for its own broker, and the others' messages would wait unread.
         raise ValueError(

@@ -31,16 +31,16 @@ class Rpc(NamedTuple):
     request: str  # its type in `schema`
     needs: Callable[[Message], Required]
     reply: str = "Reply"
-    largest: int = MAX_REQUEST
+    max_size: int = MAX_REQUEST
 
 
-def _few(entries: Sized) -> None:
+def _check_count(entries: Sized) -> None:
     if len(entries) > MAX_ENTRIES:
         raise ValueError(f"a request has at most {MAX_ENTRIES} entries")
 
 
 @lru_cache(1024)  # a name that is too long raises, so is not kept
-def _publishing(name: bytes, transactional: bool) -> Required:
+def publishing(name: bytes, transactional: bool) -> Required:
     topic = text(name)
     if permissions.follows_group(topic):
         # Only remoting consumers need this, to hand a message back.
@@ -55,7 +55,7 @@ def _send(request: Message) -> Required:
     messages = request.messages
     if not messages:
         raise ValueError("no message to send")
-    _few(messages)
+    _check_count(messages)
     topics = set()
     transactional, properties = False, 0
     for index in range(len(messages)):  # protobuf has no iterator, and ends a loop by raising
@@ -76,7 +76,7 @@ def _send(request: Message) -> Required:
         transactional |= system.type == _TRANSACTIONAL
     if len(topics) > 1:
         raise ValueError("the messages of a send have one topic")  # RocketMQ's own rule
-    return _publishing(topics.pop(), transactional)
+    return publishing(topics.pop(), transactional)
 
 
 def _check_endpoints(request: Message) -> None:
@@ -106,7 +106,7 @@ def _assign(request: Message) -> Required:
 
 
 def _ack(request: Message) -> Required:
-    _few(request.entries)
+    _check_count(request.entries)
     for entry in request.entries:
         _check_handle(entry.handle)
     return _consuming(request.group, request.topic)
@@ -127,7 +127,7 @@ def _presence(request: Message) -> Required:
 
 
 def _end(request: Message) -> Required:
-    return _publishing(request.topic.name, True)
+    return publishing(request.topic.name, True)
 
 
 def _recall(request: Message) -> Required:
@@ -140,13 +140,13 @@ def _command(request: Message) -> Required:
         raise ValueError("mqgate serves producers, push consumers and simple consumers")
     if settings.HasField("subscription"):
         group, entries = text(settings.subscription.group.name), settings.subscription.entries
-        _few(entries)
+        _check_count(entries)
         reads = (
             need for entry in entries for need in permissions.topic("read", text(entry.topic.name))
         )
         return (*permissions.group("read", group), *reads)
     topics = settings.publishing.topics
-    _few(topics)
+    _check_count(topics)
     return tuple(need for topic in topics for need in permissions.topic("write", text(topic.name)))
 
 
@@ -170,7 +170,7 @@ def pushed(command: Message) -> Required:
     # Here the RocketMQ proxy has split the stored name.
     topic = b"%".join(filter(None, (resource.namespace, resource.name)))
     if choice == "orphan":
-        return _publishing(topic, True)
+        return publishing(topic, True)
     if permissions.follows_group(text(topic)):
         raise ValueError("gRPC does not tell which topic a retried message came from")
     return permissions.topic("read", text(topic))
@@ -179,7 +179,7 @@ def pushed(command: Message) -> Required:
 def required(request: Request) -> Required:
     """For `Frontend.required`."""
     if request.kind == "topic" and request.action == "write":
-        return _publishing(str(request.name).encode(), False)
+        return publishing(str(request.name).encode(), False)
     if request.kind == "topic" and request.action == "read":
         permissions.poppable(str(request.name))
     return permissions.required(request)
@@ -187,7 +187,7 @@ def required(request: Request) -> Required:
 
 ROUTE = Rpc("QueryRoute", "Route", _route, "Routes")
 ASSIGN = Rpc("QueryAssignment", "Assign", _assign, "Assignments")
-SEND = Rpc("SendMessage", "Send", _send, largest=MAX_SEND)
+SEND = Rpc("SendMessage", "Send", _send, max_size=MAX_SEND)
 RECEIVE = Rpc("ReceiveMessage", "Receive", _receive, "Delivery")
 ACK = Rpc("AckMessage", "Ack", _ack)
 DEAD_LETTER = Rpc("ForwardMessageToDeadLetterQueue", "DeadLetter", _hand_back)

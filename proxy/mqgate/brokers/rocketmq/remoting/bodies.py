@@ -19,6 +19,7 @@ MAX_VALUES = 50_000
 MAX_ENTRIES = 4000
 _MAX_LISTS = 2 * MAX_ENTRIES  # a subscription has two
 MAX_NAMES = 1000  # in one list; each costs a decision or two
+TOO_LARGE = f"the body is over {MAX_BODY_BYTES} bytes or {MAX_VALUES} values"
 
 # A shape is a plain value, a list of one shape, or an object with a shape for each known key.
 Shape = str | list["Shape"] | dict[str, "Shape"]
@@ -75,7 +76,7 @@ def reshape(request: Command, shape: Shape) -> dict[str, Any]:
     """Cut the body down to `shape`, and return it as data. Raises `ValueError`."""
     body = request.body
     if len(body) > MAX_BODY_BYTES or body.count(b",") > MAX_VALUES:
-        raise ValueError(f"the body is over {MAX_BODY_BYTES} bytes or {MAX_VALUES} values")
+        raise ValueError(TOO_LARGE)
     if body.count(b"{") > MAX_ENTRIES or body.count(b"[") > _MAX_LISTS:
         raise ValueError(f"the body has over {MAX_ENTRIES} entries or {_MAX_LISTS} lists")
     try:
@@ -87,7 +88,7 @@ def reshape(request: Command, shape: Shape) -> dict[str, Any]:
     return copy
 
 
-def few(listed: Iterable[T]) -> list[T]:
+def distinct(listed: Iterable[T]) -> list[T]:
     """The different names in a list. Raises `ValueError` if they are too many to decide at once."""
     if len(different := dict.fromkeys(listed)) > MAX_NAMES:
         raise ValueError(f"the body lists over {MAX_NAMES} names")

@@ -1,4 +1,4 @@
-"""Which brokers the name server knows, and the way in that each has through mqgate."""
+"""Which brokers the name server knows, and which port of mqgate leads to each."""
 
 import re
 import time
@@ -10,10 +10,9 @@ from mqgate.brokers.rocketmq.remoting import bodies
 from mqgate.brokers.rocketmq.remoting.control import call_once
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
-from mqgate.runtime.session import Session
-from mqgate.wire.remoting import frames
+from mqgate.runtime.router import AddressScheme, BrokerRouter
+from mqgate.wire.remoting import codes, frames
 
-CLUSTER_INFO = 106
 MASTER = 0
 # Clients keep a route for 30 seconds. Only well after that may its port lead to another broker.
 _FORGET_SECONDS = 60
@@ -45,100 +44,60 @@ def port_in_range(broker: Replica, ports: range) -> int | None:
     return ports[place] if 0 <= place < len(ports) else None
 
 
+_ADDRESS_SCHEME = AddressScheme[Replica](
+    port_in_range,
+    sidecar=lambda replica, template: (
+        template.replace("{name}", replica.name) if replica.id == MASTER else None
+    ),
+    log_fields=lambda replica: {"broker": str(replica)},
+    is_needed=lambda replica: replica.id == MASTER,
+)
+
+
 class Cluster:
+    """The brokers behind one listener."""
+
     def __init__(self, context: ListenerContext) -> None:
-        self._context = context
+        self.router = BrokerRouter(context, _ADDRESS_SCHEME)
         self.is_name_server: bool | None = None  # whether the upstream is one, once it has answered
-        self.addresses: dict[Replica, Endpoint] = {}
         self.masters: list[Endpoint] = []  # those that were up at the last refresh
-        self.ports: dict[Replica, int] = {}
-        self.left_out: dict[Replica, str] = {}  # with the reason
-        self._open: set[int] = set()
-        self._seen: dict[Replica, float] = {}
+        self._context = context
+        self._seen_at: dict[Replica, float] = {}
 
     async def refresh(self) -> None:
         """Ask the upstream for all brokers. Raises `BrokerUnavailable`."""
-        reply = await call_once(self._context, None, frames.Command(CLUSTER_INFO))
+        reply = await call_once(self._context, None, frames.Command(codes.GET_BROKER_CLUSTER_INFO))
         if reply.code in (frames.NOT_SUPPORTED, frames.NO_PERMISSION):
             self.is_name_server = False  # a name server checks no logins
             return
-        asked = time.monotonic()
+        now = time.monotonic()
         try:
-            self.learn(list(bodies.read_reply(reply.body)["brokerAddrTable"].values()))
+            listed = self.learn(list(bodies.read_reply(reply.body)["brokerAddrTable"].values()))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise BrokerUnavailable("the name server did not list its brokers") from None
         self.is_name_server = True
-        for broker, seen in list(self._seen.items()):
-            if time.monotonic() - seen > _FORGET_SECONDS:
-                del self._seen[broker], self.addresses[broker]
-        up = (broker for broker, seen in self._seen.items() if seen >= asked)
-        self.masters = [self.addresses[broker] for broker in up if broker.id == MASTER]
-        self.assign()
+        self._seen_at = {
+            key: at for key, at in self._seen_at.items() if now - at <= _FORGET_SECONDS
+        }
+        addresses = self.router.addresses
+        self.router.set_addresses({replica: addresses[replica] for replica in self._seen_at})
+        self.masters = [addresses[replica] for replica in listed if replica.id == MASTER]
 
-    def learn(self, entries: list[dict[str, Any]]) -> None:
-        """Take up the broker entries of a reply from the name server."""
-        for entry in sorted(entries, key=lambda entry: str(entry["brokerName"])):
+    def learn(self, entries: list[dict[str, Any]]) -> list[Replica]:
+        """Record the broker entries of a reply from the name server, and return who they are."""
+        listed = {}
+        for entry in entries:
             for number, address in entry["brokerAddrs"].items():
-                broker = Replica(str(entry["brokerName"]), int(number))
                 host, _, port = address.rpartition(":")
-                self.addresses[broker] = Endpoint(host.strip("[]"), int(port))
-                self._seen[broker] = time.monotonic()
-
-    def assign(self) -> None:
-        """Give each broker its port. Of two that want the same, the one seen first keeps it."""
-        listener = self._context.listener
-        given, holders, left_out = listener.broker_ports, dict[int, Replica](), {}
-        for broker in () if listener.sidecars else self.addresses:
-            if given is None:
-                port = listener.listen.port if broker.id == MASTER else None
-            elif isinstance(given, range):
-                port = port_in_range(broker, given)
-            else:
-                port = given.get(str(broker))
-            if port is None:
-                if broker.id == MASTER:
-                    left_out[broker] = "broker_ports has no port for it"
-            elif holders.setdefault(port, broker) != broker:
-                left_out[broker] = f"port {port} leads to {holders[port]}; set broker_ports by name"
-        self.ports = {broker: port for port, broker in holders.items()}
-        self.left_out = left_out
-
-    async def open_new_ports(self) -> None:
-        if self._context.listener.broker_ports is None:
-            return
-        for broker, port in list(self.ports.items()):
-            if port in self._open:
-                continue
-            try:
-                await self._context.open_port(port)
-            except OSError as error:
-                self._context.log(
-                    "broker_port_failed", broker=str(broker), port=port, reason=str(error)
-                )
-            else:
-                self._open.add(port)
+                replica = Replica(str(entry["brokerName"]), int(number))
+                listed[replica] = Endpoint(host.strip("[]"), int(port))
+        self._seen_at |= dict.fromkeys(listed, time.monotonic())
+        self.router.set_addresses(self.router.addresses | listed)
+        return sorted(listed)
 
     async def follow(self) -> None:
         """Open a port for each broker there is now, and log those that have none."""
         await self.refresh()
-        self._open &= self._context.listener.ports  # a reload closes those that are no longer named
-        await self.open_new_ports()
-        for broker, reason in self.left_out.items():
-            self._context.log("broker_unmapped", broker=str(broker), reason=reason)
-
-    def behind(self, port: int) -> Replica | None:
-        return next((broker for broker, own in self.ports.items() if own == port), None)
-
-    def advertised_address(self, broker: Replica, session: Session) -> str | None:
-        """The address to give this client for `broker`."""
-        listener = self._context.listener
-        if listener.sidecars:
-            return listener.sidecars.replace("{name}", broker.name) if broker.id == MASTER else None
-        if broker not in self.ports:
-            return None
-        advertise = listener.advertise
-        host = advertise.host if advertise else session.local.host
-        if listener.broker_ports is not None:
-            port = self.ports[broker]
-            return str(Endpoint(host, port)) if port in self._open else None
-        return str(Endpoint(host, (advertise and advertise.port) or session.local.port))
+        await self.router.open_ports(self.router.ports)
+        for replica, reason in self.router.unmapped.items():
+            self.router.log_unmapped(replica, reason)

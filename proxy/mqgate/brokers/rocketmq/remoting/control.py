@@ -5,14 +5,15 @@ import re
 import trio
 
 from mqgate.addresses import Endpoint
+from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.remoting.signing import sign_for
-from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.errors import Disconnected, ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.upstream import asking_broker
 from mqgate.transport.stream import Stream
-from mqgate.wire.remoting import frames
-from mqgate.wire.remoting.frames import Command
+from mqgate.wire.remoting import codes, frames
+from mqgate.wire.remoting.frames import PREFIX_SIZE, Command
 
-_ANSWER_SECONDS = 10.0
 _ABOUT_THE_ACCOUNT = re.compile(
     r"check signature failed|username cannot be null|^User:\S+ (is|has no permission)"
 )
@@ -20,13 +21,33 @@ _ABOUT_THE_ACCOUNT = re.compile(
 
 def refuses_account(reply: Command) -> bool:
     """The same code also says that a topic is read-only, so only the remark tells."""
-    return reply.code == frames.NO_PERMISSION and bool(
-        _ABOUT_THE_ACCOUNT.search(reply.remark or "")
-    )
+    if reply.code != frames.NO_PERMISSION:
+        return False
+    return bool(_ABOUT_THE_ACCOUNT.search(reply.remark or ""))
+
+
+def ping(*, name_server: bool = False) -> Command:
+    """A request that changes nothing, and that this kind of server answers from memory."""
+    if name_server:
+        return Command(codes.GET_ROUTEINFO_BY_TOPIC, {"topic": permissions.TEMPLATE_TOPIC})
+    return Command(codes.GET_MIN_OFFSET, {"topic": permissions.TEMPLATE_TOPIC, "queueId": "0"})
+
+
+async def exchange(stream: Stream, request: Command, max_size: int) -> Command:
+    """Send a request and return its reply, or an empty one for a one-way request."""
+    await stream.send_all(request.encode())
+    if request.flag & frames.ONEWAY:
+        return Command(frames.SUCCESS)
+    prefix = await stream.read_exactly(PREFIX_SIZE)
+    size, _ = frames.measure(prefix, 0, max_size)
+    reply = frames.decode(prefix + await stream.read_exactly(size - PREFIX_SIZE), 0, size)
+    if not reply.flag & frames.RESPONSE or reply.opaque != request.opaque:
+        raise ProtocolError("RocketMQ answered out of turn")
+    return reply
 
 
 class ControlConnection:
-    """Dials when first used. `streams` holds its link, for whoever closes those in the end."""
+    """Dials when first used, and adds its stream to `streams` for the owner of that to close."""
 
     __slots__ = ("_address", "_context", "_lock", "_stream", "_streams")
 
@@ -40,44 +61,30 @@ class ControlConnection:
         self._lock = trio.Lock()
 
     async def call(
-        self, request: Command, *, signed: bool = True, largest: int | None = None
+        self, request: Command, *, signed: bool = True, max_size: int | None = None
     ) -> Command:
         """The reply, or for a one-way request an empty one. Raises `BrokerUnavailable`."""
         if signed:
-            sign_for(self._context.listener, request)
-        frame = request.encode()
-        try:
-            with trio.fail_after(_ANSWER_SECONDS):
-                async with self._lock:
-                    if self._stream:
-                        try:
-                            return await self._exchange(frame, request, largest)
-                        except Disconnected:
-                            pass  # servers close a connection that has been idle for a while
-                    return await self._exchange(frame, request, largest)
-        except trio.TooSlowError:
-            raise BrokerUnavailable("RocketMQ did not answer in time") from None
-        except (Disconnected, ProtocolError) as error:
-            raise BrokerUnavailable(str(error)) from None
+            sign_for(self._context.account, request)
+        max_size = max_size or self._context.snapshot.limits.frame_size
+        with asking_broker():
+            async with self._lock:
+                if self._stream:
+                    try:
+                        return await self._exchange(request, max_size)
+                    except Disconnected:
+                        pass  # servers close a connection that has been idle for a while
+                return await self._exchange(request, max_size)
 
-    async def _exchange(self, frame: bytes, request: Command, largest: int | None) -> Command:
-        stream = self._stream
-        if stream is None:
-            stream = self._stream = await self._context.dial(self._address)
-            self._streams.append(stream)
+    async def _exchange(self, request: Command, max_size: int) -> Command:
+        if self._stream is None:
+            self._stream = await self._context.dial(self._address)
+            self._streams.append(self._stream)
         try:
-            await stream.send_all(frame)
-            if request.flag & frames.ONEWAY:
-                return Command(frames.SUCCESS)
-            data = await stream.read_exactly(8)
-            size = frames.frame_size(data, 0, largest or self._context.snapshot.limits.frame_size)
-            reply = frames.decode(data + await stream.read_exactly(size - 8), 0, size)
-            if not reply.flag & frames.RESPONSE or reply.opaque != request.opaque:
-                raise ProtocolError("RocketMQ answered out of turn")
+            return await exchange(self._stream, request, max_size)
         except BaseException:
             self.close()
             raise
-        return reply
 
     def close(self) -> None:
         if stream := self._stream:

@@ -1,12 +1,12 @@
 """One client connection: each request is verified, checked, and signed again for the broker."""
 
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq.remoting import operations, sending, signing
+from mqgate.brokers.rocketmq.remoting import bodies, operations, sending, signing
 from mqgate.brokers.rocketmq.remoting.cluster import Cluster, Replica
 from mqgate.brokers.rocketmq.remoting.dispatcher import RequestDispatcher
 from mqgate.brokers.rocketmq.remoting.info_cache import ClusterInfoCache
@@ -14,21 +14,23 @@ from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups
 from mqgate.brokers.rocketmq.remoting.members import ClientIds, GroupMembership
 from mqgate.brokers.rocketmq.remoting.producer import SendHandler
 from mqgate.brokers.rocketmq.remoting.pushes import BrokerRequests
-from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker, Steps
+from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker
 from mqgate.errors import LoginRefused, OverLimit
+from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
+from mqgate.runtime.jobs import Steps
+from mqgate.runtime.memory import UNMETERED_BYTES
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import READ_SIZE
-from mqgate.wire.remoting import frames
-from mqgate.wire.remoting.frames import RESPONSE, Command
+from mqgate.wire.remoting import codes, frames
+from mqgate.wire.remoting.frames import LARGE_BODY, PREFIX_SIZE, RESPONSE, Command
 
-_MAX_INQUIRIES = 16
-_READ_SIZE = 12 * 1024  # about eight small sends
+_SMALL_READ = 12 * 1024  # about eight small sends
 _GO_AWAY_SINCE = frames.V5_3_1 + 1
 
 
 class ListenerState(NamedTuple):
-    """What a listener's connections know together."""
+    """What all of a listener's connections share."""
 
     cluster: Cluster
     cluster_info: ClusterInfoCache
@@ -37,181 +39,224 @@ class ListenerState(NamedTuple):
 
 
 class UpstreamPeer(NamedTuple):
-    """What a connection's link leads to."""
+    """The server that a connection leads to."""
 
-    broker: Replica | None = None  # None for the listener's upstream
+    replica: Replica | None = None  # None for the listener's upstream
     address: Endpoint | None = None
-    # The link leads to the name server only because the broker on this port was away.
-    stopgap: bool = False
+    port: int = 0  # of mqgate, by which the client reached the replica
+    # It leads to the name server only because the broker on this port was unavailable.
+    is_fallback: bool = False
 
 
 class RemotingFilter(Filter):
-    """Takes requests one at a time and in order, and hands each to the part that judges it."""
+    """Takes requests one at a time and in order, and hands each to the part that authorizes it.
+
+    A request is gathered whole, since its signature covers its body. A reply is streamed, unless
+    mqgate must look inside it.
+    """
 
     def __init__(
         self, session: Session, shared: ListenerState, peer: UpstreamPeer, signed: bool = True
     ) -> None:
         super().__init__(session)
-        self.max_read = _READ_SIZE
+        self.max_read = _SMALL_READ
         self._shared = shared
         self._peer = peer
         self._signed = signed  # whether the current login came from a signature
-        self._requests = frames.Frames(min(frames.MAX_FRAME_BYTES, session.limits.frame_size))
-        self._replies = frames.Frames(session.limits.frame_size)
-        self._tracker = tracker = RequestTracker(self)
+        self._max_request = min(frames.MAX_FRAME_BYTES, session.limits.frame_size)
+        self._max_reply = session.limits.frame_size
+        self._tracker = tracker = RequestTracker(self, self._continue_drain)
         self._membership = GroupMembership(session, shared.clients)
         lookups = BrokerLookups(
-            session, shared.cluster, shared.cluster_info, peer.broker, peer.address
+            session, shared.cluster, shared.cluster_info, peer.replica, peer.address
         )
         opened = partial(shared.transactions.opened, peer.address)
-        self._producer = SendHandler(tracker, lookups, opened)
+        self._sends = SendHandler(tracker, lookups, opened)
         self._dispatcher = RequestDispatcher(
-            tracker, lookups, self._membership, peer.broker is not None
+            tracker, lookups, self._membership, peer.replica is not None
         )
-        self._pushes = BrokerRequests(tracker, opened)
-        # Work that a turn has left unfinished.
-        self._reviewing: Steps | None = None
-        self._serving: Steps | None = None
-        self._logging_in = False
+        self._broker_requests = BrokerRequests(tracker, opened)
         self._draining = False
 
-    def from_client(self, data: bytes) -> None:
-        broker, address, _ = self._peer
-        if broker and self._shared.cluster.addresses.get(broker, address) != address:
+    def dispose(self) -> None:
+        super().dispose()
+        self._tracker.pending.clear()
+        del self._tracker, self._sends, self._dispatcher, self._broker_requests
+
+    # From the client
+
+    def on_client(self, buffer: FrameBuffer) -> None:
+        if self._peer.replica and self._replica_has_moved(self._peer.replica):
             # The client's own address for it is unchanged, so it would never move by itself.
-            self.close(f"{broker} has moved to another address")
+            buffer.close()
+            self.close_between_frames(f"{self._peer.replica} has moved to another address")
             return
-        requests = self._requests
-        requests.feed(data)
-        if self.client_paused or not requests.skim(self._producer.templates.relay):
-            self.wake()
-        self.max_read = min(READ_SIZE, _READ_SIZE + requests.missing)
-
-    def wake(self) -> None:
-        """Work through what is unfinished and the requests that have arrived, for one turn."""
-        self.time_slice.begin()
-        held = True
-        while not self.closing:
-            if self._reviewing:
-                if next(self._reviewing, True):
-                    self._reviewing = None
-            elif self._logging_in:
+        data, fast_path = buffer.data, self._sends.templates.fast_path
+        while True:
+            if not self._draining:
+                buffer.at = fast_path(data, buffer.at)
+            if buffer.at >= len(data):
                 break
-            elif self._serving:
-                if next(self._serving, True):
-                    self._serving = None
-            elif self._tracker.holds or self._tracker.inquiries >= _MAX_INQUIRIES:
+            self._read_request(buffer)
+            if not buffer.is_readable or self.closing or self.time_slice.is_over():
                 break
-            elif not self._begin_request():
-                held = False
-                break
-            if self.time_slice.is_over():
-                self.wake_in(0)
-                break
-        if held != self.client_paused:
-            self.pause_client(held)
-        # No reply may pass while it is undecided who may have it.
-        if bool(self._reviewing) != self.broker_paused:
-            self.pause_broker(bool(self._reviewing))
+        missing = buffer.needed - (len(data) - buffer.at) if buffer.needed else buffer.remaining
+        self.max_read = min(READ_SIZE, _SMALL_READ + missing) if missing else _SMALL_READ
         if self._draining:
-            self._close_if_idle()
+            self._continue_drain()
 
-    def _begin_request(self) -> bool:
-        self._requests.skim(self._producer.templates.relay)
-        if (request := self._requests.next()) is None:
-            return False
-        if request.flag & RESPONSE:
-            self._pushes.from_client(request)
+    def _replica_has_moved(self, replica: Replica) -> bool:
+        """Whether it has another address now, or its port at mqgate leads to another broker."""
+        router, address = self._shared.cluster.router, self._peer.address
+        if router.addresses.get(replica, address) != address:
+            return True
+        return router.broker_at(self._peer.port) not in (replica, None)
+
+    def _read_request(self, buffer: FrameBuffer) -> None:
+        if not buffer.need(PREFIX_SIZE):
+            return
+        data, start = buffer.data, buffer.at
+        size, body_offset = frames.measure(data, start, self._max_request)
+        body_size = size - body_offset
+        if body_size <= UNMETERED_BYTES:
+            if not buffer.need(size):
+                return
+            request = frames.decode(data, start, start + size)
+            buffer.take(size)
         else:
-            self._serving = self._serve(request)
-        return True
+            # This goes by the body's size, so the answer does not depend on how the bytes are cut.
+            if not buffer.need(body_offset):
+                return
+            request = frames.decode(data, start, start + body_offset)
+            if self._refuses_header(request, body_size):
+                buffer.drop(size)
+                return
+            if not buffer.need(size):
+                return
+            body = buffer.take(size)[body_offset:]
+            if request.code in sending.SENDS:
+                request.body_view = body
+            else:
+                request.body = bytes(body)
+        if request.flag & RESPONSE:
+            self._broker_requests.on_reply(request)
+        else:
+            self.start_job(self._serve(request), (buffer,))
 
-    def _serve(self, request: Command) -> Steps:
+    def _refuses_header(self, request: Command, body_size: int) -> bool:
+        """Whether this frame would be refused whatever its body holds. If so, it is answered."""
+        if request.flag & RESPONSE:
+            return not self._broker_requests.expects(request)
+        if request.fields.get("AccessKey") != (self.session.user if self._signed else None):
+            return False  # it is a login, and the signature is needed for that
+        if self._redirects(request):
+            return True
+        try:
+            if keys := sending.SENDS.get(request.code):
+                return self._sends.refuses_topic(request, keys)
+            if request.code == codes.HEART_BEAT and body_size > bodies.MAX_BODY_BYTES:
+                raise ValueError(bodies.TOO_LARGE)
+        except ValueError as error:
+            self._tracker.forbid(request, str(error))
+            return True
+        if request.code in (codes.HEART_BEAT, codes.END_TRANSACTION):
+            return False
+        return self._dispatcher.operation_for(request, body_size) is None
+
+    def _serve(self, request: Command) -> Steps[None]:
+        """The job for one request. Later requests wait for its end."""
         name = request.fields.get("AccessKey")
         verifies = signing.take_signature(request)
         known = not self._signed if name is None else self.session.signed_by_user(name, verifies)
-        if not (known or (yield from self._log_in(request, name, verifies))):
-            return
-        if len(request.body) > frames.LARGE_BODY:
-            yield
-        try:
-            yield from self._check(request)
-        except ValueError as error:
-            self._tracker.forbid(request, str(error))
+        if known or (yield from self._log_in(request, name, verifies)):
+            if len(request.payload) > LARGE_BODY:
+                yield None
+            try:
+                yield from self._authorize(request)
+            except ValueError as error:
+                self._tracker.forbid(request, str(error))
+        if self._draining:
+            self._continue_drain()
 
     def _log_in(
         self, request: Command, name: str | None, verifies: Callable[[bytes], bool]
-    ) -> Generator[None, None, bool]:
-        """Another user, another password, or a bad signature. Later requests wait their turn."""
-        welcomed = False
-
-        def welcome(_: None) -> None:
-            nonlocal welcomed
-            welcomed, self._logging_in, self._signed = True, False, name is not None
-            self.rules_changed()
-
-        def turn_away(error: Exception) -> None:
-            if not isinstance(error, LoginRefused | OverLimit):
-                raise error
-            self._logging_in = False
+    ) -> Steps[bool]:
+        """For a request from another user, with another password, or with a bad signature."""
+        try:
+            yield from self.wait_for(partial(signing.log_in, self.session, name, verifies))
+        except (LoginRefused, OverLimit) as error:
             code = frames.SYSTEM_BUSY if isinstance(error, OverLimit) else frames.NO_PERMISSION
             self._tracker.refuse(request, code, str(error))
-            self.wake()
+            return False
+        self._signed = name is not None
+        return True
 
-        self._logging_in = True
-        self.start_task(partial(signing.log_in, self.session, name, verifies), welcome, turn_away)
-        yield
-        return welcomed
-
-    def _check(self, request: Command) -> Steps:
-        tracker, code = self._tracker, request.code
-        if self._draining and code not in operations.SETTLING:
-            self._send_elsewhere(request, "mqgate is shutting down")
-        elif self._peer.stopgap and code not in operations.NAME_SERVER:
-            self._send_elsewhere(request, "the broker was away; connect again")
-            self.close("the client needs the broker, which was away")
-        elif keys := sending.SENDS.get(code):
-            yield from self._producer.send(request, keys)
-        elif code == operations.HEARTBEAT:
+    def _authorize(self, request: Command) -> Steps[None]:
+        if self._redirects(request):
+            return
+        if keys := sending.SENDS.get(request.code):
+            yield from self._sends.send(request, keys)
+        elif request.code == codes.HEART_BEAT:
             yield from self._dispatcher.heartbeat(request)
-        elif code == operations.END_TRANSACTION:
+        elif request.code == codes.END_TRANSACTION:
             needs = self._shared.transactions.ending(self._peer.address, request)
-            if (yield from tracker.permits(request, needs)):
-                tracker.forward(request)
+            if (yield from self._tracker.authorize(request, needs)):
+                self._tracker.forward(request)
         else:
             yield from self._dispatcher.serve(request)
 
-    def _send_elsewhere(self, request: Command, remark: str) -> None:
-        knows_how = request.version >= _GO_AWAY_SINCE
-        self._tracker.refuse(request, frames.GO_AWAY if knows_how else frames.UNAVAILABLE, remark)
+    def _redirects(self, request: Command) -> bool:
+        """Whether this request must be made again on a new connection. The client is then told."""
+        if self._draining and request.code not in operations.SETTLING:
+            self._tell_to_reconnect(request, "mqgate is shutting down")
+        elif self._peer.is_fallback and request.code not in operations.NAME_SERVER:
+            self._tell_to_reconnect(request, "the broker was away; connect again")
+            self.close_between_frames("the client needs the broker, which was away")
+        else:
+            return False
+        return True
 
-    def from_broker(self, data: bytes) -> None:
-        replies, tracker = self._replies, self._tracker
-        replies.feed(data)
-        while not replies.skim(tracker.take_successes) and (command := replies.next()):
+    def _tell_to_reconnect(self, request: Command, remark: str) -> None:
+        code = frames.GO_AWAY if request.version >= _GO_AWAY_SINCE else frames.UNAVAILABLE
+        self._tracker.refuse(request, code, remark)
+
+    # From the broker
+
+    def on_broker(self, buffer: FrameBuffer) -> None:
+        data, tracker = buffer.data, self._tracker
+        while True:
+            tracker.fast_path(buffer)
+            if buffer.at >= len(data) or not buffer.need(PREFIX_SIZE):
+                break
+            start = buffer.at
+            size, body_offset = frames.measure(data, start, self._max_reply)
+            # First the header alone, with which the fast path may yet stream the body.
+            if not (buffer.need(body_offset) and buffer.need(size)):
+                break
+            buffer.drop(size)
+            command = frames.decode(data, start, start + size)
             if command.flag & RESPONSE:
-                tracker.take(command)
+                tracker.on_reply(command)
             else:
-                self._pushes.from_broker(command)
+                self._broker_requests.on_request(command)
+            if not buffer.is_readable or self.time_slice.is_over():
+                break
         if self._draining:
-            self._close_if_idle()
+            self._continue_drain()
 
-    def rules_changed(self) -> None:
-        self._producer.forget()
-        self._tracker.rule_changes += 1
-        self._reviewing = self._review()
-        self.wake()
+    # Events
 
-    def _review(self) -> Steps:
+    def recheck(self) -> Steps[None]:
         yield from self._tracker.withdraw_polls()
         for group in list(self._membership.groups):
             if leaving := self._membership.eviction(group):
                 self._tracker.forward(leaving)
-            yield
+            yield None
         for group in list(self._membership.producer_groups):
             if leaving := self._membership.producer_eviction(group):
                 self._tracker.forward(leaving)
-            yield
+            yield None
+        self._continue_drain()
 
     def consuming(self) -> list[str]:
         needs = itertools.chain(*self._membership.groups.values(), *self._tracker.pending.needs())
@@ -219,12 +264,17 @@ class RemotingFilter(Filter):
 
     def drain(self) -> None:
         self._draining = True
-        self._producer.forget()
         self._close_if_idle()
+
+    def _continue_drain(self) -> None:
+        if self._draining:
+            self.after(0, self._close_if_idle)  # by then, the job that calls this has ended
 
     def _close_if_idle(self) -> None:
         """A poll that goes unanswered loses nothing, so none is waited for."""
         tracker = self._tracker
-        busy = tracker.unwatched > 0 or tracker.inquiries or self.client_paused
-        if not busy and operations.POLLS.issuperset(each[1] for each in tracker.pending.values()):
+        if tracker.untracked > 0 or tracker.lookups or self.has_jobs or self.client_paused:
+            return
+        only_polls = all(each.code in operations.POLLS for each in tracker.pending.values())
+        if only_polls and not (self.broker_buffer.is_forwarding or self.broker_paused):
             self.close("shutting down")

@@ -1,6 +1,7 @@
 """A `rocketmq` listener. Remoting has no handshake, so the first good request is the login."""
 
 import contextlib
+import io
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -8,14 +9,15 @@ from collections.abc import Iterable
 import trio
 
 from mqgate.addresses import Endpoint, IPAddress
-from mqgate.brokers.rocketmq import broker_info, permissions
+from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.doctor import remoting as doctor
-from mqgate.brokers.rocketmq.remoting import operations, signing
+from mqgate.brokers.rocketmq.remoting import control, operations, signing
 from mqgate.brokers.rocketmq.remoting.cluster import Cluster
 from mqgate.brokers.rocketmq.remoting.filter import ListenerState, RemotingFilter, UpstreamPeer
 from mqgate.brokers.rocketmq.remoting.info_cache import ClusterInfoCache
 from mqgate.brokers.rocketmq.remoting.members import ClientIds
 from mqgate.brokers.rocketmq.remoting.sending import Transactions
+from mqgate.brokers.rocketmq.state import RocketMqState
 from mqgate.errors import (
     BrokerUnavailable,
     LoginRefused,
@@ -28,17 +30,19 @@ from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.memory import MemoryAccount
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
 from mqgate.wire.remoting import frames
-from mqgate.wire.remoting.frames import Command
+from mqgate.wire.remoting.frames import PREFIX_SIZE, Command
 
 _REFRESH_SECONDS = 5
 # A first request can be a large send, and its signature is only known good at its last byte.
-# Beyond `limits.login_bytes` each, strangers may have us hold this much.
-UNPROVEN_BYTES = 128 << 20
-UNPROVEN_BYTES_PER_ADDRESS = 48 << 20
-_PIECE = 64 << 10
+# In the memory budget, all clients that have not logged in count as this one user.
+_NOT_LOGGED_IN = ""
+# Beyond `limits.login_bytes` each, those from one address may have mqgate hold this much.
+MAX_UNVERIFIED_BYTES_PER_ADDRESS = 48 << 20
+_PIECE_BYTES = 64 << 10
 _PAUSE_SECONDS = 0.002
 
 
@@ -49,13 +53,16 @@ class RemotingFrontend(Frontend):
         self.shared = ListenerState(
             self.cluster, ClusterInfoCache(context, self.cluster), Transactions(), ClientIds()
         )
-        self._unproven: Counter[IPAddress] = Counter()
+        self._unverified: Counter[IPAddress] = Counter()
         self._refreshing = trio.Lock()
+        self._state = brokers.attach(RocketMqState, context)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         client.allowance = None  # `_read_frame` keeps the count
+        session.memory.set_user(_NOT_LOGGED_IN)
         request = None
         while request is None:
+            session.memory.hold(0)
             request = await self._try_login(session, client)
         try:
             peer, stream = await self._dial(session, request)
@@ -67,10 +74,10 @@ class RemotingFrontend(Frontend):
     async def _try_login(self, session: Session, client: Stream) -> Command | None:
         """Read a request. If it logs in, put it back for the filter; if not, answer it."""
         with contextlib.ExitStack() as held:
-            frame = await self._read_frame(session, client, held)
+            frame, body_offset = await self._read_frame(session, client, held)
             await _pause_after(frame)
-            request = frames.decode(frame, 0, len(frame))
-            await _pause_after(frame)
+            request = frames.decode(frame, 0, body_offset)
+            request.body_view = memoryview(frame)[body_offset:]
             if request.flag & frames.RESPONSE:
                 raise ProtocolError("the client sent a response before any request")
             try:
@@ -83,71 +90,75 @@ class RemotingFrontend(Frontend):
                 if isinstance(error, LoginRefused):
                     return None
                 raise
-        request.body = b""
+        request.body_view = None
         await _pause_after(frame)
         client.unread(frame)
         return request
 
     async def _read_frame(
         self, session: Session, client: Stream, held: contextlib.ExitStack
-    ) -> bytes:
-        """Bytes count as they arrive, so that merely announcing a large frame takes no room."""
-        pieces = [await client.read_exactly(8)]
-        size = frames.frame_size(
-            pieces[0], 0, min(frames.MAX_FRAME_BYTES, session.limits.frame_size)
-        )
-        for start in range(8, size, _PIECE):
-            wanted = min(_PIECE, size - start)
+    ) -> tuple[bytes, int]:
+        """A frame, and where its body starts.
+
+        Bytes count as they arrive, so that merely announcing a large frame takes no room.
+        """
+        prefix = await client.read_exactly(PREFIX_SIZE)
+        max_size = min(frames.MAX_FRAME_BYTES, session.limits.frame_size)
+        size, body_offset = frames.measure(prefix, 0, max_size)
+        frame = io.BytesIO()  # unlike a list of pieces, it becomes bytes without a copy
+        frame.write(prefix)
+        for start in range(PREFIX_SIZE, size, _PIECE_BYTES):
+            wanted = min(_PIECE_BYTES, size - start)
             if start + wanted > session.limits.login_bytes:
                 self._hold(session.peer, wanted)
                 held.callback(self._release, session.peer, wanted)
-            pieces.append(await client.read_exactly(wanted))
-        return b"".join(pieces)
+                await _reserve(session.memory, wanted)
+            frame.write(await client.read_exactly(wanted))
+        return frame.getvalue(), body_offset
 
     def _hold(self, peer: IPAddress, size: int) -> None:
-        unproven = self._unproven
-        if unproven[peer] > UNPROVEN_BYTES_PER_ADDRESS or unproven.total() > UNPROVEN_BYTES:
+        if self._unverified[peer] > MAX_UNVERIFIED_BYTES_PER_ADDRESS:
             raise ProtocolError("too many large requests are waiting for their login")
-        unproven[peer] += size
+        self._unverified[peer] += size
 
     def _release(self, peer: IPAddress, size: int) -> None:
-        self._unproven[peer] -= size
-        if not self._unproven[peer]:
-            del self._unproven[peer]
+        self._unverified[peer] -= size
+        if not self._unverified[peer]:
+            del self._unverified[peer]
 
     async def _dial(self, session: Session, first: Command) -> tuple[UpstreamPeer, Stream]:
         """The port that the client dialled says which server it wants."""
-        listener, cluster = self.context.listener, self.cluster
-        given = listener.broker_ports
-        port = listener.listen.port if given is None else session.local.port
-        broker_ports = given.values() if isinstance(given, dict) else given
-        if listener.sidecars or (broker_ports is not None and port not in broker_ports):
-            return UpstreamPeer(), await session.dial()
+        listener, cluster, router = self.context.listener, self.cluster, self.cluster.router
+        port = session.local.port if listener.broker_ports else listener.listen.port
+        for_name_server = first.code in operations.NAME_SERVER
+        if listener.sidecars or (listener.broker_ports and not router.is_broker_port(port)):
+            return UpstreamPeer(), await _connect(session, name_server=for_name_server)
         try:
-            async with self._refreshing:
-                if cluster.is_name_server is not False and not cluster.behind(port):
-                    await cluster.refresh()
+            with session.asking_broker():
+                async with self._refreshing:
+                    if cluster.is_name_server is not False and not router.broker_at(port):
+                        await cluster.refresh()
             if cluster.is_name_server is False:
-                return UpstreamPeer(), await session.dial()
-            if not (broker := cluster.behind(port)):
+                return UpstreamPeer(), await _connect(session)
+            if not (replica := router.broker_at(port)):
                 raise BrokerUnavailable("the name server knows no broker for this port")
-            address = cluster.addresses[broker]
-            return UpstreamPeer(broker, address), await session.dial(address)
+            address = router.addresses[replica]
+            return UpstreamPeer(replica, address, port), await _connect(session, address)
         except BrokerUnavailable:
-            if first.code not in operations.NAME_SERVER:
+            if not for_name_server:
                 raise
-            return UpstreamPeer(stopgap=True), await session.dial()
+            return UpstreamPeer(is_fallback=True), await _connect(session, name_server=True)
 
     async def run(self) -> None:
         """Follow the brokers, so that their ports are open before any client asks for a route."""
         cluster_info = self.shared.cluster_info
-        with contextlib.closing(cluster_info), broker_info.offering(self.context, cluster_info):
+        with contextlib.closing(cluster_info), self._state.offering(self.context, cluster_info):
             while True:
                 if not self.context.listener.sidecars:
                     # Readiness, and each client that is turned away, already tell of an outage.
                     with contextlib.suppress(BrokerUnavailable):
                         await self.cluster.follow()
-                cluster_info.close(keeping=[None, *self.cluster.addresses.values()])
+                cluster_info.close(keeping=[None, *self.cluster.router.addresses.values()])
                 self.shared.clients.expire(time.monotonic())
                 await trio.sleep(_REFRESH_SECONDS)
 
@@ -165,8 +176,25 @@ class RemotingFrontend(Frontend):
         return permissions.required(request)
 
 
+async def _connect(
+    session: Session, address: Endpoint | None = None, *, name_server: bool = False
+) -> Stream:
+    """Remoting has no greeting, so a request shows that the server answers. Any reply will do."""
+    request = control.ping(name_server=name_server)
+    signing.sign_for(session.account, request)
+    async with session.connect_upstream(address) as stream:
+        await control.exchange(stream, request, frames.MAX_FRAME_BYTES)
+    return stream
+
+
+async def _reserve(memory: MemoryAccount, size: int) -> None:
+    while not memory.reserve(size, for_buffer=True):
+        await memory.wait()
+    memory.end_retry()
+
+
 async def _pause_after(frame: bytes) -> None:
-    """Each pass over a large frame is a turn's work. Others may need a round trip in between."""
+    """Each pass over a large frame fills a time slice, so let other clients be served between."""
     if len(frame) > frames.LARGE_BODY:
         await trio.sleep(_PAUSE_SECONDS)
 

@@ -18,24 +18,22 @@ from mqgate.brokers.rocketmq.remoting.messages import Stored
 from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
-from mqgate.wire.remoting import frames
+from mqgate.wire.remoting import codes, frames
 from mqgate.wire.remoting.frames import Command
 
 # A group that has only just appeared needs longer than this to have a message retried.
 FRESH_SECONDS = 1.0
 
-# Asking for one group would create it, so all are listed.
-_TOPICS, _SETTINGS, _GROUPS, _GROUPS_OF_TOPIC, _TOPICS_OF_GROUP = 21, 26, 201, 300, 343
-_BY_KEY, _BY_OFFSET, _TOPIC_SETTINGS = 12, 33, 351
 # A broker finds no more by one key. Each of a transaction's 15 checks adds a copy of its message.
 MAX_HALF_MESSAGES = 64
 _LISTED = re.compile(r'(?<=[\[,])"([^"]+)"(?=[\],])')
-_WORDS = {
-    _TOPICS: re.compile(r'"topicName":"%RETRY%([^"+]+)"'),  # only retry topics, less their prefix
-    _SETTINGS: re.compile(r"(?m)^\w+=(?:true|false)"),
-    _GROUPS: re.compile(r'"groupName":"([^"]+)"'),
-    _GROUPS_OF_TOPIC: _LISTED,
-    _TOPICS_OF_GROUP: _LISTED,
+_ANSWER_PATTERNS = {
+    # Only retry topics, less their prefix.
+    codes.GET_ALL_TOPIC_CONFIG: re.compile(r'"topicName":"%RETRY%([^"+]+)"'),
+    codes.GET_BROKER_CONFIG: re.compile(r"(?m)^\w+=(?:true|false)"),
+    codes.GET_ALL_SUBSCRIPTIONGROUP_CONFIG: re.compile(r'"groupName":"([^"]+)"'),
+    codes.QUERY_TOPIC_CONSUME_BY_WHO: _LISTED,
+    codes.QUERY_TOPICS_BY_CONSUMER: _LISTED,
 }
 _RETRIES_APART = {"enableRetryTopicV2=true", "retrieveMessageFromPopRetryTopicV1=false"}
 _RECALLS_BY_ID = {"appendTopicForTimerDeleteKey=false", "timerRocksDBEnable=true"}
@@ -61,37 +59,37 @@ class BrokerInfoCache:
             return found
 
     async def poppers(self, use: RetryUse) -> list[RetryUse]:
-        """The rivals that are seen to draw on the retry topic: no group that only pulls."""
+        """The colliding groups that have popped from the retry topic, not just pulled."""
         async with self._asking:
             return [other for other in await self._sharing(use) if await self._has_retried(other)]
 
     async def topics_of(self, group: str) -> frozenset[str]:
         async with self._asking:
             await self._settings()
-            return await self._ask(_TOPICS_OF_GROUP, group=group)
+            return await self._ask(codes.QUERY_TOPICS_BY_CONSUMER, group=group)
 
     async def shared_retry_topics(self, group: str) -> list[str]:
         """Those in which this group's pops were retried, and which another's pops would draw on."""
         async with self._asking:
             await self._settings()
             found = []
-            for topic in await self._ask(_TOPICS_OF_GROUP, group=group):
+            for topic in await self._ask(codes.QUERY_TOPICS_BY_CONSUMER, group=group):
                 use = RetryUse(group, permissions.popped(group, topic))
                 if use.topic != topic and any(other.topic for other in await self._sharing(use)):
                     found.append(topic)
             return found
 
     async def has_topic(self, topic: str) -> bool:
-        reply = await self.control.call(Command(_TOPIC_SETTINGS, {"topic": topic}))
+        reply = await self.control.call(Command(codes.GET_TOPIC_CONFIG, {"topic": topic}))
         return reply.code == frames.SUCCESS
 
     async def deleted_along_with(
         self, topic: str, may_start: Callable[[RetryUse], bool]
     ) -> list[RetryUse]:
-        """The namesakes whose retries would be deleted along with `topic`.
+        """The colliding groups whose retries would be deleted along with `topic`.
 
         The broker deletes the retry topic, in both spellings, of each group that has an offset in
-        `topic`. A use that `may_start` could get one between this answer and the deletion.
+        `topic`. A group that `may_start` could get one between this answer and the deletion.
         """
         async with self._asking:
             settings, found = await self._settings(), list[RetryUse]()
@@ -100,7 +98,7 @@ class BrokerInfoCache:
             ):
                 return found
             ending = f"_{topic}"
-            for name in await self._ask(_TOPICS):
+            for name in await self._ask(codes.GET_ALL_TOPIC_CONFIG):
                 if not name.endswith(ending, 1):
                     continue
                 use = RetryUse(name.removesuffix(ending), topic)
@@ -121,26 +119,28 @@ class BrokerInfoCache:
         return [use for use in uses if await self._is_active(use) or await self._has_retried(use)]
 
     async def _is_active(self, use: RetryUse) -> bool:
-        if not (groups := await self._ask(_GROUPS)):  # a broker always has some of its own
+        # Asking for one group would create it, so all are listed.
+        groups = await self._ask(codes.GET_ALL_SUBSCRIPTIONGROUP_CONFIG)
+        if not groups:  # a broker always has some of its own
             raise BrokerUnavailable("the broker did not list its groups")
         return use.group in groups and (not use.topic or await self._has_offsets(use))
 
     async def _has_offsets(self, use: RetryUse) -> bool:
-        return use.topic in await self._ask(_TOPICS_OF_GROUP, group=use.group)
+        return use.topic in await self._ask(codes.QUERY_TOPICS_BY_CONSUMER, group=use.group)
 
     async def _has_retried(self, use: RetryUse) -> bool:
         """Whether pops have drawn on the retry topic. That offset outlasts a deleted group."""
         if not use.topic:
             return False
-        return use.group in await self._ask(_GROUPS_OF_TOPIC, topic=use.retry_topic)
+        return use.group in await self._ask(codes.QUERY_TOPIC_CONSUME_BY_WHO, topic=use.retry_topic)
 
     async def _settings(self) -> frozenset[str]:
         """Every question starts here, so this is where old answers are dropped."""
         if time.monotonic() >= self._fresh_until:
             self._answers, self._collisions = {}, {}
-            await self._ask(_SETTINGS)
+            await self._ask(codes.GET_BROKER_CONFIG)
             self._fresh_until = time.monotonic() + FRESH_SECONDS
-        return self._answers[(_SETTINGS,)]
+        return self._answers[(codes.GET_BROKER_CONFIG,)]
 
     async def _ask(self, code: int, **fields: str) -> frozenset[str]:
         question = code, *fields.values()
@@ -148,13 +148,13 @@ class BrokerInfoCache:
             reply = await self.control.call(Command(code, fields))
             if reply.code != frames.SUCCESS:
                 raise BrokerUnavailable(f"the broker answers request {code} with {reply.code}")
-            words = _WORDS[code].findall(reply.body.decode(errors="replace"))
+            words = _ANSWER_PATTERNS[code].findall(reply.body.decode(errors="replace"))
             self._answers[question] = frozenset(words)
         return self._answers[question]
 
 
 class ClusterInfoCache:
-    """Each broker's census, and the `ClusterInfo`."""
+    """The `ClusterInfo`: a `BrokerInfoCache` for each broker."""
 
     def __init__(self, context: ListenerContext, cluster: Cluster) -> None:
         self._context = context
@@ -186,11 +186,11 @@ class ClusterInfoCache:
         await self._all()
         cluster, address = self._cluster, None
         if cluster.is_name_server is not False:
-            if not (replicas := [each for each in cluster.addresses if each.name == broker]):
+            if not (replicas := [each for each in cluster.router.addresses if each.name == broker]):
                 raise BrokerUnavailable("the name server does not know the message's broker")
-            address = cluster.addresses[min(replicas)]
-        request = Command(_BY_OFFSET, {"offset": str(offset)})
-        reply = await self.of(address).control.call(request, largest=frames.MAX_FRAME_BYTES)
+            address = cluster.router.addresses[min(replicas)]
+        request = Command(codes.VIEW_MESSAGE_BY_ID, {"offset": str(offset)})
+        reply = await self.of(address).control.call(request, max_size=frames.MAX_FRAME_BYTES)
         return messages.read_stored(reply.body)
 
     async def half_messages(self, transaction_id: str) -> list[Stored]:
@@ -198,9 +198,12 @@ class ClusterInfoCache:
         query |= {"endTimestamp": str(2**63 - 1), "maxNum": str(MAX_HALF_MESSAGES)}
         found: list[Stored] = []
         for info in await self._all():
-            reply = await info.control.call(Command(_BY_KEY, dict(query)))
+            request = Command(codes.QUERY_MESSAGE, dict(query))
+            reply = await info.control.call(request)
             if reply.code not in (frames.SUCCESS, frames.NOT_FOUND):
-                raise BrokerUnavailable(f"the broker answers request {_BY_KEY} with {reply.code}")
+                raise BrokerUnavailable(
+                    f"the broker answers request {request.code} with {reply.code}"
+                )
             found += (message for message, _ in messages.each_stored(reply.body))
         if len(found) >= MAX_HALF_MESSAGES:
             raise ValueError("too many transactions have this id")

@@ -19,15 +19,14 @@ from mqgate.brokers.rocketmq.remoting.info_cache import BrokerInfoCache, Cluster
 from mqgate.brokers.rocketmq.remoting.retry_guard import RetryGuard
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.session import Session
-from mqgate.wire.remoting import frames
+from mqgate.wire.remoting import codes, frames
 from mqgate.wire.remoting.frames import Command
 
 Naming = Callable[[str, str], Required]
 
-_VIEW_MESSAGE, _CONNECTIONS, _QUERY_QUEUE = 33, 203, 321
 _TABLES: dict[Naming, tuple[int, str]] = {
-    permissions.topic: (21, "topicConfigTable"),
-    permissions.group: (201, "subscriptionGroupTable"),
+    permissions.topic: (codes.GET_ALL_TOPIC_CONFIG, "topicConfigTable"),
+    permissions.group: (codes.GET_ALL_SUBSCRIPTIONGROUP_CONFIG, "subscriptionGroupTable"),
 }
 _WHOLE_TABLES = {code for code, _ in _TABLES.values()}
 _LISTS: dict[str, Naming] = {
@@ -40,7 +39,7 @@ _LISTS: dict[str, Naming] = {
     "subscriptionGroupTable": permissions.group,
     "forbiddenTable": permissions.group,
 }
-_NAMES_IN_A_TURN = 200
+_NAMES_PER_CHECKPOINT = 200
 # Not JSON: each key in a group's progress is an object.
 _PROGRESS = re.compile(rb'\{[^{}]*"topic":"([^"{}]*)"[^{}]*\}:\{[^{}]*\}')
 _RATE = re.compile(rb'"consumeTps":[-+.0-9eE]+,')
@@ -49,7 +48,7 @@ _ADDRESSES = re.compile(rb'"brokerAddrs":\{[^}]*')
 
 
 class BrokerLookups:
-    """One client connection's. Its lines are apart from the client's, so none can be spoofed."""
+    """For one client. It asks on connections of its own, so the client cannot forge an answer."""
 
     def __init__(
         self,
@@ -76,7 +75,7 @@ class BrokerLookups:
     @property
     def _info(self) -> BrokerInfoCache:
         """The master's, since a replica learns of groups late."""
-        master = self._cluster.addresses.get(self._master) if self._master else None
+        master = self._cluster.router.addresses.get(self._master) if self._master else None
         return self._cluster_info.of(master or self._address)
 
     @property
@@ -86,8 +85,8 @@ class BrokerLookups:
     async def _ask(self, code: int, **fields: object) -> Command:
         request = Command(code, {key: str(value) for key, value in fields.items()})
         # The broker takes whatever lies at an offset for a size, and sends that much.
-        largest = frames.MAX_FRAME_BYTES if code == _VIEW_MESSAGE else None
-        reply = await self._broker.call(request, largest=largest)
+        max_size = frames.MAX_FRAME_BYTES if code == codes.VIEW_MESSAGE_BY_ID else None
+        reply = await self._broker.call(request, max_size=max_size)
         if refuses_account(reply):
             raise BrokerUnavailable("the broker refuses the service account")
         return reply
@@ -100,14 +99,14 @@ class BrokerLookups:
         An offset can point into a body that is made to look like a message of the sender's topic,
         long enough to take in its neighbours. So the queue that it claims must point back at it.
         """
-        reply = await self._ask(_VIEW_MESSAGE, offset=offset)
+        reply = await self._ask(codes.VIEW_MESSAGE_BY_ID, offset=offset)
         if reply.code == frames.SUCCESS:
             message = messages.read_stored(stored := reply.body)
             needs = permissions.topic("read", message.topic)
             if not all(map(self._session.would_allow, needs)):
                 return needs
             place = {"topic": message.topic, "queueId": message.queue, "index": message.position}
-            reply = await self._ask(_QUERY_QUEUE, **place, count=1)
+            reply = await self._ask(codes.QUERY_CONSUME_QUEUE, **place, count=1)
             entries = bodies.read_reply(reply.body or b"{}").get("queueData") or ()
             if any(entry.get("physicOffset") == offset for entry in entries):
                 if handed_to:
@@ -123,27 +122,31 @@ class BrokerLookups:
         return () if await self._info.has_topic(topic) else permissions.topic("create", topic)
 
     async def seeing_subscriptions(self, request: Command) -> Required:
-        """A member's report on itself is all about the topics that its group reads."""
-        reply = await self._ask(_CONNECTIONS, consumerGroup=request.fields["consumerGroup"])
+        """A consumer's status report reveals every topic that its group reads."""
+        reply = await self._ask(
+            codes.GET_CONSUMER_CONNECTION_LIST, consumerGroup=request.fields["consumerGroup"]
+        )
         topics = bodies.read_reply(reply.body or b"{}").get("subscriptionTable") or ()
         return tuple(
-            need for topic in bodies.few(topics) for need in _listing(permissions.topic, topic)
+            need
+            for topic in bodies.distinct(topics)
+            for need in _listing(self._session, permissions.topic, topic)
         )
 
     async def writing_settings(self, naming: Naming, wanted: list[str]) -> Required:
         """One request both creates and alters, so which it is depends on what exists."""
         session = self._session
-        wanted = bodies.few(wanted)
+        wanted = bodies.distinct(wanted)
         creating = {name: naming("create", name) for name in wanted}
         altering = {name: naming("alter", name) for name in wanted}
         verdicts: set[bool] = set()
         for count, name in enumerate(wanted, 1):
             verdicts.update(map(session.would_allow, creating[name] + altering[name]))
-            if count % _NAMES_IN_A_TURN == 0:
+            if count % _NAMES_PER_CHECKPOINT == 0:
                 await trio.lowlevel.checkpoint()
         more: Required = ()
         if naming is permissions.topic and True in verdicts:
-            for name in wanted:  # with no queue to read, retries would never return
+            for name in wanted:  # a retry topic with no readable queue would strand retries
                 more += await self.retries.managing("alter", name)
         existing: Iterable[str] = ()
         if session.recording or len(verdicts) > 1:
@@ -155,20 +158,16 @@ class BrokerLookups:
         return (*itertools.chain(*chosen), *more)
 
     async def advertise_brokers(self, request: Command, reply: Command) -> Required:
-        """Replace each broker's address in a route or a cluster listing with its way in."""
+        """Replace each broker's address in a route or a cluster listing with mqgate's."""
         document = bodies.read_reply(reply.body)
         table = document.get("brokerAddrTable") or {}
         entries = [*(document.get("brokerDatas") or ()), *table.values()]
-        cluster = self._cluster
-        cluster.learn(entries)
-        cluster.assign()
-        await cluster.open_new_ports()
+        router, dialled = self._cluster.router, self._session.local
+        await router.open_ports(self._cluster.learn(entries))
         for entry in entries:
             brokers = (Replica(entry["brokerName"], int(number)) for number in entry["brokerAddrs"])
-            ways = {
-                str(each.id): cluster.advertised_address(each, self._session) for each in brokers
-            }
-            entry["brokerAddrs"] = {number: way for number, way in ways.items() if way}
+            found = {str(each.id): router.advertised_address(each, dialled) for each in brokers}
+            entry["brokerAddrs"] = {key: str(address) for key, address in found.items() if address}
         _leave_out(document, {each["brokerName"] for each in entries if not each["brokerAddrs"]})
         body = to_json(document)
         if _BARE_IDS.search(reply.body):
@@ -199,10 +198,10 @@ class BrokerLookups:
     async def _visible(self, naming: Naming, listed: Iterable[str]) -> list[str]:
         shown = []
         for count, name in enumerate(listed):
-            if count % _NAMES_IN_A_TURN == 0:
+            if count % _NAMES_PER_CHECKPOINT == 0:
                 await trio.lowlevel.checkpoint()
             try:
-                needs = _listing(naming, name)
+                needs = _listing(self._session, naming, name)
             except ValueError:
                 continue
             if all(map(self._session.shows, needs)):
@@ -228,9 +227,15 @@ class BrokerLookups:
         return origins.reading(messages.origins_in(reply.body))
 
 
-def _listing(naming: Naming, name: str) -> Required:
-    """To see a name in a list."""
-    return tuple(need._replace(or_cluster="describe") for need in naming("describe", name))
+def _listing(session: Session, naming: Naming, name: str) -> Required:
+    """To see a name in a list. `describe` on the cluster will do for that too."""
+    needs = []
+    for by_name in naming("describe", name):
+        need = by_name._replace(or_cluster="describe")
+        if session.recording and session.would_allow(need) and not session.would_allow(by_name):
+            (need,) = permissions.cluster("describe")  # so `learn` keeps the permission in use
+        needs.append(need)
+    return tuple(needs)
 
 
 def _leave_out(document: dict[str, Any], brokers: set[str]) -> None:

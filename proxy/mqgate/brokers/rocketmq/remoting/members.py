@@ -8,9 +8,9 @@ from pydantic_core import to_json
 from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import bodies
-from mqgate.brokers.rocketmq.remoting.operations import UNREGISTER, reading, text
+from mqgate.brokers.rocketmq.remoting.operations import reading, text
 from mqgate.runtime.session import Session
-from mqgate.wire.remoting import frames
+from mqgate.wire.remoting import codes, frames
 from mqgate.wire.remoting.frames import Command
 
 MAX_SUBSCRIPTIONS = 2000
@@ -23,7 +23,7 @@ _COMMON_PRODUCERS = "CLIENT_INNER_PRODUCER"
 
 
 class ClientIds:
-    """Whose each client id is. The broker sends replies to the producer that last claimed one."""
+    """Who owns each client id. The broker sends replies to the producer that last claimed one."""
 
     def __init__(self) -> None:
         self._owners: dict[str, tuple[str, float]] = {}
@@ -39,7 +39,8 @@ class ClientIds:
         return True
 
     def expire(self, now: float) -> None:
-        self._owners = {client: entry for client, entry in self._owners.items() if entry[1] > now}
+        owners = self._owners.items()
+        self._owners = {client: (user, until) for client, (user, until) in owners if until > now}
         self._counts = Counter(user for user, _ in self._owners.values())
 
 
@@ -56,14 +57,14 @@ def _filters_retries(subscription: dict[str, Any]) -> bool:
 
 
 def _drop_own_retry_filter(group: str, subscriptions: list[dict[str, Any]]) -> None:
-    """A filter outlasts its sender's rights, and a group's retries have passed one already."""
+    """A filter would stay after its sender lost access, and retries have been filtered once."""
     for each in subscriptions:
         if each["topic"] == permissions.RETRY + group:
             each.update(subString="*", expressionType="TAG", tagsSet=[], codeSet=[])
 
 
 class GroupMembership:
-    """One connection's. Methods that read a request raise `ValueError` if it is malformed."""
+    """For one connection. Methods that read a request raise `ValueError` if it is malformed."""
 
     def __init__(self, session: Session, clients: ClientIds) -> None:
         self._session = session
@@ -91,7 +92,7 @@ class GroupMembership:
             raise ValueError(f"a connection has at most {MAX_SUBSCRIPTIONS} groups and topics")
         self._client = self._client_in(body, "clientID")
         if producers := body.get("producerDataSet"):
-            named = bodies.few(text(each, "groupName") for each in producers)
+            named = bodies.distinct(text(each, "groupName") for each in producers)
             groups = set(map(self._producer_group, named))
             if not self._owns(self._client):
                 groups.clear()
@@ -117,7 +118,7 @@ class GroupMembership:
             return None
         del self.groups[group]
         fields = {"clientID": self._client, "consumerGroup": group}
-        return Command(UNREGISTER, fields, flag=frames.ONEWAY)
+        return Command(codes.UNREGISTER_CLIENT, fields, flag=frames.ONEWAY)
 
     def producer_eviction(self, group: str) -> Command | None:
         """If the connection has lost this transaction, a request that ends the checks to it."""
@@ -125,7 +126,7 @@ class GroupMembership:
             return None
         self.producer_groups.discard(group)
         fields = {"clientID": self._client, "producerGroup": group}
-        return Command(UNREGISTER, fields, flag=frames.ONEWAY)
+        return Command(codes.UNREGISTER_CLIENT, fields, flag=frames.ONEWAY)
 
     def _producer_group(self, group: str) -> str:
         """A producer group's members are asked about its open transactions.

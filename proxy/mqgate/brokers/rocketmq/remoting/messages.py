@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from mqgate.brokers.rocketmq import origins, permissions
 from mqgate.brokers.rocketmq.retries import RetryUse
+from mqgate.wire import Chunk
 
 MAX_IN_BATCH = 20_000
 
 MAX_PROPERTIES_LENGTH = 32767
-_BATCH_PROPERTIES = 4 << 20  # by default a broker takes no more for a whole batch
+_MAX_BATCH_PROPERTIES = 4 << 20  # by default a broker takes no more for a whole batch
 
 # Properties that hold none of these words need not be parsed.
 _ORIGIN_KEYS = f"{origins.HANDED_BACK_FROM}|{origins.POPPED_BY}"
@@ -28,7 +29,7 @@ _HANDED_BACK, _POPPED = (
 # Delayed and uncommitted messages wait in these topics of the broker's, which notes their own.
 HALF_TOPIC = "RMQ_SYS_TRANS_HALF_TOPIC"
 _WAITING_TOPICS = ("SCHEDULE_TOPIC_XXXX", "rmq_sys_wheel_timer", HALF_TOPIC)
-# The broker weeds these out of a plain send only. POP_CK would be the receipt handle of whoever
+# The broker removes these only from a plain send. POP_CK would be the receipt handle of whoever
 # pops the message. The others are read when the log that all topics share is indexed.
 _BROKERS_OWN = ("POP_CK", "INNER_NUM", "INNER_BASE")
 
@@ -36,6 +37,9 @@ _BROKERS_OWN = ("POP_CK", "INNER_NUM", "INNER_BASE")
 BORN_ON_IPV6, STORED_ON_IPV6 = 0x10, 0x20
 _LONG_TOPIC_MAGIC = 0xDAA320AB
 _RECORD_START = struct.Struct(">II4xi4xq8xI")
+_RECORD_BODY_OFFSET = 84  # of the body's size, if both addresses are IPv4
+_IPV6_EXTRA = 12
+_BATCH_ENTRY_START = struct.Struct(">16xI")  # ends with the size of the body
 _INT, _SHORT = struct.Struct(">I"), struct.Struct(">H")
 
 
@@ -50,7 +54,7 @@ def write_properties(properties: dict[str, str]) -> str:
 
 
 def without_origin(properties: bytes) -> bytes:
-    """The broker keeps an origin that a sender has noted, so a retry would pass for that topic's.
+    """The broker keeps an origin that a sender has set, so a retry would seem to come from there.
 
     An application that sends on a message which it has received notes one without meaning to.
     """
@@ -65,35 +69,37 @@ def check_verbatim(properties: bytes) -> None:
             raise ValueError(f"only the broker may set the message property {key} here")
 
 
-def checked_batch(body: bytes) -> bytes:
+def checked_batch(body: Chunk) -> bytes | None:
     """Each message of a batch has properties of its own, which the broker stores unread.
 
-    Returns the batch with no origin noted in them.
+    If any of them notes an origin, this returns a copy of the batch without that.
     """
     at, written, ends = 0, list[bytes](), list[int]()
     try:
         while at != len(body):
             if len(written) == MAX_IN_BATCH:
                 raise ValueError(f"a batch holds at most {MAX_IN_BATCH} messages")
-            at += 22 + _INT.unpack_from(body, at + 16)[0]
-            (size,) = _SHORT.unpack_from(body, at - 2)
+            (body_size,) = _BATCH_ENTRY_START.unpack_from(body, at)
+            at += _BATCH_ENTRY_START.size + body_size + _SHORT.size
+            (size,) = _SHORT.unpack_from(body, at - _SHORT.size)
             if size > MAX_PROPERTIES_LENGTH:
                 # To the broker this is negative: it would step back, and find messages in the body.
                 raise ValueError(f"a message's properties are over {MAX_PROPERTIES_LENGTH} bytes")
-            written.append(body[at : at + size])
+            written.append(bytes(body[at : at + size]))
             ends.append(at := at + size)
     except struct.error:
         raise ValueError("the batch is malformed") from None
-    if sum(map(len, written)) > _BATCH_PROPERTIES:
-        raise ValueError(f"a batch's properties are over {_BATCH_PROPERTIES} bytes")
+    if sum(map(len, written)) > _MAX_BATCH_PROPERTIES:
+        raise ValueError(f"a batch's properties are over {_MAX_BATCH_PROPERTIES} bytes")
     check_verbatim(joined := b"\x02".join(written))
     if not any(key in joined for key in _ORIGIN_WORDS):
-        return body
-    rebuilt: list[bytes] = []
+        return None
+    rebuilt: list[Chunk] = []
     for start, end, properties in zip([0, *ends], ends, written, strict=False):
         kept = without_origin(properties)
-        rest = body[start + 4 : end - len(properties) - 2] + _SHORT.pack(len(kept)) + kept
-        rebuilt += _INT.pack(4 + len(rest)), rest
+        middle = body[start + _INT.size : end - len(properties) - _SHORT.size]
+        size = _INT.size + len(middle) + _SHORT.size + len(kept)
+        rebuilt += _INT.pack(size), middle, _SHORT.pack(len(kept)), kept
     return b"".join(rebuilt)
 
 
@@ -115,15 +121,17 @@ class Stored(NamedTuple):
 def read_stored(data: bytes, start: int = 0) -> Stored:
     try:
         _, magic, queue, position, flags = _RECORD_START.unpack_from(data, start)
-        at = start + 84 + 12 * (bool(flags & BORN_ON_IPV6) + bool(flags & STORED_ON_IPV6))
-        at += 4 + struct.unpack_from(">I", data, at)[0]
+        ipv6_addresses = bool(flags & BORN_ON_IPV6) + bool(flags & STORED_ON_IPV6)
+        at = start + _RECORD_BODY_OFFSET + _IPV6_EXTRA * ipv6_addresses
+        at += _INT.size + _INT.unpack_from(data, at)[0]
         width = 2 if magic == _LONG_TOPIC_MAGIC else 1
         topic_end = at + width + int.from_bytes(data[at : at + width])
-        end = topic_end + 2 + struct.unpack_from(">H", data, topic_end)[0]
+        properties_start = topic_end + _SHORT.size
+        end = properties_start + _SHORT.unpack_from(data, topic_end)[0]
     except struct.error:
         raise ValueError("this is not a stored message") from None
     topic = data[at + width : topic_end].decode(errors="replace")
-    return Stored(topic, queue, position, data[topic_end + 2 : end].decode(errors="replace"), end)
+    return Stored(topic, queue, position, data[properties_start:end].decode(errors="replace"), end)
 
 
 def each_stored(data: bytes) -> Iterator[tuple[Stored, bytes]]:

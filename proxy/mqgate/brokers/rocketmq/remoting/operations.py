@@ -11,35 +11,74 @@ from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import bodies
 from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups, Naming
 from mqgate.brokers.rocketmq.retries import RetryUse
+from mqgate.wire.remoting import codes
 from mqgate.wire.remoting.frames import Command
 
 RequestReader = Callable[[Command], Required]
-Lookup = Callable[[BrokerLookups, Command], Awaitable[Required]]
+RequestLookup = Callable[[BrokerLookups, Command], Awaitable[Required]]
 Editor = Callable[[BrokerLookups, Command, Command], Awaitable[Required]]
 
-HEARTBEAT, UNREGISTER, END_TRANSACTION, REGISTER_BROKER, ROUTE = 34, 35, 37, 103, 105
-# Pop, peek and change the invisible time: these draw on a retry topic that they do not name.
-POPS = frozenset({200050, 200052, 200053})
-_COMMIT, _ACKNOWLEDGE, _POSTPONE, _ACKNOWLEDGE_MANY = 15, 200051, 200053, 200151
-# Besides pops, these can move a group past messages: pulls and commits, and acknowledgements.
-ADVANCING = frozenset({11, 361, _COMMIT, _ACKNOWLEDGE, _ACKNOWLEDGE_MANY})
+# These act on a retry topic that they do not name.
+POPS = frozenset({codes.POP_MESSAGE, codes.PEEK_MESSAGE, codes.CHANGE_MESSAGE_INVISIBLETIME})
+# Besides pops, these can move a group past messages.
+ADVANCING = frozenset(
+    {
+        codes.PULL_MESSAGE,
+        codes.LITE_PULL_MESSAGE,
+        codes.UPDATE_CONSUMER_OFFSET,
+        codes.ACK_MESSAGE,
+        codes.BATCH_ACK_MESSAGE,
+    }
+)
 _ALSO_COMMITS = 1  # among a pull's flags
 # The broker holds these until a message comes.
-POLLS = frozenset({11, 361, 200050, 200054})
+POLLS = frozenset(
+    {codes.PULL_MESSAGE, codes.LITE_PULL_MESSAGE, codes.POP_MESSAGE, codes.NOTIFICATION}
+)
 # The replies to these bring messages, so they are withheld from a user who has lost the right.
-READS = POLLS | {33, 200052}
+READS = POLLS | {codes.VIEW_MESSAGE_BY_ID, codes.PEEK_MESSAGE}
 # These settle messages that a client already has, so they are served during a drain.
-SETTLING = frozenset({15, UNREGISTER, 36, END_TRANSACTION, 42, 200051, 200053, 200151})
+SETTLING = frozenset(
+    {
+        codes.UPDATE_CONSUMER_OFFSET,
+        codes.UNREGISTER_CLIENT,
+        codes.CONSUMER_SEND_MSG_BACK,
+        codes.END_TRANSACTION,
+        codes.UNLOCK_BATCH_MQ,
+        codes.ACK_MESSAGE,
+        codes.CHANGE_MESSAGE_INVISIBLETIME,
+        codes.BATCH_ACK_MESSAGE,
+    }
+)
 # The servers' own settings, users and ACLs. They reveal passwords, or switch the logins off.
 OFF_LIMITS = frozenset(
-    {25, 26, 47, *range(50, 55), 318, 319, 355, 902, 903, 1009, 1010, 2001, 2002, 2004, 5001}
-    | set(range(3001, 3011))
+    {
+        codes.UPDATE_BROKER_CONFIG,
+        codes.GET_BROKER_CONFIG,
+        codes.GET_CLIENT_CONFIG,
+        codes.UPDATE_NAMESRV_CONFIG,
+        codes.GET_NAMESRV_CONFIG,
+        codes.EXPORT_ROCKSDB_CONFIG_TO_JSON,
+        codes.ADD_BROKER,
+        codes.REMOVE_BROKER,
+        codes.UPDATE_CONTROLLER_CONFIG,
+        codes.GET_CONTROLLER_CONFIG,
+        codes.UPDATE_COLD_DATA_FLOW_CTR_CONFIG,
+        codes.REMOVE_COLD_DATA_FLOW_CTR_CONFIG,
+        codes.SET_COMMITLOG_READ_MODE,
+        codes.SWITCH_TIMER_ENGINE,
+        *codes.PLAIN_ACL_MANAGEMENT,
+        *codes.AUTH_MANAGEMENT,
+    }
 )
+_MESSAGE_ID_LENGTHS = (32, 56)  # with an IPv4 and an IPv6 address
+_OFFSET_DIGITS = 16
+_MAX_NUMBER_DIGITS = 19
 
 
 class Operation(NamedTuple):
     needs: tuple[RequestReader, ...] = ()
-    lookup: Lookup | None = None  # further needs, which only the broker can tell
+    lookup: RequestLookup | None = None  # further needs, which only the broker can tell
     edit: Editor | None = None  # applied to a successful reply; returns what that needs besides
 
 
@@ -52,36 +91,43 @@ def text(source: Mapping[str, Any], key: str) -> str:
 
 def number(source: Mapping[str, str], key: str) -> int:
     value = text(source, key)
-    if not (value.isascii() and value.isdigit() and len(value) < 20):
+    if not (value.isascii() and value.isdigit() and len(value) <= _MAX_NUMBER_DIGITS):
         raise ValueError(f"{key} is not a number")
     return int(value)
 
 
 def pop_use(request: Command) -> RetryUse:
-    """As whom an allowed request of `POPS` draws on a retry topic."""
+    """The group and topic whose retry topic an allowed request of `POPS` acts on."""
     group, topic = request.fields["consumerGroup"], request.fields["topic"]
-    return RetryUse(group, permissions.popped(group, topic) if request.code == _POSTPONE else topic)
+    return RetryUse(
+        group,
+        permissions.popped(group, topic)
+        if request.code == codes.CHANGE_MESSAGE_INVISIBLETIME
+        else topic,
+    )
 
 
-def discarding(request: Command) -> Lookup | None:
+def discarding(request: Command) -> RequestLookup | None:
     """For an allowed request of `ADVANCING`: a look-up, if it can discard another's retries."""
     code, fields = request.code, request.fields
-    if code == _ACKNOWLEDGE_MANY:
+    if code == codes.BATCH_ACK_MESSAGE:
         return _acknowledging if b'"t":"%' in request.body else None
     if not permissions.follows_group(topic := fields["topic"]):
         return None
-    if code == _ACKNOWLEDGE:
+    if code == codes.ACK_MESSAGE:
         return (
             _acknowledging
             if origins.owner(permissions.popped(fields["consumerGroup"], topic))
             else None
         )
-    commits = code == _COMMIT or ("sysFlag" in fields and number(fields, "sysFlag") & _ALSO_COMMITS)
+    commits = code == codes.UPDATE_CONSUMER_OFFSET or (
+        "sysFlag" in fields and number(fields, "sysFlag") & _ALSO_COMMITS
+    )
     return _committing if commits and fields.get("commitOffset", "0") != "0" else None
 
 
 async def _acknowledging(lookups: BrokerLookups, request: Command) -> Required:
-    if request.code == _ACKNOWLEDGE:
+    if request.code == codes.ACK_MESSAGE:
         pairs = [(request.fields["consumerGroup"], request.fields["topic"])]
     else:
         acks = bodies.reshape(request, bodies.ACKNOWLEDGEMENTS)["acks"]
@@ -117,7 +163,7 @@ def _cluster(action: str) -> RequestReader:
 
 
 def _needing(
-    *needs: RequestReader, lookup: Lookup | None = None, edit: Editor | None = None
+    *needs: RequestReader, lookup: RequestLookup | None = None, edit: Editor | None = None
 ) -> Operation:
     return Operation(needs, lookup, edit)
 
@@ -153,13 +199,13 @@ def _acknowledgements(request: Command) -> Required:
     body = bodies.reshape(request, bodies.ACKNOWLEDGEMENTS)
     _check_pasted(body, "brokerName")
     acks = body.get("acks", ())
-    pairs = bodies.few((text(ack, "c"), text(ack, "t")) for ack in acks)
+    pairs = bodies.distinct((text(ack, "c"), text(ack, "t")) for ack in acks)
     return tuple(need for pair in pairs for need in permissions.acknowledge(*pair))
 
 
 def reading(group: str, entries: list[dict[str, Any]]) -> Required:
     """To read, as a member of `group`, the topic that each entry names."""
-    topics = bodies.few(text(entry, "topic") for entry in entries)
+    topics = bodies.distinct(text(entry, "topic") for entry in entries)
     needs = (need for topic in topics for need in permissions.topic("read", topic))
     return tuple(dict.fromkeys((*permissions.group("read", group), *needs)))
 
@@ -186,14 +232,14 @@ def _request_mode(request: Command) -> Required:
 
 
 def _topic_list(request: Command) -> Required:
-    topics = filter(None, request.fields.get("topicList", "").split(";", 1000))
+    topics = filter(None, request.fields.get("topicList", "").split(";", bodies.MAX_NAMES))
     return tuple(need for topic in topics for need in permissions.topic("describe", topic))
 
 
 def _deleting(naming: Naming, shape: bodies.Shape, key: str) -> RequestReader:
     def read(request: Command) -> Required:
         listed = bodies.reshape(request, shape).get(key, ())
-        wanted = bodies.few(text({key: name}, key) for name in listed)
+        wanted = bodies.distinct(text({key: name}, key) for name in listed)
         return tuple(need for name in wanted for need in naming("delete", name))
 
     return read
@@ -211,7 +257,7 @@ def _key_value(action: str) -> RequestReader:
 
 
 def _whole_table(request: Command) -> Required:
-    """Pages are counted in entries, which `hide_names` would upset, so all come at once."""
+    """Ask for all entries at once: `hide_names` would break the client's count of pages."""
     request.fields.clear()
     return ()
 
@@ -222,13 +268,13 @@ async def _at_offset(lookups: BrokerLookups, request: Command) -> Required:
 
 def offset_in(message_id: str) -> int:
     """A message id is an address and a port, then an offset, in hexadecimal."""
-    if len(message_id) not in (32, 56) or not set(message_id) <= set("0123456789ABCDEF"):
+    if len(message_id) not in _MESSAGE_ID_LENGTHS or not set(message_id) <= set("0123456789ABCDEF"):
         raise ValueError("this is not a message id")
-    return int(message_id[-16:], 16)
+    return int(message_id[-_OFFSET_DIGITS:], 16)
 
 
 async def _consuming_directly(lookups: BrokerLookups, request: Command) -> Required:
-    """The member's listener takes the message for one of its group's, as it does a retry."""
+    """The consumer treats the message as one of its group's, just as it treats a retry."""
     fields = request.fields
     return await lookups.reading_at(offset_in(text(fields, "msgId")), fields["consumerGroup"])
 
@@ -243,7 +289,7 @@ async def _moving_offsets(lookups: BrokerLookups, request: Command) -> Required:
 
 async def _deleting_topics(lookups: BrokerLookups, request: Command) -> Required:
     listed = bodies.reshape(request, bodies.TOPIC_NAMES).get("topicList", ())
-    each = [await lookups.retries.deleting(topic) for topic in bodies.few(listed)]
+    each = [await lookups.retries.deleting(topic) for topic in bodies.distinct(listed)]
     return tuple(need for needs in each for need in needs)
 
 
@@ -259,7 +305,7 @@ async def _deleting_group(lookups: BrokerLookups, request: Command) -> Required:
 
 async def _deleting_groups(lookups: BrokerLookups, request: Command) -> Required:
     body = bodies.reshape(request, bodies.GROUP_NAMES)
-    groups = bodies.few(body.get("groupNameList", ())) if body.get("cleanOffset") else []
+    groups = bodies.distinct(body.get("groupNameList", ())) if body.get("cleanOffset") else []
     return await lookups.retries.removing_offsets(groups)
 
 
@@ -290,93 +336,150 @@ _LISTING = _needing(edit=BrokerLookups.hide_names)
 
 NAME_SERVER = _table(
     {
-        (ROUTE,): _needing(_topic("describe"), edit=BrokerLookups.advertise_brokers),
-        # Cluster listing. Tools cannot find a broker without it.
-        (106,): _needing(edit=BrokerLookups.advertise_brokers),
-        # Topics: all, by cluster, the system's, by unit.
-        (206, 224, 304, 311, 312, 313): _LISTING,
-        (216,): _needing(_topic("delete")),
-        # Key-value store: put, delete; get; list.
-        (100, 102): _needing(_key_value("alter")),
-        (101,): _needing(_key_value("describe")),
-        (219,): _needing(_cluster("describe")),
-        # Take away and give back a broker's leave to accept messages.
-        (205, 327): _needing(_cluster("alter")),
-        # A broker registers, leaves, adds a topic, compares versions, finds its replicas, beats.
-        (REGISTER_BROKER, 104, 217, 322, 901, 904): _needing(_cluster("cluster-action")),
+        (codes.GET_ROUTEINFO_BY_TOPIC,): _needing(
+            _topic("describe"), edit=BrokerLookups.advertise_brokers
+        ),
+        # Tools cannot find a broker without this.
+        (codes.GET_BROKER_CLUSTER_INFO,): _needing(edit=BrokerLookups.advertise_brokers),
+        (
+            codes.GET_ALL_TOPIC_LIST_FROM_NAMESERVER,
+            codes.GET_TOPICS_BY_CLUSTER,
+            codes.GET_SYSTEM_TOPIC_LIST_FROM_NS,
+            codes.GET_UNIT_TOPIC_LIST,
+            codes.GET_HAS_UNIT_SUB_TOPIC_LIST,
+            codes.GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST,
+        ): _LISTING,
+        (codes.DELETE_TOPIC_IN_NAMESRV,): _needing(_topic("delete")),
+        (codes.PUT_KV_CONFIG, codes.DELETE_KV_CONFIG): _needing(_key_value("alter")),
+        (codes.GET_KV_CONFIG,): _needing(_key_value("describe")),
+        (codes.GET_KVLIST_BY_NAMESPACE,): _needing(_cluster("describe")),
+        (codes.WIPE_WRITE_PERM_OF_BROKER, codes.ADD_WRITE_PERM_OF_BROKER): _needing(
+            _cluster("alter")
+        ),
+        (
+            codes.REGISTER_BROKER,
+            codes.UNREGISTER_BROKER,
+            codes.REGISTER_TOPIC_IN_NAMESRV,
+            codes.QUERY_DATA_VERSION,
+            codes.GET_BROKER_MEMBER_GROUP,
+            codes.BROKER_HEARTBEAT,
+        ): _needing(_cluster("cluster-action")),
     }
 )
 
 BROKER = _table(
     {
-        # Pull, lite pull, peek, wait for messages, commit an offset; pop.
-        (11, 361, 200052, 200054, 15): _needing(_group("read"), _topic("read")),
-        (200050,): _needing(_pop),
-        # Acknowledge, change the invisible time; acknowledge many.
-        (200051, 200053): _needing(_acknowledgement),
-        (200151,): _needing(_acknowledgements),
-        # Send back for another try.
-        (36,): _needing(_group("read", "group"), lookup=_sending_back),
-        (41, 42): _needing(_locks),
-        (46,): _needing(_client_check),
-        (400,): _needing(_assignment),
-        (UNREGISTER,): _needing(_group("read", optional=True)),
-        # Recall a delayed message.
-        (370,): _needing(_recall, lookup=BrokerLookups.recalling),
-        # Find messages by key; by offset; have a consumer take one again.
-        (12,): _needing(_topic("read"), edit=BrokerLookups.hide_other_topics),
-        (33,): _needing(_topic("read", optional=True), lookup=_at_offset),
-        (309,): _needing(_group("read"), lookup=_consuming_directly),
-        # A group's offset, its polls.
-        (14, 200055): _needing(_group("describe"), _topic("describe")),
-        # Offsets by time, last and first; the first message's time; statistics; settings.
-        (29, 30, 31, 32, 202, 351): _needing(_topic("describe")),
-        (321,): _needing(_topic("describe"), _group("describe", optional=True)),
-        # A group's members, connections, a member's state; its settings; its progress.
-        (38,): _needing(_group("describe")),
-        (203,): _needing(_group("describe"), edit=BrokerLookups.hide_names),
-        (307,): _needing(_group("describe"), lookup=BrokerLookups.seeing_subscriptions),
-        (352,): _needing(_group("describe", "group")),
-        (208,): _needing(
+        (
+            codes.PULL_MESSAGE,
+            codes.LITE_PULL_MESSAGE,
+            codes.PEEK_MESSAGE,
+            codes.NOTIFICATION,
+            codes.UPDATE_CONSUMER_OFFSET,
+        ): _needing(_group("read"), _topic("read")),
+        (codes.POP_MESSAGE,): _needing(_pop),
+        (codes.ACK_MESSAGE, codes.CHANGE_MESSAGE_INVISIBLETIME): _needing(_acknowledgement),
+        (codes.BATCH_ACK_MESSAGE,): _needing(_acknowledgements),
+        (codes.CONSUMER_SEND_MSG_BACK,): _needing(_group("read", "group"), lookup=_sending_back),
+        (codes.LOCK_BATCH_MQ, codes.UNLOCK_BATCH_MQ): _needing(_locks),
+        (codes.CHECK_CLIENT_CONFIG,): _needing(_client_check),
+        (codes.QUERY_ASSIGNMENT,): _needing(_assignment),
+        (codes.UNREGISTER_CLIENT,): _needing(_group("read", optional=True)),
+        (codes.RECALL_MESSAGE,): _needing(_recall, lookup=BrokerLookups.recalling),
+        (codes.QUERY_MESSAGE,): _needing(_topic("read"), edit=BrokerLookups.hide_other_topics),
+        (codes.VIEW_MESSAGE_BY_ID,): _needing(_topic("read", optional=True), lookup=_at_offset),
+        (codes.CONSUME_MESSAGE_DIRECTLY,): _needing(_group("read"), lookup=_consuming_directly),
+        (codes.QUERY_CONSUMER_OFFSET, codes.POLLING_INFO): _needing(
+            _group("describe"), _topic("describe")
+        ),
+        (
+            codes.SEARCH_OFFSET_BY_TIMESTAMP,
+            codes.GET_MAX_OFFSET,
+            codes.GET_MIN_OFFSET,
+            codes.GET_EARLIEST_MSG_STORETIME,
+            codes.GET_TOPIC_STATS_INFO,
+            codes.GET_TOPIC_CONFIG,
+        ): _needing(_topic("describe")),
+        (codes.QUERY_CONSUME_QUEUE,): _needing(
+            _topic("describe"), _group("describe", optional=True)
+        ),
+        (codes.GET_CONSUMER_LIST_BY_GROUP,): _needing(_group("describe")),
+        (codes.GET_CONSUMER_CONNECTION_LIST,): _needing(
+            _group("describe"), edit=BrokerLookups.hide_names
+        ),
+        (codes.GET_CONSUMER_RUNNING_INFO,): _needing(
+            _group("describe"), lookup=BrokerLookups.seeing_subscriptions
+        ),
+        (codes.GET_SUBSCRIPTIONGROUP_CONFIG,): _needing(_group("describe", "group")),
+        (codes.GET_CONSUME_STATS,): _needing(
             _group("describe"),
             _topic("describe", optional=True),
             _topic_list,
             edit=BrokerLookups.hide_progress,
         ),
-        # Members' offsets, time span, subscription.
-        (223, 303, 345): _needing(_group("describe", "group"), _topic("describe")),
-        # Who reads a topic, what a group reads, the system's topics, all topics, all groups.
-        (300,): _needing(_topic("describe"), edit=BrokerLookups.hide_names),
-        (343,): _needing(_group("describe", "group"), edit=BrokerLookups.hide_names),
-        (305,): _LISTING,
-        (21, 201): _needing(_whole_table, edit=BrokerLookups.hide_names),
-        (17,): _needing(lookup=_one_topic),
-        (18,): _needing(lookup=_many_topics),
-        (200,): _needing(lookup=_one_group),
-        (225,): _needing(lookup=_many_groups),
-        (215,): _needing(_topic("delete"), lookup=_deleting_topic),
-        (207,): _needing(_group("delete", "groupName"), lookup=_deleting_group),
-        (5002,): _needing(
+        (
+            codes.INVOKE_BROKER_TO_GET_CONSUMER_STATUS,
+            codes.QUERY_CONSUME_TIME_SPAN,
+            codes.QUERY_SUBSCRIPTION_BY_CONSUMER,
+        ): _needing(_group("describe", "group"), _topic("describe")),
+        (codes.QUERY_TOPIC_CONSUME_BY_WHO,): _needing(
+            _topic("describe"), edit=BrokerLookups.hide_names
+        ),
+        (codes.QUERY_TOPICS_BY_CONSUMER,): _needing(
+            _group("describe", "group"), edit=BrokerLookups.hide_names
+        ),
+        (codes.GET_SYSTEM_TOPIC_LIST_FROM_BROKER,): _LISTING,
+        (codes.GET_ALL_TOPIC_CONFIG, codes.GET_ALL_SUBSCRIPTIONGROUP_CONFIG): _needing(
+            _whole_table, edit=BrokerLookups.hide_names
+        ),
+        (codes.UPDATE_AND_CREATE_TOPIC,): _needing(lookup=_one_topic),
+        (codes.UPDATE_AND_CREATE_TOPIC_LIST,): _needing(lookup=_many_topics),
+        (codes.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,): _needing(lookup=_one_group),
+        (codes.UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST,): _needing(lookup=_many_groups),
+        (codes.DELETE_TOPIC_IN_BROKER,): _needing(_topic("delete"), lookup=_deleting_topic),
+        (codes.DELETE_SUBSCRIPTIONGROUP,): _needing(
+            _group("delete", "groupName"), lookup=_deleting_group
+        ),
+        (codes.DELETE_TOPIC_IN_BROKER_LIST,): _needing(
             _deleting(permissions.topic, bodies.TOPIC_NAMES, "topicList"), lookup=_deleting_topics
         ),
-        (5003,): _needing(
+        (codes.DELETE_SUBSCRIPTION_GROUP_LIST,): _needing(
             _deleting(permissions.group, bodies.GROUP_NAMES, "groupNameList"),
             lookup=_deleting_groups,
         ),
-        # Reset offsets, bar a group from a topic; copy offsets; choose pull or pop.
-        (222, 353): _needing(_group("alter", "group"), _topic("alter"), lookup=_moving_offsets),
-        (314,): _needing(
+        (codes.INVOKE_BROKER_TO_RESET_OFFSET, codes.UPDATE_AND_GET_GROUP_FORBIDDEN): _needing(
+            _group("alter", "group"), _topic("alter"), lookup=_moving_offsets
+        ),
+        (codes.CLONE_GROUP_OFFSET,): _needing(
             _group("describe", "srcGroup"),
             _group("alter", "destGroup"),
             _topic("alter"),
             lookup=_moving_offsets,
         ),
-        (401,): _needing(_request_mode),
-        # Statistics, producers, the state of replication and of cold reads.
-        (28, 315, 317, 204, 328, 907, 1007, 2003): _needing(_cluster("describe")),
-        # Clear out expired queues, unused topics, expired messages.
-        (306, 316, 329): _needing(_cluster("delete")),
-        # What replicas of a broker copy from and tell each other.
-        (43, 45, 60, 61, 402, 905, 906, 908): _needing(_cluster("cluster-action")),
+        (codes.SET_MESSAGE_REQUEST_MODE,): _needing(_request_mode),
+        (
+            codes.GET_BROKER_RUNTIME_INFO,
+            codes.VIEW_BROKER_STATS_DATA,
+            codes.GET_BROKER_CONSUME_STATS,
+            codes.GET_PRODUCER_CONNECTION_LIST,
+            codes.GET_ALL_PRODUCER_INFO,
+            codes.GET_BROKER_HA_STATUS,
+            codes.GET_BROKER_EPOCH_CACHE,
+            codes.GET_COLD_DATA_FLOW_CTR_INFO,
+        ): _needing(_cluster("describe")),
+        (
+            codes.CLEAN_EXPIRED_CONSUMEQUEUE,
+            codes.CLEAN_UNUSED_TOPIC,
+            codes.DELETE_EXPIRED_COMMITLOG,
+        ): _needing(_cluster("delete")),
+        (
+            codes.GET_ALL_CONSUMER_OFFSET,
+            codes.GET_ALL_DELAY_OFFSET,
+            codes.GET_TIMER_CHECK_POINT,
+            codes.GET_TIMER_METRICS,
+            codes.GET_ALL_MESSAGE_REQUEST_MODE,
+            codes.NOTIFY_MIN_BROKER_ID_CHANGE,
+            codes.EXCHANGE_BROKER_HA_INFO,
+            codes.RESET_MASTER_FLUSH_OFFSET,
+        ): _needing(_cluster("cluster-action")),
     }
 )

@@ -1,6 +1,7 @@
-"""The requests of one connection whose replies need a further look."""
+"""The requests of one connection whose replies mqgate must look at."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting.members import MAX_SUBSCRIPTIONS
@@ -12,10 +13,18 @@ MAX_UNANSWERED = 70_000  # the Java client stops at 65,535
 ReplyHandler = Callable[[Command], None]
 
 
-class PendingRequests(dict[int, tuple[int, int, Required, ReplyHandler | None]]):
-    """Under our opaque: the client's, the code, what the reply goes on needing, and its handler.
+class PendingRequest(NamedTuple):
+    client_opaque: int
+    code: int
+    needs: Required  # what the user must still have when the reply comes
+    handler: ReplyHandler | None
 
-    Equal needs are one object, and few differ, because a reload must decide them all at once.
+
+class PendingRequests(dict[int, PendingRequest]):
+    """By the opaque that mqgate gave each.
+
+    A reload must decide all their needs again. So equal needs share one object, and the number
+    of different ones is limited.
     """
 
     def __init__(self) -> None:
@@ -32,7 +41,7 @@ class PendingRequests(dict[int, tuple[int, int, Required, ReplyHandler | None]])
                 if len(self._known) > MAX_SUBSCRIPTIONS:
                     raise ProtocolError(f"the client polls over {MAX_SUBSCRIPTIONS} subscriptions")
             needs = self._known.setdefault(needs, needs)
-        self[opaque] = request.opaque, request.code, needs, handler
+        self[opaque] = PendingRequest(request.opaque, request.code, needs, handler)
 
     def needs(self) -> list[Required]:
-        return list({id(needs): needs for _, _, needs, _ in self.values() if needs}.values())
+        return list({id(each.needs): each.needs for each in self.values() if each.needs}.values())

@@ -1,15 +1,18 @@
-"""One connection's sends, by the plain path."""
+"""One connection's sends, by the slow path."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from mqgate.brokers.rocketmq import permissions
+from mqgate.brokers.rocketmq.authorize import Lookup
 from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import operations, sending
 from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups
 from mqgate.brokers.rocketmq.remoting.send_templates import SendTemplates
-from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker, Steps
+from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker
+from mqgate.caches import BoundedDict
+from mqgate.runtime.jobs import Steps
 from mqgate.wire.remoting.frames import LARGE_BODY, Command
 
 _CACHED_TOPICS = 1024
@@ -28,48 +31,52 @@ class SendHandler:
         self._tracker = tracker
         self._lookups = lookups
         self._opened = opened
-        self._writable: dict[str, bool] = {}  # topics, and whether a send may create each
+        # The topics that the user may write to, and whether a send may create each.
+        self._writable: BoundedDict[str, bool] = tracker.session.verdict_map(_CACHED_TOPICS)
 
-    def forget(self) -> None:
-        self._writable.clear()
-        self.templates.forget()
+    def refuses_topic(self, request: Command, keys: sending.SendKeys) -> bool:
+        """Whether the header alone gets this send refused. The client is then told.
 
-    def send(self, request: Command, keys: sending.SendKeys) -> Steps:
+        Raises `ValueError` for a name that no topic can have.
+        """
+        topic, session = request.fields.get(keys.topic, ""), self._tracker.session
+        for need in () if topic in self._writable else permissions.topic("write", topic):
+            if not (session.would_allow(need) or session.allows(need)):  # only a no is logged
+                self._tracker.deny(request, need)
+                return True
+        return False
+
+    def send(self, request: Command, keys: sending.SendKeys) -> Steps[None]:
         """Raises `ValueError` for a send that nobody may make."""
         tracker, fields = self._tracker, request.fields
         topic = fields.get(keys.topic, "")
         transaction = sending.check_message(request, keys)
-        if large := len(request.body) > LARGE_BODY:
-            yield
+        if large := len(request.payload) > LARGE_BODY:
+            yield None
         may_create = self._writable.get(topic)
         needs: Required = ()
-        work: Callable[[], Awaitable[Required]] | None = None
+        lookup: Lookup | None = None
         if may_create is None or transaction:
             needs = permissions.topic("write", topic) + transaction
-            if not (yield from tracker.permits(request, needs)):
+            if not (yield from tracker.authorize(request, needs)):
                 return
             may_create = all(map(tracker.session.would_allow, permissions.topic("create", topic)))
-            if len(self._writable) >= _CACHED_TOPICS:
-                self._writable.clear()
             if permissions.follows_group(topic):
-                work = partial(self._lookups.retries.sending, topic, fields, keys.properties)
+                lookup = partial(self._lookups.retries.sending, topic, fields, keys.properties)
             else:
                 if may_create and tracker.session.recording and topic not in self._writable:
-                    work = partial(self._lookups.creating, topic)  # so that the log has it
-                self._writable[topic] = may_create
+                    lookup = partial(self._lookups.creating, topic)  # so that the log has it
+                self._writable.remember(topic, may_create)
         if not may_create:
             # The broker creates a missing topic from this template, which is then missing too.
             fields[keys.template] = topic
         then = None
         if transaction and sending.opens_transaction(request, keys):
             then = partial(self._note_transaction, needs)
-        if work:
-            tracker.look_up(
-                request, work, needs, lambda _: tracker.forward(request, (), then), hold=True
-            )
+        if lookup and (yield from tracker.look_up(request, needs, lookup)) is None:
             return
         tracker.forward(request, (), then)
-        if not (large or sending.is_batch(request, keys)):
+        if not (lookup or large or sending.is_batch(request, keys)):
             self.templates.learn(request.header, None if may_create else topic)
 
     def _note_transaction(self, needs: Required, reply: Command) -> None:

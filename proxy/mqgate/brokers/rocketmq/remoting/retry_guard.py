@@ -33,7 +33,7 @@ def _with_namespace(origin: str, group: str, consumed: set[str]) -> str:
 
 
 class RetryGuard:
-    """Its coroutines raise `ValueError` if a namesake that the user may not read is in the way."""
+    """Its coroutines raise `ValueError` if the user may not read a colliding group's retries."""
 
     __slots__ = ("_info", "_session")
 
@@ -85,7 +85,7 @@ class RetryGuard:
     async def _adding(self, topic: str, came_from: list[str]) -> Required:
         """The group's consumers take whatever they find there for one of their own messages.
 
-        So does a namesake's pop. An ordinary retry needs no allow on the group's other topics,
+        So does a colliding group. An ordinary retry needs no allow on the group's other topics,
         because offsets outlast subscriptions. But any member can commit an offset and so make
         its own topic one of the group's, which is why a deny on the others still holds.
         """

@@ -1,9 +1,9 @@
 """The fast path for sends.
 
 A Java producer's headers for one topic differ in five places: the queue, the time, the message's
-properties, the signature and the opaque. Once the plain path has forwarded one, the rest of its
+properties, the signature and the opaque. Once the slow path has forwarded one, the rest of its
 text is known to be allowed, and so is the header that goes out for it. Whatever does not fit, a
-bad signature included, is left to the plain path.
+bad signature included, is left to the slow path.
 """
 
 import re
@@ -13,7 +13,9 @@ from typing import NamedTuple
 from mqgate.brokers.rocketmq.remoting import messages, signing
 from mqgate.brokers.rocketmq.remoting.signing import Signer
 from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker
-from mqgate.wire.remoting import frames
+from mqgate.wire import Chunk
+from mqgate.wire.remoting import codes, frames
+from mqgate.wire.remoting.frames import LENGTH_SIZE, PREFIX_SIZE
 
 MAX_TEMPLATES = 256
 _MAX_HEADER_BYTES = 4096
@@ -31,7 +33,7 @@ _HEADER = re.compile(
     re.VERBOSE | re.DOTALL,
 ).fullmatch
 _NOTABLE = re.compile(messages.NOTABLE.encode()).search
-# Stand-ins for the gaps, which show where the plain path reads and writes each.
+# Placeholders for the gaps, which show where the slow path reads and writes each.
 _MARKS = {"e": "<queue>", "g": "<time>", "i": "<properties>", "Signature": "<signature>"}
 _OPAQUE = -1234567890
 _GAPS = [*(mark.encode() for mark in _MARKS.values()), b"%d" % _OPAQUE]
@@ -41,32 +43,34 @@ _EARLY, _LATE = ("AccessKey", "ReqT", "a", "b", "bname", "c", "d"), tuple("efghi
 
 
 class _SendTemplate(NamedTuple):
-    theirs: Signer  # each has taken in the early values
+    theirs: Signer  # both have already hashed the early values
     ours: Signer
     signed: bytes  # the late values, as a format
     header: bytes  # for the broker, as a format
 
 
 class SendTemplates:
-    """One connection's, under one login and one set of rules."""
+    """For one connection. The session empties it at each login and reload."""
 
     def __init__(self, tracker: RequestTracker) -> None:
         self._tracker = tracker
-        self._largest = min(frames.LARGE_BODY, tracker.session.limits.frame_size)
-        self._known: dict[tuple[bytes, ...], _SendTemplate | None] = {}
+        self._max_size = min(frames.LARGE_BODY, tracker.session.limits.frame_size)
+        # By a header's fixed parts. None marks a header that cannot have a template.
+        self._known: dict[tuple[bytes, ...], _SendTemplate | None]
+        self._known = tracker.session.verdict_map(MAX_TEMPLATES)
 
-    def forget(self) -> None:
-        self._known.clear()
-
-    def relay(self, data: bytes, at: int) -> int:
-        """Forward the sends from `at` on that fit a mould, and return where they end."""
+    def fast_path(self, data: bytes, at: int) -> int:
+        """Forward the sends from `at` on that fit a template, and return where they end."""
         known, tracker, size = self._known, self._tracker, len(data)
-        while known and at + 8 <= size:
+        while known and at + PREFIX_SIZE <= size:
             length, header_size = frames.PREFIX.unpack_from(data, at)
-            body_start, end = at + 8 + header_size, at + 4 + length
-            if not body_start <= end <= size or end - at > self._largest:
+            header_start = at + PREFIX_SIZE
+            body_start, end = header_start + header_size, at + LENGTH_SIZE + length
+            if not body_start <= end <= size or end - at > self._max_size:
                 break
-            if header_size > _MAX_HEADER_BYTES or not (found := _HEADER(data, at + 8, body_start)):
+            if header_size > _MAX_HEADER_BYTES:
+                break
+            if not (found := _HEADER(data, header_start, body_start)):
                 break
             parts = found.groups()
             queue, time, properties, signature, opaque = parts[1::2]
@@ -79,9 +83,9 @@ class SendTemplates:
             if not compare_digest(theirs(signed), signature):
                 break
             header %= (queue, time, properties, ours(signed), opaque)
-            prefix = frames.PREFIX.pack(4 + len(header) + len(body), len(header))
+            prefix = frames.PREFIX.pack(LENGTH_SIZE + len(header) + len(body), len(header))
             tracker.to_broker.append(prefix + header + body)
-            tracker.unwatched += 1
+            tracker.untracked += 1
             at = end
         return at
 
@@ -93,8 +97,8 @@ class SendTemplates:
             self._known[fixed] = self._build(fixed, default_topic)
 
     def _build(self, fixed: tuple[bytes, ...], default_topic: str | None) -> _SendTemplate | None:
-        """The plain path's own reader and writer make the mould, so the two cannot differ."""
-        login, listener = self._tracker.session.login, self._tracker.session.listener
+        """The slow path's own reader and writer make the template, so the two cannot differ."""
+        login, account = self._tracker.session.login, self._tracker.session.account
         text = b"".join(part + gap for part, gap in zip(fixed, [*_GAPS, b""], strict=True))
         # With no escape and no look-alike in the fixed text, a mark is found only in its own gap.
         if b"\\" in text or any(text.count(gap) != 1 for gap in _GAPS):
@@ -103,7 +107,7 @@ class SendTemplates:
         fields = request.fields
         if (
             not (login and login.secret and fields.get("AccessKey") == login.user.name)
-            or (request.code, request.flag, request.opaque) != (310, 0, _OPAQUE)
+            or (request.code, request.flag, request.opaque) != (codes.SEND_MESSAGE_V2, 0, _OPAQUE)
             or not _MARKS.items() <= fields.items()
             or not fields.keys() <= {*_EARLY, *_LATE, "Signature"}
         ):
@@ -111,10 +115,10 @@ class SendTemplates:
         theirs = signing.signer(login.secret, _values(fields, _EARLY))
         if default_topic:
             fields["c"] = default_topic
-        signing.sign_for(listener, request)
+        signing.sign_for(account, request)
         ours: Signer = _no_signature
-        if "Signature" in fields and listener.upstream.password is not None:
-            ours = signing.signer(listener.upstream.password, _values(fields, _EARLY))
+        if "Signature" in fields and account.password is not None:
+            ours = signing.signer(account.password, _values(fields, _EARLY))
             fields["Signature"] = _MARKS["Signature"]
         late = _values(fields, _LATE)
         if _find_gaps(late) != _GAPS[:3]:  # two values side by side can spell a mark
@@ -127,7 +131,7 @@ class SendTemplates:
         return _SendTemplate(theirs, ours, _as_format(late), _as_format(header))
 
 
-def _no_signature(signed: bytes) -> bytes:
+def _no_signature(signed: Chunk) -> bytes:
     return b""
 
 

@@ -1,6 +1,5 @@
 """Sends, and the transactions that they open."""
 
-from collections import OrderedDict
 from typing import NamedTuple
 
 from mqgate.addresses import Endpoint
@@ -9,9 +8,11 @@ from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import messages
 from mqgate.brokers.rocketmq.remoting.messages import MAX_PROPERTIES_LENGTH
 from mqgate.brokers.rocketmq.remoting.operations import number, text
+from mqgate.caches import RecentDict
+from mqgate.wire.remoting import codes
 from mqgate.wire.remoting.frames import Command
 
-_OPEN_TRANSACTIONS = 50_000
+_MAX_OPEN_TRANSACTIONS = 50_000
 _ADDRESS_FLAGS = messages.BORN_ON_IPV6 | messages.STORED_ON_IPV6
 
 
@@ -28,8 +29,14 @@ class SendKeys(NamedTuple):
 
 _LONG = SendKeys("topic", "defaultTopic", "sysFlag", "properties", "reconsumeTimes", "batch")
 _SHORT = SendKeys("b", "c", "f", "i", "j", "m")
-_REPLIES = (324, 325)
-SENDS = {10: _LONG, 310: _SHORT, 320: _SHORT, 324: _LONG, 325: _SHORT}
+_REPLIES = (codes.SEND_REPLY_MESSAGE, codes.SEND_REPLY_MESSAGE_V2)
+SENDS = {
+    codes.SEND_MESSAGE: _LONG,
+    codes.SEND_MESSAGE_V2: _SHORT,
+    codes.SEND_BATCH_MESSAGE: _SHORT,
+    codes.SEND_REPLY_MESSAGE: _LONG,
+    codes.SEND_REPLY_MESSAGE_V2: _SHORT,
+}
 
 
 def is_batch(request: Command, keys: SendKeys) -> bool:
@@ -50,7 +57,8 @@ def check_message(request: Command, keys: SendKeys) -> Required:
     if is_batch(request, keys):
         if permissions.follows_group(topic):
             raise ValueError("a batch cannot go to a retry or dead-letter topic")
-        request.body = messages.checked_batch(request.body)
+        if (rebuilt := messages.checked_batch(request.payload)) is not None:
+            request.body, request.body_view = rebuilt, None
     written = fields.get(keys.properties, "")
     if len(written) > MAX_PROPERTIES_LENGTH:
         raise ValueError(f"a message's properties are over {MAX_PROPERTIES_LENGTH} characters")
@@ -94,16 +102,14 @@ class Transactions:
 
     A commit names an offset, and the broker copies what lies there to the topic in its
     REAL_TOPIC property, which anyone can forge. So only these offsets may be committed. One
-    that is forgotten is not lost: the broker asks about it again, and so vouches for it.
+    that is forgotten is not lost: the broker asks about it again, which records it anew.
     """
 
     def __init__(self) -> None:
-        self._open: OrderedDict[tuple[Endpoint | None, int], Required] = OrderedDict()
+        self._open = RecentDict[tuple[Endpoint | None, int], Required](_MAX_OPEN_TRANSACTIONS)
 
     def opened(self, broker: Endpoint | None, offset: int, needs: Required) -> None:
-        self._open[broker, offset] = needs
-        if len(self._open) > _OPEN_TRANSACTIONS:
-            self._open.popitem(last=False)
+        self._open.remember((broker, offset), needs)
 
     def ending(self, broker: Endpoint | None, request: Command) -> Required:
         needs = self._open.get((broker, number(request.fields, "commitLogOffset")))

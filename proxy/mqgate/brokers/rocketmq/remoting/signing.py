@@ -7,21 +7,25 @@ import operator
 from binascii import b2a_base64
 from collections.abc import Callable, Iterable
 
-from mqgate.config import Listener
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
+from mqgate.wire import Chunk
 from mqgate.wire.remoting.frames import V4_9_3, Command
 
 _UNIQUE_KEY_QUERY = "_UNIQUE_KEY_QUERY"
 _BLOCK = 64  # of SHA-1
+_INNER_PAD, _OUTER_PAD = 0x36, 0x5C
 
-Signer = Callable[[bytes], bytes]
+Signer = Callable[[Chunk], bytes]
 
 
 @functools.lru_cache(1024)
 def _keyed(secret: bytes) -> tuple["hashlib._Hash", "hashlib._Hash"]:
     """RFC 2104's inner and outer states. Every send is signed twice, and `hmac` is slower."""
     key = (hashlib.sha1(secret).digest() if len(secret) > _BLOCK else secret).ljust(_BLOCK, b"\0")
-    inner, outer = (hashlib.sha1(bytes(byte ^ pad for byte in key)) for pad in (0x36, 0x5C))
+    inner, outer = (
+        hashlib.sha1(bytes(byte ^ pad for byte in key)) for pad in (_INNER_PAD, _OUTER_PAD)
+    )
     return inner, outer
 
 
@@ -36,7 +40,7 @@ def signer(secret: bytes, start: bytes) -> Signer:
     begun = keyed_inner.copy()
     begun.update(start)
 
-    def sign(rest: bytes) -> bytes:
+    def sign(rest: Chunk) -> bytes:
         inner, outer = begun.copy(), keyed_outer.copy()
         inner.update(rest)
         outer.update(inner.digest())
@@ -45,7 +49,7 @@ def signer(secret: bytes, start: bytes) -> Signer:
     return sign
 
 
-def _signature(secret: bytes, fields: dict[str, str], body: bytes) -> bytes:
+def _signature(secret: bytes, fields: dict[str, str], body: Chunk) -> bytes:
     return signer(secret, "".join(_values_in_order(*fields)(fields)).encode())(body)
 
 
@@ -55,7 +59,7 @@ def _without(fields: dict[str, str], keys: set[str]) -> dict[str, str]:
 
 def take_signature(request: Command) -> Callable[[bytes], bool]:
     """Remove the request's signature, and return a test of whether a password made it."""
-    fields, body = request.fields, request.body
+    fields, body = request.fields, request.payload
     given = fields.pop("Signature", "").encode()
 
     def verifies(secret: bytes) -> bool:
@@ -87,12 +91,12 @@ def unsign(command: Command) -> None:
         command.fields.pop(key, None)
 
 
-def sign_for(listener: Listener, request: Command) -> None:
-    """Put the service account's signature in place of any other."""
+def sign_for(account: Account, request: Command) -> None:
+    """Put the signature of an account at the broker in place of any other."""
     unsign(request)
-    name, password = listener.upstream.username, listener.upstream.password
+    name, password = account.username, account.password
     if name is not None and password is not None:
         fields = request.fields
         fields["AccessKey"] = name
         covered = _without(fields, {_UNIQUE_KEY_QUERY}) if request.version <= V4_9_3 else fields
-        fields["Signature"] = _signature(password, covered, request.body).decode()
+        fields["Signature"] = _signature(password, covered, request.payload).decode()

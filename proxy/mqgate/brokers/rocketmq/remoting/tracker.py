@@ -1,24 +1,27 @@
 """One connection's requests, from their verdict to their answer."""
 
-import weakref
-from collections.abc import Awaitable, Callable, Generator, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from functools import partial
 
+from mqgate.brokers.rocketmq.authorize import Lookup, authorize_after_lookup
 from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import signing
 from mqgate.brokers.rocketmq.remoting.control import refuses_account
 from mqgate.brokers.rocketmq.remoting.pending import PendingRequests, ReplyHandler
 from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
+from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
+from mqgate.runtime.jobs import Steps
 from mqgate.wire.remoting import frames
-from mqgate.wire.remoting.frames import ONEWAY, Command
+from mqgate.wire.remoting.frames import LENGTH_SIZE, ONEWAY, PREFIX, PREFIX_SIZE, Command
 
-T = TypeVar("T")
-# Work that may be long. It yields wherever the other connections may be served.
-Steps = Iterator[None]
-
-_DECISIONS_IN_A_STEP = 100
+# At this many, the client is not read.
+_MAX_LOOKUPS = 16
+# While look-ups hold more than this of requests and replies, neither side is read.
+_MAX_HELD_BYTES = 1 << 20
+_MAX_OPAQUE = 0x7FFFFFFF
+_DECISIONS_PER_STEP = 100
 _KINDS = {"topic": "Topic", "consumer_group": "Group", "transaction": "Transaction"}
 
 
@@ -29,32 +32,74 @@ class RequestTracker:
     negative one of ours, so a client cannot have one kind of reply taken for the other.
     """
 
-    def __init__(self, filter: Filter) -> None:
+    def __init__(self, filter: Filter, on_lookup_end: Callable[[], None]) -> None:
         self.session = filter.session
         self.pending = PendingRequests()
-        self.unwatched = 0  # requests that kept their opaque and are not yet answered
-        self.inquiries = 0
-        self.holds = 0  # inquiries for which the client's later requests wait
-        self.rule_changes = 0
-        self.to_broker, self.to_client = filter.to_broker, filter.to_client
-        self._filter: Filter = weakref.proxy(filter)  # no cycle may keep its buffers alive
-        self._largest_reply = filter.session.limits.frame_size
-        self._opaques = 0
+        self.untracked = 0  # requests that kept their opaque and are not yet answered
+        self.lookups = 0  # that go on while later requests are served
+        self.to_broker = filter.to_broker
+        self._filter = filter
+        self._on_lookup_end = on_lookup_end
+        self._to_client = filter.broker_buffer.insert  # never inside a reply that is streamed
+        self._max_reply = filter.session.limits.frame_size
+        self._last_opaque = 0
 
-    def permits(self, request: Command, needs: Required) -> Generator[None, None, bool]:
-        """Whether one set of rules, the current one, allows all. If not, the client is told."""
-        began_under = self.rule_changes
-        at = 0
+    def authorize(self, request: Command, needs: Required) -> Steps[bool]:
+        """Whether the current rules allow all of `needs`. If not, the client is told."""
+        session = self.session
+        generation, at = session.generation, 0
         while at < len(needs):
-            if not self.session.allows(needs[at]):
-                self.refuse(request, frames.NO_PERMISSION, self._denial(needs[at]))
+            if not session.allows(needs[at]):
+                self.deny(request, needs[at])
                 return False
             at += 1
-            if at % _DECISIONS_IN_A_STEP == 0:
-                yield
-                if began_under != self.rule_changes:
-                    began_under, at = self.rule_changes, 0
+            if at % _DECISIONS_PER_STEP == 0:
+                yield None
+                if generation != session.generation:
+                    generation, at = session.generation, 0
         return True
+
+    def look_up(self, request: Command, needs: Required, lookup: Lookup) -> Steps[Required | None]:
+        """`authorize_after_lookup`. If the result is None, the client has been told."""
+        try:
+            found = yield from authorize_after_lookup(self._filter, needs, lookup)
+        except BrokerUnavailable:
+            self.refuse(request, frames.UNAVAILABLE, "mqgate cannot use RocketMQ at the moment")
+            return None
+        except ValueError as error:
+            self.forbid(request, str(error))
+            return None
+        if found is None:
+            remark = f"User:{self.session.user} has no permission for this request"
+            self.refuse(request, frames.NO_PERMISSION, remark)
+        return found
+
+    def look_up_in_background(
+        self, held: Command, needs: Required, lookup: Lookup, then: Callable[[Required], None]
+    ) -> None:
+        """`look_up` while later requests are served. `then` gets its result, if that is allowed.
+
+        `held` is the request or the reply that stays in memory meanwhile.
+        """
+        size = len(held.header) + len(held.body) + sum(map(len, held.fields.values()))
+
+        def job() -> Steps[None]:
+            self._count_lookup(1, size)
+            if (found := (yield from self.look_up(held, needs, lookup))) is not None:
+                then(found)
+            self._count_lookup(-1, -size)
+
+        self._filter.start_job(job())
+
+    def _count_lookup(self, count: int, size: int) -> None:
+        filter = self._filter
+        self.lookups += count
+        filter.hold(size)
+        is_full = filter.held_bytes > _MAX_HELD_BYTES
+        filter.pause_client(is_full or self.lookups >= _MAX_LOOKUPS)
+        filter.pause_broker(is_full)
+        if count < 0:
+            self._on_lookup_end()
 
     def forward(
         self, request: Command, lasting: Required = (), then: ReplyHandler | None = None
@@ -62,126 +107,81 @@ class RequestTracker:
         """The reply is withheld if `lasting` is lost meanwhile, and goes to `then` if given."""
         theirs = request.opaque
         if lasting or then or theirs < 0 or request.flag & ONEWAY:
-            self._opaques = (self._opaques + 1) & 0x7FFFFFFF
+            self._last_opaque = (self._last_opaque + 1) & _MAX_OPAQUE
             if not request.flag & ONEWAY:
-                self.pending.add(~self._opaques, request, lasting, then)
-            request.opaque = ~self._opaques
+                self.pending.add(~self._last_opaque, request, lasting, then)
+            request.opaque = ~self._last_opaque
         else:
-            self.unwatched += 1
-        signing.sign_for(self.session.listener, request)
+            self.untracked += 1
+        signing.sign_for(self.session.account, request)
         self.to_broker += request.pieces()
         request.opaque = theirs
 
-    def forward_held(self, request: Command, then: ReplyHandler) -> None:
-        """For a reply that will be held in memory, and so counts as an inquiry from now on."""
+    def forward_for_editing(self, request: Command, then: ReplyHandler) -> None:
+        """The reply will be held in memory, so it counts as a look-up from now on."""
+        self.forward(request, (), partial(self._hand_over, then))
+        request.body = request.header = b""  # `then` keeps the request for its fields alone
+        self._count_lookup(1, 0)
 
-        def release(reply: Command) -> None:
-            self.inquiries -= 1
-            then(reply)
-            self._filter.wake_in(0)
-
-        self.inquiries += 1
-        self.forward(request, (), release)
+    def _hand_over(self, then: ReplyHandler, reply: Command) -> None:
+        then(reply)
+        self._count_lookup(-1, 0)
 
     def answer(self, reply: Command) -> None:
-        self.to_client += reply.pieces()
+        for piece in reply.pieces():
+            self._to_client(piece)
 
     def refuse(self, request: Command, code: int, remark: str) -> None:
         if not request.flag & ONEWAY:
-            self.to_client.append(frames.response(request.opaque, code, remark))
+            self._to_client(frames.response(request.opaque, code, remark))
+
+    def deny(self, request: Command, lacking: Request) -> None:
+        """Refuse what the rules have denied."""
+        self.refuse(request, frames.NO_PERMISSION, self._denial(lacking))
 
     def forbid(self, request: Command, reason: str, code: int = frames.NO_PERMISSION) -> None:
         """A refusal that no rule lifts."""
         self.session.forbid(f"request {request.code}: {reason}")
         self.refuse(request, code, reason)
 
-    def inquire(
-        self,
-        request: Command,
-        work: Callable[[], Awaitable[T]],
-        then: Callable[[T], None],
-        hold: bool = False,
-    ) -> None:
-        """Await `work` on behalf of one request. Later ones go on meanwhile, unless `hold`."""
-
-        def answer(result: T) -> None:
-            self.inquiries -= 1
-            self.holds -= hold
-            then(result)
-            self._filter.wake_in(0)
-
-        def failure(error: Exception) -> None:
-            self.inquiries -= 1
-            self.holds -= hold
-            if isinstance(error, BrokerUnavailable):
-                self.session.log("broker_unavailable", reason=str(error))
-                self.refuse(request, frames.UNAVAILABLE, "mqgate cannot use RocketMQ at the moment")
-            elif isinstance(error, ValueError):
-                self.forbid(request, str(error))
-            else:
-                raise error
-            self._filter.wake_in(0)
-
-        self.inquiries += 1
-        self.holds += hold
-        self._filter.start_task(work, answer, failure)
-
-    def look_up(
-        self,
-        request: Command,
-        work: Callable[[], Awaitable[Required]],
-        needs: Required,
-        then: Callable[[Required], None],
-        hold: bool = False,
-    ) -> None:
-        """Go on if the user has the further needs that `work` finds, and still has `needs`."""
-
-        def judge(more: Required) -> None:
-            session = self.session
-            if all(map(session.still_allows, needs)) and all(map(session.allows, more)):
-                then(more)
-            else:  # the client must not learn whose message it was
-                remark = f"User:{session.user} has no permission for this request"
-                self.refuse(request, frames.NO_PERMISSION, remark)
-
-        self.inquire(request, work, judge, hold)
-
-    def take(self, reply: Command) -> None:
-        """A reply from the broker."""
-        then = None
+    def on_reply(self, reply: Command) -> None:
+        handler = None
         if reply.opaque >= 0:
-            self.unwatched -= 1
-        elif entry := self.pending.pop(reply.opaque, None):
-            reply.opaque, _, _, then = entry
+            self.untracked -= 1
+        elif pending := self.pending.pop(reply.opaque, None):
+            reply.opaque, handler = pending.client_opaque, pending.handler
         else:
             return
         if refuses_account(reply):
             self.session.log("broker_unavailable", reason="it refuses the service account")
             reply.code, reply.remark = frames.UNAVAILABLE, "the broker refuses mqgate"
-        (then or self.answer)(reply)
+        (handler or self.answer)(reply)
 
-    def take_successes(self, data: bytes, at: int) -> int:
-        """`take` without decoding, for successes that have no handler. Returns where they end."""
+    def fast_path(self, buffer: FrameBuffer) -> None:
+        """`on_reply` without decoding, for successes that have no handler. Bodies are streamed."""
+        data = buffer.data
         size = len(data)
-        while at + 8 <= size:
-            length, header_size = frames.PREFIX.unpack_from(data, at)
-            end = at + 4 + length
-            if end > size or not 4 + header_size <= length <= self._largest_reply - 4:
-                break
-            if not (found := frames.success(data, at + 8, at + 8 + header_size)):
-                break
-            if not found[1]:
-                self.unwatched -= 1
-                self.to_client.append(data[at:end])
-            elif (entry := self.pending.get(ours := int(found[1]))) and not entry[3]:
-                del self.pending[ours]
-                self.to_client.append(frames.renumbered(found, end, entry[0]))
+        while (header_start := buffer.at + PREFIX_SIZE) <= size:
+            length, header_size = PREFIX.unpack_from(data, buffer.at)
+            body_start, frame_size = header_start + header_size, LENGTH_SIZE + length
+            if body_start > size or not PREFIX_SIZE + header_size <= frame_size <= self._max_reply:
+                return
+            if not (found := frames.success(data, header_start, body_start)):
+                return
+            if not (ours := found[1]):
+                self.untracked -= 1
+                buffer.forward(frame_size)
+            elif (pending := self.pending.get(opaque := int(ours))) is None:
+                buffer.drop(frame_size)  # the answer to a poll that was withdrawn
+            elif pending.handler:
+                return
             else:
-                break
-            at = end
-        return at
+                del self.pending[opaque]
+                buffer.output.append(frames.renumbered_start(found, pending.client_opaque))
+                buffer.at = body_start
+                buffer.forward(frame_size - PREFIX_SIZE - header_size)
 
-    def withdraw_polls(self) -> Steps:
+    def withdraw_polls(self) -> Steps[None]:
         """After a change of rules, refuse the reads under way that are no longer allowed."""
         lost = {}
         for needs in self.pending.needs():
@@ -189,12 +189,14 @@ class RequestTracker:
                 if not self.session.still_allows(need):
                     lost[needs] = self._denial(need)
                     break
-            yield
+            yield None
         for ours in list(self.pending) if lost else ():
-            if (entry := self.pending.get(ours)) and (remark := lost.get(entry[2])):
-                del self.pending[ours]  # the broker's answer will find nobody waiting
-                self.to_client.append(frames.response(entry[0], frames.NO_PERMISSION, remark))
-            yield
+            if (pending := self.pending.get(ours)) and (remark := lost.get(pending.needs)):
+                del self.pending[ours]  # so the broker's answer will be dropped
+                self._to_client(
+                    frames.response(pending.client_opaque, frames.NO_PERMISSION, remark)
+                )
+            yield None
 
     def _denial(self, need: Request) -> str:
         resource = f"{_KINDS[need.kind]}:{need.name}" if need.name else "the cluster"
