@@ -49,7 +49,7 @@ class ServerSourceCache(SourceCache):
 
 
 class Reading(NamedTuple):
-    """One load. With faults, its snapshot is only a candidate; see `loader.Loaded`."""
+    """One load. With faults, its snapshot is only a candidate; see `loader.LoadResult`."""
 
     snapshot: Snapshot
     faults: list[Diagnostic]
