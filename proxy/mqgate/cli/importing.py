@@ -1,5 +1,6 @@
 """`mqgate import`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -42,10 +43,26 @@ def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> Non
         out.mkdir(parents=True, exist_ok=True)
     saving.save({users: texts[users]}, saving.PRIVATE)
     saving.save({rules: texts[rules]}, saving.PUBLIC)
-    for note in imported.notes:
+    for note in [*imported.notes, *_why_empty(imported)]:
         click.echo(f"note: {printable(note)}")
     click.echo(f"wrote {len(imported.users)} users to {users}")
     click.echo(f"wrote {len(imported.rules)} rules to {rules}")
+
+
+def _why_empty(imported: Imported) -> Iterator[str]:
+    unusable = " that can be carried over" if imported.notes else ""
+    if not imported.users:
+        cause = imported.why_no_users or f"the files given define none{unusable}"
+        yield (
+            f"no users were imported: {cause}. If the broker keeps its logins in another file,"
+            " give that too; or else add users with `mqgate user add`"
+        )
+    if not imported.rules:
+        cause = imported.why_no_rules or f"the files given hold no permission{unusable}"
+        yield (
+            f"no rules were imported: {cause}. mqgate denies what no rule allows, so add rules"
+            " with `mqgate rule add`, or have `mqgate learn` write them"
+        )
 
 
 def _spell_out_unknown_names(imported: Imported) -> None:

@@ -17,6 +17,9 @@ class Imported:
     rules: list[dict[str, object]] = field(default_factory=list)
     # What could not be carried over, a sentence each. They are printed, so none holds a secret.
     notes: list[str] = field(default_factory=list)
+    # Printed if `users` or `rules` is empty. An importer may name a more exact cause.
+    why_no_users: str = ""
+    why_no_rules: str = ""
 
 
 def read_text(path: Path) -> str:

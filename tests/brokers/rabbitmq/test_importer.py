@@ -4,14 +4,17 @@ import json
 import re
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
 from mqgate.brokers.rabbitmq.importer import convert, pcre
+from mqgate.cli.importing import import_
 from mqgate.diagnostics import ConfigError
 from mqgate.policy import Request
 from mqgate.policy.request import Wildcard
+from tests.brokers.rabbitmq.conftest import connect, refused
 from tests.support.launchers.rabbitmq import permission, user
 from tests.support.sessions import FilterHarness
 
@@ -264,3 +267,71 @@ def test_a_wrong_file_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(ConfigError, match=cause) as caught:
         convert([tmp_path / "d.json"])
     assert "12345" not in caught.value.faults[0].cause
+
+
+def test_a_folder_is_read_in_the_order_of_its_names(tmp_path):
+    topic = {"user": "alice", "vhost": "/", "exchange": "logs", "write": "^a", "read": "^a"}
+    files = {
+        "30-narrower": {"permissions": [permission("alice", "/", "", "^logs$", "^jobs$")]},
+        "10-users.json": {"users": [user("alice", "pw")], "permissions": [permission("alice")]},
+        "15-topics.json": {"topic_permissions": [topic]},
+        "20-queues.json": {
+            "queues": [{"name": "jobs", "vhost": "/", "durable": True}],
+            "exchanges": [{"name": "logs", "vhost": "/", "type": "fanout"}],
+        },
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    (tmp_path / "..data").mkdir()  # as in a mounted ConfigMap
+    result = convert([tmp_path])
+    assert result == convert([tmp_path / name for name in sorted(files)])
+    session = session_under(result)
+    assert session.allows(Request("read", "queue", "jobs", "/"))
+    assert not session.allows(Request("read", "queue", "other", "/"))
+    assert session.allows(Request("write", "exchange", "logs", "/", "any key"))
+    with pytest.raises(ConfigError, match="holds no files"):
+        convert([tmp_path / "..data"])
+
+
+HAND_WRITTEN = r"""{
+  // the team's account
+  "users": [{"name": "hand", "password": "a,] /* // \\, }", "tags": "",},],
+  /* "permissions": [],
+     is now: */
+  "permissions": [
+    {"user": "hand", "vhost": "other", "configure": "", "write": "", "read": "^app\.q$"} ,
+  ],
+}"""
+
+
+def test_a_hand_written_file_is_read_as_the_broker_reads_it(tmp_path, node):
+    (tmp_path / "d.json").write_text(HAND_WRITTEN)
+    result = convert([tmp_path / "d.json"])
+    node.ctl(
+        "eval", f'rabbit_definitions:import_raw(element(2, file:read_file("{tmp_path}/d.json"))).'
+    )
+    with connect(node.port, "hand", result.users["hand"]["password"], "other") as connection:
+        for name, code in (("app.q", 404), ("appXq", 403)):
+            with refused(code):
+                connection.channel().basic_get(name)
+    assert [rule["queue"] for rule in result.rules if "read" in rule["allow"]] == ["app.q"]
+
+
+@pytest.mark.parametrize(
+    ("definitions", "causes"),
+    [
+        ({"users": []}, ["users were imported: the definitions list none", "rules were"]),
+        ({"users": [user("a", "pw")]}, ["rules were imported: the definitions give no user"]),
+        (
+            {"users": [user("*", "pw")], "permissions": [permission("*")]},
+            ["users were imported: the files given define none that can be", "rules were"],
+        ),
+        ({"users": [user("a", "pw")], "permissions": [permission("a")]}, []),
+    ],
+)
+def test_an_empty_import_says_why(tmp_path, definitions, causes):
+    (tmp_path / "d.json").write_text(json.dumps(definitions))
+    arguments = ["rabbitmq", str(tmp_path / "d.json"), "--out", str(tmp_path / "out")]
+    output = CliRunner().invoke(import_, arguments).output
+    assert output.count("were imported") == len(causes)
+    assert all(f"note: no {cause}" in output for cause in causes)

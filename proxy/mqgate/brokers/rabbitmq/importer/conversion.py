@@ -40,11 +40,16 @@ _SETTINGS_FILES = {".conf": "rabbitmq.conf", ".config": "advanced.config"}
 
 def convert(paths: Sequence[Path]) -> Imported:
     """Of entries for the same thing the last holds, as when RabbitMQ loads several files."""
+    paths = [file for path in paths for file in _files_at(path)]
     settings = [path for path in paths if path.suffix.lower() in _SETTINGS_FILES]
-    files = [read_definitions(path) for path in paths if path not in settings]
+    exports = [path for path in paths if path not in settings]
+    files = [read_definitions(path) for path in exports]
     if settings and not files:
         cause = "give the file from `rabbitmqctl export_definitions` too"
         raise ConfigError(Diagnostic(Origin(str(settings[0])), cause))
+    if not any(file.is_about_access for file in files):
+        cause = "no users or permissions: export the whole broker's definitions, not one vhost's"
+        raise ConfigError(*(Diagnostic(Origin(str(path)), cause) for path in exports))
     result = _Conversion(files, read_configuration(settings)).run()
     given = {path.suffix.lower() for path in settings}
     if unread := [name for suffix, name in _SETTINGS_FILES.items() if suffix not in given]:
@@ -53,6 +58,20 @@ def convert(paths: Sequence[Path]) -> Imported:
             " auth_backends or auth_mechanisms, give it too, or users may log in who could not"
         )
     return result
+
+
+def _files_at(path: Path) -> list[Path]:
+    """RabbitMQ loads every file in a folder of definitions, in the order of their names."""
+    try:
+        if not path.is_dir():
+            return [path]
+        files = sorted(each for each in path.iterdir() if not each.is_dir())
+    except OSError as error:
+        cause = error.strerror or "cannot be read"
+        raise ConfigError(Diagnostic(Origin(str(path)), cause)) from None
+    if not files:
+        raise ConfigError(Diagnostic(Origin(str(path)), "this folder holds no files"))
+    return files
 
 
 def _as_yaml(patterns: Sequence[Pattern]) -> object:
@@ -117,6 +136,10 @@ class _Conversion:
                 "the file names no rabbit_version, so passive declares stay open to every user"
                 " of a vhost, as before RabbitMQ 4.2.6"
             )
+        if not self._users:
+            self._result.why_no_users = "the definitions list none"
+        if not self._rows:
+            self._result.why_no_rules = "the definitions give no user a permission in any vhost"
         return self._result
 
     def _add_user(self, user: ExportedUser) -> None:

@@ -1,11 +1,12 @@
 """The parts of `rabbitmqctl export_definitions` that bear on access."""
 
-import json
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
+from mqgate.brokers.rabbitmq.importer.lenient_json import parse_json
 from mqgate.config.imported import read_text
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
@@ -53,12 +54,16 @@ class Definitions(BaseModel):
     topic_permissions: list[TopicPermission] = []
     exchanges: list[Exchange] = []
 
+    @property
+    def is_about_access(self) -> bool:
+        return bool(self.model_fields_set & {"users", "permissions", "topic_permissions"})
+
 
 def read_definitions(path: Path) -> Definitions:
     whole = Origin(str(path))
     try:
-        definitions = Definitions.model_validate(json.loads(read_text(path)))
-    except json.JSONDecodeError as error:
+        definitions = Definitions.model_validate(parse_json(read_text(path)))
+    except JSONDecodeError as error:
         raise ConfigError(
             Diagnostic(Origin(str(path), error.lineno), f"not JSON: {error.msg}")
         ) from None
@@ -72,7 +77,4 @@ def read_definitions(path: Path) -> Definitions:
         raise ConfigError(
             Diagnostic(whole, "the JSON nests too deeply or has a huge number")
         ) from None
-    if not definitions.model_fields_set & {"users", "permissions", "topic_permissions"}:
-        cause = "no users or permissions: export the whole broker's definitions, not one vhost's"
-        raise ConfigError(Diagnostic(whole, cause))
     return definitions
