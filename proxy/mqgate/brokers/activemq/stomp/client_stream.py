@@ -29,8 +29,9 @@ _MAX_FAST_READ_BYTES = 4 * MAX_SHORT_BODY_BYTES  # to search in one go
 _START_OF_ACK = ord("A")
 # A run of ACKs that hold nothing but short, plain ids, each once. No rule bears on these.
 _ID = rb":(?=.{1,1000}\n)[!-\[\]-~]*+(?:\\c[!-\[\]-~]*+)*+\n"
+# Not `(?:...)++`: before Python 3.11.5, that also takes the start of an unfinished ACK.
 _PLAIN_ACKS = re.compile(
-    rb"(?:ACK\n(?:id%b|message-id%b(?:subscription%b)?|subscription%bmessage-id%b)\n\0\n?)++"
+    rb"(?>(?:ACK\n(?:id%b|message-id%b(?:subscription%b)?|subscription%bmessage-id%b)\n\0\n?)+)"
     % ((_ID,) * 5)
 ).match
 
