@@ -69,11 +69,11 @@ def test_an_old_offset_in_a_topic_that_no_rule_names_stops_no_retry(broker, alic
 
 def test_nothing_is_planted_before_a_pops_first_retry(broker, alice, offsets):
     """Group `x-pop` would take it for a message of payroll."""
-    namesake = f"x-pop_{PAYROLL}"
+    colliding = f"x-pop_{PAYROLL}"
     consuming(broker, "x-pop", PAYROLL)
-    assert alice.send(f"%RETRY%{namesake}", b"forged").code == DENIED
-    assert alice.call(36, handing_back(namesake, offsets[HERS])).code == DENIED
-    assert not exists(broker, f"%RETRY%{namesake}")
+    assert alice.send(f"%RETRY%{colliding}", b"forged").code == DENIED
+    assert alice.call(36, handing_back(colliding, offsets[HERS])).code == DENIED
+    assert not exists(broker, f"%RETRY%{colliding}")
 
 
 def test_no_pop_is_retried_among_a_namesakes_retries(broker, alice, offsets):

@@ -58,9 +58,11 @@ def _feed(calls, side, data):
 
 def from_client(data):
     calls = _filter()
-    _feed(calls, calls.from_client, data)
-    calls.rules_changed()
-    calls.drain()
+    with contextlib.suppress(ProtocolError):  # after one, the relay calls the filter no more
+        calls.from_client(data)
+        settle(calls, run_task)
+        calls.rules_changed()
+        calls.drain()
     # Whatever came in, h2 accepts what goes out.
     broker = Peer(False)
     broker.h2.config.header_encoding = None

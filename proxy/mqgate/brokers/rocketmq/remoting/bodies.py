@@ -108,7 +108,7 @@ def _copy(value: Any, shape: Shape) -> Any:
     raise ValueError("the body has a value of the wrong type")
 
 
-_STRING_OR_BARE_KEY = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|(?<=[{,])(-?\d+)(?=:)')
+_STRING_OR_BARE_KEY = re.compile(rb'("(?>(?:[^"\\]+|\\.)*)"?)|(?<=[{,])(-?\d+)(?=:)')
 
 
 def read_reply(body: bytes) -> dict[str, Any]:

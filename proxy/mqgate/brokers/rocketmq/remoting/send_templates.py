@@ -19,13 +19,14 @@ from mqgate.wire.remoting.frames import LENGTH_SIZE, PREFIX_SIZE
 
 MAX_TEMPLATES = 256
 _MAX_HEADER_BYTES = 4096
-# Fixed text and gaps take turns. No gap can end its string, and each has just one spelling.
+# Fixed text and gaps alternate. No gap can end its string, and each has just one spelling.
 # The fixed text is skipped in strides, which is three times as fast as `.*?`.
+# A group that repeats is atomic and not possessive, which Python before 3.11.5 gets wrong.
 _HEADER = re.compile(
     rb"""
     (?>(\{"code":310,(?:[^,]*+,)+?"e":"))   ([0-9]++)
     (","f":"[0-9]++","g":")                 ([0-9]++)
-    (","h":"[0-9]++","i":")                 ([ !\#-\[\]-~]*+(?:\\u000[12][ !\#-\[\]-~]*+)*+)
+    (","h":"[0-9]++","i":")                 ([ !\#-\[\]-~]*+(?>(?:\\u000[12][ !\#-\[\]-~]*+)*))
     (?>("(?:[^S]*+S)+?ignature":"))         ([0-9A-Za-z+/]{27}=)
     ("[^}]*+\},"flag":0,"language":"JAVA","opaque":)   (1[0-9]{9}|[1-9][0-9]{0,8}|0)
     ([,}].*)
