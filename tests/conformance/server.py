@@ -81,7 +81,10 @@ class InProcessServer:
     def reload(self, rules=None):
         """Returns when every connection has the new rules."""
         if rules is not None:
-            write_file(self.config.with_name("rules.yaml"), {"rules": rules})
+            write_file(
+                self.config.with_name("rules.yaml"),
+                rules if isinstance(rules, str) else {"rules": rules},
+            )
         self._call(self._supervisor.use, load(self.config))
 
     def await_source(self):
@@ -95,6 +98,9 @@ class InProcessServer:
     def connections(self):
         """The rows of the admin API's connection list."""
         return self._call(self._supervisor.connections)
+
+    def user_counts(self, user):
+        return self._call(self._supervisor.user_counts)[user]
 
     def bytes_read(self):
         return sum(row["bytes_in"] for row in self.connections())

@@ -13,9 +13,9 @@ from mqgate.admin.http import JSON, HttpError, HttpRequest, HttpResponse
 from mqgate.admin.readiness import Readiness
 from mqgate.admin.recent import RecentDenials, TrafficHistory
 from mqgate.diagnostics import did_you_mean
-from mqgate.policy import KINDS, Request, explain
+from mqgate.policy import KINDS, Request, Subject, explain
 from mqgate.policy.rule import CONNECT
-from mqgate.runtime.explain import AccessQuery, evaluate
+from mqgate.runtime.explain import AccessQuery, evaluate, subjects_of
 from mqgate.server.log import Fields
 from mqgate.server.reload import Reloader
 from mqgate.server.supervisor import Supervisor
@@ -108,7 +108,31 @@ class AdminApi:
             explain.lines, rules, answer.subject, answer.request, rule
         )
         verdict = {"allowed": allowed, "reason": reason, "rule": rule and rule.label}
-        return HttpResponse.json({**verdict, "listener": answer.listener, "notes": notes})
+        about = {"listener": answer.listener, "quota": self._quota(answer.subject)}
+        return HttpResponse.json({**verdict, **about, "notes": notes})
+
+    async def quotas(self, request: HttpRequest, admin: str) -> HttpResponse:
+        query = _parameters(request, ("user", "groups"))
+        if "user" not in query:
+            raise HttpError(400, "give user")
+        groups = frozenset(query["groups"].split(",")) if "groups" in query else None
+        try:
+            subjects = subjects_of(self._supervisor.snapshot, query["user"], groups)
+        except ValueError as error:
+            raise HttpError(400, str(error)) from None
+        by_listener = {subject.listener: self._quota(subject) for subject in subjects}
+        return HttpResponse.json({"user": query["user"], "listeners": by_listener})
+
+    def _quota(self, subject: Subject) -> Fields:
+        return {
+            key: {
+                "limit": limit.amount,
+                "use": self._supervisor.quotas.use(key, limit),
+                "shared": limit.shared,
+                "entry": str(limit.origin),
+            }
+            for key, limit in self._supervisor.snapshot.quotas.of(subject).items()
+        }
 
     def _reload_state(self) -> Fields:
         snapshot, faults = self._supervisor.snapshot, self._reloader.faults

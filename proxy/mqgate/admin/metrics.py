@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label holds the name of a user or a resource, or a client's address.
+"""Prometheus metrics. No label holds a resource or an address, nor by default a user.
 
 The text format is written here: prometheus-client would add 3 MB to the idle memory.
 """
@@ -38,6 +38,11 @@ HELP = {
     "bytes_total": "Bytes from (in) and to (out) clients.",
     "broker_failures_total": "Clients turned away because the broker was unavailable.",
     "accept_pauses_total": "Pauses in accepting, for lack of file descriptors.",
+    "throttled_total": "`throttled` events: a quota or limits.memory held a connection back.",
+    "user_connections": "A user's open connections. The empty name stands for all other users.",
+    "user_bytes_total": "Bytes from (in) and to (out) a user's clients.",
+    "user_messages_total": "Messages that a user has sent.",
+    "user_throttled_seconds_total": "Pauses for a user's quota, summed over connections.",
     "reloads_total": "Reloads, by result.",
     "last_reload_successful": "0 while the files on disk are not the ones in force.",
     "last_reload_success_timestamp_seconds": "When the files in force were loaded.",
@@ -61,6 +66,7 @@ _OF_A_LISTENER: dict[str, tuple[str, Labels]] = {
     "refused": ("refused_connections_total", {}),
     "revoked": ("revocations_total", {}),
     "broker_unavailable": ("broker_failures_total", {}),
+    "throttled": ("throttled_total", {}),
     "accept_paused": ("accept_pauses_total", {}),
 }
 _OF_THE_PROCESS: dict[str, tuple[str, Labels]] = {
@@ -100,7 +106,9 @@ class Metrics:
         # A worker hands each count over once, so a scraper that leaves must not cancel this.
         with trio.fail_after(_WORKERS_SECONDS, shield=True):
             counts = await self._supervisor.counts()
-        return render([*self._of_process(), *self._of_listeners(counts), *self._of_certificates()])
+            users = await self._supervisor.user_counts()
+        samples = [*self._of_process(), *self._of_listeners(counts), *self._of_certificates()]
+        return render([*samples, *_of_users(users)])
 
     def _of_process(self) -> Iterator[Sample]:
         supervisor, snapshot, sources = (
@@ -153,6 +161,16 @@ class Metrics:
             if tls and tls.cert:
                 labels = {"listener": listener, "use": use}
                 yield "certificate_expiry_timestamp_seconds", labels, expiry(tls.cert)
+
+
+def _of_users(users: Mapping[str, Counter[str]]) -> Iterator[Sample]:
+    for user, counts in users.items():
+        own = {"user": user}
+        yield "user_connections", own, counts["connections"]
+        yield "user_bytes_total", {**own, "direction": "in"}, counts["bytes_in"]
+        yield "user_bytes_total", {**own, "direction": "out"}, counts["bytes_out"]
+        yield "user_messages_total", own, counts["messages_in"]
+        yield "user_throttled_seconds_total", own, counts["throttled_ms"] / 1000
 
 
 def render(samples: Iterable[Sample]) -> bytes:

@@ -100,6 +100,7 @@ class _Router:
             _CONNECTION: ("DELETE", api.close),
             "/api/denials": ("GET", api.denials),
             "/api/explain": ("GET", api.explain),
+            "/api/quotas": ("GET", api.quotas),
             "/api/reload": ("POST", api.reload),
         }
 

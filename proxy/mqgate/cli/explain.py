@@ -1,21 +1,37 @@
 """`mqgate explain`."""
 
+import os
 from pathlib import Path
 
 import click
 
 from mqgate.addresses import IPAddress
+from mqgate.cli.quota_use import fetch_use
 from mqgate.cli.request_arguments import request_arguments
 from mqgate.config import load
 from mqgate.policy import Request
+from mqgate.policy.quotas import CONNECTIONS, MESSAGES_IN
 from mqgate.runtime.explain import AccessQuery, evaluate
+
+_BYTE_UNITS = (("GB", 1e9), ("MB", 1e6), ("KB", 1e3))
 
 
 @click.command()
 @click.option("--user", required=True)
+@click.option(
+    "--admin",
+    metavar="NAME",
+    help="Also ask the running proxy how much of the quota is in use, as this administrator."
+    " The password is $MQGATE_ADMIN_PASSWORD, or is asked for.",
+)
 @request_arguments
 def explain(
-    config: Path, request: Request, address: IPAddress | None, listener: str | None, user: str
+    config: Path,
+    request: Request,
+    address: IPAddress | None,
+    listener: str | None,
+    user: str,
+    admin: str | None,
 ) -> None:
     """Say whether a user may do something, and which rule decides. Exits 0 for allow, 1 for deny.
 
@@ -23,10 +39,29 @@ def explain(
     """
     snapshot = load(config)
     answer = evaluate(snapshot, AccessQuery(user, request, address, listener))
-    decision = answer.decision
+    decision, use = answer.decision, {}
+    if admin is not None:
+        if snapshot.settings.admin is None:
+            raise ValueError("--admin needs `admin` in the settings")
+        password = os.environ.get("MQGATE_ADMIN_PASSWORD") or click.prompt(
+            f"Password of {admin}", hide_input=True, err=True
+        )
+        use = fetch_use(snapshot.settings.admin, f"{admin}:{password}", user, answer.listener)
     click.echo(f"{'allow' if decision.allowed else 'deny'}: {decision.reason}")
     if decision.rule:
         click.echo(f"  decided by {decision.rule.label}")
     for line in snapshot.policy.explain(answer.subject, answer.request):
         click.echo(f"  {line}")
+    for key, limit in snapshot.quotas.of(answer.subject).items():
+        shared = ", shared" if limit.shared else ""
+        in_use = f", {_amount(key, use[key])} in use" if key in use else ""
+        click.echo(f"  quota {key}: {_amount(key, limit.amount)}{shared}{in_use} ({limit.origin})")
     raise click.exceptions.Exit(0 if decision.allowed else 1)
+
+
+def _amount(key: str, amount: float) -> str:
+    """As a rules file would have it."""
+    if key in (CONNECTIONS, MESSAGES_IN):
+        return f"{amount:.12g}" + "/s" * (key == MESSAGES_IN)
+    unit, size = next((each for each in _BYTE_UNITS if amount >= each[1]), ("B", 1))
+    return f"{amount / size:.4g}{unit}/s"

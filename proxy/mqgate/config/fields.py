@@ -1,6 +1,7 @@
 """The kinds of value that the settings, users and rules files share."""
 
 import codecs
+import contextlib
 import os
 import re
 from collections.abc import Callable, Collection
@@ -136,6 +137,22 @@ _bytes = _quantity(
     "64KiB or 16MB",
 )
 
+_number = _quantity({"": 1}, "1000")
+
+
+def _rate(amount: Callable[[str], float], example: str) -> PlainValidator:
+    def parse(text: str) -> float:
+        number, _, unit = text.partition("/")
+        with contextlib.suppress(ValueError):
+            if unit.strip().lower() == "s":
+                return amount(number)
+        raise ValueError(f"expected a rate above zero, such as {example}")
+
+    return from_text(parse)
+
+
+ByteRate = Annotated[float, _rate(_bytes, "500KB/s or 5MiB/s")]
+MessageRate = Annotated[float, _rate(_number, "1000/s")]
 Seconds = Annotated[float, from_text(_seconds)]
 Size = Annotated[int, from_text(lambda text: int(_bytes(text)))]
 Count = Annotated[int, Field(gt=0)]

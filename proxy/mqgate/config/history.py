@@ -8,6 +8,7 @@ from mqgate.config.error_recovery import KeptRules, KeptUsers
 from mqgate.config.settings import Settings
 from mqgate.config.sources import Source
 from mqgate.identity.tokens import SigningKey
+from mqgate.policy.quotas import QuotaEntry
 
 # A users or rules file, or a remote source of either.
 Input = Path | Source
@@ -24,6 +25,7 @@ class LoadHistory:
     # A valid users file is kept as its bytes, which take far less memory than its entries.
     users: dict[Path, bytes | KeptUsers] = field(default_factory=dict)
     rules: dict[Path, KeptRules] = field(default_factory=dict)
+    quotas: dict[Path, tuple[QuotaEntry, ...]] = field(default_factory=dict)
     keys: dict[Path, tuple[SigningKey, ...]] = field(default_factory=dict)  # of JWKS files
     inputs: Inputs = field(default_factory=dict)
     never_read: set[Input] = field(default_factory=set)  # broken ever since they entered the set

@@ -18,9 +18,10 @@ from mqgate.config.error_recovery import (
 from mqgate.config.files import Files
 from mqgate.config.history import Input, Inputs, LoadHistory
 from mqgate.config.mistakes import find_mistakes
+from mqgate.config.mistakes.quotas import quota_warnings
 from mqgate.config.plugins import Plugins
 from mqgate.config.remote import document_copy, has_section, keys_copy, keys_in, lapsed
-from mqgate.config.rules_file import RulesFile, RuleTest, read_rules, recover_rules
+from mqgate.config.rules_file import RULES_SECTIONS, RulesFile, RuleTest, read_rules, recover_rules
 from mqgate.config.settings import Settings
 from mqgate.config.snapshot import Snapshot
 from mqgate.config.sources import CachedSource, Source, SourceCache
@@ -29,6 +30,7 @@ from mqgate.diagnostics import ConfigError, Diagnostic, Origin, did_you_mean
 from mqgate.identity import Directory, User
 from mqgate.identity.tokens import SigningKey, read_keys
 from mqgate.policy import Policy, Rule
+from mqgate.policy.quotas import QuotaEntry, Quotas
 from mqgate.policy.separators import share_separators
 
 
@@ -82,6 +84,7 @@ class _Loader:
         self._users: dict[str, User] = {}
         self._rules: list[Rule] = []
         self._tests: list[RuleTest] = []
+        self._quotas: list[QuotaEntry] = []
         self._faulty_rules: dict[Path, list[Hashable]] = {}  # for each rules file; see `KeptRules`
         self._places: dict[Input, KeyPath] = {}  # where the settings name each input
         self._main, self._settings = self._read_settings()
@@ -98,6 +101,7 @@ class _Loader:
         )
         if not (self._faults or self._awaited):
             self._check_anonymous_users()
+            self._warnings += quota_warnings(self._quotas, self._rules, self._users, settings)
         self._check_brokers_named()
         origins = {
             listener.name: main.origin(("listeners", index, "listen"))
@@ -108,7 +112,9 @@ class _Loader:
         snapshot = Snapshot(
             self._path, settings, users, policy, tests, origins, issuers, self._plugins, warnings
         )
-        snapshot = replace(snapshot, awaited=tuple(sorted(self._awaited)))
+        snapshot = replace(
+            snapshot, quotas=Quotas(tuple(self._quotas)), awaited=tuple(sorted(self._awaited))
+        )
         faults = sorted({*self._faults, *self._files.unfinished})
         self._history.is_starting = self._before.is_starting and bool(faults or self._awaited)
         return LoadResult(snapshot, faults, self._bugs, self._history)
@@ -208,6 +214,7 @@ class _Loader:
             self._history.users[source] = self._files.read(source)
         if "rules" in roles:
             self._faulty_rules[source] = []
+            self._history.quotas[source] = rules.quotas if rules else ()
         self._keep(users or [], rules)
         return True
 
@@ -226,6 +233,9 @@ class _Loader:
             rules, faulty = recover_rules(broken) if broken else ([], ["the whole file"])
             self._faulty_rules[path] = list(faulty)
             self._rules += rules
+            # All stay as they were: without a user's own entry, a lower one for `*` would hold.
+            self._history.quotas[path] = self._before.quotas.get(path, ())
+            self._quotas += self._history.quotas[path]
 
     def _read(self, path: Path) -> Document:
         place = self._places.get(path, ("rules",))
@@ -256,7 +266,7 @@ class _Loader:
             users, rules = read_users(document), _rules_in(document, roles)
             if copy.expired:
                 users = lapsed(users)
-                rules = RulesFile([rule for rule in rules.rules if not rule.allow], rules.tests)
+                rules = replace(rules, rules=[rule for rule in rules.rules if not rule.allow])
             self._keep(users, rules)
         return True
 
@@ -271,6 +281,7 @@ class _Loader:
         if rules:
             self._rules += rules.rules
             self._tests += rules.tests
+            self._quotas += rules.quotas
 
     def _report(self, fault: Diagnostic, fatal: bool = True) -> bool:
         """Returns whether it is fatal. A change at a remote source never stops a start."""
@@ -326,7 +337,10 @@ class _Loader:
         for role in held - roles:
             cause = f"this file holds {role}, but `{role}` in {self._path.name} does not name it"
             self._faults.append(document.fault((role,), cause))
-        if not held & roles and not ("rules" in roles and has_section(document, "tests")):
+        if "rules" not in roles and has_section(document, "quotas"):
+            cause = f"this file holds quotas, but `rules` in {self._path.name} does not name it"
+            self._faults.append(document.fault(("quotas",), cause))
+        if not held & roles and not _is_rules_file(document, roles):
             keys = " or ".join(f"`{role}:`" for role in sorted(roles))
             self._faults.append(document.fault((), f"expected {keys} in this file"))
 
@@ -353,10 +367,12 @@ class _Loader:
             self._rules = kept
 
 
+def _is_rules_file(document: Document, roles: set[str]) -> bool:
+    return "rules" in roles and any(has_section(document, each) for each in RULES_SECTIONS)
+
+
 def _rules_in(document: Document, roles: set[str]) -> RulesFile:
-    if "rules" in roles and (has_section(document, "rules") or has_section(document, "tests")):
-        return read_rules(document)
-    return RulesFile([], [])
+    return read_rules(document) if _is_rules_file(document, roles) else RulesFile([], [])
 
 
 def _target(path: Path) -> Path:

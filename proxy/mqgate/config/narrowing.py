@@ -15,6 +15,7 @@ from mqgate.config.tls import ServerTls
 from mqgate.identity import Directory
 from mqgate.identity.tokens import Issuer
 from mqgate.policy.narrowed import NarrowedPolicy, SubjectChanges
+from mqgate.policy.quotas import Quotas
 
 _PEM_BLOCK = re.compile(rb"-----BEGIN [^-]+-----([^-]+)-----END")
 
@@ -54,6 +55,14 @@ def narrow(good: Snapshot, candidate: Snapshot) -> Snapshot:
         users=Directory(users),
         policy=good.policy if unchanged else NarrowedPolicy(good.policy, candidate.policy, changes),
         issuers=tuple(_issuers(good, candidate)),
+        quotas=_quotas(good.quotas, candidate.quotas, changes),
+    )
+
+
+def _quotas(good: Quotas, candidate: Quotas, changes: SubjectChanges) -> Quotas:
+    unchanged = good == candidate and changes == SubjectChanges({}, {}, {})
+    return (
+        good if unchanged or not candidate.entries else Quotas(good.entries, (candidate, changes))
     )
 
 

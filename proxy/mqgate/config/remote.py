@@ -38,6 +38,9 @@ def _check_document(name: str, roles: Collection[str], content: bytes) -> None:
     read_users(document)
     if "rules" in roles:
         read_rules(document)
+    elif has_section(document, "quotas"):
+        cause = "this holds quotas, but `rules` in the settings does not name it"
+        raise ConfigError(document.fault(("quotas",), cause))
 
 
 def keys_copy(copies: SourceCache, plugins: Plugins, source: Source) -> CachedSource:

@@ -1,4 +1,4 @@
-"""A rules file: its rules, the scope that they share, and its tests."""
+"""A rules file: its rules and quotas, the scope that they share, and its tests."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,15 +8,29 @@ from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
 from mqgate.addresses import IPAddress, parse_ip
 from mqgate.config.document import Document, KeyPath, NestedErrors
-from mqgate.config.fields import ANY_SCALAR, Listed, Many, Model, Networks, Text, from_text, one_of
+from mqgate.config.fields import (
+    ANY_SCALAR,
+    ByteRate,
+    Count,
+    Listed,
+    Many,
+    MessageRate,
+    Model,
+    Networks,
+    Text,
+    from_text,
+    one_of,
+)
 from mqgate.diagnostics import ConfigError, Origin, did_you_mean
 from mqgate.policy import KINDS, Pattern, Request, Rule
+from mqgate.policy.quotas import QUOTA_KEYS, QuotaEntry
 from mqgate.policy.rule import ALL, ANY, CONNECT, RESOURCE, LiteralName, kinds_of
 
 _ACTIONS = (*sorted({action for actions in KINDS.values() for action in actions}), CONNECT)
 _FORMS: tuple[Literal["regex"], Literal["literal"]] = ("regex", "literal")
 _EVERYTHING = Pattern("*")
-_SECTIONS = {"rules", "tests", "users"}
+RULES_SECTIONS = ("rules", "tests", "quotas")  # a rules file holds at least one
+_SECTIONS = {*RULES_SECTIONS, "users"}
 _KIND_LIST = ", ".join(KINDS)
 
 
@@ -39,6 +53,7 @@ class RuleTest:
 class RulesFile:
     rules: list[Rule]
     tests: list[RuleTest]
+    quotas: tuple[QuotaEntry, ...] = ()
 
 
 def _pattern(value: object) -> Pattern:
@@ -96,10 +111,22 @@ Cluster = Annotated[Pattern, from_text(_cluster)]
 Name = Annotated[str, WithJsonSchema(ANY_SCALAR)]  # which, in a request, may be empty
 
 
-class _Scope(Model):
+class _Listeners(Model):
     brokers: Names = ()
     listeners: Names = ()
+
+
+class _Scope(_Listeners):
     vhost: Patterns = ()
+
+
+def _subject_faults(
+    what: str, users: tuple[str, ...], groups: tuple[str, ...]
+) -> Iterator[tuple[KeyPath, str]]:
+    if not users and not groups:
+        yield (), f'{what} needs users or groups; users: "*" is everyone'
+    if ANY in groups:
+        yield ("groups",), 'groups are names, not patterns; users: "*" is everyone'
 
 
 class RuleModel(_Scope):
@@ -131,15 +158,9 @@ class RuleModel(_Scope):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if faults := [*self._subject_faults(), *self._action_faults()]:
+        if faults := [*_subject_faults("a rule", self.users, self.groups), *self._action_faults()]:
             raise NestedErrors(*faults)
         return self
-
-    def _subject_faults(self) -> Iterator[tuple[KeyPath, str]]:
-        if not self.users and not self.groups:
-            yield (), 'a rule needs users or groups; users: "*" is everyone'
-        if ANY in self.groups:
-            yield ("groups",), 'groups are names, not patterns; users: "*" is everyone'
 
     def _action_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if self.topic_permission and not self.routing_key:
@@ -162,6 +183,30 @@ class RuleModel(_Scope):
             elif action != ALL and action not in fitting:
                 named = " or ".join(self.resources())
                 yield (key, number), f"{action!r} does not fit {named}: use {', '.join(fitting)}"
+
+
+class QuotaModel(_Listeners):
+    """How much each of these users may send, receive and connect."""
+
+    users: Names = ()
+    groups: Names = ()
+    shared: bool = Field(False, description="One quota for all of them together.")
+    bytes_in: ByteRate | None = Field(None, description="From clients, such as 5MB/s.")
+    bytes_out: ByteRate | None = Field(None, description="To clients, such as 5MB/s.")
+    messages_in: MessageRate | None = Field(None, description="From clients, such as 1000/s.")
+    connections: Count | None = None
+
+    def amounts(self) -> dict[str, float]:
+        return {key: amount for key in QUOTA_KEYS if (amount := getattr(self, key))}
+
+    @model_validator(mode="after")
+    def _limits_somebody(self) -> Self:
+        faults = list(_subject_faults("a quota", self.users, self.groups))
+        if not self.amounts():
+            faults.append(((), f"a quota needs one of {', '.join(QUOTA_KEYS)}"))
+        if faults:
+            raise NestedErrors(*faults)
+        return self
 
 
 class TestModel(Model):
@@ -205,10 +250,11 @@ class TestModel(Model):
 
 
 class RulesFileModel(_Scope):
-    """`brokers`, `listeners` and `vhost` hold for every rule and test in the file."""
+    """`brokers`, `listeners` and `vhost` hold for every rule and test; the first two for quotas."""
 
     rules: Listed[RuleModel] = ()
     tests: Listed[TestModel] = ()
+    quotas: Listed[QuotaModel] = ()
     users: Any = None  # read with the users files
 
 
@@ -219,19 +265,23 @@ def read_rules(document: Document) -> RulesFile:
     """Raises `ConfigError`."""
     file = document.validate(RulesFileModel, document.data)
     keys = file.model_fields_set
-    if not keys & {"rules", "tests"} and keys != {"users"}:
+    if keys.isdisjoint(RULES_SECTIONS) and keys != {"users"}:
         # Most likely a file that was cut short after its first lines.
         cause = "the key 'rules' is missing; write `rules: []` to mean none"
         raise ConfigError(document.fault((), cause))
     if faults := [
-        document.fault(("rules", number, key), f"{key}: {cause}")
-        for number, rule in enumerate(file.rules)
-        for key, cause in _widenings(file, rule)
+        document.fault((section, number, key), f"{key}: {cause}")
+        for section, entries in (("rules", file.rules), ("quotas", file.quotas))
+        for number, entry in enumerate(entries)
+        for key, cause in _widenings(file, entry)
     ]:
         raise ConfigError(*faults)
     return RulesFile(
         [_rule(file, each, document, at) for at, each in enumerate(file.rules)],
         [_test(file, each, document.origin(("tests", at))) for at, each in enumerate(file.tests)],
+        tuple(
+            _quota(file, it, document.origin(("quotas", at))) for at, it in enumerate(file.quotas)
+        ),
     )
 
 
@@ -257,15 +307,16 @@ def recover_rules(document: Document) -> tuple[list[Rule], list[str]]:
     return rules, faulty
 
 
-def _widenings(file: _Scope, rule: _Scope) -> Iterator[tuple[str, str]]:
-    outside = "is outside what the top of the file gives; a rule can only narrow that"
+def _widenings(file: _Scope, rule: _Listeners) -> Iterator[tuple[str, str]]:
+    what = "a rule" if isinstance(rule, _Scope) else "a quota"
+    outside = f"is outside what the top of the file gives; {what} can only narrow that"
     for key, whole, own in (
         ("brokers", file.brokers, rule.brokers),
         ("listeners", file.listeners, rule.listeners),
     ):
         if whole and ANY not in whole:
             yield from ((key, f"{name!r} {outside}") for name in own if name not in whole)
-    for vhost in rule.vhost if file.vhost else ():
+    for vhost in rule.vhost if file.vhost and isinstance(rule, _Scope) else ():
         if not any(vhost.within(wider) for wider in file.vhost):
             yield "vhost", f"'{vhost}' {outside}"
 
@@ -288,6 +339,18 @@ def _rule(file: _Scope, rule: RuleModel, document: Document, position: int) -> R
         vhosts=rule.vhost or file.vhost,
         routing_keys=rule.routing_key,
         topic_permission=rule.topic_permission,
+    )
+
+
+def _quota(file: _Scope, quota: QuotaModel, origin: Origin) -> QuotaEntry:
+    return QuotaEntry(
+        origin=origin,
+        amounts=quota.amounts(),
+        users=frozenset(quota.users),
+        groups=frozenset(quota.groups),
+        brokers=frozenset(quota.brokers or file.brokers),
+        listeners=frozenset(quota.listeners or file.listeners),
+        shared=quota.shared,
     )
 
 

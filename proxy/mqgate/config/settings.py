@@ -18,6 +18,7 @@ from mqgate.config.tls import ServerTls
 from mqgate.diagnostics import did_you_mean
 from mqgate.spec import Lookups
 
+MAX_USERS_IN_METRICS = 10_000
 MAX_LOGIN_SECONDS = 10
 _DEFAULT_MEMORY = 256 * 2**20
 _SOURCES = "A file, a folder of them, {url: …}, {plugin: …}, or a list of these."
@@ -67,6 +68,9 @@ class Admin(Model):
     groups: Many[Text] = Field((), description="Who may use the page and the API. Default: nobody.")
     tls: ServerTls | None = None
     plaintext: bool = False
+    user_metrics: Annotated[int, Field(ge=0, le=MAX_USERS_IN_METRICS)] = Field(
+        0, description="How many users get metrics of their own. Default: none."
+    )
 
     @model_validator(mode="after")
     def _private(self) -> Self:

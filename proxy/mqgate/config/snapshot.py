@@ -14,6 +14,7 @@ from mqgate.diagnostics import Diagnostic, Origin
 from mqgate.identity import Directory
 from mqgate.identity.tokens import Issuer
 from mqgate.policy import Decision, Policy, Request, Subject
+from mqgate.policy.quotas import Quotas
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Snapshot:
     issuers: tuple[Issuer, ...] = ()  # one for each entry of `settings.tokens`
     plugins: Plugins = field(default_factory=Plugins)
     warnings: tuple[Diagnostic, ...] = ()
+    quotas: Quotas = field(default_factory=Quotas)
     # Which of "users", "rules" and "keys" have a source that has not been read since the start.
     # What is missing may hold a deny, so every login is refused meanwhile.
     awaited: tuple[str, ...] = ()
@@ -55,6 +57,11 @@ class Snapshot:
         settings = self.settings
         unlisted = any(each.tls and each.tls.unlisted_users for each in settings.listeners)
         return bool(settings.tokens or unlisted or settings.users != settings.user_sources)
+
+    @property
+    def max_users_in_metrics(self) -> int:
+        admin = self.settings.admin
+        return (admin and admin.user_metrics) or 0
 
     def is_remote(self, origin: Origin) -> bool:
         return any(source.label == origin.file for source in self.sources)

@@ -14,7 +14,7 @@ from mqgate.identity.hashes import PasswordHash, ScramVerifier, parse_hash
 from mqgate.identity.users import MAX_NAME_BYTES, is_name
 
 # One file may hold users and rules, so the keys of a rules file are accepted here too.
-RULES_KEYS = frozenset({"rules", "tests", "brokers", "listeners", "vhost"})
+RULES_KEYS = frozenset({"rules", "tests", "quotas", "brokers", "listeners", "vhost"})
 
 
 class UserEntry(Model):

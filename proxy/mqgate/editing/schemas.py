@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from mqgate.config import Settings
-from mqgate.config.rules_file import RulesFileModel
+from mqgate.config.rules_file import RULES_SECTIONS, RulesFileModel
 from mqgate.config.users_file import UsersFile
 
 KINDS = ("settings", "users", "rules")
@@ -36,7 +36,7 @@ def schema_text(kind: str) -> str:
         )
         schema["$defs"] |= users["$defs"]
         schema["properties"] |= users["properties"]
-        wanted = ["users"] if kind == "users" else ["rules", "tests"]
+        wanted = ("users",) if kind == "users" else RULES_SECTIONS
         schema["anyOf"] = [{"required": [key]} for key in wanted]
     schema.pop("description", None)
     schema["title"] = f"mqgate {kind}"

@@ -10,7 +10,7 @@ from mqgate.diagnostics import did_you_mean
 from mqgate.identity import User
 from mqgate.policy import KINDS, Decision, Request, Subject
 from mqgate.policy.rule import CONNECT
-from mqgate.runtime.admission import Admission, ListenerRef, admit
+from mqgate.runtime.admission import Admission, ListenerRef, admit, subject_of
 from mqgate.runtime.frontend import frontend_class
 from mqgate.spec import BrokerSpec, ProtocolSpec, broker_specs
 
@@ -47,13 +47,7 @@ class _Target(NamedTuple):
 def evaluate(snapshot: Snapshot, query: AccessQuery) -> Evaluation:
     """Address checks and `connect` count too. Raises `ValueError` for a query with no answer."""
     _check_action_and_kind(query.request)
-    if query.groups is not None:
-        user = User(query.user, query.groups)
-    elif (known := snapshot.users.users.get(query.user)) is not None:
-        user = known
-    else:
-        hint = did_you_mean(query.user, snapshot.users.users)
-        raise ValueError(f"there is no user {query.user!r}{hint}")
+    user = _user(snapshot, query.user, query.groups)
     results, errors = [], []
     for target in _targets(snapshot, query):
         try:
@@ -66,6 +60,20 @@ def evaluate(snapshot: Snapshot, query: AccessQuery) -> Evaluation:
         names = ", ".join(result.listener for result in results)
         raise DependsOnListener(f"the answer depends on the listener; name one of {names}")
     return results[0]
+
+
+def subjects_of(snapshot: Snapshot, name: str, groups: frozenset[str] | None) -> list[Subject]:
+    """A user on each listener. Raises `ValueError` for an unknown one, unless `groups` is given."""
+    user, listeners = _user(snapshot, name, groups), snapshot.listeners.values()
+    return [subject_of(user, None, ListenerRef.of(each), False) for each in listeners]
+
+
+def _user(snapshot: Snapshot, name: str, groups: frozenset[str] | None) -> User:
+    if groups is not None:
+        return User(name, groups)
+    if name not in snapshot.users.users:
+        raise ValueError(f"there is no user {name!r}{did_you_mean(name, snapshot.users.users)}")
+    return snapshot.users.users[name]
 
 
 def _check_action_and_kind(request: Request) -> None:

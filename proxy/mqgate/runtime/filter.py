@@ -44,6 +44,8 @@ class Filter(ABC):
     the lists are sent: `ProtocolError` for a peer's fault, anything else for ours.
     """
 
+    keep_alive_seconds = 0.25  # between two calls of `keep_alive`
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.time_slice = TimeSlice(session.now)
@@ -108,6 +110,16 @@ class Filter(ABC):
         The server calls `end` when `limits.drain_time` is up.
         """
         self.end(CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value)
+
+    def throttle(self, seconds: float) -> None:  # noqa: B027
+        """The user is over a quota, so the relay leaves one side unread for this long.
+
+        Tell the client, if the protocol has a way to. For the quota on messages, a filter adds
+        those that it forwards to `session.messages_in`.
+        """
+
+    def keep_alive(self, buffer: FrameBuffer) -> None:  # noqa: B027
+        """A quota holds back this side's heartbeats, so `insert` one. It is between two frames."""
 
     def on_memory(self) -> None:  # noqa: B027
         """A `reserve` that was refused is worth trying again."""

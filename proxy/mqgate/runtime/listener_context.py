@@ -9,11 +9,12 @@ from mqgate.addresses import Endpoint
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
 from mqgate.runtime.memory import MemoryBudget
+from mqgate.runtime.quotas import Ledger
 from mqgate.runtime.upstream import Account, Dialer, asking_broker
 from mqgate.transport.stream import Stream
 
 
-class SupervisorCalls(Protocol):
+class SupervisorCalls(Ledger, Protocol):
     """What a listener asks of the supervisor, which all workers share."""
 
     def record(self, event: str, fields: dict[str, object]) -> None:

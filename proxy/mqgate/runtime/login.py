@@ -50,7 +50,10 @@ async def run_login_step(
             await session.context.snapshot.plugins.check_login(
                 renew(session, login), _describe_client(session)
             )
+        if not await session.fits_quota(login):
+            raise OverLimit("too many connections for this user")
         if not await session.context.claim(session.id, login.user.name):
+            session.count_connection()
             session.log("refused", user=login.user.name, reason="limits.connections_per_user")
             raise OverLimit("too many connections for this user")
         login = renew(session, login)
@@ -58,6 +61,7 @@ async def run_login_step(
         session.log("refused", user=attempt.name, reason="too many failed logins")
         raise OverLimit("too many failed logins; try again later") from None
     except BadLogin as error:
+        session.count_connection()
         session.log(
             "login_failed", user=attempt.name, mechanism=attempt.mechanism, reason=str(error)
         )

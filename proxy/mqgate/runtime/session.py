@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from mqgate.errors import Refused
 from mqgate.identity import BadLogin, Login
 from mqgate.policy import Decision, Request, Subject, Wildcard
 from mqgate.policy.budget import BUDGET_EXHAUSTED, MatchBudget
+from mqgate.policy.quotas import CONNECTIONS, MESSAGES_IN, Quota
 from mqgate.runtime.admission import ListenerRef, admit, subject_of
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.login import SaslExchange, new_attempt, renew, run_login_step
@@ -27,6 +28,7 @@ _MAX_CACHED_DECISIONS = 1024
 # Of the login time, this much is kept for telling the client that the broker has not answered.
 _REFUSAL_SECONDS = 0.5
 _MAX_CACHED_NAME_LENGTH = 512
+_THROTTLED_LOG_SECONDS = 10  # between two `throttled` events of one connection and cause
 
 
 class Session:
@@ -60,6 +62,12 @@ class Session:
         self.login_deadline = math.inf  # on trio's clock, during the handshake
         self.memory = MemoryAccount(context.memory, connection)
         self.generation = 0  # rises with each login and reload; a verdict is good for one only
+        self.quota: Quota = {}
+        self.messages_in = 0  # the filter adds those that it forwards
+        self.counts_messages = False  # if not, a filter for which that is costly need not
+        self.throttled_seconds = 0.0
+        self._counted_in: Hashable = None  # the bucket of its quota on connections
+        self._throttled_at: dict[str, float] = {}  # when each cause was last logged
         self._subject: Subject | None = None
         self._identified = False
         # The client's certificates, and the settings under which they were last accepted.
@@ -130,6 +138,11 @@ class Session:
         user = {"user": self.login.user.name} if self.login else {}
         known = {key: value for key, value in fields.items() if value is not None}
         self.context.log(event, **{"connection": self.id, "peer": str(self.peer), **user, **known})
+
+    def log_throttled(self, reason: str, **fields: object) -> None:
+        if self.now() - self._throttled_at.get(reason, -math.inf) >= _THROTTLED_LOG_SECONDS:
+            self._throttled_at[reason] = self.now()
+            self.log("throttled", reason=reason, **fields)
 
     async def dial(self, address: Endpoint | None = None) -> Stream:
         """`context.dial`, with the stream closed when this connection ends."""
@@ -238,12 +251,37 @@ class Session:
         )
         return not enforced
 
+    async def fits_quota(self, login: Login) -> bool:
+        """For `runtime.login`: count this connection in the user's quota. A refusal is logged."""
+        subject = subject_of(login.user, self.peer, ListenerRef.of(self.listener), login.anonymous)
+        limit = self.context.snapshot.quotas.of(subject).get(CONNECTIONS)
+        if limit is None or (supervisor := self.context.supervisor) is None:
+            return True
+        if await supervisor.admit_connection(self.id, limit):
+            self._counted_in = limit.bucket
+            return True
+        reason = "the quota on connections"
+        self.log("refused", user=subject.user, reason=reason, quota=str(limit.origin))
+        return False
+
+    def count_connection(self) -> None:
+        """Count this connection in the quota of the login in force, even if that is full."""
+        limit = self.quota.get(CONNECTIONS)
+        bucket = limit.bucket if limit else None
+        if bucket != self._counted_in and self.context.supervisor:
+            self._counted_in = bucket
+            self.context.supervisor.count_connection(self.id, bucket)
+
     def set_login(self, login: Login) -> None:
         """For `runtime.login`: judge all further requests as this user's."""
         self.login = login
         listener = ListenerRef.of(self.listener)
         self._subject = subject_of(login.user, self.peer, listener, login.anonymous)
         self.memory.set_user(login.user.name)
+        snapshot = self.context.snapshot
+        self.quota = snapshot.quotas.of(self._subject)
+        self.counts_messages = MESSAGES_IN in self.quota or snapshot.max_users_in_metrics > 0
+        self.count_connection()
         self.generation += 1
         self.forget_verdicts()
 

@@ -3,6 +3,7 @@
 import math
 import socket
 import time
+from collections import Counter
 from typing import NamedTuple
 
 import trio
@@ -14,6 +15,7 @@ from mqgate.runtime.frontend import Frontend
 from mqgate.runtime.session import Session
 from mqgate.server.log import Fields, describe_bug
 from mqgate.server.poller import Poller
+from mqgate.server.quota_buckets import QuotaBuckets
 from mqgate.server.relay import Relay
 from mqgate.transport.stream import Stream, tune
 
@@ -35,7 +37,12 @@ class AcceptedClient(NamedTuple):
 
 class Connection:
     def __init__(
-        self, frontend: Frontend, sock: socket.socket, accepted: AcceptedClient, poller: Poller
+        self,
+        frontend: Frontend,
+        sock: socket.socket,
+        accepted: AcceptedClient,
+        poller: Poller,
+        buckets: QuotaBuckets,
     ) -> None:
         self.frontend = frontend
         self.client = Stream(sock, "client")
@@ -45,6 +52,8 @@ class Connection:
         self._socket = sock
         self._balancer = accepted.balancer
         self._poller = poller
+        self._buckets = buckets
+        self._counted: Counter[str] | None = None  # by the last `take_counts`
         self._since = time.time()
         self._handshake = trio.move_on_after(accepted.login_seconds)
         self._filter: Filter | None = None
@@ -104,7 +113,7 @@ class Connection:
         if self.session.login is None:
             raise RuntimeError("the handshake returned without a login")
         self.client.allowance, self.session.login_deadline = None, math.inf
-        self._relay = Relay(filter, self.client, broker, self._poller)
+        self._relay = Relay(filter, self.client, broker, self._poller, self._buckets)
         return await self._relay.run()
 
     async def _run_handshake(self) -> tuple[Filter, Stream]:
@@ -149,18 +158,30 @@ class Connection:
         else:
             if self._relay:
                 self._relay.call(self._relay.filter.rules_changed)
+                self._relay.follow_quota()
 
     def drain(self) -> None:
         if self._relay is None:
             self.end(CloseReason.SHUTDOWN, CloseReason.SHUTDOWN.value)
         elif self._ended is None:
-            self._relay.call(self._relay.filter.start_drain)
+            self._relay.drain()
 
     def end(self, reason: CloseReason, detail: str) -> None:
         self._ended = self._ended or detail
         self._handshake.cancel()
         if self._relay:
             self._relay.end(reason, detail)
+
+    def take_counts(self) -> Counter[str]:
+        """For its user's metrics: what has been counted since the last call."""
+        before = self._counted or Counter()
+        self._counted = Counter(
+            bytes_in=self.client.received,
+            bytes_out=self.client.sent,
+            messages_in=self.session.messages_in,
+            throttled_ms=round(1000 * self.session.throttled_seconds),
+        )
+        return self._counted - before
 
     def describe(self) -> Fields:
         """A row of the connection list."""

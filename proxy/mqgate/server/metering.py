@@ -16,7 +16,17 @@ _MIN_READ = UNMETERED_BYTES // 4
 class Side:
     """The client or the broker, as the relay sees it."""
 
-    __slots__ = ("buffer", "charged", "descriptor", "echoed", "events", "starved", "stream")
+    __slots__ = (
+        "buffer",
+        "charged",
+        "descriptor",
+        "echoed",
+        "events",
+        "max_read",
+        "paused_until",
+        "starved",
+        "stream",
+    )
 
     def __init__(self, stream: Stream, buffer: FrameBuffer) -> None:
         self.stream = stream
@@ -27,6 +37,9 @@ class Side:
         self.echoed = 0
         self.charged = 0  # to the memory budget, for `buffer`
         self.starved = False  # the budget has no room for the frame that this side has begun
+        # Set by `Throttle`. 0 means no pause, and no limit.
+        self.paused_until = 0.0
+        self.max_read = 0
 
 
 def charge(filter: Filter, client: Side, broker: Side) -> bool:

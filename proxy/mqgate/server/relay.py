@@ -8,11 +8,14 @@ from select import EPOLLIN, EPOLLOUT
 import trio
 
 from mqgate.errors import Disconnected, ProtocolError
+from mqgate.policy.quotas import RATES, Quota
 from mqgate.runtime.filter import CloseReason, Filter, Task
 from mqgate.runtime.memory import UNMETERED_BYTES
 from mqgate.server import metering
 from mqgate.server.metering import Side, StallWatch
 from mqgate.server.poller import Poller
+from mqgate.server.quota_buckets import QuotaBuckets
+from mqgate.server.throttle import Throttle
 from mqgate.transport.stream import READ_SIZE, Stream
 from mqgate.wire import Chunk
 
@@ -22,10 +25,13 @@ GOODBYE_SECONDS = 0.5
 class Relay:
     """A side is not read while the other has yet to take what was read before.
 
-    Nor is it read while the memory budget has no room for the frame that it has begun.
+    Nor is it read while the memory budget has no room for the frame that it has begun, or while
+    its user is over a quota.
     """
 
-    def __init__(self, filter: Filter, client: Stream, broker: Stream, poller: Poller) -> None:
+    def __init__(
+        self, filter: Filter, client: Stream, broker: Stream, poller: Poller, buckets: QuotaBuckets
+    ) -> None:
         self.filter = filter
         self._client = Side(client, filter.client_buffer)
         self._broker = Side(broker, filter.broker_buffer)
@@ -40,11 +46,16 @@ class Relay:
         self._waiting_for_memory = False
         self._stall_watch = StallWatch(filter, self._client)
         self._check_stall_at = math.inf
+        self._buckets = buckets
+        self._quota: Quota | None = None  # that `_throttle` was made for
+        self._throttle: Throttle | None = None  # None while the user has no limit on a rate
+        self._is_ending = False
 
     async def run(self) -> str:
         """Returns why the filter closed the connection, or raises what ended it."""
         try:
             async with trio.open_nursery() as self._nursery:
+                self.follow_quota()
                 self.call(self.filter.resume)  # also sends what the handshake left in the filter
                 await self._run_timers()
             if isinstance(self._outcome, Exception):
@@ -52,6 +63,9 @@ class Relay:
             return self._outcome or ""
         finally:
             self._stop("")
+            if self._throttle:
+                self._throttle.close()
+                self._throttle = None
             self._outcome = ""  # an exception's frames may hold a large read, and this relay
 
     def call(self, method: Callable[..., None], *arguments: object) -> None:
@@ -76,7 +90,52 @@ class Relay:
             self._hang_up_soon(detail)
             self.call(self.filter.end, reason, detail)
 
-    def _ready(self, descriptor: int) -> None:
+    def drain(self) -> None:
+        self._lift_quota()
+        self.call(self.filter.start_drain)
+
+    def follow_quota(self) -> None:
+        """Take up the session's quota, which a reload or a new login may have changed."""
+        before, quota = self._quota, self.filter.session.quota
+        if quota == before or self._is_ending or self._outcome is not None:
+            return
+        self._quota = quota
+        if self._throttle:
+            self._throttle.close()
+        elif quota.keys().isdisjoint(RATES):
+            return
+        self._throttle = None
+        self._client.events = self._broker.events = -1  # so that the poller's callback is replaced
+        if not quota.keys().isdisjoint(RATES):
+            self._throttle = Throttle(self.filter, self._client, self._broker, self._buckets)
+            self.call(self._throttle.start, before is None)
+        self._follow_pauses()
+
+    def _lift_quota(self) -> None:
+        self._is_ending = True
+        if self._throttle:
+            self._throttle.lift()
+            self._follow_pauses()
+
+    def _follow_pauses(self) -> None:
+        self._watch()
+        self._set_alarm()
+
+    def _ready_with_quota(self, descriptor: int) -> None:
+        """Takes the place of `_ready`, so that a user with no quota pays nothing for it."""
+        client, throttle = self._client, self._throttle
+        side = client if descriptor == client.descriptor else self._broker
+        self._ready(descriptor, side.max_read)
+        if throttle and (
+            client.stream.received >= throttle.next_in
+            or client.stream.sent >= throttle.next_out
+            or self.filter.session.messages_in >= throttle.next_messages
+        ):
+            self.call(throttle.charge)
+            if client.paused_until or self._broker.paused_until:
+                self._follow_pauses()
+
+    def _ready(self, descriptor: int, max_read: int = 0) -> None:
         """Read one side. Every message comes this way, so `call` is inlined here."""
         filter, side = self.filter, self._client
         if descriptor == side.descriptor:
@@ -93,7 +152,11 @@ class Relay:
                 most = min(most, metering.affordable_read(filter, side))
             queued = stream.queued
             try:
-                if data := stream.receive_now(most):
+                if max_read:
+                    data = self._receive_part(stream, min(most, max_read))
+                else:
+                    data = stream.receive_now(most)
+                if data:
                     feed(data)
             finally:
                 self._send()
@@ -107,6 +170,12 @@ class Relay:
                 self._count_echo(side, queued)
         except Exception as error:
             self._stop(error)
+
+    def _receive_part(self, stream: Stream, most: int) -> bytes:
+        data = stream.receive_at_most(most)
+        if stream.has_unread:
+            self._watch()
+        return data
 
     def _call_for_client(self, method: Callable[..., None], *arguments: object) -> None:
         queued = self._client.stream.queued
@@ -159,7 +228,7 @@ class Relay:
     def _watch_side(self, side: Side, other: Side, paused: bool) -> bool:
         """Returns whether the side is held, so not read."""
         stream = side.stream
-        held = paused or side.starved or bool(other.stream.backlog)
+        held = paused or side.starved or bool(side.paused_until or other.stream.backlog)
         held = held or metering.ignores_answers(self.filter, side)
         # Bytes that a handshake has put back do not make the socket readable. Watching for it to
         # be writable gets `_ready` called all the same.
@@ -168,7 +237,8 @@ class Relay:
         if events != side.events:
             side.events = events
             if events:
-                self._poller.watch(side.descriptor, events, self._ready)
+                ready = self._ready_with_quota if self._throttle else self._ready
+                self._poller.watch(side.descriptor, events, ready)
             else:  # epoll would go on reporting a hang-up
                 self._poller.forget(side.descriptor)
         return held
@@ -207,6 +277,7 @@ class Relay:
 
     async def _wait_for_memory(self) -> None:
         memory = self.filter.session.memory
+        self.filter.session.log_throttled("limits.memory")
         try:
             while memory.refused and self._outcome is None:
                 await memory.wait()
@@ -226,9 +297,15 @@ class Relay:
             session.id
         ):
             self._stop(ProtocolError("the client was too slow with a large frame: limits.memory"))
+        elif self._throttle and session.memory.has_reserve:
+            is_contended = await self._budget.reserve.reserve_is_contended(session.id)
+            if is_contended and self._throttle:
+                self._throttle.hurry()
+                self._watch()
 
     def _hang_up_soon(self, reason: str) -> None:
         self._goodbye = self._goodbye or (self.filter.session.now() + GOODBYE_SECONDS, reason)
+        self._lift_quota()
         self._set_alarm()
 
     def _stop(self, outcome: str | Exception) -> None:
@@ -249,6 +326,7 @@ class Relay:
                 return self._stop(error)
             self._call_for_client(task.failure, error)
         else:
+            self.follow_quota()
             self._call_for_client(task.answer, result)
         return self._set_alarm()  # a new login may expire at another time
 
@@ -260,7 +338,8 @@ class Relay:
 
     def _set_alarm(self) -> None:
         goodbye_at = self._goodbye[0] if self._goodbye else math.inf
-        due = min(self.filter.wake_at, goodbye_at, self._check_stall_at)
+        throttle_at = self._throttle.wake_at if self._throttle else math.inf
+        due = min(self.filter.wake_at, goodbye_at, self._check_stall_at, throttle_at)
         wait = min(due - self.filter.session.now(), self._expires_in())
         self._alarm.deadline = trio.current_time() + wait
         if wait <= 0:
@@ -279,6 +358,9 @@ class Relay:
                 self.end(CloseReason.REVOKED, "the login has expired")
             elif self._check_stall_at <= session.now():
                 await self._check_stall()
+            elif self._throttle and self._throttle.wake_at <= session.now():
+                self.call(self._throttle.wake)
+                self._watch()
             elif filter.wake_at <= session.now():
                 filter.wake_at = math.inf
                 self._call_for_client(filter.wake)

@@ -124,7 +124,7 @@ class Reloader:
         before = self._supervisor.snapshot
         after = await trio.to_thread.run_sync(narrow, self._good, candidate)
         logins_changed = not await trio.to_thread.run_sync(same_logins, before, after)
-        if logins_changed or after.policy is not before.policy:
+        if logins_changed or after.policy is not before.policy or after.quotas != before.quotas:
             try:
                 await self._supervisor.use(after)
             except ConfigError as error:

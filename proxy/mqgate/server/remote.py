@@ -83,6 +83,9 @@ class RemoteWorker:
     async def take_counts(self) -> Counts:
         return await self._call("take_counts") or Counter()
 
+    async def take_user_counts(self) -> dict[str, Counter[str]]:
+        return await self._call("take_user_counts") or {}
+
 
 async def keep_worker_running(supervisor: Supervisor, number: int) -> None:
     while not supervisor.draining:

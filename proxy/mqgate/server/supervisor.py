@@ -6,7 +6,7 @@ import secrets
 import socket
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -17,10 +17,13 @@ from mqgate.config import Listener, Snapshot
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 from mqgate.errors import Disconnected, ProtocolError
 from mqgate.identity.throttle import LoginPermit, LoginThrottle
+from mqgate.policy.quotas import Limit
 from mqgate.runtime.memory import ReserveQueue
+from mqgate.runtime.quotas import QuotaLedger, UseReport
 from mqgate.server.acceptor import Acceptor
 from mqgate.server.connection import AcceptedClient
 from mqgate.server.log import Fields, Log, describe_bug
+from mqgate.server.user_counts import UserCounts
 from mqgate.server.worker import Counts
 from mqgate.transport.proxy_protocol import read_header
 
@@ -41,6 +44,7 @@ class AnyWorker(Protocol):
     async def close(self, connection: str) -> None: ...
     async def connections(self) -> list[Fields]: ...
     async def take_counts(self) -> Counts: ...
+    async def take_user_counts(self) -> dict[str, Counter[str]]: ...
 
 
 @dataclass(slots=True)
@@ -63,6 +67,8 @@ class Supervisor(ReserveQueue):
         # Called with every event, repeats included.
         self.observers: list[Callable[[str, Fields], None]] = []
         self.acceptor = Acceptor(nursery, self._on_accept, self._has_room, self._paused)
+        self.quotas = QuotaLedger()
+        self._user_counts = UserCounts()
         self._nursery = nursery
         self._ids = (f"{number:x}" for number in itertools.count(secrets.randbits(36)))
         self._connections: dict[str, ConnectionRecord] = {}
@@ -93,6 +99,16 @@ class Supervisor(ReserveQueue):
         self._by_user[user] += 1
         return True
 
+    async def report_use(self, report: UseReport) -> dict[Hashable, float]:
+        return self.quotas.report_use(report)
+
+    async def admit_connection(self, connection: str, limit: Limit) -> bool:
+        return connection in self._connections and self.quotas.admit_connection(connection, limit)
+
+    def count_connection(self, connection: str, bucket: Hashable) -> None:
+        if connection in self._connections:
+            self.quotas.count_connection(connection, bucket)
+
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
         if self.snapshot.limits.slow_guesses:
             self._throttle.enqueue(ticket, peer, name)
@@ -112,6 +128,7 @@ class Supervisor(ReserveQueue):
     def release(self, connection: str) -> None:
         self._throttle.release_permit(connection, None)  # its worker may have died in mid-login
         self.release_reserve(connection)
+        self.quotas.count_connection(connection, None)
         if record := self._connections.pop(connection, None):
             _count_down(self._by_peer, record.peer)
             _count_down(self._by_user, record.user)
@@ -179,6 +196,24 @@ class Supervisor(ReserveQueue):
         for worker in list(self.workers.values()):
             self._counts.update(await worker.take_counts())
         return self._counts.copy()
+
+    async def user_counts(self) -> dict[str, Counter[str]]:
+        """As `counts`, for `admin.user_metrics`, and with each user's open `connections`."""
+        most, totals = self.snapshot.max_users_in_metrics, self._user_counts
+        if len(totals.by_user) > most + 1 or not most:  # a reload has lowered the limit
+            totals = self._user_counts = UserCounts()
+        if not most:
+            return {}
+        for worker in list(self.workers.values()):
+            for user, counts in (await worker.take_user_counts()).items():
+                totals.add(user, counts, most)
+        connections: Counter[str] = Counter()
+        for user, count in self._by_user.items():
+            connections[totals.name_for(user, most)] += count
+        return {
+            user: counts + Counter(connections=connections[user])
+            for user, counts in totals.by_user.items()
+        }
 
     # Accepting clients
 

@@ -18,11 +18,14 @@ from mqgate.runtime.memory import MemoryBudget, Reserve
 from mqgate.server.connection import AcceptedClient, Connection
 from mqgate.server.log import Fields, describe_bug
 from mqgate.server.poller import Poller
+from mqgate.server.quota_buckets import QuotaBuckets
+from mqgate.server.user_counts import UserCounts
 
 # (listener, what was counted): "bytes_in", "bytes_out", "allowed" or "denied".
 Counts = Counter[tuple[str, str]]
 
 _YIELD_SECONDS = 0.005
+_MAX_USERS_COUNTED = 50_000  # between two scrapes
 # When a listener moves to another broker, its open connections are drained. Meanwhile they keep
 # these settings, which describe the old broker. Every other setting, such as the address and TLS
 # rules, takes its new value, so a key that is added later is enforced without being listed here.
@@ -62,7 +65,10 @@ class Worker:
         self._closed: Counts = Counter()
         self._reported: Counts = Counter()
         self._poller = Poller()
+        self._buckets = QuotaBuckets(supervisor)
+        self._user_counts = UserCounts()  # since the last `take_user_counts`
         nursery.start_soon(self._poller.run)
+        nursery.start_soon(self._buckets.run)
 
     async def prepare(self, snapshot: Snapshot) -> str | None:
         """In the supervisor's own process, the snapshot is loaded already."""
@@ -130,7 +136,7 @@ class Worker:
             self._supervisor.release(accepted.id)
             return
         self._connections[accepted.id] = connection = Connection(
-            frontend, sock, accepted, self._poller
+            frontend, sock, accepted, self._poller, self._buckets
         )
         # A reload may have come between the supervisor's check of the address and now.
         connection.review()
@@ -140,6 +146,7 @@ class Worker:
         await connection.run()
         del self._connections[connection.session.id]
         self._closed.update(_bytes(connection))
+        self._count_for_user(connection)
         self._supervisor.release(connection.session.id)
 
     async def drain(self, seconds: float) -> None:
@@ -180,6 +187,19 @@ class Worker:
                 totals[key] += count
         fresh, self._reported = totals - self._reported, totals
         return fresh
+
+    async def take_user_counts(self) -> dict[str, Counter[str]]:
+        """As `take_counts`, by user."""
+        async for connection in _Paced(self._connections):
+            self._count_for_user(connection)
+        fresh, self._user_counts = self._user_counts, UserCounts()
+        return fresh.by_user
+
+    def _count_for_user(self, connection: Connection) -> None:
+        session = connection.session
+        if session.login and session.context.snapshot.max_users_in_metrics:
+            # Only the supervisor knows who has a label, so this limit is just a bound on memory.
+            self._user_counts.add(session.user, connection.take_counts(), _MAX_USERS_COUNTED)
 
 
 def _same_broker(before: Listener, after: Listener) -> bool:

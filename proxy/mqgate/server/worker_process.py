@@ -4,6 +4,7 @@ import pickle
 import signal
 import socket
 import sys
+from collections.abc import Hashable
 
 import trio
 
@@ -11,6 +12,8 @@ from mqgate.addresses import IPAddress
 from mqgate.config import Snapshot
 from mqgate.config.plugins import PluginError
 from mqgate.identity.throttle import LoginPermit
+from mqgate.policy.quotas import Limit
+from mqgate.runtime.quotas import UseReport
 from mqgate.server.log import Fields, describe_bug
 from mqgate.server.process import collector_paused, prepare_process
 from mqgate.server.rpc import VERSION, RpcChannel
@@ -41,6 +44,15 @@ class SupervisorClient:
 
     async def claim(self, connection: str, user: str) -> bool:
         return bool(await self.channel.call("claim", connection, user))
+
+    async def report_use(self, report: UseReport) -> dict[Hashable, float]:
+        return dict(await self.channel.call("report_use", report))
+
+    async def admit_connection(self, connection: str, limit: Limit) -> bool:
+        return bool(await self.channel.call("admit_connection", connection, limit))
+
+    def count_connection(self, connection: str, bucket: Hashable) -> None:
+        self.channel.tell("count_connection", connection, bucket)
 
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
         self.channel.tell("enqueue", ticket, peer, name)

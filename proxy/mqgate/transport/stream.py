@@ -118,6 +118,15 @@ class Stream:
         self.received += len(data)
         return data
 
+    def receive_at_most(self, most: int) -> bytes:
+        """`receive_now`, with anything over `most` put back. TLS yields only whole records."""
+        if not self._unread:
+            data = self.receive_now(max(most, RECORD) if self._tls else most)
+            if len(data) <= most:
+                return data
+            self._unread += data
+        return self._take(most)
+
     def _decrypt(self, tls: Tls, received: bytes) -> bytes:
         if tls.closed:
             raise Disconnected(f"the {self.side} closed the connection")
@@ -129,7 +138,7 @@ class Stream:
         return data
 
     async def read_exactly(self, size: int) -> bytes:
-        if self.allowance is not None and self._consumed + size > self.allowance:
+        if self.allowance is not None and self.consumed + size > self.allowance:
             raise self._over_allowance()
         while len(self._unread) < size:
             # No more than asked for: what follows a PROXY header belongs to TLS.
@@ -164,7 +173,8 @@ class Stream:
         return bool(self._unread)
 
     @property
-    def _consumed(self) -> int:
+    def consumed(self) -> int:
+        """`received`, less what has been put back."""
         return self.received - len(self._unread)
 
     def _take(self, size: int) -> bytes:

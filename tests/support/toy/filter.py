@@ -63,6 +63,7 @@ class LineFilter(Filter):
             if verb == b"SUB":
                 self._subscribe(request)
             self._unanswered += 1
+            self.session.messages_in += request.action == "write"
             buffer.forward(size)
 
     def _drop_line(self, buffer: FrameBuffer) -> None:

@@ -104,6 +104,9 @@ class Http2Connection(Http2Sender):
         """Let go of the event handlers, which refer to this connection's owner."""
         del self._on_headers, self._on_data, self._on_reset, self._on_goaway
 
+    def send_ping(self) -> None:
+        self._send(frames.build(frames.PING, 0, 0, bytes(PING_SIZE)))
+
     def answer_ping(self) -> None:
         if self.ping:
             self._send(frames.build(frames.PING, frames.ACK, 0, self.ping))

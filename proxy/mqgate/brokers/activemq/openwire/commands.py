@@ -74,6 +74,7 @@ class Commands:
         if transaction := command.get("transaction"):
             command["transaction"] = self.transactions.marked(transaction)
         self._filter.to_broker.extend(encode_uncopied(command, self._version))
+        self._filter.session.messages_in += command["type"] in MESSAGES
         # The broker answers a keep-alive with another, and not with a response.
         self._answers.asked += command["wants_answer"] and command["type"] != Type.KEEP_ALIVE
 

@@ -122,6 +122,7 @@ class FastPath:
     ) -> None:
         new_cache = functools.partial(filter.session.verdict_cache, MAX_CACHED_VERDICTS)
         self._answers = filter.answers
+        self._session = filter.session
         self._ids_have_text = version > OLDEST
         self._user = b"\1" + len(user).to_bytes(2) + user
         self._after_user = re.compile(
@@ -155,7 +156,7 @@ class FastPath:
 
     def run(self, data: bytes, start: int, limit: int, out: list[Chunk]) -> int:
         """Forward frames from `start` for as long as they qualify. Returns where that ended."""
-        size, asked = len(data), 0
+        size, asked, messages = len(data), 0, 0
         sends, acks = self._sends, self._acks
         # The session empties the caches after a reload.
         if sends.latest not in sends.known:
@@ -201,11 +202,13 @@ class FastPath:
                     source = data if length <= _MAX_COPIED_BYTES else memoryview(data)
                     length = at - start - LENGTH_BYTES + len(self._stamped)
                     out += _length(length), source[start + LENGTH_BYTES : at], self._stamped
+                    messages += 1
                 asked += wants_answer
                 start = end
         except (IndexError, struct.error):
             pass
         self._answers.asked += asked
+        self._session.messages_in += messages
         return start
 
     def _check_tail(self, tail: bytes) -> bool:

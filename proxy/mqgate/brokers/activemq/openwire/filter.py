@@ -56,6 +56,7 @@ class OpenWireFilter(ActiveMqFilter):
         self._client, self._broker = _IdleWatch(client_idle), _IdleWatch(broker_idle)
         if agreed := [idle for idle in (client_idle, broker_idle) if idle]:
             self._period = max(min(agreed) / 3, _MIN_KEEP_ALIVE_SECONDS)
+            self.keep_alive_seconds = self._period
             self.after(self._period, self._keep_alive)
 
     def on_client(self, buffer: FrameBuffer) -> None:
@@ -123,6 +124,11 @@ class OpenWireFilter(ActiveMqFilter):
             if self._broker.idle and (is_starved or not self.client_held):
                 self.to_broker.append(frames.KEEP_ALIVE)
             self.after(period, self._keep_alive)
+
+    def keep_alive(self, buffer: FrameBuffer) -> None:
+        receiver = self._broker if buffer is self.client_buffer else self._client
+        if receiver.idle:
+            buffer.insert(frames.KEEP_ALIVE)
 
     def recheck_traffic(self) -> Steps[None]:
         consumers = self._commands.consumers

@@ -91,7 +91,7 @@ class ClientStream:
         Returns the end of the head at which that stopped, or None if more bytes are needed.
         """
         data, at, out, sends = buffer.data, buffer.at, buffer.output, self._sends
-        size, asked = len(data), 0
+        size, asked, messages_sent = len(data), 0, 0
         may_spell_nul: bool | None = None  # anywhere in `data`; found out when first needed
         searched, self._searched = self._searched, 0
         while at < size:
@@ -125,7 +125,9 @@ class ClientStream:
             source = data if end - body <= _MAX_COPIED_BYTES else memoryview(data)
             out += canonical, source[body:at]
             asked += wants_receipt
+            messages_sent += 1
         buffer.at = at
+        self._filter.session.messages_in += messages_sent
         if asked:
             self._filter.answers.asked += asked
         if at == size:

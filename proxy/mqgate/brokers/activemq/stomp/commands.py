@@ -83,6 +83,7 @@ class Commands:
             passes = self._HANDLERS[command](self, headers)
             if command == b"SEND":
                 self.repeatable = messages.sanitise_send(headers, body)
+                self._access.session.messages_in += 1
         except (BadName, Forgery, Denied) as cause:
             self._answers.reply(self._refuse(headers, cause))
             return None

@@ -35,6 +35,7 @@ class StompFilter(ActiveMqFilter):
         self._cancelling: set[bytes] = set()  # those that must come within `_CANCEL_SECONDS`
         period = heart_beat / 4 or _MAX_HEART_BEAT_SECONDS
         self._heart_beat_period = min(max(period, _MIN_HEART_BEAT_SECONDS), _MAX_HEART_BEAT_SECONDS)
+        self.keep_alive_seconds = self._heart_beat_period
         self._activity_seen = 0
 
     def on_client(self, buffer: FrameBuffer) -> None:
@@ -59,6 +60,9 @@ class StompFilter(ActiveMqFilter):
         if seen != self._activity_seen or self.session.memory.refused:
             buffer.insert(_HEART_BEAT)
         self.after(self._heart_beat_period, self._send_heart_beat)
+
+    def keep_alive(self, buffer: FrameBuffer) -> None:
+        buffer.insert(_HEART_BEAT)
 
     def on_broker(self, buffer: FrameBuffer) -> None:
         self._broker_stream.read(buffer)

@@ -1,5 +1,6 @@
 """The broker's responses, matched to requests by their order."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -20,8 +21,11 @@ from mqgate.wire.kafka.framing import INT16, INT32, RESPONSE_START, SIZE_BYTES, 
 from mqgate.wire.kafka.messages import Header
 
 _FIRST_PRODUCE_WITH_ADDRESSES = 10
-_FIRST_FETCH_WITH_THROTTLE_TIME = 1
+_FIRST_PRODUCE_WITH_THROTTLE_TIME = _FIRST_FETCH_WITH_THROTTLE_TIME = 1
 _MAX_FETCH_START_BYTES = 24  # of a Fetch response, up to the end of its count of topics
+# A client waits as long as it is told. For a pause that is over, it is told no more than this.
+_MAX_PAST_PAUSE_SECONDS = 0.1
+_MAX_THROTTLE_TIME_MS = 2**31 - 1
 _MIN_RESPONSE_BYTES = INT32.size  # a correlation id
 _MAX_INLINE_REWRITE_BYTES = MAX_SMALL_MESSAGE_BYTES // 2  # it is both decoded and encoded
 _read_response_start = RESPONSE_START.unpack_from
@@ -35,13 +39,26 @@ class BrokerStream:
         self._pending = state.pending
         self._on_answered = on_answered
         self._streaming: PendingFetch | None = None  # it stays pending until its response ends
+        self._untold_pause: tuple[float, float] | None = None  # its end and its length
+
+    def tell_of_pause(self, seconds: float) -> None:
+        """Have the next response to a Produce or Fetch carry a `throttle_time_ms`."""
+        self._untold_pause = self._filter.session.now() + seconds, seconds
+
+    def _take_throttle_time_ms(self) -> int:
+        if self._untold_pause is None:
+            return 0
+        (end, length), self._untold_pause = self._untold_pause, None
+        seconds = max(end - self._filter.session.now(), min(length, _MAX_PAST_PAUSE_SECONDS))
+        return min(math.ceil(1000 * seconds), _MAX_THROTTLE_TIME_MS)
 
     def read(self, buffer: FrameBuffer) -> None:
         while True:
             if self._streaming and not buffer.remaining:
                 self._streaming = None
                 self._mark_answered()
-            self._forward_plain_produce(buffer)
+            if not self._untold_pause:
+                self._forward_plain_produce(buffer)
             if buffer.at == len(buffer.data) or not self._next_response(buffer):
                 return
 
@@ -107,18 +124,23 @@ class BrokerStream:
             return False
         elif isinstance(waiter, int):
             header = Header("Produce", waiter, correlation)
-            self._answer_with(partial(_without_leaders, header, buffer.take(frame_size)), size)
+            frame, throttle_time_ms = buffer.take(frame_size), self._take_throttle_time_ms()
+            self._answer_with(partial(_produce_response, header, frame, throttle_time_ms), size)
         else:
             pending.popleft()
             waiter.resolve(buffer.take(frame_size))
         return not (buffer.blocked or filter.closing or filter.time_slice.is_over())
 
     def _stream_fetch(self, buffer: FrameBuffer, fetch: PendingFetch, frame_size: int) -> bool:
-        rewritten = min(frame_size, _MAX_FETCH_START_BYTES) if fetch.refusals else 0
+        is_edited = fetch.refusals or self._untold_pause
+        rewritten = min(frame_size, _MAX_FETCH_START_BYTES) if is_edited else 0
         if rewritten:
             if not buffer.need(rewritten):
                 return False
-            buffer.insert(_with_refusals(fetch, bytes(buffer.take(rewritten)), frame_size))
+            start = bytes(buffer.take(rewritten))
+            if throttle_time_ms := self._take_throttle_time_ms():
+                start = _with_throttle_time(fetch, start, throttle_time_ms)
+            buffer.insert(_with_refusals(fetch, start, frame_size) if fetch.refusals else start)
         buffer.forward(frame_size - rewritten)
         self._streaming = fetch
         return True
@@ -139,8 +161,23 @@ class BrokerStream:
         filter.start_job(job(), blocks=(filter.broker_buffer,))
 
 
-def _without_leaders(header: Header, frame: Chunk) -> bytes:
-    return header.write_response(records.without_leaders(header.read_response(frame)))
+def _produce_response(header: Header, frame: Chunk, throttle_time_ms: int) -> bytes:
+    response = records.without_leaders(header.read_response(frame))
+    if header.version >= _FIRST_PRODUCE_WITH_THROTTLE_TIME:
+        response.throttle_time_ms = max(response.throttle_time_ms, throttle_time_ms)
+    return header.write_response(response)
+
+
+def _with_throttle_time(fetch: PendingFetch, start: bytes, throttle_time_ms: int) -> bytes:
+    """The start of a Fetch response. A longer time of the broker's own stays."""
+    header = Header.of("Fetch", fetch.frame)
+    at = RESPONSE_START.size + header.flexible
+    if header.version < _FIRST_FETCH_WITH_THROTTLE_TIME or len(start) < at + INT32.size:
+        return start
+    if header.flexible and start[RESPONSE_START.size]:  # tags in the header, which move the field
+        return start
+    longest = max(throttle_time_ms, INT32.unpack_from(start, at)[0])
+    return start[:at] + INT32.pack(longest) + start[at + INT32.size :]
 
 
 def _revoked(fetch: PendingFetch) -> bytes:

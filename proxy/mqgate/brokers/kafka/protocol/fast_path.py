@@ -21,6 +21,7 @@ from mqgate.wire.kafka.framing import (
     RESPONSE_START,
     read_varint,
 )
+from mqgate.wire.kafka.records import count_records
 
 OVERRUN = (IndexError, ValueError, struct.error)
 FIRST_TRANSACTIONAL_PRODUCE = 3
@@ -88,13 +89,21 @@ def _length(data: bytes, at: int, flexible: bool, width: int) -> tuple[int, int]
 
 
 def produce(
-    data: bytes, start: int, end: int, topics: Container[bytes], transactions: Container[bytes]
+    data: bytes,
+    start: int,
+    end: int,
+    topics: Container[bytes],
+    transactions: Container[bytes],
+    counts: list[int] | None = None,
 ) -> int | None:
-    """For an acceptable Produce request of version 0 to 12: 0 if its `acks` is 0, else not 0."""
+    """For an acceptable Produce request of version 0 to 12: 0 if its `acks` is 0, else not 0.
+
+    Each partition's number of messages is appended to `counts`, even if the walk then fails.
+    """
     version = data[start + _VERSION_AT]
     at = _after_client_id(data, start)
     if version >= FIRST_FLEXIBLE_PRODUCE:
-        return _flexible_produce(data, at, end, topics, transactions)
+        return _flexible_produce(data, at, end, topics, transactions, counts)
     if version >= FIRST_TRANSACTIONAL_PRODUCE:
         if data.startswith(_NULL_STRING, at):
             at += _STRING_LENGTH_BYTES
@@ -123,12 +132,19 @@ def produce(
             size = _read_int32(data, at)[0]
             if size < 0:
                 return None
+            if counts is not None:
+                counts.append(count_records(data, at + _COUNT_BYTES, size))
             at += _COUNT_BYTES + size
     return acks if at == end else None
 
 
 def _flexible_produce(
-    data: bytes, at: int, end: int, topics: Container[bytes], transactions: Container[bytes]
+    data: bytes,
+    at: int,
+    end: int,
+    topics: Container[bytes],
+    transactions: Container[bytes],
+    counts: list[int] | None = None,
 ) -> int | None:
     if data[at]:  # the header's tags
         return None
@@ -167,6 +183,8 @@ def _flexible_produce(
         while partitions:
             partitions -= 1
             size, at = read_varint(data, at + _INDEX_BYTES)
+            if counts is not None:
+                counts.append(count_records(data, at, size - 1))
             at += size  # one more than the records take, which covers the partition's tags
             if not size or data[at - 1]:
                 return None

@@ -69,6 +69,9 @@ class KafkaFilter(Filter):
         if self._client_waits or self._draining:
             self._resume_client()
 
+    def throttle(self, seconds: float) -> None:
+        self._broker_stream.tell_of_pause(seconds)
+
     def on_memory(self) -> None:
         self._resume_client()
 
@@ -179,7 +182,9 @@ class KafkaFilter(Filter):
             state.writable_topics,
             state.writable_transactions,
         )
-        last, max_size = len(data), self.session.limits.frame_size
+        session = self.session
+        last, max_size = len(data), session.limits.frame_size
+        counts: list[int] | None = [] if session.counts_messages else None
         try:
             while at < last and len(pending) < _MAX_PENDING:
                 size, key, version, correlation = _read_request_start(data, at)
@@ -188,9 +193,12 @@ class KafkaFilter(Filter):
                     break
                 if end > last or size > max_size:
                     break
-                acks = fast_path.produce(data, at, end, topics, transactions)
+                acks = fast_path.produce(data, at, end, topics, transactions, counts)
                 if acks is None:
                     break
+                if counts:
+                    session.messages_in += sum(counts)
+                    counts.clear()
                 if acks:
                     pending.append((correlation, version))
                 at = end

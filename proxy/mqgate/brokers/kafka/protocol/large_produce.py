@@ -47,6 +47,7 @@ from mqgate.wire.kafka.framing import (
     varint,
 )
 from mqgate.wire.kafka.messages import Header
+from mqgate.wire.kafka.records import BATCH_HEAD_BYTES, count_records
 
 T = TypeVar("T")
 Reading = Generator[None, None, T]  # yields when it must wait, and is resumed by `on_client`
@@ -86,6 +87,11 @@ class LargeProduce:
         self._denied: list[records.DeniedTopic] = []
         self._reserved_bytes = 0
         self._allowed_part: list[Chunk] = []  # a request, in pieces
+        # The messages in each allowed partition, if the session counts them.
+        self._counts: list[int] | None = [] if state.filter.session.counts_messages else None
+        self._partition_start_bytes = _MAX_PARTITION_START_BYTES
+        if self._counts is not None:
+            self._partition_start_bytes += BATCH_HEAD_BYTES
 
     def read(self) -> Iterator[None]:
         try:
@@ -136,6 +142,7 @@ class LargeProduce:
         else:
             yield from self._read_no_tags()
         self._skip(self._unparsed)  # like the broker, ignore what follows the last field
+        state.filter.session.messages_in += sum(self._counts or ())
 
         if not allowed:
             self._consume = buffer.drop
@@ -191,7 +198,7 @@ class LargeProduce:
             yield from self._wait_for(self._unparsed)
         walked = 0
         while walked < count:
-            yield from self._wait_for(min(self._unparsed, _MAX_PARTITION_START_BYTES))
+            yield from self._wait_for(min(self._unparsed, self._partition_start_bytes))
             walked = self._walk_partitions(walked, count, indexes)
             if self._state.filter.time_slice.is_over():
                 yield
@@ -205,7 +212,7 @@ class LargeProduce:
         data, flexible = self._buffer.data, self._flexible
         first = at = self._buffer.at + self._parsed
         end = at + self._unparsed
-        last_start = end if end <= len(data) else len(data) - _MAX_PARTITION_START_BYTES
+        last_start = end if end <= len(data) else len(data) - self._partition_start_bytes
         stop = min(count, walked + _PARTITIONS_PER_STEP)
         while walked < stop and at <= last_start:
             if flexible and walked:
@@ -221,6 +228,8 @@ class LargeProduce:
                 (length,) = INT32.unpack_from(data, at + INT32.size)
                 at += 2 * INT32.size
             if length > 0:
+                if self._counts is not None and indexes is None:
+                    self._counts.append(count_records(data, at, length))
                 at += length
             elif length < -1:
                 raise ValueError("records has a negative length")
@@ -236,8 +245,11 @@ class LargeProduce:
         state, data, start = self._state, self._buffer.data, self._buffer.at
         end = start + self._parsed + self._unparsed
         caches = state.writable_topics, state.writable_transactions
+        counts: list[int] | None = None if self._counts is None else []
         with contextlib.suppress(*fast_path.OVERRUN):
-            return fast_path.produce(data, start, end, *caches) is not None
+            if fast_path.produce(data, start, end, *caches, counts) is not None:
+                self._counts = counts
+                return True
         return False
 
     def _rebuild(self, start: bytes, gathered: memoryview, topics: list[slice]) -> list[Chunk]:

@@ -65,6 +65,7 @@ class ClientStream:
     ) -> None:
         self.awaits_reply = False  # the client is paused until the broker sends a method
         self._filter = filter
+        self._session = filter.session
         self._buffer = filter.client_buffer
         self._time_slice = filter.time_slice
         self._checks = checks
@@ -110,7 +111,7 @@ class ClientStream:
         """
         idle, routes, frame_max = self._channels.idle, self._routes, self._frame_max
         allowed, transaction = routes.allowed, None
-        at, end = start, len(data)
+        at, end, messages = start, len(data), 0
         if self._transactions:
             idle, transaction = self._idle_at(data, at)
             allowed = transaction.recorded if transaction else allowed
@@ -158,9 +159,12 @@ class ClientStream:
                 else:
                     self._channels.expect_body(idle[number], length)
                     at = body
+                    messages += 1
                     break
+                messages += 1
         except (struct.error, IndexError, ConnectionException):
             pass
+        self._session.messages_in += messages
         return at - start
 
     def _idle_at(self, data: bytes, at: int) -> tuple[dict[int, Channel], Transaction | None]:
@@ -308,6 +312,7 @@ class ClientStream:
         if channel.ending:
             buffer.drop(length)
         else:
+            self._session.messages_in += 1
             buffer.insert(publish)
             buffer.forward(length)
         self._keys_left.clear()

@@ -95,6 +95,9 @@ class AmqpFilter(Filter):
         else:
             self.broker_buffer.insert(frames.method(0, Method.UPDATE_SECRET_OK))
 
+    def keep_alive(self, buffer: FrameBuffer) -> None:
+        self._heartbeats.send_for(buffer)
+
     def recheck(self) -> Steps[None]:
         return self._revocations.recheck()
 

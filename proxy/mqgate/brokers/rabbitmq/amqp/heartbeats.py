@@ -28,6 +28,10 @@ class Heartbeats:
                 self._filter.after(CHECK_SECONDS, self._check)
             self._watched.setdefault(buffer, False)
 
+    def send_for(self, buffer: FrameBuffer) -> None:
+        if self._enabled:
+            buffer.insert(HEARTBEAT_FRAME)
+
     def had_traffic(self) -> bool:
         """Whether either side has sent anything since the last call."""
         self._note_activity()

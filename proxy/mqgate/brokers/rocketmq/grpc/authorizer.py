@@ -85,6 +85,8 @@ class CallAuthorizer:
             raise _denial(denied)
         if self.rpc is not rpcs.SEND:
             self._note(request, needs)
+        elif self._session.counts_messages:
+            self._session.messages_in += len(request.messages)
         checked: bytes = request.SerializeToString()
         return checked
 
@@ -110,7 +112,9 @@ class CallAuthorizer:
         yield None
         checked: bytes = request.SerializeToString()
         yield from self._authorize_in_steps(needs)
-        if choice == "settings":
+        if self.rpc is rpcs.SEND:
+            self._session.messages_in += len(request.messages)
+        elif choice == "settings":
             self.lasting = needs
         elif self.rpc is rpcs.TELEMETRY:
             if choice not in ("stack", "verified"):

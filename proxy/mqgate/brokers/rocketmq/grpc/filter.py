@@ -38,6 +38,8 @@ class GrpcFilter(Filter):
     so half-read messages cannot wait for each other for ever.
     """
 
+    keep_alive_seconds = 2.0
+
     def __init__(self, session: Session, shared: GrpcListenerState) -> None:
         super().__init__(session)
         self._calls = calls = Calls(self, shared, self._call, self._leave, self._after_events)
@@ -69,6 +71,14 @@ class GrpcFilter(Filter):
     def on_broker(self, buffer: FrameBuffer) -> None:
         self._broker.receive(buffer, self._is_late)
         self._after_events(buffer)
+
+    def keep_alive(self, buffer: FrameBuffer) -> None:
+        """The client's pings wait behind its calls, but any frame tells it that mqgate is alive.
+
+        The broker is sent none: it hangs up on a peer that pings often.
+        """
+        if buffer is self.client_buffer:
+            self._client.send_ping()
 
     def on_memory(self) -> None:
         if self._charge():

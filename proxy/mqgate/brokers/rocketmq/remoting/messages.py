@@ -103,6 +103,16 @@ def checked_batch(body: Chunk) -> bytes | None:
     return b"".join(rebuilt)
 
 
+def count_batch(body: Chunk) -> int:
+    """How many messages a batch has that has passed `checked_batch`."""
+    at = count = 0
+    while at < len(body):
+        at += _BATCH_ENTRY_START.size + _BATCH_ENTRY_START.unpack_from(body, at)[0]
+        at += _SHORT.size + _SHORT.unpack_from(body, at)[0]
+        count += 1
+    return count
+
+
 class Stored(NamedTuple):
     topic: str
     queue: int

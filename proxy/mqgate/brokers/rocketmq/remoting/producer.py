@@ -7,7 +7,7 @@ from functools import partial
 from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.authorize import Lookup
 from mqgate.brokers.rocketmq.permissions import Required
-from mqgate.brokers.rocketmq.remoting import operations, sending
+from mqgate.brokers.rocketmq.remoting import messages, operations, sending
 from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups
 from mqgate.brokers.rocketmq.remoting.send_templates import SendTemplates
 from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker
@@ -75,6 +75,9 @@ class SendHandler:
             then = partial(self._note_transaction, needs)
         if lookup and (yield from tracker.look_up(request, needs, lookup)) is None:
             return
+        if tracker.session.counts_messages:
+            is_batch = sending.is_batch(request, keys)
+            tracker.session.messages_in += messages.count_batch(request.payload) if is_batch else 1
         tracker.forward(request, (), then)
         if not (lookup or large or sending.is_batch(request, keys)):
             self.templates.learn(request.header, None if may_create else topic)

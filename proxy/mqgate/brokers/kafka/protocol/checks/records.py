@@ -10,6 +10,7 @@ from mqgate.brokers.kafka.protocol.connection import PendingFetch
 from mqgate.wire import Chunk
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Fields, Message
+from mqgate.wire.kafka.records import count_records
 
 _CONSUMER = -1  # as a replica id
 _FULL_FETCH_EPOCHS = (0, -1)  # of a request that begins a session, and of one that has none
@@ -61,6 +62,11 @@ async def produce(call: Call, request: Message) -> Outcome:
         code, allowed, denied = codes.TRANSACTION_DENIED, [], request.topic_data
     call.cache_allowed(call.state.writable_topics, (topic.name for topic in allowed))
     request.topic_data = allowed
+    if call.session.counts_messages:
+        for partition in (each for topic in allowed for each in topic.partition_data):
+            batch = partition.records or b""
+            call.session.messages_in += count_records(batch, 0, len(batch))
+            await call.pace()
     pieces: list[Chunk] = (
         [await call.compute(call.header.write_request, request)] if allowed else []
     )
