@@ -79,6 +79,7 @@ def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker
             send.result(WAIT_SECONDS)
     assert sum(each.received.count(FILLER) >= BODY_BYTES for each in broker.connections) == SENDERS
     wait_until(lambda: held() <= SENDERS * OVERHEAD_BYTES)
+    assert server.events("throttled", user="alice", reason="limits.memory")
 
 
 def test_half_sent_deliveries_stay_within_the_budget_and_all_complete(server, broker, held):

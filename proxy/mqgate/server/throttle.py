@@ -92,7 +92,9 @@ class Throttle:
         if not side.paused_until or other.stream.backlog:
             return
         filter, buffer = self._filter, side.buffer
-        if not buffer.is_forwarding:
+        if side.stream.has_ended():
+            side.paused_until = 0.0  # the relay's next read ends the connection
+        elif not buffer.is_forwarding:
             filter.keep_alive(buffer)
         elif not (buffer.blocked or buffer.deferred or side.starved):
             # No heartbeat fits inside a frame, but any byte counts as a sign of life.

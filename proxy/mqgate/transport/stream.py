@@ -127,6 +127,13 @@ class Stream:
             self._unread += data
         return self._take(most)
 
+    def has_ended(self) -> bool:
+        """Whether the peer has hung up, and left nothing to read."""
+        try:
+            return not (self._unread or self._socket.recv(1, socket.MSG_PEEK))
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+
     def _decrypt(self, tls: Tls, received: bytes) -> bytes:
         if tls.closed:
             raise Disconnected(f"the {self.side} closed the connection")
