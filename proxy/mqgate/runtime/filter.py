@@ -37,7 +37,8 @@ class Filter(ABC):
     """Takes bytes and events, and leaves its output in `to_client` and `to_broker`.
 
     The base class owns the buffers, time slices, pauses, jobs and timers. A protocol overrides
-    the methods of the first section, and calls those of the second.
+    the methods of the first section, and calls those of the second. Its private names have two
+    underscores, so that no subclass can take one by accident.
 
     The relay calls one method at a time, then sends and empties both lists; they are never
     replaced, so a filter may keep their `append`. A method that raises ends the connection after
@@ -71,7 +72,8 @@ class Filter(ABC):
 
     # What a protocol overrides
 
-    def on_client(self, buffer: FrameBuffer) -> None:  # noqa: B027
+    @abstractmethod
+    def on_client(self, buffer: FrameBuffer) -> None:
         """Deal with the client's frames while `buffer.is_readable` and the time slice lasts.
 
         Bytes that are left unread without a call of `buffer.need` are offered again: in the next
@@ -79,9 +81,11 @@ class Filter(ABC):
         this side until then. The buffer may be empty, when a streamed frame has just ended.
         """
 
-    def on_broker(self, buffer: FrameBuffer) -> None:  # noqa: B027
+    @abstractmethod
+    def on_broker(self, buffer: FrameBuffer) -> None:
         """As `on_client`, for the broker's frames."""
 
+    @abstractmethod
     def recheck(self) -> Steps[None]:
         """A job that stops whatever the user may no longer do, after a reload or a new login.
 
@@ -89,7 +93,6 @@ class Filter(ABC):
         goes on before this ends, so start a separate job for anything that must wait for an answer.
         Another reload starts it afresh.
         """
-        yield None
 
     @abstractmethod
     def consuming(self) -> list[str]:
@@ -252,7 +255,7 @@ class Filter(ABC):
         """Ends the connection by `goodbye`. A protocol may call this too."""
         self.goodbye(reason, detail)
         if self.__jobs.changed:
-            self.wake_in(0)
+            self.__wake_in(0)
 
     def retry_reservations(self) -> None:
         self.__enter(self.on_memory)
@@ -266,7 +269,7 @@ class Filter(ABC):
     def broker_paused(self) -> bool:
         return self.broker_buffer.blocked > 0 or self.broker_buffer.deferred
 
-    def wake_in(self, seconds: float) -> None:
+    def __wake_in(self, seconds: float) -> None:
         self.__wake_by(self.session.now() + seconds)
 
     def __wake_by(self, due: float) -> None:
@@ -283,8 +286,7 @@ class Filter(ABC):
     def __enter(self, action: Callable[..., None], *arguments: object) -> None:
         """Handle an event other than bytes, in a time slice of its own."""
         self.time_slice.begin()
-        ported = type(self).recheck is not Filter.recheck
-        if ported and self.__generation != self.session.generation:
+        if self.__generation != self.session.generation:
             self.__generation = self.session.generation
             self.__jobs.start_urgent(self.recheck(), (self.client_buffer, self.broker_buffer))
         action(*arguments)
@@ -312,7 +314,7 @@ class Filter(ABC):
             if not (ready or jobs.can_run):
                 break
             if self.time_slice.is_over():
-                self.wake_in(0)
+                self.__wake_in(0)
                 break
             if jobs.can_run:
                 jobs.run()
