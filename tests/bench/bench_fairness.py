@@ -31,7 +31,7 @@ SLICE = 1 << 18
 _processes = multiprocessing.get_context("fork")
 
 
-class _Forking(socketserver.ForkingMixIn, StandIn):
+class ForkingStandIn(socketserver.ForkingMixIn, StandIn):
     max_children = 1000
 
 
@@ -136,7 +136,7 @@ def measuring(folder, driver):
     lookups = broker_for(driver.protocol, None).protocols[driver.protocol].lookups
     protocols = filter(None, (driver.protocol, lookups and lookups.protocol))
     with contextlib.ExitStack() as stack:
-        brokers = [stack.enter_context(_Forking(protocol)) for protocol in protocols]
+        brokers = [stack.enter_context(ForkingStandIn(protocol)) for protocol in protocols]
         for broker in brokers:
             stack.enter_context(forked(broker.serve_forever))
         listeners = [broker.listener for broker in brokers]

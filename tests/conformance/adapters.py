@@ -17,6 +17,7 @@ class Adapter:
     broker_type: str
     driver: type  # the client
     kind = "queue"  # of the driver's destinations, in rules
+    streams_messages = False  # whether a large one is forwarded as it arrives, and never held
     polls = False  # whether a consumer asks for each delivery
     unavailable: str  # a regex for the error that a client gets when the broker is away
     not_ready = "not ready for logins"  # likewise while a source has never been read
@@ -60,6 +61,7 @@ class Amqp(Adapter):
     # Connection.Close ends every channel, and a publisher sends again what was not confirmed.
     leaving = "CONNECTION_FORCED.*shutting down"
     second_login = "token"
+    streams_messages = True
 
     def frames(self, received):
         return amqp.split(received.removeprefix(b"AMQP\0\0\x09\x01"))[0]
@@ -73,6 +75,7 @@ class Kafka(Adapter):
     # Clients take any error code in a login for a wrong password, and give up. They retry a close.
     unavailable = not_ready = "ConnectionResetError"
     second_login = "token"
+    streams_messages = True
 
     def frames(self, received):
         return _sized_frames(received)
@@ -94,6 +97,7 @@ class OpenWire(_ActiveMq):
 
 class Stomp(_ActiveMq):
     driver = drivers.Stomp
+    streams_messages = True
 
     def frames(self, received):
         return re.findall(rb"[^\n\0][^\0]*\0", received)  # the suite's bodies hold no NUL

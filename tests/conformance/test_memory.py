@@ -56,7 +56,7 @@ def wait_until_steady(measure, at_least=0):
     wait_until(is_steady)
 
 
-def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker, held):
+def test_half_sent_frames_stay_within_the_budget_and_all_complete(adapter, server, broker, held):
     clients = [server.connect() for _ in range(SENDERS)]
     bystander = server.connect("bob")
     for client in (*clients, bystander):
@@ -79,7 +79,8 @@ def test_half_sent_frames_stay_within_the_budget_and_all_complete(server, broker
             send.result(WAIT_SECONDS)
     assert sum(each.received.count(FILLER) >= BODY_BYTES for each in broker.connections) == SENDERS
     wait_until(lambda: held() <= SENDERS * OVERHEAD_BYTES)
-    assert server.events("throttled", user="alice", reason="limits.memory")
+    held_back = server.events("throttled", user="alice", reason="limits.memory")
+    assert bool(held_back) != adapter.streams_messages
 
 
 def test_half_sent_deliveries_stay_within_the_budget_and_all_complete(server, broker, held):
