@@ -200,7 +200,7 @@ class Supervisor(ReserveQueue):
     async def user_counts(self) -> dict[str, Counter[str]]:
         """As `counts`, for `admin.user_metrics`, and with each user's open `connections`."""
         most, totals = self.snapshot.max_users_in_metrics, self._user_counts
-        if len(totals.by_user) > most + 1 or not most:  # a reload has lowered the limit
+        if totals.named > most or not most:  # a reload has lowered the limit
             totals = self._user_counts = UserCounts()
         if not most:
             return {}

@@ -12,9 +12,12 @@ class UserCounts:
     def __init__(self) -> None:
         self.by_user: dict[str, Counter[str]] = {}
 
+    @property
+    def named(self) -> int:
+        return len(self.by_user) - (OTHERS in self.by_user)
+
     def name_for(self, user: str, max_users: int) -> str:
-        named = len(self.by_user) - (OTHERS in self.by_user)
-        name = user if user in self.by_user or named < max_users else OTHERS
+        name = user if user in self.by_user or self.named < max_users else OTHERS
         self.by_user.setdefault(name, Counter())
         return name
 
