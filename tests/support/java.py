@@ -55,11 +55,11 @@ def jars(*coordinates):
     return str(cached(coordinates, fetch) / "lib" / "*")
 
 
-def compiled(classpath, *sources):
+def compiled(classpath, *sources, javac="javac"):
     """`classpath` with these Java source files compiled onto its front."""
 
     def build(folder):
-        run_tool(["javac", "-proc:none", "-cp", classpath, "-d", folder, *sources])
+        run_tool([javac, "-proc:none", "-cp", classpath, "-d", folder, *sources])
 
     texts = [Path(source).read_text() for source in sources]
     return f"{cached((classpath, texts), build)}:{classpath}"

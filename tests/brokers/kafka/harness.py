@@ -7,6 +7,7 @@ from mqgate.brokers.kafka.protocol.apis import APIS
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.filter import KafkaFilter
 from mqgate.brokers.kafka.protocol.sasl import Sasl
+from mqgate.brokers.kafka.protocol.versions import BrokerVersions
 from mqgate.brokers.kafka.state import KafkaBroker
 from mqgate.wire.kafka.codec import responses
 from mqgate.wire.kafka.messages import Header
@@ -21,6 +22,18 @@ RULES = [
         "transaction": "ok*",
     }
 ]
+
+
+def offering(**newest):
+    """A broker with all that mqgate serves, but for these newest versions. -1 leaves one out."""
+    entries = [
+        {"api_key": key, "max_version": newest.get(api.name, api.highest)}
+        for key, api in APIS.items()
+    ]
+    return BrokerVersions(responses("ApiVersions")(api_keys=entries))
+
+
+EVERY_VERSION = offering()
 
 
 def kafka_harness(rules=RULES, **options):
@@ -57,10 +70,12 @@ def ticking_session(harness):
 
 
 class FilteredConnection:
-    def __init__(self, harness, session=None, renew_in=math.inf):
+    def __init__(self, harness, session=None, renew_in=math.inf, versions=None):
         session = session or harness.session()
         self.cluster = Cluster(harness.context, KafkaBroker())
-        self.filter = KafkaFilter(session, self.cluster, Sasl(session), renew_in)
+        self.filter = KafkaFilter(
+            session, self.cluster, Sasl(session), versions or EVERY_VERSION, renew_in
+        )
 
     def settle(self):
         settle(self.filter)

@@ -442,7 +442,7 @@ def test_a_long_request_is_checked_in_slices():
         (raw(12, 4, b"\0\3ok\0\0\0\0\1\0\xff\xff\x7f" + bytes(1000)), "limit of entries"),
         (frame("Heartbeat", 4, group_id="ok" + "é" * 16_383), "a string is too long"),
         (frame("Produce", 9, **producing("x" * (9 << 20))), "a string is too long"),
-        (raw(12, 4, b"\x7f"), "tags in a header"),
+        (raw(12, 4, b"\x7f"), "malformed tagged fields"),
         (raw(12, 0, b"\xff\xff" + bytes(6)), "group_id is null"),
         (raw(42, 0, b"\0\0\0\1\xff\xff"), "groups_names is null"),
         (raw(12, 0, b"\0\3ok\xff" + bytes(6)), "not UTF-8"),

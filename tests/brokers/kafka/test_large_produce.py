@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from mqgate.errors import ProtocolError
 from mqgate.transport.stream import READ_SIZE
-from mqgate.wire.kafka.framing import framed
+from mqgate.wire.kafka.framing import framed, varint
 from tests.brokers.kafka.harness import (
     RULES,
     FilteredConnection,
@@ -19,12 +19,12 @@ from tests.brokers.kafka.harness import (
     kafka_harness,
     ticking_session,
 )
-from tests.brokers.kafka.wire import frame, producing
+from tests.brokers.kafka.wire import Wire, batch, fetching, frame, producing
 from tests.support.sessions import take
 
 HARNESS = kafka_harness()
 SESSION = HARNESS.session()
-RECORDS = bytes(range(256)) * 200
+RECORDS = bytes(range(256)) * 1100
 CUT = 40_000
 
 
@@ -109,6 +109,7 @@ def test_it_gives_what_the_codec_gives_wherever_it_is_cut(version, topics, owner
     by_codec = play()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("mqgate.brokers.kafka.protocol.filter.MAX_SMALL_MESSAGE_BYTES", 0)
+        patch.setattr("mqgate.brokers.kafka.protocol.filter.MAX_GATHERED_PRODUCE_BYTES", 0)
         patch.setattr("mqgate.brokers.kafka.protocol.fast_path.produce", lambda *_: None)
         assert play() == by_codec
 
@@ -148,8 +149,9 @@ def test_a_revocation_in_mid_request_leaves_it_unfinished_at_the_broker(topics, 
     assert [each["kind"] for each in harness.events("revoked")] == [kind]
 
 
-def test_a_drain_finishes_the_request_under_way_and_begins_no_other(connection):
-    request = large("ok")
+@pytest.mark.parametrize("topics", [["ok"], ["ok", "ok2"]])
+def test_a_drain_finishes_the_request_under_way_and_begins_no_other(connection, topics):
+    request = large(*topics)
     sent = connection.client(request[:CUT])
     connection.filter.start_drain()
     assert not connection.filter.client_paused
@@ -186,16 +188,75 @@ def test_many_topics_are_checked_in_slices():
     assert len(decoded(connection.forwarded()).topic_data) == len(harness.events("denied")) == 400
 
 
-TAG = b"\1\5\0"
+def test_a_streamed_request_counts_in_full_since_the_broker_allocates_it(connection, monkeypatch):
+    request = large("ok")
+    with monkeypatch.context() as patch:
+        patch.setattr(connection.filter, "reserve", lambda size: False)
+        assert (connection.client(request[:CUT]), connection.filter.client_paused) == (b"", True)
+    connection.filter.retry_reservations()
+    assert connection.forwarded() + connection.client(request[CUT:-1]) == request[:-1]
+    assert connection.filter.held_bytes == len(request)
+    assert (connection.client(request[-1:]), connection.filter.held_bytes) == (request[-1:], 0)
+
+
+def test_it_takes_no_memory_while_a_fetch_keeps_the_broker_from_reading(connection):
+    poll, request = connection.client(frame("Fetch", 12, **fetching("ok"))), large("ok")
+    assert (connection.client(request[:CUT]), connection.filter.held_bytes) == (b"", 0)
+    connection.broker(answer_to(poll))
+    assert connection.forwarded() == request[:CUT]
+
+
+TAG = b"\1\5\3tag"
+PLACES = ("header", "partition", "topic", "request")
+
+
+def tagged(topics, places, records=RECORDS):
+    """A Produce request with two partitions of each topic, and a tagged field at these places."""
+    tags = {place: TAG if place in places else b"\0" for place in PLACES}
+    partition = bytes(4) + varint(len(records) + 1) + records + tags["partition"]
+    body = b"".join(
+        varint(len(name) + 1) + name.encode() + b"\3" + partition * 2 + tags["topic"]
+        for name in topics
+    )
+    start = struct.pack(">hhih4s", 0, 12, 1, 4, b"test") + tags["header"]
+    settings = b"\0" + struct.pack(">hi", -1, 30_000) + varint(len(topics) + 1)
+    return framed(start + settings + body + tags["request"])
+
+
+@pytest.mark.parametrize("step", [999, 10**7])
+@pytest.mark.parametrize("topics", [["ok"], ["no"], ["ok", "ok2"], ["no", "ok"], ["ok", "no"]])
+@pytest.mark.parametrize("places", [*((place,) for place in PLACES), PLACES[1:], PLACES])
+def test_tagged_fields_are_left_out(connection, places, topics, step):
+    request, allowed = tagged(topics, places), [name for name in topics if name != "no"]
+    sent = b"".join(
+        connection.client(request[at : at + step]) for at in range(0, len(request), step)
+    )
+    assert sent[4:].rstrip(b"\0") == (tagged(allowed, ())[4:].rstrip(b"\0") if allowed else b"")
+    if allowed:
+        assert sent == framed(sent[4:])
+        assert len(decoded(sent).topic_data) == len(allowed)
+    back = connection.broker(answer_to(sent)) if sent else connection.answered()
+    assert refusals(request, back) == [("no", [(0, 29)] * 2)] * topics.count("no")
+    assert connection.filter.held_bytes == 0
+
+
+def test_the_broker_takes_a_streamed_request_whose_tags_were_left_out(shared_gate, direct, topics):
+    with Wire(shared_gate.port, "alice") as wire:
+        wire.socket.sendall(tagged(topics[:1], PLACES[1:], batch(RECORDS)))
+        assert wire.receive("Produce", 12).responses[0].partition_responses[0].error_code == 0
+        assert wire.produce(topics[0], b"next") == 0
+    stored = direct.read(topics[0])
+    assert (stored[0], stored[-1]) == (RECORDS, b"next")
+
+
 ONE_PARTITION = struct.pack(">ii", 1, 0)
 
 
 @pytest.mark.parametrize(
     ("request_", "cause"),
     [
-        (framed(large("ok")[4:-1] + TAG), "tagged fields"),
-        (framed(large("ok")[4:-2] + TAG + b"\0"), "tagged fields"),
-        (framed(large("ok")[4:-3] + TAG + b"\0\0"), "tagged fields"),
+        (framed(large("ok")[4:-1] + b"\1\5" + varint(40_000) + bytes(40_000)), "tagged fields"),
+        (framed(large("ok")[4:-1] + b"\1\5\2x"), "cut short"),
         (framed(large("ok")[4:-1]), "cut short"),
         (framed(large("ok", version=8)[4:-1]), "cut short"),
         (large("ok", version=8).replace(b"ok" + ONE_PARTITION, b"ok\0\0\0\2\0\0\0\0"), "cut short"),

@@ -8,7 +8,13 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from mqgate.brokers.kafka import ledger, permissions
 from mqgate.policy.narrowed import NarrowedPolicy, SubjectChanges
 from tests.brokers.kafka.conftest import RULES, USERS, listener
-from tests.brokers.kafka.harness import FilteredConnection, answer_to, header_of, kafka_harness
+from tests.brokers.kafka.harness import (
+    FilteredConnection,
+    answer_to,
+    header_of,
+    kafka_harness,
+    offering,
+)
 from tests.brokers.kafka.librdkafka import consumer, producer, settings, take
 from tests.brokers.kafka.wire import Wire, frame
 from tests.support.gate import gate
@@ -21,6 +27,9 @@ def gates(tmp_path_factory, broker):
     with contextlib.ExitStack() as stack:
         folders = tmp_path_factory.mktemp("gate"), tmp_path_factory.mktemp("gate")
         yield [stack.enter_context(gate(it, listener(broker), USERS, RULES)) for it in folders]
+
+
+BEFORE_KAFKA_3 = offering(DescribeTransactions=-1)
 
 
 def denying(action, kind, name):
@@ -131,7 +140,7 @@ def test_the_broker_is_asked_what_a_transaction_has_written_to(state, code):
 def test_a_broker_that_describes_no_transaction_is_not_asked_to():
     harness = kafka_harness()
     connection = FilteredConnection(harness)
-    connection.cluster.broker.describes_transactions = False
+    connection.filter._state.versions = BEFORE_KAFKA_3
     adding = {"v3_and_below_transactional_id": "ok-x", "v3_and_below_topics": [{"name": "ok"}]}
     assert connection.exchange(frame("AddPartitionsToTxn", 3, **adding))[0]
     harness.change_rules(
@@ -187,7 +196,7 @@ def test_offsets_count_though_their_answer_was_not_awaited():
     harness = kafka_harness()
     hasty, coordinator = FilteredConnection(harness), FilteredConnection(harness)
     coordinator.cluster.broker.ledger = hasty.cluster.broker.ledger
-    coordinator.cluster.broker.describes_transactions = False
+    coordinator.filter._state.versions = BEFORE_KAFKA_3
     assert hasty.client(holding("ok-x", ["ok-t"]))
     harness.change_rules(
         [{"users": "alice", "allow": "write", "transaction": "*"}], coordinator.filter
@@ -205,7 +214,7 @@ def test_no_user_can_have_anothers_offsets_forgotten(monkeypatch):
         FilteredConnection(harness, harness.session("nobody")),
     )
     other.cluster.broker.ledger = alice.cluster.broker.ledger
-    alice.cluster.broker.describes_transactions = False
+    alice.filter._state.versions = BEFORE_KAFKA_3
     assert alice.exchange(holding("ok-x", ["taken"]))[0]
     assert other.exchange(holding("ok-y", [f"t{number}" for number in range(20)]))[0]
     harness.change_rules([*rules, {"users": "*", "deny": "read", "topic": "taken"}], alice.filter)

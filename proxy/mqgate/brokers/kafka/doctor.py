@@ -4,51 +4,46 @@ from collections.abc import Iterator
 
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.cluster import Cluster
-from mqgate.brokers.kafka.protocol.control import ControlConnection, log_in
+from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.config import Listener
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.frontend import Finding
 from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Message
 
 _ANY_NAME = "mqgate-doctor-probe"
+_FIRST_METADATA_WITH_RIGHTS = 8
 
 
 async def examine(cluster: Cluster) -> list[Finding]:
     listener = cluster.context.listener
     async with cluster.context.connect() as stream:
         broker = ControlConnection(stream)
-        await log_in(broker, cluster.context.account)
+        await broker.open(cluster.context.account)
         about = await broker.ask(
             "Metadata",
             10,
-            topics=[{"name": _ANY_NAME}],
+            # An older broker would create the topic.
+            topics=[{"name": _ANY_NAME}] if _tells_rights(broker) else [],
             allow_auto_topic_creation=False,
             include_cluster_authorized_operations=True,
             include_topic_authorized_operations=True,
         )
-        # Asking for a coordinator would create its topic, so this asks to describe them instead.
-        groups = await broker.ask("DescribeGroups", 3, groups=[_ANY_NAME])
-        transactions = await broker.ask("DescribeTransactions", 0, transactional_ids=[_ANY_NAME])
+        lacking = await _lacking_rights(broker, about.topics)
     cluster.learn(about.brokers)
     account = listener.upstream.username
     findings = [Finding("ok", f"Kafka answers{f' and accepts {account}' if account else ''}")]
-    topic = about.topics[0]
-    needed = permissions.OPERATIONS["read"] | permissions.OPERATIONS["write"]
-    lacking = {
-        "topic": topic.error_code == codes.TOPIC_DENIED
-        or topic.topic_authorized_operations & needed != needed,
-        "group": groups.groups[0].error_code == codes.GROUP_DENIED,
-        "transactional-id": transactions.transaction_states[0].error_code
-        == codes.TRANSACTION_DENIED,
-    }
+    if account and not _tells_rights(broker):
+        text = "a Kafka before 2.3 does not tell what the service account may do with topics"
+        remedy = f"look for User:{account} in the output of kafka-acls.sh --list"
+        findings.append(Finding("warning", text, remedy))
     findings += [
         Finding(
             "warning",
             f"the service account cannot use every {kind}, so Kafka may deny what the rules allow",
             f"kafka-acls.sh --add --allow-principal User:{account} --operation All --{kind} '*'",
         )
-        for kind, lacks in lacking.items()
-        if lacks
+        for kind in lacking
     ]
     if account and about.cluster_authorized_operations & permissions.OPERATIONS["cluster-action"]:
         findings.append(
@@ -66,6 +61,31 @@ async def examine(cluster: Cluster) -> list[Finding]:
             remedy = "its advertised.listeners must give an address that mqgate can reach"
             findings.append(Finding("problem", f"broker {node} does not answer: {error}", remedy))
     return findings
+
+
+def _tells_rights(broker: ControlConnection) -> bool:
+    return broker.versions.offers("Metadata", _FIRST_METADATA_WITH_RIGHTS)
+
+
+async def _lacking_rights(broker: ControlConnection, topics: list[Message]) -> list[str]:
+    """The kinds, as kafka-acls.sh spells them, of which the account cannot use every name."""
+    lacking = []
+    needed = permissions.OPERATIONS["read"] | permissions.OPERATIONS["write"]
+    for topic in topics:
+        rights = topic.topic_authorized_operations
+        is_narrow = rights != permissions.NOT_ASKED and rights & needed != needed
+        if topic.error_code == codes.TOPIC_DENIED or is_narrow:
+            lacking.append("topic")
+    # Asking for a coordinator would create its topic, so this asks to describe them instead.
+    if broker.versions.offers("DescribeGroups"):
+        answer = await broker.ask("DescribeGroups", 3, groups=[_ANY_NAME])
+        if answer.groups[0].error_code == codes.GROUP_DENIED:
+            lacking.append("group")
+    if broker.versions.offers("DescribeTransactions"):
+        answer = await broker.ask("DescribeTransactions", 0, transactional_ids=[_ANY_NAME])
+        if answer.transaction_states[0].error_code == codes.TRANSACTION_DENIED:
+            lacking.append("transactional-id")
+    return lacking
 
 
 def _port_findings(cluster: Cluster, listener: Listener) -> Iterator[Finding]:

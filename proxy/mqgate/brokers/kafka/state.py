@@ -15,7 +15,6 @@ class KafkaBroker(Broker):
     def __init__(self) -> None:
         super().__init__()
         self.ledger = Ledger()
-        self.describes_transactions = True  # as Kafka does from 3.0 on
         # One at a time: each such thread takes interpreter time away from the event loop.
         self._threads = trio.CapacityLimiter(1)
 

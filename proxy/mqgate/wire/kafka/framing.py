@@ -17,7 +17,7 @@ MAX_VARINT_BYTES = 5
 MAX_STRING_BYTES = 32_767  # the broker's own limit
 _MIN_REQUEST_BYTES = 10  # a header with no client id
 _TLS_HANDSHAKE = 0x1603  # the first two bytes that a TLS client sends
-_MAX_HEADER_TAGS = 16
+_MAX_TAGS = 16  # in a header, or one struct of a large Produce request
 
 
 def read_varint(data: Chunk, at: int) -> tuple[int, int]:
@@ -47,16 +47,16 @@ def framed(payload: bytes) -> bytes:
     return INT32.pack(len(payload)) + payload
 
 
-def after_header_tags(frame: Chunk, at: int) -> int:
+def after_tags(frame: Chunk, at: int) -> int:
     try:
         count, at = read_varint(frame, at)
-        if count > _MAX_HEADER_TAGS:
+        if count > _MAX_TAGS:
             raise ValueError
         for _ in range(count):
             size, at = read_varint(frame, read_varint(frame, at)[1])
             at += size
     except (IndexError, ValueError):
-        raise ProtocolError("malformed tags in a header") from None
+        raise ProtocolError("malformed tagged fields") from None
     return at
 
 

@@ -12,7 +12,7 @@ from mqgate.wire.kafka.framing import (
     INT32,
     REQUEST_START,
     RESPONSE_START,
-    after_header_tags,
+    after_tags,
 )
 
 
@@ -44,7 +44,7 @@ class Header(NamedTuple):
 
     def read_request(self, frame: Chunk) -> Message:
         at = CLIENT_ID_AT + len(self.client_id)
-        at = after_header_tags(frame, at) if self.flexible else at
+        at = after_tags(frame, at) if self.flexible else at
         # In the versions that are served, only brokers have a use for a request's tagged fields.
         return requests(self.api).decode(frame, at, self.version, tagged_fields=False)
 
@@ -57,7 +57,7 @@ class Header(NamedTuple):
         at = RESPONSE_START.size
         if len(frame) < at or RESPONSE_START.unpack_from(frame)[1] != self.correlation:
             raise ProtocolError("the broker answered out of turn")
-        at = after_header_tags(frame, at) if self._response_has_tags else at
+        at = after_tags(frame, at) if self._response_has_tags else at
         return responses(self.api).decode(frame, at, self.version)
 
     def write_response(self, response: Message) -> bytes:

@@ -25,6 +25,8 @@ from mqgate.wire.kafka.codec import Fields, Message, responses
 from mqgate.wire.kafka.messages import Header
 
 PRODUCE, FETCH, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 1, 17, 18, 36
+# Served in all their versions, whichever the broker offers.
+ANSWERED_BY_MQGATE = (SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE)
 
 
 class Api(NamedTuple):
@@ -39,7 +41,7 @@ def advertise(theirs: Message) -> Message:
     ranges = {each.api_key: (each.min_version, each.max_version) for each in theirs.api_keys}
     entries = []
     for key, api in APIS.items():
-        own = key in (SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE)
+        own = key in ANSWERED_BY_MQGATE
         lowest, highest = (api.lowest, api.highest) if own else ranges.get(key, (0, -1))
         lowest, highest = max(lowest, api.lowest), min(highest, api.highest)
         if lowest <= highest:
@@ -84,9 +86,8 @@ async def _api_versions(call: Call, request: Message) -> Message:
         call.close_reason = str(refusal)
         return call.answer(error_code=codes.POLICY_VIOLATION)
     # Brokers before 3.9 lack version 4, which only adds the features that can be turned off.
-    return advertise(
-        await call.forward(request, call.header._replace(version=min(call.version, 3)))
-    )
+    version = call.versions.nearest("ApiVersions", min(call.version, 3))
+    return advertise(await call.forward(request, call.header._replace(version=version)))
 
 
 def _sasl_answer(call: Call, fields: Fields) -> Message:

@@ -41,7 +41,8 @@ class BrokerStream:
             if self._streaming and not buffer.remaining:
                 self._streaming = None
                 self._mark_answered()
-            self._forward_plain_produce(buffer)
+            if (end := self.pass_plain_produce(buffer.data, buffer.at)) > buffer.at:
+                buffer.forward(end - buffer.at)
             if buffer.at == len(buffer.data) or not self._next_response(buffer):
                 return
 
@@ -61,10 +62,9 @@ class BrokerStream:
         if isinstance(waiter, PendingFetch) and waiter.held_bytes:
             self._filter.release(waiter.held_bytes)
 
-    def _forward_plain_produce(self, buffer: FrameBuffer) -> None:
-        """Forward the run of Produce responses that hold no broker's address."""
-        pending, data, at = self._pending, buffer.data, buffer.at
-        last = len(data)
+    def pass_plain_produce(self, data: bytes, at: int) -> int:
+        """Where the run of Produce responses that hold no broker's address ends. Forward it."""
+        pending, last = self._pending, len(data)
         try:
             while pending and at < last:
                 size, correlation = _read_response_start(data, at)
@@ -83,8 +83,7 @@ class BrokerStream:
                 at = end
         except fast_path.OVERRUN:
             pass
-        if at > buffer.at:
-            buffer.forward(at - buffer.at)
+        return at
 
     def _next_response(self, buffer: FrameBuffer) -> bool:
         """Deal with what is first in the buffer. Returns whether to go on to the next."""

@@ -51,6 +51,7 @@ class Call:
         self.session = state.filter.session
         self.cluster = state.cluster
         self.broker = state.cluster.broker
+        self.versions = state.versions
         self.header = header
         self.version = header.version
         self.generation = self.session.generation  # when the call began
@@ -112,9 +113,9 @@ class Call:
         return await self.decode(header.read_response, self.keep(await response))
 
     async def ask(self, api: str, version: int, **fields: Any) -> Message:
-        """A request of mqgate's own."""
+        """A request of mqgate's own, in `version` or else the nearest that the broker offers."""
         request = await self.compute(lambda: requests(api)(**fields))
-        return await self.forward(request, Header(api, version))
+        return await self.forward(request, Header(api, self.versions.nearest(api, version)))
 
     def answer(self, **fields: Any) -> Message:
         """A response of mqgate's own."""

@@ -1,13 +1,14 @@
 """The cluster as one listener sees it: its brokers, their versions, and their ports at mqgate."""
 
+import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.kafka.protocol.control import ControlConnection, log_in
+from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.brokers.kafka.state import KafkaBroker
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
@@ -19,7 +20,6 @@ from mqgate.wire.kafka.codec import Message
 _VERSIONS_SECONDS = 10.0
 # However many clients are waiting, the broker is asked no more often than this.
 _RETRY_SECONDS = 0.5
-_DESCRIBE_TRANSACTIONS = 65
 _BY_NODE_ID = AddressScheme[int](
     port_in_range=lambda node, ports: ports[node % len(ports)],
     sidecar=lambda node, template: template.replace("{id}", str(node)),
@@ -50,11 +50,7 @@ class Cluster:
 
     def advertised_address(self, node: int, dialled: Endpoint) -> Endpoint | None:
         """Where to send a client for this broker, or None if the settings give it no port."""
-        listener, count = self.context.listener, len(self.router.addresses)
-        if count > 1 and not (listener.sidecars or listener.broker_ports):
-            raise BrokerUnavailable(
-                f"the cluster has {count} brokers: set broker_ports or sidecars"
-            )
+        self._check_room_for_brokers()
         address = self.router.advertised_address(node, dialled)
         if address is None:
             self.router.log_unmapped(node, "broker_ports has no port for it")
@@ -87,16 +83,14 @@ class Cluster:
                         continue
             raise
 
-    async def list_brokers(self) -> None:
-        self.learn((await self._ask(None, "Metadata", 4, topics=[])).brokers)
-
     async def refresh(self) -> None:
-        """`list_brokers`, and listen for each."""
+        """List the brokers, and listen for each."""
         async with self._refresh_lock:
             if trio.current_time() < self._refreshed_at + _RETRY_SECONDS:
                 return
             self._refreshed_at = trio.current_time()
-            await self.list_brokers()
+            async with self._connect(None) as connection:
+                await self._list_brokers(connection)
             await self.router.open_ports(self.router.addresses)
 
     async def versions(self, target: Endpoint | None) -> Message:
@@ -114,17 +108,56 @@ class Cluster:
         return answer
 
     async def ask_versions(self, target: Endpoint | None) -> Message:
-        software = {"client_software_name": "mqgate", "client_software_version": "1"}
-        answer = await self._ask(target, "ApiVersions", 3, **software)
-        if keys := [each.api_key for each in answer.api_keys]:
-            self.broker.describes_transactions = _DESCRIBE_TRANSACTIONS in keys
-        return answer
+        async with self._connect(target) as connection:
+            return await _ask_versions(connection)
 
-    async def _ask(
-        self, target: Endpoint | None, api: str, version: int, **fields: object
-    ) -> Message:
+    async def probe(self) -> None:
+        """Ask all that a new client depends on. Raises `BrokerUnavailable` if none is served."""
+        async with self._connect(None) as connection:
+            await _ask_versions(connection)
+            for api in ("Produce", "Fetch"):
+                connection.versions.nearest(api, 0)
+            await self._list_brokers(connection)
+        self._check_room_for_brokers()
+        if self.context.listener.broker_ports and self.router.addresses:
+            await self._reach_any_broker()
+
+    async def _reach_any_broker(self) -> None:
+        """With `broker_ports`, records go to the brokers' own addresses."""
+        addresses, causes = list(self.router.addresses.values()), []
+
+        async def reach(address: Endpoint) -> None:
+            try:
+                (await self.context.dial(address)).close()
+                nursery.cancel_scope.cancel()
+            except BrokerUnavailable as error:
+                causes.append(str(error))
+
+        async with trio.open_nursery() as nursery:
+            for address in addresses:
+                nursery.start_soon(reach, address)
+        if len(causes) == len(addresses):
+            raise BrokerUnavailable(f"no broker is at the address that it advertises: {causes[0]}")
+
+    def _check_room_for_brokers(self) -> None:
+        listener, count = self.context.listener, len(self.router.addresses)
+        if count > 1 and not (listener.sidecars or listener.broker_ports):
+            raise BrokerUnavailable(
+                f"the cluster has {count} brokers: set broker_ports or sidecars"
+            )
+
+    async def _list_brokers(self, connection: ControlConnection) -> None:
+        self.learn((await connection.ask("Metadata", 4, topics=[])).brokers)
+
+    @contextlib.asynccontextmanager
+    async def _connect(self, target: Endpoint | None) -> AsyncIterator[ControlConnection]:
         with asking_broker(), await self.dial(target, self.context.dial) as stream:
             connection = ControlConnection(stream)
-            if api != "ApiVersions":
-                await log_in(connection, self.context.account)
-            return await connection.ask(api, version, **fields)
+            await connection.open(self.context.account)
+            yield connection
+
+
+async def _ask_versions(connection: ControlConnection) -> Message:
+    """Version 3 adds the cluster's features, by which clients choose how to run transactions."""
+    software = {"client_software_name": "mqgate", "client_software_version": "1"}
+    return await connection.ask("ApiVersions", 3, **software)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from mqgate.brokers.kafka.ledger import ReadRules
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.sasl import Sasl
+from mqgate.brokers.kafka.protocol.versions import BrokerVersions
 from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.jobs import Pending
@@ -42,15 +43,19 @@ class ConnectionState:
         "read_rules",
         "readable_topics",
         "sasl",
+        "versions",
         "writable_topics",
         "writable_transactions",
     )
 
-    def __init__(self, filter: Filter, cluster: Cluster, sasl: Sasl) -> None:
+    def __init__(
+        self, filter: Filter, cluster: Cluster, sasl: Sasl, versions: BrokerVersions
+    ) -> None:
         session = filter.session
         self.filter = filter
         self.cluster = cluster
         self.sasl = sasl
+        self.versions = versions
         # The requests at the broker, each with its correlation id. It answers them in order.
         self.pending: deque[tuple[int, Waiter]] = deque()
         # The names that the fast path may pass, as on the wire.

@@ -2,7 +2,8 @@
 
 - Produce and Fetch requests for names that are already allowed take the fast path. They pass
   without being decoded, many at a time.
-- Any other large Produce request is read as it arrives, by `LargeProduce`.
+- Any other large Produce request is read by `LargeProduce`: as it arrives, if it is longer than
+  one read from the socket.
 - The rest wait for the answers before them, and are then decoded and served by a job, one at a
   time.
 """
@@ -23,12 +24,14 @@ from mqgate.brokers.kafka.protocol.connection import (
 )
 from mqgate.brokers.kafka.protocol.large_produce import LargeProduce
 from mqgate.brokers.kafka.protocol.sasl import Sasl
-from mqgate.errors import ProtocolError
+from mqgate.brokers.kafka.protocol.versions import BrokerVersions
+from mqgate.errors import BrokerUnavailable, ProtocolError
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.jobs import Steps, checkpoint
 from mqgate.runtime.memory import UNMETERED_BYTES
 from mqgate.runtime.session import Session
+from mqgate.transport.stream import READ_SIZE
 from mqgate.wire import Chunk
 from mqgate.wire.kafka.framing import INT32, REQUEST_START, SIZE_BYTES, check_size
 from mqgate.wire.kafka.messages import Header
@@ -36,22 +39,67 @@ from mqgate.wire.kafka.messages import Header
 _MAX_PENDING = 1024  # Produce requests at the broker
 _MAX_PENDING_BEFORE_FETCH = 8  # fewer, since a Fetch is kept until it is answered
 _MAX_UNMETERED_FETCH_BYTES = UNMETERED_BYTES // _MAX_PENDING_BEFORE_FETCH
-_LAST_PRODUCE_VERSION = apis.APIS[apis.PRODUCE].highest
+# Up to here, gathering a request for the fast path takes less time than reading it in steps.
+MAX_GATHERED_PRODUCE_BYTES = READ_SIZE
+# As long as clients wait for an answer, since a broker that enforces a quota delays this one too.
+MAX_RENEWAL_SECONDS = 30.0
 _read_request_start = REQUEST_START.unpack_from
 
 
 class KafkaFilter(Filter):
-    def __init__(self, session: Session, cluster: Cluster, sasl: Sasl, renew_in: float) -> None:
+    def __init__(
+        self,
+        session: Session,
+        cluster: Cluster,
+        sasl: Sasl,
+        versions: BrokerVersions,
+        renew_in: float,
+    ) -> None:
         """`renew_in` is the seconds after which to log in to the broker again."""
         super().__init__(session)
-        self._state = ConnectionState(self, cluster, sasl)
+        self._state = ConnectionState(self, cluster, sasl, versions)
         self._broker_stream = BrokerStream(self._state, self._resume_client)
         self._renew_at = session.now() + renew_in
+        self._renewing = False
+        self._max_frame_size = session.limits.frame_size
+        self._newest_produce = min(apis.APIS[apis.PRODUCE].highest, versions.newest(apis.PRODUCE))
         self._large_produce: tuple[LargeProduce, Iterator[None]] | None = None
         self._serving = False  # a job has the connection to itself
         self._client_waits = False  # its next bytes wait for a job, the broker or memory
         self._draining = False
         self._fetched_topics: list[bytes] = []
+
+    def from_client(self, data: bytes) -> None:
+        """A steady producer's requests go around the buffer, but for those that a read has cut."""
+        buffer, at = self.client_buffer, 0
+        if self._draining:
+            return super().from_client(data)
+        if buffer.needed:
+            if (at := buffer.missing) >= len(data):
+                return super().from_client(data)
+            super().from_client(data[:at])
+        in_turn = not (buffer.size or buffer.blocked or self._large_produce or self._serving)
+        logged_in = self.session.now() < self._renew_at and not self._state.sasl.under_way
+        if in_turn and logged_in and not buffer.remaining:
+            end = self._pass_known_produce(data, at)
+            if end - at == len(data):
+                return self.to_broker.append(data)
+            if end > at:
+                self.to_broker.append(memoryview(data)[at:end])
+                at = end
+        return super().from_client(data[at:]) if at < len(data) else None
+
+    def from_broker(self, data: bytes) -> None:
+        """The answers to a steady producer go around the buffer too."""
+        buffer = self.broker_buffer
+        if not (buffer.size or buffer.remaining or buffer.blocked):
+            end = self._broker_stream.pass_plain_produce(data, 0)
+            if end == len(data) and not (self._client_waits or self._draining):
+                return self.to_client.append(data)
+            if end:
+                self.to_client.append(memoryview(data)[:end])
+                data = data[end:]
+        return super().from_broker(data)
 
     def on_client(self, buffer: FrameBuffer) -> None:
         while not self.closing:
@@ -73,6 +121,7 @@ class KafkaFilter(Filter):
         self._resume_client()
 
     def recheck(self) -> Steps[None]:
+        self._max_frame_size = self.session.limits.frame_size
         if self._large_produce:
             large_produce, _ = self._large_produce
             yield from large_produce.recheck()
@@ -125,17 +174,21 @@ class KafkaFilter(Filter):
         state, session = self._state, self.session
         must_renew = session.now() >= self._renew_at
         fast = not (must_renew or state.sasl.under_way)
-        if fast and self._forward_known_produce(buffer):
+        if fast and (end := self._pass_known_produce(buffer.data, buffer.at)) > buffer.at:
+            buffer.forward(end - buffer.at)
             return True
         if not buffer.need(SIZE_BYTES):
             return False
         data, at = buffer.data, buffer.at
-        check_size(INT32.unpack_from(data, at)[0], session.limits.frame_size)
+        check_size(INT32.unpack_from(data, at)[0], self._max_frame_size)
         if not buffer.need(REQUEST_START.size):
             return False
         size, key, version, correlation = _read_request_start(data, at)
         too_new = key == apis.API_VERSIONS and version > apis.APIS[key].highest
         api = apis.find(key, 0 if too_new else version)
+        if version > state.versions.newest(key) and key not in apis.ANSWERED_BY_MQGATE:
+            # Kafka 0.10.0 would read such a Fetch as an older version, and find other names in it.
+            raise ProtocolError(f"the broker does not offer {api.name} v{version}")
         if key != apis.PRODUCE:
             check_size(size, MAX_CONTROL_REQUEST_BYTES)
         if state.sasl.under_way and key != apis.SASL_AUTHENTICATE:
@@ -143,10 +196,11 @@ class KafkaFilter(Filter):
 
         frame_size = SIZE_BYTES + size
         is_large_produce = key == apis.PRODUCE and frame_size > MAX_SMALL_MESSAGE_BYTES
+        may_begin = is_large_produce and frame_size > MAX_GATHERED_PRODUCE_BYTES
         # A drain waits for a large Produce that has been begun, so it begins no unfinished one.
-        if (self._draining or not is_large_produce) and not buffer.need(frame_size):
+        if (self._draining or not may_begin) and not buffer.need(frame_size):
             return False
-        if fast and is_large_produce and len(state.pending) < _MAX_PENDING:
+        if fast and is_large_produce and self._broker_will_read():
             large_produce = LargeProduce(state, buffer, self._make_client_wait)
             self._large_produce = large_produce, large_produce.read()
             return True
@@ -171,20 +225,20 @@ class KafkaFilter(Filter):
             self._start_serving(call, partial(_decode_and_handle, api, call.keep(frame)), key)
         return True
 
-    def _forward_known_produce(self, buffer: FrameBuffer) -> bool:
-        """Forward the run of Produce requests that the fast path accepts, if there is one."""
-        state, data, at = self._state, buffer.data, buffer.at
+    def _pass_known_produce(self, data: bytes, at: int) -> int:
+        """Where the run of Produce requests that the fast path accepts ends. Forward it."""
+        state = self._state
         pending, topics, transactions = (
             state.pending,
             state.writable_topics,
             state.writable_transactions,
         )
-        last, max_size = len(data), self.session.limits.frame_size
+        last, max_size = len(data), self._max_frame_size
         try:
             while at < last and len(pending) < _MAX_PENDING:
                 size, key, version, correlation = _read_request_start(data, at)
                 end = at + SIZE_BYTES + size
-                if key != apis.PRODUCE or not 0 <= version <= _LAST_PRODUCE_VERSION:
+                if key != apis.PRODUCE or not 0 <= version <= self._newest_produce:
                     break
                 if end > last or size > max_size:
                     break
@@ -196,10 +250,12 @@ class KafkaFilter(Filter):
                 at = end
         except fast_path.OVERRUN:
             pass
-        if at == buffer.at:
-            return False
-        buffer.forward(at - buffer.at)
-        return True
+        return at
+
+    def _broker_will_read(self) -> bool:
+        """Behind a Fetch, a request would keep its memory for as long as the client likes."""
+        pending = self._state.pending
+        return len(pending) < _MAX_PENDING and all(type(waiter) is int for _, waiter in pending)
 
     def _continue_large_produce(self, request: LargeProduce, steps: Iterator[None]) -> bool:
         """Returns whether all of it has been read."""
@@ -246,9 +302,18 @@ class KafkaFilter(Filter):
         self._resume_client()
 
     async def _renew_login(self, call: Call) -> Outcome:
+        self._renewing = True
+        self.after(MAX_RENEWAL_SECONDS, self._check_renewal)
         renew_in = await control.log_in(call, self.session.account)
+        self._renewing = False
         self._renew_at = self.session.now() + renew_in
         return Unanswered([])
+
+    def _check_renewal(self) -> None:
+        if self._renewing and self.broker_held:  # its answer may be waiting behind a slow client
+            self.after(MAX_RENEWAL_SECONDS, self._check_renewal)
+        elif self._renewing:
+            raise BrokerUnavailable("the broker did not renew the service account's login in time")
 
 
 async def _decode_and_handle(api: apis.Api, frame: Chunk, call: Call) -> Outcome:

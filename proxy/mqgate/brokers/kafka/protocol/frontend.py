@@ -38,7 +38,7 @@ class KafkaFrontend(Frontend):
             await trio.sleep(_REFRESH_SECONDS if self.cluster.router.addresses else _RETRY_SECONDS)
 
     async def probe(self) -> None:
-        await self.cluster.list_brokers()
+        await self.cluster.probe()
 
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self.cluster)

@@ -40,12 +40,10 @@ class Handshake:
         with session.asking_broker():
             broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
             connection = control.ControlConnection(broker)
-            if session.account.username is None:
-                await connection.ask("ApiVersions", 0)  # with no login, this shows that it answers
-            renew_in = await control.log_in(connection, session.account)
+            renew_in = await connection.open(session.account)
         if login_answer:
             await self._client.send_all(login_answer)
-        return KafkaFilter(session, cluster, self._sasl, renew_in), broker
+        return KafkaFilter(session, cluster, self._sasl, connection.versions, renew_in), broker
 
     async def _answer_api_versions(self) -> int | None:
         """Answer ApiVersions requests. Returns the key of the next request, which stays unread."""

@@ -2,13 +2,15 @@
 
 - If it names one topic and that is allowed, it is streamed. No later byte can name another topic,
   and the broker acts only on a whole request, so closing the connection still calls it off.
+  The broker allocates the request's whole length as soon as it reads that. So the length counts
+  against the memory budget until the last byte has passed, as if mqgate held the request.
 - The records of a denied topic are dropped as they arrive. Only its name and its partition numbers
   are kept, for the answer.
 - In a request for several topics, the rest is gathered from the first allowed topic on: a later one
   may be denied, and the request's length must be sent first. It is then forwarded without a copy.
 
-The bytes that are forwarded are the client's own, so a tagged field cannot be left out as the codec
-does. It is refused. No version that is served defines one.
+As in smaller requests, tagged fields are left out. A streamed request's length has been sent by
+then, so as many zeros follow its last field, where the broker ignores them.
 """
 
 import array
@@ -22,7 +24,6 @@ from mqgate.brokers.kafka.protocol.call import Call, Outcome
 from mqgate.brokers.kafka.protocol.checks import records
 from mqgate.brokers.kafka.protocol.connection import (
     MAX_CONTROL_REQUEST_BYTES,
-    MAX_SMALL_MESSAGE_BYTES,
     ConnectionState,
     cache_name,
 )
@@ -42,6 +43,7 @@ from mqgate.wire.kafka.framing import (
     NO_TAGS,
     REQUEST_START,
     SIZE_BYTES,
+    after_tags,
     bad_count,
     read_varint,
     varint,
@@ -52,7 +54,7 @@ T = TypeVar("T")
 Reading = Generator[None, None, T]  # yields when it must wait, and is resumed by `on_client`
 
 _CUT_SHORT = "it is cut short"
-_HAS_TAGS = f"it has tagged fields, and is over {MAX_SMALL_MESSAGE_BYTES} bytes"
+MAX_TAG_BYTES = 32 * 1024  # of all the tagged fields in one request
 _ACKS_AND_TIMEOUT_BYTES = INT16.size + INT32.size
 # The last partition's tags, and this one's number and the length of its records.
 _MAX_PARTITION_START_BYTES = len(NO_TAGS) + INT32.size + MAX_VARINT_BYTES
@@ -84,7 +86,9 @@ class LargeProduce:
         self._transaction_denied = False
         self._granted: list[Request] = []
         self._denied: list[records.DeniedTopic] = []
-        self._reserved_bytes = 0
+        self._reserved_bytes = 0  # for `_denied`
+        self._streamed_bytes = 0  # reserved too
+        self._tag_bytes = 0
         self._allowed_part: list[Chunk] = []  # a request, in pieces
 
     def read(self) -> Iterator[None]:
@@ -111,6 +115,8 @@ class LargeProduce:
         call.note_size(self._name_bytes, MAX_REQUEST_ENTRIES - self._entries_left)
         code = codes.TRANSACTION_DENIED if self._transaction_denied else codes.TOPIC_DENIED
         pieces, self._allowed_part = self._allowed_part, []
+        if pieces and self._tag_bytes:
+            pieces = [await call.in_thread(_without_tags, self.header, pieces)]
         return await records.finish_produce(call, self._acks, pieces, self._denied, code)
 
     def _read_request(self) -> Reading[None]:
@@ -127,19 +133,21 @@ class LargeProduce:
                 self._consume_parsed()
                 self._consume = None  # the next topic may be allowed
             topic_at = self._parsed
-            if (yield from self._read_topic(topic_count == 1, is_gathered=bool(allowed))):
+            may_stream = topic_count == 1 and not self._tag_bytes
+            if (yield from self._read_topic(may_stream, is_gathered=bool(allowed))):
                 allowed.append(slice(topic_at, self._parsed))
                 if number == 0 and topic_count > 1 and self._fast_path_accepts():
                     break
             if self._parsed and state.filter.time_slice.is_over():
                 yield
         else:
-            yield from self._read_no_tags()
+            yield from self._read_tags()
         self._skip(self._unparsed)  # like the broker, ignore what follows the last field
 
         if not allowed:
             self._consume = buffer.drop
-        elif self._denied:
+        elif self._denied or (self._tag_bytes and not self._streamed_bytes):
+            yield from self._wait_for_earlier_answers()
             self._allowed_part = self._rebuild(start, buffer.take(self._parsed), allowed)
             self._parsed = 0
         else:
@@ -147,9 +155,15 @@ class LargeProduce:
             if self._acks:
                 state.pending.append((self.header.correlation, self.header.version))
         self._consume_parsed()
-        buffer.end_frame()
+        if not (self._streamed_bytes and self._tag_bytes):
+            buffer.end_frame()
         while buffer.remaining:
             yield
+        if buffer.frame_open:
+            buffer.output.append(bytes(self._tag_bytes))
+            buffer.end_frame()
+        if self._streamed_bytes:
+            state.filter.release(self._streamed_bytes)
 
     def _read_start(self) -> Reading[None]:
         """The header, and the fields before the topics."""
@@ -158,7 +172,7 @@ class LargeProduce:
         if length < -1:
             raise ValueError("the client id has a negative length")
         self._skip(max(length, 0))
-        yield from self._read_no_tags()
+        yield from self._read_tags()
         if self.header.version >= fast_path.FIRST_TRANSACTIONAL_PRODUCE:
             # The broker itself refuses a transactional batch that comes without an id.
             name = yield from self._read_string()
@@ -168,7 +182,7 @@ class LargeProduce:
                 self._transaction_denied = not self._allows(request, name, cache)
         (self._acks,) = INT16.unpack_from((yield from self._read_bytes(_ACKS_AND_TIMEOUT_BYTES)))
 
-    def _read_topic(self, is_only_topic: bool, is_gathered: bool) -> Reading[bool]:
+    def _read_topic(self, may_stream: bool, is_gathered: bool) -> Reading[bool]:
         """Returns whether it is allowed."""
         name = yield from self._read_string()
         if name is None:
@@ -185,19 +199,23 @@ class LargeProduce:
             yield from self._reserve(size, is_gathered)
             self._denied.append(records.DeniedTopic(text, indexes := array.array("i")))
             self._consume = None if is_gathered else self._buffer.drop
-        elif is_only_topic:
+        elif may_stream:
+            yield from self._wait_for_memory(self._parsed + self._unparsed)
+            self._streamed_bytes = self._parsed + self._unparsed
             self._consume = self._buffer.forward
         else:
             yield from self._wait_for(self._unparsed)
         walked = 0
         while walked < count:
+            if walked:
+                yield from self._read_tags()  # of the partition before
             yield from self._wait_for(min(self._unparsed, _MAX_PARTITION_START_BYTES))
             walked = self._walk_partitions(walked, count, indexes)
             if self._state.filter.time_slice.is_over():
                 yield
         if count:
-            yield from self._read_no_tags()  # of the last partition
-        yield from self._read_no_tags()
+            yield from self._read_tags()  # of the last partition
+        yield from self._read_tags()
         return indexes is None
 
     def _walk_partitions(self, walked: int, count: int, indexes: "array.array[int] | None") -> int:
@@ -208,9 +226,9 @@ class LargeProduce:
         last_start = end if end <= len(data) else len(data) - _MAX_PARTITION_START_BYTES
         stop = min(count, walked + _PARTITIONS_PER_STEP)
         while walked < stop and at <= last_start:
-            if flexible and walked:
-                if data[at]:
-                    raise ValueError(_HAS_TAGS)
+            if flexible and at > first:
+                if data[at]:  # the partition before has tagged fields
+                    break
                 at += 1
             if indexes is not None:
                 indexes.extend(INT32.unpack_from(data, at))
@@ -274,8 +292,11 @@ class LargeProduce:
             )
         if is_gathered:
             filter.hold(size)
-            return
-        while not filter.reserve(size):
+        else:
+            yield from self._wait_for_memory(size)
+
+    def _wait_for_memory(self, size: int) -> Reading[None]:
+        while not self._state.filter.reserve(size):
             self._make_client_wait()
             yield
 
@@ -332,6 +353,33 @@ class LargeProduce:
             raise ValueError("a string is too long, or has a negative length")
         return None if length == -1 else (yield from self._read_bytes(length))
 
-    def _read_no_tags(self) -> Reading[None]:
-        if self._flexible and (yield from self._read_bytes(len(NO_TAGS))) != NO_TAGS:
-            raise ValueError(_HAS_TAGS)
+    def _read_tags(self) -> Reading[None]:
+        """The end of a struct."""
+        if not self._flexible:
+            return
+        buffer = self._buffer
+        yield from self._wait_for(len(NO_TAGS))
+        if not buffer.data[buffer.at + self._parsed]:
+            self._skip(len(NO_TAGS))
+            return
+        most = len(NO_TAGS) + MAX_TAG_BYTES - self._tag_bytes
+        yield from self._wait_for(min(self._unparsed, most))
+        at = buffer.at + self._parsed
+        size = after_tags(memoryview(buffer.data)[: at + min(self._unparsed, most)], at) - at
+        if size > most:
+            raise ValueError(f"its tagged fields are over {MAX_TAG_BYTES} bytes")
+        self._tag_bytes += size - len(NO_TAGS)
+        if self._streamed_bytes:
+            self._consume_parsed()
+            self._skip(size)
+            buffer.drop(size)
+            buffer.output.append(NO_TAGS)
+            self._parsed = 0
+        else:
+            self._skip(size)
+
+
+def _without_tags(header: Header, pieces: list[Chunk]) -> bytes:
+    frame = b"".join(pieces)
+    header = Header.of(header.api, frame)
+    return header.write_request(header.read_request(frame))

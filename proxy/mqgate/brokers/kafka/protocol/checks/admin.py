@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
+from mqgate.brokers.kafka.protocol.checks import metadata
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes, resource_types
 from mqgate.wire.kafka.codec import Fields, Message
@@ -54,11 +55,8 @@ async def delete_topics(call: Call, request: Message) -> Message:
         if by_name
         else [(topic.name, topic.topic_id) for topic in request.topics]
     )
-    names = {}
-    if ids := [{"topic_id": key, "name": None} for _, key in wanted if key]:
-        known = await call.ask("Metadata", 12, topics=ids, allow_auto_topic_creation=False)
-        # A broker that fails to answer gives each id the empty name.
-        names = await call.compute(lambda: {t.topic_id: t.name for t in known.topics if t.name})
+    ids = [key for _, key in wanted if key]
+    names = await metadata.names_by_id(call, ids) if ids else {}
     allowed = []
     refusals: list[Fields] = []
     undeletable: list[Fields] = []
@@ -80,9 +78,7 @@ async def delete_topics(call: Call, request: Message) -> Message:
     response = await call.forward(request) if allowed else call.answer()
     if undeletable:
         # A user who may describe a topic is told that it is missing, rather than denied.
-        named = [{"name": each["name"]} for each in undeletable]
-        known = await call.ask("Metadata", 4, topics=named, allow_auto_topic_creation=False)
-        missing = {topic.name for topic in known.topics if topic.error_code == codes.UNKNOWN_TOPIC}
+        missing = await metadata.missing_topics(call, [each["name"] for each in undeletable])
         for each in undeletable:
             if each["name"] in missing:
                 each.update(error_code=codes.UNKNOWN_TOPIC, error_message=None)

@@ -1,5 +1,7 @@
 """Which topics and brokers there are. Every address in these responses is replaced."""
 
+from uuid import UUID
+
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.errors import ProtocolError
@@ -35,11 +37,50 @@ async def _with_advertised_addresses(
 
 
 async def _ask_metadata(call: Call, request: Message) -> Message:
-    # Naming a missing topic creates it with the service account's rights, unless the request says
-    # not to, which old versions cannot.
-    return await call.forward(
-        request, call.header._replace(version=max(call.version, _FIRST_WITH_CREATION_FLAG))
+    """Naming a missing topic creates it with the service account's rights, unless told not to."""
+    version = call.versions.nearest("Metadata", max(call.version, _FIRST_WITH_CREATION_FLAG))
+    header = call.header._replace(version=version)
+    may_name = version >= _FIRST_WITH_CREATION_FLAG or request.allow_auto_topic_creation
+    if may_name or not request.topics:
+        return await call.forward(request, header)
+    return await _pick_from_all(call, [topic.name for topic in request.topics])
+
+
+async def _pick_from_all(call: Call, names: list[str]) -> Message:
+    """A broker before 0.11 cannot be told not to create topics, so it is given no name."""
+    response = await call.ask("Metadata", _FIRST_WITH_CREATION_FLAG, topics=None)
+
+    def pick() -> None:
+        known = {topic.name: topic for topic in response.topics}
+        response.topics = [known[name] for name in names if name in known]
+        missing = (name for name in names if name not in known)
+        unknown = ({"name": name, "error_code": codes.UNKNOWN_TOPIC} for name in missing)
+        extend(response, "topics", unknown)
+
+    await call.compute(pick)
+    return response
+
+
+async def missing_topics(call: Call, names: list[str]) -> set[str]:
+    """Which of these topics do not exist. None is created."""
+    if call.versions.offers("Metadata", _FIRST_WITH_CREATION_FLAG):
+        fields = {"topics": [{"name": name} for name in names], "allow_auto_topic_creation": False}
+        response = await call.ask("Metadata", _FIRST_WITH_CREATION_FLAG, **fields)
+    else:
+        response = await _pick_from_all(call, names)
+    return {topic.name for topic in response.topics if topic.error_code == codes.UNKNOWN_TOPIC}
+
+
+async def names_by_id(call: Call, ids: list[UUID]) -> dict[UUID, str]:
+    """The names of these topics, and perhaps of others."""
+    # Kafka 2.8 and 3.0 have ids, but tell them only by name or in a list of all topics.
+    by_id = call.versions.offers("Metadata", _FIRST_BY_TOPIC_ID)
+    topics = [{"topic_id": each, "name": None} for each in ids] if by_id else None
+    known = await call.ask(
+        "Metadata", _FIRST_BY_TOPIC_ID, topics=topics, allow_auto_topic_creation=False
     )
+    # A broker that fails to answer gives each id the empty name.
+    return await call.compute(lambda: {t.topic_id: t.name for t in known.topics if t.name})
 
 
 async def metadata(call: Call, request: Message) -> Message:
@@ -109,6 +150,8 @@ async def _create_missing(call: Call, request: Message, response: Message) -> li
 
 
 async def _creates_topics(call: Call, brokers: list[Message]) -> bool | None:
+    if not call.versions.offers("DescribeConfigs"):
+        return None
     enabled, until = call.cluster.creates_topics
     if call.session.now() >= until:
         # A broker describes only itself, and nothing says which one this connection leads to.

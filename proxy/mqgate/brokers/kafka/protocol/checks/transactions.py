@@ -69,7 +69,7 @@ async def add_partitions(call: Call, request: Message) -> Message:
             topics, lambda topic: permissions.topic("write", topic.name)
         )
         if not denied:
-            if not call.broker.describes_transactions:
+            if not call.versions.offers("DescribeTransactions"):
                 _note(call, name, (permissions.topic("write", it.name) for it in topics))
             return await call.forward(request)
         outcomes = {codes.NOT_ATTEMPTED: allowed, codes.TOPIC_DENIED: denied}
@@ -102,8 +102,10 @@ async def end(call: Call, request: Message) -> Message:
 async def _commit_refusal(call: Call, request: Message) -> int:
     """The error for a transaction that holds what the rules no longer allow. It can still abort."""
     name, session = request.transactional_id, call.session
-    topics = []
-    if call.broker.describes_transactions:
+    entry = call.broker.ledger.get(name)
+    if not call.versions.offers("DescribeTransactions"):  # it came with Kafka 3.0
+        topics = [_OFFSETS] if any(need.kind == "consumer_group" for need in entry.needs) else []
+    else:
         described = await call.ask("DescribeTransactions", 0, transactional_ids=[name])
         [state] = described.transaction_states
         if state.error_code not in (codes.NONE, codes.UNKNOWN_TRANSACTION):
@@ -111,10 +113,10 @@ async def _commit_refusal(call: Call, request: Message) -> int:
         if (state.transaction_state, state.producer_id) != ("Ongoing", request.producer_id):
             return codes.NONE  # a commit that is sent again, or one that the broker will refuse
         topics = [each.topic for each in state.topics]
+        entry = call.broker.ledger.get(name)  # it may have grown during the wait
     refusal = codes.TOPIC_DENIED
     if call.version >= _FIRST_END_WITH_ABORTABLE:
         refusal = codes.TRANSACTION_ABORTABLE  # Java takes any other error here as fatal
-    entry = call.broker.ledger.get(name)
     writes = [permissions.topic("write", topic) for topic in topics if topic != _OFFSETS]
     for need in (*writes, *entry.needs):
         await call.pace()
