@@ -6,6 +6,17 @@ rules:
     groups: services
     allow: [read, write, create, describe-configs]
     topic: "${user}.*"
+  # Kafka Streams deletes the records that it has read from its repartition topics, which have no
+  # other limit. Its `application.id` must be SERVICE.SOMETHING.
+  - name: streams-purging
+    groups: services
+    allow: delete
+    topic:
+      - "${user}.*-repartition"
+      # Those of a foreign-key join, with and without a name.
+      - "${user}.*-subscription-registration-topic"
+      - "${user}.*-subscription-response-topic"
+      - "${user}.*-KTABLE-FK-JOIN-SUBSCRIPTION-*-topic"
   - name: own-groups
     groups: [services, analysts]
     allow: read
@@ -35,6 +46,9 @@ rules:
 tests:
   - {user: orders, groups: services, action: write, topic: orders.created, expect: allow}
   - {user: orders, groups: services, action: write, transaction: orders.0, expect: allow}
+  - {user: shop, groups: services, action: delete, topic: shop.app-sum-repartition, expect: allow}
+  - {user: orders, groups: services, action: delete, topic: shop.app-sum-repartition, expect: deny}
+  - {user: orders, groups: services, action: delete, topic: orders.created, expect: deny}
   - {user: billing, groups: services, action: read, topic: orders.created, expect: deny}
   - {user: billing, groups: services, action: read, topic: orders.public.paid, expect: allow}
   - {user: billing, groups: services, action: write, topic: orders.public.paid, expect: deny}

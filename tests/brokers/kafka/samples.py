@@ -18,6 +18,7 @@ Server {
 
 PROPERTIES = r"""
 node.id=1
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:admin;User:CN=broker,O=Shop
 allow.everyone.if.no.acl.found=false
 listeners=SASL_PLAINTEXT://:9092,OUTSIDE://:9094

@@ -129,6 +129,84 @@ def test_an_allow_for_a_host_that_kafka_may_never_match_is_left_out(imported, ho
     assert ("add a rule with `from:" in " ".join(result.notes)) is not allowed
 
 
+ZOOKEEPER_JAAS = """Client {
+    org.apache.zookeeper.server.auth.DigestLoginModule required username="kafka" password="zk";
+};"""
+OLD_ACLS = """\
+Current ACLs for resource `Topic:orders`:\x20
+ \tUser:alice has Allow permission for operations: Write from hosts: *
+\tUser:bob has Deny permission for operations: Read from hosts: *\x20
+
+Current ACLs for resource `Topic:*`:\x20
+ \tUser:bob has Allow permission for operations: Read from hosts: *\x20
+
+Current ACLs for resource `Group:eu:billing`:\x20
+ \tUser:bob has Allow permission for operations: Read from hosts: *\x20
+
+Current ACLs for resource `Cluster:kafka-cluster`:\x20
+ \tUser:carol has Allow permission for operations: All from hosts: *\x20
+"""
+
+
+def test_a_jaas_file_for_zookeeper_alone_gives_no_users_and_stops_nothing(imported):
+    result, without = imported(ZOOKEEPER_JAAS, PROPERTIES, ACLS), imported(PROPERTIES, ACLS)
+    assert (result.users, result.rules) == (without.users, without.rules)
+    assert "file0 has no KafkaServer section" in result.notes[0]
+
+
+def test_a_listing_from_before_kafka_2(imported):
+    may = judge(imported(JAAS, PROPERTIES, OLD_ACLS))
+    assert may("alice", topic("write", "orders"))
+    assert not may("alice", topic("write", "orders.eu"))
+    assert may("bob", topic("read", "invoices"))
+    assert not may("bob", topic("read", "orders"))
+    assert may("bob", group("read", "eu:billing"))
+
+
+CLUSTER_ACL = """\
+Current ACLs for resource `ResourcePattern(resourceType=CLUSTER, name=x, patternType=LITERAL)`:
+(principal=User:carol, host=*, operation=ALL, permissionType=ALLOW)"""
+WITH_ZOOKEEPER = "authorizer.class.name=kafka.security.authorizer.AclAuthorizer"
+
+
+@pytest.mark.parametrize(
+    ("texts", "deletes"),
+    [([OLD_ACLS], False), ([CLUSTER_ACL, WITH_ZOOKEEPER], False), ([CLUSTER_ACL], True)],
+)
+def test_rights_on_the_cluster_delete_topics_only_with_kraft(imported, texts, deletes):
+    may = judge(imported(JAAS, PROPERTIES, *texts))
+    assert may("carol", topic("create", "new"))
+    assert may("carol", topic("delete", "new")) is deletes
+
+
+NO_AUTHORIZER = """\
+Error while executing ACL command: org.apache.kafka.common.errors.SecurityDisabledException: \
+No Authorizer is configured on the broker
+java.util.concurrent.ExecutionException: and so on
+"""
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        ([ONE_LISTENER], "has no authorizer"),
+        ([ONE_LISTENER + "authorizer.class.name=", ""], "has no authorizer"),
+        ([NO_AUTHORIZER], "has no authorizer"),
+        ([ONE_LISTENER + WITH_ZOOKEEPER], "give the output of kafka-acls.sh"),
+        ([ONE_LISTENER + WITH_ZOOKEEPER, "SLF4J: no logger\n"], "has no ACL"),
+        ([""], "has no ACL"),
+    ],
+)
+def test_an_import_with_no_rules_says_why(imported, texts, cause):
+    result = imported(STATIC, *texts)
+    assert (bool(result.users), result.rules) == (True, [])
+    assert cause in result.why_no_rules
+
+
+def test_acls_that_the_broker_does_not_enforce_are_pointed_out(imported):
+    assert "stricter than Kafka was" in imported(ONE_LISTENER, ACLS).notes[-1]
+
+
 def test_a_byte_order_mark_and_windows_line_ends_change_nothing(imported):
     saved = ["\ufeff" + text.replace("\n", "\r\n") for text in (JAAS, PROPERTIES, ACLS)]
     assert imported(*saved) == imported(JAAS, PROPERTIES, ACLS)
@@ -139,18 +217,17 @@ def test_a_byte_order_mark_and_windows_line_ends_change_nothing(imported):
     [
         (JAAS.replace('"admin-secret"\n    user_a', '"admin-secret\n    user_a'), "6: a quote"),
         (JAAS[: JAAS.index("/*")], "8: the file ends inside a section"),
-        (JAAS.replace("KafkaServer", "KafkaClient"), "1: this JAAS file has no KafkaServer"),
+        (ACLS + "Error while executing ACL command: timed out", "16: kafka-acls.sh failed"),
         (ACLS.replace("DENY)", "DE"), "7: expected `Current ACLs"),
         (ACLS.replace("=WRITE", "=SCRIBBLE"), "2: Kafka has no operation 'scribble'"),
-        (PROPERTIES.replace("=false", "=maybe"), "4: allow.everyone.* must be true or false"),
+        (PROPERTIES.replace("=false", "=maybe"), "5: allow.everyone.* must be true or false"),
         (ACLS.replace("User:*", "\x1b[1mUser:*"), "7: this line holds a control character"),
         ("ACLs for principal `User:bob`\n" + ACLS, "1: this list lacks other ACLs"),
-        (PROPERTIES.replace("=false", "=true"), "4: with allow.everyone.*, only ACLs close"),
+        (PROPERTIES.replace("=false", "=true"), "5: with allow.everyone.*, only ACLs close"),
         (JAAS + JAAS, "17: Java refuses a section that is there twice"),
         ("a shopping list", "1: this is not a JAAS file"),
-        ("", "1: this is not a JAAS file"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_broken_file_is_named_with_its_line_and_no_secret(imported, text, fault):
     with pytest.raises(ConfigError, match=f"file0:{fault}") as caught:

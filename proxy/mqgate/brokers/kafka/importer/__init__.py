@@ -11,11 +11,16 @@ from mqgate.brokers.kafka.importer.rules import translate
 from mqgate.config.imported import Imported, read_text
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
-_LISTING = re.compile(r"^\s*(Current ACLs for resource|\(principal=)", re.I | re.M)
 _JAAS_SECTION = re.compile(r"^[ \t]*[\w.-]+\s*\{", re.M)
-_BROKER_KEYS = ("broker.id", "node.id", "listeners", "log.dirs", "authorizer.class.name")
+_AUTHORIZER = "authorizer.class.name"
+_ZOOKEEPER_AUTHORIZERS = "kafka.security."  # their package
+_BROKER_KEYS = ("broker.id", "node.id", "listeners", "log.dirs", "zookeeper.connect", _AUTHORIZER)
 _SUPER_USERS = "super.users"
 _OPEN = "allow.everyone.if.no.acl.found"
+_NO_AUTHORIZER = (
+    f"the broker has no authorizer ({_AUTHORIZER}), so it lets every user do everything"
+)
+_NO_LISTING = "ACLs are in none of the broker's files: give the output of kafka-acls.sh --list too"
 
 
 def convert(paths: Sequence[Path]) -> Imported:
@@ -23,15 +28,28 @@ def convert(paths: Sequence[Path]) -> Imported:
     entries: list[acls.Acl] = []
     files: list[jaas.Sections] = []
     brokers: list[logins.Settings] = []
+    listed = no_authorizer = False
     for path in paths:
         text = read_text(path)
-        if _LISTING.search(text):
+        if acls.lacks_authorizer(text):
+            no_authorizer = True
+        elif acls.is_listing(text):
+            listed = True
             entries += acls.read(text, str(path))
-        elif _JAAS_SECTION.search(text):
-            files.append(jaas.read_file(text, Origin(str(path))))
-        else:
+        elif not _JAAS_SECTION.search(text):
             brokers.append(_read_properties(text, str(path)))
+        elif sections := jaas.read_file(text, Origin(str(path))):
+            files.append(sections)
+        else:
+            imported.notes.append(
+                f"{path} has no {jaas.SERVER} section, so it holds no login of Kafka's clients."
+            )
 
+    authorizers = [each[_AUTHORIZER][0] for each in brokers if each.get(_AUTHORIZER, ("",))[0]]
+    is_whole = any(each.keys() & {"listeners", "zookeeper.connect"} for each in brokers)
+    no_authorizer |= is_whole and not authorizers
+    if any(name.startswith(_ZOOKEEPER_AUTHORIZERS) for name in authorizers):
+        entries = [acl._replace(in_zookeeper=True) for acl in entries]
     supers, default = _agreed(brokers, _SUPER_USERS), _agreed(brokers, _OPEN)
     open_by_default = default is not None and default[0].lower() == "true"
     if default and open_by_default and not entries:
@@ -51,6 +69,19 @@ def convert(paths: Sequence[Path]) -> Imported:
             "No file has the broker's `listeners`, on which it depends which JAAS entries count:"
             " import again with its whole server.properties."
         )
+    imported.why_no_users = (
+        "no PlainLoginModule that a client's listener uses names one, nor an ACL"
+    )
+    if no_authorizer:
+        imported.why_no_rules = _NO_AUTHORIZER
+        if imported.rules:
+            imported.notes.append(f"These rules are stricter than Kafka was: {_NO_AUTHORIZER}.")
+    elif not listed:
+        imported.why_no_rules = _NO_LISTING
+        if imported.rules:
+            imported.notes.append(f"Only super users have rights, since {_NO_LISTING}.")
+    elif not entries:
+        imported.why_no_rules = "the output of kafka-acls.sh --list has no ACL"
     return imported
 
 

@@ -1,4 +1,4 @@
-"""The output of `kafka-acls.sh --list`, in today's form and that of Kafka 2."""
+"""The output of `kafka-acls.sh --list`, in each form that it has had since Kafka 0.10."""
 
 import re
 from typing import NamedTuple
@@ -11,8 +11,10 @@ _RESOURCES = (
         r" name=(?P<name>.*), patternType=(?P<form>LITERAL|PREFIXED)\)`:",
         re.I,
     ),
+    # Up to Kafka 2.3. Before 2.0, every name is literal, and the form is not shown.
     re.compile(
-        r"Current ACLs for resource `(?P<kind>\w+):(?P<form>LITERAL|PREFIXED):(?P<name>.*)`:", re.I
+        r"Current ACLs for resource `(?P<kind>\w+):(?:(?P<form>LITERAL|PREFIXED):)?(?P<name>.*)`:",
+        re.I,
     ),
 )
 _ENTRIES = (
@@ -29,6 +31,7 @@ _ENTRIES = (
 )
 # What the tool and its JVM print beside the list.
 _CHATTER = re.compile(r"SLF4J|log4j|Picked up |Warning: |\[\d{4}-\d\d-\d\d |#")
+_FAILURE = "Error while executing ACL command"
 _MAX_LINE_LENGTH = 40_000  # a name has at most 32,767 bytes
 
 
@@ -43,6 +46,7 @@ class Acl(NamedTuple):
     operation: str
     allows: bool
     origin: Origin
+    in_zookeeper: bool  # known to be from a cluster without KRaft
 
 
 def _first(patterns: tuple[re.Pattern[str], ...], line: str) -> re.Match[str] | None:
@@ -53,6 +57,18 @@ def _folded(word: str) -> str:
     return word.lower().replace("_", "")
 
 
+def is_listing(text: str) -> bool:
+    """With no ACL to list, the tool prints nothing of its own."""
+    start = rf"^[ \t]*(Current ACLs for resource|\(principal=|{_FAILURE})"
+    lines = filter(None, map(str.strip, text.split("\n")))
+    return bool(re.search(start, text, re.I | re.M)) or all(map(_CHATTER.match, lines))
+
+
+def lacks_authorizer(text: str) -> bool:
+    """Whether the tool failed for that reason."""
+    return bool(re.search(rf"^{_FAILURE}.*No Authorizer is configured", text, re.I | re.M))
+
+
 def read(text: str, file: str) -> list[Acl]:
     """Every line must be understood, since one that is passed over could be a deny."""
     acls = []
@@ -61,6 +77,8 @@ def read(text: str, file: str) -> list[Acl]:
         origin = Origin(file, number)
         if not line or _CHATTER.match(line):
             continue
+        if line.startswith(_FAILURE):
+            raise ConfigError(Diagnostic(origin, "kafka-acls.sh failed, so this is no whole list"))
         if line.startswith("ACLs for principal "):
             cause = "this list lacks other ACLs, such as a deny for User:*: leave out --principal"
             raise ConfigError(Diagnostic(origin, cause))
@@ -78,12 +96,13 @@ def read(text: str, file: str) -> list[Acl]:
             acl = Acl(
                 _folded(resource["kind"]),
                 resource["name"],
-                resource["form"].upper() == "PREFIXED",
+                (resource["form"] or "").upper() == "PREFIXED",
                 entry["who"],
                 entry["host"],
                 _folded(entry["operation"]),
                 entry["effect"].upper() == "ALLOW",
                 origin,
+                resource.re is not _RESOURCES[0],
             )
             acls.append(acl)
         else:

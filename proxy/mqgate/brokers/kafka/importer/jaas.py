@@ -84,10 +84,8 @@ def _add_module(section: Users, module: str, users: Users) -> None:
 
 
 def read_file(text: str, origin: Origin) -> Sections:
-    sections = _sections(text, origin, None)
-    if not sections:
-        raise ConfigError(Diagnostic(origin, f"this JAAS file has no {SERVER} section"))
-    return sections
+    """Empty if it has only other sections, such as the broker's login at ZooKeeper."""
+    return _sections(text, origin, None)
 
 
 def read_entry(text: str, origin: Origin) -> Users:

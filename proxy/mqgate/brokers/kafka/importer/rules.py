@@ -56,6 +56,17 @@ def _action(acl: Acl, kind: str) -> str | None:
     return "describe" if implies_describe else None
 
 
+def _actions(acl: Acl, kind: str) -> list[str]:
+    action = _action(acl, kind)
+    # Only with KRaft, as in mqgate, does `delete` on the cluster let a user delete every topic.
+    if acl.in_zookeeper and acl.allows and kind == "cluster":
+        if action == "all":
+            return [each for each in OPERATIONS if each not in {"delete", *_MEANINGLESS[kind]}]
+        if action == "delete":
+            return ["describe"]
+    return [action] if action else []
+
+
 def _user(principal: str, imported: Imported) -> str | None:
     kind, _, name = principal.partition(":")
     if kind == "User" and name:
@@ -96,8 +107,8 @@ def translate(
         if open_by_default and acl[:3] not in closed:
             closed.add(acl[:3])
             rules.append(_rule("*", _CLOSED, deny="all", **resource))
-        user, action = _user(acl.principal, imported), _action(acl, kind)
-        if user is None or action is None:
+        user, actions = _user(acl.principal, imported), _actions(acl, kind)
+        if user is None or not actions:
             continue
         if acl.host != "*":
             try:
@@ -118,10 +129,10 @@ def translate(
             priority = _ALLOWED * open_by_default if acl.allows else _DENIED
             effect = {"allow" if acl.allows else "deny": merged[key]}
             rules.append(_rule(user, priority, **effect, **resource))
-        if action == "all":
-            merged[key][:] = [action]
-        elif not {action, "all"} & set(merged[key]):
-            merged[key].append(action)
+        if actions == ["all"]:
+            merged[key][:] = actions
+        elif "all" not in merged[key]:
+            merged[key] += [each for each in actions if each not in merged[key]]
     # `User:*` is a wildcard in an ACL, but not in super.users.
     chiefs = [user for each in supers if (user := _user(each, imported)) and user != "*"]
     if chiefs:

@@ -124,7 +124,8 @@ class Cluster:
 
     async def _reach_any_broker(self) -> None:
         """With `broker_ports`, records go to the brokers' own addresses."""
-        addresses, causes = list(self.router.addresses.values()), []
+        addresses = list(self.router.addresses.values())
+        causes: list[str] = []
 
         async def reach(address: Endpoint) -> None:
             try:
