@@ -25,8 +25,8 @@ def account(node, **changes):
     return {"address": node.sasl_address, "username": "mqgate", "password": "mqgate-pw", **changes}
 
 
-def frontend(upstream):
-    return KafkaFrontend(kafka_harness(listener={"upstream": upstream}).context, Brokers())
+def frontend(upstream, **more):
+    return KafkaFrontend(kafka_harness(listener={"upstream": upstream, **more}).context, Brokers())
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -183,10 +183,22 @@ def deletion_by_id(node, port):
     assert "no-id" in topics_at(node)
 
 
+def mock_cluster(brokers):
+    """It lives as long as the client that owns it."""
+    owner = confluent_kafka.Producer({"test.mock.num.brokers": brokers, "log_level": 0})
+    first = owner.list_topics(timeout=30).brokers[1]
+    return owner, {"address": f"{first.host}:{first.port}"}
+
+
+def test_the_probe_fails_for_a_cluster_that_the_listener_has_no_ports_for():
+    _owner, upstream = mock_cluster(3)
+    trio.run(frontend(upstream, broker_ports="9100-9109").probe)
+    with pytest.raises(BrokerUnavailable, match="3 brokers: set broker_ports or sidecars"):
+        trio.run(frontend(upstream).probe)
+
+
 def test_librdkafkas_mock_cluster(tmp_path):
-    owner = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
-    [mock] = owner.list_topics(timeout=30).brokers.values()
-    upstream = {"address": f"{mock.host}:{mock.port}"}
+    owner, upstream = mock_cluster(1)
     trio.run(frontend(upstream).probe)
     with pytest.raises(BrokerUnavailable, match="the broker lacks SaslHandshake"):
         trio.run(frontend({**upstream, "username": "mqgate", "password": "mqgate-pw"}).probe)
