@@ -89,7 +89,9 @@ def test_kafka_python_produces_and_joins_a_group(node, port):
         writer.send("ok-b", b"hello").get(60)
     group = {"group_id": "ok-b", "auto_offset_reset": "earliest"}
     with contextlib.closing(kafka.KafkaConsumer("ok-b", **login, **group)) as reader:
-        polled = eventually(lambda: reader.poll(200), 60)
+        # With no delay before a first rebalance, it would join before it knows of any partition.
+        assert reader.partitions_for_topic("ok-b") == {0}
+        polled = eventually(lambda: reader.poll(5000), 60)
     assert [record.value for records in polled.values() for record in records] == [b"hello"]
 
 

@@ -36,6 +36,8 @@ def convert(paths: Sequence[Path]) -> Imported:
         elif acls.is_listing(text):
             listed = True
             entries += acls.read(text, str(path))
+            if not text.strip():
+                imported.notes.append(f"{path} is empty, and is taken for a list with no ACL.")
         elif not _JAAS_SECTION.search(text):
             brokers.append(_read_properties(text, str(path)))
         elif sections := jaas.read_file(text, Origin(str(path))):
