@@ -5,13 +5,13 @@ import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.*;
 
 /**
- * An exactly-once Kafka Streams application with every kind of internal topic. It counts words,
- * and joins the counts to themselves by a foreign key. Arguments: address, state folder.
+ * An exactly-once Kafka Streams application with every kind of internal topic. It groups words,
+ * and joins them to themselves by a foreign key. Arguments: address, state folder.
  */
-public class Counting {
+public class Joining {
     public static void main(String[] args) {
         Properties settings = new Properties();
-        settings.put("application.id", "shop.counting");
+        settings.put("application.id", "shop.joining");
         settings.put("bootstrap.servers", args[0]);
         settings.put("state.dir", args[1]);
         settings.put("processing.guarantee", "exactly_once_v2");
@@ -26,14 +26,14 @@ public class Counting {
                 + " required username=shop password=\"shop-pw\";");
 
         StreamsBuilder builder = new StreamsBuilder();
-        KTable<String, String> counts = builder.<String, String>stream("web.public.words")
+        KTable<String, String> words = builder.<String, String>stream("web.public.words")
                 .groupBy((key, word) -> word)
-                .aggregate(() -> "", (word, same, tally) -> tally + "I");
+                .reduce((earlier, later) -> later);
         ValueJoiner<String, String, String> left = (ours, theirs) -> ours;
-        counts.leftJoin(counts.mapValues(tally -> tally), (String tally) -> tally, left)
-                .leftJoin(counts.mapValues(tally -> tally), (String tally) -> tally, left, TableJoined.as("named"))
+        words.leftJoin(words.mapValues(word -> word), (String word) -> word, left)
+                .leftJoin(words.mapValues(word -> word), (String word) -> word, left, TableJoined.as("named"))
                 .toStream()
-                .to("shop.counts");
+                .to("shop.words");
         new KafkaStreams(builder.build(), settings).start();
     }
 }
