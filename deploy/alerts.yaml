@@ -18,10 +18,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A file is wrong, so older rules are in force. See the reload_failed log line."}
       - alert: MqgateCertificateExpiring
-        expr: mqgate_certificate_expiry_timestamp_seconds - time() < 14 * 86400
-        for: 1h
+        expr: mqgate_certificate_renew_by_timestamp_seconds < time()
+        for: 1m
         labels: {severity: warning}
-        annotations: {summary: "The {{ $labels.use }} certificate of {{ $labels.listener }} has under 14 days left."}
+        annotations: {summary: "The {{ $labels.use }} certificate of {{ $labels.listener }} is overdue for renewal, and expires soon."}
       - alert: MqgateLoginsFailing
         expr: rate(mqgate_logins_total{result="failed"}[5m]) > 0.5
         for: 10m

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import trio
 
 from mqgate.admin.access import LISTENER
-from mqgate.admin.certificates import expiry
 from mqgate.admin.readiness import Readiness
+from mqgate.identity.validity import expiry, renewal_deadline
 from mqgate.server.log import Fields
 from mqgate.server.reload import Reloader
 from mqgate.server.supervisor import Supervisor
@@ -44,6 +44,7 @@ HELP = {
     "users": "Users in force.",
     "rules": "Rules in force.",
     "certificate_expiry_timestamp_seconds": "When the first certificate of a chain expires.",
+    "certificate_renew_by_timestamp_seconds": "When one of them is overdue for renewal.",
     "sources_failing": "Users, rules and key sets over HTTP whose last poll failed.",
     "sources_expired": "Those of them whose copy is past its maximum age.",
     "sources_oldest_fetch_timestamp_seconds": "The oldest of their last good polls.",
@@ -153,6 +154,7 @@ class Metrics:
             if tls and tls.cert:
                 labels = {"listener": listener, "use": use}
                 yield "certificate_expiry_timestamp_seconds", labels, expiry(tls.cert)
+                yield "certificate_renew_by_timestamp_seconds", labels, renewal_deadline(tls.cert)
 
 
 def render(samples: Iterable[Sample]) -> bytes:

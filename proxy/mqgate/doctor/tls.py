@@ -8,9 +8,10 @@ from cryptography import x509
 from mqgate.config import Listener
 from mqgate.config.settings import Admin
 from mqgate.config.tls import ServerTls
+from mqgate.identity.validity import Validity
 from mqgate.runtime.frontend import Finding
 
-NOTICE = timedelta(days=30)
+MAX_NOTICE = timedelta(days=30)
 _ADD_TLS = "set `tls: {cert: FILE, key: FILE}` here, and move its clients to TLS"
 
 
@@ -74,6 +75,6 @@ def _validity(what: str, certificate: x509.Certificate) -> Finding:
         return Finding("problem", f"{what} is not valid before {start:%F}", "check the clock")
     if end < now:
         return Finding("problem", f"{what} expired on {end:%F}", remedy)
-    if end < now + NOTICE:
+    if Validity(start, end).renew_by(MAX_NOTICE) < now:
         return Finding("warning", f"{what} expires on {end:%F}", remedy)
     return Finding("ok", f"{what} is valid until {end:%F}")

@@ -12,8 +12,8 @@ import pika
 import pytest
 import trustme
 
-from mqgate.admin.certificates import expiry
 from mqgate.admin.metrics import HELP, render
+from mqgate.identity.validity import expiry
 from tests.support.gate import mqgate
 from tests.support.processes import HOST, ROOT, eventually, free_port
 from tests.system.admin.helpers import administered, be_denied, metric
@@ -118,6 +118,8 @@ def test_certificate_expiry_follows_a_renewal(admin):
         tls = {"cert": path.name, "key": path.name}
         admin.gate.change(settings={"listeners": [{**listener, "tls": tls}]})
         assert admin.metric("certificate_expiry_timestamp_seconds") == end.timestamp()
+        renew_by = admin.metric("certificate_renew_by_timestamp_seconds")
+        assert renew_by == end.timestamp() - 14 * 86400
 
 
 def test_a_label_stays_text():
