@@ -20,6 +20,7 @@ from mqgate.identity.throttle import LoginPermit, LoginThrottle
 from mqgate.runtime.memory import ReserveQueue
 from mqgate.server.acceptor import Acceptor
 from mqgate.server.connection import AcceptedClient
+from mqgate.server.health_check import answer_health_check
 from mqgate.server.log import Fields, Log, describe_bug
 from mqgate.server.worker import Counts
 from mqgate.transport.proxy_protocol import read_header
@@ -215,6 +216,10 @@ class Supervisor(ReserveQueue):
         try:
             with trio.fail_after(self.snapshot.limits.login_time):
                 named = await read_header(sock)
+            # Some checks name the balancer itself, which the listener need not admit as a client.
+            own = Endpoint(str(balancer), peer.port)
+            if named is None or (named[0] == own and not listener.admits(balancer)):
+                return await answer_health_check(sock, listener, deadline - time.monotonic())
         except ProtocolError as error:
             return self._refuse(sock, listener, balancer, str(error))
         except trio.TooSlowError:
@@ -226,9 +231,6 @@ class Supervisor(ReserveQueue):
             return sock.close()
         finally:
             self._unidentified -= 1
-        if named is None:
-            # A health check. It names no client, so nobody may log in on it.
-            return sock.close()
         # The port stays ours: it tells which broker the client wants.
         local = Endpoint(named[1].host, local.port)
         left = max(0, deadline - time.monotonic())

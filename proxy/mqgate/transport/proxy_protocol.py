@@ -14,6 +14,7 @@ _V2_SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
 _V2_FIXED = 16
 _V2_MAX_REST = 4096
 _V2_LOCAL, _V2_PROXY = 0x20, 0x21
+_V2_UNSPECIFIED = 0x00  # a transport; like version 1's UNKNOWN
 _V2_TCP = {0x11: (socket.AF_INET, "!4s4sHH"), 0x21: (socket.AF_INET6, "!16s16sHH")}
 
 
@@ -56,7 +57,7 @@ def _parse_v1(header: bytes) -> tuple[Endpoint, Endpoint] | None:
 
 def _parse_v2(header: bytes) -> tuple[Endpoint, Endpoint] | None:
     command, transport = header[len(_V2_SIGNATURE) : _V2_FIXED - 2]
-    if command == _V2_LOCAL:
+    if command == _V2_LOCAL or (command, transport) == (_V2_PROXY, _V2_UNSPECIFIED):
         return None
     if command != _V2_PROXY:
         raise ValueError

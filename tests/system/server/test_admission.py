@@ -13,8 +13,10 @@ import trustme
 from tests.bench.measure import haproxy
 from tests.brokers.rabbitmq.conftest import RULES, USERS, guard
 from tests.brokers.rabbitmq.frames import Client
+from tests.support.gate import gate as run_gate
 from tests.support.gate import mqgate, write_files
 from tests.support.processes import HOST, eventually, free_port
+from tests.support.stand_ins import stand_in
 from tests.system.server.conftest import hangs_up, is_served, is_told_to_leave, is_told_to_retry
 
 GREETING = b"AMQP\0\0\x09\x01"
@@ -107,6 +109,45 @@ def test_haproxy_names_a_tls_client(tmp_path, node, authority, option):
     ):
         assert is_served(client)
         gate.wait_for("login", peer=HOST)
+
+
+@pytest.mark.parametrize("header", ["send-proxy", "send-proxy-v2"])
+@pytest.mark.parametrize("uses_tls", [False, True])
+def test_haproxys_health_check_passes(tmp_path, authority, header, uses_tls):
+    ca, cert, key = authority
+    listener = {"protocol": "amqp", "proxy_protocol": "127.0.0.3", "deny_from": "127.0.0.3"}
+    options = f"{header} source 127.0.0.3 check inter 200ms"
+    if uses_tls:
+        listener["tls"] = {"cert": cert, "key": key}
+        options += f" ssl ca-file {ca}"
+    options += "\n option log-health-checks"
+    with (
+        stand_in("amqp") as broker,
+        run_gate(tmp_path, broker.listener | listener, USERS, RULES) as running,
+        haproxy(tmp_path, running.port, server_options=options) as (port, _),
+    ):
+        log = tmp_path / f"haproxy-{port}.log"
+        eventually(lambda: "Health check" in log.read_text())
+        with Client(port, "alice"):
+            running.wait_for("login", peer=HOST)
+        assert f"succeeded, reason: Layer{6 if uses_tls else 4} check passed" in log.read_text()
+        assert "failed" not in log.read_text()
+        assert not running.events("refused")
+
+
+@pytest.mark.parametrize("header", [b"PROXY UNKNOWN\r\n", V2 + b"\x20\0\0\0", V2 + b"\x21\0\0\0"])
+def test_nobody_is_served_inside_a_health_checks_tls(tmp_path, authority, header):
+    ca, cert, key = authority
+    listener = {"proxy_protocol": HOST, "tls": {"cert": cert, "key": key}}
+    with (
+        stand_in("amqp") as broker,
+        run_gate(tmp_path, broker.listener | listener, USERS, RULES) as running,
+        socket.create_connection((HOST, running.port), 30) as sock,
+    ):
+        sock.sendall(header)
+        with ssl.create_default_context(cafile=ca).wrap_socket(sock, server_hostname=HOST) as tls:
+            tls.sendall(GREETING)
+            assert tls.recv(1) == b""
 
 
 def test_a_new_certificate_serves_new_clients_and_a_bad_pair_is_not_used(tmp_path, node):
