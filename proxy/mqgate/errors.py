@@ -34,5 +34,9 @@ class LoginRefused(Refused):
         super().__init__("invalid user name or password")
 
 
-class OverLimit(Refused):
-    """The user has too many connections. The client may try again later."""
+class TemporaryRefusal(Refused):
+    """The client must see this as something to retry, never as a refusal of its own login."""
+
+
+class OverLimit(TemporaryRefusal):
+    """The user has too many connections, or too many failed logins."""

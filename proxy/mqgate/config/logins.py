@@ -20,7 +20,7 @@ UNNAMED_CLIENT = "unknown"
 
 class Tokens(Model):
     issuer: Text = Field(description="The `iss` of its tokens, exactly.")
-    audience: Many[Text] = Field(description="A token's `aud` must hold one of these.")
+    audience: Many[Text] = Field(description="A token's `aud`, or else `client_id`, has one.")
     jwks: PathOrSource = Field(description="The issuer's keys: {url: …}, or a file.")
     user_claim: Text = "sub"
     groups_claim: Text = Field("groups", description="A nested one is written a.b.")

@@ -49,6 +49,10 @@ class Snapshot:
     def sources(self) -> tuple[Source, ...]:
         return tuple(source for _, source in self.settings.remote_sources())
 
+    @cached_property
+    def users_named_in_rules(self) -> frozenset[str]:
+        return frozenset(user for rule in self.policy.rules for user in rule.users)
+
     @property
     def has_external_users(self) -> bool:
         """Whether there may be users and groups that no local file names."""

@@ -1,6 +1,7 @@
 """TLS settings. They hold the certificates themselves, so a snapshot needs no file later."""
 
 import contextlib
+import ctypes
 import os
 import re
 import ssl
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, GetPydanticSchema, WithJsonSchema, model_validator
 
+from mqgate.addresses import parse_ip
 from mqgate.config.fields import FileContent, Model, from_text, one_of
 from mqgate.identity.certificates import PARTS, NameMapping, Revocations, check_chain
 
@@ -19,6 +21,9 @@ _CrlFile = Annotated[
     AfterValidator(Revocations.read),
 ]
 _Part = Annotated[str, one_of(PARTS), WithJsonSchema({"enum": list(PARTS)})]
+_HOST_NAME = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
+_MAX_HOST_NAME_LENGTH = 253
+_MFD_CLOEXEC = 1
 
 
 def _name_pattern(text: str) -> re.Pattern[str]:
@@ -29,6 +34,15 @@ def _name_pattern(text: str) -> re.Pattern[str]:
     if pattern.groups > 1:
         raise ValueError("put the user's name in one group, and write any other as (?:…)")
     return pattern
+
+
+def _server_name(text: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(parse_ip(text))
+    name = text.removesuffix(".")
+    if len(name) > _MAX_HOST_NAME_LENGTH or not _HOST_NAME.fullmatch(name):
+        raise ValueError("expected one host name or IP address, with no port and no *")
+    return name
 
 
 class ServerTls(Model):
@@ -81,9 +95,9 @@ class ServerTls(Model):
         return _server_context(self, alpn)
 
 
-class UpstreamTls(Model):
+class ClientTls(Model):
     ca: FileContent | None = Field(None, description="Default: the system's authorities.")
-    cert: FileContent | None = Field(None, description="A client certificate for the broker.")
+    cert: FileContent | None = Field(None, description="A client certificate.")
     key: FileContent | None = Field(None, repr=False)
 
     @model_validator(mode="after")
@@ -95,6 +109,12 @@ class UpstreamTls(Model):
 
     def context(self, alpn: str | None = None) -> ssl.SSLContext:
         return _client_context(self, alpn)
+
+
+class UpstreamTls(ClientTls):
+    server_name: Annotated[str, from_text(_server_name)] | None = Field(
+        None, description="The name in the broker's certificate. Default: the host that is dialled."
+    )
 
 
 # A context is never changed once made: a failed load would break every later handshake.
@@ -115,7 +135,7 @@ def _server_context(tls: ServerTls, alpn: str | None) -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=64)
-def _client_context(tls: UpstreamTls, alpn: str | None) -> ssl.SSLContext:
+def _client_context(tls: ClientTls, alpn: str | None) -> ssl.SSLContext:
     context = _new_context(ssl.PROTOCOL_TLS_CLIENT, alpn)
     if tls.ca is None:
         context.load_default_certs()
@@ -130,6 +150,8 @@ def _new_context(side: int, alpn: str | None) -> ssl.SSLContext:
     context = ssl.SSLContext(side)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.options |= ssl.OP_NO_RENEGOTIATION
+    # Without this, a chain must end in a root, and so an issuing CA alone would admit nobody.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if alpn:
         context.set_alpn_protocols([alpn])
     return context
@@ -160,7 +182,11 @@ def _present(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
 @contextlib.contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
     """OpenSSL reads keys from paths only. This one is in memory, for read-only containers."""
-    with open(os.memfd_create("pem"), "wb") as file:
+    # Some builds of Python, such as conda-forge's, have no `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"pem", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with open(descriptor, "wb") as file:
         file.write(content)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from mqgate.addresses import Endpoint
 from mqgate.config.document import NestedErrors
 from mqgate.config.fields import Model, Secret
-from mqgate.config.tls import UpstreamTls
+from mqgate.config.tls import ClientTls
 from mqgate.plugins import SourceError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Url(NamedTuple):
 class WebEndpoint(Model):
     url: Secret | None = Field(None, repr=False)
     token: Secret | None = Field(None, repr=False, description="Sent as a bearer token.")
-    tls: UpstreamTls | None = Field(None, description="A private CA, or a client certificate.")
+    tls: ClientTls | None = Field(None, description="A private CA, or a client certificate.")
     plaintext: bool = Field(False, description="Needed for http:// beyond loopback.")
 
     @model_validator(mode="after")
@@ -72,23 +72,34 @@ class WebEndpoint(Model):
         return self
 
     async def client(self) -> "httpx.AsyncClient":
-        """The caller closes it. It is made in a thread, since the first import is slow."""
+        """The caller closes it. It is made in a thread, since the first import is slow.
+
+        Raises `SourceError`.
+        """
         return await trio.to_thread.run_sync(self._client)
 
     def _client(self) -> "httpx.AsyncClient":
         import httpx
 
+        from mqgate.config.http_proxy import proxy_for
+
         # A reply is never unpacked, so its size on the wire bounds its size in memory.
         headers = {"User-Agent": "mqgate", "Accept-Encoding": "identity"}
         if self.token:
             headers["Authorization"] = f"Bearer {self.token.decode()}"
-        secure = Url.parse(self.url or b"").scheme == "https"
-        return httpx.AsyncClient(
-            headers=headers,
-            verify=(self.tls or UpstreamTls()).context() if secure else False,
-            timeout=None,
-            trust_env=secure,  # HTTPS_PROXY is followed; a proxy never sees plain text
-        )
+        url = Url.parse(self.url or b"")
+        secure = url.scheme == "https"
+        verify = (self.tls or ClientTls()).context() if secure else False
+        proxy = proxy_for(url.server) if secure else None  # a proxy never sees plain text
+        try:
+            return httpx.AsyncClient(
+                headers=headers, verify=verify, timeout=None, proxy=proxy, trust_env=False
+            )
+        except (ValueError, httpx.InvalidURL, ImportError):  # the last is for SOCKS
+            raise SourceError(
+                "HTTPS_PROXY or ALL_PROXY is not an http:// or https:// URL:"
+                f" correct it, or add {url.server.host} to NO_PROXY"
+            ) from None
 
     @contextlib.asynccontextmanager
     async def request(
@@ -116,6 +127,8 @@ def _cause(error: BaseException) -> str:
         if isinstance(inner, ssl.SSLError):
             return f"TLS failed: {getattr(inner, 'verify_message', None) or inner.reason}"
         inner = inner.__cause__ or inner.__context__
+    if isinstance(error, httpx.ProxyError):
+        return "the proxy in HTTPS_PROXY or ALL_PROXY refused the connection"
     if isinstance(error, httpx.ConnectError):
         return "cannot connect"
     return f"the exchange broke off ({type(error).__name__})"

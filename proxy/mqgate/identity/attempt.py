@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import trio
@@ -43,6 +43,8 @@ class Attempt:
     naming: NameMapping | None = None  # set if a client certificate counts as a login
     ticket: str = ""  # identifies this attempt to the throttle
     lane: Lane = ANY_LANE
+    # Gives an issuer anew, once it has the key of this token or the wait for that is over.
+    await_key: Callable[[Issuer, bytes], Awaitable[Issuer]] | None = None
     _began: float = field(default_factory=time.monotonic)
     _holds_permit = False
 
@@ -88,8 +90,9 @@ class Attempt:
 
     async def by_password(self, name: bytes, password: bytes) -> Login:
         """A token serves as a password, and the name is then ignored."""
-        if issuer := issuer_of(password, self.issuers):
-            return self._by_token(password, issuer)
+        if issuer_of(password, self.issuers):
+            await self.fetch_key_of(password)
+            return self.by_token(password)
         text, user = await self.guess(name)
         if not password:
             raise BadLogin("the password is empty")
@@ -119,12 +122,16 @@ class Attempt:
                 return Login(user, self.mechanism, password)
         raise BadLogin("wrong signature")
 
+    async def fetch_key_of(self, token: bytes) -> None:
+        """Call before `by_token`, so that a key that its issuer has just published is found."""
+        issuer = issuer_of(token, self.issuers)
+        if issuer and self.await_key and issuer.lacks_key_of(token):
+            newer = await self.await_key(issuer, token)
+            self.issuers = [newer if each is issuer else each for each in self.issuers]
+
     def by_token(self, token: bytes) -> Login:
         if (issuer := issuer_of(token, self.issuers)) is None:
             raise BadLogin("this is no token of an issuer that the listener trusts")
-        return self._by_token(token, issuer)
-
-    def _by_token(self, token: bytes, issuer: Issuer) -> Login:
         grant = issuer.verify(token)
         self.name = issuer.name_in(grant)
         user = issuer.user_of(grant, self.directory)
@@ -133,7 +140,7 @@ class Attempt:
     def by_certificate(self) -> Login:
         if self.naming is None or self.certificate is None:
             raise BadLogin("the listener takes no user from a certificate")
-        self.name = next(iter(self.naming.names(self.certificate)), None)
+        self.name = next(iter(self.naming.names(self.certificate, self.directory)), None)
         user = self.naming.user_of(self.certificate, self.directory)
         self.name = user.name
         return Login(user, "EXTERNAL", expires=self.naming.expiry(self.certificate), certified=True)

@@ -1,11 +1,12 @@
 """Client certificates: mapping one to a user, and checking it again after a reload."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from mqgate.identity.subjects import Spellings, spellings
 from mqgate.identity.users import BadLogin, Directory, User, is_name
 
 if TYPE_CHECKING:
@@ -23,9 +24,10 @@ class NameMapping:
     part: str
     pattern: re.Pattern[str] | None = None  # its group, if it has one, is the name
     unlisted: bool = False  # whether a name that no users file has may log in
+    named_in_rules: Container[str] = ()  # tells how an unlisted user's subject is spelt
 
     def user_of(self, certificate: bytes, directory: Directory) -> User:
-        names = self.names(certificate)
+        names = self.names(certificate, directory)
         if len(names) > 1:
             names = [name for name in names if name in directory.users] or names
         if len(names) != 1:
@@ -36,8 +38,19 @@ class NameMapping:
             raise BadLogin("the certificate names an unknown user")
         return user
 
-    def names(self, certificate: bytes) -> list[str]:
-        found = _read(certificate, self.part)[0]
+    def names(self, certificate: bytes, directory: Directory) -> list[str]:
+        values = _read(certificate, self.part)[0]
+        names = self._names_in(values)
+        if self.part != "subject":
+            return names
+        # These are spellings of one name. Take the one that the files use, or else Kafka's.
+        # With a pattern take the plain one, so that its group holds text and not hex.
+        listed = [name for name in names if name in directory.users]
+        ruled = [name for name in names if name in self.named_in_rules]
+        default = names if self.pattern else self._names_in([Spellings(*values).kafka])
+        return (listed or ruled or default)[:1]
+
+    def _names_in(self, found: Sequence[str]) -> list[str]:
         if self.pattern:
             matches = filter(None, map(self.pattern.fullmatch, found))
             found = tuple(match[match.re.groups] or "" for match in matches)
@@ -71,7 +84,7 @@ def _values(certificate: "x509.Certificate", part: str) -> list[str]:
 
     subject = certificate.subject
     if part == "subject":
-        return [subject.rfc4514_string()]
+        return list(spellings(subject))
     if part == "cn":
         return [str(each.value) for each in subject.get_attributes_for_oid(x509.OID_COMMON_NAME)]
     try:
@@ -137,6 +150,8 @@ def _authorities(pem: bytes) -> list["x509.Certificate"]:
 def check_chain(chain: Sequence[bytes], authorities: bytes, revoked: Revocations | None) -> None:
     """Raises `BadLogin` unless a chain that TLS once verified leads to one of `authorities`
     through no revoked certificate. `chain` starts with the client's own.
+
+    An authority need not be a root. The walk goes on above it, since a CA there may revoke it.
     """
     from cryptography import x509
 
@@ -145,19 +160,23 @@ def check_chain(chain: Sequence[bytes], authorities: bytes, revoked: Revocations
     try:
         certificate, *sent = map(x509.load_der_x509_certificate, chain)
         trusted = _authorities(authorities)
+        is_trusted = False
         for _ in range(_MAX_CHAIN_LENGTH):
             issuer = certificate.issuer
             if revoked and (issuer.rfc4514_string(), certificate.serial_number) in revoked.serials:
                 raise BadLogin("the certificate is revoked")
-            if issuer == certificate.subject and certificate in trusted:
-                return
+            if certificate in trusted:
+                is_trusted = True
+                if issuer == certificate.subject:
+                    break
             signers = (each for each in (*trusted, *sent) if _signed(each, certificate, sent))
             if (signer := next(signers, None)) is None:
                 break
             certificate = signer
     except _parse_errors():
         raise BadLogin("the certificate is malformed") from None
-    raise BadLogin("the certificate's CA is no longer in client_ca")
+    if not is_trusted:
+        raise BadLogin("the certificate's CA is no longer in client_ca")
 
 
 def _signed(

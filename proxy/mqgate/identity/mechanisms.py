@@ -64,6 +64,7 @@ class OAuthBearer:
         found = [pair[5:].split() for pair in pairs if pair.startswith(b"auth=")]
         if not message or len(found) != 1 or [*map(bytes.lower, found[0][:-1])] != [b"bearer"]:
             raise BadLogin("malformed OAUTHBEARER message")
+        await self._attempt.fetch_key_of(found[0][-1])
         login = self._attempt.by_token(found[0][-1])
         if message[1] and sasl_name(message[1]) != login.user.name.encode():
             raise BadLogin("a client cannot act as another user")

@@ -30,6 +30,13 @@ _SCOPE_CLAIMS = ("scope", "scp")  # which OAuth defines as separated by spaces
 _USUAL_SEPARATORS = re.compile(r"[,;|]|\s")
 
 
+class UnknownKey(BadLogin):
+    """The issuer may have begun to sign with a key that mqgate has yet to fetch."""
+
+    def __init__(self) -> None:
+        super().__init__("the token's key is not in the issuer's JWKS")
+
+
 class SigningKey:
     """One entry of a JWKS. Raises `ValueError` for one that cannot check a signature."""
 
@@ -102,22 +109,39 @@ class Issuer:
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
             raise BadLogin("the token is malformed") from None
 
+    def lacks_key_of(self, token: bytes) -> bool:
+        import jwt
+
+        try:
+            return not self._keys_for(token)
+        except (jwt.PyJWTError, ValueError, RecursionError):
+            return False  # `verify` says what is wrong
+
+    def _keys_for(self, token: bytes) -> list[SigningKey]:
+        import jwt
+
+        wanted = jwt.get_unverified_header(token).get("kid")
+        return [key for key in self.keys if wanted in (None, key.id) or not key.id]
+
     def _verify(self, token: bytes) -> VerifiedToken:
         import jwt
 
-        header = jwt.get_unverified_header(token)
-        keys = [key for key in self.keys if header.get("kid") in (None, key.id) or not key.id]
+        keys = self._keys_for(token)
         if not keys:
-            raise BadLogin("the token's key is not in the issuer's JWKS")
+            raise UnknownKey
         for key in keys:
             try:
                 claims = jwt.decode(
                     token,
                     key.public,
                     key.algorithms,
-                    {"require": ["iss", "aud", "exp"], "verify_sub": False, "verify_jti": False},
+                    {
+                        "require": ["iss", "exp"],
+                        "verify_aud": False,
+                        "verify_sub": False,
+                        "verify_jti": False,
+                    },
                     issuer=self.name,
-                    audience=self.audiences,
                     leeway=_CLOCK_SKEW_SECONDS,
                 )
             except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
@@ -126,12 +150,20 @@ class Issuer:
                 raise BadLogin("the token has expired") from None
             except jwt.ImmatureSignatureError:
                 raise BadLogin("the token is not valid yet") from None
-            except jwt.InvalidAudienceError:
-                raise BadLogin("the token is for another audience") from None
             except jwt.MissingRequiredClaimError as error:
                 raise BadLogin(f"the token has no `{error.claim}`") from None
+            self._check_audience(claims)
             return VerifiedToken(self.name, key.material, claims, _expiry(claims["exp"]))
         raise BadLogin("the token is not signed by the issuer's key")
+
+    def _check_audience(self, claims: Mapping[str, Any]) -> None:
+        """Cognito's access tokens have no `aud`. Their `client_id` stands in for it."""
+        found = claims.get("aud")
+        if found is None and (found := claims.get("client_id")) is None:
+            raise BadLogin("the token has no `aud`, and no `client_id` in its place")
+        named = found if isinstance(found, list) else [found]
+        if not any(each in named for each in self.audiences):
+            raise BadLogin("the token is for another audience")
 
     def name_in(self, grant: VerifiedToken) -> str:
         name = _claim(grant.claims, self.user_claim)
@@ -145,9 +177,7 @@ class Issuer:
         """The user of a verified token under these settings. The signature is not checked."""
         if all(key.material != grant.key for key in self.keys):
             raise BadLogin("the token's key was withdrawn")
-        audience = grant.claims["aud"]
-        if set(self.audiences).isdisjoint([audience] if isinstance(audience, str) else audience):
-            raise BadLogin("the token is for another audience")
+        self._check_audience(grant.claims)
         name = self.name_in(grant)
         groups = frozenset(self.prefix + group for group in self._groups(grant.claims))
         if any(each.startswith(self.foreign_prefixes) for each in (name, *groups)):

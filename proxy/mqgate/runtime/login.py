@@ -1,21 +1,32 @@
 """The steps of a login, from a client's credentials to an admitted user. `Session` calls these."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
 
-from mqgate.errors import LoginRefused, OverLimit
+from mqgate.errors import LoginRefused, OverLimit, TemporaryRefusal
 from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, Mechanism, start_mechanism
+from mqgate.identity.tokens import Issuer, UnknownKey
 from mqgate.plugins import Client
 
 if TYPE_CHECKING:
     from mqgate.runtime.session import Session
 
+# The supervisor polls the issuer's keys when it sees this event.
+UNKNOWN_KEY_EVENT = "token_key_unknown"
+# How long a login waits for that poll, for the sake of clients that never retry.
+KEY_WAIT_SECONDS = 2.0
+_KEY_CHECK_SECONDS = 0.1
+
 
 def new_attempt(session: "Session", mechanism: str) -> Attempt:
     context = session.context
+    naming = session.listener.tls.naming if session.listener.tls else None
+    if naming and naming.unlisted:
+        naming = replace(naming, named_in_rules=context.snapshot.users_named_in_rules)
     return Attempt(
         context.authenticator,
         context.snapshot.users,
@@ -24,9 +35,25 @@ def new_attempt(session: "Session", mechanism: str) -> Attempt:
         session.certificate,
         session.listener.anonymous,
         issuers=context.snapshot.issuers_for(session.listener.name),
-        naming=session.listener.tls.naming if session.listener.tls else None,
+        naming=naming,
         ticket=session.id,
+        await_key=partial(_await_key, session),
     )
+
+
+async def _await_key(session: "Session", issuer: Issuer, token: bytes) -> Issuer:
+    context = session.context
+    context.log(UNKNOWN_KEY_EVENT, issuer=issuer.name)
+    # Half of the login time is kept, to tell the client to retry or to reach the broker.
+    with trio.move_on_after(min(KEY_WAIT_SECONDS, session.limits.login_time / 2)):
+        while True:
+            await trio.sleep(_KEY_CHECK_SECONDS)
+            for newer in context.snapshot.issuers:
+                if newer.name == issuer.name and newer is not issuer:
+                    issuer = newer
+                    if not issuer.lacks_key_of(token):
+                        return issuer
+    return issuer
 
 
 async def run_login_step(
@@ -38,7 +65,7 @@ async def run_login_step(
     """Await a step of a login, and admit the user if it was the last."""
     if awaited := session.context.snapshot.awaited:
         session.log("refused", reason=f"a source of {awaited[0]} has not been read yet")
-        raise OverLimit("not ready for logins; try again later")
+        raise TemporaryRefusal("not ready for logins; try again later")
     login = None
     try:
         with attempt.recording_outcome(lambda: login is not None):
@@ -62,6 +89,8 @@ async def run_login_step(
             "login_failed", user=attempt.name, mechanism=attempt.mechanism, reason=str(error)
         )
         await trio.sleep(attempt.failed())
+        if isinstance(error, UnknownKey):
+            raise TemporaryRefusal("the token's key is not known yet; try again later") from None
         raise LoginRefused from None
     session.set_login(login)
     issuer = login.grant and login.grant.issuer

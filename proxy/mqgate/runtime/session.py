@@ -30,7 +30,7 @@ _MAX_CACHED_NAME_LENGTH = 512
 
 
 class Session:
-    """The `log_in…` methods raise `LoginRefused`, `OverLimit` or `Refused`.
+    """The `log_in…` methods raise `LoginRefused`, `TemporaryRefusal` or `Refused`.
 
     A filter may call them again, in a task, to re-authenticate. Like a reload, that empties the
     verdict caches and has the filter recheck what is under way.

@@ -65,13 +65,14 @@ class Dialer:
         upstream = listener.upstream
         addresses = (address,) if address else upstream.address
         tls = upstream.tls.context(listener.protocol_spec.alpn) if upstream.tls else None
+        server_name = upstream.tls.server_name if upstream.tls else None
         causes = []
         first = self._first_to_try
         for step in range(len(addresses)):
             index = (first + step) % len(addresses)
             try:
                 with trio.fail_after(DIAL_SECONDS):
-                    stream = await connect(addresses[index], tls)
+                    stream = await connect(addresses[index], tls, server_name)
             except (OSError, trio.TooSlowError) as error:
                 cause = error if isinstance(error, OSError) else "timed out"
                 causes.append(f"{addresses[index]}: {cause}")

@@ -1,17 +1,23 @@
-"""Keeps the cached copies of remote documents fresh. No client ever causes a request."""
+"""Keeps the cached copies of remote documents fresh.
 
+A client can cause one kind of request only: an early poll of an issuer's keys, at a bounded rate.
+"""
+
+import math
 import time
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import trio
 
-from mqgate.config.sources import CachedSource, SourceCache
-from mqgate.server.log import describe_bug
+from mqgate.config.sources import CachedSource, Source, SourceCache
+from mqgate.runtime.login import UNKNOWN_KEY_EVENT
+from mqgate.server.log import Fields, describe_bug
 from mqgate.server.supervisor import Supervisor
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 5  # after a failure, if that is sooner than `every`
+_EARLY_POLL_SECONDS = 5  # the least time between two early polls of one source
 
 
 class SourceState(NamedTuple):
@@ -32,6 +38,15 @@ class SourceRefresher:
         self._changed = changed
         self._busy: set[Hashable] = set()
         self._refresh_asked_at = -1.0
+        self._wanted_early: set[Hashable] = set()
+        self._polled_early_at: dict[Hashable, float] = {}
+        supervisor.observers.append(self._note_unknown_key)
+
+    def _note_unknown_key(self, event: str, fields: Fields) -> None:
+        if event == UNKNOWN_KEY_EVENT:
+            for entry in self._supervisor.snapshot.settings.tokens:
+                if entry.issuer == fields["issuer"] and isinstance(entry.jwks, Source):
+                    self._wanted_early.add(entry.jwks.key)
 
     def refresh_now(self) -> None:
         self._refresh_asked_at = time.monotonic()
@@ -55,6 +70,8 @@ class SourceRefresher:
         }
         for key in self._source_cache.held.keys() - used:
             del self._source_cache.held[key]
+            self._wanted_early.discard(key)
+            self._polled_early_at.pop(key, None)
 
     async def run(self) -> None:
         for copy in list(self._source_cache.held.values()):
@@ -64,9 +81,18 @@ class SourceRefresher:
                 await trio.sleep(_TICK_SECONDS if self._source_cache.held else 1)
                 for key, copy in list(self._source_cache.held.items()):
                     self._check_age(copy)
-                    if key not in self._busy and self._is_due(copy):
+                    if key not in self._busy and (self._take_early_poll(key) or self._is_due(copy)):
                         self._busy.add(key)
                         nursery.start_soon(self._poll, key, copy)
+
+    def _take_early_poll(self, key: Hashable) -> bool:
+        """A wish that comes too soon is kept, so made-up keys cannot crowd out a real one."""
+        now, last = time.monotonic(), self._polled_early_at.get(key, -math.inf)
+        if key not in self._wanted_early or now < last + _EARLY_POLL_SECONDS:
+            return False
+        self._wanted_early.remove(key)
+        self._polled_early_at[key] = now
+        return True
 
     def _is_due(self, copy: CachedSource) -> bool:
         every = copy.source.every

@@ -293,15 +293,17 @@ def tune(sock: socket.socket) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6)
 
 
-async def connect(address: Endpoint, tls: ssl.SSLContext | None) -> Stream:
-    """A stream to a broker. Raises `OSError`."""
+async def connect(
+    address: Endpoint, tls: ssl.SSLContext | None, server_name: str | None = None
+) -> Stream:
+    """A stream to a broker. `server_name` defaults to its host. Raises `OSError`."""
     opened = await trio.open_tcp_stream(address.host, address.port)
     sock = socket.socket(fileno=opened.socket.detach())
     stream = Stream(sock, "broker")
     try:
         tune(sock)
         if tls:
-            await stream.start_tls(tls, address.host)
+            await stream.start_tls(tls, server_name or address.host)
     except BaseException:
         stream.close()
         raise

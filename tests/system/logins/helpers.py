@@ -33,6 +33,12 @@ def log_in(harness, password, name="", **where):
     return session
 
 
+def presenting(harness, certificate):
+    session = harness.session(None)
+    session.present([each.der for each in certificate.lineage], session.listener.tls)
+    return session
+
+
 def refusal(harness, work, *arguments):
     """The reason that the log gives for a login that must fail."""
     with pytest.raises(LoginRefused):

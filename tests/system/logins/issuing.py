@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from tests.support.processes import HOST
 
 ISSUER = "https://id.example.com"
+LOOPBACK = x509.IPAddress(ipaddress.ip_address(HOST))
 _numbers = itertools.count(1)
 
 
@@ -103,6 +104,13 @@ class Certificate:
         return str(path)
 
 
+def serving(certificate, folder):
+    """A server's TLS context."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate.save(folder))
+    return context
+
+
 class Pki:
     """A CA, and a server certificate for loopback."""
 
@@ -111,7 +119,7 @@ class Pki:
         self.ca = Certificate("CN=Test CA")
         self.ca_file = folder / "ca.pem"
         self.ca_file.write_text(self.ca.pem)
-        self.server = self.ca.issue("CN=server", x509.IPAddress(ipaddress.ip_address(HOST)))
+        self.server = self.ca.issue("CN=server", LOOPBACK)
         self.server_file = self.server.save(folder)
 
     def tls(self, **more):

@@ -1,6 +1,7 @@
 """Tokens and certificates over OpenWire and STOMP, to a real broker."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
@@ -52,7 +53,7 @@ def first_in(broker, queue):
 
 def test_a_token_is_a_jms_password_until_it_expires(java, running, broker, signer):
     port = running.ports["openwire"]
-    for bad in (signer.token(life=-5), signer.token(aud="other"), Signer().token()):
+    for bad in (signer.token(life=-5), signer.token(aud="other"), Signer(kid=signer.kid).token()):
         with pytest.raises(jms.JavaError, match="JMSSecurityException"):
             java.connect(port, "x", password=bad)
     app = java.connect(port, "x", password=signer.token())
@@ -62,6 +63,20 @@ def test_a_token_is_a_jms_password_until_it_expires(java, running, broker, signe
     assert first_in(broker, "ok-jms-token") == b"by token"
     assert java.connect(port, "x", password=signer.token("brief", 3)).next_exception()
     running.wait_for("revoked", listener="openwire", user="brief", reason="the login has expired")
+
+
+def test_a_failover_client_waits_for_a_new_signing_key(java, broker, tmp_path):
+    new, tokens = Signer(), trusting(tmp_path, Signer())
+    with (
+        ThreadPoolExecutor() as pool,
+        gate(tmp_path, broker.listener("openwire"), USERS, RULES, tokens=tokens) as own,
+    ):
+        app = pool.submit(java.connect, own.port, "x", password=new.token(), url=jms.FAILOVER)
+        own.wait_for("closed", reason="the token's key is not known yet; try again later")
+        own.change(settings={"tokens": trusting(tmp_path, new)})
+        app.result().send("ok-new-key", "after the wait")
+        app.result().close()
+    assert first_in(broker, "ok-new-key") == b"after the wait"
 
 
 def test_a_token_is_a_stomp_passcode_until_it_expires(running, broker, signer):

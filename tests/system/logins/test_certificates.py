@@ -19,6 +19,7 @@ from tests.system.logins.helpers import (
     amqp,
     faults,
     is_cut_off,
+    presenting,
     refusal,
     round_trip_works,
     run,
@@ -28,12 +29,6 @@ from tests.system.logins.issuing import Certificate
 SPIFFE = "spiffe://example.com/ns/shop/sa/orders"
 URI, DNS = x509.UniformResourceIdentifier, x509.DNSName
 TEAM = {name: {"groups": "team"} for name in ("alice", "bob", "carol")}
-
-
-def presenting(harness, certificate):
-    session = harness.session(None)
-    session.present([each.der for each in certificate.lineage], session.listener.tls)
-    return session
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,14 @@ from pathlib import Path
 import confluent_kafka
 import pytest
 
-from tests.brokers.kafka.wire import Wire, producing
+from tests.brokers.kafka.wire import Wire, batch, producing
 from tests.support.gate import gate
 from tests.support.java import JAVA, compiled
 from tests.support.launchers.kafka import classpath, kafka
 from tests.support.processes import HOST, eventually
 from tests.system.logins.helpers import USERS
 from tests.system.logins.installing import EXAMPLE
-from tests.system.logins.issuing import Pki, Signer, trusting
+from tests.system.logins.issuing import ISSUER, Pki, Signer, jwks, trusting
 
 RULES = [{"groups": "team", "allow": "write", "topic": "ok-*"}]
 OAUTH = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
@@ -155,6 +155,29 @@ def test_a_client_outlives_its_tokens_on_one_connection(
     found = direct.read(topic)
     assert outcome.result() == f"sent {len(found)}"
     assert found == [b"%d" % number for number in range(len(found))]
+
+
+def test_a_consumer_outlives_a_new_signing_key(java, direct, topic, web, tmp_path):
+    signers = [Signer()]
+    source = {"url": web.serve("/keys", jwks(*signers)), "every": "1h"}
+    tokens = {"issuer": ISSUER, "audience": "mq", "jwks": source}
+    listener = {"protocol": "kafka", "upstream": {"address": direct.address}}
+    rules = [{"groups": "team", "allow": "read", "resource": "ok-*", "brokers": "kafka"}]
+
+    with ThreadPoolExecutor() as pool, gate(tmp_path, listener, USERS, rules, tokens=tokens) as own:
+        settings = bearer(web, lambda: signers[-1].token(life=8), 4) | {
+            "bootstrap.servers": f"{HOST}:{own.port}",
+            "group.id": topic,
+            "auto.offset.reset": "earliest",
+        }
+        outcome = pool.submit(java, "kafka", topic, settings)
+        own.wait_for("login")
+        signers.append(Signer())
+        eventually(lambda: outcome.done() or len(own.events("login_failed")) > 1, 60)
+        with own.reloading():
+            web.serve("/keys", jwks(*signers))
+        direct.ask("Produce", 9, **producing(topic, records=batch(b"after the new key")))
+        assert outcome.result() == "received after the new key"
 
 
 def test_bad_tokens_are_refused_and_a_good_one_meets_the_rules(java, direct, topic, web, signer):

@@ -1,6 +1,5 @@
 """Users, rules and keys that are fetched."""
 
-import ssl
 import threading
 
 import pytest
@@ -12,6 +11,8 @@ from mqgate.config import web as config_web
 from mqgate.config.sources import HttpSource
 from mqgate.plugins import SourceError
 from tests.brokers.rabbitmq.frames import Client, method
+from tests.support import drivers
+from tests.support.drivers.base import Refusal
 from tests.support.gate import mqgate, serve, write_file
 from tests.support.processes import HOST, eventually, free_port
 from tests.system.logins.helpers import (
@@ -24,7 +25,7 @@ from tests.system.logins.helpers import (
     round_trip_works,
     write_settings,
 )
-from tests.system.logins.issuing import ISSUER, Signer, jwks
+from tests.system.logins.issuing import ISSUER, Signer, jwks, serving
 from tests.system.logins.web import website
 
 
@@ -71,7 +72,7 @@ def test_a_directory_is_polled_and_its_changes_take_effect(rabbit, web, tmp_path
         assert "-secret" not in running.log.read_text()
 
 
-def test_no_client_causes_a_request_but_sighup_does(rabbit, web, tmp_path):
+def test_no_password_causes_a_request_but_sighup_does(rabbit, web, tmp_path):
     source = {"url": web.serve("/users", people("dora")), "every": "1h"}
     with serve(write_settings(tmp_path, amqp(rabbit), user_sources=source)) as running:
         web.serve("/users", people("dora", "dan"))
@@ -138,7 +139,8 @@ def test_keys_are_refreshed_and_a_withdrawn_one_ends_its_connections(rabbit, web
         running.change(settings={"tokens": tokens})
         running.wait_for("source_failed")
         assert round_trip_works(Client(running.port, "alice"))
-        assert is_refused(running.port, "x", old.token())
+        with pytest.raises(Refusal, match="CONNECTION_FORCED"):
+            drivers.Amqp.connect(running.port, "x", old.token())
         with running.reloading():
             web.serve("/keys", jwks(old, new))
         first, second = (Client(running.port, "x", each.token()) for each in (old, new))
@@ -159,7 +161,7 @@ def test_a_token_is_renewed_by_update_secret_or_its_connection_ends(rabbit, web,
 
     with serve(write_settings(tmp_path, amqp(rabbit), tokens=tokens)) as running:
         # These go first, so that no first use of anything falls within the brief token's life.
-        for bad in (signer.token("eve"), signer.token(life=-5), Signer().token()):
+        for bad in (signer.token("eve"), signer.token(life=-5), Signer(kid=signer.kid).token()):
             assert update(Client(running.port, "x", signer.token()), bad).reply_code == 530
         brief = signer.token(life=4)
         renewed = Client(running.port, "x", brief)
@@ -228,9 +230,7 @@ def test_a_reply_is_bounded_in_size_and_time(web, tmp_path, monkeypatch):
 
 
 def test_https_is_verified(pki, tmp_path):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(pki.server_file)
-    with website(context) as site:
+    with website(serving(pki.server, tmp_path)) as site:
         source = {"url": site.serve("/users", people("dora")), "token": "t"}
         assert "TLS failed" in faults(tmp_path, user_sources=source)
         assert not site.seen

@@ -10,7 +10,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from mqgate.errors import Refused
+from mqgate.errors import Refused, TemporaryRefusal
 from mqgate.identity import Attempt, BadLogin
 from mqgate.identity.tokens import read_keys
 from mqgate.policy import Request
@@ -33,6 +33,12 @@ def why_refused(harness, token, **where):
     reason = refusal(harness, harness.session(None, **where).log_in, b"x", token.encode())
     assert token not in json.dumps(harness.log)
     return reason
+
+
+def assert_key_is_unknown(harness, token):
+    with pytest.raises(TemporaryRefusal):
+        log_in(harness, token)
+    assert "not in the issuer's JWKS" in harness.events("login_failed")[-1]["reason"]
 
 
 @pytest.mark.parametrize("algorithm", ["RS256", "PS512", "ES256", "EdDSA"])
@@ -63,6 +69,10 @@ def test_a_token_gives_its_user_its_groups_and_its_expiry(tmp_path, algorithm):
         ({"aud": "other"}, "another audience"),
         ({"aud": "mq-test"}, "another audience"),
         ({"aud": None}, "has no `aud`"),
+        ({"aud": None, "client_id": "other"}, "another audience"),
+        ({"aud": "other", "client_id": "mq"}, "another audience"),
+        ({"aud": [], "client_id": "mq"}, "another audience"),
+        ({"aud": {"mq": 1}}, "another audience"),
         ({"iss": ISSUER + ".evil"}, "unknown user"),
         ({"iss": None}, "unknown user"),
         ({"sub": None}, "no user name"),
@@ -86,6 +96,17 @@ def test_a_token_with_wrong_claims_is_refused(harness, signer, changes, reason):
     assert reason in why_refused(harness(), signer.token(**changes))
 
 
+def test_cognitos_access_token_has_a_client_id_for_its_audience(harness, signer):
+    gate = harness(audience=["app1", "app2"], user_claim="username", groups_claim="cognito:groups")
+    cognito = {"client_id": "app2", "token_use": "access", "cognito:groups": ["team"]}
+    session = log_in(gate, signer.token(aud=None, groups=None, username="ann", **cognito))
+    assert (session.user, session.subject.groups) == ("ann", {"team"})
+    gate.settings["tokens"]["audience"] = "app1"
+    gate.change_rules(RULES)
+    with pytest.raises(Refused, match="another audience"):
+        session.review()
+
+
 def test_a_token_that_the_issuer_did_not_sign_is_refused(harness, signer):
     def part(data):
         data = data if isinstance(data, bytes) else json.dumps(data).encode()
@@ -105,7 +126,7 @@ def test_a_token_that_the_issuer_did_not_sign_is_refused(harness, signer):
         jwt.encode(claims(), forger.key, "RS256", {"jwk": forger.jwk}),
     ):
         assert why_refused(gate, token) == "the token is not signed by the issuer's key"
-    assert "not in the issuer's JWKS" in why_refused(gate, Signer().token())
+    assert_key_is_unknown(gate, Signer().token())
 
 
 @pytest.mark.parametrize(
@@ -206,7 +227,7 @@ def test_one_issuer_cannot_speak_for_another(tmp_path, signer):
     gate = FilterHarness("amqp", RULES, tokens=[trusting(tmp_path, signer), theirs])
     subject = log_in(gate, partner.token("alice", iss="partner")).subject
     assert (subject.user, subject.groups) == ("p:alice", {"p:team"})
-    assert "not in the issuer's JWKS" in why_refused(gate, partner.token())
+    assert_key_is_unknown(gate, partner.token())
     assert "another issuer" in why_refused(gate, signer.token("p:alice"))
     del theirs["prefix"]
     assert "give one a `prefix`" in faults(tmp_path, tokens=[trusting(tmp_path, signer), theirs])

@@ -1,6 +1,7 @@
 import java.io.FileReader;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
@@ -8,14 +9,16 @@ import java.util.Set;
 import javax.security.auth.callback.Callback;
 import javax.security.auth.callback.UnsupportedCallbackException;
 import javax.security.auth.login.AppConfigurationEntry;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.security.auth.AuthenticateCallbackHandler;
 import org.apache.kafka.common.security.oauthbearer.OAuthBearerToken;
 import org.apache.kafka.common.security.oauthbearer.OAuthBearerTokenCallback;
+import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** For each properties file named on a line of input: produce with it, and print the outcome. */
+/** For each properties file named on a line of input: produce or consume, and print the outcome. */
 public class Logins {
     public static void main(String[] unused) throws Exception {
         var input = new java.util.Scanner(System.in);
@@ -27,6 +30,26 @@ public class Logins {
     }
 
     static String outcome(Properties settings) {
+        try {
+            return settings.containsKey("group.id") ? consume(settings) : produce(settings);
+        } catch (Exception error) {
+            Throwable cause = error;
+            while (cause.getCause() != null) cause = cause.getCause();
+            return cause.getClass().getSimpleName() + ": " + cause.getMessage();
+        }
+    }
+
+    /** Until the first message. As in most applications, an exception from poll is the end. */
+    static String consume(Properties settings) {
+        var text = new StringDeserializer();
+        try (var consumer = new KafkaConsumer<>(settings, text, text)) {
+            consumer.subscribe(List.of(settings.getProperty("test.topic")));
+            for (var record : consumer.poll(Duration.ofSeconds(90))) return "received " + record.value();
+            return "received nothing";
+        }
+    }
+
+    static String produce(Properties settings) throws Exception {
         var text = new StringSerializer();
         try (var producer = new KafkaProducer<>(settings, text, text)) {
             int sent = 0;
@@ -37,10 +60,6 @@ public class Logins {
                 if (until != null) Thread.sleep(50);
             } while (until != null && !Files.exists(Path.of(until)));
             return "sent " + sent;
-        } catch (Exception error) {
-            Throwable cause = error;
-            while (cause.getCause() != null) cause = cause.getCause();
-            return cause.getClass().getSimpleName() + ": " + cause.getMessage();
         }
     }
 

@@ -22,7 +22,7 @@ from mqgate.brokers.activemq.openwire import upstream
 from mqgate.brokers.activemq.openwire.durables import DurableLister
 from mqgate.brokers.activemq.openwire.filter import OpenWireFilter
 from mqgate.brokers.activemq.openwire.reading import read_frame, read_offer
-from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused, TemporaryRefusal
 from mqgate.policy import Request
 from mqgate.policy.rule import CONNECT
 from mqgate.runtime.broker import Brokers
@@ -71,18 +71,19 @@ class OpenWireFrontend(ActiveMqFrontend):
                 raise Disconnected("the broker refused the client id")
             with session.asking_broker():
                 await self.wait_for_catalog()  # the broker may have come up since the last wait
+        except (BrokerUnavailable, TemporaryRefusal) as error:
+            # A `failover:` client takes a hang-up as the sign to try again. It would hand an
+            # exception to its application instead.
+            if not login["fault_tolerant"]:
+                cause = str(error) if isinstance(error, TemporaryRefusal) else UNAVAILABLE
+                await client.send_all(frames.failure(login, cause, _IO_EXCEPTION))
+            await _linger(session, client)
+            raise
         except (Refused, Denied) as refusal:
             await client.send_all(frames.failure(login, str(refusal)))
             await _linger(session, client)
             if isinstance(refusal, Denied):
                 raise Refused(str(refusal)) from None
-            raise
-        except BrokerUnavailable:
-            # A `failover:` client takes a hang-up as the sign to try again. It would hand an
-            # exception to its application instead.
-            if not login["fault_tolerant"]:
-                await client.send_all(frames.failure(login, UNAVAILABLE, _IO_EXCEPTION))
-            await _linger(session, client)
             raise
         if login["wants_answer"]:
             await client.send_all(encode(answer))

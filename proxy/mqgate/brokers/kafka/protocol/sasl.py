@@ -3,7 +3,7 @@
 import math
 import time
 
-from mqgate.errors import OverLimit, ProtocolError, Refused
+from mqgate.errors import ProtocolError, Refused, TemporaryRefusal
 from mqgate.runtime.login import SaslExchange
 from mqgate.runtime.session import Session
 from mqgate.wire.kafka import codes
@@ -58,7 +58,7 @@ class Sasl:
             if self.refusal:
                 raise self.refusal
             reply = await exchange.step(token)
-        except OverLimit:
+        except TemporaryRefusal:
             raise  # a bare close, since clients take any error code here as final
         except Refused as refusal:
             self.refusal = refusal

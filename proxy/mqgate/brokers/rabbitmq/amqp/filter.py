@@ -17,7 +17,7 @@ from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
 from mqgate.brokers.rabbitmq.bindings import Bindings
 from mqgate.brokers.rabbitmq.permissions import Permissions, as_text
 from mqgate.brokers.rabbitmq.state import RabbitMq
-from mqgate.errors import Refused
+from mqgate.errors import Refused, TemporaryRefusal
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.jobs import Steps
@@ -89,6 +89,8 @@ class AmqpFilter(Filter):
             raise ConnectionException(cause, ReplyCode.NOT_ALLOWED)
         try:
             yield from self.wait_for(partial(session.log_in, self._permissions.user_id, secret))
+        except TemporaryRefusal as refusal:
+            abort(self, ReplyCode.CONNECTION_FORCED, f"mqgate: {refusal}", str(refusal))
         except Refused:
             text = "New secret was refused by one of the backends"
             abort(self, ReplyCode.NOT_ALLOWED, text, "the new secret was refused")

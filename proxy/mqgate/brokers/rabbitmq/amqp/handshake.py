@@ -9,7 +9,7 @@ from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
 from mqgate.brokers.rabbitmq.amqp.server_properties import ServerProperties
 from mqgate.brokers.rabbitmq.state import RabbitMq
-from mqgate.errors import BrokerUnavailable, LoginRefused, OverLimit, Refused
+from mqgate.errors import BrokerUnavailable, LoginRefused, Refused, TemporaryRefusal
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
@@ -56,7 +56,7 @@ class Handshake:
         try:
             await self._log_in(*await self._start())
             stream, offer = await self._log_in_to_broker()
-        except (BrokerUnavailable, OverLimit) as error:
+        except (BrokerUnavailable, TemporaryRefusal) as error:
             # Clients take any close before this point for a refused login, and give up.
             await self._negotiate(_DEFAULT_OFFER)
             await self._tell_to_retry(error)
@@ -124,7 +124,7 @@ class Handshake:
                     " For details see the broker logfile.",
                 )
             raise
-        except OverLimit:
+        except TemporaryRefusal:
             raise
         except Refused as refused:
             await self._close(ReplyCode.ACCESS_REFUSED, str(refused))
@@ -175,9 +175,9 @@ class Handshake:
             raise ConnectionException(f"channel_max must be from 1 to {offer.channel_max}")
         return tuning, (await peer.expect(self._client, Method.OPEN)).name()
 
-    async def _tell_to_retry(self, error: BrokerUnavailable | OverLimit) -> NoReturn:
+    async def _tell_to_retry(self, error: BrokerUnavailable | TemporaryRefusal) -> NoReturn:
         """With the code of a broker that is shutting down, which clients retry."""
-        cause = str(error) if isinstance(error, OverLimit) else "the broker is unavailable"
+        cause = str(error) if isinstance(error, TemporaryRefusal) else "the broker is unavailable"
         await self._close(ReplyCode.CONNECTION_FORCED, f"mqgate: {cause}")
         raise error
 

@@ -7,7 +7,7 @@ from h2.errors import ErrorCodes
 from mqgate.brokers.rocketmq.grpc import rpcs, schema
 from mqgate.brokers.rocketmq.grpc.authorizer import GrpcListenerState
 from mqgate.brokers.rocketmq.grpc.calls import UNAUTHENTICATED, UNAVAILABLE, Calls
-from mqgate.errors import OverLimit, ProtocolError, Refused
+from mqgate.errors import ProtocolError, Refused, TemporaryRefusal
 from mqgate.policy import Subject
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
@@ -144,7 +144,11 @@ class GrpcFilter(Filter):
 
     def _refuse_login(self, stream: Http2Stream, headers: Headers, error: Refused) -> None:
         if headers.get(b":path") in rpcs.RPCS:
-            code = schema.TOO_MANY_REQUESTS if isinstance(error, OverLimit) else schema.UNAUTHORIZED
+            code = (
+                schema.TOO_MANY_REQUESTS
+                if isinstance(error, TemporaryRefusal)
+                else schema.UNAUTHORIZED
+            )
             self._calls.answer(stream, code, str(error))
         else:
             self._calls.answer_plainly(stream, UNAUTHENTICATED, str(error))

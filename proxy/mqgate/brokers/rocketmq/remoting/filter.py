@@ -15,7 +15,7 @@ from mqgate.brokers.rocketmq.remoting.members import ClientIds, GroupMembership
 from mqgate.brokers.rocketmq.remoting.producer import SendHandler
 from mqgate.brokers.rocketmq.remoting.pushes import BrokerRequests
 from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker
-from mqgate.errors import LoginRefused, OverLimit
+from mqgate.errors import LoginRefused, TemporaryRefusal
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.jobs import Steps
@@ -184,8 +184,10 @@ class RemotingFilter(Filter):
         """For a request from another user, with another password, or with a bad signature."""
         try:
             yield from self.wait_for(partial(signing.log_in, self.session, name, verifies))
-        except (LoginRefused, OverLimit) as error:
-            code = frames.SYSTEM_BUSY if isinstance(error, OverLimit) else frames.NO_PERMISSION
+        except (LoginRefused, TemporaryRefusal) as error:
+            code = (
+                frames.SYSTEM_BUSY if isinstance(error, TemporaryRefusal) else frames.NO_PERMISSION
+            )
             self._tracker.refuse(request, code, str(error))
             return False
         self._signed = name is not None

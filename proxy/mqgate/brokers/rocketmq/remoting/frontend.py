@@ -21,9 +21,9 @@ from mqgate.brokers.rocketmq.state import RocketMqState
 from mqgate.errors import (
     BrokerUnavailable,
     LoginRefused,
-    OverLimit,
     ProtocolError,
     Refused,
+    TemporaryRefusal,
 )
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
@@ -85,7 +85,11 @@ class RemotingFrontend(Frontend):
                 name = request.fields.get("AccessKey")
                 await signing.log_in(session, name, signing.take_signature(request))
             except Refused as error:
-                code = frames.SYSTEM_BUSY if isinstance(error, OverLimit) else frames.NO_PERMISSION
+                code = (
+                    frames.SYSTEM_BUSY
+                    if isinstance(error, TemporaryRefusal)
+                    else frames.NO_PERMISSION
+                )
                 await _answer(client, request, code, str(error))
                 if isinstance(error, LoginRefused):
                     return None
