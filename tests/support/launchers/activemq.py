@@ -8,7 +8,7 @@ from tests.support.java import JAVA, compiled, jars
 from tests.support.processes import HOST, ROOT, free_port, running
 
 VERSIONS = ("5.17", "6")
-RELEASE_6 = "6.3.3"
+RELEASE_6 = "6.3.1"
 DEBIAN = Path("/usr/share/activemq")
 MAIN = ROOT / "tests/brokers/activemq/clients/RunBroker.java"
 XML = """<?xml version="1.0" encoding="UTF-8"?>

@@ -17,7 +17,7 @@ from tests.support import netns
 from tests.support.java import JAVA, compiled, jars
 from tests.support.processes import eventually, running
 
-VERSION = "5.5.1"
+VERSION = "5.5.0"
 CLUSTER = "DefaultCluster"
 NAMESRV_PORT = 9876
 BROKER_PORT = 10911  # further brokers follow in steps of 10
