@@ -64,7 +64,7 @@ spec:
             - {name: account, mountPath: /etc/mqgate/secrets/account, readOnly: true}
       containers:
         - name: activemq
-          image: apache/activemq-classic:6.1.7
+          image: apache/activemq:6.3.1
           command:
             - java
             - -Xmx512m
@@ -88,10 +88,11 @@ spec:
             - {name: broker-config, mountPath: /etc/broker/config, readOnly: true}
             - {name: broker-secrets, mountPath: /etc/broker/secrets, readOnly: true}
       volumes:
+        # Only mqgate mounts these four. With 0440, it could not read them in a pod with no fsGroup.
         - {name: config, configMap: {name: activemq-mqgate}}
-        - {name: users, secret: {secretName: activemq-users, defaultMode: 0440}}
-        - {name: tls, secret: {secretName: activemq-tls, defaultMode: 0440}}
-        - {name: account, secret: {secretName: activemq-account, defaultMode: 0440}}
+        - {name: users, secret: {secretName: activemq-users, defaultMode: 0444}}
+        - {name: tls, secret: {secretName: activemq-tls, defaultMode: 0444}}
+        - {name: account, secret: {secretName: activemq-account, defaultMode: 0444}}
         - {name: broker-config, configMap: {name: activemq-broker}}
         - {name: broker-secrets, secret: {secretName: activemq-broker, defaultMode: 0440}}
   volumeClaimTemplates:

@@ -1,31 +1,52 @@
 # Run deploy/make-secrets on this folder first.
+
+# A missing secret is an error. Otherwise Docker would mount an empty folder in its place.
+x-secret: &secret {type: bind, read_only: true, bind: {create_host_path: false}}
+
 services:
-  kafka:
-    image: apache/kafka:4.4.0
+  # Owns the network and the ports, as a pod does. Docker gives a container a new network each time
+  # that it restarts, and leaves those that shared the old one cut off. This one never exits.
+  network:
+    image: busybox:1.37
+    command: [sleep, infinity]
+    init: true
+    restart: unless-stopped # after a restart of Docker itself
+    user: "65534:65534"
+    read_only: true
+    cap_drop: [ALL]
     hostname: kafka-0
     extra_hosts: ["kafka-0.local:127.0.0.1"]
+    networks:
+      default: {aliases: [kafka]} # what other containers dial, and the certificate names
+    ports:
+      - "9092:9092"
+      - "127.0.0.1:9464:9464"
+
+  kafka:
+    image: apache/kafka:4.4.0
     command: [bash, /etc/broker/config/start.sh]
     environment:
       NODES: "1"
       DOMAIN: local
       PEER_ADDRESS: 127.0.0.1 # there are no other brokers
       KAFKA_HEAP_OPTS: -Xmx512m
+    network_mode: service:network
     restart: unless-stopped
     stop_grace_period: 60s
-    ports: # mqgate's, which shares this container's network
-      - "9092:9092"
-      - "127.0.0.1:9464:9464"
     volumes:
       - data:/var/lib/kafka/data
       - ./broker:/etc/broker/config:ro
-      - ./secrets/broker:/etc/broker/secrets:ro
+      - {<<: *secret, source: ./secrets/broker, target: /etc/broker/secrets}
 
   mqgate:
     image: mqgate:0.2.0
     build: {context: ../.., dockerfile: deploy/Dockerfile}
     command: [run, /etc/mqgate/config/single.yaml]
-    network_mode: service:kafka
+    network_mode: service:network
     depends_on: [kafka] # so it also stops first, and drains while the broker is up
+    healthcheck: # by name, so that it also fails if this container is cut off from the network
+      test: [CMD, mqgate, health, --ready, "kafka:9464"]
+      start_period: 2m
     restart: unless-stopped
     stop_grace_period: 30s
     mem_limit: 1g # see `limits` in mqgate's settings
@@ -34,9 +55,9 @@ services:
     security_opt: ["no-new-privileges:true"]
     volumes: # folders, since a mounted file does not follow an editor's rename
       - ./config:/etc/mqgate/config:ro
-      - ./secrets/users:/etc/mqgate/secrets/users:ro
-      - ./secrets/tls:/etc/mqgate/secrets/tls:ro
-      - ./secrets/account:/etc/mqgate/secrets/account:ro
+      - {<<: *secret, source: ./secrets/users, target: /etc/mqgate/secrets/users}
+      - {<<: *secret, source: ./secrets/tls, target: /etc/mqgate/secrets/tls}
+      - {<<: *secret, source: ./secrets/account, target: /etc/mqgate/secrets/account}
 
 volumes:
   data:

@@ -85,10 +85,11 @@ spec:
             - {name: broker-config, mountPath: /etc/broker/config, readOnly: true}
             - {name: broker-secrets, mountPath: /etc/broker/secrets, readOnly: true}
       volumes:
+        # Only mqgate mounts these four. With 0440, it could not read them in a pod with no fsGroup.
         - {name: config, configMap: {name: kafka-mqgate}}
-        - {name: users, secret: {secretName: kafka-users, defaultMode: 0440}}
-        - {name: tls, secret: {secretName: kafka-tls, defaultMode: 0440}}
-        - {name: account, secret: {secretName: kafka-account, defaultMode: 0440}}
+        - {name: users, secret: {secretName: kafka-users, defaultMode: 0444}}
+        - {name: tls, secret: {secretName: kafka-tls, defaultMode: 0444}}
+        - {name: account, secret: {secretName: kafka-account, defaultMode: 0444}}
         - {name: broker-config, configMap: {name: kafka-broker}}
         - {name: broker-secrets, secret: {secretName: kafka-broker, defaultMode: 0440}}
   volumeClaimTemplates:

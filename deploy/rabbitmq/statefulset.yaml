@@ -63,7 +63,7 @@ spec:
             - {name: account, mountPath: /etc/mqgate/secrets/account, readOnly: true}
       containers:
         - name: rabbitmq
-          image: rabbitmq:4.1
+          image: rabbitmq:4.2.5
           command: [rabbitmq-server]
           env:
             - {name: RABBITMQ_NODENAME, value: rabbit@localhost}
@@ -84,10 +84,11 @@ spec:
             - {name: data, mountPath: /var/lib/rabbitmq}
             - {name: broker-config, mountPath: /etc/rabbitmq/conf.d, readOnly: true}
       volumes:
+        # Only mqgate mounts these four. With 0440, it could not read them in a pod with no fsGroup.
         - {name: config, configMap: {name: rabbitmq-mqgate}}
-        - {name: users, secret: {secretName: rabbitmq-users, defaultMode: 0440}}
-        - {name: tls, secret: {secretName: rabbitmq-tls, defaultMode: 0440}}
-        - {name: account, secret: {secretName: rabbitmq-account, defaultMode: 0440}}
+        - {name: users, secret: {secretName: rabbitmq-users, defaultMode: 0444}}
+        - {name: tls, secret: {secretName: rabbitmq-tls, defaultMode: 0444}}
+        - {name: account, secret: {secretName: rabbitmq-account, defaultMode: 0444}}
         - name: broker-config
           projected:
             defaultMode: 0440

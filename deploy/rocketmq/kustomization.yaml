@@ -11,7 +11,14 @@ configMapGenerator:
   - name: rocketmq-mqgate
     files: [config/mqgate.yaml, config/rules.yaml]
   - name: rocketmq-broker
-    files: [broker/broker.properties, broker/namesrv.properties, broker/start.sh, broker/NoReplication.java]
+    files:
+      - broker/broker.properties
+      - broker/namesrv.properties
+      - broker/proxy.json
+      - broker/logback.xml
+      - broker/start.sh
+      - broker/LoopbackProxy.java
+      - broker/NoReplication.java
 secretGenerator:
   - name: rocketmq-users
     files: [secrets/users/users.yaml]

@@ -9,6 +9,7 @@ spec:
     app: rocketmq
   ports:
     - {name: remoting, port: 9876}
+    - {name: grpc, port: 8443}
 ---
 # Whatever is not listed is blocked: any port of the broker's that is opened later.
 apiVersion: networking.k8s.io/v1
@@ -22,6 +23,7 @@ spec:
   ingress:
     - ports:
         - port: 9876
+        - port: 8443
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: monitoring}

@@ -28,6 +28,7 @@ spec:
           args: [run, /etc/mqgate/config/mqgate.yaml]
           ports:
             - {name: remoting, containerPort: 9876}
+            - {name: grpc, containerPort: 8443}
             - {name: admin, containerPort: 9464}
           # Not /readyz: the broker is only started once this has passed.
           startupProbe:
@@ -62,7 +63,7 @@ spec:
             - {name: tls, mountPath: /etc/mqgate/secrets/tls, readOnly: true}
             - {name: account, mountPath: /etc/mqgate/secrets/account, readOnly: true}
         - name: namesrv
-          image: apache/rocketmq:5.5.1
+          image: apache/rocketmq:5.5.0
           restartPolicy: Always
           command: [bash, /etc/broker/config/start.sh, namesrv]
           resources:
@@ -74,7 +75,7 @@ spec:
             - {name: broker-config, mountPath: /etc/broker/config, readOnly: true}
       containers:
         - name: rocketmq
-          image: apache/rocketmq:5.5.1
+          image: apache/rocketmq:5.5.0
           command: [bash, /etc/broker/config/start.sh, broker]
           lifecycle:
             preStop:
@@ -91,10 +92,11 @@ spec:
             - {name: broker-config, mountPath: /etc/broker/config, readOnly: true}
             - {name: broker-secrets, mountPath: /etc/broker/secrets, readOnly: true}
       volumes:
+        # Only mqgate mounts these four. With 0440, it could not read them in a pod with no fsGroup.
         - {name: config, configMap: {name: rocketmq-mqgate}}
-        - {name: users, secret: {secretName: rocketmq-users, defaultMode: 0440}}
-        - {name: tls, secret: {secretName: rocketmq-tls, defaultMode: 0440}}
-        - {name: account, secret: {secretName: rocketmq-account, defaultMode: 0440}}
+        - {name: users, secret: {secretName: rocketmq-users, defaultMode: 0444}}
+        - {name: tls, secret: {secretName: rocketmq-tls, defaultMode: 0444}}
+        - {name: account, secret: {secretName: rocketmq-account, defaultMode: 0444}}
         - {name: broker-config, configMap: {name: rocketmq-broker}}
         - {name: broker-secrets, secret: {secretName: rocketmq-broker, defaultMode: 0440}}
   volumeClaimTemplates:

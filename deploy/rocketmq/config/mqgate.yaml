@@ -10,6 +10,14 @@ listeners:
       address: 127.0.0.1:9877
       username: mqgate
       password: {file: ../secrets/account/password}
+  - name: grpc
+    protocol: rocketmq-grpc
+    listen: 0.0.0.0:8443
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    upstream:
+      address: 127.0.0.1:8081
+      username: mqgate
+      password: {file: ../secrets/account/password}
 admin:
   listen: 0.0.0.0:9464
   groups: admins

@@ -1,14 +1,21 @@
 """Stand-ins for the images that the manifests name: the same programs at the same paths.
 
-Each returns bubblewrap's options. The programs are this machine's packages and Maven's jars.
+Each returns bubblewrap's options. The programs come from conda-forge and Maven Central, in the
+release that the image's tag names.
 """
 
+import shutil
 import sys
+import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
-from tests.support.launchers import kafka, rocketmq
+from tests.support.conda import installed
+from tests.support.java import jars
+from tests.support.launchers import activemq, kafka, rocketmq
 from tests.support.processes import ROOT
 
+RABBITMQ = "4.2.5"
 _QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 
 
@@ -27,9 +34,15 @@ def _mqgate(folder):
 
 
 def _rabbitmq(folder):
-    path = "/usr/lib/rabbitmq/bin:/usr/bin:/bin"
-    # Debian's start script execs the VM only under systemd. The image's always does.
-    return _environment(PATH=path, HOME="/var/lib/rabbitmq", RUNNING_UNDER_SYSTEMD="true")
+    prefix = installed(f"rabbitmq-server={RABBITMQ}")
+    return _visible(prefix) + _environment(
+        PATH=f"{prefix}/lib/rabbitmq/sbin:{prefix}/bin:/usr/bin:/bin",
+        HOME="/var/lib/rabbitmq",
+        RUNNING_UNDER_SYSTEMD="true",  # as in the image: the start script execs the VM
+        # The image's defaults. conda-forge's are under its prefix.
+        RABBITMQ_CONFIG_FILES="/etc/rabbitmq/conf.d",
+        RABBITMQ_MNESIA_BASE="/var/lib/rabbitmq/mnesia",
+    )
 
 
 def _kafka(folder):
@@ -49,28 +62,44 @@ def _kafka(folder):
 
 
 def _activemq(folder):
-    # The launcher finds its home from its own real path, which Debian keeps elsewhere.
-    home = "-Dactivemq.home=/opt/apache-activemq"
-    link = ["--symlink", "/usr/share/activemq", "/opt/apache-activemq"]
-    return link + _environment(JDK_JAVA_OPTIONS=f"{_QUICK_JVM} {home}")
+    console = jars(f"org.apache.activemq:activemq-console:{activemq.RELEASE_6}")
+    libraries = Path(activemq.classpath("6").partition(":")[0]).parent
+    [console] = Path(console).parent.glob("activemq-console-*.jar")
+    (folder / "bin").mkdir()
+    (folder / "lib/optional").mkdir(parents=True)
+    shutil.copy(console, folder / "lib")
+    # The distribution's bin/activemq.jar is the console's `Main` alone, which then loads lib/.
+    main = "org/apache/activemq/console/Main"
+    with (
+        zipfile.ZipFile(console) as whole,
+        zipfile.ZipFile(folder / "bin/activemq.jar", "w") as jar,
+    ):
+        jar.writestr("META-INF/MANIFEST.MF", f"Main-Class: {main.replace('/', '.')}\n")
+        for name in whole.namelist():
+            if name.startswith(main):
+                jar.writestr(name, whole.read(name))
+    home = "/opt/apache-activemq"
+    mounts = ["--ro-bind", folder, home, "--ro-bind", libraries, f"{home}/lib/optional"]
+    return mounts + _environment(JDK_JAVA_OPTIONS=_QUICK_JVM)
 
 
 def _rocketmq(folder):
-    # The image has Java 8, which has no modules, so all JDK internals are accessible.
-    opened = " ".join(
-        f"--add-opens=java.base/{package}=ALL-UNNAMED"
-        for package in ("java.nio", "java.lang", "jdk.internal.ref", "sun.nio.ch")
-    )
+    java = installed("openjdk=8")  # as in the image
     full_disk = "-Drocketmq.broker.diskSpaceWarningLevelRatio=0.99"
-    options = f"{_QUICK_JVM} {opened} {full_disk}"
-    jars = ["--ro-bind", Path(rocketmq.classpath()).parent, "/home/rocketmq/lib"]
-    return jars + _environment(ROCKETMQ_HOME="/home/rocketmq", JDK_JAVA_OPTIONS=options)
+    libraries = ["--ro-bind", Path(rocketmq.classpath()).parent, "/home/rocketmq/lib"]
+    variables = _environment(
+        PATH=f"{java}/bin:/usr/bin:/bin",
+        ROCKETMQ_HOME="/home/rocketmq",
+        JAVA_TOOL_OPTIONS=f"{_QUICK_JVM} {full_disk}",
+    )
+    return _visible(java) + libraries + variables
 
 
+# With their tags, so that a manifest cannot name a release that the tests do not run.
 IMAGES = {
-    "mqgate": _mqgate,
-    "rabbitmq": _rabbitmq,
-    "apache/kafka": _kafka,
-    "apache/activemq-classic": _activemq,
-    "apache/rocketmq": _rocketmq,
+    f"mqgate:{version('mqgate')}": _mqgate,
+    f"rabbitmq:{RABBITMQ}": _rabbitmq,
+    f"apache/kafka:{kafka.CURRENT}": _kafka,
+    f"apache/activemq:{activemq.RELEASE_6}": _activemq,
+    f"apache/rocketmq:{rocketmq.VERSION}": _rocketmq,
 }

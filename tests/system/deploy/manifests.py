@@ -5,6 +5,7 @@ import shutil
 
 import yaml
 
+from tests.support.conda import installed
 from tests.support.java import run_tool
 from tests.support.processes import ROOT
 
@@ -35,6 +36,12 @@ class Manifests:
 
     def services(self):
         return yaml.safe_load((self.folder / "compose.yaml").read_text())["services"]
+
+    def compose(self):
+        """The services as Compose itself reads them, with its defaults filled in."""
+        program = installed("docker-compose") / "bin/docker-compose"
+        argv = [program, "--file", self.folder / "compose.yaml", "config"]
+        return yaml.safe_load(run_tool(argv))["services"]
 
     def as_in_compose(self):
         """Make these one pod, whose broker has the variables that Compose gives it."""

@@ -27,7 +27,7 @@ _SYSTEM += ["/etc/passwd", "/etc/ld.so.cache", *map(str, Path("/etc").glob("java
 _ENTRYPOINTS = {"mqgate": ["mqgate"]}
 
 
-def _write_volume(folder, files, group):
+def _write_volume(folder, files, mode, group):
     """As the kubelet does: a new folder, a swap of the `..data` link, and the old one deleted."""
     folder.mkdir(exist_ok=True)
     old = list(folder.glob("..at*"))
@@ -35,7 +35,7 @@ def _write_volume(folder, files, group):
     new.chmod(0o755)
     for name, content in files.items():
         (new / name).write_bytes(content)
-        (new / name).chmod(0o440)
+        (new / name).chmod(mode | 0o440 if group else mode)
         os.chown(new / name, 0, group)
     (folder / "..data_tmp").symlink_to(new.name)
     (folder / "..data_tmp").replace(folder / "..data")
@@ -53,7 +53,7 @@ class Container:
         (layer := pod.folder / f"image-{spec['name']}").mkdir()
         security = {**pod.spec["securityContext"], **spec["securityContext"]}
         self._user = [
-            *("setpriv", "--no-new-privs", f"--groups={security['fsGroup']}"),
+            *("setpriv", "--no-new-privs", f"--groups={pod.group or security['runAsGroup']}"),
             *(f"--reuid={security['runAsUser']}", f"--regid={security['runAsGroup']}"),
         ]
         options = ["--clearenv", "--setenv", "PATH", "/usr/bin:/bin", "--setenv", "LANG", "C.UTF-8"]
@@ -62,7 +62,7 @@ class Container:
         options += ["--proc", "/proc", "--dev", "/dev", "--ro-bind", pod.hosts, "/etc/hosts"]
         if not security.get("readOnlyRootFilesystem"):
             options += ["--perms", "1777", "--tmpfs", "/tmp"]
-        options += IMAGES[image](layer)
+        options += IMAGES[spec["image"]](layer)
         for variable in [{"name": "HOSTNAME", "value": pod.name}, *spec.get("env", ())]:
             options += ["--setenv", variable["name"], variable["value"]]
         for mount in spec["volumeMounts"]:
@@ -81,12 +81,15 @@ class Container:
         [self.first] = eventually(psutil.Process(self.process.pid).children)
 
     def pre_stop(self):
-        """Run the hook inside. Its "PID 1" must be the container's, never this machine's."""
+        return self.execute(self.spec["lifecycle"]["preStop"]["exec"]["command"])
+
+    def execute(self, command):
+        """Run it inside. Its "PID 1" must be the container's, never this machine's."""
         pid = self.first.pid
         assert os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid")
-        hook = self.spec["lifecycle"]["preStop"]["exec"]["command"]
         enter = ["nsenter", f"--target={pid}", "--pid", "--mount", "--net"]
-        return subprocess.run([*enter, *self._user, *hook], timeout=60).returncode
+        argv = [*enter, *self._user, *command]
+        return subprocess.run(argv, env=self.first.environ(), timeout=60).returncode
 
     def kill(self):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -110,17 +113,18 @@ class Pod:
         self.manifests, self.spec = manifests, manifests.pod
         self.folder, self.hosts = folder / name, folder / "hosts"
         self.containers = {}
+        self.group = self.spec["securityContext"].get("fsGroup", 0)
         (self.folder / "data").mkdir(parents=True)
-        os.chown(self.folder / "data", 0, self.spec["securityContext"]["fsGroup"])
+        os.chown(self.folder / "data", 0, self.group)
         (self.folder / "data").chmod(0o2775)
         self.sync_volumes()
 
     def sync_volumes(self):
         for volume in self.spec["volumes"]:
             files = self.manifests.files_of(volume)
-            _write_volume(
-                self.folder / volume["name"], files, self.spec["securityContext"]["fsGroup"]
-            )
+            [source] = [value for key, value in volume.items() if key != "name"]
+            mode = source.get("defaultMode", 0o644)
+            _write_volume(self.folder / volume["name"], files, mode, self.group)
 
     def start(self, stack):
         for spec in [*self.spec["initContainers"], *self.spec["containers"]]:
@@ -192,10 +196,9 @@ class Cluster:
             netns.HERE.run("ip", "route", "add", address, "via", gateway)  # ends with the link
             self.pods.append(Pod(manifests, name, folder, network, address))
             lines.append(f"{address} {name}.{domain} {name} {domain}")
-        for service in manifests.services().values():
-            lines += (
-                "{2} {0}".format(*each.partition(":")) for each in service.get("extra_hosts", ())
-            )
+        owner = manifests.services()["network"]
+        lines += ("{2} {0}".format(*each.partition(":")) for each in owner.get("extra_hosts", ()))
+        lines += (f"{self.pods[0].address} {it}" for it in owner["networks"]["default"]["aliases"])
         self.hosts.write_text("\n".join(lines) + "\n")
 
     def add_host(self):
@@ -212,12 +215,12 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster(manifests, folder):
+def cluster(manifests, folder, probe="readinessProbe"):
     with contextlib.ExitStack() as stack:
         running = Cluster(manifests, folder, stack)
         for pod in running.pods:
             pod.start(stack)
         for pod in running.pods:
-            pod.wait_for("readinessProbe")
+            pod.wait_for(probe)
         yield running
         assert not any(pod.events("internal_error") for pod in running.pods)

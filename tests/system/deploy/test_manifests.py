@@ -1,15 +1,20 @@
 """What can be checked without starting anything."""
 
+import re
 import subprocess
+from pathlib import Path
 
 import kubernetes_validate
 import pytest
 
 from mqgate.config import load
 from mqgate.runtime.memory import UNMETERED_BYTES
+from mqgate.spec import broker_specs
 from mqgate.transport.tls import RECORD
 from tests.support.gate import mqgate
+from tests.support.java import run_tool
 from tests.support.processes import ROOT
+from tests.system.deploy.images import IMAGES
 from tests.system.deploy.manifests import BROKERS, Manifests, copy_of
 
 MAKE_SECRETS = ROOT / "deploy/make-secrets"
@@ -74,22 +79,90 @@ def test_compose_runs_the_pod_s_containers_and_publishes_only_mqgate(manifests):
     services = manifests.services()
     for container in [*manifests.pod["initContainers"][1:], *manifests.pod["containers"]]:
         service = services[container["name"]]
-        assert (service["image"], service["command"]) == (container["image"], container["command"])
+        command = service.get("entrypoint") or service["command"]
+        assert (service["image"], command) == (container["image"], container["command"])
         if manifests.broker != "kafka":  # which has one node there, and is run that way too
             variables = {each["name"]: each["value"] for each in container.get("env", ())}
             assert service.get("environment", {}) == variables
     sidecar = manifests.pod["initContainers"][0]
     assert services["mqgate"]["image"] == sidecar["image"]
-    mounted = {volume.split(":")[1] for volume in services["mqgate"]["volumes"]}
+    mounted = {volume["target"] for volume in manifests.compose()["mqgate"]["volumes"]}
     assert mounted == {mount["mountPath"] for mount in sidecar["volumeMounts"]}
     published = {port for service in services.values() for port in service.get("ports", ())}
     assert published == {
         "127.0.0.1:9464:9464",
         *(f"{n}:{n}" for n in manifests.ports_open_to_all()),
     }
+
+
+def test_compose_mounts_what_exists_and_makes_no_folder_for_a_missing_secret(manifests):
+    for service in manifests.compose().values():
+        for volume in service.get("volumes", ()):
+            assert volume["source"] == "data" or Path(volume["source"]).exists()
+            if "/secrets/" in volume["source"]:
+                assert not volume["bind"].get("create_host_path")
+
+
+def test_in_compose_a_container_that_never_exits_owns_the_network(manifests):
+    services = dict(manifests.compose())
+    owner = services.pop("network")
+    assert (owner["command"], owner["restart"]) == (["sleep", "infinity"], "unless-stopped")
+    assert "depends_on" not in owner
+    services.pop("own-data", None)
     for service in services.values():
-        for volume in service["volumes"]:
-            assert volume.startswith("data:") or (manifests.folder / volume.split(":")[0]).exists()
+        assert service["network_mode"] == "service:network"
+        assert service["depends_on"]["network"]["restart"]
+        # Docker refuses these on a container that shares another's network.
+        assert not service.keys() & {"ports", "expose", "hostname", "extra_hosts", "dns", "links"}
+        assert all(
+            each["condition"] != "service_healthy" for each in service["depends_on"].values()
+        )
+
+
+@pytest.mark.parametrize("manifests", ["activemq", "rocketmq"], indirect=True)
+def test_in_compose_the_broker_s_user_gets_a_volume_that_its_image_lacks(manifests):
+    services, user = manifests.compose(), manifests.pod["securityContext"]["runAsUser"]
+    broker = services[manifests.broker]
+    assert broker["user"] == f"{user}:{user}"
+    assert services["own-data"]["command"] == ["chown", "-R", broker["user"], "/data"]
+    assert broker["depends_on"]["own-data"]["condition"] == "service_completed_successfully"
+
+
+def test_every_image_is_a_release_that_the_tests_run(manifests):
+    containers = [*manifests.pod["initContainers"], *manifests.pod["containers"]]
+    assert {each["image"] for each in containers} <= IMAGES.keys()
+
+
+def test_a_pod_that_is_not_ready_holds_back_no_other_broker(manifests):
+    workload, service = manifests.find("StatefulSet")["spec"], manifests.find("Service")["spec"]
+    assert manifests.pod["initContainers"][0]["startupProbe"]["httpGet"]["path"] == "/healthz"
+    if workload["replicas"] > 1:
+        assert workload["podManagementPolicy"] == "Parallel"
+        assert service["publishNotReadyAddresses"]
+
+
+def test_the_certificate_is_a_server_s_for_every_name_in_the_cluster(tmp_path):
+    folder = copy_of("kafka", tmp_path)
+    settings = folder / "kustomization.yaml"
+    settings.write_text(settings.read_text().replace("namespace: mq", 'namespace: "shop-1"'))
+    run_tool([MAKE_SECRETS, folder, "mq.example.com"])
+    certificate = folder / "secrets/tls/tls.crt"
+    services = ["kafka.shop-1", "kafka.shop-1.svc", "kafka.shop-1.svc.cluster.local"]
+    pods = [f"kafka-2.{each}" for each in services]
+    for name in ["localhost", "kafka", "mq.example.com", *services, *pods]:
+        checks = ["-x509_strict", "-purpose", "sslserver", "-verify_hostname", name]
+        run_tool(["openssl", "verify", *checks, "-CAfile", certificate, certificate])
+    text = run_tool(["openssl", "x509", "-noout", "-text", "-in", certificate])
+    assert "CA:FALSE" in text
+    assert "ASN1 OID: prime256v1" in text
+
+
+def test_no_page_gives_a_broker_the_port_that_init_gives_mqgate():
+    specs = [each for broker in broker_specs().values() for each in broker.protocols.values()]
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
+    upstreams = {int(port) for port in re.findall(r"address: 127\.0\.0\.1:(\d+)", pages)}
+    assert upstreams
+    assert upstreams.isdisjoint(spec.listen_port for spec in specs)
 
 
 def test_there_is_no_default_password(manifests, tmp_path):

@@ -1,16 +1,20 @@
 """Each broker's pods, run from the manifests, with clients on other hosts."""
 
 import contextlib
+import signal
 import socket
 import ssl
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import grpc
 import httpx
 import pika
 import pytest
 
 from tests.brokers.rocketmq.clients import raw
+from tests.brokers.rocketmq.grpc import official
 from tests.support.processes import ROOT, accepts, eventually
 from tests.system.deploy.manifests import Manifests
 from tests.system.deploy.pods import cluster
@@ -149,10 +153,31 @@ def test_kafka(tmp_path):
 
 def test_kafka_under_compose_opens_no_port_of_its_own(tmp_path):
     """The other brokers run there just as in their pods, as test_manifests.py shows."""
-    with deployed("kafka", tmp_path, compose=True) as (_, running):
+    with deployed("kafka", tmp_path, compose=True) as (manifests, running):
         [pod] = running.pods
         eventually(lambda: pod.listening()[0] == {9093, 9094, 9095})
         assert pod.listening()[1] == {9092, ADMIN_PORT}
+
+        # Where Docker leaves a container whose network's owner has restarted: with loopback alone.
+        _, *health_check = manifests.services()["mqgate"]["healthcheck"]["test"]
+        assert pod.containers["mqgate"].execute(health_check) == 0
+        pod.network.run("ip", "address", "flush", "scope", "global")
+        assert pod.containers["mqgate"].execute(health_check) == 1
+
+
+def test_the_sidecar_lets_an_existing_broker_start_with_no_fsgroup_and_no_users_url(tmp_path):
+    manifests = Manifests("rabbitmq", tmp_path)
+    settings = manifests.folder / "config/mqgate.yaml"
+    down = 'users: [../secrets/users, {url: "http://127.0.0.1:8000/users"}]'  # in the pod's network
+    settings.write_text(settings.read_text().replace("users: ../secrets/users", down))
+    manifests.build()
+    del manifests.pod["securityContext"]["fsGroup"]
+    manifests.pod["containers"] = []  # the kubelet starts them once the start-up probe has passed
+    with cluster(manifests, tmp_path, "startupProbe") as running:
+        [pod] = running.pods
+        eventually(lambda: pod.events("source_failed"))
+        assert pod.passes("livenessProbe")
+        assert not pod.passes("readinessProbe")
 
 
 def test_activemq(tmp_path):
@@ -186,4 +211,39 @@ def test_rocketmq(tmp_path):
         route = eventually(lambda: ask(105, {"topic": "app-jobs"}).body)
         assert f"{pod.address}:9876".encode() in route
         assert ask(310, raw.send_fields("payroll"), b"job").code == raw.DENIED
-        assert pod.listening() == [{9877, 10909, 10911}, {9876, ADMIN_PORT}]
+        assert pod.listening() == [{8081, 9877, 10909, 10911}, {8443, 9876, ADMIN_PORT}]
+
+        topic = {"topic": "app-events", "readQueueNums": 1, "writeQueueNums": 1, "perm": 6}
+        more = {"defaultTopic": "TBW102", "topicFilterType": "SINGLE_TAG", "order": "false"}
+        created = ask(17, {**topic, **more, "attributes": "+message.type=NORMAL"})
+        assert created.code == 0, created
+        trusted = grpc.ssl_channel_credentials(Path(manifests.certificate).read_bytes())
+        options = [("grpc.ssl_target_name_override", "rocketmq.mq.svc.cluster.local")]
+        login = list(official.login("app", manifests.passwords["app"]).items())
+        with grpc.secure_channel(f"{pod.address}:8443", trusted, options) as channel:
+            stub = official.MessagingServiceStub(channel)
+
+            def send(topic):
+                reply = stub.SendMessage(official.send(topic), metadata=login, timeout=60)
+                return reply.status.code
+
+            eventually(lambda: send("app-events") == official.OK)
+            assert send("payroll") == official.UNAUTHORIZED
+            poll = official.receive("app-events", "app-readers")
+            eventually(
+                lambda: any(
+                    reply.message.body == b"hello"
+                    for reply in stub.ReceiveMessage(poll, metadata=login, timeout=60)
+                )
+            )
+
+        # The broker logs to its output, without its password, and stops in order.
+        broker = pod.containers["rocketmq"]
+        files = Path(f"/proc/{broker.first.pid}/root/tmp/logs")
+        assert not files.exists()
+        assert pod.delete()
+        assert broker.process.wait(120) == 128 + signal.SIGTERM
+        assert not (pod.folder / "data/store/abort").exists()
+        assert " WARN Rocketmq" in broker.log.read_text()
+        password = (manifests.folder / "secrets/account/password").read_text().strip()
+        assert password not in broker.log.read_text()

@@ -285,6 +285,21 @@ async def test_no_client_is_blamed_for_a_slow_broker_or_a_wait_for_memory(
         assert bob[0].session.streams[1].sent == len(data)
 
 
+async def test_a_broker_that_stalls_the_reserve_delays_only_frames_that_need_it(harness):
+    large = frame(GATHER, bytes(LARGE))
+    async with trio.open_nursery() as nursery, relayed(harness) as (holder, client, _):
+        await client.send_all(large)
+        await until(lambda: holder.session.memory.has_reserve)
+        async with relayed(harness, "bob") as (waiter, *ends), relayed(harness, "bob") as other:
+            nursery.start_soon(ends[0].send_all, header(GATHER, LARGE))
+            await until(lambda: waiter.session.memory.refused)
+            assert await crosses(*other[1:], frame(GATHER, bytes(MIB)))
+            assert await crosses(*other[1:], frame(STREAM, bytes(LARGE)))
+            assert holder.session.memory.has_reserve
+            assert not harness.events("closed")
+            nursery.cancel_scope.cancel()
+
+
 @pytest.mark.parametrize("consuming", [False, True])
 async def test_a_client_that_trickles_loses_the_reserve_once_another_user_waits(
     harness, short_stall, consuming
