@@ -59,7 +59,7 @@ class AdminLogins:
     async def log_in(self, request: HttpRequest) -> str:
         """The administrator's name. Raises `HttpError`, the same one whatever was wrong."""
         if self._supervisor.snapshot.awaited:
-            raise HttpError(503, "a source of users, rules or keys has not been read yet")
+            raise HttpError(503, "a source of users or rules has not been read yet")
         name, password = _credentials(request)
         # The attempt is given no issuer, so a token counts as a wrong password.
         attempt = Attempt(

@@ -23,7 +23,7 @@ from mqgate.config.remote import document_copy, has_section, keys_copy, keys_in,
 from mqgate.config.rules_file import RulesFile, RuleTest, read_rules, recover_rules
 from mqgate.config.settings import Settings
 from mqgate.config.snapshot import Snapshot
-from mqgate.config.sources import CachedSource, Source, SourceCache
+from mqgate.config.sources import Source, SourceCache
 from mqgate.config.users_file import read_users
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin, did_you_mean
 from mqgate.identity import Directory, User
@@ -112,11 +112,6 @@ class _Loader:
         faults = sorted({*self._faults, *self._files.unfinished})
         self._history.is_starting = self._before.is_starting and bool(faults or self._awaited)
         return LoadResult(snapshot, faults, self._bugs, self._history)
-
-    def _await(self, copy: CachedSource, roles: set[str], place: KeyPath) -> None:
-        self._awaited |= roles
-        cause = f"no login is accepted until {copy.source.label} can be used: {copy.failure}"
-        self._warnings.append(self._main.fault(place, cause))
 
     @contextlib.contextmanager
     def _collecting(self, file: object) -> Iterator[None]:
@@ -245,7 +240,9 @@ class _Loader:
         if copy.content is None:
             place = self._places.get(source, ())
             if self._before.is_starting:
-                self._await(copy, roles, place)
+                self._awaited |= roles
+                cause = f"no login is accepted until {source.label} can be used: {copy.failure}"
+                self._warnings.append(self._main.fault(place, cause))
             else:
                 cause = f"cannot use {source.label}: {copy.failure}"
                 self._faults.append(self._main.fault(place, cause))
@@ -279,13 +276,11 @@ class _Loader:
         return fatal
 
     def _keys(self, index: int, jwks: str | Source) -> tuple[SigningKey, ...]:
-        """After the start, a new issuer that is down keeps nobody else out: it is a warning."""
+        """An issuer that is down must not keep everyone else out, so that is only a warning."""
         place = ("tokens", index, "jwks")
         if isinstance(jwks, Source):
             copy = keys_copy(self._copies, self._plugins, jwks)
-            if copy.content is None and self._before.is_starting:
-                self._await(copy, {"keys"}, place)
-            elif copy.content is None:
+            if copy.content is None:
                 cause = f"no token is accepted until {jwks.label} can be used: {copy.failure}"
                 self._warnings.append(self._main.fault(place, cause))
             return keys_in(copy)

@@ -29,7 +29,7 @@ class Snapshot:
     issuers: tuple[Issuer, ...] = ()  # one for each entry of `settings.tokens`
     plugins: Plugins = field(default_factory=Plugins)
     warnings: tuple[Diagnostic, ...] = ()
-    # Which of "users", "rules" and "keys" have a source that has not been read since the start.
+    # Which of "users" and "rules" have a source that has not been read since the start.
     # What is missing may hold a deny, so every login is refused meanwhile.
     awaited: tuple[str, ...] = ()
 

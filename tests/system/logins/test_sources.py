@@ -135,8 +135,7 @@ def test_a_source_added_while_it_is_down_comes_into_force_by_itself(rabbit, web,
 def test_keys_are_refreshed_and_a_withdrawn_one_ends_its_connections(rabbit, web, tmp_path):
     old, new = Signer(), Signer()
     tokens = {"issuer": ISSUER, "audience": "mq", "jwks": polled(web.serve("/keys", 503))}
-    with serve(write_settings(tmp_path, amqp(rabbit), workers=2)) as running:
-        running.change(settings={"tokens": tokens})
+    with serve(write_settings(tmp_path, amqp(rabbit), tokens=tokens, workers=2)) as running:
         running.wait_for("source_failed")
         assert round_trip_works(Client(running.port, "alice"))
         with pytest.raises(Refusal, match="CONNECTION_FORCED"):

@@ -13,7 +13,7 @@ from tests.support.gate import serve, write_file
 from tests.support.processes import HOST, eventually, free_port
 from tests.support.stand_ins import stand_in
 from tests.system.logins.helpers import NO_BROKER, RULES, run, write_settings
-from tests.system.logins.issuing import ISSUER, Signer, jwks
+from tests.system.logins.issuing import ISSUER
 
 DENY = {"rules": [{"users": "alice", "deny": "write", "queue": "ok-secret"}]}
 
@@ -46,7 +46,7 @@ def assert_told_to_retry(gate, broker):
     assert not any(b"too early" in each.received for each in broker.connections)
 
 
-@pytest.mark.parametrize(("role", "workers"), [("users", 1), ("rules", 2), ("keys", 1)])
+@pytest.mark.parametrize(("role", "workers"), [("users", 1), ("rules", 2)])
 def test_it_is_live_but_refuses_logins_until_the_first_good_reply(
     role, workers, broker, web, tmp_path
 ):
@@ -63,7 +63,7 @@ def test_it_is_live_but_refuses_logins_until_the_first_good_reply(
         assert get("/readyz").status_code == get("/api/status").status_code == 503
         assert_told_to_retry(gate, broker)
 
-        replies = {"users": {"users": {"dora": {}}}, "rules": DENY, "keys": jwks(Signer())}
+        replies = {"users": {"users": {"dora": {}}}, "rules": DENY}
         with gate.reloading():
             web.serve("/it", replies[role])
         assert get("/readyz").status_code == get("/api/status").status_code == 200
@@ -73,6 +73,14 @@ def test_it_is_live_but_refuses_logins_until_the_first_good_reply(
         web.serve("/it", 503)
         eventually(lambda: len(gate.events("source_failed")) > failures)
         assert get("/readyz").status_code == 200  # the copy outlasts a later outage
+
+
+def test_keys_that_are_down_hold_back_no_password_login(broker, web, tmp_path):
+    config = write_settings(tmp_path, broker.listener, **naming("keys", web.serve("/it", 503)))
+    with serve(config) as gate:
+        gate.wait_for("source_failed")
+        send(gate, "ok-1", b"by password")
+        assert any(b"by password" in each.received for each in broker.connections)
 
 
 def test_no_reload_opens_it_without_the_source_s_denies(broker, web, tmp_path):
