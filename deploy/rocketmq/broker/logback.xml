@@ -6,7 +6,7 @@
       <pattern>%d{yyyy-MM-dd'T'HH:mm:ss.SSSXXX} %p %c - %m%n</pattern>
     </encoder>
   </appender>
-  <!-- At INFO it prints its settings, with the service account's password, and statistics each second. -->
+  <!-- At INFO it prints statistics every second. -->
   <root level="WARN">
     <appender-ref ref="stdout"/>
   </root>

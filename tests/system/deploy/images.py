@@ -63,11 +63,13 @@ def _kafka(folder):
 
 def _activemq(folder):
     console = jars(f"org.apache.activemq:activemq-console:{activemq.RELEASE_6}")
-    libraries = Path(activemq.classpath("6").partition(":")[0]).parent
+    fetched, *more = activemq.classpath("6").split(":")
+    libraries = Path(fetched).parent
     [console] = Path(console).parent.glob("activemq-console-*.jar")
     (folder / "bin").mkdir()
     (folder / "lib/optional").mkdir(parents=True)
-    shutil.copy(console, folder / "lib")
+    for library in (console, *more):
+        shutil.copy(library, folder / "lib")
     # The distribution's bin/activemq.jar is the console's `Main` alone, which then loads lib/.
     main = "org/apache/activemq/console/Main"
     with (
