@@ -1,6 +1,7 @@
 """Each broker's pods, run from the manifests, with clients on other hosts."""
 
 import contextlib
+import queue
 import signal
 import socket
 import ssl
@@ -229,13 +230,23 @@ def test_rocketmq(tmp_path):
 
             eventually(lambda: send("app-events") == official.OK)
             assert send("payroll") == official.UNAUTHORIZED
-            poll = official.receive("app-events", "app-readers")
-            eventually(
-                lambda: any(
-                    reply.message.body == b"hello"
-                    for reply in stub.ReceiveMessage(poll, metadata=login, timeout=60)
-                )
-            )
+
+            # The proxy serves a consumer's polls only while its telemetry stream is open.
+            commands = queue.Queue()
+            commands.put(official.subscribing("app-events", "app-readers"))
+            try:
+                telemetry = stub.Telemetry(iter(commands.get, None), metadata=login)
+                assert next(telemetry).status.code == official.OK
+
+                def receives():
+                    send("app-events")
+                    poll = official.receive("app-events", "app-readers")
+                    replies = stub.ReceiveMessage(poll, metadata=login, timeout=60)
+                    return any(reply.message.body == b"hello" for reply in replies)
+
+                eventually(receives)
+            finally:
+                commands.put(None)
 
         # The broker logs to its output, without its password, and stops in order.
         broker = pod.containers["rocketmq"]
