@@ -11,6 +11,7 @@ from tests.support.launchers.rocketmq import BROKER_PORT, PASSWORD, USERNAME
 
 TOPICS = ("p-a", "p-a-1", "p-a-12", "p-b")
 GROUPS = ("p-g", "p-h")
+CHANGE_GROUP = 200  # RocketMQ checks it only from 5.5.1 on
 
 
 def entry(resource, actions, decision="Allow", sources=()):
@@ -82,7 +83,7 @@ def requests():
         yield 310, raw.send_fields(f"%RETRY%{group}", a=group), b"x"
         yield 35, {"clientID": "c", "consumerGroup": group}, b""
         yield 11, raw.pull_fields(group, f"%DLQ%{group}"), b""
-        yield 200, {}, {"groupName": group}
+        yield CHANGE_GROUP, {}, {"groupName": group}
         for code in (38, 203):
             yield code, {"consumerGroup": group}, b""
     for topic, group in itertools.product(TOPICS, GROUPS):
@@ -140,8 +141,17 @@ def differing(verdicts, pair):
 
 
 def test_both_allow_and_both_deny_each_kind_of_request(verdicts):
-    for pair in ((True, True), (False, False)):
-        assert {code for _, code in differing(verdicts, pair)} == {each[0] for each in requests()}
+    codes = {each[0] for each in requests()}
+    assert {code for _, code in differing(verdicts, (True, True))} == codes
+    assert {code for _, code in differing(verdicts, (False, False))} == codes - {CHANGE_GROUP}
+
+
+def test_only_mqgate_checks_who_changes_a_group(verdicts):
+    def users(pair):
+        return {name for name, code in differing(verdicts, pair) if code == CHANGE_GROUP}
+
+    assert users((True, True)) == {"p-keeper", "p-everything", "p-super"}
+    assert users((True, False)) == policies("").keys() - {"p-everything"}
 
 
 def test_mqgate_allows_more_only_in_describing_what_the_user_may_use(verdicts):
@@ -157,7 +167,7 @@ def test_mqgate_is_stricter_only_where_the_docs_say(verdicts):
     assert {name for name, code in stricter if code == 310} == partial_readers
     # Get does not read messages by key, and Update does not commit offsets. To change settings
     # or reset offsets takes both Create and Update.
-    assert {pair for pair in stricter if pair[1] != 310} == {
+    assert {pair for pair in stricter if pair[1] not in (310, CHANGE_GROUP)} == {
         *(("p-looker", 12), ("p-keeper", 15), ("p-updater", 15)),
-        *(("p-maker", 17), ("p-maker", 200), ("p-updater", 222)),
+        *(("p-maker", 17), ("p-updater", 222)),
     }

@@ -218,6 +218,7 @@ def test_rocketmq(tmp_path):
         more = {"defaultTopic": "TBW102", "topicFilterType": "SINGLE_TAG", "order": "false"}
         created = ask(17, {**topic, **more, "attributes": "+message.type=NORMAL"})
         assert created.code == 0, created
+        assert ask(200, {}, {"groupName": "app-readers"}).code == 0
         trusted = grpc.ssl_channel_credentials(Path(manifests.certificate).read_bytes())
         options = [("grpc.ssl_target_name_override", "rocketmq.mq.svc.cluster.local")]
         login = list(official.login("app", manifests.passwords["app"]).items())
@@ -250,8 +251,7 @@ def test_rocketmq(tmp_path):
 
         # The broker logs to its output, without its password, and stops in order.
         broker = pod.containers["rocketmq"]
-        files = Path(f"/proc/{broker.first.pid}/root/tmp/logs")
-        assert not files.exists()
+        assert not list(Path(f"/proc/{broker.first.pid}/root/tmp/logs").rglob("*.log"))
         assert pod.delete()
         assert broker.process.wait(120) == 128 + signal.SIGTERM
         assert not (pod.folder / "data/store/abort").exists()

@@ -72,7 +72,9 @@ def refusals(target, user, password=None):
 @pytest.mark.parametrize("user", POLICIES)
 def test_the_same_calls_are_refused(broker, gate, user):
     theirs, ours = refusals(broker.grpc, user), refusals(address(gate), user)
-    assert ours == theirs
+    # For this call, RocketMQ checks the topic as well as the group only from 5.5.1 on.
+    unchecked = {"ChangeInvisibleDuration"} if user == "g-group-only" else set()
+    assert ours == theirs | unchecked
     assert bool(ours) == (user != "g-prefix")
 
 
