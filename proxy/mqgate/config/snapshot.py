@@ -31,7 +31,7 @@ class Snapshot:
     plugins: Plugins = field(default_factory=Plugins)
     warnings: tuple[Diagnostic, ...] = ()
     quotas: Quotas = field(default_factory=Quotas)
-    # Which of "users", "rules" and "keys" have a source that has not been read since the start.
+    # Which of "users" and "rules" have a source that has not been read since the start.
     # What is missing may hold a deny, so every login is refused meanwhile.
     awaited: tuple[str, ...] = ()
 
@@ -50,6 +50,10 @@ class Snapshot:
     @cached_property
     def sources(self) -> tuple[Source, ...]:
         return tuple(source for _, source in self.settings.remote_sources())
+
+    @cached_property
+    def users_named_in_rules(self) -> frozenset[str]:
+        return frozenset(user for rule in self.policy.rules for user in rule.users)
 
     @property
     def has_external_users(self) -> bool:

@@ -69,6 +69,13 @@ def test_the_brokers_own_properties_are_refused_where_it_stores_them_unread(conn
         connection.refused(carrying(properties(note=1, **{key: 1})))
 
 
+def test_each_message_of_a_batch_counts_against_a_quota(connection):
+    session = connection.filter.session
+    session.counts_messages = True
+    connection.passed(send("mine", batch_entry(b"body", "a\x01b") * 3, m="true"))
+    assert session.messages_in == 3
+
+
 def test_a_popped_message_can_be_sent_on(connection):
     connection.passed(send("mine", i=properties(POP_CK="0 1 1 0 0 broker-a 0 0")))
 
