@@ -14,11 +14,17 @@ rules:
     allow: read
     exchange: amq.topic
     routing_key: "+.public.>"
-  # The broker makes up these names, and tells only the client that asked.
-  - name: nameless-queues
+  # Queues whose names the broker or Spring makes up. Knowing the name gives nobody else a right.
+  - name: anonymous-queues
     groups: [orders, billing]
-    allow: [create, bind, read, delete]
-    queue: "amq.gen-*"
+    allow: [create, bind, read, purge, delete]
+    queue: ["amq.gen-*", "spring.gen-*"]
+    declarer_only: true
+  # Answers to such a queue, or by direct reply-to. The caller's request gives the name.
+  - name: replies
+    groups: [orders, billing]
+    allow: write
+    queue: ["amq.gen-*", "spring.gen-*", "amq.rabbitmq.reply-to.*"]
 tests:
   - {user: ann, groups: orders, action: create, queue: orders.new, expect: allow}
   - {user: ann, groups: orders, action: read, queue: billing.invoices, expect: deny}
@@ -26,3 +32,6 @@ tests:
   - {user: ann, groups: orders, action: write, exchange: amq.topic, routing_key: billing.public.paid, expect: deny}
   - {user: ann, groups: orders, action: read, exchange: amq.topic, routing_key: "billing.public.#", expect: allow}
   - {user: ann, groups: orders, action: read, exchange: amq.topic, routing_key: "#", expect: deny}
+  - {user: ann, groups: orders, action: read, queue: spring.gen-a, declarer: true, expect: allow}
+  - {user: ann, groups: orders, action: read, queue: amq.gen-a, expect: deny}
+  - {user: ann, groups: orders, action: write, queue: amq.rabbitmq.reply-to.a, expect: allow}

@@ -34,6 +34,17 @@ class LoginRefused(Refused):
         super().__init__("invalid user name or password")
 
 
+class LockedOut(LoginRefused):
+    """The credentials are right, but a rule denies this user every connection, from anywhere.
+
+    A protocol may answer it in a way that clients retry, if its broker has one for such a user.
+    """
+
+    def __init__(self, user: str) -> None:
+        super().__init__()
+        self.user = user
+
+
 class TemporaryRefusal(Refused):
     """The client must see this as something to retry, never as a refusal of its own login."""
 

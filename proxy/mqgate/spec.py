@@ -102,6 +102,7 @@ class BrokerSpec:
     starter: Starter
     has_vhosts: bool = False
     has_routing_keys: bool = False
+    has_declarers: bool = False  # whether a request can be `by_declarer`
     wildcard_syntax: WildcardSyntax | None = None
     # By kind: what clients write before a name, and the rules do not.
     address_prefixes: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)

@@ -13,15 +13,22 @@ from mqgate.runtime.explain import AccessQuery, evaluate
 
 @click.command()
 @click.option("--user", required=True)
+@click.option("--declarer", is_flag=True, help="Ask as the connection that declared the queue.")
 @request_arguments
 def explain(
-    config: Path, request: Request, address: IPAddress | None, listener: str | None, user: str
+    config: Path,
+    request: Request,
+    address: IPAddress | None,
+    listener: str | None,
+    user: str,
+    declarer: bool,
 ) -> None:
     """Say whether a user may do something, and which rule decides. Exits 0 for allow, 1 for deny.
 
     `connect` takes no KIND, and `cluster` no NAME.
     """
     snapshot = load(config)
+    request = request._replace(by_declarer=declarer)
     answer = evaluate(snapshot, AccessQuery(user, request, address, listener))
     decision = answer.decision
     click.echo(f"{'allow' if decision.allowed else 'deny'}: {decision.reason}")

@@ -86,6 +86,7 @@ def rule() -> None:
 @click.option("--regex", is_flag=True, help="Names and keys are regular expressions.")
 @click.option("--literal", is_flag=True, help="Names and keys hold no wildcards, and no typos.")
 @click.option("--topic-permission", is_flag=True, help="Match binding keys as RabbitMQ does.")
+@click.option("--declarer-only", is_flag=True, help="For the connection that declared the queue.")
 @click.option("--vhost", metavar="PATTERN", type=TEXT, multiple=True)
 @click.option("--broker", "brokers", type=TEXT, multiple=True)
 @click.option("--listener", "listeners", type=TEXT, multiple=True)
@@ -144,6 +145,7 @@ def _entry(options: dict[str, Any]) -> dict[str, object]:
         "name": options["name"],
         **{key: one_or_list(values) for key, values in lists.items() if values},
         "topic_permission": options["topic_permission"] or None,
+        "declarer_only": options["declarer_only"] or None,
         "priority": options["priority"],
     }
     return {key: value for key, value in entry.items() if value is not None}

@@ -123,6 +123,9 @@ class RuleModel(_Scope):
     resource: Patterns = ()
     routing_key: Patterns = ()
     topic_permission: bool = Field(False, description="Match binding keys as RabbitMQ does.")
+    declarer_only: bool = Field(
+        False, description="Allow it only on the connection that declared the queue."
+    )
     from_: Networks = Field((), alias="from")
     not_from: Networks = ()
 
@@ -131,7 +134,7 @@ class RuleModel(_Scope):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if faults := [*self._subject_faults(), *self._action_faults()]:
+        if faults := [*self._subject_faults(), *self._action_faults(), *self._declarer_faults()]:
             raise NestedErrors(*faults)
         return self
 
@@ -140,6 +143,13 @@ class RuleModel(_Scope):
             yield (), 'a rule needs users or groups; users: "*" is everyone'
         if ANY in self.groups:
             yield ("groups",), 'groups are names, not patterns; users: "*" is everyone'
+
+    def _declarer_faults(self) -> Iterator[tuple[KeyPath, str]]:
+        if self.declarer_only and (self.deny or list(self.resources()) != ["queue"]):
+            yield ("declarer_only",), "declarer_only fits an allow that names queues alone"
+        elif self.declarer_only and "write" in self.allow:
+            cause = "declarer_only does not cover write; allow that in a rule of its own"
+            yield ("declarer_only",), cause
 
     def _action_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if self.topic_permission and not self.routing_key:
@@ -185,6 +195,7 @@ class TestModel(Model):
     client_id: Name | None = None
     xid: Name | None = None
     routing_key: Name | None = None
+    declarer: bool = Field(False, description="Ask as the connection that declared the queue.")
     expect: Annotated[Literal["allow", "deny"], one_of(("allow", "deny"))]
 
     def kinds(self) -> list[str]:
@@ -288,6 +299,7 @@ def _rule(file: _Scope, rule: RuleModel, document: Document, position: int) -> R
         vhosts=rule.vhost or file.vhost,
         routing_keys=rule.routing_key,
         topic_permission=rule.topic_permission,
+        declarer_only=rule.declarer_only,
     )
 
 
@@ -304,6 +316,8 @@ def _test(file: _Scope, test: TestModel, origin: Origin) -> RuleTest:
         address=test.from_,
         listener=test.listener or next((each for each in file.listeners if each != ANY), None),
         brokers=() if ANY in brokers else brokers,
-        request=Request(test.action, kind, name, vhost, test.routing_key),
+        request=Request(
+            test.action, kind, name, vhost, test.routing_key, by_declarer=test.declarer
+        ),
         expect=test.expect == "allow",
     )

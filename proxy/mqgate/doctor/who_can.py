@@ -43,7 +43,7 @@ class _Search:
     def __init__(self, snapshot: Snapshot, listener: Listener, request: Request) -> None:
         self._snapshot = snapshot
         self._listener = listener
-        self._request = request
+        self._request = request._replace(by_declarer=True)
         rules = snapshot.policy.rules
         self._rules_with_addresses = [rule for rule in rules if rule.from_ or rule.not_from]
         self._rules_with_keys = [rule for rule in rules if rule.routing_keys]
@@ -55,6 +55,11 @@ class _Search:
             decision, keyed = min(granted, key=lambda each: each[1])
             only = ["from some addresses"] if len(granted) < len(outcomes) else []
             only += ["with some routing keys"] if keyed else []
+            if decision.rule and decision.rule.declarer_only:
+                # A weaker allow may hold for the user's other connections.
+                plain = self._request._replace(by_declarer=False)
+                if not any(self._ask(user, plain, each).decision.allowed for each in addresses):
+                    only.append("on the connection that declared it")
             rule = decision.rule.label if decision.rule else None
             yield AllowedUser(user.name, self._listener.name, rule, decision.reason, only)
 

@@ -18,7 +18,7 @@ from mqgate.policy.rule import ANY, DEFAULT_VHOST, LiteralName
 def as_written(rule: Rule) -> dict[str, object]:
     """The rule's keys, with what the top of its file adds.
 
-    All hold lists, but for `name`, `priority` and `topic_permission`.
+    All hold lists, but for `name`, `priority`, `topic_permission` and `declarer_only`.
     """
     lists: dict[str, Sequence[object]] = {
         "users": [plain(each) for each in rule.users],
@@ -36,6 +36,7 @@ def as_written(rule: Rule) -> dict[str, object]:
         **({"name": rule.name} if rule.name else {}),
         **{key: list(values) for key, values in lists.items() if values},
         **({"topic_permission": True} if rule.topic_permission else {}),
+        **({"declarer_only": True} if rule.declarer_only else {}),
         **({} if rule.priority is None else {"priority": rule.priority}),
     }
 

@@ -24,6 +24,7 @@ class Narrowing(NamedTuple):
     priority: int | None = None
     routing_keys: tuple[Pattern, ...] = ()
     topic_permission: bool = False
+    declarer_only: bool = False
 
     def admits_all_of(self, other: "Narrowing") -> bool:
         """Whether it certainly holds on every listener and from every address that `other` does."""
@@ -127,4 +128,5 @@ def _grants_some(rule: Rule, request: Request) -> bool:
 def _narrowing(rule: Rule, user: str) -> Narrowing:
     keys = tuple(each for each in rule.routing_keys if rule.usable(each, user))
     addresses = rule.from_, rule.not_from
-    return Narrowing(rule.listeners, *addresses, rule.priority, keys, rule.topic_permission)
+    flags = rule.topic_permission, rule.declarer_only
+    return Narrowing(rule.listeners, *addresses, rule.priority, keys, *flags)

@@ -141,6 +141,7 @@ def _parse_access(entry: dict[str, Any], refused: bool) -> LoggedAccess:
         reserved=entry.get("reserved") is True,
         unless_denied=entry.get("unless_denied") is True,
         binding_key=entry.get("binding_key"),
+        by_declarer=entry.get("by_declarer") is True,
     )
     groups = entry.get("groups")
     return LoggedAccess(

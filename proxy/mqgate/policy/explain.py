@@ -9,6 +9,9 @@ from mqgate.policy.request import EVERY_KEY, Request, Subject, Wildcard
 from mqgate.policy.rule import ANY, CONNECT, Rule
 
 _MAX_LINES = 20
+_DECLARER_ONLY = (
+    "holds only for the connection that declared the queue, with no name or as exclusive"
+)
 
 
 def lines(
@@ -36,7 +39,9 @@ def lines(
 
 
 def _assumptions(rule: Rule, subject: Subject, request: Request) -> Iterator[str]:
-    """Notes on where a deny was assumed to match, because the request was not specific."""
+    """Notes on what the deciding rule takes for granted about the request."""
+    if rule.declarer_only:
+        yield _DECLARER_ONLY
     if rule.allow:
         return
     if subject.address is None and (rule.from_ or rule.not_from):
@@ -99,6 +104,9 @@ def _name_misses(rule: Rule, user: str, request: Request) -> list[str] | None:
     patterns, name = rule.patterns_on(request.kind), request.name
     if any(rule.hits_name(pattern, request, user) for pattern in patterns):
         return []
+    as_declarer = request._replace(by_declarer=True)
+    if any(rule.hits_name(pattern, as_declarer, user) for pattern in patterns):
+        return ["it never allows write" if request.action == "write" else f"it {_DECLARER_ONLY}"]
     for pattern in patterns if rule.allow else ():
         if not pattern.overlaps(name, user):
             if isinstance(name, str) and (pattern.only_name or "").lower() == name.lower() != "":

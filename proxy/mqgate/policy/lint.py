@@ -124,6 +124,8 @@ def why_never_matches(
         return f"no request to {where} has a vhost"
     if rule.routing_keys and not any(each.spec.has_routing_keys for each in reached):
         return f"no request to {where} has a routing key"
+    if rule.declarer_only and not any(each.spec.has_declarers for each in reached):
+        return f"no connection to {where} counts as the declarer of a queue"
     offered = {kind for each in reached for kind in each.spec.kinds}
     if rule.kinds and offered.isdisjoint(rule.kinds):
         return f"no request to {where} is about a resource of kind {' or '.join(rule.kinds)}"

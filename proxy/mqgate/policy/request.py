@@ -54,6 +54,8 @@ class Request(NamedTuple):
     unless_denied: bool = False
     # Of an AMQP binding: its key as the client wrote it. `routing_key` is what it will receive.
     binding_key: str | None = None
+    # The connection that asks has declared this queue, or is declaring it, for itself alone.
+    by_declarer: bool = False
 
     @property
     def is_reserved(self) -> bool:

@@ -81,6 +81,7 @@ class Rule:
     vhosts: tuple[Pattern, ...] = ()
     routing_keys: tuple[Pattern, ...] = ()
     topic_permission: bool = False  # a binding's key is matched as text, as RabbitMQ matches it
+    declarer_only: bool = False  # it holds only for a request that is `by_declarer`
     shared_separators: frozenset[str] = frozenset()  # of other rules; see `share_separators`
 
     def __getstate__(self) -> dict[str, object]:
@@ -184,6 +185,8 @@ class Rule:
         return self.usable(pattern, user) and pattern.covers(name, user)
 
     def hits_name(self, pattern: Pattern, request: Request, user: str) -> bool:
+        if self.declarer_only and not request.by_declarer:
+            return False
         if request.reserved and self.allow:
             return pattern.only_name == request.name
         if self.allow and not pattern.starts_with(request.reserved_start):

@@ -62,6 +62,7 @@ class Shadows:
     def _overrides(self, other: Rule, rule: Rule) -> bool:
         return (
             other.strength > rule.strength
+            and not other.declarer_only
             and self._names_all(other, rule)
             and _lists_all(other.brokers, rule.brokers)
             and _lists_all(other.listeners, rule.listeners)

@@ -104,6 +104,8 @@ def _targets(snapshot: Snapshot, query: AccessQuery) -> list[_Target]:
 
 def _evaluate_on(snapshot: Snapshot, query: AccessQuery, user: User, target: _Target) -> Evaluation:
     request, settings = query.request, target.listener.settings
+    if not target.broker_spec.has_declarers:
+        request = request._replace(by_declarer=False)
     required: tuple[Request, ...] = (request,)
     if request.action == CONNECT or request.kind in target.broker_spec.kinds:
         required = frontend_class(target.protocol_spec).required(request)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from mqgate.errors import LoginRefused, OverLimit, TemporaryRefusal
+from mqgate.errors import LockedOut, LoginRefused, OverLimit, TemporaryRefusal
 from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, Mechanism, start_mechanism
 from mqgate.identity.tokens import Issuer, UnknownKey
 from mqgate.plugins import Client
+from mqgate.runtime.admission import ListenerRef, subject_of
 
 if TYPE_CHECKING:
     from mqgate.runtime.session import Session
@@ -20,6 +21,10 @@ UNKNOWN_KEY_EVENT = "token_key_unknown"
 # How long a login waits for that poll, for the sake of clients that never retry.
 KEY_WAIT_SECONDS = 2.0
 _KEY_CHECK_SECONDS = 0.1
+
+
+class _DeniedEverywhere(BadLogin):
+    """Becomes `LockedOut`."""
 
 
 def new_attempt(session: "Session", mechanism: str) -> Attempt:
@@ -91,6 +96,8 @@ async def run_login_step(
         await trio.sleep(attempt.failed())
         if isinstance(error, UnknownKey):
             raise TemporaryRefusal("the token's key is not known yet; try again later") from None
+        if isinstance(error, _DeniedEverywhere) and login:
+            raise LockedOut(login.user.name) from None
         raise LoginRefused from None
     session.set_login(login)
     issuer = login.grant and login.grant.issuer
@@ -104,8 +111,18 @@ def renew(session: "Session", login: Login) -> Login:
     """`login` as the current files see it. Raises `BadLogin` if they no longer accept it."""
     login = new_attempt(session, login.mechanism).renew(login)
     if not session.may_connect(login):
-        raise BadLogin("the rules do not let this user connect")
+        kind = _DeniedEverywhere if _is_denied_everywhere(session, login) else BadLogin
+        raise kind("the rules do not let this user connect")
     return login
+
+
+def _is_denied_everywhere(session: "Session", login: Login) -> bool:
+    """A check of the address or listener must not reveal a password that works elsewhere."""
+    subject = subject_of(
+        login.user, session.peer, ListenerRef.of(session.listener), login.anonymous
+    )
+    rule = session.context.snapshot.policy.connect(subject, None).rule
+    return bool(rule and rule.final and not (rule.from_ or rule.not_from or rule.listeners))
 
 
 def _describe_client(session: "Session") -> Client:

@@ -275,6 +275,7 @@ class Session:
             "wildcard": next((key for key, it in names.items() if isinstance(it, Wildcard)), None),
             "reserved": (request and request.is_reserved) or None,
             "unless_denied": (request and request.unless_denied) or None,
+            "by_declarer": (request and request.by_declarer) or None,
             "binding_key": request and request.binding_key,
         }
 

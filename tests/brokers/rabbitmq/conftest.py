@@ -10,7 +10,13 @@ from tests.brokers.rabbitmq import parity_cases
 from tests.brokers.rabbitmq.open_connection import RULES as FILTER_RULES
 from tests.brokers.rabbitmq.open_connection import OpenConnection
 from tests.support.gate import gate
-from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD, rabbitmq, with_service_account
+from tests.support.launchers.rabbitmq import (
+    ACCOUNT,
+    PASSWORD,
+    RELEASE_4,
+    rabbitmq,
+    with_service_account,
+)
 from tests.support.processes import HOST
 from tests.support.sessions import FilterHarness
 
@@ -48,6 +54,19 @@ def node(tmp_path_factory, authority):
     definitions = with_service_account(parity_cases.definitions())
     with rabbitmq(tmp_path_factory.mktemp("node"), definitions, tls=authority) as running:
         yield running
+
+
+@pytest.fixture(scope="package")
+def node_4(tmp_path_factory):
+    definitions = with_service_account(parity_cases.definitions())
+    with rabbitmq(tmp_path_factory.mktemp("node"), definitions, release=RELEASE_4) as running:
+        yield running
+
+
+@pytest.fixture(scope="module", params=["node", "node_4"])
+def each_node(request):
+    """Debian's RabbitMQ 3, and then RabbitMQ 4."""
+    return request.getfixturevalue(request.param)
 
 
 def guard(folder, node, rules=RULES, users=USERS, listener=None, **settings):

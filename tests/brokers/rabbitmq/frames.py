@@ -80,6 +80,8 @@ def names(data):
 class Client:
     """Sends any bytes, after a handshake as `user`."""
 
+    header = b"AMQP\0\0\x09\x01"
+
     def __init__(self, port, user=None, password=None, vhost="/", heartbeat=0, tls=None):
         self.socket = socket.create_connection((HOST, port), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -98,7 +100,7 @@ class Client:
         self.socket.close()
 
     def start(self, mechanism, response):
-        self.send(b"AMQP\0\0\x09\x01")
+        self.send(self.header)
         self.greeting = self.expect(Connection.Start)
         claims = ("authentication_failure_close", "consumer_cancel_notify", "connection.blocked")
         properties = {"product": "bare", "capabilities": dict.fromkeys(claims, True)}

@@ -128,3 +128,4 @@ STRICTER = {
     ),
     "a binding into the exchange": method(Exchange.Bind(destination="amq.topic", source="app.x")),
 }
+REFUSED_BY_RELEASE_4 = ("a CC key", "a dot in the user's name")

@@ -1,4 +1,4 @@
-"""aio-pika, Celery and the Java client, through mqgate to the real broker."""
+"""aio-pika, Celery, the Java client and Spring, through mqgate to the real broker."""
 
 import asyncio
 import contextlib
@@ -8,15 +8,18 @@ import sys
 from pathlib import Path
 
 import aio_pika
+import pika
 import pytest
 
 from tests.bench.measure import haproxy
-from tests.brokers.rabbitmq.conftest import drained, guard
+from tests.brokers.rabbitmq.conftest import USERS, confirming, connect, drained, guard, refused
 from tests.support import java
+from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
 from tests.support.processes import HOST, ROOT, eventually, free_port, running
 
 CLIENTS = Path(__file__).with_name("clients")
 JAVA_CLIENT = "com.rabbitmq:amqp-client:5.38.0"
+SPRING = "org.springframework.amqp:spring-rabbit:3.2.8"
 
 
 def test_aio_pika(guarded, direct, queue):
@@ -46,7 +49,7 @@ def test_aio_pika(guarded, direct, queue):
     assert drained(direct, theirs) == []
 
 
-def test_celery_under_the_ready_rules(tmp_path, node):
+def test_celery_under_the_ready_rules_and_after_a_lock_out(tmp_path, node):
     rules = (ROOT / "rules" / "rabbitmq-celery.yaml").read_text().replace("billing", "celery")
     users = {"app": {"password": "pw", "groups": ["celery"]}}
     with guard(tmp_path, node, rules, users) as gate:
@@ -62,11 +65,19 @@ def test_celery_under_the_ready_rules(tmp_path, node):
             lambda: "ready." in log.read_text(),
             **options,
         ):
+            gate.change(
+                rules=rules.replace(
+                    "rules:\n", "rules:\n  - {users: app, deny: connect}\n"
+                ).partition("tests:")[0]
+            )
+            gate.wait_for("login_failed")
+            gate.change(rules=rules)
+            eventually(lambda: log.read_text().count("Connected to") > 1)
             done = subprocess.run(
                 [sys.executable, "celery_tasks.py"], capture_output=True, text=True, **options
             )
         assert done.stdout.split() == ["5", "9", "1"], done.stderr
-        assert not gate.events("denied")
+        assert {each["action"] for each in gate.events("denied")} == {"connect"}
 
 
 def test_the_java_client_works_and_recovers_from_an_outage(tmp_path, node, direct, queue):
@@ -87,3 +98,72 @@ def test_the_java_client_works_and_recovers_from_an_outage(tmp_path, node, direc
     lines = [line for line in log.read_text().splitlines() if not line.startswith("SLF4J")]
     assert lines == ["login refused", "received 1000", "purge 403", "waiting", "received again"]
     assert drained(direct, theirs) == [b"kept"]
+
+
+def test_spring_under_the_ready_rules_and_after_each_kind_of_deny(tmp_path, node_4):
+    rules = (ROOT / "rules" / "rabbitmq-team-prefixes.yaml").read_text().partition("tests:")[0]
+    users = {"ann": {"password": "ann-pw", "groups": ["orders"]}}
+    classpath = java.compiled(java.jars(SPRING), CLIENTS / "SpringApplication.java")
+    log, text = tmp_path / "java.log", pika.BasicProperties("text/plain")
+    with (
+        guard(tmp_path, node_4, rules, users) as gate,
+        connect(node_4.port, ACCOUNT, PASSWORD, heartbeat=0) as direct,
+    ):
+        channel = direct.channel()
+
+        def receives(words, exchange, key):
+            channel.basic_publish(exchange, key, words, text)
+            return f"received {words}" in log.read_text()
+
+        def both_listeners_work(case):
+            eventually(lambda: receives(f"work {case}", "", "orders.work"))
+            eventually(lambda: receives(f"event {case}", "amq.topic", "billing.public.paid"))
+
+        def deny_for_a_while(deny, attempts):
+            before = len(gate.events("denied"))
+            gate.change(rules=f"{rules}  - {{users: ann, {deny}}}\n")
+            eventually(lambda: len(gate.events("denied")) >= before + attempts)
+            gate.change(rules=rules)
+            both_listeners_work(deny)
+
+        argv = [*java.JAVA, "-Xmx96m", "-cp", classpath, "SpringApplication", str(gate.port)]
+        with running(argv, log, lambda: "waiting" in log.read_text()):
+            assert "answer REQUEST" in log.read_text()
+            both_listeners_work("at first")
+            assert not gate.events("denied")
+            deny_for_a_while("deny: read, queue: orders.work", attempts=6)
+            deny_for_a_while('deny: all, queue: "*"', attempts=30)
+            deny_for_a_while("deny: connect", attempts=3)
+
+
+def test_pika_under_the_other_ready_rules(tmp_path, node, direct, queue):
+    users = {
+        **USERS,
+        "guest": {"password": "guest-pw"},
+        "rita": {"password": "rita-pw", "groups": ["readers"]},
+    }
+    private_inboxes, read_only, loopback_guest = (
+        (ROOT / "rules" / f"rabbitmq-{name}.yaml").read_text()
+        for name in ("private-inboxes", "read-only", "loopback-guest")
+    )
+    direct.confirm_delivery()
+    with guard(tmp_path, node, private_inboxes, users) as gate:
+        with connect(gate.port) as alice, connect(gate.port, "bob") as bob:
+            alice.channel().queue_declare("inbox.alice", exclusive=True)
+            confirming(bob).basic_publish("", "inbox.alice", b"letter")
+            with refused():
+                bob.channel().basic_get("inbox.alice")
+            assert drained(alice.channel(), "inbox.alice") == [b"letter"]
+        gate.change(rules=read_only)
+        with connect(gate.port, "rita") as rita:
+            channel = confirming(rita)
+            watching = channel.queue_declare("", exclusive=True).method.queue
+            channel.queue_bind(watching, "amq.topic", "news.#")
+            direct.basic_publish("amq.topic", "news.today", b"news")
+            with refused():
+                channel.basic_publish("amq.topic", "news.today", b"forged")
+            assert drained(rita.channel(), watching) == [b"news"]
+        gate.change(rules=loopback_guest)
+        with connect(gate.port, "guest") as guest:
+            confirming(guest).basic_publish("", name := queue(), b"local")
+        assert drained(direct, name) == [b"local"]

@@ -10,6 +10,7 @@ from tests.brokers.rabbitmq.frames import (
     Basic,
     Channel,
     Connection,
+    Queue,
     Tx,
     content,
     content_header,
@@ -48,6 +49,24 @@ def test_a_revoked_consumer_loses_its_channel_and_no_other(harness, connection):
     assert not connection.filter.closing
     assert connection.filter.consuming() == ["mine"]
     assert len(harness.events("revoked")) == 1
+
+
+@pytest.mark.parametrize("also_reads", [[], ["mine"]])
+def test_a_revoked_consumer_that_looks_for_its_queue_learns_nothing(
+    harness, connection, also_reads
+):
+    connection.client(*(consume(queue, queue) for queue in ["readable", *also_reads]))
+    harness.change_rules(WITHOUT_READABLE, connection.filter)
+    connection.to_broker()
+    sent = connection.client(method(Queue.Declare(queue="readable", passive=True), 2))
+    assert harness.events("denied")[0]["action"] == "describe"
+    if also_reads:
+        assert is_forced_close(sent)
+    else:
+        assert sent == method(Basic.Cancel(""), 2)
+        answer = connection.broker(method(Basic.CancelOk(""), 2))
+        assert answer == method(Queue.DeclareOk("readable", 0, 0), 2)
+        assert is_forced_close(connection.client(consume("", channel=2)))
 
 
 def test_deliveries_that_cannot_be_requeued_are_not_discarded(harness, connection):

@@ -54,7 +54,7 @@ def test_a_complete_service_account_is_in_order(node):
         ("everything", NATIVE, "is no impersonator"),
         ("reader", NATIVE, "lacks configure, write in"),
         ("writer", NATIVE, "lacks configure, read in"),
-        ("everything", "other", "access to vhost 'other' refused"),
+        ("everything", "other", "has no permissions in vhost 'other'"),
         ("stranger", NATIVE, "refused the service account"),
     ],
 )
@@ -62,9 +62,13 @@ def test_what_the_service_account_lacks_is_named(node, account, vhost, words):
     assert words in problems(node, account, vhost)
 
 
-def test_the_probe_needs_a_broker_and_its_login_but_not_every_vhost(node):
+def test_the_probe_needs_a_broker_its_login_and_one_vhost(node):
     trio.run(frontend(node.upstream).probe)
-    trio.run(frontend(node.upstream, "missing").probe)
+    trio.run(frontend(node.upstream, ["absent", "other"]).probe)
+    trio.run(frontend(node.upstream, ["absent", "tenant-*"]).probe)
+    account = {"address": node.address, "username": "team", "password": "team-pw"}
+    with pytest.raises(BrokerUnavailable, match=r"no vhost 'absent'.*permissions in vhost 'other'"):
+        trio.run(frontend(account, ["absent", "other"]).probe)
     with pytest.raises(BrokerUnavailable, match="refused the service account"):
         trio.run(frontend({**node.upstream, "password": "wrong"}).probe)
     with pytest.raises(BrokerUnavailable):

@@ -2,11 +2,15 @@
 
 import pytest
 
+from mqgate.brokers.rabbitmq.amqp.filter import RECORD_BYTES
 from mqgate.brokers.rabbitmq.amqp.heartbeats import CHECK_SECONDS
+from tests.brokers.rabbitmq.conftest import guard
 from tests.brokers.rabbitmq.frames import (
     HEARTBEAT,
     Basic,
     Channel,
+    Client,
+    Connection,
     Queue,
     content,
     content_header,
@@ -75,11 +79,45 @@ def test_a_revocation_inside_a_delivery_lets_only_that_one_finish(harness, conne
 def test_publishes_that_wait_for_their_headers_count_against_the_budget(connection):
     numbers = range(3, 200)
     connection.client(*(method(Channel.Open(), number) for number in numbers))
+    channels = connection.filter.held_bytes
     waiting = b"".join(publish("mine", "k" * 250, number) for number in numbers)
     assert not connection.client(waiting)
-    assert 0.9 * len(waiting) < connection.filter.held_bytes <= len(waiting)
+    assert 0.9 * len(waiting) < connection.filter.held_bytes - channels <= len(waiting)
     connection.client(*(content_header(0, number) for number in numbers))
+    assert connection.filter.held_bytes == channels
+
+
+def consumers(count):
+    return (method(Basic.Consume(0, "mine", str(tag))) for tag in range(count))
+
+
+@pytest.mark.parametrize("ending", ["cancel", "close"])
+def test_consumers_count_against_the_budget_until_they_end(connection, ending):
+    connection.client(*consumers(400))
+    assert connection.filter.held_bytes == 400 * RECORD_BYTES
+    if ending == "cancel":
+        connection.client(*(method(Basic.Cancel(str(tag))) for tag in range(400)))
+        connection.broker(*(method(Basic.CancelOk(str(tag))) for tag in range(400)))
+    else:
+        connection.client(method(Channel.Close(200, "", 0, 0)))
+        connection.broker(method(Channel.CloseOk()))
     assert connection.filter.held_bytes == 0
+
+
+def test_one_users_consumers_leave_memory_for_the_others(tmp_path, node, direct, queue):
+    hers, his = queue(), queue("bob.")
+    limits = {"memory": "2MiB", "frame_size": "128KiB"}
+    with guard(tmp_path, node, limits=limits, workers=1) as gate:
+        with Client(gate.port, "alice") as alice, Client(gate.port, "bob") as bob:
+            for tag in range(2048):
+                alice.send(method(Basic.Consume(0, hers, str(tag))))
+                if isinstance(reply := alice.receive(), Connection.Close):
+                    break
+                if tag == 900:
+                    for each in range(300):
+                        bob.call(Basic.Consume(0, his, str(each)))
+        assert (reply.reply_code, "limits.memory" in reply.reply_text) == (506, True)
+        assert 900 < tag < 1024
 
 
 @pytest.mark.parametrize("frame", [raw(3, 1, bytes(4000)), LARGE_DECLARE], ids=["dropped", "held"])

@@ -13,12 +13,13 @@ from tests.brokers.rabbitmq.parity_cases import (
     NATIVE,
     PROXIED,
     QUEUES,
+    REFUSED_BY_RELEASE_4,
     RIGHTS,
     STRICTER,
     operations,
 )
 from tests.support.gate import mqgate
-from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
+from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD, RELEASE_4
 
 WORDED_APART = (
     "publish to queue",  # RabbitMQ names amq.default
@@ -29,13 +30,13 @@ WORDED_APART = (
 
 
 @pytest.fixture(scope="module")
-def imported(tmp_path_factory, node):
+def imported(tmp_path_factory, each_node):
     folder = tmp_path_factory.mktemp("parity")
-    node.ctl("export_definitions", folder / "definitions.json")
+    each_node.ctl("export_definitions", folder / "definitions.json")
     done = mqgate("import", "rabbitmq", folder / "definitions.json", "--out", folder / "out")
     assert done.returncode == 0, done.stderr
     users, rules = ((folder / "out" / name).read_text() for name in ("users.yaml", "rules.yaml"))
-    with guard(folder, node, rules, users) as gate:
+    with guard(folder, each_node, rules, users) as gate:
         yield gate
 
 
@@ -95,10 +96,10 @@ def comparable(title, outcome):
 
 
 @pytest.mark.parametrize("user", RIGHTS)
-def test_operations_end_alike(node, imported, user):
+def test_operations_end_alike(each_node, imported, user):
     with (
-        side(node, node.port, user, NATIVE) as native,
-        side(node, imported.port, user, PROXIED) as proxied,
+        side(each_node, each_node.port, user, NATIVE) as native,
+        side(each_node, imported.port, user, PROXIED) as proxied,
     ):
         theirs, ours = (
             {
@@ -115,10 +116,12 @@ def test_operations_end_alike(node, imported, user):
 
 
 @pytest.mark.parametrize("case", STRICTER)
-def test_mqgate_is_stricter(node, imported, case):
-    with side(node, node.port, "topical.user", NATIVE) as native:
-        assert native.attempt(STRICTER[case]) is None
-    with side(node, imported.port, "topical.user", PROXIED) as proxied:
+def test_mqgate_is_stricter(each_node, imported, case):
+    has_caught_up = each_node.release == RELEASE_4 and case in REFUSED_BY_RELEASE_4
+    with side(each_node, each_node.port, "topical.user", NATIVE) as native:
+        refusal = native.attempt(STRICTER[case])
+        assert (refusal and refusal[0]) == (403 if has_caught_up else None)
+    with side(each_node, imported.port, "topical.user", PROXIED) as proxied:
         assert proxied.attempt(STRICTER[case])[0] == 403
 
 
@@ -131,9 +134,9 @@ def test_mqgate_is_stricter(node, imported, case):
         ("team", "team-pw", "other"),
     ],
 )
-def test_refused_connections_end_alike(node, imported, login):
+def test_refused_connections_end_alike(each_node, imported, login):
     errors = []
-    for port in (node.port, imported.port):
+    for port in (each_node.port, imported.port):
         with pytest.raises(pika.exceptions.AMQPConnectionError) as caught, connect(port, *login):
             pass
         errors.append((caught.type, str(caught.value).replace(str(port), "PORT")))

@@ -1,4 +1,4 @@
-"""A private, throw-away RabbitMQ node, from Debian's rabbitmq-server.
+"""A private, throw-away RabbitMQ node, from Debian's rabbitmq-server or conda-forge's.
 
 with rabbitmq(folder) as node:
     ...  # AMQP 0-9-1 on node.address; node.upstream is a listener's `upstream:`
@@ -15,11 +15,22 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.support import conda
 from tests.support.processes import HOST, accepts, free_port, running
 
 BIN = Path("/usr/lib/rabbitmq/bin")
+RELEASE_4 = "4.2.5"
 ACCOUNT = "mqgate"
 PASSWORD = "service-account-pw"
+
+
+def programs(release=None):
+    """The folder of rabbitmq-server, and a PATH with its Erlang. Debian's, or this release."""
+    path = os.environ.get("PATH", os.defpath)
+    if release is None:
+        return BIN, path
+    prefix = conda.installed(f"rabbitmq-server={release}")
+    return prefix / "lib" / "rabbitmq" / "sbin", f"{prefix / 'bin'}{os.pathsep}{path}"
 
 
 def password_hash(password, algorithm="sha256"):
@@ -55,7 +66,9 @@ def with_service_account(definitions=None, password=PASSWORD):
 class Node:
     """`stop` and `start` keep the node's ports and data."""
 
-    def __init__(self, home, host, port, prefix):
+    def __init__(self, home, host, port, prefix, release=None):
+        self.release = release
+        self.bin, self.path = programs(release)
         self.home, self.host, self.port, self.prefix = home, host, port, list(prefix)
         self.address = f"{host}:{port}"
         self.upstream = {"address": self.address, "username": ACCOUNT, "password": PASSWORD}
@@ -69,7 +82,7 @@ class Node:
 
     def start(self):
         self.process = self._running.enter_context(
-            self._run([BIN / "rabbitmq-server"], self._listening)
+            self._run([self.bin / "rabbitmq-server"], self._listening)
         )
 
     def stop(self):
@@ -85,7 +98,7 @@ class Node:
 
     def ctl(self, *arguments):
         """What rabbitmqctl prints. It takes about a second to start."""
-        argv = [*self.prefix, BIN / "rabbitmqctl", "-q", "-n", self.name, *arguments]
+        argv = [*self.prefix, self.bin / "rabbitmqctl", "-q", "-n", self.name, *arguments]
         done = subprocess.run(
             argv, env=self.environment(), cwd=self.home, capture_output=True, text=True
         )
@@ -115,7 +128,7 @@ class Node:
         home, port = self.home, self.distribution_port
         loopback = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"
         return {
-            "PATH": os.environ.get("PATH", os.defpath),
+            "PATH": self.path,
             "HOME": str(home),
             "LANG": "C.UTF-8",
             "ERL_EPMD_ADDRESS": HOST,
@@ -144,7 +157,16 @@ class Node:
 
 @contextlib.contextmanager
 def rabbitmq(
-    folder, definitions=None, *, host=HOST, port=None, tls=None, config="", plugins=(), prefix=()
+    folder,
+    definitions=None,
+    *,
+    host=HOST,
+    port=None,
+    tls=None,
+    config="",
+    plugins=(),
+    prefix=(),
+    release=None,
 ):
     """Run a node in a new folder under `folder`.
 
@@ -152,10 +174,11 @@ def rabbitmq(
     the service account. `tls` is the paths of a CA, a certificate and its key, served on
     `node.tls_port`. `config` is more of rabbitmq.conf, and may name the listener itself.
     `prefix` goes before each command, such as `["ip", "netns", "exec", "pod"]`.
+    `release` is a version on conda-forge, such as `RELEASE_4`, in place of Debian's.
     """
     Path(folder).mkdir(parents=True, exist_ok=True)
     home = Path(tempfile.mkdtemp(prefix="rabbitmq-", dir=folder)).resolve()
-    node = Node(home, host, port or free_port(), prefix)
+    node = Node(home, host, port or free_port(), prefix, release)
     settings = {
         "disk_free_limit.absolute": "10MB",
         "log.console": "true",

@@ -81,6 +81,8 @@ def rule_matches(rule, subject, request):
         actions.add("describe-configs")
     if request.action not in actions or not _applies(rule, subject, request.vhost):
         return False
+    if rule.declarer_only and not request.by_declarer:
+        return False
     key, user = request.routing_key, subject.user
     if rule.topic_permission and request.binding_key is not None:
         key = request.binding_key

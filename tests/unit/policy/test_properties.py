@@ -43,7 +43,7 @@ def a_rule(rng, line):
     users = some(rng, ["*", "*", *USERS], 0.8)
     return Rule(
         origin=Origin("rules.yaml", line),
-        allow=rng.random() < 0.65,
+        allow=(allow := rng.random() < 0.65),
         actions=("connect",) if connect else some(rng, ["read", "create", "alter", "all"]),
         resources={key: (Pattern("*"),) if key == "cluster" else patterns(rng) for key in keys},
         users=users,
@@ -56,6 +56,7 @@ def a_rule(rng, line):
         vhosts=patterns(rng, 0.25),
         routing_keys=() if connect else patterns(rng, 0.3),
         topic_permission=rng.random() < 0.2,
+        declarer_only=allow and not connect and rng.random() < 0.05,
     )
 
 
@@ -84,6 +85,7 @@ def a_request(rng):
         reserved_start="a." if rng.random() < 0.05 else "",
         unless_denied=rng.random() < 0.05,
         binding_key=rng.choice(NAMES) if rng.random() < 0.2 else None,
+        by_declarer=rng.random() < 0.5,
     )
 
 

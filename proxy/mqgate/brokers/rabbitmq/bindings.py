@@ -16,7 +16,15 @@ from mqgate.brokers.rabbitmq.permissions import (
     as_text,
 )
 from mqgate.brokers.rabbitmq.state import RabbitMq
-from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge, EdgeDetails, Node
+from mqgate.brokers.rabbitmq.topology import (
+    EXCHANGE,
+    QUEUE,
+    Confirmed,
+    Edge,
+    EdgeDetails,
+    Node,
+    both,
+)
 from mqgate.caches import BoundedDict, BoundedSet, RecentDict
 from mqgate.policy import EVERY_KEY, Request
 from mqgate.runtime.session import Session
@@ -173,7 +181,7 @@ class Bindings:
         known = self._topology.edges_out_of(queue)
         others = [edge for edge in known if edge._replace(user=self.user) != route]
         note = self._rejecting.add if arguments.rejects_publishes else self._rejecting.forget_later
-        return _both(self._topology.forget_later(others), note(self.user, queue))
+        return both(self._topology.forget_later(others), note(self.user, queue))
 
     def declare_exchange(self, name: bytes, alternate: bytes | None) -> None:
         if alternate is not None:
@@ -185,7 +193,7 @@ class Bindings:
 
     def delete(self, node: Node) -> Confirmed:
         forget_edges = self._topology.forget_later(self._topology.edges_at(node))
-        return _both(forget_edges, self._rejecting.forget_later(self.user, node))
+        return both(forget_edges, self._rejecting.forget_later(self.user, node))
 
     def authorize_read(self, node: Node) -> None:
         """What the user's own edges that lead to `node` need of their sources."""
@@ -272,7 +280,8 @@ class Bindings:
         """`action` on all that goes along the edge. Raises `TypeNeeded`."""
         permissions, session, name = self._permissions, self._session, edge.source.name
         if edge.source.kind == QUEUE:
-            return permissions.on_queue(action, name)
+            # A dead-letter route is made by declaring its queue, on whichever connection.
+            return permissions.on_queue(action, name, by_declarer=True)
         if edge.key is None:
             return permissions.on_exchange(action, name, EVERY_KEY)
         if kind := BUILT_IN_TYPES.get(name, details.source_type):
@@ -287,11 +296,3 @@ class Bindings:
         if session.would_allow(topic) or session.would_allow(direct):
             raise TypeNeeded(name)
         return topic
-
-
-def _both(first: Confirmed, second: Confirmed) -> Confirmed:
-    def confirmed() -> None:
-        first()
-        second()
-
-    return confirmed

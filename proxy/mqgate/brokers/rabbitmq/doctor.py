@@ -9,6 +9,7 @@ from mqgate.brokers.rabbitmq.amqp import peer, upstream
 from mqgate.brokers.rabbitmq.permissions import DEFAULT_VHOST
 from mqgate.brokers.rabbitmq.state import RabbitMq
 from mqgate.errors import BrokerUnavailable, WrongBroker
+from mqgate.policy import Rule
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.transport.stream import Stream
@@ -16,19 +17,34 @@ from mqgate.wire.amqp091 import frames
 from mqgate.wire.amqp091.content import BASIC_CLASS, USER_ID
 from mqgate.wire.amqp091.frames import NO_FLAGS, TICKET, Method, ReplyCode, short
 
+MAX_PROBED_VHOSTS = 5
 _DELETE_IF_UNUSED_AND_EMPTY_NO_WAIT = b"\x07"
 
 
 async def probe(context: ListenerContext, broker: RabbitMq) -> None:
-    """Log in and out, and note the product and version that the broker announces."""
+    """Log in and out, and note the product and version that the broker announces.
+
+    It fails if the broker opens none of the vhosts that the rules could let a client into.
+    """
+    vhosts, causes = _vhosts(context), []
+    for vhost in vhosts[:MAX_PROBED_VHOSTS]:
+        try:
+            await _open_and_close(context, broker, vhost)
+            return
+        except (upstream.VhostNotFound, upstream.VhostRefused) as error:
+            causes.append(str(error))
+    if len(causes) == len(vhosts) and _names_every_vhost(context):
+        raise BrokerUnavailable("; ".join(causes))
+
+
+async def _open_and_close(context: ListenerContext, broker: RabbitMq, vhost: str) -> None:
     async with context.connect() as stream:
         broker.properties, mechanisms = await upstream.greet(stream)
         offer = await upstream.log_in(
             stream, context.account, mechanisms, {"product": "mqgate"}, {}
         )
-        # A clean close needs an open vhost. If this one is refused, others may still be usable.
-        with contextlib.suppress(peer.ConnectionClosed, upstream.VhostNotFound):
-            await upstream.open_vhost(stream, offer, _vhosts(context)[0].encode())
+        with contextlib.suppress(peer.ConnectionClosed):  # as when the vhost is at its limit
+            await upstream.open_vhost(stream, offer, vhost.encode())
             await peer.close(stream)
 
 
@@ -47,13 +63,27 @@ async def examine(context: ListenerContext) -> list[Finding]:
     return list(dict.fromkeys(findings))
 
 
+def _allows(context: ListenerContext) -> list[Rule]:
+    listener, rules = context.listener, context.snapshot.policy.rules
+    return [rule for rule in rules if rule.allow and rule.holds_on(listener.name, listener.broker)]
+
+
+def _names_every_vhost(context: ListenerContext) -> bool:
+    """Whether no client can be let into a vhost other than those of `_vhosts`."""
+    allows = _allows(context)
+    return (
+        bool(allows)
+        and context.listener.mode != "observe"
+        and all(pattern.only_name for rule in allows for pattern in rule.vhosts)
+        and not any(user.super for user in context.snapshot.users.users.values())
+    )
+
+
 def _vhosts(context: ListenerContext) -> list[str]:
     """The vhosts that this listener's allow rules name without a wildcard."""
-    listener = context.listener
     names = {
         name
-        for rule in context.snapshot.policy.rules
-        if rule.allow and rule.holds_on(listener.name, listener.broker)
+        for rule in _allows(context)
         for name in [pattern.only_name for pattern in rule.vhosts] or [DEFAULT_VHOST]
         if name and len(name.encode()) <= frames.MAX_SHORT_BYTES
     }

@@ -7,7 +7,8 @@ from mqgate.policy.rule import CONNECT
 
 
 def required(typed: Request) -> tuple[Request, ...]:
-    requests = VhostRequests(permissions.DEFAULT_VHOST if typed.vhost is None else typed.vhost)
+    vhost = permissions.DEFAULT_VHOST if typed.vhost is None else typed.vhost
+    requests = VhostRequests(vhost, is_declarer=lambda name: typed.by_declarer)
     entry = Request(CONNECT, "", vhost=requests.vhost)
     if typed.action == CONNECT:
         return (entry,)
@@ -23,8 +24,10 @@ def required(typed: Request) -> tuple[Request, ...]:
         return (entry,)
     if typed.action in ("create", "delete", "bind", "describe"):
         name = strip(name)
-    if typed.action == "create" and not name:
-        [name] = permissions.sample_names(permissions.QueueArguments())
+    generated = permissions.GENERATED_PREFIX
+    if typed.action == "create" and name in (b"", generated + permissions.PATTERN_SUFFIX):
+        sample = generated + permissions.SAMPLE_SUFFIX
+        return (requests.on_queue(typed.action, sample, by_declarer=True),)
     return (requests.on_queue(typed.action, name),)
 
 

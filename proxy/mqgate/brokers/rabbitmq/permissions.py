@@ -1,6 +1,7 @@
 """The permissions that each operation on RabbitMQ requires, whichever protocol carries it."""
 
 import enum
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from mqgate.policy.request import EVERY_KEY, Request, Wildcard
@@ -11,8 +12,11 @@ DEFAULT_EXCHANGE = "amq.default"
 REPLY_TO = b"amq.rabbitmq.reply-to"
 # They carry every message of the vhost, the broker's log, and its events.
 RESERVED_EXCHANGES = (b"amq.rabbitmq.trace", b"amq.rabbitmq.log", b"amq.rabbitmq.event")
-# Stands for the end of a name that the broker will generate: a dash and 22 characters.
-_SAMPLE_SUFFIX = b"-Sample0Name1Of2A3Queue"
+GENERATED_PREFIX = b"amq.gen"
+# The broker ends a name that it generates with a dash and 22 characters. Before it has, the rules
+# are asked about a sample, so that a regex can match. People are shown the pattern to allow.
+SAMPLE_SUFFIX = b"-Sample0Name1Of2A3Queue"
+PATTERN_SUFFIX = b"-*"
 
 
 class Refusal(Exception):
@@ -74,21 +78,17 @@ def strip(name: bytes) -> bytes:
     return name.translate(None, b"\r\n")
 
 
-def sample_names(arguments: QueueArguments) -> list[bytes]:
-    """What a queue declared with no name may be called. Only some versions use the prefix."""
-    prefix = arguments.name_prefix
-    prefixes = [b"amq.gen", strip(prefix)] if prefix else [b"amq.gen"]
-    return [prefix + _SAMPLE_SUFFIX for prefix in prefixes]
-
-
 class VhostRequests:
     """Makes the requests of one vhost, for the filter and for `explain` alike."""
 
-    def __init__(self, vhost: str) -> None:
+    def __init__(self, vhost: str, is_declarer: Callable[[bytes], bool]) -> None:
         self.vhost = vhost
+        self._is_declarer = is_declarer
 
-    def on_queue(self, action: str, name: bytes) -> Request:
-        return Request(action, "queue", as_text(name), self.vhost)
+    def on_queue(self, action: str, name: bytes, by_declarer: bool = False) -> Request:
+        """A publish is never the declarer's, since its verdict is cached beyond a queue's life."""
+        by_declarer = action != "write" and (by_declarer or self._is_declarer(name))
+        return Request(action, "queue", as_text(name), self.vhost, by_declarer=by_declarer)
 
     def on_exchange(self, action: str, name: bytes, key: str | Wildcard | None = None) -> Request:
         text, reserved = as_text(name) or DEFAULT_EXCHANGE, name in RESERVED_EXCHANGES
@@ -115,8 +115,8 @@ class VhostRequests:
 class Permissions(VhostRequests):
     """`require` and `authorize_…` raise `Refusal` unless the session's user has the permission."""
 
-    def __init__(self, session: Session, vhost: str) -> None:
-        super().__init__(vhost)
+    def __init__(self, session: Session, vhost: str, is_declarer: Callable[[bytes], bool]) -> None:
+        super().__init__(vhost, is_declarer)
         self._session = session
         self.user_id = session.user.encode(errors="surrogateescape")
 
@@ -124,18 +124,46 @@ class Permissions(VhostRequests):
         if not self._session.allows(request):
             raise self.refusal(request)
 
-    def authorize_queue_declare(self, name: bytes, found: QueueArguments) -> None:
-        self.require(self.on_queue("create", name))
+    def would_allow(self, request: Request) -> bool:
+        return self._session.would_allow(request)
+
+    def authorize_queue_declare(self, name: bytes, found: QueueArguments, is_own: bool) -> None:
+        """`is_own` if the broker will confirm it only of a queue that is this connection's."""
+        for request in self._required_to_declare(name, found, is_own):
+            self.require(request)
+
+    def authorize_nameless_declare(self, found: QueueArguments, is_answered: bool) -> None:
+        """If it `is_answered`, authorize it again by the name in the answer.
+
+        Only some versions of the broker use the prefix that the client asks for.
+        """
+        asked = [strip(found.name_prefix)] if found.name_prefix else []
+        for prefix in (GENERATED_PREFIX, *asked):
+            sample, pattern = prefix + SAMPLE_SUFFIX, prefix + PATTERN_SUFFIX
+            for request in self._required_to_declare(sample, found, is_own=is_answered):
+                is_sample = request.name == as_text(sample)
+                shown = request._replace(name=as_text(pattern)) if is_sample else request
+                if not self.would_allow(request):
+                    self.require(shown)
+                    self._session.forbid("the rules deny the names that the broker makes", shown)
+                    raise self.refusal(shown)
+                if not is_answered and self.would_allow(shown):
+                    self.require(shown)  # so that a recording holds it
+
+    def _required_to_declare(
+        self, name: bytes, found: QueueArguments, is_own: bool
+    ) -> Iterator[Request]:
+        yield self.on_queue("create", name, is_own)
         if found.dead_letter_exchange is not None:
-            self.require(self.on_queue("read", name))
-            self.require(self.to_publish(found.dead_letter_exchange, found.dead_letter_key))
-        if found.rejects_publishes and self._session.would_allow(self.on_queue("bind", name)):
+            yield self.on_queue("read", name, is_own)
+            yield self.to_publish(found.dead_letter_exchange, found.dead_letter_key)
+        if found.rejects_publishes and self.would_allow(self.on_queue("bind", name, is_own)):
             # It may be bound through another worker, which will not know these arguments. So a
             # user who only reads gets no such queue. RabbitMQ's write permission on a name is
             # imported as `write` on the exchange of that name, so that will do too.
             write = self.on_queue("write", name)
             choices = write, self.on_exchange("write", name)
-            self.require(next(filter(self._session.would_allow, choices), write))
+            yield next(filter(self.would_allow, choices), write)
 
     def authorize_exchange_declare(self, name: bytes, alternate: bytes | None) -> None:
         self.require(self.on_exchange("create", name))

@@ -20,6 +20,7 @@ SPEC = BrokerSpec(
     starter=STARTER,
     has_vhosts=True,
     has_routing_keys=True,
+    has_declarers=True,
     wildcard_syntax=WildcardSyntax("routing_key", one="*", many="#"),
     generated_prefixes=("amq.gen-", "amq.rabbitmq.reply-to."),
     generated_names=(

@@ -19,6 +19,14 @@ QUEUE, EXCHANGE = "queue", "exchange"
 Confirmed = Callable[[], None]
 
 
+def both(first: Confirmed, second: Confirmed) -> Confirmed:
+    def confirmed() -> None:
+        first()
+        second()
+
+    return confirmed
+
+
 class Node(NamedTuple):
     vhost: str
     kind: str

@@ -6,6 +6,8 @@ import struct
 from mqgate.errors import ProtocolError
 
 PROTOCOL_HEADER = b"AMQP\x00\x00\x09\x01"
+# AMQP 0-9, which RabbitMQ serves as 0-9-1. Celery sends it up to version 4.
+OLD_PROTOCOL_HEADER = b"AMQP\x01\x01\x00\x09"
 METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
 FRAME_HEAD = struct.Struct(">BHI")  # type, channel, size of the payload
 METHOD_HEAD = struct.Struct(">BHII")  # and the id of the method
@@ -107,6 +109,7 @@ class ReplyCode(enum.IntEnum):
     COMMAND_INVALID = 503
     CHANNEL_ERROR = 504
     UNEXPECTED_FRAME = 505
+    RESOURCE_ERROR = 506
     NOT_ALLOWED = 530
     NOT_IMPLEMENTED = 540
 

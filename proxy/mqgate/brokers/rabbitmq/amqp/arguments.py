@@ -12,6 +12,11 @@ def queue_arguments(arguments: bytes) -> QueueArguments:
     return QueueArguments(*_strings(arguments, *keys))
 
 
+def expires(arguments: bytes) -> bool:
+    """Whether the broker deletes the queue when it has gone unused for a time."""
+    return bool(_pick(arguments, b"x-expires"))
+
+
 def alternate_exchange(arguments: bytes) -> bytes | None:
     return _strings(arguments, b"alternate-exchange")[0]
 

@@ -51,6 +51,22 @@ class BrokerChecks:
         """Step 3. The client is paused, or a malformed frame could end the connection before it."""
         self._filter.start_job(self._verify(channel, binding), blocks=[self._filter.client_buffer])
 
+    def answer(self, channel: Channel, method_id: frames.Method, fields: bytes) -> None:
+        """Send the client a reply of mqgate's own, after the broker's to its earlier methods."""
+        frame = frames.method(channel.number, method_id, fields)
+        self._filter.start_job(self._answer(channel, frame), blocks=[self._filter.client_buffer])
+
+    def _answer(self, channel: Channel, frame: bytes) -> Steps[None]:
+        sent = Pending[None]()
+
+        def send() -> None:  # at once, since later a delivery may be under way
+            if channel.takes_methods and not channel.ending:
+                self._filter.broker_buffer.insert(frame)
+            sent.resolve(None)
+
+        self._channels.after_earlier_methods(channel, send)
+        yield from sent
+
     def find_type(self, exchange: bytes) -> Steps[ExchangeType]:
         kind = yield from self._ask(partial(self._look_ups.exchange_type, self._vhost, exchange))
         self._bindings.set_type(exchange, kind)

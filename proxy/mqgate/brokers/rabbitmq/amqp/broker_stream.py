@@ -1,6 +1,6 @@
 """From the broker to the client: followed for what it says of channels, queues and consumers."""
 
-from mqgate.brokers.rabbitmq.amqp.channel import Channel, NamelessQueue
+from mqgate.brokers.rabbitmq.amqp.channel import Channel, ExclusiveDeclare, NamelessQueue
 from mqgate.brokers.rabbitmq.amqp.channels import FORCED_CLOSE_TEXT, Channels
 from mqgate.brokers.rabbitmq.amqp.methods import DELETE_QUEUE_NO_WAIT, Checks
 from mqgate.brokers.rabbitmq.permissions import Refusal
@@ -94,7 +94,9 @@ class BrokerStream:
                 self.blocked = method_id == Method.BLOCKED
             return True
         channel.dropping_delivery = channel.muted and method_id == Method.DELIVER
-        return not channel.dropping_delivery and self._follow(channel, method_id, fields)
+        forwarded = not channel.dropping_delivery and self._follow(channel, method_id, fields)
+        self._channels.count_records(channel)
+        return forwarded
 
     def _follow(self, channel: Channel, method_id: int, fields: Reader) -> bool:
         """Take note of a method, and say whether to forward it."""
@@ -106,6 +108,8 @@ class BrokerStream:
                 channel.delivered += method_id == Method.GET_OK
             case Method.CANCEL_OK:
                 expected = channel.consumers.confirm_cancel(fields.short())
+                if not channel.consumers.count:
+                    channel.forget_former_queues()
                 if b"" not in channel.consumers.leaving:
                     channel.caught_up()
                 return expected
@@ -124,7 +128,9 @@ class BrokerStream:
                 awaited = channel.awaited.pop(0)
                 if isinstance(awaited, NamelessQueue):
                     return self._on_generated_name(channel, awaited, fields.short())
-                if awaited:
+                if isinstance(awaited, ExclusiveDeclare):
+                    awaited.confirmed()
+                elif awaited:
                     awaited()
         return True
 
@@ -138,7 +144,7 @@ class BrokerStream:
 
     def _on_generated_name(self, channel: Channel, queue: NamelessQueue, name: bytes) -> bool:
         try:
-            self._checks.permissions.authorize_queue_declare(name, queue.arguments)
+            self._checks.permissions.authorize_queue_declare(name, queue.arguments, is_own=True)
         except Refusal as refusal:
             if channel.takes_methods and not channel.close_forced:
                 fields = frames.TICKET, frames.short(name), bytes([DELETE_QUEUE_NO_WAIT])
@@ -147,6 +153,7 @@ class BrokerStream:
             return False
         confirmed = self._checks.bindings.add_queue(name, queue.arguments, queue.temporary)
         confirmed()
+        self._checks.declared.add_generated(name)
         later = any(isinstance(each, NamelessQueue) for each in channel.awaited)
         if channel.last_queue is None and not later:
             channel.last_queue = name

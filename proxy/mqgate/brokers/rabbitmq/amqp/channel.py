@@ -24,6 +24,13 @@ class NamelessQueue(NamedTuple):
     temporary: bool
 
 
+class ExclusiveDeclare(NamedTuple):
+    """Until the broker has answered, it is not known whose queue this is."""
+
+    name: bytes
+    confirmed: Confirmed
+
+
 class UnverifiedBinding(NamedTuple):
     """A binding that was allowed because its source is of this type, and how to remove it."""
 
@@ -120,7 +127,7 @@ class Channel:
     # The last queue declared, which an empty name stands for. None while the broker is naming it.
     last_queue: bytes | None = b""
     # What to do on each reply in `frames.REPLIES` that is still to come, in order.
-    awaited: list[NamelessQueue | Confirmed | None] = field(default_factory=list)
+    awaited: list[NamelessQueue | ExclusiveDeclare | Confirmed | None] = field(default_factory=list)
 
     # The queues that unacknowledged messages may be from, oldest first.
     taken_from: dict[bytes, None] = field(default_factory=dict)
@@ -131,6 +138,8 @@ class Channel:
     settled: int = 0
     auto_ack: bool = False  # some deliveries are never acknowledged
     fetching: bool = False  # a basic.get with no-ack may have its message on the way
+
+    records: int = 0  # as `Channels.count_records` last found
 
     # Closing.
     refusal: bytes | None = None  # the channel.close that the client is to get
@@ -159,13 +168,17 @@ class Channel:
 
     def take_from(self, queue: bytes) -> None:
         """A consumer or a get is about to take messages that will need acknowledging."""
+        if queue not in self.taken_from:
+            self.forget_former_queues()
+        self.taken_from[queue] = None
+
+    def forget_former_queues(self) -> None:
         limit = self.consumers.count + (MAX_FORMER_QUEUES if self.may_hold_messages else 0)
-        if len(self.taken_from) > limit and queue not in self.taken_from:
+        if len(self.taken_from) > limit:
             current = set(self.consumers.queues())
             former = [each for each in self.taken_from if each not in current]
             for each in former[:-MAX_FORMER_QUEUES] if self.may_hold_messages else former:
                 del self.taken_from[each]
-        self.taken_from[queue] = None
 
     def reading(self) -> list[bytes]:
         """The queues that it consumes from, or may hold unacknowledged messages of."""

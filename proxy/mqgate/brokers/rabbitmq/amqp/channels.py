@@ -9,8 +9,7 @@ from mqgate.runtime.buffer import FrameBuffer
 from mqgate.wire.amqp091 import frames
 from mqgate.wire.amqp091.frames import ConnectionException, Method, ReplyCode, long, short
 
-# On one connection. It bounds memory: mqgate keeps about 500 bytes for each.
-MAX_CONSUMERS = 50_000
+MAX_CONSUMERS = 50_000  # on one connection
 # The fields of a passive declare of the default exchange, which always fails and changes nothing.
 _FAILING_DECLARE = frames.TICKET + short(b"") + short(b"direct") + frames.PASSIVE_ONLY + long(b"")
 FORCED_CLOSE_TEXT = b"operation not permitted on the default exchange"  # how the broker answers it
@@ -24,6 +23,7 @@ class Channels:
         # Those that the fast path may serve: open, between messages, and not transactional.
         self.idle: dict[int, Channel] = {}
         self.client_dismissed = False  # a drain is ending, so the client may take no more messages
+        self.records = 0  # the sum of `Channel.records`
         self._client_buffer = client_buffer
         self._transactions = transactions
         self._channel_max = channel_max
@@ -49,7 +49,16 @@ class Channels:
         if number > self._channel_max:
             cause = f"channel {number} is over the agreed limit"
             raise ConnectionException(cause, ReplyCode.NOT_ALLOWED)
-        self.by_number[number] = self.idle[number] = Channel(number)
+        self.by_number[number] = self.idle[number] = channel = Channel(number)
+        self.count_records(channel)
+
+    def count_records(self, channel: Channel) -> None:
+        """Update `records`: one for the channel, and for each consumer, queue and awaited reply."""
+        count = 1 + max(channel.consumers.count, len(channel.taken_from)) + len(channel.awaited)
+        if self.by_number.get(channel.number) is not channel:
+            count = 0
+        self.records += count - channel.records
+        channel.records = count
 
     def count_consumer(self) -> None:
         """After a consume or a cancel, each of which adds an entry to `Channel.consumers`."""
@@ -106,3 +115,4 @@ class Channels:
     def forget_if_closed(self, channel: Channel) -> None:
         if not channel.closed_by_client and not channel.closed_by_broker:
             del self.by_number[channel.number]
+            self.count_records(channel)

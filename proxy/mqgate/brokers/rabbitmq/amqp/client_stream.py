@@ -251,6 +251,11 @@ class ClientStream:
                 self._forward_if_allowed(channel, method_id, frame)
             except Refusal as refusal:
                 self._channels.refuse(channel, refusal, method_id)
+            except methods.RevokedQueue as revoked:
+                if not channel.takes_methods:
+                    raise ReplyNeeded from None
+                channel.last_queue = revoked.name
+                self._broker_checks.answer(channel, Method.QUEUE_DECLARE_OK, revoked.answer)
             except LookUpNeeded as needed:
                 if not channel.takes_methods:
                     raise ReplyNeeded from None
@@ -262,6 +267,7 @@ class ClientStream:
         authorized = methods.authorize(self._checks, channel, frame)
         channel.found_types.clear()
         channel.looked_for_queue = False
+        self._channels.count_records(channel)
         if method_id in (Method.CONSUME, Method.CANCEL):
             self._channels.count_consumer()
         elif method_id == Method.TX_SELECT:

@@ -7,16 +7,18 @@ from mqgate.brokers.rabbitmq.amqp.broker_stream import BrokerStream
 from mqgate.brokers.rabbitmq.amqp.channels import Channels
 from mqgate.brokers.rabbitmq.amqp.client_stream import ClientStream
 from mqgate.brokers.rabbitmq.amqp.closing import abort, send_close
+from mqgate.brokers.rabbitmq.amqp.declared_queues import DeclaredQueues
 from mqgate.brokers.rabbitmq.amqp.drain import Drain
 from mqgate.brokers.rabbitmq.amqp.heartbeats import Heartbeats
 from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.methods import Checks
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.brokers.rabbitmq.amqp.revocations import Revocations
+from mqgate.brokers.rabbitmq.amqp.revocations import MAX_REVOKED_QUEUES, Revocations
 from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
 from mqgate.brokers.rabbitmq.bindings import Bindings
 from mqgate.brokers.rabbitmq.permissions import Permissions, as_text
 from mqgate.brokers.rabbitmq.state import RabbitMq
+from mqgate.caches import BoundedSet
 from mqgate.errors import Refused, TemporaryRefusal
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
@@ -26,6 +28,11 @@ from mqgate.wire.amqp091 import frames
 from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader, ReplyCode
 
 _PASSWORD_MECHANISMS = frozenset({"PLAIN", "AMQPLAIN"})
+# A record is what mqgate keeps of a channel, a consumer or a key in an open transaction.
+RECORD_BYTES = 1024  # with names of the greatest length
+_RECORDS_IN_A_STEP = 16
+# So many are never refused, so that a user's large messages cannot fail their ordinary connections.
+ASSURED_RECORDS = 256
 
 
 class AmqpFilter(Filter):
@@ -33,11 +40,15 @@ class AmqpFilter(Filter):
         self, session: Session, vhost: str, tuning: Tuning, broker: RabbitMq, look_ups: LookUps
     ) -> None:
         super().__init__(session)
-        self._permissions = permissions = Permissions(session, vhost)
-        transactions = Transactions()
+        self._transactions = transactions = Transactions()
         self._channels = channels = Channels(self.client_buffer, transactions, tuning.channel_max)
+        self._charged_steps = 0
+        declared = DeclaredQueues(channels.queues_in_use)
+        self._permissions = permissions = Permissions(session, vhost, declared.is_declarer)
         bindings = Bindings(session, self.time_slice, permissions, broker, channels.queues_in_use)
-        checks = Checks(permissions, bindings, transactions)
+        checks = Checks(
+            permissions, bindings, transactions, declared, BoundedSet(MAX_REVOKED_QUEUES)
+        )
         broker_checks = BrokerChecks(self, channels, bindings, look_ups, vhost)
         self._client = ClientStream(
             self, checks, channels, broker_checks, tuning.frame_max, self._on_connection_method
@@ -51,6 +62,9 @@ class AmqpFilter(Filter):
     def on_client(self, buffer: FrameBuffer) -> None:
         try:
             all_forwarded = self._client.read()
+            if not all_forwarded and not self._charge_records():
+                cause = "limits.memory has no room for more channels, consumers or uncommitted keys"
+                raise ConnectionException(cause, ReplyCode.RESOURCE_ERROR)
         except ConnectionException as error:
             send_close(self, error.code, str(error))
             raise
@@ -64,10 +78,22 @@ class AmqpFilter(Filter):
             if buffer.at == len(data):
                 return
         self._broker.read_slowly(self.time_slice)
+        self._charge_records()
         self._heartbeats.watch(buffer)
         if self._client.awaits_reply:
             self._client.awaits_reply = False
             self.pause_client(False)
+
+    def _charge_records(self) -> bool:
+        """False if they have outgrown the user's share of the memory budget."""
+        records = self._channels.records + self._transactions.count
+        steps = records // _RECORDS_IN_A_STEP - self._charged_steps
+        if not steps:
+            return True
+        self._charged_steps += steps
+        size = steps * _RECORDS_IN_A_STEP * RECORD_BYTES
+        self.hold(size)
+        return records <= ASSURED_RECORDS or size <= self.session.memory.room
 
     def _on_connection_method(self, method_id: int, fields: Reader, frame: bytes) -> None:
         if method_id == Method.UPDATE_SECRET:

@@ -8,14 +8,16 @@ from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter
 from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
 from mqgate.brokers.rabbitmq.amqp.server_properties import ServerProperties
-from mqgate.brokers.rabbitmq.state import RabbitMq
-from mqgate.errors import BrokerUnavailable, LoginRefused, Refused, TemporaryRefusal
+from mqgate.brokers.rabbitmq.state import RabbitMq, release
+from mqgate.errors import BrokerUnavailable, LockedOut, LoginRefused, Refused, TemporaryRefusal
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
 from mqgate.wire.amqp091.frames import ConnectionException, Method, ReplyCode
 
 MIN_FRAME_MAX = 4096
+# From this release on, the broker hangs up without a word on a frame_max below this one.
+_STRICTER_RELEASE, _STRICTER_FRAME_MAX = (4, 1), 8192
 MAX_FRAME_BYTES = 1024 * 1024
 _MAX_CHANNELS = 0xFFFF
 _PROTOCOL_VERSION = bytes([0, 9])
@@ -60,19 +62,26 @@ class Handshake:
             # Clients take any close before this point for a refused login, and give up.
             await self._negotiate(_DEFAULT_OFFER)
             await self._tell_to_retry(error)
+        except LockedOut as error:
+            # As RabbitMQ answers a user who has no permissions. Clients retry this too.
+            _, vhost = await self._negotiate(_DEFAULT_OFFER)
+            await self._refuse_vhost(vhost.decode(), error.user)
         tuning, vhost = await self._negotiate(offer)
         name = vhost.decode()
         if not session.open_vhost(name):
-            cause = f"access to vhost '{name}' refused for user '{session.user}'"
-            await self._close(ReplyCode.NOT_ALLOWED, cause, Method.OPEN)
-            raise Refused(cause)
+            await self._refuse_vhost(name, session.user)
         try:
             with session.asking_broker():
                 await upstream.open_vhost(stream, tuning, vhost)
         except upstream.VhostNotFound:
             await self._close(ReplyCode.NOT_ALLOWED, f"vhost {name} not found", Method.OPEN)
             raise ConnectionException(f"the broker has no vhost {name!r}") from None
+        except upstream.VhostRefused as error:
+            session.log("broker_refused", vhost=name, reason=str(error))
+            await self._close(ReplyCode.CONNECTION_FORCED, f"mqgate: {error}")
+            raise Refused(str(error)) from None
         except BrokerUnavailable as error:
+            await self._check_frame_max(tuning.frame_max)
             await self._tell_to_retry(error)
         await peer.send(self._client, Method.OPEN_OK, frames.short(b""))
         return AmqpFilter(session, name, tuning, self._broker, self._look_ups), stream
@@ -80,7 +89,8 @@ class Handshake:
     async def _start(self) -> tuple[str, bytes]:
         """The mechanism that the client chooses, and its first response."""
         client, listener = self._client, self._session.listener
-        if await client.read_exactly(len(frames.PROTOCOL_HEADER)) != frames.PROTOCOL_HEADER:
+        header = await client.read_exactly(len(frames.PROTOCOL_HEADER))
+        if header not in (frames.PROTOCOL_HEADER, frames.OLD_PROTOCOL_HEADER):
             await client.send_all(frames.PROTOCOL_HEADER)
             raise ConnectionException("the client does not speak AMQP 0-9-1")
         unnamed = ["ANONYMOUS"] if listener.anonymous else []
@@ -116,6 +126,8 @@ class Handshake:
                 await session.log_in_unnamed()
             else:
                 await self._run_sasl(mechanism, response)
+        except (LockedOut, TemporaryRefusal):
+            raise
         except LoginRefused:
             if self._capabilities.get("authentication_failure_close"):
                 await self._close(
@@ -123,8 +135,6 @@ class Handshake:
                     f"Login was refused using authentication mechanism {mechanism}."
                     " For details see the broker logfile.",
                 )
-            raise
-        except TemporaryRefusal:
             raise
         except Refused as refused:
             await self._close(ReplyCode.ACCESS_REFUSED, str(refused))
@@ -174,6 +184,24 @@ class Handshake:
         if tuning.channel_max > (offer.channel_max or _MAX_CHANNELS):
             raise ConnectionException(f"channel_max must be from 1 to {offer.channel_max}")
         return tuning, (await peer.expect(self._client, Method.OPEN)).name()
+
+    async def _refuse_vhost(self, vhost: str, user: str) -> NoReturn:
+        cause = f"access to vhost '{vhost}' refused for user '{user}'"
+        await self._close(ReplyCode.NOT_ALLOWED, cause, Method.OPEN)
+        raise Refused(cause)
+
+    async def _check_frame_max(self, frame_max: int) -> None:
+        """Raises `Refused` if this is why the broker has not opened the vhost."""
+        version = (self._broker.properties or {}).get("version", "")
+        if frame_max < _STRICTER_FRAME_MAX and release(version) >= _STRICTER_RELEASE:
+            is_capped = frame_max >= self._session.limits.frame_size
+            cause = (
+                f"RabbitMQ {version} needs a frame_max of at least {_STRICTER_FRAME_MAX}, and"
+                f" {'limits.frame_size is' if is_capped else 'the client asks for'} {frame_max}"
+            )
+            self._session.log("refused", client=self._session.client_name or None, reason=cause)
+            await self._close(ReplyCode.NOT_ALLOWED, cause, Method.OPEN)
+            raise Refused(cause)
 
     async def _tell_to_retry(self, error: BrokerUnavailable | TemporaryRefusal) -> NoReturn:
         """With the code of a broker that is shutting down, which clients retry."""

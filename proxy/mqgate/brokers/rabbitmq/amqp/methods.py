@@ -4,17 +4,20 @@ import secrets
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mqgate.brokers.rabbitmq.amqp.arguments import alternate_exchange, queue_arguments
+from mqgate.brokers.rabbitmq.amqp.arguments import alternate_exchange, expires, queue_arguments
 from mqgate.brokers.rabbitmq.amqp.channel import (
     Channel,
+    ExclusiveDeclare,
     NamelessQueue,
     ReplyNeeded,
     UnverifiedBinding,
 )
+from mqgate.brokers.rabbitmq.amqp.declared_queues import DeclaredQueues
 from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
 from mqgate.brokers.rabbitmq.bindings import Bindings
-from mqgate.brokers.rabbitmq.permissions import REPLY_TO, NotFound, Permissions, sample_names, strip
-from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge
+from mqgate.brokers.rabbitmq.permissions import REPLY_TO, NotFound, Permissions, Refusal, strip
+from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge, both
+from mqgate.caches import BoundedSet
 from mqgate.wire.amqp091 import frames
 from mqgate.wire.amqp091.frames import ConnectionException, Method, Reader, ReplyCode, short
 
@@ -22,7 +25,8 @@ MAX_AWAITED_REPLIES = 16  # of `frames.REPLIES` on one channel; the next such me
 
 # Flags of the methods.
 _PASSIVE = 0x01
-_EXCLUSIVE_OR_AUTO_DELETE = 0x0C
+_EXCLUSIVE = 0x04
+_AUTO_DELETE = 0x08
 _DECLARE_NO_WAIT = 0x10
 DELETE_QUEUE_NO_WAIT = 0x04
 _DELETE_EXCHANGE_NO_WAIT = 0x02
@@ -34,6 +38,7 @@ _MULTIPLE = 0x01
 
 _DELIVERY_TAG_BYTES = 8
 _QOS_BYTES = 7
+_COUNTS_BYTES = 8  # of messages and of consumers
 _FLAGS_BYTES = 1
 
 
@@ -43,6 +48,22 @@ class Checks(NamedTuple):
     permissions: Permissions
     bindings: Bindings
     transactions: Transactions
+    declared: DeclaredQueues
+    revoked_queues: BoundedSet[bytes]  # see `RevokedQueue`
+
+
+class RevokedQueue(Exception):
+    """A denied passive declare, of a queue that this connection read until that was revoked.
+
+    Spring's listener container sends one before each attempt to consume, and stops for good after
+    four refusals. It retries a refused consume for ever. So mqgate answers by itself, with counts
+    of zero: the broker is not asked, and the client learns nothing.
+    """
+
+    def __init__(self, name: bytes) -> None:
+        super().__init__(name)
+        self.name = name
+        self.answer = short(name) + bytes(_COUNTS_BYTES)
 
 
 # A handler raises `Refusal`, or returns the fields to forward in place of the client's, or None.
@@ -73,7 +94,13 @@ def _queue(channel: Channel, written: bytes) -> bytes:
         raise ReplyNeeded
     if not name:
         raise NotFound("no previously declared queue")
+    _await_exclusive_declare(channel, name)
     return name
+
+
+def _await_exclusive_declare(channel: Channel, name: bytes) -> None:
+    if any(isinstance(each, ExclusiveDeclare) and each.name == name for each in channel.awaited):
+        raise ReplyNeeded
 
 
 def _if_confirmed(channel: Channel, no_wait: int, confirmed: Confirmed | None) -> None:
@@ -133,27 +160,47 @@ def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
     name = strip(written)
     flags, table = _flags_and_arguments(fields)
     arguments = queue_arguments(b"" if flags & _PASSIVE else table)
-    temporary = bool(flags & _EXCLUSIVE_OR_AUTO_DELETE)
-    awaited: NamelessQueue | Confirmed | None = None
+    temporary, is_answered = bool(flags & (_EXCLUSIVE | _AUTO_DELETE)), not flags & _DECLARE_NO_WAIT
+    awaited: NamelessQueue | ExclusiveDeclare | Confirmed | None = None
     if written.startswith(REPLY_TO):
         pass  # this only asks whether a direct reply-to consumer is still there
     elif flags & _PASSIVE:
-        permissions.require(permissions.on_queue("describe", name))
+        _await_exclusive_declare(channel, name)
+        _authorize_describe(checks, name, is_answered)
     elif name:
-        permissions.authorize_queue_declare(name, arguments)
+        is_own = bool(flags & _EXCLUSIVE) and is_answered and not expires(table)
+        permissions.authorize_queue_declare(name, arguments, is_own)
         if not channel.looked_for_queue:
             checks.bindings.check_for_stale_bindings(name, temporary)
         checks.bindings.authorize_queue_declare(name, arguments)
         awaited = checks.bindings.add_queue(name, arguments, temporary)
+        if is_own:
+            declared = checks.declared.add_exclusive(name, bool(flags & _AUTO_DELETE))
+            awaited = ExclusiveDeclare(name, both(awaited, declared))
     else:
-        for candidate in sample_names(arguments):
-            permissions.authorize_queue_declare(candidate, arguments)
+        permissions.authorize_nameless_declare(arguments, is_answered)
         awaited = NamelessQueue(arguments, temporary)
     channel.last_queue = name
-    if not flags & _DECLARE_NO_WAIT:
+    if is_answered:
         channel.awaited.append(awaited)
         if isinstance(awaited, NamelessQueue):
             channel.last_queue = None
+
+
+def _authorize_describe(checks: Checks, name: bytes, is_answered: bool) -> None:
+    permissions = checks.permissions
+    try:
+        permissions.require(permissions.on_queue("describe", name))
+    except Refusal:
+        # If declaring the queue again would help, a refusal has the client do so.
+        as_declarer = permissions.on_queue("describe", name, by_declarer=True)
+        if (
+            is_answered
+            and name in checks.revoked_queues
+            and not permissions.would_allow(as_declarer)
+        ):
+            raise RevokedQueue(name) from None
+        raise
 
 
 def _queue_binding(binds: bool) -> Handler:
@@ -188,6 +235,7 @@ def _delete_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
     checks.permissions.require(checks.permissions.on_queue("delete", strip(queue)))
     deleted = checks.bindings.delete(checks.bindings.node(QUEUE, strip(queue)))
+    deleted = both(deleted, checks.declared.delete(strip(queue)))
     _if_confirmed(channel, flags[0] & DELETE_QUEUE_NO_WAIT, deleted)
     return frames.TICKET + short(queue) + flags
 
@@ -200,6 +248,7 @@ def _authorize_read(checks: Checks, queue: bytes) -> None:
 def _get(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
     _authorize_read(checks, queue)
+    checks.declared.note_read(queue)
     if flags[0] & _GET_NO_ACK:
         channel.auto_ack = channel.fetching = True
     else:
@@ -215,6 +264,7 @@ def _consume(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     flags, arguments = _flags_and_arguments(fields)
     if queue != REPLY_TO:
         _authorize_read(checks, queue)
+        checks.declared.note_read(queue, (channel, tag))
     if flags & _CONSUME_NO_ACK:
         channel.auto_ack = True
     else:
@@ -311,8 +361,8 @@ _HANDLERS: dict[int, Handler] = {
 def authorize(checks: Checks, channel: Channel, frame: bytes) -> bytes:
     """The frame to forward.
 
-    Raises `Refusal` or `ConnectionException`. After `ReplyNeeded`, `LookUpNeeded` or `OutOfTime`,
-    call it again with the same frame.
+    Raises `Refusal`, `RevokedQueue` or `ConnectionException`. After `ReplyNeeded`, `LookUpNeeded`
+    or `OutOfTime`, call it again with the same frame.
     """
     method_id, fields = frames.read_method(frame)
     if method_id not in _HANDLERS:

@@ -22,6 +22,7 @@ REVOCATION_SECONDS = 0.5
 # Once the broker has been told, the client has this long to read deliveries that need no
 # acknowledgement, and so cannot be requeued.
 LAST_DELIVERIES_SECONDS = 30.0
+MAX_REVOKED_QUEUES = 1000  # that one connection remembers, for `RevokedQueue`
 _BINDINGS_JOB = "recheck bindings"
 
 
@@ -53,14 +54,30 @@ class Revocations:
             try:
                 for queue in channel.reading():
                     if queue != REPLY_TO:
-                        self._require(self._checks.permissions.on_queue("read", queue))
+                        self._require(self._on_queue("read", queue))
                         readers.append((channel, queue))
                         yield None
             except Refusal as refusal:
                 self._revoke(channel, refusal)
+                yield from self._remember_queues(channel)
         if readers:
             # A job of its own, since it may wait for the broker to tell an exchange's type.
             self._filter.start_job(self._recheck_bindings(readers), name=_BINDINGS_JOB)
+
+    def _on_queue(self, action: str, queue: bytes) -> Request:
+        """A channel may hold messages of a queue of its own that has since been deleted."""
+        by_declarer = self._checks.declared.was_declarer(queue)
+        return self._checks.permissions.on_queue(action, queue, by_declarer)
+
+    def _remember_queues(self, channel: Channel) -> Steps[None]:
+        """Only if it has lost them all. Otherwise a refusal tells Spring which to go on without."""
+        queues = list(channel.consumers.queues())
+        for queue in queues:
+            if self._filter.session.would_allow(self._on_queue("read", queue)):
+                return
+            yield None
+        for queue in queues[:MAX_REVOKED_QUEUES]:
+            self._checks.revoked_queues.remember(queue)
 
     def _recheck_transaction(self, transaction: Transaction) -> Steps[None]:
         permissions, bindings = self._checks.permissions, self._checks.bindings

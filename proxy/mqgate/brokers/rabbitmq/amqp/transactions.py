@@ -27,7 +27,7 @@ class Transaction:
 class Transactions:
     def __init__(self) -> None:
         self.by_channel: dict[int, Transaction] = {}
-        self._count = 0  # of routes in all of them
+        self.count = 0  # of routes in all of them
 
     def add_route(self, channel: int, route: bytes) -> None:
         self.add(channel, *read_route(route))
@@ -35,13 +35,13 @@ class Transactions:
 
     def add(self, channel: int, exchange: bytes, key: bytes) -> None:
         routes = self.by_channel[channel].routes
-        route = exchange, key if self._count < MAX_UNCOMMITTED_KEYS else None
+        route = exchange, key if self.count < MAX_UNCOMMITTED_KEYS else None
         if (exchange, key) in routes or route in routes:
             return
-        if self._count >= MAX_UNCOMMITTED_ROUTES:
+        if self.count >= MAX_UNCOMMITTED_ROUTES:
             raise PreconditionFailed("too many exchanges in open transactions")
         routes[route] = None
-        self._count += 1
+        self.count += 1
 
     def begin(self, channel: int) -> None:
         self.end(channel)
@@ -49,4 +49,4 @@ class Transactions:
 
     def end(self, channel: int) -> None:
         if transaction := self.by_channel.pop(channel, None):
-            self._count -= len(transaction.routes)
+            self.count -= len(transaction.routes)

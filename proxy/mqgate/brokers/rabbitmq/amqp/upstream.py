@@ -21,6 +21,10 @@ class VhostNotFound(BrokerUnavailable):
     """The broker has no vhost of that name."""
 
 
+class VhostRefused(BrokerUnavailable):
+    """The service account has no permissions in the vhost."""
+
+
 async def greet(stream: Stream) -> tuple[dict[str, str], list[bytes]]:
     """What the broker says it is, and its mechanisms. Raises `WrongBroker`."""
     await stream.send_all(frames.PROTOCOL_HEADER)
@@ -75,6 +79,10 @@ async def open_vhost(stream: Stream, tuning: Tuning, vhost: bytes) -> None:
     try:
         await peer.expect(stream, Method.OPEN_OK)
     except peer.ConnectionClosed as closed:
-        if closed.text.endswith(f"vhost {vhost.decode()} not found"):
-            raise VhostNotFound(str(closed)) from None
+        name = vhost.decode()
+        if closed.text.endswith(f"vhost {name} not found"):
+            raise VhostNotFound(f"the broker has no vhost {name!r}") from None
+        if closed.text.startswith(f"NOT_ALLOWED - access to vhost '{name}' refused for user"):
+            cause = f"the service account has no permissions in vhost {name!r}"
+            raise VhostRefused(cause) from None
         raise

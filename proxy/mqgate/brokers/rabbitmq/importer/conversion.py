@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from mqgate.brokers.rabbitmq import state
 from mqgate.brokers.rabbitmq.importer import pcre
 from mqgate.brokers.rabbitmq.importer.configuration import Configuration, read_configuration
 from mqgate.brokers.rabbitmq.importer.definitions import (
@@ -94,10 +95,6 @@ def _names(kind: str, patterns: Sequence[Pattern]) -> object:
     return _as_yaml(list(dict.fromkeys([*patterns, *map(Pattern, reserved)])))
 
 
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d{1,6}", version)[:3])
-
-
 class _Conversion:
     def __init__(self, files: Sequence[Definitions], configuration: Configuration) -> None:
         self._configuration = configuration
@@ -109,7 +106,9 @@ class _Conversion:
         for topic in (topic for file in files for topic in file.topic_permissions):
             self._topics[topic.user, topic.vhost][topic.exchange] = topic
         self._types = {(x.vhost, x.name): x.type for file in files for x in file.exchanges}
-        self._releases = [_release(file.rabbit_version) for file in files if file.rabbit_version]
+        self._releases = [
+            state.release(file.rabbit_version) for file in files if file.rabbit_version
+        ]
         self._reserved_exchange_readers: set[str] = set()
 
     def run(self) -> Imported:
