@@ -12,10 +12,9 @@ from pathlib import Path
 
 from tests.support.conda import installed
 from tests.support.java import jars
-from tests.support.launchers import activemq, kafka, rocketmq
+from tests.support.launchers import activemq, kafka, rabbitmq, rocketmq
 from tests.support.processes import ROOT
 
-RABBITMQ = "4.2.5"
 _QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
 
 
@@ -34,7 +33,7 @@ def _mqgate(folder):
 
 
 def _rabbitmq(folder):
-    prefix = installed(f"rabbitmq-server={RABBITMQ}")
+    prefix = installed(f"rabbitmq-server={rabbitmq.RELEASE_4}")
     return _visible(prefix) + _environment(
         PATH=f"{prefix}/lib/rabbitmq/sbin:{prefix}/bin:/usr/bin:/bin",
         HOME="/var/lib/rabbitmq",
@@ -100,7 +99,7 @@ def _rocketmq(folder):
 # With their tags, so that a manifest cannot name a release that the tests do not run.
 IMAGES = {
     f"mqgate:{version('mqgate')}": _mqgate,
-    f"rabbitmq:{RABBITMQ}": _rabbitmq,
+    f"rabbitmq:{rabbitmq.RELEASE_4}": _rabbitmq,
     f"apache/kafka:{kafka.CURRENT}": _kafka,
     f"apache/activemq:{activemq.RELEASE_6}": _activemq,
     f"apache/rocketmq:{rocketmq.VERSION}": _rocketmq,
