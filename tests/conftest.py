@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 # The folders whose slow tests take longest, in that order. They start first, and the short groups
 # then even out the two workers.
-LONGEST_FIRST = (
+SLOWEST_FIRST = (
     "brokers-rocketmq",
     "brokers-activemq",
     "brokers-kafka",
@@ -37,9 +37,9 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("slow") or quick.is_slow(item):
             item.add_marker(pytest.mark.slow)
             group = "-".join(parts[:-1][:2])
-            rank[item] = (*LONGEST_FIRST, group).index(group)
+            rank[item] = (*SLOWEST_FIRST, group).index(group)
         else:
-            group, rank[item] = "-".join(parts), len(LONGEST_FIRST) + 1
+            group, rank[item] = "-".join(parts), len(SLOWEST_FIRST) + 1
         item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=rank.get)
 

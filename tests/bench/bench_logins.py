@@ -79,8 +79,8 @@ async def log_in(port, mechanism, name, secret, source=None, then=trio.lowlevel.
         await then()
 
 
-async def _login_cpu_ms(rig, mechanism, name, secret):
-    """For the login alone: the mechanism, the ledger of guesses, every check and the log line."""
+async def _login_cpu_ms(harness, mechanism, name, secret):
+    """For the login alone: the mechanism, the login throttle, every check and the log line."""
     spent = []
 
     async def say(token):
@@ -90,7 +90,7 @@ async def _login_cpu_ms(rig, mechanism, name, secret):
         return reply
 
     for _ in range(1 + LOGINS):
-        exchange = rig.session(None).sasl(mechanism)
+        exchange = harness.session(None).sasl(mechanism)
         spent.append(0)
         await _converse(say, mechanism, name, secret)
     return statistics.mean(spent[1:]) * 1000  # the first one computes the hash
@@ -183,13 +183,13 @@ def rows(folder):
         "all one bcrypt user": lambda _: ("PLAIN", "slow1", "pw"),
     }
     tokens = trusting(folder, signer)
-    rig = FilterHarness("kafka", [], users, tokens=tokens)
-    rig.context.authenticator = Authenticator(LoginThrottle())
+    harness = FilterHarness("kafka", [], users, tokens=tokens)
+    harness.context.authenticator = Authenticator(LoginThrottle())
     with (folder / "logins.log").open("w") as file:
         log = Log(file.fileno())
-        rig.record = log.write
+        harness.record = log.write
         for name, login in logins.items():
-            ours = [trio.run(_login_cpu_ms, rig, *login) for _ in range(ROUNDS)]
+            ours = [trio.run(_login_cpu_ms, harness, *login) for _ in range(ROUNDS)]
             yield Row(
                 f"CPU of a login with {name}", "ms", ours, "a budget", [1] * ROUNDS, at_most=1
             )

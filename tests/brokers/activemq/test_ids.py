@@ -5,7 +5,7 @@ import pytest
 from mqgate.brokers.activemq import marks, state
 from mqgate.brokers.activemq.client_ids import Durables, choose
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.openwire.transactions import Operation
+from mqgate.brokers.activemq.openwire.transactions import TransactionStep
 from mqgate.errors import ProtocolError
 from mqgate.runtime.broker import Brokers
 from mqgate.wire.openwire.codec import encode
@@ -154,7 +154,7 @@ def test_recovery_lists_no_transaction_of_another_user(listed):
 @pytest.mark.parametrize(("owner", "reaches"), [("bob", False), (None, True)])
 def test_an_observed_user_settles_an_older_transaction_but_not_anothers(owner, reaches):
     filter = openwire_filter(FilterHarness("openwire", [], listener=OBSERVED).session())
-    (question,), _ = say(filter, step(xid(b"g"), Operation.ROLL_BACK))
+    (question,), _ = say(filter, step(xid(b"g"), TransactionStep.ROLL_BACK))
     listed = {"answers": question["command"], "transactions": [xid(b"g", owner)]}
     filter.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
     forwarded, answers = say(filter)
@@ -165,11 +165,14 @@ def test_an_observed_user_settles_an_older_transaction_but_not_anothers(owner, r
 def test_a_commit_in_the_wrong_phase_does_not_clear_an_xa_transaction():
     harness = FilterHarness("openwire", RULES, USERS)
     filter, transaction = openwire_filter(harness.session()), xid(b"g")
-    say(filter, step(transaction, Operation.BEGIN), message(transaction=transaction))
+    say(filter, step(transaction, TransactionStep.BEGIN), message(transaction=transaction))
     harness.change_rules(NO_WRITING, filter)
-    steps = (Operation.COMMIT_PREPARED, Operation.BEGIN, Operation.COMMIT)
+    steps = (TransactionStep.COMMIT_PREPARED, TransactionStep.BEGIN, TransactionStep.COMMIT)
     last = say(filter, *(step(transaction, each) for each in steps))[0][-1]
-    assert (last["operation"], last["transaction"]) == (Operation.ROLL_BACK, xid(b"g", "alice"))
+    assert (last["operation"], last["transaction"]) == (
+        TransactionStep.ROLL_BACK,
+        xid(b"g", "alice"),
+    )
 
 
 @pytest.mark.parametrize(("holder", "is_undone"), [("alice", False), ("bob", True)])
@@ -178,26 +181,26 @@ def test_a_refused_prepare_undoes_only_what_the_broker_has_not_prepared(holder, 
         openwire_filter(FilterHarness("openwire", NO_WRITING, USERS).session()),
         xid(b"g"),
     )
-    say(filter, step(transaction, Operation.BEGIN), message(transaction=transaction))
-    (question,), answers = say(filter, step(transaction, Operation.PREPARE))
-    assert (question["operation"], answers) == (Operation.RECOVER, [])
+    say(filter, step(transaction, TransactionStep.BEGIN), message(transaction=transaction))
+    (question,), answers = say(filter, step(transaction, TransactionStep.PREPARE))
+    assert (question["operation"], answers) == (TransactionStep.RECOVER, [])
     listed = {"answers": question["command"], "transactions": [xid(b"g", holder)]}
     filter.from_broker(encode(command(Type.ARRAY_RESPONSE, **listed)))
     forwarded, (answer,) = say(filter)
-    assert [each["operation"] for each in forwarded] == [Operation.ROLL_BACK] * is_undone
+    assert [each["operation"] for each in forwarded] == [TransactionStep.ROLL_BACK] * is_undone
     assert answer["error"][1].endswith(b":100" if is_undone else b":-6")
 
 
 def test_a_transaction_id_that_serves_again_hides_no_send_in_the_fast_path():
     harness = FilterHarness("openwire", RULES, USERS)
     filter, by_stomp = openwire_filter(harness.session()), stomp_filter(harness.session())
-    sent, commit = message(transaction=local()), step(local(), Operation.COMMIT)
+    sent, commit = message(transaction=local()), step(local(), TransactionStep.COMMIT)
     say(filter, sent, commit, sent)
     begin, end = (b"%s\ntransaction:t\n\n\0" % each for each in (b"BEGIN", b"COMMIT"))
     send = stomp.SEND + b"transaction:t\n\n\0"
     stomp.say(by_stomp, send + begin + send + end + begin + send)
     harness.change_rules(NO_WRITING, filter, by_stomp)
-    assert [each["operation"] for each in say(filter, commit)[0]] == [Operation.ROLL_BACK]
+    assert [each["operation"] for each in say(filter, commit)[0]] == [TransactionStep.ROLL_BACK]
     assert stomp.say(by_stomp, end)[0] == b"ABORT\ntransaction:t\n\n\0"
 
 
@@ -210,7 +213,7 @@ def test_open_transactions_name_a_bounded_number_of_destinations():
 
     for number in range(100):
         send(number, number % 2)
-    say(filter, step(local(0), Operation.COMMIT))
+    say(filter, step(local(0), TransactionStep.COMMIT))
     for number in range(100, 150):
         send(number, 2)
     with pytest.raises(ProtocolError, match="more than 10000 destinations"):

@@ -20,7 +20,7 @@ from tests.brokers.activemq.commands import (
     stomp_filter,
 )
 from tests.brokers.activemq.environment import RULES, USERS
-from tests.brokers.activemq.test_ids import NO_WRITING, Operation, step
+from tests.brokers.activemq.test_ids import NO_WRITING, TransactionStep, step
 from tests.brokers.activemq.test_stomp_filter import NO_READING, SEND, SUBSCRIBE
 from tests.support.sessions import FilterHarness, settle, take
 
@@ -55,9 +55,9 @@ def test_a_denied_openwire_message_is_dropped_as_it_arrives_and_dooms_its_transa
         openwire_filter(harness.session()),
         message("closed", body=BODY, transaction=local()),
     )
-    assert feed(filter, encode(denied) + encode(step(local(), Operation.COMMIT))) == 0
+    assert feed(filter, encode(denied) + encode(step(local(), TransactionStep.COMMIT))) == 0
     assert [each["operation"] for each in decode_all(take(filter.to_broker))] == [
-        Operation.ROLL_BACK
+        TransactionStep.ROLL_BACK
     ]
     refusal, rolled_back = (each["error"][1] for each in decode_all(take(filter.to_client)))
     assert refusal.endswith(b"write to: queue://closed")

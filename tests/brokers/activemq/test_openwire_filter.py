@@ -3,7 +3,7 @@
 import pytest
 
 from mqgate.brokers.activemq.destinations import Destination, Kind
-from mqgate.brokers.activemq.openwire.transactions import Operation
+from mqgate.brokers.activemq.openwire.transactions import TransactionStep
 from mqgate.errors import ProtocolError
 from mqgate.runtime.filter import CloseReason
 from mqgate.wire.openwire import frames, maps
@@ -238,7 +238,7 @@ def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(harness, filt
 def last_operation(filter, info):
     """What reaches a broker that has no prepared transactions."""
     last = say(filter, info)[0][-1]
-    if last["operation"] == Operation.RECOVER:
+    if last["operation"] == TransactionStep.RECOVER:
         filter.from_broker(encode(command(Type.ARRAY_RESPONSE, answers=last["command"])))
         last = say(filter)[0][-1]
     return last["operation"]
@@ -254,15 +254,15 @@ def test_revocation_undoes_an_xa_transaction_only_until_it_is_prepared(harness, 
         )
         return last_operation(filter, info)
 
-    step(Operation.BEGIN)
+    step(TransactionStep.BEGIN)
     say(filter, consumer(), ack(transaction=xid))
     if prepared:
-        step(Operation.PREPARE)
+        step(TransactionStep.PREPARE)
     harness.change_rules(NO_READING, filter)
     if prepared:
-        assert step(Operation.COMMIT_PREPARED) == Operation.COMMIT_PREPARED
+        assert step(TransactionStep.COMMIT_PREPARED) == TransactionStep.COMMIT_PREPARED
     else:
-        assert step(Operation.PREPARE) == Operation.ROLL_BACK
+        assert step(TransactionStep.PREPARE) == TransactionStep.ROLL_BACK
 
 
 def test_no_property_passes_for_the_user(filter):
@@ -342,11 +342,11 @@ def test_a_revoked_client_has_time_to_hear_why_but_loses_the_broker_at_once(harn
     assert filter.closing == "access was revoked"
 
 
-@pytest.mark.parametrize("commit", [Operation.COMMIT, Operation.COMMIT_PREPARED])
+@pytest.mark.parametrize("commit", [TransactionStep.COMMIT, TransactionStep.COMMIT_PREPARED])
 def test_no_kind_of_commit_keeps_half_a_local_transaction(filter, commit):
     refusal(filter, message("closed", transaction=local()))
     info = command(Type.TRANSACTION, connection=CONNECTION, transaction=local(), operation=commit)
-    assert [each["operation"] for each in say(filter, info)[0]] == [Operation.ROLL_BACK]
+    assert [each["operation"] for each in say(filter, info)[0]] == [TransactionStep.ROLL_BACK]
 
 
 def test_a_send_right_behind_a_removal_cannot_make_the_destination_again():
@@ -386,7 +386,7 @@ def test_revocation_undoes_an_xa_transaction_that_the_session_has_moved_on_from(
         )
 
     say(filter, consumer())
-    for begin in (step(name, Operation.BEGIN) for name in (b"1", b"2")):
+    for begin in (step(name, TransactionStep.BEGIN) for name in (b"1", b"2")):
         say(filter, begin, ack(transaction=begin["transaction"]))
     harness.change_rules(NO_READING, filter)
-    assert last_operation(filter, step(b"1", Operation.PREPARE)) == Operation.ROLL_BACK
+    assert last_operation(filter, step(b"1", TransactionStep.PREPARE)) == TransactionStep.ROLL_BACK

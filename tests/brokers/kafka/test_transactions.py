@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from mqgate.brokers.kafka import ledger, permissions
+from mqgate.brokers.kafka import open_transactions, permissions
 from mqgate.policy.narrowed import NarrowedPolicy, SubjectChanges
 from tests.brokers.kafka.conftest import RULES, USERS, listener
 from tests.brokers.kafka.harness import (
@@ -153,12 +153,15 @@ def test_a_broker_that_describes_no_transaction_is_not_asked_to():
 def test_a_right_that_is_lost_while_a_file_is_broken_counts():
     harness = kafka_harness(RULES)
     subject, good = harness.session().subject, harness.context.snapshot.policy
-    before = ledger.read_rules(good, subject)
+    before = open_transactions.read_rules(good, subject)
     for rules, lost in (([], True), (RULES, False)):
         narrowed = NarrowedPolicy(
             good, kafka_harness(rules).context.snapshot.policy, SubjectChanges({}, {}, {})
         )
-        assert ledger.may_have_lost(before, ledger.read_rules(narrowed, subject)) is lost
+        assert (
+            open_transactions.may_have_lost(before, open_transactions.read_rules(narrowed, subject))
+            is lost
+        )
 
 
 @pytest.mark.parametrize(
@@ -175,9 +178,11 @@ def test_a_right_that_is_lost_while_a_file_is_broken_counts():
 def test_an_allow_that_is_widened_is_not_lost(old, new, lost):
     def read_rules(keys):
         harness = kafka_harness([{"users": "alice", "allow": "read", **keys}])
-        return ledger.read_rules(harness.context.snapshot.policy, harness.session().subject)
+        return open_transactions.read_rules(
+            harness.context.snapshot.policy, harness.session().subject
+        )
 
-    assert ledger.may_have_lost(read_rules(old), read_rules(new)) is lost
+    assert open_transactions.may_have_lost(read_rules(old), read_rules(new)) is lost
 
 
 def test_the_end_of_a_transaction_does_not_wait_for_the_codecs_thread():
@@ -195,7 +200,7 @@ def holding(name, topics):
 def test_offsets_count_though_their_answer_was_not_awaited():
     harness = kafka_harness()
     hasty, coordinator = FilteredConnection(harness), FilteredConnection(harness)
-    coordinator.cluster.broker.ledger = hasty.cluster.broker.ledger
+    coordinator.cluster.broker.transactions = hasty.cluster.broker.transactions
     coordinator.filter._state.versions = BEFORE_KAFKA_3
     assert hasty.client(holding("ok-x", ["ok-t"]))
     harness.change_rules(
@@ -206,14 +211,14 @@ def test_offsets_count_though_their_answer_was_not_awaited():
 
 
 def test_no_user_can_have_anothers_offsets_forgotten(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_LEDGER_NAMES", 10)
+    monkeypatch.setattr(open_transactions, "MAX_TABLE_NAMES", 10)
     rules = [{**RULES[0], "users": "*", "topic": "*", "consumer_group": "*"}]
     harness = kafka_harness(rules, users=USERS)
     alice, other = (
         FilteredConnection(harness),
         FilteredConnection(harness, harness.session("nobody")),
     )
-    other.cluster.broker.ledger = alice.cluster.broker.ledger
+    other.cluster.broker.transactions = alice.cluster.broker.transactions
     alice.filter._state.versions = BEFORE_KAFKA_3
     assert alice.exchange(holding("ok-x", ["taken"]))[0]
     assert other.exchange(holding("ok-y", [f"t{number}" for number in range(20)]))[0]
@@ -223,8 +228,8 @@ def test_no_user_can_have_anothers_offsets_forgotten(monkeypatch):
 
 
 def test_the_ledger_forgets_the_idlest_transactions_first(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_LEDGER_NAMES", 10)
-    table, need = ledger.Ledger(), permissions.group("read", "g")
+    monkeypatch.setattr(open_transactions, "MAX_TABLE_NAMES", 10)
+    table, need = open_transactions.TransactionTable(), permissions.group("read", "g")
     for number in range(100):
         table.note("alice", "busy", [need])
         table.note("alice", f"idle-{number}", [need])

@@ -30,14 +30,16 @@ def each_match_takes(monkeypatch, seconds):
 
 
 def test_many_hostile_names_cost_only_their_own_connection_and_only_for_a_while():
-    rig = FilterHarness("amqp", RULES)
-    hostile, other = rig.session(), rig.session()
+    harness = FilterHarness("amqp", RULES)
+    hostile, other = harness.session(), harness.session()
     assert not any(hostile.allows(write(name)) for name in HOSTILE)
-    assert sum(each.get("reason") == budget.BUDGET_EXHAUSTED for each in rig.events("denied")) > 50
+    assert (
+        sum(each.get("reason") == budget.BUDGET_EXHAUSTED for each in harness.events("denied")) > 50
+    )
     assert not hostile.allows(write("fine"))  # the deny might have matched
     assert hostile.allows(Request("read", "queue", "plain", "/"))
     assert other.allows(write("fine"))
-    rig.time += 2
+    harness.time += 2
     assert hostile.allows(write("fine"))
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import trio
 
-from mqgate.brokers.kafka.ledger import Ledger
+from mqgate.brokers.kafka.open_transactions import TransactionTable
 from mqgate.runtime.broker import Broker
 
 T = TypeVar("T")
@@ -14,7 +14,7 @@ T = TypeVar("T")
 class KafkaBroker(Broker):
     def __init__(self) -> None:
         super().__init__()
-        self.ledger = Ledger()
+        self.transactions = TransactionTable()
         # One at a time: each such thread takes interpreter time away from the event loop.
         self._threads = trio.CapacityLimiter(1)
 

@@ -27,7 +27,7 @@ def read_logins(source: BrokerFiles, plugin: Element) -> tuple[Users, str | None
     if anonymous is None:
         return users, None
     name, groups = anonymous
-    # To the broker a namesake with a password is somebody else, with other groups.
+    # To the broker a user of that name with a password is somebody else, with other groups.
     while name in users:
         name += "-anonymous"
     users[name] = _groups(groups)

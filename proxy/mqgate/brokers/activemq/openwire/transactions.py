@@ -22,7 +22,7 @@ _XA_EXCEPTION = b"javax.transaction.xa.XAException"
 _PREPARED_ALREADY = "The transaction has been prepared already. xaErrorCode:-6"
 
 
-class Operation(enum.IntEnum):
+class TransactionStep(enum.IntEnum):
     BEGIN = 0
     PREPARE = 1
     COMMIT = 2
@@ -34,7 +34,7 @@ class Operation(enum.IntEnum):
 
 
 # What a transaction manager does to a transaction that may be older than this connection.
-_SETTLING = (Operation.COMMIT_PREPARED, Operation.ROLL_BACK, Operation.FORGET)
+_SETTLING = (TransactionStep.COMMIT_PREPARED, TransactionStep.ROLL_BACK, TransactionStep.FORGET)
 
 
 def is_xa(transaction: Record | None) -> bool:
@@ -102,9 +102,9 @@ class Transactions:
     def step(self, info: Record) -> bool:
         """Check a TransactionInfo, and say whether to forward it."""
         transaction, operation = info["transaction"], info["operation"]
-        if not Operation.BEGIN <= operation <= Operation.END:
+        if not TransactionStep.BEGIN <= operation <= TransactionStep.END:
             raise ProtocolError(f"unknown transaction operation {operation}")
-        if operation == Operation.RECOVER:
+        if operation == TransactionStep.RECOVER:
             self._access.use_xa()
             return True
         if transaction is None:
@@ -112,12 +112,12 @@ class Transactions:
         if is_xa(transaction):
             return self._step_xa(info)
         state = self._open.get(key := nested(transaction))
-        if state is None or operation in (Operation.BEGIN, Operation.END):
+        if state is None or operation in (TransactionStep.BEGIN, TransactionStep.END):
             return True
         # The broker commits a local transaction whichever phase is named.
-        undoes = operation in (Operation.ROLL_BACK, Operation.FORGET)
+        undoes = operation in (TransactionStep.ROLL_BACK, TransactionStep.FORGET)
         passes = undoes or self._access.may_commit(state)
-        if not passes or operation != Operation.PREPARE:
+        if not passes or operation != TransactionStep.PREPARE:
             del self._open[key]
             self._fast_path.forget_sends()  # so that a message under the same id is noted again
         return passes or self._refuse_commit(info)
@@ -128,9 +128,9 @@ class Transactions:
             raise ProtocolError(f"an XA id has a part of over {_MAX_XID_PART_BYTES} bytes")
         state = self._xa.get(key := nested(self.marked(transaction)))
         # Losing the right must not stop a user from rolling back their own transaction.
-        if not (state and operation == Operation.ROLL_BACK):
+        if not (state and operation == TransactionStep.ROLL_BACK):
             self._access.use_xa()
-        if operation == Operation.BEGIN:
+        if operation == TransactionStep.BEGIN:
             self._remember(key, self._xa.setdefault(key, OpenTransaction())).closed = False
             return True
         if state is None and operation in _SETTLING:
@@ -139,12 +139,12 @@ class Transactions:
         state = state or self._begun(transaction)
         # A prepared transaction must be able to commit, whatever the rules say later. One that is
         # not prepared needs no check here, since the broker refuses its second-phase commit.
-        if operation == Operation.END or (
-            operation == Operation.COMMIT_PREPARED and not state.closed
+        if operation == TransactionStep.END or (
+            operation == TransactionStep.COMMIT_PREPARED and not state.closed
         ):
             return True
         passes = operation in _SETTLING or self._access.may_commit(state)
-        if operation != Operation.PREPARE:
+        if operation != TransactionStep.PREPARE:
             self._forget(key)
             return passes or self._refuse_commit(info)
         if not passes:
@@ -178,7 +178,7 @@ class Transactions:
 
     def _roll_back(self, info: Record) -> bytes:
         """Send a rollback in place of a commit or prepare. Returns the answer for the client."""
-        instead = {"operation": Operation.ROLL_BACK, "wants_answer": False}
+        instead = {"operation": TransactionStep.ROLL_BACK, "wants_answer": False}
         transaction = self.marked(info["transaction"])
         self._forward({**info, **instead, "transaction": transaction})
         if is_xa(transaction):
@@ -195,7 +195,7 @@ class Transactions:
             raise ProtocolError(f"more than {MAX_OPEN} transactions are being settled")
         number = frames.own_command_id()
         self._settling[number] = info
-        recover = {"command": number, "wants_answer": True, "operation": Operation.RECOVER}
+        recover = {"command": number, "wants_answer": True, "operation": TransactionStep.RECOVER}
         self._forward({**info, **recover, "transaction": None})
 
     def listed(self, frame: bytes) -> bytes:
@@ -207,7 +207,7 @@ class Transactions:
         )
         if info is None:
             return prepared.shown(session, frame)
-        if info["operation"] == Operation.PREPARE:
+        if info["operation"] == TransactionStep.PREPARE:
             return self._refuse_prepare(info, prepared.has_own(session, info["transaction"], frame))
         try:
             transaction = prepared.meant(session, info["transaction"], frame)

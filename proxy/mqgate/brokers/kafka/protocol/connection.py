@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from mqgate.brokers.kafka.ledger import ReadRules
+from mqgate.brokers.kafka.open_transactions import ReadRules
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.brokers.kafka.protocol.versions import BrokerVersions
@@ -62,7 +62,7 @@ class ConnectionState:
         self.writable_topics: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
         self.readable_topics: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
         self.writable_transactions: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
-        # For the ledger of transactions, by the session's generation.
+        # For the table of open transactions, by the session's generation.
         self.read_rules: BoundedDict[int, ReadRules] = session.verdict_map(1)
 
 

@@ -13,7 +13,7 @@ from mqgate.brokers.rabbitmq.amqp.heartbeats import Heartbeats
 from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.methods import Checks
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.brokers.rabbitmq.amqp.revocations import MAX_REVOKED_QUEUES, Revocations
+from mqgate.brokers.rabbitmq.amqp.revocations import MAX_REVOKED_QUEUES, ConsumerRevoker
 from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
 from mqgate.brokers.rabbitmq.bindings import Bindings
 from mqgate.brokers.rabbitmq.permissions import Permissions, as_text
@@ -55,7 +55,7 @@ class AmqpFilter(Filter):
         )
         # The broker cannot split a header frame, so its frames may exceed frame_max.
         self._broker = BrokerStream(self.broker_buffer, checks, channels, session.limits.frame_size)
-        self._revocations = Revocations(self, checks, channels, self._broker, broker_checks)
+        self._revocations = ConsumerRevoker(self, checks, channels, self._broker, broker_checks)
         self._heartbeats = Heartbeats(self, enabled=tuning.heartbeat > 0)
         self._drain = Drain(self, channels, self._heartbeats)
 

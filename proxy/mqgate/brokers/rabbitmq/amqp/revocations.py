@@ -26,7 +26,7 @@ MAX_REVOKED_QUEUES = 1000  # that one connection remembers, for `RevokedQueue`
 _BINDINGS_JOB = "recheck bindings"
 
 
-class Revocations:
+class ConsumerRevoker:
     def __init__(
         self,
         filter: Filter,

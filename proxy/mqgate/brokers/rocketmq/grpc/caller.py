@@ -49,9 +49,11 @@ class Caller:
         # A client signs with the same date for a whole second.
         proof = headers.get(signature.AUTHORIZATION), headers.get(signature.DATE)
         if proof not in self._proven:
-            claim = signature.read_claim(headers)
+            credentials = signature.read_credentials(headers)
             if not (
-                self._session.signed_by_user(claim.name, claim.verifies) if claim else self._unnamed
+                self._session.signed_by_user(credentials.name, credentials.verifies)
+                if credentials
+                else self._unnamed
             ):
                 return False
             self._proven.remember(proof)
@@ -61,11 +63,11 @@ class Caller:
         """Raises `Refused`."""
         language, version = headers.get(_LANGUAGE, b""), headers.get(_VERSION, b"")
         self._session.identify_client(text(language), text(version))
-        if claim := signature.read_claim(headers):
-            await self._session.log_in_signed(claim.name, claim.verifies)
+        if credentials := signature.read_credentials(headers):
+            await self._session.log_in_signed(credentials.name, credentials.verifies)
         else:
             await self._session.log_in_unnamed()
-        self._unnamed = claim is None
+        self._unnamed = credentials is None
 
     def opening(self, headers: Headers) -> bytes:
         key = tuple(map(headers.get, _PER_CLIENT))

@@ -15,7 +15,7 @@ def _sign(secret: bytes, date: bytes) -> bytes:
     return hmac.digest(secret, date, "sha1").hex().encode()
 
 
-class Claim(NamedTuple):
+class Credentials(NamedTuple):
     name: str
     date: bytes
     signature: bytes
@@ -24,7 +24,7 @@ class Claim(NamedTuple):
         return bool(self.date) and hmac.compare_digest(_sign(secret, self.date), self.signature)
 
 
-def read_claim(headers: Headers) -> Claim | None:
+def read_credentials(headers: Headers) -> Credentials | None:
     """None for a client with no access key. A header that is malformed never verifies."""
     if not (header := headers.get(AUTHORIZATION)):
         return None
@@ -34,7 +34,7 @@ def read_claim(headers: Headers) -> Claim | None:
     name = values.get(b"Credential", b"?").partition(b"/")[0]
     if not name:
         return None
-    return Claim(text(name), headers.get(DATE, b""), values.get(b"Signature", b"").lower())
+    return Credentials(text(name), headers.get(DATE, b""), values.get(b"Signature", b"").lower())
 
 
 def signed(username: str | None, password: bytes | None) -> list[tuple[bytes, bytes]]:

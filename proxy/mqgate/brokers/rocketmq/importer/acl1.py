@@ -5,7 +5,7 @@ from collections.abc import Collection
 import yaml
 
 from mqgate.brokers.rocketmq import permissions
-from mqgate.brokers.rocketmq.importer.model import Account, Accounts, Entry, refuse
+from mqgate.brokers.rocketmq.importer.model import Accounts, AclAccount, Entry, refuse
 from mqgate.diagnostics import Origin, did_you_mean
 
 _FILE_KEYS = ("accounts", "globalWhiteRemoteAddresses", "dataVersion")
@@ -40,10 +40,10 @@ def read(file: str, text: str, accounts: Accounts) -> None:
         refuse(Origin(file), "this is nested too deeply")
     if not isinstance(root, yaml.MappingNode):
         refuse(Origin(file), "expected plain_acl.yml, or the output of mqadmin listUser or listAcl")
-    _Reader(file, accounts).read(root)
+    _AclReader(file, accounts).read(root)
 
 
-class _Reader:
+class _AclReader:
     def __init__(self, file: str, accounts: Accounts) -> None:
         self._file = file
         self._accounts = accounts
@@ -69,7 +69,7 @@ class _Reader:
             return
         is_admin = admin in ("true", "yes", "on")
         has_lists = any(self._items(keys.get(key)) for key in ("topicPerms", "groupPerms"))
-        self._accounts.users[name] = Account(secret, super=is_admin and not has_lists)
+        self._accounts.users[name] = AclAccount(secret, super=is_admin and not has_lists)
         if is_admin and has_lists:
             self._accounts.entries[Entry(name, False, "*", "*", _MANAGING, True)] = None
             self._accounts.note(

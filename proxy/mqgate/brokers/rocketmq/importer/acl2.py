@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from mqgate.brokers.rocketmq.importer.model import Account, Accounts, Entry, refuse
+from mqgate.brokers.rocketmq.importer.model import Accounts, AclAccount, Entry, refuse
 from mqgate.diagnostics import Origin, did_you_mean
 
 _ACTIONS = ("all", "pub", "sub", "create", "update", "delete", "get", "list")
@@ -100,7 +100,7 @@ def _add_user(
 ) -> None:
     if not name.strip():
         refuse(origin, "the user's name is empty")
-    account = Account(
+    account = AclAccount(
         None if password == "null" or not password.strip("*") else password,
         super=_keyword(origin, "a user's type", kind, ("normal", "super")) == "super",
         disabled=_keyword(origin, "a status", status, ("enable", "disable", "null")) == "disable",

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 
-class Account(NamedTuple):
+class AclAccount(NamedTuple):
     password: str | None
     super: bool = False
     disabled: bool = False
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class Accounts:
-    users: dict[str, Account] = field(default_factory=dict)
+    users: dict[str, AclAccount] = field(default_factory=dict)
     # `mqadmin listAcl` repeats every entry for each broker, so these are sets, in order.
     entries: dict[Entry, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Accounts:
     def note(self, text: str) -> None:
         self.notes[text] = None
 
-    def add_user(self, origin: Origin, name: str, account: Account) -> None:
+    def add_user(self, origin: Origin, name: str, account: AclAccount) -> None:
         if self.users.setdefault(name, account) != account:
             refuse(origin, f"the user {name!r} is given twice, and differently")
 

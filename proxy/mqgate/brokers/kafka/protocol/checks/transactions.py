@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from mqgate.brokers.kafka import ledger, permissions
+from mqgate.brokers.kafka import open_transactions, permissions
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.brokers.kafka.protocol.checks import groups
 from mqgate.policy import Request
@@ -19,20 +19,20 @@ def _may_write(call: Call, name: str) -> bool:
     return call.session.allows(permissions.transaction("write", name))
 
 
-async def _read_rules(call: Call) -> ledger.ReadRules:
+async def _read_rules(call: Call) -> open_transactions.ReadRules:
     session, cache = call.session, call.state.read_rules
     generation = session.generation
     if generation in cache:
         return cache[generation]
     policy = session.context.snapshot.policy
-    find = partial(ledger.read_rules, policy, session.subject)
+    find = partial(open_transactions.read_rules, policy, session.subject)
     # On the other thread, it would wait behind other users' large requests.
     rules = find() if len(policy.rules) <= _MAX_INLINE_RULES else await call.in_thread(find)
     return cache.remember(generation, rules)
 
 
 def _note(call: Call, name: str, needs: Iterable[Request]) -> None:
-    call.broker.ledger.note(call.session.subject.user, name, needs)
+    call.broker.transactions.note(call.session.subject.user, name, needs)
 
 
 async def _forward_and_reset(call: Call, request: Message) -> Message:
@@ -40,7 +40,7 @@ async def _forward_and_reset(call: Call, request: Message) -> Message:
     response = await call.forward(request)
     if not response.error_code:
         rules = await _read_rules(call)
-        call.broker.ledger.begin(call.session.subject.user, request.transactional_id, rules)
+        call.broker.transactions.begin(call.session.subject.user, request.transactional_id, rules)
     return response
 
 
@@ -102,7 +102,7 @@ async def end(call: Call, request: Message) -> Message:
 async def _commit_refusal(call: Call, request: Message) -> int:
     """The error for a transaction that holds what the rules no longer allow. It can still abort."""
     name, session = request.transactional_id, call.session
-    entry = call.broker.ledger.get(name)
+    entry = call.broker.transactions.get(name)
     if not call.versions.offers("DescribeTransactions"):  # it came with Kafka 3.0
         topics = [_OFFSETS] if any(need.kind == "consumer_group" for need in entry.needs) else []
     else:
@@ -113,7 +113,7 @@ async def _commit_refusal(call: Call, request: Message) -> int:
         if (state.transaction_state, state.producer_id) != ("Ongoing", request.producer_id):
             return codes.NONE  # a commit that is sent again, or one that the broker will refuse
         topics = [each.topic for each in state.topics]
-        entry = call.broker.ledger.get(name)  # it may have grown during the wait
+        entry = call.broker.transactions.get(name)  # it may have grown during the wait
     refusal = codes.TOPIC_DENIED
     if call.version >= _FIRST_END_WITH_ABORTABLE:
         refusal = codes.TRANSACTION_ABORTABLE  # Java takes any other error here as fatal
@@ -124,7 +124,7 @@ async def _commit_refusal(call: Call, request: Message) -> int:
             return refusal
     if _OFFSETS in topics and not (entry.knows_offsets or session.observing):
         now = await _read_rules(call)
-        compare = partial(ledger.may_have_lost, entry.rules, now)
+        compare = partial(open_transactions.may_have_lost, entry.rules, now)
         if now != entry.rules and not session.subject.super and await call.in_thread(compare):
             reason = "the transaction holds offsets, and the user has lost a right to read"
             session.log("revoked", kind="transaction", resource=name, reason=reason)

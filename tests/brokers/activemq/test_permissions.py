@@ -77,8 +77,8 @@ CASES = [
 
 def explained(harness, action, kind, name):
     with contextlib.suppress(ValueError):  # what no rule can allow
-        inquiry = AccessQuery("alice", Request(action, kind, name))
-        return evaluate(harness.context.snapshot, inquiry).decision.allowed
+        query = AccessQuery("alice", Request(action, kind, name))
+        return evaluate(harness.context.snapshot, query).decision.allowed
     return False
 
 

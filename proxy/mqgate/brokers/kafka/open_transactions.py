@@ -14,7 +14,7 @@ from mqgate.brokers.kafka.permissions import INTERNAL_TOPICS
 from mqgate.caches import FairTable
 from mqgate.policy import Pattern, Policy, Request, Rule, Subject
 
-MAX_LEDGER_NAMES = 100_000  # names and patterns in one ledger
+MAX_TABLE_NAMES = 100_000  # names and patterns in one table
 _CHARACTERS_PER_NAME = 256  # a longer name counts as several
 
 
@@ -75,7 +75,7 @@ def _may_overlap(one: Pattern, other: Pattern) -> bool:
 
 
 @dataclass(slots=True)
-class LedgerEntry:
+class TransactionEntry:
     rules: ReadRules = frozenset()  # the user's, when the transaction could first have begun
     needs: set[Request] = field(default_factory=set)
     size: int = 0
@@ -85,7 +85,7 @@ class LedgerEntry:
         return any((need.action, need.kind) == ("read", "topic") for need in self.needs)
 
 
-class Ledger:
+class TransactionTable:
     """By transactional id.
 
     When it is full, the user who holds the most loses their least recently used entry. So no user
@@ -93,19 +93,19 @@ class Ledger:
     """
 
     def __init__(self) -> None:
-        self._entries = FairTable[str, LedgerEntry](MAX_LEDGER_NAMES)
+        self._entries = FairTable[str, TransactionEntry](MAX_TABLE_NAMES)
 
-    def get(self, name: str) -> LedgerEntry:
-        return self._entries.get(name) or LedgerEntry()
+    def get(self, name: str) -> TransactionEntry:
+        return self._entries.get(name) or TransactionEntry()
 
     def begin(self, user: str, name: str, rules: ReadRules) -> None:
         """The id's last transaction is over."""
-        entry = LedgerEntry(rules, size=_size(name) + len(rules))
+        entry = TransactionEntry(rules, size=_size(name) + len(rules))
         self._entries.remember(name, entry, user, entry.size)
 
     def note(self, user: str, name: str, needs: Iterable[Request]) -> None:
         """The transaction holds something for which the user needs these rights."""
-        entry = self._entries.get(name) or LedgerEntry(size=_size(name))
+        entry = self._entries.get(name) or TransactionEntry(size=_size(name))
         added = set(needs) - entry.needs
         entry.needs |= added
         entry.size += sum(_size(str(need.name)) for need in added)
