@@ -28,6 +28,7 @@ class Limits(Model):
     connections: Count = Field(20_000, description="Open connections, over all listeners.")
     connections_per_address: Count | None = None
     connections_per_user: Count | None = None
+    pending_logins: Count = Field(4000, description="Connections that have yet to log in.")
     login_time: Seconds = Field(MAX_LOGIN_SECONDS, description="From connecting to logged in.")
     login_bytes: Size = Field(64 * 2**10, description="What a client may send before its login.")
     frame_size: Size = Field(128 * 2**20, description="The largest frame that a client may send.")

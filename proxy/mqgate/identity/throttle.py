@@ -97,7 +97,7 @@ class _PendingLogin:
     reserved: tuple[_FailureCounter, ...] = ()
 
 
-def _address_key(peer: IPAddress) -> int:
+def address_key(peer: IPAddress) -> int:
     """An IPv6 host may use any address of its /64."""
     return int(peer) if peer.version == 4 else ~(int(peer) >> 64)
 
@@ -116,7 +116,7 @@ class LoginThrottle:
 
     def enqueue(self, ticket: str, peer: IPAddress, name: str) -> None:
         self.release_permit(ticket, None)
-        address, user = _address_key(peer), hash(name)
+        address, user = address_key(peer), hash(name)
         address_and_name = (
             self._counter((address, None), ADDRESS_OR_NAME_LIMITS),
             self._counter((None, user), ADDRESS_OR_NAME_LIMITS),

@@ -3,9 +3,11 @@
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
+
+import trio
 
 from mqgate.addresses import Endpoint, IPAddress
 from mqgate.caches import BoundedDict, BoundedSet
@@ -57,7 +59,7 @@ class Session:
         self.vhost: str | None = None
         self.login: Login | None = None
         self.streams: list[Stream] = []  # closed when the connection ends
-        self.login_deadline = math.inf  # on trio's clock, during the handshake
+        self.login_timer: trio.CancelScope | None = None  # ends a handshake that takes too long
         self.memory = MemoryAccount(context.memory, connection)
         self.generation = 0  # rises with each login and reload; a verdict is good for one only
         self._subject: Subject | None = None
@@ -106,6 +108,25 @@ class Session:
     def account(self) -> Account:
         """This client's login at the broker."""
         return self.context.account
+
+    @property
+    def login_deadline(self) -> float:
+        """On trio's clock. There is none after the handshake."""
+        return self.login_timer.deadline if self.login_timer else math.inf
+
+    @contextlib.contextmanager
+    def idle_before_login(self) -> Iterator[None]:
+        """For a protocol whose clients connect long before they log in.
+
+        `limits.login_time` does not run inside, and starts afresh afterwards. The connection
+        still counts against `limits.pending_logins`, and can be evicted.
+        """
+        timer = self.login_timer or trio.CancelScope()
+        timer.deadline = math.inf
+        try:
+            yield
+        finally:
+            timer.deadline = trio.current_time() + self.limits.login_time
 
     def verdict_cache(self, size: int) -> BoundedSet[Any]:
         """A set for what is known to be allowed. It is emptied at each reload and new login.

@@ -1,6 +1,5 @@
 """One client's life in a worker: TLS, handshake, relay, close."""
 
-import math
 import socket
 import time
 from typing import NamedTuple
@@ -47,6 +46,7 @@ class Connection:
         self._poller = poller
         self._since = time.time()
         self._handshake = trio.move_on_after(accepted.login_seconds)
+        self._linger = trio.CancelScope()
         self._filter: Filter | None = None
         self._relay: Relay | None = None
         self._ended: str | None = None
@@ -59,7 +59,7 @@ class Connection:
             if reason := await self._outcome():
                 self._log_close(reason)
             self._dispose_filter()
-            with trio.move_on_after(LINGER_SECONDS):
+            with self._linger, trio.move_on_after(LINGER_SECONDS):
                 async with trio.open_nursery() as nursery:
                     for stream in session.streams:
                         nursery.start_soon(stream.finish)
@@ -95,7 +95,7 @@ class Connection:
 
     async def _serve(self) -> str:
         with self._handshake:
-            self.session.login_deadline = self._handshake.deadline
+            self.session.login_timer = self._handshake
             filter, broker = await self._run_handshake()
             self._filter = filter
         if self._handshake.cancel_called:
@@ -103,7 +103,7 @@ class Connection:
             return self._ended or f"{late} within limits.login_time"
         if self.session.login is None:
             raise RuntimeError("the handshake returned without a login")
-        self.client.allowance, self.session.login_deadline = None, math.inf
+        self.client.allowance = self.session.login_timer = None
         self._relay = Relay(filter, self.client, broker, self._poller)
         return await self._relay.run()
 
@@ -161,6 +161,11 @@ class Connection:
         self._handshake.cancel()
         if self._relay:
             self._relay.end(reason, detail)
+
+    def evict(self, limit: str) -> None:
+        """Close without lingering, since a new connection has been given this one's place."""
+        self._linger.cancel()
+        self.end(CloseReason.SHUTDOWN, f"evicted before its login, at {limit}")
 
     def describe(self) -> Fields:
         """A row of the connection list."""

@@ -77,6 +77,9 @@ class RemoteWorker:
     async def close(self, connection: str) -> None:
         await self._call("close", connection)
 
+    async def evict(self, connection: str, limit: str) -> None:
+        self._channel.tell("evict", connection, limit)
+
     async def connections(self) -> list[Fields]:
         return await self._call("connections") or []
 

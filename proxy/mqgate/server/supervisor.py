@@ -22,6 +22,7 @@ from mqgate.server.acceptor import Acceptor
 from mqgate.server.connection import AcceptedClient
 from mqgate.server.health_check import answer_health_check
 from mqgate.server.log import Fields, Log, describe_bug
+from mqgate.server.pending_logins import PendingLogins
 from mqgate.server.worker import Counts
 from mqgate.transport.proxy_protocol import read_header
 
@@ -29,6 +30,8 @@ K = TypeVar("K")
 
 # Kept free for reloads, the admin server and a protocol's own connections to its broker.
 _SPARE_DESCRIPTORS = 48
+_ADDRESS_REFUSED = "the listener refuses this address"
+_MAX_EVICTED_IN_A_PAUSE = 32  # for want of descriptors
 
 
 class AnyWorker(Protocol):
@@ -40,6 +43,7 @@ class AnyWorker(Protocol):
     async def adopt(self, sock: socket.socket, accepted: AcceptedClient) -> None: ...
     async def drain(self, seconds: float) -> None: ...
     async def close(self, connection: str) -> None: ...
+    async def evict(self, connection: str, limit: str) -> None: ...
     async def connections(self) -> list[Fields]: ...
     async def take_counts(self) -> Counts: ...
 
@@ -68,6 +72,7 @@ class Supervisor(ReserveQueue):
         self._ids = (f"{number:x}" for number in itertools.count(secrets.randbits(36)))
         self._connections: dict[str, ConnectionRecord] = {}
         self._unidentified = 0  # still to send their PROXY header
+        self._pending = PendingLogins()
         self._by_peer: Counter[IPAddress] = Counter()
         self._by_user: Counter[str] = Counter()
         self._by_worker: Counter[int] = Counter()
@@ -90,6 +95,7 @@ class Supervisor(ReserveQueue):
         if most is not None and self._by_user[user] >= most:
             return False
         _count_down(self._by_user, record.user)
+        self._pending.discard(connection)
         record.user = user
         self._by_user[user] += 1
         return True
@@ -113,6 +119,7 @@ class Supervisor(ReserveQueue):
     def release(self, connection: str) -> None:
         self._throttle.release_permit(connection, None)  # its worker may have died in mid-login
         self.release_reserve(connection)
+        self._pending.discard(connection)
         if record := self._connections.pop(connection, None):
             _count_down(self._by_peer, record.peer)
             _count_down(self._by_user, record.user)
@@ -193,6 +200,17 @@ class Supervisor(ReserveQueue):
 
     def _paused(self, listener: str) -> None:
         self.record("accept_paused", {"listener": listener, "reason": "out of file descriptors"})
+        for _ in range(_MAX_EVICTED_IN_A_PAUSE):
+            self._evict(self._pending.to_evict(), "the limit on file descriptors")
+
+    def _evict(self, connection: str | None, limit: str) -> bool:
+        """Have a connection that has yet to log in closed. Returns whether there was one."""
+        if connection is None:
+            return False
+        self._pending.discard(connection)
+        worker = self.workers[self._connections[connection].worker]
+        self._nursery.start_soon(worker.evict, connection, limit)
+        return True
 
     async def _on_accept(self, sock: socket.socket, name: str) -> None:
         listener = self.snapshot.listeners[name]
@@ -201,9 +219,13 @@ class Supervisor(ReserveQueue):
         except OSError:
             return sock.close()
         address = parse_ip(peer.host)
-        if len(self._connections) + self._unidentified >= self.snapshot.limits.connections:
+        is_balancer = within(address, listener.proxy_protocol)
+        if not (is_balancer or listener.admits(address)):
+            return self._refuse(sock, listener, address, _ADDRESS_REFUSED)
+        is_full = len(self._connections) + self._unidentified >= self.snapshot.limits.connections
+        if is_full and not self._evict(self._pending.to_evict(address), "limits.connections"):
             return self._refuse(sock, listener, address, "limits.connections")
-        if within(address, listener.proxy_protocol):
+        if is_balancer:
             self._unidentified += 1
             return self._nursery.start_soon(self._read_proxy_header, sock, listener, peer, local)
         return await self._admit(sock, listener, peer, local, self.snapshot.limits.login_time)
@@ -246,18 +268,17 @@ class Supervisor(ReserveQueue):
         balancer: IPAddress | None = None,
     ) -> None:
         address = parse_ip(peer.host)
-        most = self.snapshot.limits.connections_per_address
         eligible = [
             number
             for number in self.workers
             if number == 0 or not listener.protocol_spec.one_worker
         ]
         if not listener.admits(address):
-            return self._refuse(sock, listener, address, "the listener refuses this address")
-        if most is not None and self._by_peer[address] >= most:
-            return self._refuse(sock, listener, address, "limits.connections_per_address")
+            return self._refuse(sock, listener, address, _ADDRESS_REFUSED)
         if self.draining or not eligible:
             return self._refuse(sock, listener, address, "no worker is taking connections")
+        if limit := self._make_room(address):
+            return self._refuse(sock, listener, address, limit)
         number = min(eligible, key=self._by_worker.__getitem__)
         local = Endpoint(str(parse_ip(local.host)), local.port)
         accepted = AcceptedClient(
@@ -268,9 +289,22 @@ class Supervisor(ReserveQueue):
         )
         self._connections[accepted.id] = record
         self._descriptors[number] += record.descriptors
+        self._pending.add(accepted.id, address)
         self._by_peer[address] += 1
         self._by_worker[number] += 1
         return await self.workers[number].adopt(sock, accepted)
+
+    def _make_room(self, peer: IPAddress) -> str | None:
+        """Evict a connection if one more from `peer` needs that. Else the limit that refuses it."""
+        limits, pending = self.snapshot.limits, self._pending
+        most = limits.connections_per_address
+        if most is not None and self._by_peer[peer] >= most:
+            limit, evicted = "limits.connections_per_address", pending.to_evict_from(peer)
+        elif len(pending) >= limits.pending_logins:
+            limit, evicted = "limits.pending_logins", pending.to_evict(peer)
+        else:
+            return None
+        return None if self._evict(evicted, limit) else limit
 
     def _refuse(
         self, sock: socket.socket, listener: Listener, peer: IPAddress, reason: str

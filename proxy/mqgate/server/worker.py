@@ -7,6 +7,7 @@ from typing import Protocol
 
 import trio
 
+from mqgate.caches import RecentDict
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
 from mqgate.identity.throttle import Throttle
@@ -23,6 +24,7 @@ from mqgate.server.poller import Poller
 Counts = Counter[tuple[str, str]]
 
 _YIELD_SECONDS = 0.005
+_MAX_EARLY_EVICTIONS = 4096
 # When a listener moves to another broker, its open connections are drained. Meanwhile they keep
 # these settings, which describe the old broker. Every other setting, such as the address and TLS
 # rules, takes its new value, so a key that is added later is enforced without being listed here.
@@ -59,6 +61,8 @@ class Worker:
         self._frontends: dict[str, Frontend] = {}
         self._background: dict[Frontend, trio.CancelScope] = {}
         self._connections: dict[str, Connection] = {}
+        # Sockets reach a worker process by another way than calls, so an eviction can come first.
+        self._evicted_early = RecentDict[str, str](_MAX_EARLY_EVICTIONS)
         self._closed: Counts = Counter()
         self._reported: Counts = Counter()
         self._poller = Poller()
@@ -134,6 +138,8 @@ class Worker:
         )
         # A reload may have come between the supervisor's check of the address and now.
         connection.review()
+        if limit := self._evicted_early.pop(accepted.id, None):
+            connection.evict(limit)
         self._nursery.start_soon(self._serve, connection)
 
     async def _serve(self, connection: Connection) -> None:
@@ -166,6 +172,12 @@ class Worker:
     async def close(self, connection: str) -> None:
         if found := self._connections.get(connection):
             found.end(CloseReason.CLOSED, CloseReason.CLOSED.value)
+
+    async def evict(self, connection: str, limit: str) -> None:
+        if found := self._connections.get(connection):
+            found.evict(limit)
+        else:
+            self._evicted_early.remember(connection, limit)
 
     async def connections(self) -> list[Fields]:
         return [connection.describe() async for connection in _Paced(self._connections)]
