@@ -1,4 +1,4 @@
-"""A private ActiveMQ Classic broker on loopback: Debian's 5.17, or 6 from Maven Central."""
+"""A private ActiveMQ Classic broker on loopback: Debian's 5.17, or 5.13 or 6 from Maven Central."""
 
 import contextlib
 import re
@@ -9,6 +9,7 @@ from tests.support.processes import HOST, ROOT, free_port, running
 
 VERSIONS = ("5.17", "6")
 RELEASE_6 = "6.3.1"
+OLD_VERSION, OLD_RELEASE = "5.13", "5.13.5"  # speaks OpenWire 11, and lists no durables
 DEBIAN = Path("/usr/share/activemq")
 MAIN = ROOT / "tests/brokers/activemq/clients/RunBroker.java"
 XML = """<?xml version="1.0" encoding="UTF-8"?>
@@ -32,6 +33,13 @@ XML = """<?xml version="1.0" encoding="UTF-8"?>
 
 def classpath(version="5.17"):
     """The jars of the broker and of the JMS client."""
+    if version == OLD_VERSION:
+        parts = ("broker", "spring", "stomp", "jaas")
+        return jars(
+            *(f"org.apache.activemq:activemq-{part}:{OLD_RELEASE}" for part in parts),
+            "org.springframework:spring-context:4.3.30.RELEASE",
+            "org.slf4j:slf4j-simple:1.7.36",
+        )
     if version == "6":
         parts = ("broker", "spring", "stomp", "kahadb-store", "openwire-legacy")
         fetched = jars(

@@ -4,6 +4,7 @@ import itertools
 import re
 
 from mqgate.brokers.activemq.destinations import Destination, Kind
+from mqgate.wire.openwire.layouts import NEWEST
 
 # The broker makes these topics itself, and announces none of them.
 GENERAL_ADVISORIES = {
@@ -23,6 +24,8 @@ class Catalog:
         self.removals = 0
         # The address that each live connection gave, by its id. Direct connections are listed too.
         self.connections: dict[bytes, bytes] = {}
+        # The newest that the broker spoke when it was last watched. Clients are offered no newer.
+        self.openwire_version = NEWEST
         self._destinations: dict[Destination, int] = {}
         self._serials = itertools.count()
 

@@ -75,7 +75,7 @@ class ClientId:
             rule = rule_for(self.session, _own(self.given))
             reason = (
                 "mqgate cannot ask the broker which durable subscriptions exist;"
-                f" add an openwire listener of the same broker, or the rule {rule}"
+                f" add an openwire listener of ActiveMQ 5.14 or later, or the rule {rule}"
             )
             forbid(self.session, reason, _own(self.given))
         if name in self.hidden:

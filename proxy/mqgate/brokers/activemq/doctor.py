@@ -58,7 +58,8 @@ async def _examine_durables(frontend: "ActiveMqFrontend") -> Finding:
         "warning",
         "mqgate cannot learn which durable subscriptions exist,"
         " so each needs a rule that allows `own` on its client id",
-        "beside a stomp listener, add an openwire listener of the same broker",
+        "use ActiveMQ 5.14 or later;"
+        " beside a stomp listener, add an openwire listener of the same broker",
     )
 
 

@@ -12,9 +12,11 @@ from mqgate.wire.openwire.layouts import NEWEST, OLDEST, Type
 from mqgate.wire.openwire.text import to_java
 
 SECURITY = b"java.lang.SecurityException"
+IO_EXCEPTION = b"java.io.IOException"
 KEEP_ALIVE = encode({"type": Type.KEEP_ALIVE})
 SHUTDOWN = encode({"type": Type.SHUTDOWN})
 USUAL_IDLE_MS = 30_000
+MIN_KEEP_ALIVE_SECONDS = 0.1
 _FIRST_KEEP_ALIVE_SECONDS = 10  # a peer may wait this long before it starts its keep-alives
 
 length_and_type = struct.Struct(">IB").unpack_from
@@ -58,7 +60,9 @@ def parse_offer(frame: bytes, side: str) -> Offer:
     if info["magic"] != _MAGIC:
         raise ProtocolError(f"the {side} does not speak OpenWire")
     if info["version"] < OLDEST:
-        raise ProtocolError(f"OpenWire version {info['version']} is older than {OLDEST}")
+        raise ProtocolError(
+            f"the {side} speaks OpenWire {info['version']}, which is older than {OLDEST}"
+        )
     options = maps.read(info["options"]) if info["options"] else {}
     return Offer(
         min(info["version"], NEWEST),
@@ -74,6 +78,11 @@ def max_silence(idle_seconds: float) -> float:
     ActiveMQ's own check also takes up to twice the agreed time.
     """
     return 2 * idle_seconds + _FIRST_KEEP_ALIVE_SECONDS if idle_seconds else math.inf
+
+
+def keep_alive_period(idle_seconds: float) -> float:
+    """How often to send a keep-alive to a peer that agreed on this idle time."""
+    return max(idle_seconds / 3, MIN_KEEP_ALIVE_SECONDS) if idle_seconds else math.inf
 
 
 def own_command_id() -> int:

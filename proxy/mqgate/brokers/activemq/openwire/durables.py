@@ -18,6 +18,7 @@ from mqgate.wire.openwire.layouts import ANSWERS, NEWEST, TYPE_AT, Type
 
 MAX_LIST_BYTES = 64 << 20
 _DECODED_AT_ONCE = 100
+_FIRST_VERSION_WITH_LIST = 12  # of OpenWire, which came with ActiveMQ 5.14
 BRIDGE = {
     "type": Type.BROKER_INFO,
     "id": {"type": Type.BROKER_ID, "value": b"mqgate"},
@@ -56,9 +57,10 @@ class DurableLister:
 async def _ask(context: ListenerContext) -> Durables | None:
     async with context.connect() as stream:
         try:
+            agreed = await upstream.greet(stream, NEWEST, frames.USUAL_IDLE_MS)
+            if agreed.version < _FIRST_VERSION_WITH_LIST:
+                return None
             frame = await _read_list(context, stream)
-        except upstream.OldBroker:
-            return None
         except Disconnected:
             frame = None
         except ProtocolError as error:
@@ -87,7 +89,6 @@ async def _decode_list(frame: bytes) -> Durables:
 
 
 async def _read_list(context: ListenerContext, stream: Stream) -> bytes | None:
-    await upstream.greet(stream, NEWEST, frames.USUAL_IDLE_MS)
     await stream.send_all(encode(BRIDGE))
     login = upstream.ControlConnection(stream).login(upstream.credentials(context.account))
     await upstream.log_in(stream, NEWEST, login, MAX_LIST_BYTES)

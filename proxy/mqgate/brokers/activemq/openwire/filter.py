@@ -20,7 +20,6 @@ MAX_COMMAND_BYTES = 1 << 20  # other than a message
 # Room for a message's producer, the longest destination that can be encoded, and its transaction.
 _MESSAGE_START_BYTES = 72 * 1024
 _MAX_COPIED_BYTES = 4096  # a shorter frame is quicker to decode from a copy than from a view
-_MIN_KEEP_ALIVE_SECONDS = 0.1
 
 
 @dataclass(slots=True)
@@ -55,7 +54,7 @@ class OpenWireFilter(ActiveMqFilter):
         self._broker_stream = BrokerStream(version, connection, self._commands, self.answers)
         self._client, self._broker = _IdleWatch(client_idle), _IdleWatch(broker_idle)
         if agreed := [idle for idle in (client_idle, broker_idle) if idle]:
-            self._period = max(min(agreed) / 3, _MIN_KEEP_ALIVE_SECONDS)
+            self._period = frames.keep_alive_period(min(agreed))
             self.after(self._period, self._keep_alive)
 
     def on_client(self, buffer: FrameBuffer) -> None:

@@ -10,7 +10,7 @@ import trio
 from mqgate.addresses import Endpoint
 from mqgate.brokers.activemq import client_ids, doctor, permissions
 from mqgate.brokers.activemq.access import Access
-from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES, ClientId, Durables
+from mqgate.brokers.activemq.client_ids import ClientId, Durables
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.faults import BROKER_FAULTS, UNAVAILABLE
 from mqgate.brokers.activemq.frontend import (
@@ -21,7 +21,8 @@ from mqgate.brokers.activemq.frontend import (
 from mqgate.brokers.activemq.openwire import upstream
 from mqgate.brokers.activemq.openwire.durables import DurableLister
 from mqgate.brokers.activemq.openwire.filter import OpenWireFilter
-from mqgate.brokers.activemq.openwire.reading import read_frame, read_offer
+from mqgate.brokers.activemq.openwire.login import read_login
+from mqgate.brokers.activemq.openwire.reading import read_offer
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused, TemporaryRefusal
 from mqgate.policy import Request
 from mqgate.policy.rule import CONNECT
@@ -32,14 +33,11 @@ from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
 from mqgate.transport.stream import Stream
 from mqgate.wire.openwire import frames
-from mqgate.wire.openwire.codec import Record, decode, encode
-from mqgate.wire.openwire.layouts import NEWEST, OLDEST, Type
+from mqgate.wire.openwire.codec import Record, encode
+from mqgate.wire.openwire.layouts import Type
 from mqgate.wire.openwire.text import from_java
 
-# A `failover:` client opens each reconnection with a ConnectionControl that its login repeats.
-_BEFORE_LOGIN = (Type.CONNECTION, Type.CONNECTION_CONTROL, Type.KEEP_ALIVE, Type.SHUTDOWN)
 _LINGER_SECONDS = 1.0
-_IO_EXCEPTION = b"java.io.IOException"
 # The port and start time that a client library puts into every id that one process generates.
 _PROCESS = re.compile(rb"-\d+-\d{13,}-")
 _CONTROL = re.compile(r"[\x00-\x1f]")
@@ -51,19 +49,21 @@ class OpenWireFrontend(ActiveMqFrontend):
         self._durables = DurableLister()
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
-        limits = session.limits
-        await client.send_all(frames.offer(NEWEST, frames.USUAL_IDLE_MS, limits.frame_size))
+        limits, newest = session.limits, self.catalog.openwire_version
+        await client.send_all(frames.offer(newest, frames.USUAL_IDLE_MS, limits.frame_size))
         offer = await read_offer(client, limits.login_bytes)
+        version = min(offer.version, newest)
         idle_ms = min(offer.idle_ms, frames.USUAL_IDLE_MS)
-        login = await _read_login(client, offer.version, limits.login_bytes)
+        login = await read_login(session, client, version, idle_ms / 1000)
         try:
             session.identify_client(offer.software, offer.release)
             access = await self._admit(session, login)
             login.update(upstream.credentials(session.account), address=_address(session))
             login["client_id"] = access.client_id.at_broker
             async with session.connect_upstream() as broker:
-                broker_idle_ms = await upstream.greet(broker, offer.version, idle_ms)
-                answer = await upstream.log_in(broker, offer.version, login)
+                agreed = await upstream.greet(broker, version, idle_ms)
+                upstream.check_same_layouts(agreed.version, version)
+                answer = await upstream.log_in(broker, version, login)
             if answer["type"] == Type.EXCEPTION:
                 await client.send_all(encode(answer))
                 session.log("refused", reason="the broker refused the client id")
@@ -76,7 +76,7 @@ class OpenWireFrontend(ActiveMqFrontend):
             # exception to its application instead.
             if not login["fault_tolerant"]:
                 cause = str(error) if isinstance(error, TemporaryRefusal) else UNAVAILABLE
-                await client.send_all(frames.failure(login, cause, _IO_EXCEPTION))
+                await client.send_all(frames.failure(login, cause, frames.IO_EXCEPTION))
             await _linger(session, client)
             raise
         except (Refused, Denied) as refusal:
@@ -87,8 +87,8 @@ class OpenWireFrontend(ActiveMqFrontend):
             raise
         if login["wants_answer"]:
             await client.send_all(encode(answer))
-        idle = idle_ms / 1000, broker_idle_ms / 1000
-        return OpenWireFilter(access, offer.version, login, *idle), broker
+        idle = idle_ms / 1000, agreed.idle_ms / 1000
+        return OpenWireFilter(access, version, login, *idle), broker
 
     async def _admit(self, session: Session, login: Record) -> Access:
         name: bytes = login["id"]["connection"]
@@ -141,7 +141,7 @@ class OpenWireFrontend(ActiveMqFrontend):
 
     async def probe(self) -> None:
         # Artemis gives itself away only after a login.
-        async with upstream.control_connection(self.context, version=OLDEST):
+        async with upstream.control_connection(self.context):
             pass
 
     @staticmethod
@@ -157,21 +157,6 @@ class OpenWireFrontend(ActiveMqFrontend):
 
     async def examine_protocol(self) -> list[Finding]:
         return [await doctor.examine_jmsx_user_id(self.context)]
-
-
-async def _read_login(client: Stream, version: int, limit: int) -> Record:
-    while True:
-        command = decode(await read_frame(client, limit), version, _BEFORE_LOGIN)
-        if command["type"] == Type.SHUTDOWN:
-            raise Disconnected("the client left before its login")
-        if command["type"] != Type.CONNECTION:
-            await client.send_all(frames.KEEP_ALIVE)
-        elif command["master_connector"]:
-            raise ProtocolError("only a broker may connect as a master connector")
-        elif not 0 < len(command["id"]["connection"]) <= MAX_ID_BYTES:
-            raise ProtocolError(f"a connection id is empty or over {MAX_ID_BYTES} bytes")
-        else:
-            return command
 
 
 async def _linger(session: Session, client: Stream) -> None:

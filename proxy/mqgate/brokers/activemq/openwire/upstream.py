@@ -19,7 +19,7 @@ from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import Record, decode, encode
-from mqgate.wire.openwire.layouts import ANSWERS, NEWEST, TYPE_AT, Type
+from mqgate.wire.openwire.layouts import ANSWERS, LAYOUTS, NEWEST, TYPE_AT, Type
 from mqgate.wire.openwire.text import from_java, to_java
 
 _MAX_FRAME_BYTES = 1 << 20
@@ -32,10 +32,6 @@ _ARTEMIS_ID = re.compile(rb"[0-9a-f]{8}-[0-9a-f]{4}-1[0-9a-f]{3}-[0-9a-f]{4}-[0-
 _ARTEMIS_URL = re.compile(rb"tcp://[^/:]*/")
 
 
-class OldBroker(BrokerUnavailable):
-    """It does not speak the version of OpenWire that was asked for."""
-
-
 def credentials(account: Account) -> Record:
     """The fields of a ConnectionInfo that hold the login."""
     if account.username is None:
@@ -44,13 +40,21 @@ def credentials(account: Account) -> Record:
     return {"user": to_java(account.username), "password": to_java(password)}
 
 
-async def greet(stream: Stream, version: int, idle_ms: int) -> int:
-    """Agree on the wire format. Returns the idle time that holds on this leg."""
+async def greet(stream: Stream, version: int, idle_ms: int) -> frames.Offer:
+    """Agree on the wire format. Returns the version and idle time that hold on this leg."""
     await stream.send_all(frames.offer(version, idle_ms))
     theirs = await read_offer(stream, _MAX_FRAME_BYTES)
-    if theirs.version < version:
-        raise OldBroker(f"the broker speaks OpenWire {theirs.version}, not {version}")
-    return min(idle_ms, theirs.idle_ms)
+    return theirs._replace(
+        version=min(version, theirs.version), idle_ms=min(idle_ms, theirs.idle_ms)
+    )
+
+
+def check_same_layouts(broker_version: int, client_version: int) -> None:
+    """Frames are not translated, but most versions lay them out alike."""
+    if LAYOUTS[broker_version] != LAYOUTS[client_version]:
+        raise BrokerUnavailable(
+            f"the broker speaks OpenWire {broker_version}, and the client {client_version}"
+        )
 
 
 async def log_in(
@@ -95,6 +99,7 @@ class ControlConnection:
         self.on_message: Callable[[Record], None] = lambda message: None
         self.name = f"ID:mqgate-{secrets.token_hex(8)}".encode()
         self.idle_ms = 0
+        self.version = NEWEST
         self._stream = stream
         self._numbers = itertools.count(1)
 
@@ -105,9 +110,12 @@ class ControlConnection:
         ids = {"id": self.new_id(Type.CONNECTION_ID), "client_id": self.name}
         return {"type": Type.CONNECTION, **ids, **account}
 
+    async def _send(self, command: Record) -> None:
+        await self._stream.send_all(encode(command, self.version))
+
     async def call(self, kind: Type, **fields: object) -> None:
         with asking_broker():
-            await self._stream.send_all(encode({"type": kind, "wants_answer": True, **fields}))
+            await self._send({"type": kind, "wants_answer": True, **fields})
             while (answer := await self.step())["type"] not in ANSWERS:
                 pass
         if answer["type"] == Type.EXCEPTION:
@@ -133,13 +141,13 @@ class ControlConnection:
         """Read one command, and acknowledge or answer it if it needs that."""
         try:
             with trio.fail_after(frames.max_silence(self.idle_ms / 1000)):
-                command = decode(await read_frame(self._stream, _MAX_FRAME_BYTES), NEWEST)
+                command = decode(await read_frame(self._stream, _MAX_FRAME_BYTES), self.version)
         except trio.TooSlowError:
             raise BrokerUnavailable("the broker did not answer") from None
         if command["type"] == Type.DISPATCH and (message := command["message"]):
             self.on_message(message)
             ack = {"type": Type.ACK, "kind": _STANDARD_ACK, "last": message["id"], "count": 1}
-            await self._stream.send_all(encode({**command, **ack}))
+            await self._send({**command, **ack})
         elif command["type"] == Type.KEEP_ALIVE:
             # The broker sends these only when idle, and otherwise gets acknowledgements.
             await self._stream.send_all(frames.KEEP_ALIVE)
@@ -148,17 +156,18 @@ class ControlConnection:
 
 @contextlib.asynccontextmanager
 async def control_connection(
-    context: ListenerContext, as_service: bool = True, version: int = NEWEST
+    context: ListenerContext, as_service: bool = True
 ) -> AsyncIterator[ControlConnection]:
-    """Logged in and with a session. With an older `version`, no other command can be used."""
+    """Logged in and with a session."""
     with asking_broker():
         stream = await context.dial()
     with stream:
         own = ControlConnection(stream)
         with asking_broker():
-            own.idle_ms = await greet(stream, version, frames.USUAL_IDLE_MS)
+            agreed = await greet(stream, NEWEST, frames.USUAL_IDLE_MS)
+            own.version, own.idle_ms = agreed.version, agreed.idle_ms
             await log_in(
-                stream, version, own.login(credentials(context.account) if as_service else {})
+                stream, own.version, own.login(credentials(context.account) if as_service else {})
             )
         await own.call(Type.SESSION, id=own.new_id(Type.SESSION_ID))
         yield own
@@ -179,6 +188,7 @@ async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[
                 catalog.connections.pop(name, None)
 
     async with control_connection(context) as own:
+        catalog.openwire_version = own.version
         own.on_message = note
         try:
             await own.consume(Type.TOPIC, b"ActiveMQ.Advisory.Queue,ActiveMQ.Advisory.Topic")
