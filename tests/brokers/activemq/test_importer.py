@@ -216,6 +216,51 @@ def test_bad_files_are_named_with_their_line(run, plugins, files, cause):
         run(plugins, **files)
 
 
+def bean(setting):
+    return f'<bean class="org.example.PropertyPlaceholderConfigurer">{setting}</bean>'
+
+
+@pytest.mark.parametrize(
+    ("configurer", "password"),
+    [
+        (
+            bean('<property name="locations"><value>file:${conf}/z.properties</value></property>'),
+            "z",
+        ),
+        (bean('<property name="location" value="classpath:b.properties"/>'), "b"),
+        (
+            bean(
+                '<property name="locations"><list><value>z.properties</value>'
+                "<value>b.properties</value></list></property>"
+            ),
+            "b",
+        ),
+        ('<property-placeholder location="b.properties, C:\\conf\\z.properties"/>', "z"),
+        ('<property-placeholder location="file:conf/z*.properties"/>', "z"),
+        ('<property-placeholder location="b.properties,absent.properties"/>', None),
+        ("".join(f'<property-placeholder location="{it}.properties"/>' for it in "bz"), None),
+        ("", None),
+    ],
+)
+def test_the_xml_says_which_file_fills_a_placeholder(tmp_path, configurer, password):
+    for name in "bz":
+        (tmp_path / f"{name}.properties").write_text(f"key={name}")
+    plugins = SIMPLE.format("", "${key}") + table()
+    (tmp_path / "activemq.xml").write_text(
+        f"<beans>{configurer}<broker><plugins>{plugins}</plugins></broker></beans>"
+    )
+    imported = convert(sorted(tmp_path.iterdir()))
+    assert imported.users.get("a", {}).get("password") == password
+    assert ("give that file too" in str(imported.notes)) == ("absent" in configurer)
+
+
+def test_an_unsecured_broker_gives_nothing_and_says_why(run):
+    imported = run("")
+    assert (imported.users, imported.rules) == ({}, [])
+    assert "no simple or JAAS" in imported.why_no_users
+    assert "no authorization plugin" in imported.why_no_rules
+
+
 def test_entities_are_never_expanded(tmp_path):
     path = tmp_path / "activemq.xml"
     path.write_text('<!DOCTYPE b [<!ENTITY a "aaaa">]><broker name="&a;"/>')

@@ -36,7 +36,7 @@ def convert(paths: Sequence[Path]) -> Imported:
     if logins:
         imported.users, anonymous = read_logins(source, logins[0])
     else:
-        source.note("there is no simple or JAAS authentication plugin, so there are no users")
+        imported.why_no_users = "the broker has no simple or JAAS authentication plugin"
     if anonymous:
         source.note(f"set `anonymous: {anonymous}` on each listener to admit clients with no login")
 
@@ -44,7 +44,7 @@ def convert(paths: Sequence[Path]) -> Imported:
         grouped = _grouped(source, imported, logins[0], anonymous) if logins and maps else None
         imported.rules = read_rules(source, maps[0] if maps else None, anonymous, grouped)
     else:
-        source.note("there is no authorization plugin, so no rules were written")
+        imported.why_no_rules = "the broker has no authorization plugin"
     if source.broker.get("populateJMSXUserID", "").lower() == "true":
         source.note("remove populateJMSXUserID from the broker, or it stamps the service account")
     _note_the_rest(source)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from xml.etree.ElementTree import Element
 from xml.parsers.expat import ErrorString
@@ -13,6 +14,7 @@ from mqgate.config.imported import read_text
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 _PLACEHOLDER = re.compile(r"\$\{([^}]*)\}")
+_LOCATIONS = ("location", "locations")
 # Spring sets each of these properties once, and does not add a second element to the first.
 _SET_ONCE = (
     "plugins",
@@ -52,6 +54,27 @@ def _properties(path: Path, text: str) -> dict[str, str]:
         ) from None
 
 
+def _placeholder_files(root: Element) -> list[list[str]]:
+    """For each of Spring's placeholder configurers, the names of the files that it reads."""
+    configurers = []
+    for element in root.iter():
+        if tag(element) == "property-placeholder":
+            locations = [element.get("location", "")]
+        elif element.get("class", "").endswith("PlaceholderConfigurer"):
+            # These are in the short form, `p:location="…"`.
+            locations = [
+                value for key, value in element.items() if key.rpartition("}")[2] in _LOCATIONS
+            ]
+            for setting in children(element, "property"):
+                if setting.get("name") in _LOCATIONS:
+                    locations += (setting.get("value", ""), *setting.itertext())
+        else:
+            continue
+        paths = comma_separated(",".join(locations))
+        configurers.append([re.split(r"[/\\:]", path)[-1] for path in paths])
+    return configurers
+
+
 class BrokerFiles:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.notes: list[str] = []
@@ -77,16 +100,22 @@ class BrokerFiles:
         self._path = xml[-1][0] if xml else paths[0]
         if len(xml) != 1:
             raise self.error("give exactly one activemq.xml")
-        self.broker = self._read_broker(xml[0][1])
+        root = self._parse(xml[0][1])
+        self.broker = self._find_broker(root)
+        # A file that declares none may be imported by one that does. Then any file could count.
+        self._configurers = _placeholder_files(root) or [[name] for name in self.properties]
 
-    def _read_broker(self, text: str) -> Element:
+    def _parse(self, text: str) -> Element:
         try:
-            root = ElementTree.fromstring(text)
+            root: Element = ElementTree.fromstring(text)
         except ElementTree.ParseError as error:
             raise self.error(f"not XML: {ErrorString(error.code)}", error.position[0]) from None
         except DefusedXmlException:
             raise self.error("XML entities are not supported; write their values out") from None
-        brokers: list[Element] = [each for each in root.iter() if tag(each) == "broker"]
+        return root
+
+    def _find_broker(self, root: Element) -> Element:
+        brokers = [each for each in root.iter() if tag(each) == "broker"]
         if len(brokers) != 1:
             raise self.error(f"expected one <broker>, found {len(brokers)}")
         for element in brokers[0].iter():
@@ -101,16 +130,26 @@ class BrokerFiles:
     def note(self, text: str) -> None:
         self.notes.append(text)
 
+    def _look_up(self, key: str, files: list[str]) -> str | None:
+        """Of one configurer's files, the last that has the key counts."""
+        for pattern in reversed(files):
+            names = [name for name in self.properties if fnmatchcase(name, pattern)]
+            if not names:
+                raise Unknown(f"the broker fills placeholders from {pattern}: give that file too")
+            for name in sorted(names, reverse=True):
+                if key in self.properties[name]:
+                    return self.properties[name][key]
+        return None
+
     def value(self, element: Element, attribute: str, default: str = "") -> str:
         """An attribute, with Spring's `${name}` filled in from the property files."""
 
         def fill(placeholder: re.Match[str]) -> str:
-            found = {
-                each[placeholder[1]] for each in self.properties.values() if placeholder[1] in each
-            }
-            if len(found) != 1:
+            found = {self._look_up(placeholder[1], files) for files in self._configurers}
+            values = [value for value in found if value is not None]
+            if len(values) != 1:
                 raise Unknown(f"its {attribute} is a placeholder that no one file given defines")
-            return found.pop()
+            return values[0]
 
         text = _PLACEHOLDER.sub(fill, element.get(attribute, default))
         if "#{" in text or "${" in text:
