@@ -84,12 +84,14 @@ def _access(session):
     return Access(session, Catalog(), Owners(), client_id, OWN.decode())
 
 
-def openwire_filter(session, version=NEWEST, idle=0):
-    return OpenWireFilter(_access(session), version, login(), idle, idle)
+def openwire_filter(session, version=NEWEST, idle=0, reconnect=False):
+    return OpenWireFilter(
+        _access(session), version, {**login(), "reconnect": reconnect}, idle, idle
+    )
 
 
-def stomp_filter(session, version=b"1.2", heart_beat=0):
-    return StompFilter(_access(session), version, heart_beat)
+def stomp_filter(session, version=b"1.2", heart_beat=0, has_composites=True):
+    return StompFilter(_access(session), version, heart_beat, has_composites)
 
 
 class OpenWireSocket:

@@ -195,3 +195,16 @@ def test_a_closed_filter_is_freed_without_the_garbage_collector(harness, make, s
         assert [each() for each in references] == [None, None]
     finally:
         gc.enable()
+
+
+def test_a_streamed_request_cannot_have_the_broker_answer_to_a_queue_denied_meanwhile(harness):
+    rules = [*RULES, {"users": "alice", "allow": "all", "queue": "ActiveMQ.Statistics.>"}]
+    filter = stomp_filter(harness.session())
+    harness.change_rules(rules, filter)
+    head = b"SEND\ndestination:ActiveMQ.Statistics.Broker\nreply-to:open.a\n" + COUNTED + b"\n"
+    feed(filter, head + BODY)
+    assert take(filter.to_broker).endswith(BODY)
+    harness.change_rules([*rules, {"users": "alice", "deny": "write", "queue": "open.a"}], filter)
+    filter.from_client(b"\0")
+    assert take(filter.to_broker) == b""
+    assert b"write to: queue://open.a" in take(filter.to_client)

@@ -278,3 +278,17 @@ def test_the_broker_discards_a_streamed_message_that_is_revoked_before_its_nul(
         assert b"not authorized to write" in next(frames)
     own_gate.wait_for("closed", reason="a message was denied while it was sent")
     assert contents(direct, name) == ["first"]
+
+
+@pytest.mark.parametrize("is_guarded", [True, False], ids=["mqgate", "direct"])
+def test_options_and_the_old_spelling_do_what_they_do_at_the_broker(
+    stomper, gate, broker, name, is_guarded
+):
+    login = (gate.ports["stomp"], "alice") if is_guarded else (broker.stomp_port, "direct")
+    client = stomper(*login, headers={"client-id": name})
+    spellings = {"activemq.subscriptionName": "s", "activemq.subcriptionName": "s"}
+    first = client.subscribe(f"/topic/{name}?consumer.exclusive=true", **spellings)
+    client.call("UNSUBSCRIBE", {"id": first})
+    client.send(f"/topic/{name}?producer.dispatchAsync=true", persistent="true")
+    client.subscribe(f"/topic/{name}", **spellings)
+    assert client.receive().headers["destination"] == f"/topic/{name}"

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from mqgate.brokers.activemq.stomp.dialect import has_composites
 from mqgate.errors import ProtocolError
 from tests.brokers.activemq.commands import stomp_filter
 from tests.brokers.activemq.environment import RULES, USERS
@@ -45,6 +46,7 @@ FATAL = {
     "long header": (SEND + b"a:" + b"\\x" * 4000 + b"\n\n\0", "longer than"),
     "endless headers": (SEND + b"a:b\n" * 20_000, "longer than"),
     "many headers": (SEND + b"a:b\n" * 1001 + b"\n\0", "more than 1000"),
+    "id with a return": (b"SUBSCRIBE\nid:a\\rb\ndestination:open.a\n\n\0", "carriage return"),
     "id that is not text": (b"SUBSCRIBE\nid:\xff\ndestination:open.a\n\n\0", "not UTF-8"),
 }
 
@@ -61,7 +63,9 @@ def test_bad_input_ends_the_connection_and_reaches_nobody(filter, frame, cause):
     "frame",
     [
         b"SEND\ndestination:closed\ndestination:open.a\n",
-        b"SEND\ndestination:/queue/open.a?x=y\n",
+        b"SEND\ndestination:/queue/open.a?x=y,/queue/open.b\n",
+        b"SEND\ndestination:/queue/open.but.not.this?x=y\n",
+        b"SEND\ndestination:/queue/open.but.not.this ?x=y\n",
         b"SEND\ndestination:/queue/ open.a\n",
         b"SEND\ndestination:/queue/open.a, /queue/open.b\n",
         b"SEND\ndestination:/queue/topic\\c//open.a,/queue/open.a\n",
@@ -174,3 +178,20 @@ def test_an_ack_is_the_same_by_either_path(harness, version, ids):
         cut.from_client(piece)
     forwarded, answers = say(cut, b"")
     assert say(whole, data) == (forwarded.replace(b"\0\n", b"\0").rstrip(b"\n"), answers)
+
+
+def test_what_the_broker_would_ignore_is_not_forwarded(filter):
+    options = SUBSCRIBE.replace(b"open.a", b"open.a?consumer.exclusive=true&consumer.priority=9")
+    ignored = b"activemq.subcriptionName:old\nactivemq.prefetchsize:1\n"
+    assert say(filter, options + ignored + b"\n\0") == (SUBSCRIBE + b"\n\0", b"")
+
+
+@pytest.mark.parametrize(
+    ("server", "passes"),
+    [(b"ActiveMQ/5.11.4", False), (b"", False), (b"ActiveMQ/5.13.0", True), (b"ActiveMQ", True)],
+)
+def test_a_composite_is_refused_where_the_broker_would_read_other_names(harness, server, passes):
+    filter = stomp_filter(harness.session(), has_composites=has_composites(server))
+    frame = b"SEND\ndestination:/topic/open.a,/queue/open.b\n\n\0"
+    forwarded, answer = say(filter, frame)
+    assert (forwarded, b"5.12.3" in answer) == ((frame, False) if passes else (b"", True))

@@ -214,7 +214,7 @@ class ClientStream:
 
         If not, the connection ends. Only that makes the broker discard a part of a frame.
         """
-        error = self._streamed and self._commands.refusal_of_start(self._streamed)
+        error = self._streamed and self._commands.refusal_of_start(self._streamed, is_streamed=True)
         if error:
             self._filter.leave(error, CloseReason.REVOKED, "a message was denied while it was sent")
         return not error

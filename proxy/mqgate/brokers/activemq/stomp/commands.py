@@ -40,6 +40,23 @@ _OPTIONS = {
     b"activemq.priority",
     b"activemq.retroactive",
 }
+_OPTION_PREFIX = b"activemq."
+# Its other setters. The broker ignores a header that names none, so that is dropped. Many clients
+# send one: `activemq.subcriptionName`, as brokers before 5.7 spelt it.
+_FORBIDDEN_OPTIONS = {
+    b"activemq.additionalPredicate",
+    b"activemq.brokerPath",
+    b"activemq.browser",
+    b"activemq.clientId",
+    b"activemq.consumerId",
+    b"activemq.currentPrefetchSize",
+    b"activemq.destination",
+    b"activemq.networkConsumerPath",
+    b"activemq.networkSubscription",
+    b"activemq.noRangeAcks",
+    b"activemq.optimizedAcknowledge",
+    b"activemq.selector",
+}
 # A pattern that matches nothing. The broker neither creates it nor announces its consumers.
 _NOWHERE = b"/topic/ActiveMQ.Advisory.mqgate.*"
 
@@ -54,7 +71,8 @@ class Subscription:
 class Commands:
     """A handler takes a frame's headers, may edit them, and says whether to forward the frame."""
 
-    def __init__(self, filter: ActiveMqFilter, version: bytes) -> None:
+    def __init__(self, filter: ActiveMqFilter, version: bytes, has_composites: bool) -> None:
+        self._has_composites = has_composites
         self._access = filter.access
         self._answers = filter.answers
         self._client_buffer = filter.client_buffer
@@ -88,13 +106,16 @@ class Commands:
             return None
         return dialect.write_head(command, headers, self._version) if passes else None
 
-    def refusal_of_start(self, head: Head) -> bytes | None:
+    def refusal_of_start(self, head: Head, is_streamed: bool = False) -> bytes | None:
         """The ERROR for a SEND whose body is still coming, if its destination is denied already."""
         if head.command != b"SEND":
             return None
         try:
             self._check_common(head)
-            self._access.refuse_send_early(names.read(head.headers.get(b"destination", b"")))
+            parts = self._read_names(head.headers.get(b"destination", b""))
+            self._access.refuse_send_early(parts)
+            if is_streamed:  # it will not be checked again when it is whole
+                self._check_reply_to(head.headers, parts)
         except (BadName, Denied) as cause:
             return self._refuse(head.headers, cause)
         return None
@@ -144,39 +165,51 @@ class Commands:
         self._forward(b"SUBSCRIBE", idle)
         self._forward(b"UNSUBSCRIBE", {**named, b"receipt": receipt})
 
+    def _read_names(self, value: bytes) -> tuple[Destination, ...]:
+        parts = names.read(value)
+        if len(parts) > 1 and not self._has_composites:
+            raise BadName("a composite destination over STOMP needs ActiveMQ 5.12.3 or later")
+        return parts
+
     def _pass(self, headers: Headers) -> bool:
         return True
 
     def _send(self, headers: Headers) -> bool:
         given = headers.get(b"destination", b"")
-        canonical, parts = self._sendable.get(given) or self._check_send(given, headers)
+        canonical, parts = self._sendable.get(given) or self._check_send(given)
         headers[b"destination"] = canonical
-        if b"reply-to" in headers:
-            for alias in names.aliases(headers[b"reply-to"]):
-                self._access.create(alias)
+        self._check_reply_to(headers, parts)
         if state := self._transaction_of(headers):
             self._access.send_in(state, parts)
         return True
 
-    def _check_send(self, given: bytes, headers: Headers) -> tuple[bytes, tuple[Destination, ...]]:
-        parts = names.read(given)
+    def _check_send(self, given: bytes) -> tuple[bytes, tuple[Destination, ...]]:
+        parts = self._read_names(given)
         self._access.send(parts)
         canonical = names.write(parts)
-        if any(part.answered_by_broker for part in parts):
-            if b"JMSReplyTo" in headers:
-                self._access.forbid("the broker would answer to JMSReplyTo; use reply-to")
-            if b"reply-to" in headers:
-                reply_to = names.read(headers[b"reply-to"])
-                self._access.send(reply_to)
-                headers[b"reply-to"] = names.write(reply_to)
-        elif len(given) <= MAX_CACHED_LENGTH:
+        if len(given) <= MAX_CACHED_LENGTH:
             self._sendable.remember(given, (canonical, parts))
         return canonical, parts
 
+    def _check_reply_to(self, headers: Headers, parts: tuple[Destination, ...]) -> None:
+        if b"reply-to" not in headers and b"JMSReplyTo" not in headers:
+            return
+        if any(part.answered_by_broker for part in parts):
+            if b"JMSReplyTo" in headers:
+                self._access.forbid("the broker would answer to JMSReplyTo; use reply-to")
+            reply_to = self._read_names(headers[b"reply-to"])
+            self._access.send(reply_to)
+            headers[b"reply-to"] = names.write(reply_to)
+        for alias in names.aliases(headers.get(b"reply-to", b"")):
+            self._access.create(alias)
+
     def _subscribe(self, headers: Headers) -> bool:
-        if any(name.startswith(b"activemq.") and name not in _OPTIONS for name in headers):
-            self._access.forbid("a subscription has an activemq.* header that is not allowed")
-        parts = names.read(headers.get(b"destination", b""))
+        for name in headers.keys() - _OPTIONS:
+            if _calls_setter(name):
+                self._access.forbid(f"a subscription may not have the header {name.decode()}")
+            if name.startswith(_OPTION_PREFIX):
+                del headers[name]
+        parts = self._read_names(headers.get(b"destination", b""))
         browser = headers.get(b"browser") == b"true"
         if browser:
             self._access.browse(parts[0].kind)
@@ -295,6 +328,13 @@ class Commands:
     }
 
 
+def _calls_setter(header: bytes) -> bool:
+    """The broker takes the first letter of a setter's name in either case."""
+    first = len(_OPTION_PREFIX)
+    name = header[:first] + header[first : first + 1].lower() + header[first + 1 :]
+    return name in _OPTIONS or name in _FORBIDDEN_OPTIONS
+
+
 def _check_count(count: int) -> None:
     if count > MAX_OPEN:
         raise ProtocolError(f"more than {MAX_OPEN} transactions or subscriptions are open")
@@ -305,6 +345,9 @@ def check_id(value: bytes) -> None:
     is_text = value.isascii() or value.decode(errors="replace").encode() == value
     if len(value) > MAX_ID_BYTES or not is_text:
         raise ProtocolError(f"a STOMP id is not UTF-8, or is longer than {MAX_ID_BYTES} bytes")
+    # Older brokers do not undo its escape, and would take the id for one with a backslash.
+    if b"\r" in value:
+        raise ProtocolError("a STOMP id holds a carriage return")
 
 
 def as_java(name: bytes) -> bytes:

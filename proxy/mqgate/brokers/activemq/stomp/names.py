@@ -28,9 +28,14 @@ def _part(piece: str) -> Destination:
 
 def read(value: bytes) -> tuple[Destination, ...]:
     try:
-        return tuple(map(_part, destinations.split(value.decode().strip(PADDING))))
+        *others, last = destinations.split(value.decode().strip(PADDING))
     except UnicodeDecodeError:
         raise BadName("a destination is not UTF-8") from None
+    # Options such as `?consumer.exclusive=true` are for the Java client. The broker cuts them off
+    # and acts on none, so they are cut off here. They are a part of an alias, though.
+    if not last.startswith(tuple(_ALIASES.values())):
+        last = last.partition("?")[0]
+    return tuple(map(_part, (*others, last)))
 
 
 def aliases(value: bytes) -> tuple[Destination, ...]:
