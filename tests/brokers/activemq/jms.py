@@ -169,8 +169,9 @@ def text(consumer):
 
 
 @contextlib.contextmanager
-def jvm(folder, version="5.17"):
-    path = compiled(classpath(version), Path(__file__).with_name("clients") / "Puppet.java")
+def jvm(folder, version="5.17", libraries=()):
+    puppet = Path(__file__).with_name("clients") / "Puppet.java"
+    path = ":".join([compiled(classpath(version), puppet), *libraries])
     argv = [*JAVA, "-Xmx200m", "-cp", path, "Puppet"]
     with (
         (Path(folder) / f"jms-{version}.log").open("w") as log,

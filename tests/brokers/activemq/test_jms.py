@@ -285,7 +285,6 @@ def test_revocation_stops_one_consumer_and_returns_its_messages(java, own_gate, 
     assert text(revoked) == "unacknowledged"
 
     own_gate.change(rules=[*RULES, {"users": "alice", "deny": "all", "queue": name}])
-    assert "not authorized to read from" in alice.next_exception()
     own_gate.wait_for("revoked", user="alice", resource=name)
     eventually(lambda: not succeeds(revoked.receiveNoWait))
     with denied():
@@ -294,6 +293,8 @@ def test_revocation_stops_one_consumer_and_returns_its_messages(java, own_gate, 
     assert text(other) == "hello"
     assert contents(direct, name) == ["unacknowledged"]
 
+    own_gate.change(rules=RULES)
+    assert f"queue://{name} was closed by a change of rules" in alice.next_exception()
     own_gate.change(users={**USERS, "alice": {**USERS["alice"], "disabled": True}})
     assert "The connection was revoked" in alice.next_exception("revoked")
 
@@ -303,7 +304,7 @@ def test_revocation_rolls_back_the_work_done_with_a_message(java, own_gate, dire
     alice = java.connect(own_gate.port, "alice", mode="transacted")
     alice.send(f"{name}.out", text(alice.consumer(name)))
     own_gate.change(rules=[*RULES, {"users": "alice", "deny": "read", "queue": name}])
-    alice.next_exception()
+    own_gate.wait_for("revoked", user="alice", resource=name)
     alice.consumer(f"{name}.other")  # answered after the client has closed the stopped consumer
     with pytest.raises(JavaError, match="TransactionRolledBackException"):
         alice.session.commit()
@@ -332,3 +333,12 @@ def test_a_consumer_for_each_receive_as_spring_makes_them(java, gate, name):
         alice.consumer(name).close()
     alice.send(name)
     assert text(alice.consumer(name)) == "hello"
+
+
+def test_destination_options_reach_the_broker_as_the_consumers_settings(java, gate, name):
+    alice = java.connect(gate.port, "alice")
+    alice.consumer(name)
+    exclusive = alice.consumer(f"{name}?consumer.exclusive=true&consumer.prefetchSize=5")
+    for number in "123":
+        alice.send(name, number)
+    assert [text(exclusive) for _ in "123"] == list("123")

@@ -226,7 +226,6 @@ def test_a_revoked_consumer_gets_nothing_more_and_cannot_come_back(harness, filt
     assert [(each["type"], each["id"]["value"]) for each in removals] == [(Type.REMOVE, 1)]
     assert [each["type"] for each in answers] == [
         Type.DISPATCH,
-        Type.CONNECTION_ERROR,
         Type.CONSUMER_CONTROL,
         Type.DISPATCH,
     ]

@@ -99,6 +99,23 @@ def test_an_error_is_no_proof_that_a_subscription_was_cancelled(harness):
     assert closes(harness, filter)
 
 
+@pytest.mark.parametrize("history", ["revoked", "restored by failover", "session closed"])
+def test_the_error_for_a_stopped_consumer_comes_once_when_it_may_read_again(harness, history):
+    filter = openwire_filter(harness.session(), reconnect=history == "restored by failover")
+    if history != "restored by failover":
+        say(filter, consumer())
+    harness.change_rules(NO_READING, filter)
+    again = [consumer(wants_answer=False)] if history == "restored by failover" else []
+    forwarded, told = say(filter, *again)
+    assert Type.CONSUMER not in [each["type"] for each in forwarded]
+    assert [each["type"] for each in told] == [Type.CONSUMER_CONTROL]
+    if history == "session closed":
+        say(filter, removal(Type.SESSION_ID))
+    for rules, errors in ((NO_READING, 0), (RULES, history != "session closed"), (RULES, 0)):
+        harness.change_rules(rules, filter)
+        assert [each["type"] for each in say(filter)[1]] == [Type.CONNECTION_ERROR] * errors
+
+
 def test_a_topic_cannot_be_browsed(harness):
     browser = consumer(kind=Type.TOPIC, browser=True)
     assert "browsed" in refusal(openwire_filter(harness.session()), browser)

@@ -47,6 +47,7 @@ public class Puppet {
             }
         }
         if (words[1].equals("collectExceptions")) return collectExceptions(words[0]);
+        if (words[1].equals("collectMessages")) return collectMessages(words[0]);
         for (Method method : words[0].getClass().getMethods()) {
             if (method.getName().equals(words[1]) && fits(method, arguments)) {
                 method.trySetAccessible();
@@ -62,6 +63,17 @@ public class Puppet {
         Object listener = Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type},
             (self, method, given) -> heard.add(given[0].toString()));
         connection.getClass().getMethod("setExceptionListener", type).invoke(connection, listener);
+        return heard;
+    }
+
+    /** Gives one of Spring's containers a listener. */
+    static Object collectMessages(Object container) throws Exception {
+        var heard = new LinkedBlockingQueue<Object>();
+        Class<?> type = Class.forName("jakarta.jms.MessageListener");
+        Object listener = Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type},
+            (self, method, given) -> method.getName().equals("onMessage")
+                ? heard.add(given[0]) : method.invoke(heard, given));
+        call(new Object[] {container, "setupMessageListener", listener});
         return heard;
     }
 

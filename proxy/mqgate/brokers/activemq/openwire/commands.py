@@ -148,6 +148,7 @@ class Commands:
             self._answers.reply(frames.success(removal))
             return False
         if gone["type"] in (Type.SESSION_ID, Type.CONNECTION_ID):
+            self.consumers.end_session(gone.get("session"))
             ids = [(key, consumer.id) for key, consumer in self.consumers.open.items()]
             ids += [(key, producer["id"]) for key, producer in self._producers.items()]
             keys = [key for key, each in ids if gone.get("session") in (None, each["session"])]

@@ -1,4 +1,9 @@
-"""A connection's consumers: what each reads, and stopping one on both sides."""
+"""A connection's consumers: what each reads, and stopping one on both sides.
+
+A consumer that loses `read` is closed at the client with no error. The error comes when the user
+may read again. Spring's SimpleMessageListenerContainer recreates its consumers once for each
+error, and stays stopped for good if that is denied.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -55,6 +60,8 @@ class Consumers:
         self._fast_path = fast_path
         self.open: dict[bytes, Consumer] = {}
         self.stopped: set[bytes] = set()
+        # The stopped ones whose error is still to be sent.
+        self.unreported: dict[bytes, Consumer] = {}
         # Those that the client removed. A broker that is holding back a producer reads nothing
         # more from that connection and goes on delivering, so their ids are not yet free.
         self.removed: set[bytes] = set()
@@ -91,6 +98,9 @@ class Consumers:
             # A `failover:` client that is restoring its consumers waits for no answer.
             if self._reconnected and not known:
                 self._close_at_client(info["id"], destination)
+                if not (info["wants_answer"] or self._access.may_go_on(parts, logged=False)):
+                    self._report_later(Consumer(info["id"], destination, parts, False))
+                    return False
             raise
         if not known:
             redelivered = destination["type"] == Type.QUEUE or durable is not None
@@ -208,8 +218,38 @@ class Consumers:
         for transaction in consumer.transactions:
             self._transactions.doom(transaction)
         self._remove_at_broker(consumer)
-        self._answers.notify(frames.failure(None, self._access.refusal("read", *consumer.parts)))
         self._close_at_client(consumer.id, consumer.destination)
+        self._report_later(consumer)
+
+    def _report_later(self, consumer: Consumer) -> None:
+        self.unreported[nested(consumer.id)] = consumer
+        self._access.count_reading(len(consumer.parts))
+
+    def report_restored(self) -> Steps[None]:
+        """Send one error for all the stopped consumers that could now be created again."""
+        restored = []
+        for consumer in list(self.unreported.values()):
+            if self._access.may_go_on(consumer.parts, logged=False):
+                restored.append(consumer)
+            yield None
+        if restored:
+            self._forget_unreported(restored)
+            text = (
+                f"The consumer of {','.join(map(str, restored[0].parts))} was closed by a change"
+                " of rules, and can now be created again"
+            )
+            self._answers.notify(frames.failure(None, text, frames.IO_EXCEPTION))
+
+    def end_session(self, session: int | None) -> None:
+        """The client has closed this session, or with None all, and so awaits no error."""
+        self._forget_unreported(
+            [each for each in self.unreported.values() if session in (None, each.id["session"])]
+        )
+
+    def _forget_unreported(self, consumers: list[Consumer]) -> None:
+        for consumer in consumers:
+            del self.unreported[nested(consumer.id)]
+            self._access.count_reading(-len(consumer.parts))
 
     def _close_at_client(self, consumer: Record, destination: Record) -> None:
         if len(self.stopped) >= MAX_OPEN:

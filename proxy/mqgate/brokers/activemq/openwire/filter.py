@@ -129,6 +129,7 @@ class OpenWireFilter(ActiveMqFilter):
             if not self.access.may_go_on(consumer.parts):
                 consumers.stop(consumer)
             yield None
+        yield from consumers.report_restored()
 
     def consuming(self) -> list[str]:
         consumers = self._commands.consumers.open.values()
