@@ -1,5 +1,6 @@
 """The STOMP filter, driven with plain bytes."""
 
+import itertools
 import re
 
 import pytest
@@ -195,3 +196,16 @@ def test_a_composite_is_refused_where_the_broker_would_read_other_names(harness,
     frame = b"SEND\ndestination:/topic/open.a,/queue/open.b\n\n\0"
     forwarded, answer = say(filter, frame)
     assert (forwarded, b"5.12.3" in answer) == ((frame, False) if passes else (b"", True))
+
+
+def test_a_run_of_short_messages_yields_when_its_time_is_up(harness):
+    session, ticks, frame = harness.session(), itertools.count(), SEND + b"\n\0"
+    session.now = lambda: next(ticks) * 0.004
+    filter = stomp_filter(session)
+    say(filter, frame)
+    filter.from_client(frame * 7000)
+    first = take(filter.to_broker)
+    assert 0 < len(first) < len(frame) * 7000
+    while filter.client_paused:
+        filter.wake()
+    assert first + take(filter.to_broker) == frame * 7000

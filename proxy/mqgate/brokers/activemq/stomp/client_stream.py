@@ -26,6 +26,7 @@ MAX_SHORT_BODY_BYTES = 256 * 1024  # a longer body is streamed, or else searched
 
 _MAX_COPIED_BYTES = 4096  # a shorter body is quicker to copy than to make a view of
 _MAX_FAST_READ_BYTES = 4 * MAX_SHORT_BODY_BYTES  # to search in one go
+_BYTES_BETWEEN_TIME_CHECKS = 16 * 1024  # about a millisecond's worth of the shortest frames
 _START_OF_ACK = ord("A")
 # A run of ACKs that hold nothing but short, plain ids, each once. No rule bears on these.
 _ID = rb":(?=.{1,1000}\n)[!-\[\]-~]*+(?:\\c[!-\[\]-~]*+)*+\n"
@@ -88,28 +89,34 @@ class ClientStream:
     def _run_fast_path(self, buffer: FrameBuffer, limit: int) -> re.Match[bytes] | None:
         """Forward plain ACKs, and whole SENDs whose heads have been allowed before.
 
-        Returns the end of the head at which that stopped, or None if more bytes are needed.
+        Returns the end of the head at which that stopped, or None if more bytes or time are needed.
         """
         data, at, out, sends = buffer.data, buffer.at, buffer.output, self._sends
         size, asked = len(data), 0
         may_spell_nul: bool | None = None  # anywhere in `data`; found out when first needed
         searched, self._searched = self._searched, 0
+        check_at, is_late = at + _BYTES_BETWEEN_TIME_CHECKS, False
+        latest = b""  # the head of the SEND before, with its blank line
         while at < size:
-            if data[at] in b"\r\n":
-                at = text.start() if (text := NOT_BLANK.search(data, at)) else size
-                continue
-            if data[at] == _START_OF_ACK and not searched and (acks := _PLAIN_ACKS(data, at)):
-                out.append(acks[0].replace(b"\\c", b":").replace(b"\0\n", b"\0"))
-                at = acks.end()
-                continue
-            found = HEAD_END.search(data, at + searched, at + MAX_HEAD_BYTES)
-            searched = 0
-            if found is None:
-                break
-            head_end, body = found.span()
-            if (known := sends.get(data[at:head_end])) is None:
-                break
-            canonical, length, wants_receipt = known
+            if at > check_at:
+                if is_late := self._filter.time_slice.is_over():
+                    break
+                check_at = at + _BYTES_BETWEEN_TIME_CHECKS
+            if not (latest and data.startswith(latest, at)):
+                if data[at] in b"\r\n":
+                    at = text.start() if (text := NOT_BLANK.search(data, at)) else size
+                    continue
+                if data[at] == _START_OF_ACK and not searched and (acks := _PLAIN_ACKS(data, at)):
+                    out.append(acks[0].replace(b"\\c", b":").replace(b"\0\n", b"\0"))
+                    at = acks.end()
+                    continue
+                found = HEAD_END.search(data, at + searched, at + MAX_HEAD_BYTES)
+                searched = 0
+                if found is None or (known := sends.get(data[at : found.start()])) is None:
+                    break
+                canonical, length, wants_receipt = known
+                latest = data[at : found.end()]
+            body = at + len(latest)
             if length is None:
                 end = data.find(0, body, body + MAX_SHORT_BODY_BYTES)
                 if end < 0 or end - body > limit:
@@ -128,8 +135,10 @@ class ClientStream:
         buffer.at = at
         if asked:
             self._filter.answers.asked += asked
-        if at == size:
+        if at == size or is_late:
             return None
+        if latest:  # `found` may be an earlier frame's
+            found = HEAD_END.search(data, at, at + MAX_HEAD_BYTES)
         if found is None:
             if size - at >= MAX_HEAD_BYTES:
                 raise ProtocolError(f"STOMP headers are longer than {MAX_HEAD_BYTES} bytes")
