@@ -46,14 +46,17 @@ class OpenWire(_ActiveMq):
 
     def _read(self):
         answers = (Type.RESPONSE, Type.EXCEPTION)
-        record = self.client.wait_for(*answers, Type.DISPATCH, Type.CONNECTION_ERROR)
+        notices = (Type.CONNECTION_ERROR, Type.CONSUMER_CONTROL)
+        record = self.client.wait_for(*answers, *notices, Type.DISPATCH)
         self.client.seen.clear()
         if record["type"] in answers:
             self._answers[record["answers"]] = record
         elif record["type"] == Type.DISPATCH:
             self._dispatched.append(record["message"])
-        else:
+        elif record["type"] == Type.CONNECTION_ERROR:
             _raise_error(record)
+        elif record["close"]:
+            raise Refusal("the consumer was closed")
 
     def _request(self, command):
         """An answer names its command, so answers may come in any order."""
