@@ -24,6 +24,7 @@ _BYTE_UNITS = (("GB", 1e9), ("MB", 1e6), ("KB", 1e3))
     help="Also ask the running proxy how much of the quota is in use, as this administrator."
     " The password is $MQGATE_ADMIN_PASSWORD, or is asked for.",
 )
+@click.option("--declarer", is_flag=True, help="Ask as the connection that declared the queue.")
 @request_arguments
 def explain(
     config: Path,
@@ -32,12 +33,14 @@ def explain(
     listener: str | None,
     user: str,
     admin: str | None,
+    declarer: bool,
 ) -> None:
     """Say whether a user may do something, and which rule decides. Exits 0 for allow, 1 for deny.
 
     `connect` takes no KIND, and `cluster` no NAME.
     """
     snapshot = load(config)
+    request = request._replace(by_declarer=declarer)
     answer = evaluate(snapshot, AccessQuery(user, request, address, listener))
     decision, use = answer.decision, {}
     if admin is not None:

@@ -150,6 +150,9 @@ class RuleModel(_Scope):
     resource: Patterns = ()
     routing_key: Patterns = ()
     topic_permission: bool = Field(False, description="Match binding keys as RabbitMQ does.")
+    declarer_only: bool = Field(
+        False, description="Allow it only on the connection that declared the queue."
+    )
     from_: Networks = Field((), alias="from")
     not_from: Networks = ()
 
@@ -158,9 +161,17 @@ class RuleModel(_Scope):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if faults := [*_subject_faults("a rule", self.users, self.groups), *self._action_faults()]:
+        faults = list(_subject_faults("a rule", self.users, self.groups))
+        if faults := [*faults, *self._action_faults(), *self._declarer_faults()]:
             raise NestedErrors(*faults)
         return self
+
+    def _declarer_faults(self) -> Iterator[tuple[KeyPath, str]]:
+        if self.declarer_only and (self.deny or list(self.resources()) != ["queue"]):
+            yield ("declarer_only",), "declarer_only fits an allow that names queues alone"
+        elif self.declarer_only and "write" in self.allow:
+            cause = "declarer_only does not cover write; allow that in a rule of its own"
+            yield ("declarer_only",), cause
 
     def _action_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if self.topic_permission and not self.routing_key:
@@ -230,6 +241,7 @@ class TestModel(Model):
     client_id: Name | None = None
     xid: Name | None = None
     routing_key: Name | None = None
+    declarer: bool = Field(False, description="Ask as the connection that declared the queue.")
     expect: Annotated[Literal["allow", "deny"], one_of(("allow", "deny"))]
 
     def kinds(self) -> list[str]:
@@ -339,6 +351,7 @@ def _rule(file: _Scope, rule: RuleModel, document: Document, position: int) -> R
         vhosts=rule.vhost or file.vhost,
         routing_keys=rule.routing_key,
         topic_permission=rule.topic_permission,
+        declarer_only=rule.declarer_only,
     )
 
 
@@ -367,6 +380,8 @@ def _test(file: _Scope, test: TestModel, origin: Origin) -> RuleTest:
         address=test.from_,
         listener=test.listener or next((each for each in file.listeners if each != ANY), None),
         brokers=() if ANY in brokers else brokers,
-        request=Request(test.action, kind, name, vhost, test.routing_key),
+        request=Request(
+            test.action, kind, name, vhost, test.routing_key, by_declarer=test.declarer
+        ),
         expect=test.expect == "allow",
     )

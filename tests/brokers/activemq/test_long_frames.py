@@ -20,7 +20,7 @@ from tests.brokers.activemq.commands import (
     stomp_filter,
 )
 from tests.brokers.activemq.environment import RULES, USERS
-from tests.brokers.activemq.test_ids import NO_WRITING, Operation, step
+from tests.brokers.activemq.test_ids import NO_WRITING, TransactionStep, step
 from tests.brokers.activemq.test_stomp_filter import NO_READING, SEND, SUBSCRIBE
 from tests.support.sessions import FilterHarness, settle, take
 
@@ -55,9 +55,9 @@ def test_a_denied_openwire_message_is_dropped_as_it_arrives_and_dooms_its_transa
         openwire_filter(harness.session()),
         message("closed", body=BODY, transaction=local()),
     )
-    assert feed(filter, encode(denied) + encode(step(local(), Operation.COMMIT))) == 0
+    assert feed(filter, encode(denied) + encode(step(local(), TransactionStep.COMMIT))) == 0
     assert [each["operation"] for each in decode_all(take(filter.to_broker))] == [
-        Operation.ROLL_BACK
+        TransactionStep.ROLL_BACK
     ]
     refusal, rolled_back = (each["error"][1] for each in decode_all(take(filter.to_client)))
     assert refusal.endswith(b"write to: queue://closed")
@@ -195,3 +195,16 @@ def test_a_closed_filter_is_freed_without_the_garbage_collector(harness, make, s
         assert [each() for each in references] == [None, None]
     finally:
         gc.enable()
+
+
+def test_a_streamed_request_cannot_have_the_broker_answer_to_a_queue_denied_meanwhile(harness):
+    rules = [*RULES, {"users": "alice", "allow": "all", "queue": "ActiveMQ.Statistics.>"}]
+    filter = stomp_filter(harness.session())
+    harness.change_rules(rules, filter)
+    head = b"SEND\ndestination:ActiveMQ.Statistics.Broker\nreply-to:open.a\n" + COUNTED + b"\n"
+    feed(filter, head + BODY)
+    assert take(filter.to_broker).endswith(BODY)
+    harness.change_rules([*rules, {"users": "alice", "deny": "write", "queue": "open.a"}], filter)
+    filter.from_client(b"\0")
+    assert take(filter.to_broker) == b""
+    assert b"write to: queue://open.a" in take(filter.to_client)
