@@ -20,6 +20,14 @@ class WrongBroker(BrokerUnavailable):
     """It speaks the protocol, but may read a name differently from the broker that is guarded."""
 
 
+class AcceptsAnyLogin(BrokerUnavailable):
+    """It let a made-up user in, so its word on a client's login is worth nothing."""
+
+
+class WrongLogin(Exception):
+    """The broker refused a login that was relayed to it."""
+
+
 class Refused(Exception):
     """A client is turned away, and the audit log already says why.
 

@@ -47,6 +47,9 @@ class ProtocolSpec:
     offers_external: bool = False  # also EXTERNAL, where a certificate names the user
     offers_oauthbearer: bool = False  # also OAUTHBEARER, where a token issuer serves the listener
     upstream_mechanisms: tuple[str, ...] = ("PLAIN",)
+    # Those that `upstream.login: client` can pass on to the broker. None: the setting is refused.
+    relayed_mechanisms: tuple[str, ...] = ()
+    has_accounts: bool = False  # whether it serves `upstream.accounts`
     alpn: str | None = None
 
     advertises: bool = False  # whether clients are told an address to dial next
@@ -102,6 +105,8 @@ class BrokerSpec:
     starter: Starter
     has_vhosts: bool = False
     has_routing_keys: bool = False
+    loopback_users: tuple[str, ...] = ()  # whom the broker, as installed, lets in only locally
+    ignores_name_case: bool = False  # whether it always takes the user `ALICE` for `alice`
     wildcard_syntax: WildcardSyntax | None = None
     # By kind: what clients write before a name, and the rules do not.
     address_prefixes: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)

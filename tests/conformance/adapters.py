@@ -6,11 +6,13 @@ from collections import defaultdict
 
 import hpack
 
+from mqgate.spec import broker_for
 from tests.brokers.rabbitmq import frames as amqp
 from tests.brokers.rocketmq.clients import raw
 from tests.conformance import toy
 from tests.support import drivers, http2
 from tests.support.stand_ins import stand_in
+from tests.support.toy.install import installed
 
 
 class Adapter:
@@ -154,3 +156,10 @@ class Toy(Adapter):
 
 
 ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), Remoting(), Grpc(), Toy()]
+
+
+def adapters_where(capable):
+    """Those whose `ProtocolSpec` passes this test."""
+    with installed():
+        specs = [broker_for(it.protocol, it.broker_type).protocols[it.protocol] for it in ADAPTERS]
+    return [adapter for adapter, spec in zip(ADAPTERS, specs, strict=True) if capable(spec)]

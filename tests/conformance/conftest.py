@@ -31,16 +31,17 @@ def broker(adapter):
 
 @pytest.fixture
 def start(adapter, broker, tmp_path):
-    """Starts mqgate in front of `broker`, or of `address`."""
+    """Starts mqgate in front of `broker`, or of `address`. `keys` are the listener's."""
     with contextlib.ExitStack() as stack:
 
-        def start(rules=RULES, address=None, **settings):
+        def start(rules=RULES, address=None, users=USERS, upstream=(), keys=(), **settings):
             listener = {**broker.listener, "broker_type": adapter.broker_type}
             if address:
                 listener["upstream"] = {"address": address}
+            listener |= {"upstream": listener["upstream"] | dict(upstream), **dict(keys)}
             others = [stack.enter_context(stand_in(each)) for each in adapter.other_listeners]
             listeners = [listener, *(each.listener for each in others)]
-            config = write_files(tmp_path, listeners, USERS, rules, **settings)
+            config = write_files(tmp_path, listeners, users, rules, **settings)
             return stack.enter_context(InProcessServer(config, adapter.driver))
 
         yield start

@@ -50,6 +50,11 @@ def serve_lines(connection):
     while True:
         *lines, rest = (rest + connection.read_some()).split(b"\n")
         for line in lines:
+            if line.startswith(b"LOGIN ") and not connection.accepts(
+                *line.decode().split(" ", 2)[1:]
+            ):
+                yield b"ERR wrong login\n"
+                return
             yield b"OK\n"
             if line.startswith(b"SUB "):
                 queue = line.removeprefix(b"SUB ")

@@ -1,8 +1,8 @@
 """Stand-ins for the brokers.
 
-Each accepts any login, acknowledges every request, and delivers what a test hands to it. It stores
-no message, so it takes a flood faster than a real broker would. A protocol is one generator, which
-reads from a `BrokerConnection` and yields the answers.
+Each accepts any login unless a test sets `judge`, acknowledges every request, and delivers what a
+test hands to it. It stores no message, so it takes a flood faster than a real broker would.
+A protocol is one generator, which reads from a `BrokerConnection` and yields the answers.
 """
 
 import contextlib
@@ -73,9 +73,14 @@ class BrokerConnection:
         self.server = server
         self.received = bytearray() if server.keep else None
         self.ended = False
+        self.user = None  # the name in its last login, right or wrong
         self.socket = sock
         self._stream = sock.makefile("rb")
         self.sending = threading.Lock()
+
+    def accepts(self, user, password):
+        self.user = user
+        return self.server.judge(user, password)
 
     def read(self, size):
         return self._note(self._stream.read(size), size)
@@ -327,6 +332,7 @@ class StandIn(socketserver.TCPServer):
         self.consumers = {}  # by destination
         self.held_answers = None
         self.keep = keep
+        self.judge = lambda user, password: True
         self._serve = serve or _SERVERS[protocol]
         self._undelivered = {}
         self._dispatching = threading.Lock()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import trio
 
-from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
+from mqgate.errors import AcceptsAnyLogin, BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Frontend, frontend_class
 from mqgate.runtime.listener_context import ListenerContext
@@ -19,6 +19,7 @@ _ANSWER_SECONDS = 10
 class Readiness:
     def __init__(self, supervisor: Supervisor, report_bug: Callable[[Exception], None]) -> None:
         self.answers: dict[str, bool] = {}  # by listener, once it has been asked
+        self._accepting_anyone: set[str] = set()  # listeners
         self.asked = trio.Event()  # set after the first round
         self._supervisor = supervisor
         self._report_bug = report_bug
@@ -39,8 +40,23 @@ class Readiness:
             return ["no worker is up"]
         awaited = self._supervisor.snapshot.awaited
         return [f"a source of {each} has not been read yet" for each in awaited] + [
-            f"{name}: the broker does not answer" for name, up in self.answers.items() if not up
+            f"{name}: the broker {self._fault_of(name)}"
+            for name, up in self.answers.items()
+            if not up
         ]
+
+    def _fault_of(self, name: str) -> str:
+        return "cannot judge logins" if name in self._accepting_anyone else "does not answer"
+
+    async def _check_refuses_logins(self, name: str, context: ListenerContext) -> None:
+        faults = list((await context.login_proofs.survey()).values())
+        self._accepting_anyone.discard(name)
+        for fault in faults:
+            if isinstance(fault, AcceptsAnyLogin):
+                self._accepting_anyone.add(name)
+                raise fault
+        if faults and faults[0] and all(faults):
+            raise faults[0]
 
     async def run(self) -> None:
         await self._listening.wait()
@@ -72,6 +88,7 @@ class Readiness:
         try:
             with trio.move_on_after(_ANSWER_SECONDS):
                 await frontend.probe()
+                await self._check_refuses_logins(name, frontend.context)
                 cause = None
         except (BrokerUnavailable, Disconnected, ProtocolError, Refused) as error:
             cause = str(error)

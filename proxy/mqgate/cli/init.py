@@ -42,6 +42,11 @@ _WITH_LOOKUPS = " or ".join(
     "--record", is_flag=True, help="Enforce the rules, and log each access to learn from."
 )
 @click.option("--observe", is_flag=True, help="Likewise, but forward what the rules deny.")
+@click.option(
+    "--client-logins",
+    is_flag=True,
+    help="Pass each client's own login on to the broker. Start here if the broker has logins.",
+)
 @click.option("--user", type=TEXT, default="app", show_default=True, help="The first user.")
 def init(
     protocol: str,
@@ -53,6 +58,7 @@ def init(
     plaintext: bool,
     record: bool,
     observe: bool,
+    client_logins: bool,
     user: str,
 ) -> None:
     """Write settings, a first user and example rules into DIR."""
@@ -62,6 +68,8 @@ def init(
     spec = broker.protocols[protocol]
     if name_server and not spec.lookups:
         raise click.UsageError(f"--name-server is only for {_WITH_LOOKUPS}; give --upstream")
+    if client_logins and not spec.relayed_mechanisms:
+        raise click.UsageError(f"mqgate cannot pass on a client's login for {protocol}")
     mode = "record" if record else "observe" if observe else "enforce"
     listen = listen or Endpoint("127.0.0.1", spec.listen_port)
     upstream = upstream or Endpoint("127.0.0.1", spec.broker_port)
@@ -80,12 +88,19 @@ def init(
         plaintext=plaintext,
         mode=mode,
         name_server=name_server,
+        client_logins=client_logins,
     )
-    rules = starter.rules(broker.starter)
+    rules = starter.rules(broker.starter, for_everyone=client_logins)
     public = {config: settings.encode(), folder / "rules.yaml": rules.encode()}
     for kind in schemas.KINDS:
         path = folder / starter.SCHEMAS / f"{kind}.schema.json"
         public[path] = schemas.schema_text(kind).encode()
+    if client_logins:
+        private = {folder / "users.yaml": starter.USERS_OF_THE_BROKER.encode()}
+        load(config, Files(public | private))
+        _write(folder, public, private)
+        click.echo(_client_login_steps(config, listen, spec.signs_requests))
+        return
     stored = users.stored(password.encode(), spec.signs_requests)
     private = {folder / "users.yaml": starter.users(user, stored)}
     if broker.starter.account_commands:
@@ -95,6 +110,9 @@ def init(
 
     click.echo(f"wrote {config}, users.yaml and rules.yaml")
     click.echo(f"user: {user}\npassword, shown only now: {password}\n")
+    if spec.relayed_mechanisms:
+        click.echo("If the broker has logins, the safest start is `init --client-logins`: it keeps")
+        click.echo("its users, ACLs and quotas in force. These files use one shared account.\n")
     if broker.starter.account_commands:
         secret = shlex.quote(str(folder / starter.ACCOUNT_FILE))
         click.echo("Give mqgate its account on the broker:")
@@ -105,6 +123,19 @@ def init(
     click.echo(f"  mqgate doctor {quoted}\n  mqgate run {quoted}")
     if broker.importer:
         click.echo(_adoption_steps(broker, config, mode))
+
+
+def _client_login_steps(config: Path, listen: Endpoint, signs_requests: bool) -> str:
+    quoted = shlex.quote(str(config))
+    secrets = "Requests are signed, so add each user and their secret with `mqgate user add`.\n"
+    return (
+        f"wrote {config}, users.yaml and rules.yaml\n"
+        "Clients log in as they do at the broker, whose ACLs and quotas stay in force.\n"
+        f"{secrets if signs_requests else ''}"
+        "The broker will see mqgate's address: repeat its address rules as `from` in these files.\n"
+        f"Check, start, and point clients at {listen}:\n"
+        f"  mqgate doctor {quoted}\n  mqgate run {quoted}"
+    )
 
 
 def _choose_broker(protocol: str, broker_type: str | None) -> BrokerSpec:

@@ -17,6 +17,7 @@ from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
 from mqgate.config.document import KeyPath, NestedErrors
 from mqgate.config.fields import (
     Address,
+    Listed,
     Many,
     Model,
     Networks,
@@ -92,17 +93,44 @@ BrokerPorts = Annotated[
 ]
 
 
+class UpstreamAccount(Model):
+    users: Many[Text] = ()
+    groups: Many[Text] = ()
+    username: Text = Field(description="The account of these users and groups at the broker.")
+    password: Secret = Field(repr=False)
+
+    def serves(self, user: str, groups: frozenset[str], anonymous: bool) -> bool:
+        everyone = ANY in self.users and not anonymous
+        return everyone or user in self.users or not groups.isdisjoint(self.groups)
+
+    @model_validator(mode="after")
+    def _names_somebody(self) -> Self:
+        if not (self.users or self.groups):
+            raise ValueError("say whose account this is, with `users` or `groups`")
+        if any(ANY in name for name in (*self.groups, *(set(self.users) - {ANY}))):
+            raise ValueError('users and groups are names, not patterns; everyone is users: "*"')
+        return self
+
+
 class Upstream(Model):
     address: Many[Address] = Field(description="The broker's HOST:PORT. A list is tried in turn.")
     username: Text | None = Field(None, description="The service account.")
     password: Secret | None = Field(None, repr=False)
     mechanism: MechanismName = "PLAIN"
     tls: UpstreamTls | None = None
+    login: Annotated[Literal["account", "client"], one_of(("account", "client"))] = Field(
+        "account", description="With `client`, the client's own login goes on to the broker."
+    )
+    accounts: Many[UpstreamAccount] = Field((), description="The first that matches is used.")
+    ignore_case: bool | None = Field(None, description="Whether the broker does, in user names.")
+    loopback_users: Listed[Text] | None = Field(
+        None, description="Who may log in only from loopback. Default: as the broker is installed."
+    )
 
     @property
     def logs_in(self) -> bool:
         """Whether mqgate has an account at the broker, by a password or by a certificate."""
-        return self.username is not None or bool(self.tls and self.tls.cert)
+        return self.username is not None or bool(self.accounts or (self.tls and self.tls.cert))
 
     @model_validator(mode="after")
     def _whole_login(self) -> Self:
@@ -161,11 +189,26 @@ class Listener(Model):
 
     @property
     def mechanisms(self) -> tuple[str, ...]:
+        if self.relays_logins and not self.named_mechanisms:
+            spec = self.protocol_spec
+            return tuple(each for each in spec.mechanisms if each in spec.relayed_mechanisms)
         certified = self.protocol_spec.offers_external and self.tls and self.tls.user_from
         return self.named_mechanisms or (
             *self.protocol_spec.mechanisms,
             *["EXTERNAL"] * bool(certified),
         )
+
+    @property
+    def relays_logins(self) -> bool:
+        """Whether the broker judges logins. A signature is checked here, and then made anew."""
+        return self.upstream.login == "client" and not self.protocol_spec.signs_requests
+
+    @property
+    def loopback_users(self) -> tuple[str, ...]:
+        if self.upstream.login != "client":
+            return ()
+        named = self.upstream.loopback_users
+        return self.broker_spec.loopback_users if named is None else named
 
     def unknown_mechanisms(self, sasl: Collection[str]) -> Iterator[tuple[KeyPath, str]]:
         """`sasl` holds the mechanisms that these settings make possible."""
@@ -205,7 +248,12 @@ class Listener(Model):
         except ValueError as error:
             key = "broker_type" if self.named_broker_type else "protocol"
             raise NestedErrors(((key,), str(error))) from None
-        if faults := [*self._security_faults(), *self._mode_faults(), *self._cluster_faults()]:
+        if faults := [
+            *self._security_faults(),
+            *self._upstream_login_faults(),
+            *self._mode_faults(),
+            *self._cluster_faults(),
+        ]:
             raise NestedErrors(*faults)
         return self
 
@@ -223,11 +271,37 @@ class Listener(Model):
         if self.listen in self.upstream.address:
             yield ("upstream", "address"), "this is the listener's own address, not the broker's"
 
+    def _upstream_login_faults(self) -> Iterator[tuple[KeyPath, str]]:
+        upstream, spec = self.upstream, self.protocol_spec
+        where = f"{self.protocol} on {self.broker_type}"
+        if upstream.accounts and not spec.has_accounts:
+            yield ("upstream", "accounts"), f"mqgate has no `accounts` for {where}"
+        if upstream.login != "client":
+            for key in ("ignore_case", "loopback_users"):
+                if getattr(upstream, key) is not None:
+                    yield ("upstream", key), f"{key} applies only with `login: client`"
+            return
+        if not spec.relayed_mechanisms:
+            yield ("upstream", "login"), f"mqgate cannot pass on a client's login for {where}"
+            return
+        if upstream.accounts:
+            yield ("upstream", "accounts"), "give `accounts` or `login: client`, not both"
+        advice = "has no login to pass on to the broker: use a listener without `login: client`"
+        if self.anonymous is not None:
+            yield ("anonymous",), f"an anonymous client {advice}"
+        if self.tls and self.tls.user_from:
+            yield ("tls", "user_from"), f"a client that its certificate names {advice}"
+        for index, name in enumerate(self.named_mechanisms or ()):
+            if name not in spec.relayed_mechanisms:
+                choices = ", ".join(spec.relayed_mechanisms)
+                yield ("mechanisms", index), f"`login: client` passes on only {choices}"
+
     def _mode_faults(self) -> Iterator[tuple[KeyPath, str]]:
         if ANY in self.observe_groups:
             yield ("observe_groups",), 'groups are names; for everyone, write observe_users: "*"'
         named = self.observe_users or self.observe_groups
-        if self.mode == "observe" and self.upstream.logs_in and not named:
+        lends = self.upstream.logs_in and self.upstream.login != "client"
+        if self.mode == "observe" and lends and not named:
             yield (
                 ("mode",),
                 "observe mode would lend every user all the rights of mqgate's account at the"

@@ -14,7 +14,7 @@ from mqgate.config.sources import PathOrSource
 from mqgate.config.web import WebEndpoint
 from mqgate.identity.tokens import Issuer, SigningKey
 
-AUDIT_EVENTS = ("login", "login_failed", "refused", "denied", "revoked", "closed")
+AUDIT_EVENTS = ("login", "login_failed", "refused", "denied", "changed", "revoked", "closed")
 UNNAMED_CLIENT = "unknown"
 
 

@@ -103,6 +103,11 @@ class Settings(Model):
         """The local files and folders of rules."""
         return tuple(each for each in self.rule_sources if isinstance(each, str))
 
+    @property
+    def relays_logins(self) -> bool:
+        """Whether some broker judges logins, and so may have users whom no file lists."""
+        return any(each.relays_logins for each in self.listeners)
+
     def remote_sources(self) -> Iterator[tuple[KeyPath, Source]]:
         named: list[tuple[KeyPath, str | Source]] = [
             *((("users", index), each) for index, each in enumerate(self.user_sources)),
@@ -118,6 +123,8 @@ class Settings(Model):
     ) -> tuple[Listener, ...]:
         def offering(listener: Listener) -> Listener:
             if not listener.protocol_spec.offers_oauthbearer or listener.named_mechanisms:
+                return listener
+            if listener.upstream.login == "client":
                 return listener
             if not any(each.serves(listener.name) for each in info.data.get("tokens", ())):
                 return listener
@@ -162,14 +169,19 @@ class Settings(Model):
             for place, cause in listener.unknown_mechanisms(mechanisms):
                 yield ("listeners", index, *place), cause
             served = any(each.serves(listener.name) for each in self.tokens)
-            if "OAUTHBEARER" in listener.mechanisms and not served:
+            if "OAUTHBEARER" in listener.mechanisms and not (served or listener.relays_logins):
                 yield ("listeners", index, "mechanisms"), "OAUTHBEARER needs an issuer in `tokens`"
+        passing_on = {each.name for each in self.listeners if each.upstream.login == "client"}
         for index, issuer in enumerate(self.tokens):
+            for name in passing_on.intersection(issuer.listeners):
+                cause = f"the listener {name!r} has `login: client`, so its broker judges tokens"
+                yield ("tokens", index, "listeners"), cause
             for name in set(issuer.listeners).difference(names):
                 cause = f"there is no listener {name!r}{did_you_mean(name, names)}"
                 yield ("tokens", index, "listeners"), cause
         unlisted = any(each.tls and each.tls.unlisted_users for each in self.listeners)
-        if not (self.user_sources or self.tokens or unlisted):
+        all_relay = all(each.relays_logins for each in self.listeners)
+        if not (self.user_sources or self.tokens or unlisted or all_relay):
             yield (), "the key 'users' is missing"
 
     def _source_faults(self) -> Iterator[tuple[KeyPath, str]]:

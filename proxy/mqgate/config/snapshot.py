@@ -11,7 +11,8 @@ from mqgate.config.rules_file import RuleTest
 from mqgate.config.settings import Limits, Settings
 from mqgate.config.sources import Source
 from mqgate.diagnostics import Diagnostic, Origin
-from mqgate.identity import Directory
+from mqgate.identity import Directory, User
+from mqgate.identity.broker_names import BrokerNames
 from mqgate.identity.tokens import Issuer
 from mqgate.policy import Decision, Policy, Request, Subject
 from mqgate.policy.quotas import Quotas
@@ -60,7 +61,23 @@ class Snapshot:
         """Whether there may be users and groups that no local file names."""
         settings = self.settings
         unlisted = any(each.tls and each.tls.unlisted_users for each in settings.listeners)
-        return bool(settings.tokens or unlisted or settings.users != settings.user_sources)
+        remote = settings.users != settings.user_sources
+        return bool(settings.tokens or unlisted or remote or settings.relays_logins)
+
+    @cached_property
+    def _broker_names(self) -> BrokerNames:
+        named = [
+            *self.policy.named_users,
+            *(it for each in self.quotas.entries for it in each.users),
+        ]
+        for listener in self.settings.listeners:
+            named += listener.observe_users
+        return BrokerNames(self.users, named)
+
+    def broker_user(self, listener: Listener, name: str) -> User:
+        """The user whom the listener's broker knows by this name. Raises `BadLogin`."""
+        ignore_case = listener.upstream.ignore_case or listener.broker_spec.ignores_name_case
+        return self._broker_names.user(name, ignore_case)
 
     @property
     def max_users_in_metrics(self) -> int:
@@ -71,6 +88,8 @@ class Snapshot:
         return any(source.label == origin.file for source in self.sources)
 
     def issuers_for(self, listener: str) -> list[Issuer]:
+        if listener in self.listeners and self.listeners[listener].upstream.login == "client":
+            return []
         return [each for each in self.issuers if not each.listeners or listener in each.listeners]
 
     def decide(self, subject: Subject, request: Request) -> Decision:

@@ -3,7 +3,7 @@
 import trio
 
 from mqgate.config import Listener, Snapshot
-from mqgate.doctor import ports, tls
+from mqgate.doctor import logins, ports, tls
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Finding, Frontend, frontend_class
@@ -69,7 +69,10 @@ async def _ask_broker(frontend: Frontend) -> list[Finding]:
     )
     try:
         with trio.fail_after(ANSWER_SECONDS):
-            findings += await frontend.examine() if reached else []
+            if reached:
+                findings += await logins.of_client_logins(frontend)
+                findings += await logins.of_accounts(frontend)
+                findings += await frontend.examine()
     except (BrokerUnavailable, Disconnected, ProtocolError, trio.TooSlowError) as error:
         findings.append(Finding("problem", str(error) or "the broker does not answer", remedy))
     return list(dict.fromkeys(findings))

@@ -17,6 +17,12 @@ def _head(kind: str) -> str:
     return f"# yaml-language-server: $schema={SCHEMAS}/{kind}.schema.json\n"
 
 
+USERS_OF_THE_BROKER = f"""{_head("users")}\
+# The broker judges logins. An entry here adds `groups`, `from` or `disabled` to one of its users.
+users: {{}}
+"""
+
+
 def settings(
     broker: BrokerSpec,
     protocol: str,
@@ -27,14 +33,17 @@ def settings(
     plaintext: bool,
     mode: str,
     name_server: Endpoint | None = None,
+    client_logins: bool = False,
 ) -> str:
-    listeners = _listener(broker, protocol, listen, upstream, user, plaintext, mode)
+    listeners = _listener(broker, protocol, listen, upstream, user, plaintext, mode, client_logins)
     if lookups := broker.protocols[protocol].lookups:
         spec = broker.protocols[lookups.protocol]
         local = Endpoint("127.0.0.1", spec.listen_port)
         server = name_server or Endpoint(upstream.host, spec.broker_port)
         listeners += f"  # The listener above needs this one, to {lookups.purpose}.\n"
-        listeners += _listener(broker, lookups.protocol, local, server, user, False, mode)
+        listeners += _listener(
+            broker, lookups.protocol, local, server, user, False, mode, client_logins
+        )
     return f"""{_head("settings")}\
 # Paths start at this file. A running mqgate takes up changes to any of these files by itself.
 users: users.yaml
@@ -53,8 +62,14 @@ def _listener(
     user: str,
     plaintext: bool,
     mode: str,
+    client_logins: bool,
 ) -> str:
-    spec, needs_account = broker.protocols[protocol], bool(broker.starter.account_commands)
+    spec = broker.protocols[protocol]
+    needs_account = bool(broker.starter.account_commands) and not client_logins
+    login = ""
+    if spec.relayed_mechanisms:
+        login = "login: client  # each client's own login goes on to the broker\n"
+        login = f"      {'' if client_logins else '# '}{login}"
     broker_type = "" if spec.default else f"    broker_type: {broker.name}\n"
     account = "" if needs_account else "# "
     observed = "" if needs_account and mode == "observe" else "# "
@@ -65,6 +80,7 @@ def _listener(
     listen: {spell(str(listen))}  # what clients dial
     upstream:
       address: {spell(str(upstream))}  # the {spec.server}
+{login}\
       # mqgate's own account there, if the broker asks for a login.
       {account}username: {ACCOUNT}
       {account}password: {{file: {ACCOUNT_FILE}}}
@@ -86,12 +102,15 @@ def users(name: str, password: dict[str, object]) -> bytes:
     return draft.content
 
 
-def rules(starter: Starter) -> str:
+def rules(starter: Starter, for_everyone: bool = False) -> str:
+    allows = starter.allows
+    if for_everyone:
+        allows = allows.replace(f"groups: {GROUP}", 'users: "*"')
     asks, kind = f"{{user: someone, groups: {GROUP}, action:", starter.kind
     return f"""{_head("rules")}\
 # What no rule allows is denied. The order of the rules does not matter.
 rules:
-{starter.allows}\
+{allows}\
   # A deny wins over every allow.
   - {{name: secrets, users: "*", deny: all, {kind}: {starter.secret_name}}}
 

@@ -88,6 +88,11 @@ class Attempt:
                 self._holds_permit = False
                 self.authenticator.throttle.release_permit(self.ticket, good)
 
+    def withdraw(self) -> None:
+        """The secret was never checked, so the throttle counts neither a success nor a failure."""
+        with self.recording_outcome(lambda: False):
+            pass
+
     async def by_password(self, name: bytes, password: bytes) -> Login:
         """A token serves as a password, and the name is then ignored."""
         if issuer_of(password, self.issuers):

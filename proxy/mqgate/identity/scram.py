@@ -41,6 +41,18 @@ def sasl_name(escaped: bytes) -> bytes:
     return escaped.replace(b"=2C", b",").replace(b"=3D", b"=")
 
 
+def name_to_relay(client_first: bytes) -> bytes:
+    """The user whom a broker will take from this message. Raises `BadLogin`."""
+    first = _CLIENT_FIRST.fullmatch(client_first) if len(client_first) <= _MAX_MESSAGE else None
+    if not first:
+        raise BadLogin("malformed SCRAM message, or one that asks for channel binding")
+    if first["acting_as"] not in (None, first["name"]):
+        raise BadLogin("a client cannot act as another user")
+    if first["extensions"] not in (b"", b",tokenauth=false"):
+        raise BadLogin("a SCRAM extension, such as a delegation token, may name another user")
+    return sasl_name(first["name"])
+
+
 def _xor(one: bytes, other: bytes) -> bytes:
     return (int.from_bytes(one) ^ int.from_bytes(other)).to_bytes(len(one))
 

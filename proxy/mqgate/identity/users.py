@@ -109,6 +109,7 @@ class Login:
     expires: float | None = None  # Unix time
     grant: VerifiedToken | None = None  # set for a token
     certified: bool = False  # the client's certificate named the user
+    name_at_broker: str | None = None  # set if the broker judged the login
 
     @property
     def secret(self) -> bytes | None:

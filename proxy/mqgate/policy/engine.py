@@ -140,6 +140,10 @@ class Policy:
         """Whether a rule denies, or holds only for some addresses or listeners."""
         return any(not it.allow or it.from_ or it.not_from or it.listeners for it in self.rules)
 
+    @property
+    def named_users(self) -> set[str]:
+        return {user for rule in self.rules + self.implied for user in rule.users}
+
     def certain_groups(self, subject: Subject) -> frozenset[str]:
         """The groups that count when a setting grants something. See `NarrowedPolicy`."""
         return subject.groups

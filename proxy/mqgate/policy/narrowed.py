@@ -62,6 +62,10 @@ class NarrowedPolicy(Policy):
             return lambda key: first(key) and second(key)
         return first or second
 
+    @property
+    def named_users(self) -> set[str]:
+        return self._good.named_users | self._candidate.named_users
+
     def certain_groups(self, subject: Subject) -> frozenset[str]:
         return subject.groups & self._changes.apply(subject).groups
 

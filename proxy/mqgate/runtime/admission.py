@@ -5,6 +5,7 @@ from typing import NamedTuple
 from mqgate.addresses import IPAddress
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import User
+from mqgate.identity.broker_names import loosely
 from mqgate.policy import Decision, Subject
 
 
@@ -52,8 +53,15 @@ def admit(
     subject = subject_of(user, address, listener, anonymous)
     if address and listener.settings and not listener.settings.admits(address):
         refusal: str | None = f"the listener refuses the address {address}"
+    elif address and not address.is_loopback and _is_loopback_user(user, listener):
+        refusal = "the broker lets this user in only from loopback"
     else:
         refusal = user.login_refusal(address, address_text=str(address))
     if refusal:
         return Admission(subject, Decision(False, None, refusal), barred=True)
     return Admission(subject, snapshot.policy.connect(subject, vhost))
+
+
+def _is_loopback_user(user: User, listener: ListenerRef) -> bool:
+    names = listener.settings.loopback_users if listener.settings else ()
+    return any(loosely(name) == loosely(user.name) for name in names)

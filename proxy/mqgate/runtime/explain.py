@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mqgate.addresses import IPAddress
 from mqgate.config import Snapshot
 from mqgate.diagnostics import did_you_mean
-from mqgate.identity import User
+from mqgate.identity import BadLogin, User
 from mqgate.policy import KINDS, Decision, Request, Subject
 from mqgate.policy.rule import CONNECT
 from mqgate.runtime.admission import Admission, ListenerRef, admit, subject_of
@@ -71,9 +71,13 @@ def subjects_of(snapshot: Snapshot, name: str, groups: frozenset[str] | None) ->
 def _user(snapshot: Snapshot, name: str, groups: frozenset[str] | None) -> User:
     if groups is not None:
         return User(name, groups)
-    if name not in snapshot.users.users:
-        raise ValueError(f"there is no user {name!r}{did_you_mean(name, snapshot.users.users)}")
-    return snapshot.users.users[name]
+    if name not in snapshot.users.users and not snapshot.settings.relays_logins:
+        raise _no_user(snapshot, name)
+    return snapshot.users.users.get(name, User(name))
+
+
+def _no_user(snapshot: Snapshot, name: str) -> ValueError:
+    return ValueError(f"there is no user {name!r}{did_you_mean(name, snapshot.users.users)}")
 
 
 def _check_action_and_kind(request: Request) -> None:
@@ -115,6 +119,15 @@ def _evaluate_on(snapshot: Snapshot, query: AccessQuery, user: User, target: _Ta
     required: tuple[Request, ...] = (request,)
     if request.action == CONNECT or request.kind in target.broker_spec.kinds:
         required = frontend_class(target.protocol_spec).required(request)
+    if query.groups is None and settings and settings.relays_logins:
+        try:
+            user = snapshot.broker_user(settings, user.name)
+        except BadLogin as error:
+            subject = subject_of(user, query.address, target.listener, False)
+            refused = Decision(False, None, f"the login is refused: {error}")
+            return Evaluation(refused, subject.listener, subject, required[0])
+    elif query.groups is None and settings and user.name not in snapshot.users.users:
+        raise _no_user(snapshot, user.name)
     only_anonymous = bool(settings and settings.anonymous == user.name and not user.credentials)
     anonymous = query.anonymous or only_anonymous
     ask = partial(admit, snapshot, user, query.address, target.listener, anonymous=anonymous)

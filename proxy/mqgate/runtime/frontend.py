@@ -7,11 +7,13 @@ from pkgutil import resolve_name
 from typing import Literal, NamedTuple
 
 from mqgate.addresses import Endpoint
-from mqgate.policy import Request
+from mqgate.policy import Request, Rule
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.login_proofs import LoginProofs
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.spec import ProtocolSpec
 from mqgate.transport.stream import Stream
 
@@ -33,6 +35,7 @@ class Frontend(ABC):
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         """A subclass gets the state that it shares with other listeners by `brokers.attach`."""
         self.context = context
+        context.login_proofs = LoginProofs(context, self.try_login)
 
     @abstractmethod
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
@@ -59,6 +62,21 @@ class Frontend(ABC):
 
         Changes nothing on the broker. `run` was not started.
         """
+
+    async def try_login(self, stream: Stream, account: Account) -> None:
+        """Log in on a new connection, exactly as a client's login is relayed.
+
+        Raise `WrongLogin` only if the broker refuses the login itself, and not a right or a vhost.
+        Needed where the spec has `relayed_mechanisms`.
+        """
+        raise NotImplementedError
+
+    async def examine_account(self, account: Account, allows: list[Rule]) -> list[Finding]:
+        """`examine` for one of `upstream.accounts`, given the allows of its own users.
+
+        Needed where the spec has `has_accounts`.
+        """
+        raise NotImplementedError
 
     def bypass_ports(self) -> Iterable[tuple[str, Endpoint]]:
         """For `doctor`: the other ways into this broker, such as ("management port", …).

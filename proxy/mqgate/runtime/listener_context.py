@@ -8,6 +8,8 @@ from typing import Protocol
 from mqgate.addresses import Endpoint
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
+from mqgate.runtime.accounts import service_account
+from mqgate.runtime.login_proofs import LoginProofs
 from mqgate.runtime.memory import MemoryBudget
 from mqgate.runtime.quotas import Ledger
 from mqgate.runtime.upstream import Account, Dialer, asking_broker
@@ -34,6 +36,8 @@ class ListenerContext:
     log nothing and open no port.
     """
 
+    login_proofs: LoginProofs  # set by the listener's `Frontend`
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -54,8 +58,7 @@ class ListenerContext:
     @property
     def account(self) -> Account:
         """The service account, with which mqgate makes its own requests."""
-        upstream = self.listener.upstream
-        return Account(upstream.username, upstream.password, upstream.mechanism)
+        return service_account(self.listener)
 
     def log(self, event: str, **fields: object) -> None:
         if self.supervisor:

@@ -71,6 +71,8 @@ async def run_login_step(
         with attempt.recording_outcome(lambda: login is not None):
             if (login := await step()) is None:
                 return False
+            if session.listener.relays_logins != (login.name_at_broker is not None):
+                raise BadLogin("this kind of login does not fit the listener's upstream.login")
             if same_user and session.login and session.login.user.name != login.user.name:
                 raise BadLogin("a connection cannot change its user")
             # Checked before and after the waits: the files can change during any of them.
@@ -99,14 +101,28 @@ async def run_login_step(
     session.set_login(login)
     issuer = login.grant and login.grant.issuer
     session.log(
-        "login", mechanism=login.mechanism, client=session.client_name or None, issuer=issuer
+        "login",
+        account=session.account.username,
+        mechanism=login.mechanism,
+        client=session.client_name or None,
+        issuer=issuer,
     )
     return True
 
 
 def renew(session: "Session", login: Login) -> Login:
     """`login` as the current files see it. Raises `BadLogin` if they no longer accept it."""
-    login = new_attempt(session, login.mechanism).renew(login)
+    if login.name_at_broker is None:
+        login = new_attempt(session, login.mechanism).renew(login)
+    else:
+        user = session.context.snapshot.broker_user(session.listener, login.name_at_broker)
+        if login.user.origin and not user.origin:
+            raise BadLogin("the user was removed")
+        if user.name != login.user.name:
+            raise BadLogin("the login now names another user")
+        if refusal := user.login_refusal(session.peer):
+            raise BadLogin(refusal)
+        login = replace(login, user=user)
     if not session.may_connect(login):
         raise BadLogin("the rules do not let this user connect")
     return login

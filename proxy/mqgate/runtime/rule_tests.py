@@ -23,7 +23,8 @@ class Failure(NamedTuple):
 def failures(snapshot: Snapshot) -> Iterator[Failure]:
     hints = repeat(True, _MAX_HINTS)
     for number, test in enumerate(snapshot.tests):
-        if test.groups is None and test.user not in snapshot.users.users:
+        may_be_unlisted = test.groups is not None or snapshot.settings.relays_logins
+        if not may_be_unlisted and test.user not in snapshot.users.users:
             hint = did_you_mean(test.user, snapshot.users.users) if next(hints, False) else ""
             yield Failure(
                 number, Diagnostic(test.origin, f"there is no user {test.user!r}{hint}"), False
@@ -59,5 +60,7 @@ def _is_local(snapshot: Snapshot, test: RuleTest) -> bool:
         return False
     if test.groups is not None:
         return True
+    if test.user not in snapshot.users.users:
+        return snapshot.settings.users == snapshot.settings.user_sources
     origin = snapshot.users.users[test.user].origin
     return origin is not None and not snapshot.is_remote(origin)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,11 @@ from mqgate.identity import BadLogin, Login
 from mqgate.policy import Decision, Request, Subject, Wildcard
 from mqgate.policy.budget import BUDGET_EXHAUSTED, MatchBudget
 from mqgate.policy.quotas import CONNECTIONS, MESSAGES_IN, Quota
+from mqgate.runtime.accounts import account_of
 from mqgate.runtime.admission import ListenerRef, admit, subject_of
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.login import SaslExchange, new_attempt, renew, run_login_step
+from mqgate.runtime.login_relay import Dial, RelayedExchange, SendPassword
 from mqgate.runtime.memory import MemoryAccount
 from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
@@ -28,6 +30,9 @@ _MAX_CACHED_DECISIONS = 1024
 # Of the login time, this much is kept for telling the client that the broker has not answered.
 _REFUSAL_SECONDS = 0.5
 _MAX_CACHED_NAME_LENGTH = 512
+_MAX_CLIENT_ID_LENGTH = 255
+_MAX_LOGGED_SETTINGS = 50
+_MAX_SETTING_LENGTH = 100
 _THROTTLED_LOG_SECONDS = 10  # between two `throttled` events of one connection and cause
 
 
@@ -56,6 +61,12 @@ class Session:
         self.certificate: bytes | None = None
         self.client_name = ""
         self.client_version = ""
+        self.client_id: str | None = None  # see `name_client`
+        # Called when the client's account at the broker is no longer the one that it has there.
+        self.on_account_changed: Callable[[], None] = lambda: None
+        self._account: Account | None = None
+        self._upstream_login = context.listener.upstream.login  # as it was for `_account`
+        self._account_is_outdated = False
         self.vhost: str | None = None
         self.login: Login | None = None
         self.streams: list[Stream] = []  # closed when the connection ends
@@ -96,6 +107,8 @@ class Session:
 
     def _observes(self, subject: Subject) -> bool:
         listener = self.listener
+        if self._account_is_outdated:  # the mode was chosen with another account in mind
+            return False
         return listener.mode == "observe" and listener.observes(
             subject.user, self.context.snapshot.policy.certain_groups(subject)
         )
@@ -112,8 +125,44 @@ class Session:
 
     @property
     def account(self) -> Account:
-        """This client's login at the broker."""
-        return self.context.account
+        """This client's login at the broker. One that was relayed has no password."""
+        return self._account or self.context.account
+
+    def _choose_account(self, login: Login, is_same_user: bool) -> None:
+        """A connection keeps its account, but takes up a new password for it."""
+        listener, old = self.listener, self._account
+        new = account_of(self.context.snapshot, listener, self.subject, login)
+        spec = listener.protocol_spec
+        is_kept = is_same_user and (spec.has_accounts or spec.relayed_mechanisms)
+        wanted = new.username, listener.upstream.login
+        if not (old and is_kept) or (old.username, self._upstream_login) == wanted:
+            self._account, self._upstream_login = new, listener.upstream.login
+        elif not self._account_is_outdated:
+            self._account_is_outdated = True
+            self.log("account_changed", account=old.username, new_account=new.username)
+            self.on_account_changed()
+
+    def name_client(self, client_id: str | None) -> None:
+        """Note the id that the client gives itself, for the log and the connection list."""
+        self.client_id = client_id[:_MAX_CLIENT_ID_LENGTH] if client_id else None
+
+    def changed(
+        self, request: Request, change: str | None = None, settings: Iterable[str] = ()
+    ) -> None:
+        """Log a create, delete, purge, alter, bind or unbind that is being forwarded.
+
+        `change` says which, if the request's action does not. `settings` are names, never values.
+        """
+        names = sorted({name[:_MAX_SETTING_LENGTH] for name in settings})
+        decision = self._decide(request)
+        self.log(
+            "changed",
+            **self._log_fields(request, None) | {"rule": decision.rule and decision.rule.label},
+            change=change or request.action,
+            account=self.account.username,
+            settings=names[:_MAX_LOGGED_SETTINGS] or None,
+            more_settings=len(names[_MAX_LOGGED_SETTINGS:]) or None,
+        )
 
     def verdict_cache(self, size: int) -> BoundedSet[Any]:
         """A set for what is known to be allowed. It is emptied at each reload and new login.
@@ -136,6 +185,7 @@ class Session:
 
     def log(self, event: str, **fields: object) -> None:
         user = {"user": self.login.user.name} if self.login else {}
+        fields = {"client_id": self.client_id, **fields}
         known = {key: value for key, value in fields.items() if value is not None}
         self.context.log(event, **{"connection": self.id, "peer": str(self.peer), **user, **known})
 
@@ -220,6 +270,18 @@ class Session:
         """Begin one of `listener.mechanisms`. Any other is refused at its first step."""
         return SaslExchange(self, new_attempt(self, mechanism))
 
+    async def relay_password(
+        self, name: bytes, password: bytes, send: SendPassword, dial: Dial | None = None
+    ) -> Stream:
+        """`log_in` where `listener.relays_logins`. Returns the logged-in stream to the broker."""
+        exchange = self.relay_sasl("PLAIN", dial)
+        await exchange.by_password(name, password, send)
+        return exchange.broker
+
+    def relay_sasl(self, mechanism: str, dial: Dial | None = None) -> RelayedExchange:
+        """`sasl` where `listener.relays_logins`. To log in again, `dial` gives the old stream."""
+        return RelayedExchange(self, mechanism, dial or self.dial)
+
     def open_vhost(self, vhost: str) -> bool:
         """Whether the user may enter `vhost`. From now on, losing it revokes the connection."""
         self.vhost = vhost
@@ -274,6 +336,7 @@ class Session:
 
     def set_login(self, login: Login) -> None:
         """For `runtime.login`: judge all further requests as this user's."""
+        is_same_user = self.login is not None and self.login.user.name == login.user.name
         self.login = login
         listener = ListenerRef.of(self.listener)
         self._subject = subject_of(login.user, self.peer, listener, login.anonymous)
@@ -284,6 +347,7 @@ class Session:
         self.count_connection()
         self.generation += 1
         self.forget_verdicts()
+        self._choose_account(login, is_same_user)
 
     def review(self) -> None:
         """Recheck the client against a new snapshot. Raises `Refused`, with a reason to log."""

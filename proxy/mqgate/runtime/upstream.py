@@ -81,5 +81,6 @@ class Dialer:
                 continue
             if not address:
                 self._first_to_try = index
+            stream.dialled = addresses[index], trio.current_time()
             return stream
         raise BrokerUnavailable("; ".join(causes))

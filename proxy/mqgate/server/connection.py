@@ -59,11 +59,13 @@ class Connection:
         self._filter: Filter | None = None
         self._relay: Relay | None = None
         self._ended: str | None = None
+        self._relaying = trio.CancelScope()
 
     async def run(self) -> None:
         """Raises nothing: a fault here, a bug of ours included, closes this connection alone."""
         session = self.session
         session.streams.append(self.client)
+        session.on_account_changed = self._make_reconnect
         try:
             if reason := await self._outcome():
                 self._log_close(reason)
@@ -78,6 +80,7 @@ class Connection:
             for stream in session.streams:
                 stream.close()
             session.memory.close()
+            session.on_account_changed = lambda: None  # or only the collector could free them
 
     def _dispose_filter(self) -> None:
         """Free all but the bytes that are still to be sent, before lingering for those."""
@@ -101,6 +104,8 @@ class Connection:
         except Exception as error:
             self.session.log("internal_error", **describe_bug(error))
             return "internal error"
+        finally:
+            self.session.context.login_proofs.disconnected(self.session.id)
 
     async def _serve(self) -> str:
         with self._handshake:
@@ -114,7 +119,13 @@ class Connection:
             raise RuntimeError("the handshake returned without a login")
         self.client.allowance, self.session.login_deadline = None, math.inf
         self._relay = Relay(filter, self.client, broker, self._poller, self._buckets)
-        return await self._relay.run()
+        with self._relaying:
+            return await self._relay.run()
+        return "its account at the broker changed, and limits.drain_time is over"
+
+    def _make_reconnect(self) -> None:
+        self._relaying.deadline = trio.current_time() + self.session.limits.drain_time
+        self.drain()
 
     async def _run_handshake(self) -> tuple[Filter, Stream]:
         session, listener = self.session, self.session.listener
@@ -198,6 +209,8 @@ class Connection:
             "vhost": session.vhost,
             "client_name": session.client_name,
             "client_version": session.client_version,
+            "client_id": session.client_id,
+            "account": session.account.username if login else None,
             "since": self._since,
             "bytes_in": self.client.received,
             "bytes_out": self.client.sent,

@@ -31,8 +31,9 @@ _NEVER_COUNTED = frozenset(
 # event is a warning, or an error if its name starts with `broker_`.
 _ROUTINE = frozenset(
     {"login", "allowed", "closed", "admin_action", "ready", "reloaded", "draining", "stopped"}
-    | {"worker_started", "source_recovered", "broker_up"}
+    | {"worker_started", "source_recovered", "broker_up", "changed", "account_changed"}
 )
+_NOT_COMPARED = ("connection", "client_id")  # lines that differ only in these are repeats
 _ERRORS = frozenset({"internal_error", "reload_failed", "worker_died"})
 
 
@@ -186,7 +187,7 @@ class Log:
         }
         if event in _NEVER_COUNTED or (event == "closed" and "user" in fields):
             return self._print(event, fields)
-        key = repr((event, [item for item in fields.items() if item[0] != "connection"]))
+        key = repr((event, [item for item in fields.items() if item[0] not in _NOT_COMPARED]))
         if event == "allowed":
             return self._print_once(hash(key), fields)
         if repeated := self._repeats.get(key):

@@ -34,6 +34,7 @@ class Stream:
     def __init__(self, sock: socket.socket, side: str) -> None:
         sock.setblocking(False)
         self.side = side  # "client" or "broker", for messages
+        self.dialled: tuple[Endpoint, float] | None = None  # a broker's address, and when
         self.received = 0
         self.sent = 0
         self.queued = 0  # all that ever went into the backlog

@@ -9,8 +9,9 @@
 
 The protocol is `line`. Each command is one line, and gets `OK` or `ERR reason`, in order.
 
-    LOGIN user password    the first command; mqgate sends its own to the broker
+    LOGIN user password    the first command; mqgate sends the client's account to the broker
     PUT queue text         needs `write` on the queue
+    DEL queue              needs `delete`, and is logged as a change
     SUB queue              needs `read`; the broker then sends `MSG queue text` for each message
 
 The broker reads queue names in any letter case, so the rules are asked in lower case.

@@ -39,6 +39,8 @@ class _Connection(socketserver.StreamRequestHandler):
                 subscribers = broker.subscribers[name.lower()]
                 if verb == b"SUB":
                     subscribers.append(self)
+                elif verb == b"DEL":
+                    subscribers.clear()
                 else:
                     for subscriber in subscribers:
                         subscriber.send(b"MSG" + line.removeprefix(b"PUT"))

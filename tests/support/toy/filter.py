@@ -13,9 +13,9 @@ MAX_LINE_BYTES = 2**20
 MAX_SUBSCRIPTIONS = 100
 OK = b"OK\n"
 _CACHED_VERDICTS = 256
-_COMMAND = re.compile(rb"(PUT) ([!-~]{1,255}) |(SUB) ([!-~]{1,255})\n")
+_COMMAND = re.compile(rb"(PUT) ([!-~]{1,255}) |(SUB|DEL) ([!-~]{1,255})\n")
 _MAX_COMMAND_BYTES = len("PUT  ") + 255  # of a line, up to its text
-_ACTIONS = {b"PUT": "write", b"SUB": "read"}
+_ACTIONS = {b"PUT": "write", b"SUB": "read", b"DEL": "delete"}
 
 
 def queue_request(action: str, name: bytes) -> Request:
@@ -62,6 +62,8 @@ class LineFilter(Filter):
         if size := self._line_size(buffer):
             if verb == b"SUB":
                 self._subscribe(request)
+            elif verb == b"DEL":
+                self.session.changed(request)
             self._unanswered += 1
             self.session.messages_in += request.action == "write"
             buffer.forward(size)

@@ -7,7 +7,11 @@ SPEC = BrokerSpec(
     kinds=("queue",),
     protocols={
         "line": ProtocolSpec(
-            frontend="tests.support.toy.frontend:LineFrontend", broker_port=7070, listen_port=7170
+            frontend="tests.support.toy.frontend:LineFrontend",
+            broker_port=7070,
+            listen_port=7170,
+            relayed_mechanisms=("PLAIN",),
+            has_accounts=True,
         ),
     },
     starter=Starter(
@@ -17,6 +21,7 @@ SPEC = BrokerSpec(
         secret_name="app.secret",
         account_commands=("toyctl add-user {account} < {password_file}",),
     ),
+    loopback_users=("guest",),
     generated_prefixes=("toy.reply.",),
     bypass_ports={"console port": 7071},
 )

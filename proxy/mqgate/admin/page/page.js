@@ -151,11 +151,12 @@ function showConnections({ total, connections }, now) {
     each.id,
     cell(
       text(each.user, "name") || text("logging in", "quiet"),
+      each.account && each.account !== each.user && text(`as ${each.account}`, "quiet"),
       each.old_password && badge("old password", "warn"),
     ),
     cell(text(each.peer, "whole")),
     cell(text(each.listener, "name"), text(each.vhost, "quiet")),
-    cell(text(each.client_name), text(each.client_version, "quiet")),
+    cell(text(each.client_name), text(each.client_version, "quiet"), text(each.client_id, "quiet")),
     cell(
       ...each.consuming.slice(0, 5).map((name) => text(name, "resource")),
       each.consuming.length > 5 && text(`and ${each.consuming.length - 5} more`, "quiet"),

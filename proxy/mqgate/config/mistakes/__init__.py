@@ -27,7 +27,7 @@ def find_mistakes(
     """
     local = (settings.users, settings.rules) == (settings.user_sources, settings.rule_sources)
     all_known, listeners = complete and local, listener_brokers(settings)
-    names = NameChecker(rules, users, settings, all_known=all_known)
+    names = NameChecker(rules, users, settings, all_known=all_known and not settings.relays_logins)
     patterns = PatternChecker(rules, all_known=all_known)
     personal = PersonalChecker(rules, users, all_known=all_known)
     # Of every broker, since the sidecars of several brokers may share one rules file.
