@@ -1,13 +1,15 @@
 """Relayed SASL exchanges, at the session. The broker's answers are given by each test."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from mqgate.addresses import Endpoint, parse_ip
+from mqgate.admin.readiness import Readiness
 from mqgate.config import load
-from mqgate.errors import LoginRefused, WrongLogin
+from mqgate.errors import BrokerUnavailable, LoginRefused, OverLimit, WrongLogin
 from mqgate.policy import Request
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.login_proofs import LoginProofs
@@ -146,3 +148,64 @@ def test_a_change_names_the_client_and_its_settings(session):
     expected = {"client_id": "packer-1", "change": "unbind", "settings": ["ttl"]}
     assert expected.items() <= event.items()
     assert "a secret" not in repr(event)
+
+
+class Throttle:
+    def __init__(self, refused=False):
+        self.refused = refused
+        self.steps = []
+
+    def enqueue(self, ticket, peer, name):
+        pass
+
+    async def await_permit(self, ticket):
+        self.steps.append("permit")
+        return SimpleNamespace(wait=0, refused=self.refused, lane=None)
+
+    def release_permit(self, ticket, good):
+        self.steps.append(good)
+
+
+def test_a_guess_is_sent_only_with_the_throttles_permit(session):
+    session.context.authenticator.throttle = throttle = Throttle()
+    with pytest.raises(LoginRefused):
+        exchange(session, SCRAM, [(FIRST, MORE), (FINAL, None)], throttle.steps)
+    assert throttle.steps == [FIRST, "permit", FINAL, False]
+
+
+def test_a_guess_that_the_throttle_refuses_reaches_no_broker(session, broker):
+    session.context.authenticator.throttle = Throttle(refused=True)
+    with pytest.raises(OverLimit):
+        exchange(session, "PLAIN", [(b"\0alice\0one", ACCEPTED)])
+    assert not broker.connections
+
+
+def test_a_broker_without_a_proof_is_no_failed_login(session):
+    async def accept(stream, account):
+        pass
+
+    session.context.login_proofs = LoginProofs(session.context, accept)
+    session.context.authenticator.throttle = throttle = Throttle()
+    with pytest.raises(BrokerUnavailable):
+        exchange(session, "PLAIN", [(b"\0alice\0one", ACCEPTED)], throttle.steps)
+    assert throttle.steps == ["permit", None]
+
+
+@pytest.mark.parametrize(
+    ("accepts", "obstacles"), [(False, []), (True, ["line: the broker cannot judge logins"])]
+)
+def test_readiness_needs_the_proof(session, broker, accepts, obstacles):
+    broker.judge = lambda user, password: accepts
+    supervisor = Supervisor()
+    vars(supervisor).update(snapshot=session.context.snapshot, draining=False, workers=[1])
+
+    async def run():
+        readiness = Readiness(supervisor, pytest.fail)
+        readiness.observe("ready", {})
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(readiness.run)
+            await readiness.asked.wait()
+            nursery.cancel_scope.cancel()
+        return readiness.obstacles()
+
+    assert trio.run(run) == obstacles
