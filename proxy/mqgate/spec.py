@@ -107,6 +107,7 @@ class BrokerSpec:
     has_routing_keys: bool = False
     loopback_users: tuple[str, ...] = ()  # whom the broker, as installed, lets in only locally
     ignores_name_case: bool = False  # whether it always takes the user `ALICE` for `alice`
+    has_declarers: bool = False  # whether a request can be `by_declarer`
     wildcard_syntax: WildcardSyntax | None = None
     # By kind: what clients write before a name, and the rules do not.
     address_prefixes: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)

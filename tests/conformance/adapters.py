@@ -19,7 +19,7 @@ class Adapter:
     broker_type: str
     driver: type  # the client
     kind = "queue"  # of the driver's destinations, in rules
-    streams_messages = False  # whether a large one is forwarded as it arrives, and never held
+    streams_messages = False  # whether a large one passes with no memory reserved for it
     polls = False  # whether a consumer asks for each delivery
     unavailable: str  # a regex for the error that a client gets when the broker is away
     not_ready = "not ready for logins"  # likewise while a source has never been read
@@ -77,7 +77,6 @@ class Kafka(Adapter):
     # Clients take any error code in a login for a wrong password, and give up. They retry a close.
     unavailable = not_ready = "ConnectionResetError"
     second_login = "token"
-    streams_messages = True
 
     def frames(self, received):
         return _sized_frames(received)
