@@ -26,6 +26,7 @@ from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 
 _MAX_CACHED_DECISIONS = 1024
+_MAX_CACHED_CHARACTERS = 64 * 1024  # of all their names and routing keys
 # Of the login time, this much is kept for telling the client that the broker has not answered.
 _REFUSAL_SECONDS = 0.5
 _MAX_CACHED_NAME_LENGTH = 512
@@ -69,6 +70,7 @@ class Session:
         self._budget = MatchBudget(now)
         self._caches: list[set[Any] | dict[Any, Any]] = []
         self._decisions: BoundedDict[Request, Decision] = self.verdict_map(_MAX_CACHED_DECISIONS)
+        self._cached_characters = 0
 
     @property
     def listener(self) -> Listener:
@@ -376,12 +378,19 @@ class Session:
                 # Not checked sooner: Kafka's Java client says what it is only after its login.
                 self._check_client()
             decision = self._budget.run_metered(self.context.snapshot.decide, self.subject, request)
-            if (
-                decision.reason != BUDGET_EXHAUSTED
-                and len(str(request.name)) <= _MAX_CACHED_NAME_LENGTH
-            ):
-                self._decisions.remember(request, decision)
+            if decision.reason != BUDGET_EXHAUSTED:
+                self._cache_decision(request, decision)
         return decision
+
+    def _cache_decision(self, request: Request, decision: Decision) -> None:
+        if (size := len(str(request.name))) > _MAX_CACHED_NAME_LENGTH:
+            return
+        size += len(str(request.routing_key or ""))
+        if self._cached_characters + size > _MAX_CACHED_CHARACTERS:
+            self._decisions.clear()
+        self._decisions.remember(request, decision)
+        earlier = self._cached_characters if len(self._decisions) > 1 else 0
+        self._cached_characters = earlier + size
 
     def _log_fields(self, request: Request, decision: Decision | None) -> dict[str, object]:
         key = request.routing_key
