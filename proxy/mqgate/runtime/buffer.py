@@ -31,6 +31,7 @@ class FrameBuffer:
         "deferred",
         "frame_open",
         "inserts",
+        "inserts_size",
         "needed",
         "output",
         "remaining",
@@ -46,6 +47,7 @@ class FrameBuffer:
         self.remaining = 0  # bytes yet to come of the frame that is being streamed
         self.frame_open = False  # between `begin_frame` and `end_frame`
         self.inserts: tuple[Chunk, ...] = ()  # frames that wait for the end of a streamed one
+        self.inserts_size = 0
         self.active = False  # set whenever bytes arrive; clear it to find out about a lull
         # The rest is for `Filter` and the relay.
         self.needed = 0  # how many unread bytes the filter has asked for
@@ -133,6 +135,7 @@ class FrameBuffer:
             return
         if self.frame_open or (self.remaining and not self._dropping):
             self.inserts += (frame,)
+            self.inserts_size += len(frame)
         else:
             self.output.append(frame)
 
@@ -212,6 +215,7 @@ class FrameBuffer:
 
     def dispose(self) -> None:
         self.frame_open, self.inserts, self._after_frame = False, (), ()
+        self.inserts_size = 0
         self.close()
         self.settle()
         self.output.clear()
@@ -254,6 +258,7 @@ class FrameBuffer:
 
     def _frame_ended(self) -> None:
         self.output += self.inserts
+        self.inserts_size = 0
         actions, self.inserts, self._after_frame = self._after_frame, (), ()
         for action in actions:
             action()

@@ -16,6 +16,10 @@ from mqgate.wire import Chunk
 
 T = TypeVar("T")
 
+# Answers of mqgate's own wait for the end of a frame that is being streamed to the client, which
+# a client can put off for ever by not reading. Past this many bytes of them, it is not read either.
+MAX_WAITING_ANSWER_BYTES = 16 * 1024
+
 
 class CloseReason(enum.Enum):
     """Why mqgate itself ends a connection."""
@@ -69,6 +73,7 @@ class Filter(ABC):
         self.__paused: tuple[FrameBuffer, ...] = ()
         self.__generation = session.generation
         self.__client_first = False
+        self.__answers_block_client = False
 
     # What a protocol overrides
 
@@ -222,7 +227,7 @@ class Filter(ABC):
             self.time_slice.begin()
             self.on_client(buffer)
             buffer.settle()
-        if buffer.deferred or self.__jobs.changed:
+        if buffer.deferred or self.__jobs.changed or self.broker_buffer.inserts:
             self.__catch_up()
 
     def from_broker(self, data: bytes) -> None:
@@ -301,6 +306,18 @@ class Filter(ABC):
         if timers:
             self.__wake_by(min(timers.values()))
 
+    def __limit_waiting_answers(self) -> None:
+        too_many = self.broker_buffer.inserts_size > MAX_WAITING_ANSWER_BYTES
+        if too_many and not self.__answers_block_client:
+            self.__answers_block_client = True
+            self.client_buffer.blocked += 1
+            self.broker_buffer.after_frame(self.__on_answers_sent)
+
+    def __on_answers_sent(self) -> None:
+        self.__answers_block_client = False
+        self.client_buffer.blocked -= 1
+        self.changed = self.__jobs.changed = True
+
     def __catch_up(self) -> None:
         """Step jobs and offer unread bytes again, until nothing can go on or the time is up."""
         jobs = self.__jobs
@@ -310,6 +327,7 @@ class Filter(ABC):
             sides.reverse()
         self.changed = True
         while not self.closing:
+            self.__limit_waiting_answers()
             ready = [side for side in sides if side[0].deferred and not side[0].blocked]
             if not (ready or jobs.can_run):
                 break

@@ -41,6 +41,7 @@ def charge(filter: Filter, client: Side, broker: Side) -> bool:
             buffer.taken = 0  # only a job that blocks a side still has the frame that it took
         side.charged = max(buffer.size, buffer.reserved, buffer.taken)
     unsent = client.stream.backlog_size + broker.stream.backlog_size
+    unsent += broker.buffer.inserts_size
     memory.hold(filter.held_bytes + client.charged + broker.charged + unsent)
     changed = False
     for side, other in ((client, broker), (broker, client)):

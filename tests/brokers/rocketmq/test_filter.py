@@ -543,6 +543,23 @@ def test_a_reply_is_streamed_and_a_revocation_and_a_drain_wait_for_its_end(harne
     assert filter.closing
 
 
+def test_refusals_do_not_pile_up_behind_a_reply_that_the_client_leaves_unread(connection):
+    filter = connection.filter
+    poll = connection.passed(frame(11, pull_fields("ours", "mine")))
+    header = b'{"code":0,"flag":1,"language":"JAVA","opaque":%d}' % poll.opaque
+    filter.from_broker(packed(header, b"body")[:-1])
+    sent = 0
+    while not filter.client_paused:
+        filter.from_client(send("theirs"))
+        sent += 1
+        assert sent < 1000
+    filter.from_broker(b"y")
+    delivered, *refusals = frames(take(filter.to_client))
+    assert (delivered.body, [each.code for each in refusals]) == (b"body", [DENIED] * sent)
+    assert not filter.to_broker
+    connection.passed(send("mine"))
+
+
 def test_a_connection_ends_when_its_port_comes_to_lead_to_another_broker(harness):
     first, second = Replica("broker-a", 0), Replica("broker-b", 0)
     address = Endpoint("127.0.0.1", 7002)

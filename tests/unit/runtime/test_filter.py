@@ -8,7 +8,7 @@ import weakref
 
 import pytest
 
-from mqgate.runtime.filter import CloseReason
+from mqgate.runtime.filter import MAX_WAITING_ANSWER_BYTES, CloseReason
 from mqgate.runtime.jobs import Pending
 from mqgate.runtime.time_slice import SLICE_SECONDS
 from tests.support.sessions import FilterHarness, settle, take
@@ -119,6 +119,21 @@ def test_an_answer_waits_for_the_end_of_a_streamed_frame(toy, kind):
     toy.from_client(frame(ECHO, b"!"))
     toy.from_broker(b"cd" + frame(STREAM))
     assert take(toy.to_client) == frame(STREAM, b"abcd") + frame(ECHO, b"!") + frame(STREAM)
+
+
+@pytest.mark.parametrize("kind", [ECHO, ASK])
+def test_a_client_is_not_read_while_many_answers_wait_for_a_streamed_frame(toy, kind):
+    request = frame(kind, bytes(MAX_WAITING_ANSWER_BYTES // 2))
+    for _ in range(2):
+        toy.from_broker(header(STREAM, 2) + b"a")
+        for is_paused in (False, True):
+            toy.from_client(request)
+            settle(toy)
+            assert toy.client_paused is is_paused
+        toy.changed = False
+        toy.from_broker(b"b")
+        assert take(toy.to_client) == frame(STREAM, b"ab") + 2 * request
+        assert (toy.client_paused, toy.changed) == (False, True)
 
 
 def test_a_closed_buffer_finishes_its_frame_and_discards_the_rest(toy):
