@@ -16,9 +16,10 @@ PACKAGES_activemq := $(JAVA) activemq
 PACKAGES_rocketmq := $(JAVA) iproute2
 BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haproxy
 
-PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
+PYTEST_OPTIONS := -q -n 2 --dist loadgroup --no-loadscope-reorder
+PYTEST := $(BIN)/pytest $(PYTEST_OPTIONS)
 
-.PHONY: demo test test-quick lint bench soak fuzz lock schemas
+.PHONY: demo test test-quick test-pythons lint bench soak fuzz lock schemas
 
 demo: .venv/ready
 	$(if $(wildcard tests/support/launchers/$(BROKER).py),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
@@ -33,6 +34,10 @@ test: .venv/ready
 # Needs no root, Java, Go, browser or broker.
 test-quick: .venv/ready
 	$(PYTEST) -m "not slow" $(ARGS)
+
+# The quick tests on each other supported Python, from conda-forge. Needs micromamba.
+test-pythons: .venv/ready
+	$(BIN)/python -m tests.support.other_pythons $(PYTEST_OPTIONS) -m "not slow" $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check
