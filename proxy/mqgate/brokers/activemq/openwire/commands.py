@@ -1,7 +1,6 @@
 """Every command that a logged-in client may send, and what is checked or changed in each."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import ClassVar
 
 from mqgate.brokers.activemq.denial import Denied
@@ -45,30 +44,35 @@ class Commands:
     def take(self, frame: Chunk) -> None:
         command = decode(frame, self._version, self._HANDLERS)
         self._check_ids(command)
-        with self._answering_denials(command):
+        try:
             if self._HANDLERS[command["type"]](self, command):
                 self._forward(command)
+        except (Denied, BadName, Forgery) as error:
+            self._answer_denial(command, error)
 
     def refuses_start(self, start: Chunk) -> bool:
         """Whether a long message is denied by its first fields. If so, it has been answered."""
         message = decode_message_start(start, self._version)
         self._check_ids(message)
-        with self._answering_denials(message):
+        try:
             self._access.refuse_send_early(names.parts_of(message["destination"]))
             return False
+        except (Denied, BadName, Forgery) as error:
+            self._answer_denial(message, error)
         return True
 
-    @contextlib.contextmanager
-    def _answering_denials(self, command: Record) -> Iterator[None]:
-        try:
+    def _answer_denial(self, command: Record, error: Exception) -> None:
+        # Not a `contextmanager`: on Python 3.12, an exception that one of those swallows stays in
+        # a reference cycle, and keeps the denied frame in memory.
+        reason = str(error)
+        if not isinstance(error, Denied):
             try:
-                yield
-            except (BadName, Forgery) as error:
-                self._access.forbid(str(error))
-        except Denied as denial:
-            if command["type"] != Type.TRANSACTION:
-                self.transactions.doom(command.get("transaction"))
-            self._answers.reply(frames.failure(command, str(denial)))
+                self._access.forbid(reason)
+            except Denied as denial:
+                reason = str(denial)
+        if command["type"] != Type.TRANSACTION:
+            self.transactions.doom(command.get("transaction"))
+        self._answers.reply(frames.failure(command, reason))
 
     def _forward(self, command: Record) -> None:
         if transaction := command.get("transaction"):
@@ -131,9 +135,11 @@ class Commands:
         return False
 
     def _check_body(self, message: Record, ends_head: bool) -> Steps[None]:
-        with self._answering_denials(message):
+        try:
             yield from messages.check_body(message, ends_head)
             self._forward(message)
+        except (Denied, BadName, Forgery) as error:
+            self._answer_denial(message, error)
 
     def _unsubscribe(self, info: Record) -> bool:
         from_java(info["subscription"] or b"")  # so that a name has one spelling
