@@ -116,6 +116,14 @@ class Client:
         self.call(Connection.Open(vhost), 0)
         self.call(Channel.Open())
 
+    def try_open(self, user="alice", password=None, frame_max=131072):
+        """The first refusal in a handshake for the vhost /, or connection.open-ok."""
+        self.start("PLAIN", f"\0{user}\0{password or f'{user}-pw'}")
+        if not isinstance(reply := self.receive(), Connection.Tune):
+            return reply
+        self.send(method(Connection.TuneOk(10, frame_max, 0), 0), method(Connection.Open("/"), 0))
+        return self.receive()
+
     def send(self, *frames):
         self.socket.sendall(b"".join(frames))
 

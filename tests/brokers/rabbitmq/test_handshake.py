@@ -3,17 +3,8 @@
 import pytest
 
 from tests.brokers.rabbitmq.conftest import RULES, USERS, guard
-from tests.brokers.rabbitmq.frames import Client, Connection, Queue, method
+from tests.brokers.rabbitmq.frames import Client, Connection, Queue
 from tests.support.launchers.rabbitmq import RELEASE_4
-
-
-def opening(client, user="alice", password=None, vhost="/", frame_max=131072):
-    """The first refusal, or connection.open-ok."""
-    client.start("PLAIN", f"\0{user}\0{password or f'{user}-pw'}")
-    if not isinstance(reply := client.receive(), Connection.Tune):
-        return reply
-    client.send(method(Connection.TuneOk(10, frame_max, 0), 0), method(Connection.Open(vhost), 0))
-    return client.receive()
 
 
 def test_the_greeting_of_amqp_0_9_is_served_as_the_broker_serves_it(node, guarded):
@@ -27,12 +18,12 @@ def test_the_greeting_of_amqp_0_9_is_served_as_the_broker_serves_it(node, guarde
 
 def test_a_frame_max_that_only_rabbitmq_4_refuses_is_named(tmp_path, guarded, node_4):
     with Client(guarded.port) as client:
-        assert isinstance(opening(client, frame_max=4096), Connection.OpenOk)
+        assert isinstance(client.try_open(frame_max=4096), Connection.OpenOk)
     with guard(tmp_path, node_4) as gate:
         with Client(gate.port) as client:
-            assert isinstance(opening(client, frame_max=8192), Connection.OpenOk)
+            assert isinstance(client.try_open(frame_max=8192), Connection.OpenOk)
         with Client(gate.port) as client:
-            close = opening(client, frame_max=4096)
+            close = client.try_open(frame_max=4096)
         cause = (
             f"RabbitMQ {RELEASE_4} needs a frame_max of at least 8192, and the client asks for 4096"
         )
@@ -45,7 +36,7 @@ def test_a_vhost_that_the_service_account_lacks_is_named(tmp_path, each_node):
     upstream = {"address": each_node.address, "username": "team", "password": "team-pw"}
     with guard(tmp_path, each_node, listener={"upstream": upstream}) as gate:
         with Client(gate.port) as client:
-            close = opening(client)
+            close = client.try_open()
         cause = "the service account has no permissions in vhost '/'"
         assert (close.reply_code, cause in close.reply_text) == (320, True)
         gate.wait_for("broker_refused", reason=cause)
@@ -66,5 +57,5 @@ def test_only_a_lock_out_is_told_from_a_wrong_password(tmp_path, node, deny, cod
     with guard(tmp_path, node, rules, USERS) as gate:
         for password, expected in (("alice-pw", code), ("wrong", 403)):
             with Client(gate.port) as client:
-                assert opening(client, password=password).reply_code == expected
+                assert client.try_open(password=password).reply_code == expected
         assert not gate.events("login")

@@ -198,7 +198,8 @@ def test_a_kubernetes_volume_is_followed_through_its_swaps(tmp_path, node):
         assert is_told_to_leave(bob)
         with gate.reloading():
             publish(3, with_bob(password="new"), RULES)
-        assert not is_refused(gate.port, "bob", "new")
+        with Client(gate.port) as client:
+            assert client.try_open("bob", "new").name == "Connection.OpenOk"
         assert not gate.events("reload_failed")
 
 
@@ -209,10 +210,12 @@ def test_files_come_and_go_in_a_folder(tmp_path, node):
         gate.change(settings={"rules": ["rules.yaml", "more"]})
         with gate.reloading():
             write_file(tmp_path / "more" / "bob.yaml", {"rules": [BOB_OUT]})
-        assert is_refused(gate.port, "bob")
+        with Client(gate.port) as client:
+            assert client.try_open("bob").reply_code == 530
         with gate.reloading():
             (tmp_path / "more" / "bob.yaml").unlink()
-        assert not is_refused(gate.port, "bob")
+        with Client(gate.port) as client:
+            assert client.try_open("bob").name == "Connection.OpenOk"
 
 
 @pytest.mark.parametrize("workers", [1, 2])
