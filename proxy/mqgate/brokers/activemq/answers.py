@@ -10,7 +10,7 @@ MAX_WAIT_SECONDS = 2.0
 _MAX_WAITING_BYTES = 16 * 1024  # past this, the client is not read
 
 
-class _Waiting(NamedTuple):
+class _QueuedAnswer(NamedTuple):
     due: int  # how many answers of the broker's go first
     frame: bytes
 
@@ -28,7 +28,7 @@ class AnswerQueue:
     def __init__(self, filter: Filter) -> None:
         self.asked = 0
         self.answered = 0
-        self.waiting: list[_Waiting] = []
+        self.waiting: list[_QueuedAnswer] = []
         self._filter = filter
         self._size = 0
 
@@ -58,7 +58,7 @@ class AnswerQueue:
                 filter.broker_buffer.insert(frame)
                 return
             filter.after(MAX_WAIT_SECONDS, self._give_up)
-        self.waiting.append(_Waiting(due, frame))
+        self.waiting.append(_QueuedAnswer(due, frame))
         self._resize(len(frame))
         self.release()
 

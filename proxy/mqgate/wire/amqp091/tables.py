@@ -22,7 +22,7 @@ class RepeatedKey(ConnectionException):
     """A table has a key twice. Parsers differ on which value wins, so neither can be trusted."""
 
 
-class Field(NamedTuple):
+class FieldValue(NamedTuple):
     """A value in a table or array, undecoded. A nested table is not parsed."""
 
     kind: int
@@ -58,19 +58,21 @@ def _entries(data: bytes, keyed: bool) -> Iterator[tuple[bytes, int, int, int]]:
         raise ConnectionException(f"a table or array has over {MAX_TABLE_ENTRIES} entries")
 
 
-def pick(table: bytes, *keys: bytes) -> dict[bytes, Field]:
+def pick(table: bytes, *keys: bytes) -> dict[bytes, FieldValue]:
     """These keys' values in a table without its length prefix. Raises `RepeatedKey`."""
-    found: dict[bytes, Field] = {}
+    found: dict[bytes, FieldValue] = {}
     for key, kind, start, end in _entries(table, keyed=True):
         if key in found:
             raise RepeatedKey(f"'{key.decode()}' is given twice")
         if key in keys:
-            found[key] = Field(kind, table[start:end])
+            found[key] = FieldValue(kind, table[start:end])
     return found
 
 
-def items(array: bytes) -> list[Field]:
-    return [Field(kind, array[start:end]) for _, kind, start, end in _entries(array, keyed=False)]
+def items(array: bytes) -> list[FieldValue]:
+    return [
+        FieldValue(kind, array[start:end]) for _, kind, start, end in _entries(array, keyed=False)
+    ]
 
 
 def table(entries: Mapping[str, object]) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from mqgate.brokers.activemq import destinations
-from mqgate.brokers.activemq import permissions as rights
+from mqgate.brokers.activemq import permissions
 from mqgate.brokers.activemq.destinations import BadName, Destination, Kind
 from mqgate.brokers.activemq.importer.source import (
     BrokerFiles,
@@ -26,8 +26,8 @@ _PARTS = ("authorizationEntries", _TEMP, "defaultEntry")
 _EVERYTHING = (Destination(Kind.QUEUE, ">"), Destination(Kind.TOPIC, ">"))
 _TEMPORARY = (Destination(Kind.TEMP_QUEUE, ">"),)
 _RESERVED = (
-    *rights.RESERVED,
-    rights.Reserved("ActiveMQ.Scheduler.Management", "", (Kind.QUEUE, Kind.TOPIC), ("write",)),
+    *permissions.RESERVED,
+    permissions.Reserved("ActiveMQ.Scheduler.Management", "", (Kind.QUEUE, Kind.TOPIC), ("write",)),
 )
 _SPECIAL = re.compile(r"[*+#>$]")
 

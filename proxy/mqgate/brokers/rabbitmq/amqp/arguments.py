@@ -48,7 +48,7 @@ def _strings(arguments: bytes, *keys: bytes) -> list[bytes | None]:
     return [found[key].raw if key in found else None for key in keys]
 
 
-def _pick(table: bytes, *keys: bytes) -> dict[bytes, tables.Field]:
+def _pick(table: bytes, *keys: bytes) -> dict[bytes, tables.FieldValue]:
     """A repeated key closes only the channel."""
     try:
         return tables.pick(table, *keys)

@@ -102,6 +102,6 @@ def amqplain(response: bytes) -> tuple[bytes, bytes]:
     return found["LOGIN"].raw, found["PASSWORD"].raw
 
 
-def _pick(table: bytes, *keys: str) -> dict[str, tables.Field]:
+def _pick(table: bytes, *keys: str) -> dict[str, tables.FieldValue]:
     found = tables.pick(table, *map(str.encode, keys))
     return {key.decode(): value for key, value in found.items()}
