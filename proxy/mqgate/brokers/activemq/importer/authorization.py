@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from mqgate.brokers.activemq import destinations
-from mqgate.brokers.activemq import permissions
+from mqgate.brokers.activemq import destinations, permissions
 from mqgate.brokers.activemq.destinations import BadName, Destination, Kind
 from mqgate.brokers.activemq.importer.source import (
     BrokerFiles,
