@@ -12,6 +12,8 @@ from typing import Any
 
 import trio
 
+from mqgate.caches import BoundedSet
+
 Fields = dict[str, object]
 
 REPEAT_SECONDS = 2
@@ -158,7 +160,7 @@ class Log:
         # Called with each line's fields, as printed.
         self.sinks: list[Callable[[Fields], None]] = []
         self._repeats: dict[str, tuple[str, Fields, int]] = {}
-        self._allowed: set[int] = set()
+        self._allowed = BoundedSet[int](_MAX_REMEMBERED)
         self._error_descriptor = error_descriptor
         # How many lost lines have been reported: in the log itself, and on standard error.
         self._dropped_in_log = self._dropped_on_stderr = 0
@@ -199,9 +201,7 @@ class Log:
 
     def _print_once(self, key: int, fields: Fields) -> None:
         if key not in self._allowed:
-            if len(self._allowed) >= _MAX_REMEMBERED:
-                self._allowed.clear()
-            self._allowed.add(key)
+            self._allowed.remember(key)
             self._print("allowed", fields)
 
     def print_repeats(self) -> None:
