@@ -19,14 +19,14 @@ BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haprox
 PYTEST_OPTIONS := -q -n 2 --dist loadgroup --no-loadscope-reorder
 PYTEST := $(BIN)/pytest $(PYTEST_OPTIONS)
 
-.PHONY: demo test test-quick test-pythons lint bench soak fuzz lock schemas
+.PHONY: demo test test-quick test-pythons lint bench soak fuzz lock schemas need-micromamba
 
 demo: .venv/ready
 	$(if $(wildcard tests/support/launchers/$(BROKER).py),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
 	@$(NEED) $(PACKAGES_$(BROKER))
 	$(BIN)/python -m tests.system.demo.$(BROKER)
 
-test: .venv/ready
+test: need-micromamba .venv/ready
 	@$(NEED) $(BROKERS) bubblewrap chromium kcat nftables openssl
 	@command -v kubectl >/dev/null || $(NEED) kubernetes-client
 	go=$$(tests/need-go) && PATH="$$go:$$PATH" $(PYTEST) $(ARGS)
@@ -35,9 +35,13 @@ test: .venv/ready
 test-quick: .venv/ready
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# The quick tests on each other supported Python, from conda-forge. Needs micromamba.
-test-pythons: .venv/ready
+# The quick tests on each other supported Python, from conda-forge.
+test-pythons: need-micromamba .venv/ready
 	$(BIN)/python -m tests.support.other_pythons $(PYTEST_OPTIONS) -m "not slow" $(ARGS)
+
+need-micromamba:
+	@command -v micromamba >/dev/null || \
+	  { echo "These tests fetch programs from conda-forge: install micromamba and put it on PATH." >&2; exit 1; }
 
 lint: .venv/ready
 	$(BIN)/ruff check
