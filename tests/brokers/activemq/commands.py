@@ -90,8 +90,8 @@ def openwire_filter(session, version=NEWEST, idle=0, reconnect=False):
     )
 
 
-def stomp_filter(session, version=b"1.2", heart_beat=0, has_composites=True):
-    return StompFilter(_access(session), version, heart_beat, has_composites)
+def stomp_filter(session, version=b"1.2", heart_beat=0):
+    return StompFilter(_access(session), version, heart_beat)
 
 
 class OpenWireSocket:

@@ -67,6 +67,20 @@ def test_a_durable_subscription_needs_own_and_the_refusal_says_why(java, gate, n
     assert text(alice.durable(topic, "s")) == "hello"
 
 
+def test_no_wildcard_consumer_queue_is_made_since_others_could_drain_it(
+    java, stomper, gate, direct
+):
+    queue = "Consumer.*.VirtualTopic.news.>"
+    with pytest.raises(JavaError, match="spills"):
+        java.connect(gate.port, "alice").consumer(queue)
+    with pytest.raises(StompError, match="spills"):
+        stomper(gate.ports["stomp"], "alice").subscribe(queue)
+    consumer = direct.consumer("Consumer.A.VirtualTopic.news.public")
+    for topic in ("private", "public"):
+        direct.send(f"topic://VirtualTopic.news.{topic}", topic)
+    assert text(consumer) == "public"
+
+
 def test_doctor_names_what_the_broker_lacks(broker, tmp_path):
     (lacking,) = findings(tmp_path, broker.listener("openwire", **SERVICE))
     assert "which durable subscriptions exist" in lacking

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from mqgate.brokers.activemq.stomp.dialect import has_composites
 from mqgate.errors import ProtocolError
 from tests.brokers.activemq.commands import stomp_filter
 from tests.brokers.activemq.environment import RULES, USERS
@@ -192,7 +191,8 @@ def test_what_the_broker_would_ignore_is_not_forwarded(filter):
     [(b"ActiveMQ/5.11.4", False), (b"", False), (b"ActiveMQ/5.13.0", True), (b"ActiveMQ", True)],
 )
 def test_a_composite_is_refused_where_the_broker_would_read_other_names(harness, server, passes):
-    filter = stomp_filter(harness.session(), has_composites=has_composites(server))
+    filter = stomp_filter(harness.session())
+    filter.access.broker_release = server.decode()
     frame = b"SEND\ndestination:/topic/open.a,/queue/open.b\n\n\0"
     forwarded, answer = say(filter, frame)
     assert (forwarded, b"5.12.3" in answer) == ((frame, False) if passes else (b"", True))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 from weakref import WeakSet
 
-from mqgate.brokers.activemq import denial, permissions
+from mqgate.brokers.activemq import denial, permissions, releases
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.client_ids import ClientId
 from mqgate.brokers.activemq.denial import Denied
@@ -46,6 +46,7 @@ class Access:
         self.catalog = catalog
         self.owners = owners
         self.client_id = client_id
+        self.broker_release = "unknown"  # as it announces it; set once it has answered
         self._connection_id = connection_id
         self._temporaries = BoundedSet[Destination](_MAX_REMEMBERED)  # made by this connection
         # What this connection has removed: its serial in the catalog, and when to stop waiting.
@@ -141,11 +142,18 @@ class Access:
         for part in parts:
             self._check_owner("read", part)
             self._require_all("read", part)
+            if part.wildcard and part.named_like_consumer_queue:
+                self._require_separate_wildcard_queues(part)
         for part in parts:
             if self._made_by_consumer(part, alone=len(parts) == 1 or durable):
                 self._require("create", part)
         if durable and len(parts) > 1:
             self.look_up(parts)
+
+    def _require_separate_wildcard_queues(self, part: Destination) -> None:
+        if not releases.is_at_least(self.broker_release, releases.SEPARATE_WILDCARD_QUEUES):
+            reason = "before ActiveMQ 5.15, a wildcard consumer queue spills to other consumers"
+            self.forbid(reason, part.request("read"))
 
     def _made_by_consumer(self, part: Destination, alone: bool) -> bool:
         if part.temporary:

@@ -87,6 +87,7 @@ class OpenWireFrontend(ActiveMqFrontend):
             raise
         if login["wants_answer"]:
             await client.send_all(encode(answer))
+        access.broker_release = agreed.release
         idle = idle_ms / 1000, agreed.idle_ms / 1000
         return OpenWireFilter(access, version, login, *idle), broker
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
+from mqgate.brokers.activemq import releases
 from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES
 from mqgate.brokers.activemq.denial import Denied, forbidden
 from mqgate.brokers.activemq.destinations import BadName, Destination
@@ -71,8 +72,7 @@ class Subscription:
 class Commands:
     """A handler takes a frame's headers, may edit them, and says whether to forward the frame."""
 
-    def __init__(self, filter: ActiveMqFilter, version: bytes, has_composites: bool) -> None:
-        self._has_composites = has_composites
+    def __init__(self, filter: ActiveMqFilter, version: bytes) -> None:
         self._access = filter.access
         self._answers = filter.answers
         self._client_buffer = filter.client_buffer
@@ -167,7 +167,9 @@ class Commands:
 
     def _read_names(self, value: bytes) -> tuple[Destination, ...]:
         parts = names.read(value)
-        if len(parts) > 1 and not self._has_composites:
+        if len(parts) > 1 and not releases.is_at_least(
+            self._access.broker_release, releases.STOMP_COMPOSITES
+        ):
             raise BadName("a composite destination over STOMP needs ActiveMQ 5.12.3 or later")
         return parts
 

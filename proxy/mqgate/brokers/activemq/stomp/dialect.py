@@ -1,6 +1,5 @@
 """STOMP frames as ActiveMQ reads them, which is not quite as the specification says."""
 
-import re
 from collections.abc import Mapping
 
 from mqgate.brokers.activemq.destinations import PADDING
@@ -27,19 +26,6 @@ MAX_FRAME_BYTES = 100 * 1024 * 1024 - 2 * MAX_HEAD_BYTES
 _MAX_ERROR_LENGTH = 2000
 _MAX_LENGTH_DIGITS = 10
 _PADDING = PADDING.encode()
-_RELEASE = re.compile(rb"ActiveMQ/(\d{1,4})\.(\d{1,4})\.(\d{1,4})")
-_FIRST_WITH_COMPOSITES = (5, 12, 3)
-
-
-def has_composites(server: bytes) -> bool:
-    """Whether the broker with this `server` header reads each part of a composite by its prefix.
-
-    To an older one, `/topic/a,/queue/b` is the topic `a` and the topic `/queue/b`. The oldest
-    send no such header, and some distributions' builds leave their release out of it.
-    """
-    if release := _RELEASE.match(server):
-        return tuple(map(int, release.groups())) >= _FIRST_WITH_COMPOSITES
-    return bool(server)
 
 
 def unescape(value: bytes, version: bytes) -> bytes:

@@ -21,13 +21,11 @@ _HEART_BEAT = b"\n"
 
 
 class StompFilter(ActiveMqFilter):
-    def __init__(
-        self, access: Access, version: bytes, heart_beat: float = 0, has_composites: bool = True
-    ) -> None:
+    def __init__(self, access: Access, version: bytes, heart_beat: float = 0) -> None:
         """`heart_beat` is the longest silence that the client has promised, or 0."""
         super().__init__(access)
         self._version = version
-        self._commands = Commands(self, version, has_composites)
+        self._commands = Commands(self, version)
         self._token = b"mqgate-" + secrets.token_hex(8).encode()
         self._client_stream = ClientStream(self, self._commands, version, self._count_removals)
         self._broker_stream = BrokerStream(

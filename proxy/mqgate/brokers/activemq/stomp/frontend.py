@@ -94,8 +94,8 @@ class StompFrontend(ActiveMqFrontend):
         await client.send_all(server_frame(answer.command, answer.headers, OLDEST))
         access = Access(session, self.catalog, self.broker.owners_for(session.listener), client_id)
         promised_ms = int(connect.get(b"heart-beat", b"0").partition(b",")[0])
-        has_composites = dialect.has_composites(answer.headers.get(b"server", b""))
-        return StompFilter(access, version, promised_ms / 1000, has_composites), broker
+        access.broker_release = answer.headers.get(b"server", b"").decode(errors="replace")
+        return StompFilter(access, version, promised_ms / 1000), broker
 
     async def watch(self, caught_up: Callable[[], None]) -> None:
         if context := await self._sibling.find():
