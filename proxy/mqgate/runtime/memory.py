@@ -172,6 +172,12 @@ class MemoryAccount:
         unmetered = max(0, UNMETERED_BYTES - self._held - self._credit)
         return unmetered + max(0, self._budget.room_for(self._user))
 
+    @property
+    def reserve_limit(self) -> int:
+        """The most that the holder of the reserve may hold in all."""
+        in_pool = UNMETERED_BYTES + self._charged + self._budget.room_for(self._user or "")
+        return self._budget.frame_size + max(self._before_reserve, in_pool)
+
     def set_user(self, user: str) -> None:
         if self._user is not None and self._charged:
             self._budget.charge(self._user, -self._charged)

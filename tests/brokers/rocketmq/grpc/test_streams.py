@@ -369,7 +369,8 @@ def test_a_large_send_gets_credit_only_once_the_budget_has_room_for_it():
     filter, request = connection.filter, send("orders", bytes(MB - 1000))
     connection.call("SendMessage", request)
     assert (connection.forwarded, filter.session.memory.refused > MB // 2) == ([], True)
-    assert filter.held_bytes <= 65535
+    [call] = filter._calls.open.values()
+    assert call.requests.counted <= 65535
     trio.run(filter.session.memory.wait)
     filter.retry_reservations()
     connection.pump()

@@ -22,6 +22,9 @@ from mqgate.wire.http2.headers import Headers, encode
 from mqgate.wire.http2.streams import Http2Stream
 
 _MAX_TELEMETRY = 8  # a client has one, and each may hold many permissions to recheck on reload
+# About what the objects of one call take. Each call past the first few is charged for them.
+CALL_BYTES, UNMETERED_CALLS = 2048, 32
+_HEADER_FIELD_BYTES = 128  # likewise, for one header besides its value
 # The values of `grpc-status`.
 OK, UNIMPLEMENTED, INTERNAL, UNAVAILABLE, UNAUTHENTICATED = b"0", b"12", b"13", b"14", b"16"
 _REPLY_HEADERS = encode([(b":status", b"200"), (b"content-type", b"application/grpc")])
@@ -33,7 +36,16 @@ def _trailers(status: bytes, message: bytes) -> bytes:
 
 
 class GrpcCall:
-    __slots__ = ("answered", "authorizer", "client", "headers", "replies", "requests", "upstream")
+    __slots__ = (
+        "answered",
+        "authorizer",
+        "client",
+        "headers",
+        "overhead",
+        "replies",
+        "requests",
+        "upstream",
+    )
 
     def __init__(
         self,
@@ -45,12 +57,17 @@ class GrpcCall:
     ) -> None:
         self.client = client
         self.upstream: Http2Stream | None = None  # opened with the first message that is allowed
-        self.headers = headers
+        self.headers = headers  # until then
+        self.overhead = 0  # what it is charged besides its messages and headers
         self.authorizer = authorizer
         max_request = authorizer.rpc.max_size
         self.requests = MessageReader(limit if limit < max_request else max_request, count)
         self.replies = MessageReader(limit, count)
         self.answered = False  # whether the client has had a message
+
+
+def _size(headers: Headers) -> int:
+    return len(headers) * _HEADER_FIELD_BYTES + sum(map(len, headers.values()))
 
 
 class Calls:
@@ -75,8 +92,8 @@ class Calls:
         self.broker = Http2Connection(replies, filter.to_broker, server=False)
         self.caller = Caller(filter.session)
         self.open: dict[Http2Stream, GrpcCall] = {}
-        self.held = ByteCount()  # messages that are being gathered or authorized
-        self.request_credit = RequestCredit(filter, self.client)
+        self.held = ByteCount()  # calls, and messages that are being gathered or authorized
+        self.request_credit = RequestCredit(filter, self.client, self.broker)
         self._reply_credit = ReplyCredit(self.broker)
         self._filter = filter
         self._session = filter.session
@@ -128,7 +145,10 @@ class Calls:
             self._count_telemetry()
         authorizer = CallAuthorizer(rpc, session, self._shared)
         limit = session.limits.frame_size
-        self.open[stream] = GrpcCall(stream, headers, authorizer, limit, self.held)
+        call = self.open[stream] = GrpcCall(stream, headers, authorizer, limit, self.held)
+        if len(self.open) > UNMETERED_CALLS:
+            call.overhead = CALL_BYTES
+        self.held.total += call.overhead + _size(headers)
         if stream.peer_ended:
             self._request_data(stream, b"")
 
@@ -184,6 +204,8 @@ class Calls:
         if call.upstream is None:
             call.upstream = self.broker.open(self.caller.opening(call.headers))
             self._forwarded[call.upstream] = call
+            self.held.total -= _size(call.headers)
+            call.headers = {}
         self.broker.send_data(call.upstream, frame(message), call.authorizer.rpc is not TELEMETRY)
 
     def _await_more(self, call: GrpcCall, progress: bool = True) -> None:
@@ -271,6 +293,31 @@ class Calls:
 
     # Ending calls
 
+    def shed_requests(self, size: int) -> None:
+        """Free this much, by ending the newest calls whose request the broker has yet to get."""
+        unsent = {
+            call: call.requests.counted + len(call.upstream.waiting or b"")
+            if call.upstream
+            else call.requests.counted + _size(call.headers)
+            for call in self.open.values()
+        }
+        self._shed(unsent, size)
+
+    def shed_replies(self, size: int) -> None:
+        """Likewise for replies that are half received. The broker delivers those again."""
+        self._shed({call: call.replies.counted for call in self.open.values()}, size)
+
+    def _shed(self, held: dict[GrpcCall, int], size: int) -> None:
+        """The call that holds most is spared, so that one can always finish."""
+        spared = max(held, key=held.__getitem__, default=None)
+        for call in reversed(held):
+            if size > 0 and held[call] and call is not spared:
+                size -= held[call]
+                is_unseen = call.upstream is None
+                self.reset(
+                    call, ErrorCodes.REFUSED_STREAM if is_unseen else ErrorCodes.ENHANCE_YOUR_CALM
+                )
+
     def reset(self, call: GrpcCall, code: int) -> None:
         self._drop(call)
         self.client.reset(call.client, code)
@@ -300,6 +347,7 @@ class Calls:
 
     def _drop(self, call: GrpcCall) -> None:
         del self.open[call.client]
+        self.held.total -= call.overhead + (_size(call.headers) if call.headers else 0)
         if call.requests.counted or call.replies.counted:
             call.requests.discard()
             call.replies.discard()

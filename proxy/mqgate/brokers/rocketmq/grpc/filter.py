@@ -6,7 +6,13 @@ from h2.errors import ErrorCodes
 
 from mqgate.brokers.rocketmq.grpc import rpcs, schema
 from mqgate.brokers.rocketmq.grpc.authorizer import GrpcListenerState
-from mqgate.brokers.rocketmq.grpc.calls import UNAUTHENTICATED, UNAVAILABLE, Calls
+from mqgate.brokers.rocketmq.grpc.calls import (
+    CALL_BYTES,
+    UNAUTHENTICATED,
+    UNAVAILABLE,
+    UNMETERED_CALLS,
+    Calls,
+)
 from mqgate.errors import ProtocolError, Refused, TemporaryRefusal
 from mqgate.policy import Subject
 from mqgate.runtime.buffer import FrameBuffer
@@ -34,8 +40,8 @@ class GrpcFilter(Filter):
     All messages that are gathered or queued count against the memory budget. A large request gets
     its credit only once it has been reserved. Anything else is charged as it arrives, and if the
     budget refuses that, its sender is not read until there is room. A connection that is refused
-    waits for the budget's reserve. With that it is always read, bounded only by HTTP/2's windows,
-    so half-read messages cannot wait for each other for ever.
+    waits for the budget's reserve. With that its client is always read, so half-read messages
+    cannot wait for each other for ever. If they outgrow the reserve too, the newest calls end.
     """
 
     def __init__(self, session: Session, shared: GrpcListenerState) -> None:
@@ -48,6 +54,7 @@ class GrpcFilter(Filter):
         self._leaving: str | None = None
         self._subject_before_login: Subject | None = None  # set during a further login
         self._held_before = 0  # tells whether it is the side just read that has added bytes
+        self._had_reserve = False  # lately, so the broker or a request may still be kept waiting
         self._control_frames = 0.0
         self._counted_at = self._ping_due = session.now()
 
@@ -71,15 +78,38 @@ class GrpcFilter(Filter):
         self._after_events(buffer)
 
     def on_memory(self) -> None:
+        self._had_reserve |= self.session.memory.has_reserve
         if self._charge():
             self.pause_client(False)
             self.pause_broker(False)
         self._calls.request_credit.admit()
 
+    def _held(self) -> int:
+        return self._calls.held.total + self._client.waiting_bytes + self._broker.waiting_bytes
+
+    def _excess(self) -> int:
+        """How much the holder of the reserve has beyond what the budget allows it."""
+        return self._held() - self.session.memory.reserve_limit
+
+    def _stay_within_reserve(self, side: FrameBuffer) -> None:
+        calls, client = self._calls, self._client
+        if self._excess() > 0 and self._held() > self._held_before:
+            if side is self.client_buffer:
+                calls.shed_requests(self._excess())
+            elif not client.waiting_bytes:
+                calls.shed_replies(self._excess())
+        # Whole replies need not be given up: there is room again once the client takes them.
+        self.pause_broker(client.waiting_bytes > 0 and self._excess() > 0)
+        self._had_reserve = True
+        calls.request_credit.admit()
+
+    def _has_room_for_call(self) -> bool:
+        """Polls last long, so more of them are refused rather than made to wait."""
+        return self._held() - self.held_bytes + CALL_BYTES <= self.session.memory.room
+
     def _charge(self) -> bool:
         """Bring the memory budget up to date. Returns whether it has room for all that is held."""
-        queued = self._client.waiting_bytes + self._broker.waiting_bytes
-        growth = self._calls.held.total + queued - self.held_bytes
+        growth = self._held() - self.held_bytes
         if growth < 0 or self.session.memory.has_reserve:
             self.hold(growth)
         elif growth and not self.reserve(growth):
@@ -89,6 +119,12 @@ class GrpcFilter(Filter):
     def _after_events(self, side: FrameBuffer) -> None:
         """Charge the budget for what `side` has sent, give more credit, and close if it is time."""
         client, broker = self._client, self._broker
+        if self.session.memory.has_reserve:
+            self._stay_within_reserve(side)
+        elif self._had_reserve:
+            self._had_reserve = False
+            self.pause_broker(False)
+            self._calls.request_credit.admit()
         held = self._calls.held.total + client.waiting_bytes + broker.waiting_bytes
         if held != self.held_bytes and not self._charge() and held > self._held_before:
             (self.pause_client if side is self.client_buffer else self.pause_broker)(True)
@@ -120,7 +156,8 @@ class GrpcFilter(Filter):
     # Logins
 
     def _call(self, stream: Http2Stream, headers: Headers) -> None:
-        if self._leaving:
+        is_metered = len(self._calls.open) >= UNMETERED_CALLS
+        if self._leaving or (is_metered and not self._has_room_for_call()):
             self._client.reset(stream, ErrorCodes.REFUSED_STREAM)
         elif self._caller.is_logged_in(headers):
             self._calls.begin(stream, headers)

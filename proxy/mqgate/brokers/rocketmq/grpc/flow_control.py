@@ -23,8 +23,9 @@ _CHECKS_IN_A_STALL = 6
 class RequestCredit:
     """Gives the client's streams credit. A large request first needs room in the memory budget."""
 
-    def __init__(self, filter: Filter, connection: Http2Sender) -> None:
+    def __init__(self, filter: Filter, connection: Http2Sender, broker: Http2Sender) -> None:
         self._filter = filter
+        self._broker = broker
         self._connection = connection
         self._admitted: dict[Http2Stream, int] = {}  # with the size of its message
         self._queued: dict[Http2Stream, MessageReader] = {}
@@ -70,7 +71,7 @@ class RequestCredit:
             rest = reader.size - reader.counted
             if memory.has_reserve:
                 # The budget's reserve is for one message at a time, and always lets that one end.
-                if self._admitted:
+                if self._admitted or self._broker.waiting_bytes:
                     return
                 self._filter.hold(rest)
             elif not self._filter.reserve(rest):
