@@ -2,6 +2,7 @@ import pytest
 
 from tests.brokers.rocketmq.clients.java import java_client
 from tests.brokers.rocketmq.clients.raw import Client
+from tests.brokers.rocketmq.helpers import MIGRATED_ACL
 from tests.support.launchers.rocketmq import rocketmq
 
 
@@ -12,6 +13,9 @@ def broker(tmp_path_factory):
     settings = {"messageDelayLevel": " ".join(["1s"] * 18), "recallMessageEnable": "true"}
     settings["appendTopicForTimerDeleteKey"] = "true"
     folder = tmp_path_factory.mktemp("rocketmq")
+    settings["migrateAuthFromV1Enabled"] = "true"
+    (folder / "conf").mkdir()
+    (folder / "conf/plain_acl.yml").write_text(MIGRATED_ACL)
     with rocketmq(folder, grpc=True, acl="authorization", settings=settings) as server:
         yield server
 

@@ -14,6 +14,17 @@ from tests.support.gate import gate
 from tests.support.processes import HOST
 from tests.support.sessions import FilterHarness, settle, take
 
+# An ACL 1.0 file, which the shared broker turns into ACL 2.0 as it starts.
+MIGRATED_ACL = """
+accounts:
+  - accessKey: migrated
+    secretKey: migrated-pw
+    defaultTopicPerm: DENY
+    defaultGroupPerm: DENY
+    topicPerms: [m-all=ALL, m-pub=PUB, m-sub=SUB, m-deny=DENY]
+    groupPerms: [m-all=ALL, m-deny=DENY]
+"""
+
 
 def users(*names, **details):
     everyone = (*names, *details)

@@ -60,12 +60,37 @@ def test_white_lists_are_reported_and_grant_nothing():
     assert "secret" not in " ".join(imported.notes)
 
 
-def test_a_permission_that_rocketmq_does_not_know_denies(tmp_path):
+def test_a_permission_with_no_clear_meaning_denies(tmp_path):
     imported = converted(
         tmp_path, (SAMPLES / "plain_acl.yml").read_text().replace("=PUB|", "=ALL|")
     )
     assert not may(imported, "billing", "write", "invoices")
     assert any("'ALL|SUB'" in note for note in imported.notes)
+
+
+@pytest.mark.parametrize(
+    ("word", "actions"),
+    [
+        ("ALL", ["read", "write", "delete"]),
+        ("all", ["read", "write", "delete"]),
+        ("pub", ["write"]),
+        ("Sub | Pub", ["read", "write"]),
+        ("PUB,SUB", ["read", "write"]),
+        ("deny", []),
+    ],
+)
+def test_an_undocumented_permission_counts_as_it_reads_and_is_reported(tmp_path, word, actions):
+    keys = f"defaultTopicPerm: SUB, topicPerms: ['a={word}']"
+    imported = converted(tmp_path, f"accounts: [{{accessKey: alice, secretKey: s3cret, {keys}}}]")
+    allowed = [each for each in ("read", "write", "delete") if may(imported, "alice", each, "a")]
+    assert allowed == actions
+    assert any(f"{word!r} is taken as" in note for note in imported.notes)
+
+
+def test_an_import_of_one_table_names_the_other(tmp_path):
+    listed_users, header, acls = (SAMPLES / "mqadmin.txt").read_text().partition("#Subject")
+    assert "listAcl" in converted(tmp_path, listed_users).why_no_rules
+    assert "listUser" in converted(tmp_path, header + acls).why_no_users
 
 
 def test_acl2_as_tables_or_json():

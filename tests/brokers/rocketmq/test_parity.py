@@ -6,6 +6,7 @@ import pytest
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.raw import DENIED, Client
+from tests.brokers.rocketmq.helpers import MIGRATED_ACL, guarding
 from tests.support.gate import gate, mqgate
 from tests.support.launchers.rocketmq import BROKER_PORT, PASSWORD, USERNAME
 
@@ -134,6 +135,30 @@ def verdicts(broker, java, tmp_path_factory):
                     allowed = (client.call(*request).code != DENIED for client in (direct, guarded))
                     found[name, request[0], index] = tuple(allowed)
     return found
+
+
+def test_an_acl1_file_grants_what_the_broker_grants_after_migrating_it(broker, tmp_path):
+    (tmp_path / "plain_acl.yml").write_text(MIGRATED_ACL)
+    assert (
+        mqgate("import", "rocketmq", "plain_acl.yml", "--out", "out", cwd=tmp_path).returncode == 0
+    )
+    files = [(tmp_path / "out" / name).read_text() for name in ("users.yaml", "rules.yaml")]
+    topics = ("m-all", "m-pub", "m-sub", "m-deny", "m-unlisted")
+    for topic in topics:
+        broker.create_topic(topic)
+    with (
+        guarding(tmp_path / "gate", broker, *files) as running,
+        Client(BROKER_PORT, "migrated", host=broker.host) as direct,
+        Client(running.port, "migrated") as guarded,
+    ):
+        for client in (direct, guarded):
+            sent = [topic for topic in topics if client.send(topic).code != DENIED]
+            pulled = [
+                (group, topic)
+                for group, topic in itertools.product(("m-all", "m-deny"), topics)
+                if client.call(11, raw.pull_fields(group, topic)).code != DENIED
+            ]
+            assert (sent, pulled) == (["m-all", "m-pub"], [("m-all", "m-all"), ("m-all", "m-sub")])
 
 
 def differing(verdicts, pair):

@@ -13,14 +13,15 @@ _ACCOUNT_KEYS = (
     *("accessKey", "secretKey", "whiteRemoteAddress", "admin"),
     *("defaultTopicPerm", "defaultGroupPerm", "topicPerms", "groupPerms"),
 )
-_PERMISSIONS = {
+_MANAGING = ("create", "update", "delete", "get")
+_DOCUMENTED = {
     "DENY": (),
     "PUB": ("pub",),
     "SUB": ("sub",),
     "PUB|SUB": ("pub", "sub"),
     "SUB|PUB": ("pub", "sub"),
 }
-_MANAGING = ("create", "update", "delete", "get")
+_PERMISSIONS = {**_DOCUMENTED, "ALL": ("pub", "sub", *_MANAGING)}
 _NOT_YAML = "not valid YAML; look for tabs, no-break spaces, and values that need quotes"
 _NULL = "tag:yaml.org,2002:null"
 _WHITE_LIST = (
@@ -108,12 +109,16 @@ class _AclReader:
         return grants
 
     def _permission(self, node: yaml.Node, text: str) -> tuple[str, ...]:
-        if text.strip() not in _PERMISSIONS:
+        """Releases disagree about any word but the documented ones, so it counts as it reads."""
+        word = "".join(text.upper().replace(",", "|").split())
+        word = word if word in _PERMISSIONS else "DENY"
+        if text.strip() not in _DOCUMENTED:
             self._accounts.note(
-                f"{self._at(node)}: {text!r} is not one of {', '.join(_PERMISSIONS)},"
-                " so it denies, as it does in RocketMQ."
+                f"{self._at(node)}: {text!r} is taken as {word}."
+                f" For anything but {', '.join(_DOCUMENTED)}, RocketMQ denies everything up to"
+                " 5.3.2, and allows everything from 5.3.3."
             )
-        return _PERMISSIONS.get(text.strip(), ())
+        return _PERMISSIONS[word]
 
     def _pairs(self, node: yaml.Node, known: Collection[str]) -> dict[str, yaml.Node]:
         if not isinstance(node, yaml.MappingNode):

@@ -61,6 +61,12 @@ def translate(accounts: Accounts) -> Imported:
             " `write` on the topic CLUSTER_REPLY_TOPIC. Add those where applications rely on them."
         )
     result.notes += accounts.notes
+    if not accounts.users:
+        result.why_no_users = (
+            "the files list no accounts; for ACL 2.0, add `mqadmin listUser`'s output"
+        )
+    if not accounts.entries:
+        result.why_no_rules = "the files grant nothing; for ACL 2.0, add `mqadmin listAcl`'s output"
     return result
 
 
