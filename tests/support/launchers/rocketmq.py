@@ -18,6 +18,7 @@ from tests.support.java import JAVA, compiled, jars
 from tests.support.processes import eventually, running
 
 VERSION = "5.5.0"
+OLDEST = "4.9.7"
 CLUSTER = "DefaultCluster"
 NAMESRV_PORT = 9876
 BROKER_PORT = 10911  # further brokers follow in steps of 10
@@ -42,10 +43,10 @@ _SMALL_BROKER = {
 }
 
 
-def classpath():
+def classpath(version=VERSION):
     """The servers, the remoting client and `mqadmin`."""
-    parts = ("proxy", "namesrv", "tools")
-    return jars(*(f"org.apache.rocketmq:rocketmq-{part}:{VERSION}" for part in parts))
+    parts = ("broker" if version == OLDEST else "proxy", "namesrv", "tools")
+    return jars(*(f"org.apache.rocketmq:rocketmq-{part}:{version}" for part in parts))
 
 
 def _properties(path, values):
@@ -53,7 +54,8 @@ def _properties(path, values):
 
 
 class RocketMq:
-    def __init__(self, folder, space, brokers, grpc, java):
+    def __init__(self, folder, space, brokers, grpc, java, version):
+        self.version = version
         self.folder = folder
         self.namespace = space
         self.client_host, self.host = netns.join(netns.HERE, space)
@@ -123,7 +125,7 @@ class RocketMq:
             "-Drocketmq.broker.diskSpaceWarningLevelRatio=0.99",
             *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED),
             "-cp",
-            compiled(classpath(), Path(__file__).with_name("RocketMqServers.java")),
+            compiled(classpath(self.version), Path(__file__).with_name("RocketMqServers.java")),
             "RocketMqServers",
             self._proxy_mode,
             *self.ports,
@@ -214,6 +216,7 @@ def rocketmq(
     settings=None,
     proxy_settings=None,
     java=(*JAVA, "-Xmx512m"),
+    version=VERSION,
 ):
     """`acl` is None, "authentication", or "authorization" for all of ACL 2.0.
 
@@ -221,7 +224,7 @@ def rocketmq(
     broker; with `grpc="cluster"` it stands before them all.
     """
     with netns.namespace() as space:
-        server = RocketMq(Path(folder).resolve(), space, brokers, grpc, java)
+        server = RocketMq(Path(folder).resolve(), space, brokers, grpc, java, version)
         server.configure(acl, settings or {}, proxy_settings or {})
         try:
             server.start()

@@ -25,6 +25,7 @@ _KNOWN_FLAGS = RESPONSE | ONEWAY
 
 # The codes of responses. Those of requests are in `codes`.
 SUCCESS = 0
+SYSTEM_ERROR = 1
 SYSTEM_BUSY = 2
 NOT_SUPPORTED = 3
 UNAVAILABLE = 14

@@ -1,5 +1,5 @@
-import com.alibaba.fastjson2.JSON;
-import com.alibaba.fastjson2.JSONObject;
+import com.alibaba.fastjson.JSON;
+import com.alibaba.fastjson.JSONObject;
 import java.io.*;
 import java.util.*;
 import java.util.concurrent.*;
@@ -12,7 +12,6 @@ import org.apache.rocketmq.client.utils.MessageUtil;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.*;
 import org.apache.rocketmq.remoting.RPCHook;
-import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
 
 /** The stock remoting client and mqadmin, given one JSON order a line. See java.py. */
@@ -52,6 +51,11 @@ public class Driver {
                 producers.clear();
                 return null;
         }
+    }
+
+    /** For the methods that RocketMQ 4 lacks, so that this compiles against it too. */
+    static Object call(Object target, String method, Object... arguments) throws Exception {
+        return new java.beans.Expression(target, method, arguments).getValue();
     }
 
     static RPCHook login(JSONObject order) {
@@ -99,10 +103,10 @@ public class Driver {
             case "batch": return producer.send(List.of(message, new Message(topic, (body + "-2").getBytes()))).getMsgId();
             case "ordered": return producer.send(message, (queues, m, key) -> queues.get(0), null).getMsgId();
             case "delayed": message.setDelayTimeLevel(1); return producer.send(message).getMsgId();
-            case "timed": message.setDelayTimeMs(1000); return producer.send(message).getMsgId();
+            case "timed": call(message, "setDelayTimeMs", 1000L); return producer.send(message).getMsgId();
             case "recalled":
-                message.setDelayTimeSec(600);
-                return producer.recallMessage(topic, producer.send(message).getRecallHandle());
+                call(message, "setDelayTimeSec", 600L);
+                return call(producer, "recallMessage", topic, call(producer.send(message), "getRecallHandle"));
             case "request": return new String(producer.request(message, PATIENCE).getBody());
             // A check never commits these two, so only the producer's own word can.
             case "commit": return transact(producer, message, "COMMIT_MESSAGE", "UNKNOW");
@@ -130,8 +134,8 @@ public class Driver {
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setConsumeThreadMin(1);
         consumer.setMaxReconsumeTimes(1);
-        consumer.setClientRebalance(!how.endsWith("pop"));
-        if (how.equals("broadcast")) consumer.setMessageModel(MessageModel.BROADCASTING);
+        if (how.endsWith("pop")) call(consumer, "setClientRebalance", false);
+        if (how.equals("broadcast")) consumer.setMessageModel(Enum.valueOf(consumer.getMessageModel().getDeclaringClass(), "BROADCASTING"));
         consumer.subscribe(topic, "*");
         boolean failing = how.startsWith("failing");
         if (how.endsWith("orderly")) {
@@ -176,7 +180,7 @@ public class Driver {
         System.setOut(new PrintStream(printed, true));
         System.setErr(System.out);
         try {
-            MQAdminStartup.main0(order.getList("words", String.class).toArray(new String[0]), login(order));
+            MQAdminStartup.main0(order.getJSONArray("words").toArray(new String[0]), login(order));
         } finally {
             System.setErr(errors);
             System.setOut(errors);

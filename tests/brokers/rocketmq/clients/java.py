@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tests.support.java import JAVA, compiled
-from tests.support.launchers.rocketmq import classpath
+from tests.support.launchers.rocketmq import VERSION, classpath
 from tests.support.processes import eventually, stop
 
 
@@ -51,7 +51,7 @@ class JavaClient:
 
 
 @contextlib.contextmanager
-def java_client(folder):
+def java_client(folder, version=VERSION):
     argv = [
         *JAVA,
         "-Xmx256m",
@@ -59,7 +59,7 @@ def java_client(folder):
         f"-Drocketmq.home.dir={folder}",
         "-Drocketmq.client.rebalance.waitInterval=500",
         "-cp",
-        compiled(classpath(), Path(__file__).with_name("Driver.java")),
+        compiled(classpath(version), Path(__file__).with_name("Driver.java")),
         "Driver",
     ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

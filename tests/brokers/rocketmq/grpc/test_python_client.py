@@ -7,7 +7,7 @@ import pytest
 from tests.brokers.rocketmq.grpc.official import sdk
 from tests.brokers.rocketmq.grpc.real import everything, guarding, stored
 from tests.brokers.rocketmq.helpers import address, users
-from tests.support.processes import eventually
+from tests.support.processes import ROOT, eventually
 
 RULES = [everything("alice", "g-py-"), {"users": "alice", "allow": "read", "topic": "g-pyread"}]
 
@@ -22,8 +22,8 @@ def gate(broker, tmp_path_factory):
 
 
 @contextlib.contextmanager
-def started(kind, gate, *arguments, password="alice-pw"):
-    credentials = sdk.Credentials("alice", password)
+def started(kind, gate, *arguments, user="alice", password=None):
+    credentials = sdk.Credentials(user, password or f"{user}-pw")
     client = kind(sdk.ClientConfiguration(address(gate), credentials, "", 30), *arguments)
     client.startup()
     try:
@@ -52,6 +52,24 @@ def test_send_receive_postpone_and_acknowledge(gate):
     assert [each.body for each in received] == [body]
     assert gate.wait_for("login")["client"] == "PYTHON"
     assert not gate.events("denied", resource="g-py-orders")
+
+
+def test_the_ready_rules_serve_a_producer_and_another_teams_consumer(broker, tmp_path):
+    rules = (ROOT / "rules/rocketmq-teams.yaml").read_text()
+    people = users(olga={"groups": ["orders"]}, anna={"groups": ["analytics"]})
+    broker.create_topic("orders-grpc")
+    broker.create_group("analytics-grpc")
+    subscription = {"orders-grpc": sdk.FilterExpression()}
+    with (
+        guarding(tmp_path, broker, people, rules) as gate,
+        started(sdk.Producer, gate, ["orders-grpc"], user="olga") as producer,
+        started(sdk.SimpleConsumer, gate, "analytics-grpc", subscription, user="anna") as consumer,
+    ):
+        producer.send(message("orders-grpc", b"one"))
+        [received] = eventually(lambda: consumer.receive(16, 600), 120)
+        consumer.ack(received)
+    assert received.body == b"one"
+    assert not gate.events("denied")
 
 
 def test_a_denied_send_raises_and_stores_nothing(broker, gate):

@@ -69,6 +69,8 @@ async def _examine_broker(
     if unsigned.code == frames.SUCCESS and not all(host.is_loopback for host in hosts):
         text = f"{name} asks for no login, so whoever reaches its port gets round the rules"
         remedy = "set authenticationEnabled=true, with a Super user for mqgate"
+        if b"authenticationEnabled=" not in settings.body:  # a release before ACL 2.0
+            remedy = "set aclEnable=true, with an admin account for mqgate"
         findings.append(Finding("warning", text, remedy))
     return findings
 

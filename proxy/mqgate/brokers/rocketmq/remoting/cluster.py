@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mqgate.addresses import Endpoint
 from mqgate.brokers.rocketmq.remoting import bodies
-from mqgate.brokers.rocketmq.remoting.control import call_once
+from mqgate.brokers.rocketmq.remoting.control import call_once, refuses_account
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.router import AddressScheme, BrokerRouter
@@ -63,11 +63,33 @@ class Cluster:
         self.masters: list[Endpoint] = []  # those that were up at the last refresh
         self._context = context
         self._seen_at: dict[Replica, float] = {}
+        self._advertised: dict[int, tuple[Replica, float]] = {}  # by port: for whom last, and when
+
+    def broker_at(self, port: int) -> Replica | None:
+        """Where a port leads. While clients may have a route to it, that stays the same broker.
+
+        Otherwise, when a new broker or a reload takes a port over, their sends and offsets would
+        go to the wrong one.
+        """
+        holder = self.router.broker_at(port)
+        replica, at = self._advertised.get(port, (holder, 0.0))
+        if replica != holder and holder and time.monotonic() - at <= _FORGET_SECONDS:
+            return replica if replica in self.router.addresses else None
+        return holder
+
+    def advertise(self, replica: Replica, dialled: Endpoint) -> Endpoint | None:
+        """The address to put in a route, for a client that has dialled `dialled`."""
+        address = self.router.advertised_address(replica, dialled)
+        if address and (port := self.router.wanted_port(replica)):
+            if self.broker_at(port) != replica:
+                return None
+            self._advertised[port] = replica, time.monotonic()
+        return address
 
     async def refresh(self) -> None:
         """Ask the upstream for all brokers. Raises `BrokerUnavailable`."""
         reply = await call_once(self._context, None, frames.Command(codes.GET_BROKER_CLUSTER_INFO))
-        if reply.code in (frames.NOT_SUPPORTED, frames.NO_PERMISSION):
+        if reply.code in (frames.NOT_SUPPORTED, frames.NO_PERMISSION) or refuses_account(reply):
             self.is_name_server = False  # a name server checks no logins
             return
         now = time.monotonic()

@@ -1,5 +1,6 @@
 """A connection on which mqgate itself asks a name server or a broker, one request at a time."""
 
+import contextlib
 import re
 
 import trio
@@ -14,13 +15,19 @@ from mqgate.transport.stream import Stream
 from mqgate.wire.remoting import codes, frames
 from mqgate.wire.remoting.frames import PREFIX_SIZE, Command
 
+_LARGE_REPLY_BYTES = 64 << 10
 _ABOUT_THE_ACCOUNT = re.compile(
     r"check signature failed|username cannot be null|^User:\S+ (is|has no permission)"
+)
+_ABOUT_THE_ACCOUNT_IN_ACL1 = re.compile(
+    r"AclException: (Check signature failed|No acl config|No accessKey|No default perm|Need admin)"
 )
 
 
 def refuses_account(reply: Command) -> bool:
-    """The same code also says that a topic is read-only, so only the remark tells."""
+    """The same codes also stand for a read-only topic or any fault, so only the remark tells."""
+    if reply.code == frames.SYSTEM_ERROR:
+        return bool(_ABOUT_THE_ACCOUNT_IN_ACL1.search(reply.remark or ""))
     if reply.code != frames.NO_PERMISSION:
         return False
     return bool(_ABOUT_THE_ACCOUNT.search(reply.remark or ""))
@@ -33,14 +40,24 @@ def ping(*, name_server: bool = False) -> Command:
     return Command(codes.GET_MIN_OFFSET, {"topic": permissions.TEMPLATE_TOPIC, "queueId": "0"})
 
 
-async def exchange(stream: Stream, request: Command, max_size: int) -> Command:
-    """Send a request and return its reply, or an empty one for a one-way request."""
+async def exchange(
+    stream: Stream,
+    request: Command,
+    max_size: int,
+    large_replies: trio.CapacityLimiter | None = None,
+) -> Command:
+    """Send a request and return its reply, or an empty one for a one-way request.
+
+    The reply is outside the memory budget, so `large_replies` limits how many are read at once.
+    """
     await stream.send_all(request.encode())
     if request.flag & frames.ONEWAY:
         return Command(frames.SUCCESS)
     prefix = await stream.read_exactly(PREFIX_SIZE)
     size, _ = frames.measure(prefix, 0, max_size)
-    reply = frames.decode(prefix + await stream.read_exactly(size - PREFIX_SIZE), 0, size)
+    limiter = large_replies if size > _LARGE_REPLY_BYTES else None
+    async with limiter or contextlib.nullcontext():
+        reply = frames.decode(prefix + await stream.read_exactly(size - PREFIX_SIZE), 0, size)
     if not reply.flag & frames.RESPONSE or reply.opaque != request.opaque:
         raise ProtocolError("RocketMQ answered out of turn")
     return reply
@@ -49,14 +66,19 @@ async def exchange(stream: Stream, request: Command, max_size: int) -> Command:
 class ControlConnection:
     """Dials when first used, and adds its stream to `streams` for the owner of that to close."""
 
-    __slots__ = ("_address", "_context", "_lock", "_stream", "_streams")
+    __slots__ = ("_address", "_context", "_large_replies", "_lock", "_stream", "_streams")
 
     def __init__(
-        self, context: ListenerContext, address: Endpoint | None, streams: list[Stream]
+        self,
+        context: ListenerContext,
+        address: Endpoint | None,
+        streams: list[Stream],
+        large_replies: trio.CapacityLimiter | None = None,
     ) -> None:
         self._context = context
         self._address = address  # None for the listener's upstream
         self._streams = streams
+        self._large_replies = large_replies
         self._stream: Stream | None = None
         self._lock = trio.Lock()
 
@@ -81,7 +103,7 @@ class ControlConnection:
             self._stream = await self._context.dial(self._address)
             self._streams.append(self._stream)
         try:
-            return await exchange(self._stream, request, max_size)
+            return await exchange(self._stream, request, max_size, self._large_replies)
         except BaseException:
             self.close()
             raise

@@ -48,6 +48,12 @@ class UpstreamPeer(NamedTuple):
     is_fallback: bool = False
 
 
+def _broker_named(request: Command) -> str:
+    """The broker for which a request is meant. Older clients do not say."""
+    keys = sending.SENDS.get(request.code)
+    return request.fields.get(keys.broker if keys else "bname", "")
+
+
 class RemotingFilter(Filter):
     """Takes requests one at a time and in order, and hands each to the part that authorizes it.
 
@@ -107,10 +113,10 @@ class RemotingFilter(Filter):
 
     def _replica_has_moved(self, replica: Replica) -> bool:
         """Whether it has another address now, or its port at mqgate leads to another broker."""
-        router, address = self._shared.cluster.router, self._peer.address
-        if router.addresses.get(replica, address) != address:
+        cluster, address = self._shared.cluster, self._peer.address
+        if cluster.router.addresses.get(replica, address) != address:
             return True
-        return router.broker_at(self._peer.port) not in (replica, None)
+        return cluster.broker_at(self._peer.port) not in (replica, None)
 
     def _read_request(self, buffer: FrameBuffer) -> None:
         if not buffer.need(PREFIX_SIZE):
@@ -196,6 +202,9 @@ class RemotingFilter(Filter):
     def _authorize(self, request: Command) -> Steps[None]:
         if self._redirects(request):
             return
+        is_tracked = request.code in operations.READS or request.opaque < 0
+        if is_tracked and self._tracker.refuses_for_memory(request):
+            return
         if keys := sending.SENDS.get(request.code):
             yield from self._sends.send(request, keys)
         elif request.code == codes.HEART_BEAT:
@@ -214,6 +223,9 @@ class RemotingFilter(Filter):
         elif self._peer.is_fallback and request.code not in operations.NAME_SERVER:
             self._tell_to_reconnect(request, "the broker was away; connect again")
             self.close_between_frames("the client needs the broker, which was away")
+        elif (replica := self._peer.replica) and _broker_named(request) not in ("", replica.name):
+            # The client's route is out of date, as it can be after a restart of mqgate.
+            self._tracker.refuse(request, frames.UNAVAILABLE, f"this port leads to {replica.name}")
         else:
             return False
         return True
@@ -243,6 +255,8 @@ class RemotingFilter(Filter):
                 self._broker_requests.on_request(command)
             if not buffer.is_readable or self.time_slice.is_over():
                 break
+        if tracker.pending_bytes:
+            tracker.charge_pending()
         if self._draining:
             self._continue_drain()
 

@@ -140,11 +140,11 @@ class RemotingFrontend(Frontend):
         try:
             with session.asking_broker():
                 async with self._refreshing:
-                    if cluster.is_name_server is not False and not router.broker_at(port):
+                    if cluster.is_name_server is not False and not cluster.broker_at(port):
                         await cluster.refresh()
             if cluster.is_name_server is False:
                 return UpstreamPeer(), await _connect(session)
-            if not (replica := router.broker_at(port)):
+            if not (replica := cluster.broker_at(port)):
                 raise BrokerUnavailable("the name server knows no broker for this port")
             address = router.addresses[replica]
             return UpstreamPeer(replica, address, port), await _connect(session, address)

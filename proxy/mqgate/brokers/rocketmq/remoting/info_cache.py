@@ -26,10 +26,11 @@ FRESH_SECONDS = 1.0
 
 # A broker finds no more by one key. Each of a transaction's 15 checks adds a copy of its message.
 MAX_HALF_MESSAGES = 64
+_MAX_LARGE_REPLIES = 2
 _LISTED = re.compile(r'(?<=[\[,])"([^"]+)"(?=[\],])')
 _ANSWER_PATTERNS = {
-    # Only retry topics, less their prefix.
-    codes.GET_ALL_TOPIC_CONFIG: re.compile(r'"topicName":"%RETRY%([^"+]+)"'),
+    codes.GET_ALL_TOPIC_CONFIG: re.compile(r'"topicName":"([^"+]+)"'),
+    codes.GET_ALL_CONSUMER_OFFSET: re.compile(r'"([^"@]+@[^"@]+)":'),  # TOPIC@GROUP
     codes.GET_BROKER_CONFIG: re.compile(r"(?m)^\w+=(?:true|false)"),
     codes.GET_ALL_SUBSCRIPTIONGROUP_CONFIG: re.compile(r'"groupName":"([^"]+)"'),
     codes.QUERY_TOPIC_CONSUME_BY_WHO: _LISTED,
@@ -81,7 +82,11 @@ class BrokerInfoCache:
 
     async def has_topic(self, topic: str) -> bool:
         reply = await self.control.call(Command(codes.GET_TOPIC_CONFIG, {"topic": topic}))
-        return reply.code == frames.SUCCESS
+        if reply.code != frames.NOT_SUPPORTED:
+            return reply.code == frames.SUCCESS
+        async with self._asking:  # RocketMQ 4 can only list them all
+            await self._settings()
+            return topic in await self._ask(codes.GET_ALL_TOPIC_CONFIG)
 
     async def deleted_along_with(
         self, topic: str, may_start: Callable[[RetryUse], bool]
@@ -98,8 +103,9 @@ class BrokerInfoCache:
             ):
                 return found
             ending = f"_{topic}"
-            for name in await self._ask(codes.GET_ALL_TOPIC_CONFIG):
-                if not name.endswith(ending, 1):
+            for listed in await self._ask(codes.GET_ALL_TOPIC_CONFIG):
+                name = listed.removeprefix(permissions.RETRY)
+                if name == listed or not name.endswith(ending, 1):
                     continue
                 use = RetryUse(name.removesuffix(ending), topic)
                 others = await self._in_use(use.possible_collisions())
@@ -146,9 +152,17 @@ class BrokerInfoCache:
         question = code, *fields.values()
         if question not in self._answers:
             reply = await self.control.call(Command(code, fields))
-            if reply.code != frames.SUCCESS:
+            if reply.code == frames.SUCCESS:
+                words = _ANSWER_PATTERNS[code].findall(reply.body.decode(errors="replace"))
+            elif reply.code == frames.NOT_SUPPORTED and code == codes.QUERY_TOPICS_BY_CONSUMER:
+                # RocketMQ 4 can only list the offsets of all groups.
+                ending = f"@{fields['group']}"
+                listed = await self._ask(codes.GET_ALL_CONSUMER_OFFSET)
+                words = [each.removesuffix(ending) for each in listed if each.endswith(ending)]
+            elif reply.code == frames.NOT_SUPPORTED:
+                raise BrokerUnavailable(f"the broker lacks request {code}, which RocketMQ 4.9 has")
+            else:
                 raise BrokerUnavailable(f"the broker answers request {code} with {reply.code}")
-            words = _ANSWER_PATTERNS[code].findall(reply.body.decode(errors="replace"))
             self._answers[question] = frozenset(words)
         return self._answers[question]
 
@@ -157,6 +171,8 @@ class ClusterInfoCache:
     """The `ClusterInfo`: a `BrokerInfoCache` for each broker."""
 
     def __init__(self, context: ListenerContext, cluster: Cluster) -> None:
+        # Shared by the connections on which mqgate asks for each client.
+        self.large_replies = trio.CapacityLimiter(_MAX_LARGE_REPLIES)
         self._context = context
         self._cluster = cluster
         self._each: dict[Endpoint | None, BrokerInfoCache] = {}

@@ -66,11 +66,15 @@ class BrokerLookups:
 
     @cached_property
     def name_server(self) -> ControlConnection:
-        return ControlConnection(self._session.context, None, self._session.streams)
+        return self._control_connection(None)
 
     @cached_property
     def _broker(self) -> ControlConnection:
-        return ControlConnection(self._session.context, self._address, self._session.streams)
+        return self._control_connection(self._address)
+
+    def _control_connection(self, address: Endpoint | None) -> ControlConnection:
+        session, large_replies = self._session, self._cluster_info.large_replies
+        return ControlConnection(session.context, address, session.streams, large_replies)
 
     @property
     def _info(self) -> BrokerInfoCache:
@@ -101,17 +105,19 @@ class BrokerLookups:
         """
         reply = await self._ask(codes.VIEW_MESSAGE_BY_ID, offset=offset)
         if reply.code == frames.SUCCESS:
-            message = messages.read_stored(stored := reply.body)
+            message = messages.read_stored(reply.body)
             needs = permissions.topic("read", message.topic)
             if not all(map(self._session.would_allow, needs)):
                 return needs
+            came_from = messages.origins_in(reply.body)
+            del reply  # so that the message's body is not held during the next look-up
             place = {"topic": message.topic, "queueId": message.queue, "index": message.position}
             reply = await self._ask(codes.QUERY_CONSUME_QUEUE, **place, count=1)
             entries = bodies.read_reply(reply.body or b"{}").get("queueData") or ()
             if any(entry.get("physicOffset") == offset for entry in entries):
                 if handed_to:
                     needs += await self.retries.handing_back(handed_to, message)
-                return needs + origins.reading(messages.origins_in(stored))
+                return needs + origins.reading(came_from)
         raise ValueError("no message starts at this offset")
 
     async def recalling(self, request: Command) -> Required:
@@ -162,11 +168,11 @@ class BrokerLookups:
         document = bodies.read_reply(reply.body)
         table = document.get("brokerAddrTable") or {}
         entries = [*(document.get("brokerDatas") or ()), *table.values()]
-        router, dialled = self._cluster.router, self._session.local
-        await router.open_ports(self._cluster.learn(entries))
+        cluster, dialled = self._cluster, self._session.local
+        await cluster.router.open_ports(cluster.learn(entries))
         for entry in entries:
             brokers = (Replica(entry["brokerName"], int(number)) for number in entry["brokerAddrs"])
-            found = {str(each.id): router.advertised_address(each, dialled) for each in brokers}
+            found = {str(each.id): cluster.advertise(each, dialled) for each in brokers}
             entry["brokerAddrs"] = {key: str(address) for key, address in found.items() if address}
         _leave_out(document, {each["brokerName"] for each in entries if not each["brokerAddrs"]})
         body = to_json(document)

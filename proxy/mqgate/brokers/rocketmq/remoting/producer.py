@@ -72,6 +72,8 @@ class SendHandler:
             fields[keys.template] = topic
         then = None
         if transaction and sending.opens_transaction(request, keys):
+            if tracker.refuses_for_memory(request):
+                return
             then = partial(self._note_transaction, needs)
         if lookup and (yield from tracker.look_up(request, needs, lookup)) is None:
             return

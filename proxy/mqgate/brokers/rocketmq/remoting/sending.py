@@ -25,10 +25,13 @@ class SendKeys(NamedTuple):
     properties: str
     tries: str
     batch: str
+    broker: str
 
 
-_LONG = SendKeys("topic", "defaultTopic", "sysFlag", "properties", "reconsumeTimes", "batch")
-_SHORT = SendKeys("b", "c", "f", "i", "j", "m")
+_LONG = SendKeys(
+    "topic", "defaultTopic", "sysFlag", "properties", "reconsumeTimes", "batch", "bname"
+)
+_SHORT = SendKeys("b", "c", "f", "i", "j", "m", "n")
 _REPLIES = (codes.SEND_REPLY_MESSAGE, codes.SEND_REPLY_MESSAGE_V2)
 SENDS = {
     codes.SEND_MESSAGE: _LONG,

@@ -50,7 +50,13 @@ def signer(secret: bytes, start: bytes) -> Signer:
 
 
 def _signature(secret: bytes, fields: dict[str, str], body: Chunk) -> bytes:
-    return signer(secret, "".join(_values_in_order(*fields)(fields)).encode())(body)
+    """As `signer`, for one text. That saves a copy of the state, twice for each request."""
+    keyed_inner, keyed_outer = _keyed(secret)
+    inner, outer = keyed_inner.copy(), keyed_outer.copy()
+    inner.update("".join(_values_in_order(*fields)(fields)).encode())
+    inner.update(body)
+    outer.update(inner.digest())
+    return b2a_base64(outer.digest(), newline=False)
 
 
 def _without(fields: dict[str, str], keys: set[str]) -> dict[str, str]:

@@ -20,6 +20,9 @@ from mqgate.wire.remoting.frames import LENGTH_SIZE, ONEWAY, PREFIX, PREFIX_SIZE
 _MAX_LOOKUPS = 16
 # While look-ups hold more than this of requests and replies, neither side is read.
 _MAX_HELD_BYTES = 1 << 20
+# Pending requests count against the memory budget in whole blocks, at about what each takes.
+_PENDING_BLOCK = 128
+_PENDING_BLOCK_BYTES = _PENDING_BLOCK * 512
 _MAX_OPAQUE = 0x7FFFFFFF
 _DECISIONS_PER_STEP = 100
 _KINDS = {"topic": "Topic", "consumer_group": "Group", "transaction": "Transaction"}
@@ -35,6 +38,7 @@ class RequestTracker:
     def __init__(self, filter: Filter, on_lookup_end: Callable[[], None]) -> None:
         self.session = filter.session
         self.pending = PendingRequests()
+        self.pending_bytes = 0  # what `pending` is charged
         self.untracked = 0  # requests that kept their opaque and are not yet answered
         self.lookups = 0  # that go on while later requests are served
         self.to_broker = filter.to_broker
@@ -95,11 +99,26 @@ class RequestTracker:
         filter = self._filter
         self.lookups += count
         filter.hold(size)
-        is_full = filter.held_bytes > _MAX_HELD_BYTES
+        is_full = filter.held_bytes - self.pending_bytes > _MAX_HELD_BYTES
         filter.pause_client(is_full or self.lookups >= _MAX_LOOKUPS)
         filter.pause_broker(is_full)
         if count < 0:
             self._on_lookup_end()
+
+    def charge_pending(self) -> None:
+        size = len(self.pending) // _PENDING_BLOCK * _PENDING_BLOCK_BYTES
+        if size != self.pending_bytes:
+            self._filter.hold(size - self.pending_bytes)
+            self.pending_bytes = size
+
+    def refuses_for_memory(self, request: Command) -> bool:
+        """Whether the budget has no room for one more pending request. The client is then told."""
+        if len(self.pending) + 1 < _PENDING_BLOCK:
+            return False
+        if self.session.memory.room >= _PENDING_BLOCK_BYTES:
+            return False
+        self.refuse(request, frames.SYSTEM_BUSY, "too many unanswered requests for limits.memory")
+        return True
 
     def forward(
         self, request: Command, lasting: Required = (), then: ReplyHandler | None = None
@@ -110,6 +129,8 @@ class RequestTracker:
             self._last_opaque = (self._last_opaque + 1) & _MAX_OPAQUE
             if not request.flag & ONEWAY:
                 self.pending.add(~self._last_opaque, request, lasting, then)
+                if len(self.pending) >= _PENDING_BLOCK:
+                    self.charge_pending()
             request.opaque = ~self._last_opaque
         else:
             self.untracked += 1
@@ -197,6 +218,7 @@ class RequestTracker:
                     frames.response(pending.client_opaque, frames.NO_PERMISSION, remark)
                 )
             yield None
+        self.charge_pending()
 
     def _denial(self, need: Request) -> str:
         resource = f"{_KINDS[need.kind]}:{need.name}" if need.name else "the cluster"

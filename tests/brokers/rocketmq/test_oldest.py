@@ -1,0 +1,105 @@
+"""RocketMQ 4.9 with its ACL on, and its own client, under the ready rules."""
+
+import json
+
+import pytest
+
+from tests.brokers.rocketmq.clients import raw
+from tests.brokers.rocketmq.clients.java import JavaError, java_client
+from tests.brokers.rocketmq.helpers import address, guarding, users
+from tests.support.gate import mqgate
+from tests.support.launchers.rocketmq import OLDEST, PASSWORD, USERNAME, rocketmq
+from tests.support.processes import ROOT, eventually
+
+RULES = (ROOT / "rules/rocketmq-teams.yaml").read_text()
+USERS = users(
+    olga={"groups": ["orders"]}, anna={"groups": ["analytics"]}, otto={"groups": ["operators"]}
+)
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("oldest")
+    account = {"accessKey": USERNAME, "secretKey": PASSWORD, "admin": True}
+    (folder / "conf/acl").mkdir(parents=True)
+    (folder / "conf/plain_acl.yml").write_text(json.dumps({"accounts": [account]}))
+    settings = {"aclEnable": "true", "messageDelayLevel": " ".join(["1s"] * 18)}
+    with rocketmq(folder, version=OLDEST, settings=settings) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def old_java(tmp_path_factory):
+    with java_client(tmp_path_factory.mktemp("java"), OLDEST) as client:
+        yield client
+
+
+@pytest.fixture
+def gate(broker, old_java, tmp_path):
+    with guarding(tmp_path, broker, USERS, RULES) as running:
+        yield running
+        old_java.stop_all()
+
+
+def test_sends_transactions_retries_and_dead_letters(broker, old_java, gate):
+    java, server = old_java, address(gate)
+    broker.create_topic("orders-new")
+    sends = ["plain", "oneway", "batch", "ordered", "delayed"]
+    for how in sends:
+        java.send(server, "olga", "orders-new", how, how)
+    for how in ("rollback", "commit", "commit-when-checked"):
+        java.send(server, "olga", "orders-new", how, how, group="orders-payments")
+    kinds = ("orderly", "lite", "failing")
+    for how in kinds:
+        java.consume(server, "anna", f"analytics-{how}", "orders-new", how)
+    expected = {*sends, "batch-2", "commit", "commit-when-checked"}
+    for how in kinds:
+        eventually(lambda how=how: set(java.received(f"analytics-{how}")) == expected, 90, how)
+    eventually(lambda: broker.stored("%DLQ%analytics-failing") >= len(expected), 60)
+    assert not gate.events("denied")
+    assert not gate.events("broker_unavailable")
+
+
+def test_a_send_creates_only_what_the_rules_allow(broker, old_java, gate):
+    old_java.send(address(gate), "olga", "orders-first", "x")
+    eventually(lambda: broker.stored("orders-first", queues=4) == 1)
+    with pytest.raises(JavaError):
+        old_java.send(address(gate), "anna", "orders-first", "x")
+    gate.wait_for("denied", user="anna", action="write", resource="orders-first")
+    with raw.Client(gate.port, "olga") as client:
+        assert client.send("billing-first").code == raw.DENIED
+    assert broker.stored("orders-first", queues=4) == 1
+    assert b"billing-first" not in broker.request(21)[1]
+
+
+def test_mqadmin(broker, old_java, gate):
+    def operate(command):
+        return old_java.mqadmin(address(gate), "otto", command)
+
+    assert "success" in operate("updateTopic -c DefaultCluster -t managed -r 1 -w 1")
+    eventually(lambda: "managed" in operate("topicList"))
+    assert address(gate) in operate("clusterList")
+    assert "success" in operate("deleteTopic -c DefaultCluster -t managed")
+    assert b"managed" not in broker.request(21)[1]
+    assert not gate.events("denied")
+
+
+def test_record_mode_knows_that_a_topic_exists(broker, tmp_path):
+    broker.create_topic("orders-old")
+    with guarding(tmp_path, broker, USERS, RULES, mode="record") as gate:
+        with raw.Client(gate.port, "olga") as client:
+            assert client.send("orders-old").code == 0
+        gate.change(rules=RULES)  # the log is in order, so all before this is in it too
+        learned = mqgate("learn", gate.log).stdout
+    assert "orders-old" in learned
+    assert "create" not in learned
+
+
+@pytest.mark.parametrize("wrong", [{"password": "not-the-secret"}, {"username": "stranger"}])
+def test_a_refused_service_account_is_named(broker, tmp_path, wrong):
+    upstream = broker.upstream(broker.namesrv) | wrong
+    with guarding(tmp_path, broker, USERS, RULES, upstream=upstream) as gate:
+        with raw.Client(gate.port, "olga") as client:
+            assert client.send("orders-new").code == 14
+        assert "refuses the service account" in gate.wait_for("broker_unavailable")["reason"]
+        assert "refuses the service account" in mqgate("doctor", gate.config).stdout
