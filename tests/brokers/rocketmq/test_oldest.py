@@ -1,14 +1,12 @@
 """RocketMQ 4.9 with its ACL on, and its own client, under the ready rules."""
 
-import json
-
 import pytest
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.java import JavaError, java_client
 from tests.brokers.rocketmq.helpers import address, guarding, users
 from tests.support.gate import mqgate
-from tests.support.launchers.rocketmq import OLDEST, PASSWORD, USERNAME, rocketmq
+from tests.support.launchers.rocketmq import OLDEST, rocketmq
 from tests.support.processes import ROOT, eventually
 
 RULES = (ROOT / "rules/rocketmq-teams.yaml").read_text()
@@ -20,9 +18,6 @@ USERS = users(
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
     folder = tmp_path_factory.mktemp("oldest")
-    account = {"accessKey": USERNAME, "secretKey": PASSWORD, "admin": True}
-    (folder / "conf/acl").mkdir(parents=True)
-    (folder / "conf/plain_acl.yml").write_text(json.dumps({"accounts": [account]}))
     settings = {"aclEnable": "true", "messageDelayLevel": " ".join(["1s"] * 18)}
     with rocketmq(folder, version=OLDEST, settings=settings) as server:
         yield server

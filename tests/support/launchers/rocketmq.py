@@ -49,6 +49,13 @@ def classpath(version=VERSION):
     return jars(*(f"org.apache.rocketmq:rocketmq-{part}:{version}" for part in parts))
 
 
+def write_log_settings(home):
+    """RocketMQ 4 does not start without these files. Later releases ignore them."""
+    (Path(home) / "conf").mkdir(parents=True, exist_ok=True)
+    for program in ("namesrv", "broker", "tools"):
+        (Path(home) / f"conf/logback_{program}.xml").write_text("<configuration/>")
+
+
 def _properties(path, values):
     path.write_text("".join(f"{key}={value}\n" for key, value in values.items()))
 
@@ -56,6 +63,8 @@ def _properties(path, values):
 class RocketMq:
     def __init__(self, folder, space, brokers, grpc, java, version):
         self.version = version
+        # ACL 1.0 wants a name of over six characters.
+        self.username = f"{USERNAME}-admin" if version == OLDEST else USERNAME
         self.folder = folder
         self.namespace = space
         self.client_host, self.host = netns.join(netns.HERE, space)
@@ -70,17 +79,21 @@ class RocketMq:
 
     def upstream(self, address):
         """A listener's `upstream`, for `namesrv` or `grpc`."""
-        return {"address": address, "username": USERNAME, "password": PASSWORD}
+        return {"address": address, "username": self.username, "password": PASSWORD}
 
     def configure(self, acl, settings, proxy_settings):
         folder = self.folder
-        (folder / "conf").mkdir(parents=True, exist_ok=True)
+        write_log_settings(folder)
         _properties(folder / "namesrv.conf", {"listenPort": NAMESRV_PORT})
         switches = {
             "authenticationEnabled": acl is not None,
             "authorizationEnabled": acl == "authorization",
         }
         login = json.dumps({"accessKey": USERNAME, "secretKey": PASSWORD})
+        if self.version == OLDEST:
+            admin = {"accessKey": self.username, "secretKey": PASSWORD, "admin": True}
+            (folder / "conf/acl").mkdir(exist_ok=True)
+            (folder / "conf/plain_acl.yml").write_text(json.dumps({"accounts": [admin]}))
         for name, port in self.ports.items():
             broker = {
                 "brokerName": name,
@@ -146,7 +159,7 @@ class RocketMq:
 
     def request(self, code, fields=None, body=b"", port=BROKER_PORT):
         """One remoting request as the super user. Returns the reply's header and body."""
-        fields = {"AccessKey": USERNAME, **{k: str(v) for k, v in (fields or {}).items()}}
+        fields = {"AccessKey": self.username, **{k: str(v) for k, v in (fields or {}).items()}}
         signed = "".join(fields[key] for key in sorted(fields)).encode() + body
         signature = base64.b64encode(hmac.digest(PASSWORD.encode(), signed, "sha1")).decode()
         extra = {**fields, "Signature": signature}

@@ -7,6 +7,7 @@ import org.apache.rocketmq.acl.common.*;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.*;
 import org.apache.rocketmq.client.consumer.listener.*;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.producer.*;
 import org.apache.rocketmq.client.utils.MessageUtil;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
@@ -129,7 +130,7 @@ public class Driver {
             pull(order, bodies);
             return;
         }
-        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group, login(order));
+        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group, login(order), new AllocateMessageQueueAveragely());
         configure(consumer, order);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setConsumeThreadMin(1);

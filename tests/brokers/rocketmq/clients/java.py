@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tests.support.java import JAVA, compiled
-from tests.support.launchers.rocketmq import VERSION, classpath
+from tests.support.launchers.rocketmq import VERSION, classpath, write_log_settings
 from tests.support.processes import eventually, stop
 
 
@@ -52,6 +52,7 @@ class JavaClient:
 
 @contextlib.contextmanager
 def java_client(folder, version=VERSION):
+    write_log_settings(folder)
     argv = [
         *JAVA,
         "-Xmx256m",
