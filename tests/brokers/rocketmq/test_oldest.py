@@ -25,7 +25,10 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def old_java(tmp_path_factory):
-    with java_client(tmp_path_factory.mktemp("java"), OLDEST) as client:
+    folder = tmp_path_factory.mktemp("java")
+    with java_client(folder, OLDEST) as client:
+        # This mqadmin takes its login from here alone.
+        (folder / "conf/tools.yml").write_text("{accessKey: otto, secretKey: otto-pw}")
         yield client
 
 
@@ -85,9 +88,8 @@ def test_record_mode_knows_that_a_topic_exists(broker, tmp_path):
         with raw.Client(gate.port, "olga") as client:
             assert client.send("orders-old").code == 0
         gate.change(rules=RULES)  # the log is in order, so all before this is in it too
-        learned = mqgate("learn", gate.log).stdout
-    assert "orders-old" in learned
-    assert "create" not in learned
+        recorded = gate.events("allowed", resource="orders-old")
+    assert [event["action"] for event in recorded] == ["write"]
 
 
 @pytest.mark.parametrize("wrong", [{"password": "not-the-secret"}, {"username": "stranger"}])
