@@ -146,8 +146,9 @@ def test_a_size_forged_at_an_offset_is_not_read_in(harness):
         return Announcing()
 
     harness.context.dial = dial
+    info = RemotingConnection(harness).frontend.shared.cluster_info
     with pytest.raises(BrokerUnavailable, match="over the limit"):
-        trio.run(BrokerLookups(harness.session(), None, None, None, None).reading_at, 88)
+        trio.run(BrokerLookups(harness.session(), None, info, None, None).reading_at, 88)
 
 
 def test_an_unsigned_request_is_from_the_certificates_user(tmp_path):
