@@ -237,6 +237,7 @@ def _stomp_message(subscription, body):
 def _remoting(connection):
     while True:
         [request] = raw.frames(connection.read_sized())
+        connection.user = request.fields.get("AccessKey")
         if request.code == _PULL:
             topic = request.fields["topic"]
             connection.add_consumer(topic, partial(_pulled, request), is_poll=True)
@@ -274,8 +275,10 @@ def _grpc(connection):
             windows.note(kind, stream, payload)
         if kind == http2.HEADERS:
             # Decoding headers is too slow for a flood, so only a server with `keep` sees polls.
-            path = dict(decoder.decode(payload))[":path"] if connection.server.keep else ""
-            if path.endswith("/ReceiveMessage"):
+            headers = dict(decoder.decode(payload)) if connection.server.keep else {}
+            if login := re.search("Credential=([^,]*)", headers.get("authorization", "")):
+                connection.user = login[1]
+            if headers.get(":path", "").endswith("/ReceiveMessage"):
                 polls[stream] = b""
             else:
                 unanswered.add(stream)

@@ -96,7 +96,8 @@ def init(
         path = folder / starter.SCHEMAS / f"{kind}.schema.json"
         public[path] = schemas.schema_text(kind).encode()
     if client_logins:
-        private = {folder / "users.yaml": starter.USERS_OF_THE_BROKER.encode()}
+        listed = starter.USERS_WHO_SIGN if spec.signs_requests else starter.USERS_OF_THE_BROKER
+        private = {folder / "users.yaml": listed.encode()}
         load(config, Files(public | private))
         _write(folder, public, private)
         click.echo(_client_login_steps(config, listen, spec.signs_requests))
@@ -127,7 +128,11 @@ def init(
 
 def _client_login_steps(config: Path, listen: Endpoint, signs_requests: bool) -> str:
     quoted = shlex.quote(str(config))
-    secrets = "Requests are signed, so add each user and their secret with `mqgate user add`.\n"
+    secrets = (
+        "Requests are signed, so users.yaml needs each user's secret: use `mqgate import`, or\n"
+        "`mqgate user add --recoverable`. For its look-ups, mqgate needs an account of its own\n"
+        f"at the broker: put that under `upstream` in {quoted}.\n"
+    )
     return (
         f"wrote {config}, users.yaml and rules.yaml\n"
         "Clients log in as they do at the broker, whose ACLs and quotas stay in force.\n"

@@ -21,6 +21,10 @@ USERS_OF_THE_BROKER = f"""{_head("users")}\
 # The broker judges logins. An entry here adds `groups`, `from` or `disabled` to one of its users.
 users: {{}}
 """
+USERS_WHO_SIGN = f"""{_head("users")}\
+# Each of the broker's users needs an entry here, with the same secret as its `password`.
+users: {{}}
+"""
 
 
 def settings(

@@ -1,12 +1,14 @@
 """RocketMQ 4.9 with its ACL on, and its own client, under the ready rules."""
 
+import json
+
 import pytest
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.clients.java import JavaError, java_client
 from tests.brokers.rocketmq.helpers import address, guarding, users
-from tests.support.gate import mqgate
-from tests.support.launchers.rocketmq import OLDEST, rocketmq
+from tests.support.gate import mqgate, write_file
+from tests.support.launchers.rocketmq import BROKER_PORT, OLDEST, rocketmq
 from tests.support.processes import ROOT, eventually
 
 RULES = (ROOT / "rules/rocketmq-teams.yaml").read_text()
@@ -100,3 +102,46 @@ def test_a_refused_service_account_is_named(broker, tmp_path, wrong):
             assert client.send("orders-new").code == 14
         assert "refuses the service account" in gate.wait_for("broker_unavailable")["reason"]
         assert "refuses the service account" in mqgate("doctor", gate.config).stdout
+
+
+def test_a_clients_own_login_holds_unless_mqgate_is_white_listed(broker, tmp_path):
+    """The broker reads its ACL file again when that changes."""
+    file = broker.folder / "conf/plain_acl.yml"
+    original = json.loads(file.read_text())
+    rights = {"defaultTopicPerm": "DENY", "topicPerms": ["own-yes=PUB"]}
+    accounts = [
+        *original["accounts"],
+        {"accessKey": "limited", "secretKey": "limited-pw", **rights},
+        {"accessKey": "trusted", "secretKey": "trusted-pw", "whiteRemoteAddress": "*.*.*.*"},
+    ]
+
+    def direct(user, topic):
+        with raw.Client(BROKER_PORT, user, host=broker.host) as client:
+            return client.call(30, {"topic": topic, "queueId": 0}).code
+
+    for topic in ("own-yes", "own-no"):
+        broker.create_topic(topic)
+    upstream = broker.upstream(broker.namesrv) | {"login": "client"}
+    rules = [{"users": "*", "allow": "write", "topic": "own-*"}]
+    try:
+        write_file(file, json.dumps({"accounts": accounts}))
+        eventually(lambda: direct("limited", "own-yes") == 0)
+        with guarding(
+            tmp_path, broker, users("limited", "trusted"), rules, upstream=upstream
+        ) as gate:
+            with raw.Client(gate.port, "limited") as client:
+                assert client.send("own-yes").code == 0
+                assert "No default permission" in client.send("own-no").remark
+            assert "checks no rights of trusted" in mqgate("doctor", gate.config).stdout
+            gate.wait_for("closed", user="limited")
+            white_list = {"globalWhiteRemoteAddresses": [broker.client_host]}
+            write_file(file, json.dumps({"accounts": accounts, **white_list}))
+            eventually(lambda: direct("stranger", "own-no") == 0)
+            with raw.Client(gate.port, "limited") as client:
+                assert client.send("own-no").code == 14
+            assert "white list" in gate.wait_for("broker_unavailable")["reason"]
+            assert "globalWhiteRemoteAddresses" in mqgate("doctor", gate.config).stdout
+        assert broker.stored("own-no") == 0
+    finally:
+        write_file(file, json.dumps(original))
+        eventually(lambda: direct("limited", "own-yes") != 0)

@@ -1,11 +1,9 @@
 """What `/readyz` and `doctor` ask the broker."""
 
-import secrets
-
 from mqgate.brokers.rocketmq.grpc.control import GrpcControlConnection
-from mqgate.brokers.rocketmq.grpc.schema import UNAUTHORIZED
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.upstream import Account
 
 
 async def probe(context: ListenerContext) -> None:
@@ -13,13 +11,26 @@ async def probe(context: ListenerContext) -> None:
         await GrpcControlConnection(context, stream).greet()
 
 
+async def examine_account(context: ListenerContext, account: Account) -> list[Finding]:
+    """gRPC does not tell an account's ACL."""
+    async with context.connect() as stream:
+        refused = await GrpcControlConnection(context, stream).refuses_login(account)
+    if refused:
+        remedy = "check its entry in upstream.accounts"
+        return [Finding("problem", "the RocketMQ proxy refuses it", remedy)]
+    return [Finding("ok", "the RocketMQ proxy accepts it")]
+
+
 async def examine(context: ListenerContext) -> list[Finding]:
-    """Asks for the route of a topic that cannot exist, with the service account and without."""
-    topic = f"mqgate-{secrets.token_hex(8)}"
     async with context.connect() as stream:
         client = GrpcControlConnection(context, stream)
-        refused = await client.route_status(topic) == UNAUTHORIZED
-        guarded = await client.route_status(topic, signed=False) == UNAUTHORIZED
+        refused = await client.refusal(context.account) is not None
+        guarded = await client.refusal(None) is not None
+    if context.listener.upstream.login == "client":  # the service account makes no call then
+        if guarded:
+            return [Finding("ok", "the RocketMQ proxy requires a login")]
+        text = "the RocketMQ proxy asks for no login, so with `login: client` no client is let in"
+        return [Finding("problem", text, "set authenticationEnabled in its settings")]
     if refused:
         text = "the RocketMQ proxy refuses the service account, or limits it to some topics"
         remedy = (

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
 
-from mqgate.brokers.rocketmq import broker_info, origins, permissions
+from mqgate.brokers.rocketmq import broker_info, origins, permissions, refusals
 from mqgate.brokers.rocketmq.authorize import authorize_after_lookup
 from mqgate.brokers.rocketmq.broker_info import ClusterInfo
 from mqgate.brokers.rocketmq.grpc import lookups, routes, rpcs, schema
@@ -215,7 +215,11 @@ class CallAuthorizer:
             return data
         reply = schema.parse(rpc.reply, data)
         if reply.status.code == schema.UNAUTHORIZED:
-            raise self._unavailable("the broker refuses mqgate's service account")
+            remark = text(reply.status.message)
+            if reason := refusals.outage_reason(self._session, remark):
+                self._session.log("broker_unavailable", reason=reason)
+                raise CallRefused(schema.INTERNAL_SERVER_ERROR, "the broker refuses mqgate")
+            raise CallRefused(schema.UNAUTHORIZED, remark)
         if rpc is rpcs.RECEIVE:
             if handle := reply.message.system.handle:
                 self._deliver(handle)

@@ -63,6 +63,7 @@ class Caller:
         """Raises `Refused`."""
         language, version = headers.get(_LANGUAGE, b""), headers.get(_VERSION, b"")
         self._session.identify_client(text(language), text(version))
+        self._session.name_client(text(headers.get(CLIENT_ID, b"")))
         if credentials := signature.read_credentials(headers):
             await self._session.log_in_signed(credentials.name, credentials.verifies)
         else:
@@ -79,6 +80,7 @@ class Caller:
         if block is None:
             kept = {name: headers[name] for name in _PER_CLIENT if headers.get(name)}
             if CLIENT_ID in kept:
+                self._session.name_client(text(kept[CLIENT_ID]))
                 # The broker finds settings and streams by this id, which anybody could claim.
                 user = quote(self._session.user, safe="", errors="surrogateescape")
                 kept[CLIENT_ID] = b"%b/%b" % (user.encode(), kept[CLIENT_ID])

@@ -1,11 +1,15 @@
 """mqgate's own calls to the broker, one at a time."""
 
+import secrets
+
+from mqgate.brokers.rocketmq import refusals
 from mqgate.brokers.rocketmq.grpc import rpcs, schema
 from mqgate.brokers.rocketmq.grpc.caller import CLIENT_ID, opening
 from mqgate.brokers.rocketmq.grpc.framing import MAX_REQUEST, ByteCount, MessageReader, frame
 from mqgate.errors import ProtocolError
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire import Chunk
 from mqgate.wire.http2.connection import Http2Connection, Http2Events
@@ -31,8 +35,9 @@ class GrpcControlConnection:
         while not self._connection.greeted:
             await self._exchange()
 
-    async def route_status(self, topic: str, *, signed: bool = True) -> int:
-        account = self._context.account if signed else None
+    async def refusal(self, account: Account | None) -> str | None:
+        """The broker's words, if it refuses `account` the route of a topic that cannot exist."""
+        topic = f"mqgate-{secrets.token_hex(8)}"
         request = schema.TYPES["Route"](topic={"name": topic.encode()})
         stream = self._connection.open(opening(self._context, _ASKING_ROUTE, account))
         self._connection.send_data(stream, frame(request.SerializeToString()), end=True)
@@ -41,9 +46,14 @@ class GrpcControlConnection:
         replies, self._replies = self._replies, []
         try:
             [reply] = replies
-            return int(schema.parse("Reply", reply).status.code)
+            status = schema.parse("Reply", reply).status
         except ValueError:
             raise ProtocolError("the upstream does not answer as a RocketMQ proxy does") from None
+        return schema.text(status.message) if status.code == schema.UNAUTHORIZED else None
+
+    async def refuses_login(self, account: Account) -> bool:
+        refusal = await self.refusal(account)
+        return refusal is not None and not refusals.is_missing_right(refusal)
 
     async def _exchange(self) -> None:
         self._connection.replenish()

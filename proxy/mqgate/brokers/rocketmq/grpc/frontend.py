@@ -4,20 +4,23 @@ from functools import partial
 
 import trio
 
+from mqgate.brokers.rocketmq import refusals
 from mqgate.brokers.rocketmq.doctor import grpc as doctor
 from mqgate.brokers.rocketmq.grpc import rpcs
 from mqgate.brokers.rocketmq.grpc.authorizer import GrpcListenerState
 from mqgate.brokers.rocketmq.grpc.calls import UNAVAILABLE
+from mqgate.brokers.rocketmq.grpc.control import GrpcControlConnection
 from mqgate.brokers.rocketmq.grpc.deliveries import Deliveries
 from mqgate.brokers.rocketmq.grpc.filter import GrpcFilter
 from mqgate.brokers.rocketmq.state import RocketMqState
-from mqgate.errors import BrokerUnavailable, ProtocolError, Refused
-from mqgate.policy import Request
+from mqgate.errors import BrokerUnavailable, ProtocolError, Refused, WrongLogin
+from mqgate.policy import Request, Rule
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.http2 import frames
 
@@ -48,6 +51,13 @@ class GrpcFrontend(Frontend):
 
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self.context)
+
+    async def try_login(self, stream: Stream, account: Account) -> None:
+        if await GrpcControlConnection(self.context, stream).refuses_login(account):
+            raise WrongLogin
+
+    async def examine_account(self, account: Account, allows: list[Rule]) -> list[Finding]:
+        return await doctor.examine_account(self.context, account)
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:
@@ -85,4 +95,5 @@ async def _connect(filter: GrpcFilter) -> Stream:
         if not frames.is_settings(head):
             raise ProtocolError("the upstream does not speak HTTP/2")
         broker.unread(head)
+        await refusals.require_logins(filter.session, broker)
     return broker

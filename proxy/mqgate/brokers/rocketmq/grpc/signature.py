@@ -38,7 +38,7 @@ def read_credentials(headers: Headers) -> Credentials | None:
 
 
 def signed(username: str | None, password: bytes | None) -> list[tuple[bytes, bytes]]:
-    """The headers that log the service account in, if there is one."""
+    """The headers that log an account in at the broker, if there is one."""
     if username is None:
         return []
     date = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()).encode()

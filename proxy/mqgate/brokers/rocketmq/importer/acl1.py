@@ -26,7 +26,8 @@ _NOT_YAML = "not valid YAML; look for tabs, no-break spaces, and values that nee
 _NULL = "tag:yaml.org,2002:null"
 _WHITE_LIST = (
     "let clients in without a login. That is not carried over: give those clients a user, and"
-    " narrow it with `from` if need be"
+    " narrow it with `from` if need be. Keep mqgate's own address off the list, or the broker"
+    " checks no rights of the clients behind it"
 )
 
 

@@ -78,6 +78,11 @@ def _rules(entry: Entry, accounts: Accounts) -> Iterator[dict[str, object]]:
     about = f"{entry.user}'s entry for {entry.kind.title()}:{entry.name}"
     is_prefix = entry.name.endswith("*")
     stem = entry.name.partition("*")[0] if is_prefix else entry.name
+    if entry.networks:
+        accounts.note(
+            "sourceIps became `from`. The broker sees only mqgate's address, so with"
+            " `upstream.login: client`, add that to the sourceIps of each allow there."
+        )
     if "list" in entry.actions:
         accounts.note("The action List is left out: lists show what a user may describe.")
     if entry.kind == "namespace":

@@ -6,11 +6,11 @@ import re
 import trio
 
 from mqgate.addresses import Endpoint
-from mqgate.brokers.rocketmq import permissions
+from mqgate.brokers.rocketmq import permissions, refusals
 from mqgate.brokers.rocketmq.remoting.signing import sign_for
-from mqgate.errors import Disconnected, ProtocolError
+from mqgate.errors import Disconnected, ProtocolError, WrongLogin
 from mqgate.runtime.listener_context import ListenerContext
-from mqgate.runtime.upstream import asking_broker
+from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.remoting import codes, frames
 from mqgate.wire.remoting.frames import PREFIX_SIZE, Command
@@ -31,6 +31,11 @@ def refuses_account(reply: Command) -> bool:
     if reply.code != frames.NO_PERMISSION:
         return False
     return bool(_ABOUT_THE_ACCOUNT.search(reply.remark or ""))
+
+
+def refuses_login(reply: Command) -> bool:
+    """`refuses_account`, and not merely for want of a right."""
+    return refuses_account(reply) and not refusals.is_missing_right(reply.remark or "")
 
 
 def ping(*, name_server: bool = False) -> Command:
@@ -63,6 +68,19 @@ async def exchange(
     return reply
 
 
+async def try_login(stream: Stream, account: Account) -> None:
+    """Raises `WrongLogin` if a broker refuses it, and for a name server, which has no ACLs."""
+    for request in (Command(codes.GET_BROKER_CLUSTER_INFO), ping()):
+        sign_for(account, request)
+        reply = await exchange(stream, request, frames.MAX_FRAME_BYTES)
+        is_name_server = (request.code, reply.code) == (
+            codes.GET_BROKER_CLUSTER_INFO,
+            frames.SUCCESS,
+        )
+        if is_name_server or refuses_login(reply):
+            raise WrongLogin
+
+
 class ControlConnection:
     """Dials when first used, and adds its stream to `streams` for the owner of that to close."""
 
@@ -83,11 +101,13 @@ class ControlConnection:
         self._lock = trio.Lock()
 
     async def call(
-        self, request: Command, *, signed: bool = True, max_size: int | None = None
+        self, request: Command, *, account: Account | None = None, max_size: int | None = None
     ) -> Command:
-        """The reply, or for a one-way request an empty one. Raises `BrokerUnavailable`."""
-        if signed:
-            sign_for(self._context.account, request)
+        """The reply, or for a one-way request an empty one. Raises `BrokerUnavailable`.
+
+        It is signed by `account`, or else by the service account.
+        """
+        sign_for(account or self._context.account, request)
         max_size = max_size or self._context.snapshot.limits.frame_size
         with asking_broker():
             async with self._lock:
@@ -116,10 +136,10 @@ class ControlConnection:
 
 
 async def call_once(
-    context: ListenerContext, address: Endpoint | None, request: Command, *, signed: bool = True
+    context: ListenerContext, address: Endpoint | None, request: Command
 ) -> Command:
     control = ControlConnection(context, address, [])
     try:
-        return await control.call(request, signed=signed)
+        return await control.call(request)
     finally:
         control.close()

@@ -6,7 +6,7 @@ from functools import partial
 
 from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.permissions import Required
-from mqgate.brokers.rocketmq.remoting import bodies, messages, operations
+from mqgate.brokers.rocketmq.remoting import bodies, changes, messages, operations
 from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups
 from mqgate.brokers.rocketmq.remoting.members import GroupMembership
 from mqgate.brokers.rocketmq.remoting.operations import Editor, Operation
@@ -103,6 +103,7 @@ class RequestDispatcher:
 
     def _dispatch(self, request: Command, needs: Required, edit: Editor | None) -> None:
         tracker, code = self._tracker, request.code
+        changes.log(tracker.session, request, needs)
         if self._to_broker and code in operations.NAME_SERVER:
             self._ask_name_server(request, needs, edit)
         elif edit and not request.flag & ONEWAY:
@@ -119,11 +120,11 @@ class RequestDispatcher:
 
     def _ask_name_server(self, request: Command, needs: Required, edit: Editor | None) -> None:
         """A client that has one address for name server and broker uses one connection for both."""
-        name_server = self._lookups.name_server
+        name_server, account = self._lookups.name_server, self._tracker.session.account
         replies: list[Command] = []
 
         async def ask() -> Required:
-            replies.append(await name_server.call(request))
+            replies.append(await name_server.call(request, account=account))
             return ()
 
         def then(_: Required) -> None:

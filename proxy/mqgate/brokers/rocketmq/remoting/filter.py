@@ -190,6 +190,8 @@ class RemotingFilter(Filter):
         self, request: Command, name: str | None, verifies: Callable[[bytes], bool]
     ) -> Steps[bool]:
         """For a request from another user, with another password, or with a bad signature."""
+        # Or a request that waits for one would be judged, signed and logged as the new user's.
+        yield from self._tracker.finish_lookups()
         try:
             yield from self.wait_for(partial(signing.log_in, self.session, name, verifies))
         except (LoginRefused, TemporaryRefusal) as error:
@@ -268,11 +270,11 @@ class RemotingFilter(Filter):
         yield from self._tracker.withdraw_polls()
         for group in list(self._membership.groups):
             if leaving := self._membership.eviction(group):
-                self._tracker.forward(leaving)
+                self._tracker.tell_broker(leaving)
             yield None
         for group in list(self._membership.producer_groups):
             if leaving := self._membership.producer_eviction(group):
-                self._tracker.forward(leaving)
+                self._tracker.tell_broker(leaving)
             yield None
         self._continue_drain()
 

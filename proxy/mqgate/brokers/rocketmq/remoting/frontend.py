@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import trio
 
 from mqgate.addresses import Endpoint, IPAddress
-from mqgate.brokers.rocketmq import permissions
+from mqgate.brokers.rocketmq import permissions, refusals
 from mqgate.brokers.rocketmq.doctor import remoting as doctor
 from mqgate.brokers.rocketmq.remoting import control, operations, signing
 from mqgate.brokers.rocketmq.remoting.cluster import Cluster
@@ -25,13 +25,14 @@ from mqgate.errors import (
     Refused,
     TemporaryRefusal,
 )
-from mqgate.policy import Request
+from mqgate.policy import Request, Rule
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.memory import MemoryAccount
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.remoting import frames
 from mqgate.wire.remoting.frames import PREFIX_SIZE, Command
@@ -172,6 +173,12 @@ class RemotingFrontend(Frontend):
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self.context, self.cluster)
 
+    async def try_login(self, stream: Stream, account: Account) -> None:
+        await control.try_login(stream, account)
+
+    async def examine_account(self, account: Account, allows: list[Rule]) -> list[Finding]:
+        return await doctor.examine_account(self.context, self.cluster, account, allows)
+
     def bypass_ports(self) -> Iterable[tuple[str, Endpoint]]:
         return doctor.bypass_ports(self.context, self.cluster)
 
@@ -183,11 +190,15 @@ class RemotingFrontend(Frontend):
 async def _connect(
     session: Session, address: Endpoint | None = None, *, name_server: bool = False
 ) -> Stream:
-    """Remoting has no greeting, so a request shows that the server answers. Any reply will do."""
+    """Remoting has no greeting, so a request shows that the server answers. Any reply will do.
+
+    The service account signs it, or the broker would log a denial that the user did not cause.
+    """
     request = control.ping(name_server=name_server)
-    signing.sign_for(session.account, request)
+    signing.sign_for(session.context.account, request)
     async with session.connect_upstream(address) as stream:
         await control.exchange(stream, request, frames.MAX_FRAME_BYTES)
+        await refusals.require_logins(session, stream)
     return stream
 
 

@@ -13,7 +13,7 @@ from mqgate.addresses import Endpoint
 from mqgate.brokers.rocketmq import permissions
 from mqgate.brokers.rocketmq.remoting import messages
 from mqgate.brokers.rocketmq.remoting.cluster import Cluster
-from mqgate.brokers.rocketmq.remoting.control import ControlConnection
+from mqgate.brokers.rocketmq.remoting.control import ControlConnection, refuses_account
 from mqgate.brokers.rocketmq.remoting.messages import Stored
 from mqgate.brokers.rocketmq.retries import RetryUse
 from mqgate.errors import BrokerUnavailable
@@ -82,6 +82,8 @@ class BrokerInfoCache:
 
     async def has_topic(self, topic: str) -> bool:
         reply = await self.control.call(Command(codes.GET_TOPIC_CONFIG, {"topic": topic}))
+        if refuses_account(reply):
+            raise BrokerUnavailable("the broker refuses the service account")
         if reply.code != frames.NOT_SUPPORTED:
             return reply.code == frames.SUCCESS
         async with self._asking:  # RocketMQ 4 can only list them all

@@ -155,7 +155,10 @@ class BrokerLookups:
             for name in wanted:  # a retry topic with no readable queue would strand retries
                 more += await self.retries.managing("alter", name)
         existing: Iterable[str] = ()
-        if session.recording or len(verdicts) > 1:
+        if naming is permissions.topic and verdicts == {True} and not session.recording:
+            # Only the log depends on it, so spare the broker a list of all its topics.
+            existing = {name for name in wanted if await self._info.has_topic(name)}
+        elif session.recording or True in verdicts:
             code, table = _TABLES[naming]
             existing = bodies.read_reply((await self._ask(code)).body).get(table) or {}
             if not existing:  # a broker always has some of its own

@@ -91,6 +91,7 @@ class GroupMembership:
         if sum(map(len, (self.groups | joining).values())) > MAX_SUBSCRIPTIONS:
             raise ValueError(f"a connection has at most {MAX_SUBSCRIPTIONS} groups and topics")
         self._client = self._client_in(body, "clientID")
+        self._session.name_client(self._client)
         if producers := body.get("producerDataSet"):
             named = bodies.distinct(text(each, "groupName") for each in producers)
             groups = set(map(self._producer_group, named))

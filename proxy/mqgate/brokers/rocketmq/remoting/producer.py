@@ -11,7 +11,8 @@ from mqgate.brokers.rocketmq.remoting import messages, operations, sending
 from mqgate.brokers.rocketmq.remoting.lookups import BrokerLookups
 from mqgate.brokers.rocketmq.remoting.send_templates import SendTemplates
 from mqgate.brokers.rocketmq.remoting.tracker import RequestTracker
-from mqgate.caches import BoundedDict
+from mqgate.caches import BoundedDict, BoundedSet
+from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.jobs import Steps
 from mqgate.wire.remoting.frames import LARGE_BODY, Command
 
@@ -33,6 +34,7 @@ class SendHandler:
         self._opened = opened
         # The topics that the user may write to, and whether a send may create each.
         self._writable: BoundedDict[str, bool] = tracker.session.verdict_map(_CACHED_TOPICS)
+        self._looked_for = BoundedSet[str](_CACHED_TOPICS)  # unlike that, it outlasts a reload
 
     def refuses_topic(self, request: Command, keys: sending.SendKeys) -> bool:
         """Whether the header alone gets this send refused. The client is then told.
@@ -64,8 +66,9 @@ class SendHandler:
             if permissions.follows_group(topic):
                 lookup = partial(self._lookups.retries.sending, topic, fields, keys.properties)
             else:
-                if may_create and tracker.session.recording and topic not in self._writable:
-                    lookup = partial(self._lookups.creating, topic)  # so that the log has it
+                known = self._writable if tracker.session.recording else self._looked_for
+                if may_create and topic not in known:
+                    lookup = partial(self._creating, topic)
                 self._writable.remember(topic, may_create)
         if not may_create:
             # The broker creates a missing topic from this template, which is then missing too.
@@ -75,14 +78,27 @@ class SendHandler:
             if tracker.refuses_for_memory(request):
                 return
             then = partial(self._note_transaction, needs)
-        if lookup and (yield from tracker.look_up(request, needs, lookup)) is None:
-            return
+        if lookup:
+            if (found := (yield from tracker.look_up(request, needs, lookup))) is None:
+                return
+            if not permissions.follows_group(topic):
+                for creation in found:
+                    tracker.session.changed(creation)
         if tracker.session.counts_messages:
             is_batch = sending.is_batch(request, keys)
             tracker.session.messages_in += messages.count_batch(request.payload) if is_batch else 1
         tracker.forward(request, (), then)
         if not (lookup or large or sending.is_batch(request, keys)):
             self.templates.learn(request.header, None if may_create else topic)
+
+    async def _creating(self, topic: str) -> Required:
+        """Only the log depends on whether a send creates its topic, so no send fails for that."""
+        self._looked_for.remember(topic)
+        try:
+            return await self._lookups.creating(topic)
+        except BrokerUnavailable as error:
+            self._tracker.session.log("broker_unavailable", reason=str(error))
+            return ()
 
     def _note_transaction(self, needs: Required, reply: Command) -> None:
         with contextlib.suppress(ValueError):  # a send that failed has no id

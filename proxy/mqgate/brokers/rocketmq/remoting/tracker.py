@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from mqgate.brokers.rocketmq import refusals
 from mqgate.brokers.rocketmq.authorize import Lookup, authorize_after_lookup
 from mqgate.brokers.rocketmq.permissions import Required
 from mqgate.brokers.rocketmq.remoting import signing
@@ -12,7 +13,7 @@ from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
-from mqgate.runtime.jobs import Steps
+from mqgate.runtime.jobs import Pending, Steps
 from mqgate.wire.remoting import frames
 from mqgate.wire.remoting.frames import LENGTH_SIZE, ONEWAY, PREFIX, PREFIX_SIZE, Command
 
@@ -47,6 +48,7 @@ class RequestTracker:
         self._to_client = filter.broker_buffer.insert  # never inside a reply that is streamed
         self._max_reply = filter.session.limits.frame_size
         self._last_opaque = 0
+        self._lookups_ended: Pending[None] | None = None
 
     def authorize(self, request: Command, needs: Required) -> Steps[bool]:
         """Whether the current rules allow all of `needs`. If not, the client is told."""
@@ -104,6 +106,15 @@ class RequestTracker:
         filter.pause_broker(is_full)
         if count < 0:
             self._on_lookup_end()
+        if not self.lookups and (ended := self._lookups_ended):
+            self._lookups_ended = None
+            ended.resolve(None)
+
+    def finish_lookups(self) -> Steps[None]:
+        """Wait for those in the background. The client must not be read meanwhile."""
+        if self.lookups:
+            self._lookups_ended = Pending()
+            yield from self._lookups_ended
 
     def charge_pending(self) -> None:
         size = len(self.pending) // _PENDING_BLOCK * _PENDING_BLOCK_BYTES
@@ -137,6 +148,14 @@ class RequestTracker:
         signing.sign_for(self.session.account, request)
         self.to_broker += request.pieces()
         request.opaque = theirs
+
+    def tell_broker(self, request: Command) -> None:
+        """Send a one-way request of mqgate's own, to which the client may have no right."""
+        service = self.session.context.account
+        signing.sign_for(service if service.username else self.session.account, request)
+        self._last_opaque = (self._last_opaque + 1) & _MAX_OPAQUE
+        request.opaque = ~self._last_opaque
+        self.to_broker += request.pieces()
 
     def forward_for_editing(self, request: Command, then: ReplyHandler) -> None:
         """The reply will be held in memory, so it counts as a look-up from now on."""
@@ -173,8 +192,10 @@ class RequestTracker:
             reply.opaque, handler = pending.client_opaque, pending.handler
         else:
             return
-        if refuses_account(reply):
-            self.session.log("broker_unavailable", reason="it refuses the service account")
+        if refuses_account(reply) and (
+            reason := refusals.outage_reason(self.session, reply.remark or "")
+        ):
+            self.session.log("broker_unavailable", reason=reason)
             reply.code, reply.remark = frames.UNAVAILABLE, "the broker refuses mqgate"
         (handler or self.answer)(reply)
 
