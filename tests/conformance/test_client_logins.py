@@ -20,6 +20,8 @@ CLIENT = {"login": "client"}
 EVERYONE = {"users": "*", "allow": "all", "resource": "ok-*", "brokers": "*"}
 NOT_ALICE = {"users": "alice", "deny": "all", "resource": "ok-secret"}
 REFUSED = (Refusal, ConnectionError)
+# OpenWire has the login judged, lists the durable subscriptions, and then logs in for good.
+LOGINS_OF_AN_ACCEPTED_CLIENT = {"openwire": 3}
 
 
 @pytest.fixture(params=adapters_where(lambda spec: "PLAIN" in spec.relayed_mechanisms), ids=str)
@@ -43,18 +45,24 @@ def names_seen(broker, probes=False):
     return [each for each in names if each.startswith(login_proofs.PROBE_NAME_PREFIX) == probes]
 
 
+def accepted(adapter, *users):
+    """What `names_seen` holds after each of these has connected."""
+    count = LOGINS_OF_AN_ACCEPTED_CLIENT.get(adapter.protocol, 1)
+    return [user for user in users for _ in range(count)]
+
+
 def send(client, destination):
     client.socket.sendall(client.message(destination, b"hello"))
     client.await_acknowledgement()
 
 
-def test_the_broker_judges_a_user_who_is_in_no_file(relay, broker):
+def test_the_broker_judges_a_user_who_is_in_no_file(relay, broker, adapter):
     server = relay()
     send(server.connect("carol"), "ok-1")
     with pytest.raises(REFUSED):
         server.connect("carol", "wrong")
     assert server.wait_for("login_failed", user="carol")["reason"] == "the broker refused the login"
-    assert names_seen(broker) == ["carol", "carol"]
+    assert names_seen(broker) == [*accepted(adapter, "carol"), "carol"]
     assert [each["account"] for each in server.events("login")] == ["carol"]
     assert "carol" in [row["account"] for row in server.connections()]
 
@@ -101,7 +109,7 @@ def test_a_broker_that_accepts_anyone_is_sent_no_login(relay, broker):
     assert any(it.level == "problem" and "accepts a made-up" in it.text for _, it in found)
 
 
-def test_a_proof_is_shared_while_a_client_is_connected_and_no_longer(relay, broker):
+def test_a_proof_is_shared_while_a_client_is_connected_and_no_longer(relay, broker, adapter):
     server = relay()
     with server.connect("alice"), server.connect("bob"):
         assert len(names_seen(broker, probes=True)) == 1
@@ -109,17 +117,17 @@ def test_a_proof_is_shared_while_a_client_is_connected_and_no_longer(relay, brok
     broker.judge = lambda user, password: True  # as after a restart with its logins off
     with pytest.raises(REFUSED):
         server.connect("carol")
-    assert names_seen(broker) == ["alice", "bob"]
+    assert names_seen(broker) == accepted(adapter, "alice", "bob")
 
 
-def test_a_proof_grows_old(relay, broker, monkeypatch):
+def test_a_proof_grows_old(relay, broker, adapter, monkeypatch):
     server = relay()
     server.connect("alice")
     monkeypatch.setattr(login_proofs, "PROOF_SECONDS", 0)
     broker.judge = lambda user, password: True
     with pytest.raises(REFUSED):
         server.connect("bob")
-    assert names_seen(broker) == ["alice"]
+    assert names_seen(broker) == accepted(adapter, "alice")
 
 
 def test_another_spelling_of_a_named_user_is_refused(relay, broker):

@@ -25,6 +25,7 @@ from mqgate.wire.kafka.messages import Header
 from mqgate.wire.openwire import frames as openwire
 from mqgate.wire.openwire.codec import decode, encode
 from mqgate.wire.openwire.layouts import NEWEST, Type
+from mqgate.wire.openwire.text import from_java
 from tests.brokers.activemq import commands
 from tests.brokers.kafka.wire import batch
 from tests.brokers.rabbitmq.frames import (
@@ -45,6 +46,7 @@ from tests.support.processes import HOST
 _METHOD, _CONTENT_HEADER, _BODY = 1, 2, 3  # AMQP's frame types
 _PULL, _LIST_BROKERS, _LIST_GROUPS = 11, 106, 201  # RocketMQ's requests
 _NOT_SUPPORTED = 3
+_WRONG_AT_ACTIVEMQ = "User name [{}] or password is invalid."
 
 
 class Consumer(NamedTuple):
@@ -193,6 +195,11 @@ def _openwire(connection):
         kind, command, wants_answer = struct.unpack_from(">4xBi?", frame := connection.read_sized())
         if kind == Type.BROKER_INFO:  # how mqgate asks for the durable subscriptions
             yield encode({"type": Type.SUBSCRIPTION_LIST})
+        if kind == Type.CONNECTION and (login := decode(frame, NEWEST))["user"] is not None:
+            user, password = (from_java(login[key]) for key in ("user", "password"))
+            if not connection.accepts(user, password):
+                yield openwire.failure(login, _WRONG_AT_ACTIVEMQ.format(user))
+                return
         if wants_answer:
             yield encode({"type": Type.RESPONSE, "answers": command})
         if kind == Type.CONSUMER:
@@ -215,6 +222,10 @@ def _stomp(connection):
         for frame in frames:
             head, rest = (rest + frame).lstrip().partition(b"\n\n")[0], b""
             if head.startswith((b"CONNECT", b"STOMP")):
+                login = re.search(r"\nlogin:(.*)\npasscode:(.*)", head.decode())
+                if login and not connection.accepts(*login.groups()):
+                    yield f"ERROR\nmessage:{_WRONG_AT_ACTIVEMQ.format(login[1])}\n\n\0".encode()
+                    return
                 yield b"CONNECTED\nversion:1.2\nsession:1\n\n\0"
             elif receipt := re.search(rb"\nreceipt:(.*)", head):
                 yield b"RECEIPT\nreceipt-id:%b\n\n\0" % receipt[1]

@@ -151,7 +151,11 @@ class Session:
         self.client_id = client_id[:_MAX_CLIENT_ID_LENGTH] if client_id else None
 
     def changed(
-        self, request: Request, change: str | None = None, settings: Iterable[str] = ()
+        self,
+        request: Request,
+        change: str | None = None,
+        settings: Iterable[str] = (),
+        **fields: object,
     ) -> None:
         """Log a create, delete, purge, alter, bind or unbind that is being forwarded.
 
@@ -166,6 +170,7 @@ class Session:
             account=self.account.username,
             settings=names[:_MAX_LOGGED_SETTINGS] or None,
             more_settings=len(names[_MAX_LOGGED_SETTINGS:]) or None,
+            **fields,
         )
 
     @property

@@ -1,7 +1,9 @@
+import contextlib
 import itertools
 
 import pytest
 
+from tests.brokers.activemq.commands import OpenWireSocket
 from tests.brokers.activemq.environment import RULES, SERVICE_ONLY, USERS, listeners
 from tests.brokers.activemq.jms import jvm
 from tests.brokers.activemq.stomp_client import StompClient
@@ -72,6 +74,12 @@ def stomper():
     yield connect
     for each in opened:
         each.close()
+
+
+@pytest.fixture
+def raw():
+    with contextlib.ExitStack() as stack:
+        yield lambda port: stack.enter_context(contextlib.closing(OpenWireSocket(port)))
 
 
 @pytest.fixture

@@ -19,7 +19,6 @@ from mqgate.runtime.listener_context import ListenerContext
 from mqgate.wire.openwire.codec import encode
 from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import commands
-from tests.brokers.activemq.commands import OpenWireSocket
 from tests.brokers.activemq.environment import (
     RULES,
     SERVICE,
@@ -34,12 +33,6 @@ from tests.brokers.activemq.stomp_client import WAIT_SECONDS, StompError
 from tests.support import gate as harness
 from tests.support.launchers.activemq import activemq
 from tests.support.processes import HOST, free_port
-
-
-@pytest.fixture
-def raw():
-    with contextlib.ExitStack() as stack:
-        yield lambda port: stack.enter_context(contextlib.closing(OpenWireSocket(port)))
 
 
 def connection_id(app):

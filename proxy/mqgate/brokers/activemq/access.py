@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 from mqgate.brokers.activemq import denial, permissions, releases
 from mqgate.brokers.activemq.catalog import Catalog
+from mqgate.brokers.activemq.changes import Changes
 from mqgate.brokers.activemq.client_ids import ClientId
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import Destination, Kind
@@ -15,6 +16,7 @@ from mqgate.caches import BoundedSet, RecentDict
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
+from mqgate.wire.openwire.text import from_java
 
 MAX_UNCOMMITTED = 10_000  # destinations, over all of a connection's transactions
 _MAX_REMEMBERED = 10_000  # temporary or removed destinations, for one connection
@@ -46,6 +48,7 @@ class Access:
         self.catalog = catalog
         self.owners = owners
         self.client_id = client_id
+        self.changes = Changes(session)
         self.broker_release = "unknown"  # as it announces it; set once it has answered
         self._connection_id = connection_id
         self._temporaries = BoundedSet[Destination](_MAX_REMEMBERED)  # made by this connection
@@ -63,7 +66,7 @@ class Access:
             self._require_all("write", part)
         for part in parts:
             if self._made_by_send(part):
-                self._require("create", part)
+                self._create_by_use(part)
 
     def refuse_send_early(self, parts: Sequence[Destination]) -> None:
         """For a message that is still arriving: raises if `send` would, and else logs nothing."""
@@ -131,7 +134,7 @@ class Access:
         """Demand what `may_look_up` asks, for a command that cannot avoid the look-up."""
         if not self._is_one_existing(parts):
             for part in parts:
-                self._require("create", part)
+                self._create_by_use(part)
         if _becomes_consumer_queue(parts):
             self.forbid("the broker would make one consumer queue of this composite")
 
@@ -146,7 +149,7 @@ class Access:
                 self._require_separate_wildcard_queues(part)
         for part in parts:
             if self._made_by_consumer(part, alone=len(parts) == 1 or durable):
-                self._require("create", part)
+                self._create_by_use(part)
         if durable and len(parts) > 1:
             self.look_up(parts)
 
@@ -172,23 +175,37 @@ class Access:
             allows(request) for part in parts for request in permissions.required_on("read", part)
         )
 
+    def subscribe_durably(self, parts: Sequence[Destination], durable: bytes) -> bytes:
+        """Follows `consume`. Returns the name to forward."""
+        name = self.client_id.subscription(durable)
+        for part in parts:
+            self.changes.note(part.request("read"), "bind", from_java(durable))
+        return name
+
     def unsubscribe(self, client_id: bytes | None, durable: bytes | None) -> bytes:
         """The command names no topic, so only the owner is checked. Returns the name to forward."""
         if client_id != self.client_id.given or durable is None:
             self.forbid("the durable subscription belongs to another client id")
-        return self.client_id.subscription(durable)
+        name = self.client_id.subscription(durable)
+        self.changes.note(self.client_id.permissions[0], "unbind", from_java(durable))
+        return name
 
     def create(self, part: Destination) -> None:
         self._check_owner("create", part)
         if part.wildcard:
             self.forbid("a wildcard cannot be created", part.request("read"))
+        if part.alias:
+            self._create_by_use(part)
+            return
         self._require("create", part)
-        if part.temporary and not part.alias:
+        self.changes.note(part.request("create"))
+        if part.temporary:
             self._temporaries.remember(part)
 
     def delete(self, part: Destination) -> None:
         self._check_owner("delete", part)
         self._require_all("delete", part)
+        self.changes.note(permissions.required_on("delete", part)[0])
         self._temporaries.discard(part)
         # This connection takes it to be gone at once. Otherwise a send right behind this command
         # would create it again without `create`. The broker may refuse the removal, so the shared
@@ -231,6 +248,11 @@ class Access:
         later = requests[requests.index(refused) + 1 :]
         rule = denial.rule_for(self.session, refused, *(each for each in later if each.is_reserved))
         return f"{text}, which the broker reserves; a rule must spell it out, as in {rule}"
+
+    def _create_by_use(self, part: Destination) -> None:
+        self._require("create", part)
+        if not self._exists(part):  # a composite needs `create` on its existing parts too
+            self.changes.note_first_use(part.request("create"))
 
     def _require(self, action: str, part: Destination) -> None:
         if not self.session.allows(part.request(action)):

@@ -1,7 +1,8 @@
-"""What the two frontends share: watching advisories, and reading names for `explain`."""
+"""What the two frontends share: logins, watching advisories, and reading names for `explain`."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import trio
 
@@ -9,13 +10,17 @@ from mqgate.brokers.activemq import client_ids, destinations, doctor, permission
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.client_ids import Durables
 from mqgate.brokers.activemq.destinations import Destination, Kind
-from mqgate.brokers.activemq.faults import BROKER_FAULTS, NoAdvisories
+from mqgate.brokers.activemq.faults import BROKER_FAULTS, AccountRefused, NoAdvisories
 from mqgate.brokers.activemq.state import ActiveMqBroker
-from mqgate.errors import ProtocolError
-from mqgate.policy import Request
+from mqgate.errors import BrokerUnavailable, ProtocolError, WrongLogin
+from mqgate.policy import Request, Rule
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.login_relay import SendPassword
+from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
+from mqgate.transport.stream import Stream
 from mqgate.wire.openwire.text import to_java
 
 _RETRY_SECONDS = 5.0
@@ -24,6 +29,13 @@ _MIN_RETRY_SECONDS = 0.1
 _CATALOG_WAIT_SECONDS = 3.0
 
 _KINDS = {"queue": Kind.QUEUE, "topic": Kind.TOPIC, "temp": Kind.TEMP_QUEUE}
+
+
+class ClientLogin(NamedTuple):
+    """It holds a password, so only the handshake keeps it."""
+
+    account: Account
+    judged_on: Stream | None = None  # where the broker accepted the client's own login
 
 
 class ActiveMqFrontend(Frontend):
@@ -44,8 +56,63 @@ class ActiveMqFrontend(Frontend):
         """The durable subscriptions that exist now, or None if this broker cannot be asked."""
 
     @abstractmethod
-    async def log_in_once(self, as_service: bool) -> None:
-        """Log in as the service account or as nobody, and leave."""
+    async def log_in_on(self, stream: Stream, account: Account) -> None:
+        """Log in under ids of mqgate's own. Returns only if the broker has accepted that."""
+
+    @abstractmethod
+    async def log_out(self, stream: Stream) -> None:
+        """Leave, once the broker has confirmed it."""
+
+    @abstractmethod
+    async def openwire_context(self) -> ListenerContext | None:
+        """A listener by which this broker can be asked over OpenWire."""
+
+    async def log_in_once(self, account: Account) -> None:
+        async with self.context.connect() as stream:
+            await self.log_in_on(stream, account)
+            await self.log_out(stream)
+
+    async def try_login(self, stream: Stream, account: Account) -> None:
+        try:
+            await self.log_in_on(stream, account)
+        except AccountRefused as refusal:
+            if refusal.is_wrong_password:
+                raise WrongLogin from None
+            raise BrokerUnavailable(
+                "the broker refused a made-up login, but not for its password;"
+                " it may have taken it for a guest"
+            ) from None
+
+    async def log_client_in(
+        self, session: Session, name: bytes, password: bytes, send: SendPassword | None = None
+    ) -> ClientLogin:
+        """Where the broker judges the login, it does so by `send` or else by `log_in_on`.
+
+        A client's own ids may reach the broker only after that. The user decides the client id's
+        mark. And the broker ends the holder of a connection id before it looks at the password.
+        """
+        if not session.listener.relays_logins:
+            await session.log_in(name, password)
+            return ClientLogin(session.account)
+
+        async def judge(stream: Stream, account: Account) -> None:
+            try:
+                await (send or self.log_in_on)(stream, account)
+            except AccountRefused:
+                raise WrongLogin from None
+
+        judged_on = await session.relay_password(name, password, judge)
+        return ClientLogin(session.account._replace(password=password), judged_on)
+
+    async def dial_for(self, session: Session, login: ClientLogin) -> Stream:
+        """The connection that will carry the client's traffic. Call under `asking_broker`."""
+        if login.judged_on is None or login.judged_on.dialled is None:
+            return await session.dial()
+        stream = await session.dial(login.judged_on.dialled[0])
+        # Only now, so that its answer shows that the broker has not restarted in between.
+        with login.judged_on:
+            await self.log_out(login.judged_on)
+        return stream
 
     async def run(self) -> None:
         last_cause, no_advisories = None, False
@@ -82,6 +149,9 @@ class ActiveMqFrontend(Frontend):
 
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self)
+
+    async def examine_account(self, account: Account, allows: list[Rule]) -> list[Finding]:
+        return await doctor.examine_account(self, account, allows)
 
     async def examine_protocol(self) -> list[Finding]:
         """What only this listener's protocol can find out."""

@@ -14,6 +14,8 @@ SPEC = BrokerSpec(
             default=True,
             broker_port=61616,
             listen_port=61716,
+            relayed_mechanisms=("PLAIN",),
+            has_accounts=True,
             one_worker=True,
         ),
         "stomp": ProtocolSpec(
@@ -21,6 +23,8 @@ SPEC = BrokerSpec(
             default=True,
             broker_port=61613,
             listen_port=61713,
+            relayed_mechanisms=("PLAIN",),
+            has_accounts=True,
             starter_settings=STOMP_SETTINGS,
             one_worker=True,
         ),

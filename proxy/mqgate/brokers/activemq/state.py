@@ -14,6 +14,11 @@ MAX_IDS_PER_USER = 1000
 MAX_IDS = 50_000
 
 
+def has_service_account(listener: Listener) -> bool:
+    """With `login: client` the service account is optional, and the broker wants a login."""
+    return not listener.relays_logins or listener.upstream.username is not None
+
+
 @dataclass
 class Claim:
     user: str
@@ -82,13 +87,15 @@ class ActiveMqBroker(Broker):
     def openwire_on_host_of(self, listener: Listener) -> list[ListenerContext]:
         """The OpenWire listeners that share an upstream host with `listener`.
 
-        One that a reload has removed, and that is only draining its connections, is left out.
+        Left out are one that has no service account, and one that a reload has removed and that
+        is only draining its connections.
         """
         hosts = {address.host for address in listener.upstream.address}
         return [
             context
             for context in self.contexts
             if context.listener.protocol == "openwire"
+            and has_service_account(context.listener)
             and context.listener == context.snapshot.listeners.get(context.listener.name)
             and any(address.host in hosts for address in context.listener.upstream.address)
         ]

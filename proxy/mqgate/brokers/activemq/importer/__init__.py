@@ -46,7 +46,10 @@ def convert(paths: Sequence[Path]) -> Imported:
     else:
         imported.why_no_rules = "the broker has no authorization plugin"
     if source.broker.get("populateJMSXUserID", "").lower() == "true":
-        source.note("remove populateJMSXUserID from the broker, or it stamps the service account")
+        source.note(
+            "unless the listeners have `login: client`, remove populateJMSXUserID from the broker,"
+            " or it stamps the service account"
+        )
     _note_the_rest(source)
     return imported
 

@@ -129,7 +129,10 @@ def read_modules(source: BrokerFiles, domain: str) -> list[Module]:
             modules.append(Module(flag, guest=(user, group), guest_without_password=strict))
             if not strict:
                 source.note("a wrong password no longer makes a client a guest")
+                source.note("`login: client` needs credentialsInvalidate=true on GuestLoginModule")
         else:
             source.note(f"{name} was not carried over, nor was any user who depends on it")
+            if name == f"{_PACKAGE}LDAPLoginModule":
+                source.note("to keep LDAP, set `login: client` and `ignore_case: true` in upstream")
             modules.append(Module(flag))
     return modules

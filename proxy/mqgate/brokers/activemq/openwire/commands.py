@@ -64,6 +64,7 @@ class Commands:
     def _answer_denial(self, command: Record, error: Exception) -> None:
         # Not a `contextmanager`: on Python 3.12, an exception that one of those swallows stays in
         # a reference cycle, and keeps the denied frame in memory.
+        self._access.changes.discard()
         reason = str(error)
         if not isinstance(error, Denied):
             try:
@@ -78,6 +79,7 @@ class Commands:
         if transaction := command.get("transaction"):
             command["transaction"] = self.transactions.marked(transaction)
         self._filter.to_broker.extend(encode_uncopied(command, self._version))
+        self._access.changes.log()
         self._filter.session.messages_in += command["type"] in MESSAGES
         # The broker answers a keep-alive with another, and not with a response.
         self._answers.asked += command["wants_answer"] and command["type"] != Type.KEEP_ALIVE

@@ -93,8 +93,9 @@ class Consumers:
                 self._access.browse(names.KINDS[destination["type"]])
             self._access.consume(parts, durable is not None)
             if durable is not None:
-                info["subscription"] = self._access.client_id.subscription(durable)
+                info["subscription"] = self._access.subscribe_durably(parts, durable)
         except Denied:
+            self._access.changes.discard()
             # A `failover:` client that is restoring its consumers waits for no answer.
             if self._reconnected and not known:
                 self._close_at_client(info["id"], destination)
@@ -196,6 +197,7 @@ class Consumers:
         self._remove_at_broker(consumer)
         asked = {key: control[key] for key in ("command", "wants_answer", "prefetch")}
         self._forward({**idle, **asked})
+        self._access.changes.log()
 
     def _remove_at_broker(self, consumer: Consumer) -> None:
         self._forward({"type": Type.REMOVE, "id": consumer.id, "last_delivered": _DELIVERY_UNKNOWN})

@@ -11,6 +11,7 @@ from mqgate.brokers.activemq.openwire import upstream
 from mqgate.brokers.activemq.openwire.reading import read_frame
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import decode_subscriptions, encode
@@ -38,14 +39,17 @@ class DurableLister:
         self._answered = 0
         self._fault: str | None = None  # why the last question had no answer
 
-    async def fetch(self, context: ListenerContext) -> Durables | None:
-        """None if the broker is too old to say. Raises `BrokerUnavailable`."""
+    async def fetch(self, context: ListenerContext, account: Account) -> Durables | None:
+        """None if the broker is too old to say. Raises `BrokerUnavailable`.
+
+        The broker gives every account the whole list.
+        """
         too_early = self._asked
         async with self._lock:
             if self._answered <= too_early:
                 self._asked += 1
                 try:
-                    self.latest, self._fault = await _ask(context), None
+                    self.latest, self._fault = await _ask(context, account), None
                 except BrokerUnavailable as error:
                     self._fault = str(error)
                 self._answered = self._asked
@@ -54,13 +58,13 @@ class DurableLister:
             return self.latest
 
 
-async def _ask(context: ListenerContext) -> Durables | None:
+async def _ask(context: ListenerContext, account: Account) -> Durables | None:
     async with context.connect() as stream:
         try:
             agreed = await upstream.greet(stream, NEWEST, frames.USUAL_IDLE_MS)
             if agreed.version < _FIRST_VERSION_WITH_LIST:
                 return None
-            frame = await _read_list(context, stream)
+            frame = await _read_list(stream, account)
         except Disconnected:
             frame = None
         except ProtocolError as error:
@@ -88,9 +92,9 @@ async def _decode_list(frame: bytes) -> Durables:
     return durables
 
 
-async def _read_list(context: ListenerContext, stream: Stream) -> bytes | None:
+async def _read_list(stream: Stream, account: Account) -> bytes | None:
     await stream.send_all(encode(BRIDGE))
-    login = upstream.ControlConnection(stream).login(upstream.credentials(context.account))
+    login = upstream.ControlConnection(stream).login(upstream.credentials(account))
     await upstream.log_in(stream, NEWEST, login, MAX_LIST_BYTES)
     # The list comes before this is answered, if at all.
     await stream.send_all(encode({"type": Type.FLUSH, "wants_answer": True}))

@@ -1,4 +1,4 @@
-"""An OpenWire listener: negotiate, log the client in, then log in to the broker in its place."""
+"""An OpenWire listener: negotiate, log the client in, then log in to the broker for it."""
 
 import contextlib
 import re
@@ -12,9 +12,15 @@ from mqgate.brokers.activemq import client_ids, doctor, permissions
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.client_ids import ClientId, Durables
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.faults import BROKER_FAULTS, UNAVAILABLE
+from mqgate.brokers.activemq.faults import (
+    BROKER_FAULTS,
+    NO_SERVICE_ACCOUNT,
+    UNAVAILABLE,
+    NoAdvisories,
+)
 from mqgate.brokers.activemq.frontend import (
     ActiveMqFrontend,
+    ClientLogin,
     required_for,
     typed_parts,
 )
@@ -23,6 +29,7 @@ from mqgate.brokers.activemq.openwire.durables import DurableLister
 from mqgate.brokers.activemq.openwire.filter import OpenWireFilter
 from mqgate.brokers.activemq.openwire.login import read_login
 from mqgate.brokers.activemq.openwire.reading import read_offer
+from mqgate.brokers.activemq.state import has_service_account
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused, TemporaryRefusal
 from mqgate.policy import Request
 from mqgate.policy.rule import CONNECT
@@ -31,6 +38,7 @@ from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import Record, encode
@@ -57,13 +65,16 @@ class OpenWireFrontend(ActiveMqFrontend):
         login = await read_login(session, client, version, idle_ms / 1000)
         try:
             session.identify_client(offer.software, offer.release)
-            access = await self._admit(session, login)
-            login.update(upstream.credentials(session.account), address=_address(session))
-            login["client_id"] = access.client_id.at_broker
-            async with session.connect_upstream() as broker:
+            accepted = await self._log_in(session, login)
+            access = await self._admit(session, login, accepted.account)
+            login.update(address=_address(session), client_id=access.client_id.at_broker)
+            with session.asking_broker():
+                broker = await self.dial_for(session, accepted)
                 agreed = await upstream.greet(broker, version, idle_ms)
                 upstream.check_same_layouts(agreed.version, version)
-                answer = await upstream.log_in(broker, version, login)
+                answer = await upstream.log_in(
+                    broker, version, login | upstream.credentials(accepted.account)
+                )
             if answer["type"] == Type.EXCEPTION:
                 await client.send_all(encode(answer))
                 session.log("refused", reason="the broker refused the client id")
@@ -91,21 +102,26 @@ class OpenWireFrontend(ActiveMqFrontend):
         idle = idle_ms / 1000, agreed.idle_ms / 1000
         return OpenWireFilter(access, version, login, *idle), broker
 
-    async def _admit(self, session: Session, login: Record) -> Access:
-        name: bytes = login["id"]["connection"]
-        text = from_java(name)
-        if _CONTROL.search(text):  # STOMP consumers get it in the message-id header
+    async def _log_in(self, session: Session, login: Record) -> ClientLogin:
+        """Takes the user and password out of `login`."""
+        # STOMP consumers get it in the message-id header.
+        if _CONTROL.search(from_java(login["id"]["connection"])):
             raise ProtocolError("a connection id has control characters")
-        if login["user"] is None and login["password"] is None:
+        session.name_client(from_java(login["client_id"] or b""))
+        given = login.pop("user"), login.pop("password")
+        if given == (None, None):
             await session.log_in_unnamed()
-        else:
-            user, password = (from_java(login[key] or b"").encode() for key in ("user", "password"))
-            await session.log_in(user, password)
+            return ClientLogin(session.account)
+        user, password = (from_java(each or b"").encode() for each in given)
+        return await self.log_client_in(session, user, password)
+
+    async def _admit(self, session: Session, login: Record, account: Account) -> Access:
+        name: bytes = login["id"]["connection"]
         with session.asking_broker():
             await self.wait_for_catalog()
-        client_id = await self._client_id(session, login["client_id"] or b"", name)
+        client_id = await self._client_id(session, login["client_id"] or b"", name, account)
         owners = self.broker.owners_for(session.listener)
-        access = Access(session, self.catalog, owners, client_id, text)
+        access = Access(session, self.catalog, owners, client_id, from_java(name))
         # The broker ends the older of two connections with one id, and gives the newer its state.
         # The catalog covers connections that came by STOMP, through another mqgate, or directly.
         address = self.catalog.connections.get(name)
@@ -115,7 +131,9 @@ class OpenWireFrontend(ActiveMqFrontend):
         owners.connections.claim(name, session.user)
         return access
 
-    async def _client_id(self, session: Session, given: bytes, connection: bytes) -> ClientId:
+    async def _client_id(
+        self, session: Session, given: bytes, connection: bytes, account: Account
+    ) -> ClientId:
         client_ids.check_length(session, given)
         # Most connections have an id that their library has generated, and need not wait for a
         # new list: under such an id, mqgate makes no subscription without the user's mark.
@@ -123,24 +141,36 @@ class OpenWireFrontend(ActiveMqFrontend):
         is_generated = process is not None and process[0] in given
         durables = self._durables.latest
         if not is_generated or (durables and given in durables.names):
+            asker = self.context.account if has_service_account(session.listener) else account
             with session.asking_broker():
-                durables = await self.list_durables()
+                durables = await self._durables.fetch(self.context, asker)
         return client_ids.choose(session, given, durables, is_generated)
 
     async def list_durables(self) -> Durables | None:
-        return await self._durables.fetch(self.context)
+        return await self._durables.fetch(self.context, self.context.account)
 
     async def watch(self, caught_up: Callable[[], None]) -> None:
+        if not has_service_account(self.context.listener):
+            self.catalog.openwire_version = await upstream.newest_version(self.context)
+            raise NoAdvisories(NO_SERVICE_ACCOUNT)
         # A client's process can be older than mqgate's, and so can its generated ids.
         with contextlib.suppress(*BROKER_FAULTS):
             await self.list_durables()
         await upstream.watch(self.context, self.catalog, caught_up)
 
-    async def log_in_once(self, as_service: bool) -> None:
-        async with upstream.control_connection(self.context, as_service):
-            pass
+    async def log_in_on(self, stream: Stream, account: Account) -> None:
+        await upstream.ControlConnection(stream).log_in(account)
+
+    async def log_out(self, stream: Stream) -> None:
+        await upstream.log_out(stream)
+
+    async def openwire_context(self) -> ListenerContext:
+        return self.context
 
     async def probe(self) -> None:
+        if not has_service_account(self.context.listener):
+            await upstream.newest_version(self.context)
+            return
         # Artemis gives itself away only after a login.
         async with upstream.control_connection(self.context):
             pass
@@ -157,6 +187,8 @@ class OpenWireFrontend(ActiveMqFrontend):
         return required_for(request, parts)
 
     async def examine_protocol(self) -> list[Finding]:
+        if self.context.listener.relays_logins:  # whoever sets JMSXUserID names the real user
+            return []
         return [await doctor.examine_jmsx_user_id(self.context)]
 
 

@@ -1,4 +1,4 @@
-"""mqgate as a client of the broker: the service account's login, and its own consumers."""
+"""mqgate as a client of the broker: logins, and its own consumers."""
 
 import contextlib
 import itertools
@@ -10,7 +10,7 @@ import trio
 
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.destinations import Destination
-from mqgate.brokers.activemq.faults import NoAdvisories, not_classic
+from mqgate.brokers.activemq.faults import AccountRefused, Forbidden, NoAdvisories, not_classic
 from mqgate.brokers.activemq.openwire import names
 from mqgate.brokers.activemq.openwire.reading import read_frame, read_offer
 from mqgate.errors import BrokerUnavailable, ProtocolError
@@ -70,7 +70,10 @@ async def log_in(
     stream.unread(earlier)
     answer = decode(frame, version)
     if answer["type"] == Type.EXCEPTION and not _about_client_id(answer):
-        raise BrokerUnavailable(f"the broker refused the service account ({_class_of(answer)})")
+        cause = f"({_class_of(answer)})"
+        if _is_forbidden(answer):
+            raise AccountRefused(answer["error"][1] or b"", cause)
+        raise BrokerUnavailable(f"the broker refused the service account {cause}")
     return answer
 
 
@@ -83,6 +86,10 @@ def _refuse_artemis(info: Record) -> None:
 def _class_of(answer: Record) -> str:
     name: bytes = (answer["error"] or (None,))[0] or b"no cause given"
     return name.decode(errors="replace")
+
+
+def _is_forbidden(answer: Record) -> bool:
+    return _class_of(answer).endswith("SecurityException")
 
 
 def _about_client_id(answer: Record) -> bool:
@@ -110,6 +117,13 @@ class ControlConnection:
         ids = {"id": self.new_id(Type.CONNECTION_ID), "client_id": self.name}
         return {"type": Type.CONNECTION, **ids, **account}
 
+    async def log_in(self, account: Account) -> None:
+        agreed = await greet(self._stream, NEWEST, frames.USUAL_IDLE_MS)
+        self.version, self.idle_ms = agreed.version, agreed.idle_ms
+        answer = await log_in(self._stream, self.version, self.login(credentials(account)))
+        if answer["type"] != Type.RESPONSE:
+            raise BrokerUnavailable("the broker refused mqgate's client id")
+
     async def _send(self, command: Record) -> None:
         await self._stream.send_all(encode(command, self.version))
 
@@ -119,9 +133,8 @@ class ControlConnection:
             while (answer := await self.step())["type"] not in ANSWERS:
                 pass
         if answer["type"] == Type.EXCEPTION:
-            raise BrokerUnavailable(
-                f"the broker refused a {kind.name.lower()} ({_class_of(answer)})"
-            )
+            fault = Forbidden if _is_forbidden(answer) else BrokerUnavailable
+            raise fault(f"the broker refused a {kind.name.lower()} ({_class_of(answer)})")
 
     async def consume(self, kind: Type, name: bytes) -> None:
         # With dispatch not asynchronous, what the broker replays comes ahead of its answer.
@@ -156,22 +169,33 @@ class ControlConnection:
 
 @contextlib.asynccontextmanager
 async def control_connection(
-    context: ListenerContext, as_service: bool = True
+    context: ListenerContext, account: Account | None = None
 ) -> AsyncIterator[ControlConnection]:
-    """Logged in and with a session."""
+    """Logged in, by default as the service account, and with a session."""
     with asking_broker():
         stream = await context.dial()
     with stream:
         own = ControlConnection(stream)
         with asking_broker():
-            agreed = await greet(stream, NEWEST, frames.USUAL_IDLE_MS)
-            own.version, own.idle_ms = agreed.version, agreed.idle_ms
-            await log_in(
-                stream, own.version, own.login(credentials(context.account) if as_service else {})
-            )
+            await own.log_in(account or context.account)
         await own.call(Type.SESSION, id=own.new_id(Type.SESSION_ID))
         yield own
         await stream.send_all(frames.SHUTDOWN)
+
+
+async def log_out(stream: Stream) -> None:
+    await stream.send_all(encode({"type": Type.FLUSH, "wants_answer": True}))
+    while (await read_frame(stream, _MAX_FRAME_BYTES))[TYPE_AT] not in ANSWERS:
+        pass
+    await stream.send_all(frames.SHUTDOWN)
+
+
+async def newest_version(context: ListenerContext) -> int:
+    """Of OpenWire, as the broker offers it. That takes no login."""
+    async with context.connect() as stream:
+        agreed = await greet(stream, NEWEST, frames.USUAL_IDLE_MS)
+        await stream.send_all(frames.SHUTDOWN)
+    return agreed.version
 
 
 async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[[], None]) -> None:

@@ -83,9 +83,9 @@ class BrokerStream:
         data = buffer.data
         buffer.forward(start - buffer.at)
         buffer.drop(end - start)
-        self._answers.release()
         receipt = data[receipt_line + len(_RECEIPT_ID) : data.index(b"\n", receipt_line + 1)]
         self._on_receipt(receipt, data.startswith(b"RECEIPT", start))
+        self._answers.release()
 
     def _continue_body(self, buffer: FrameBuffer) -> bool:
         """Returns whether other frames follow it."""

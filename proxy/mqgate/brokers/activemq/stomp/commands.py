@@ -72,7 +72,11 @@ class Subscription:
 class Commands:
     """A handler takes a frame's headers, may edit them, and says whether to forward the frame."""
 
-    def __init__(self, filter: ActiveMqFilter, version: bytes) -> None:
+    def __init__(
+        self, filter: ActiveMqFilter, version: bytes, give_receipt: Callable[[bytes], None]
+    ) -> None:
+        """`give_receipt` answers the client once the broker has dealt with all that went before."""
+        self._give_receipt = give_receipt
         self._access = filter.access
         self._answers = filter.answers
         self._client_buffer = filter.client_buffer
@@ -105,7 +109,9 @@ class Commands:
         except (BadName, Forgery, Denied) as cause:
             self._answers.reply(self._refuse(headers, cause))
             return None
-        return dialect.write_head(command, headers, self._version) if passes else None
+        canonical = dialect.write_head(command, headers, self._version) if passes else None
+        self._access.changes.log()
+        return canonical
 
     def refusal_of_start(self, head: Head, is_streamed: bool = False) -> bytes | None:
         """The ERROR for a SEND whose body is still coming, if its destination is denied already."""
@@ -131,6 +137,7 @@ class Commands:
 
     def _refuse(self, headers: Headers, cause: Exception) -> bytes:
         """Returns the ERROR, and keeps the frame's transaction from committing."""
+        self._access.changes.discard()
         if not isinstance(cause, Denied):
             cause = forbidden(self._access.session, str(cause))
         if state := self._transaction_of(headers):
@@ -154,16 +161,29 @@ class Commands:
         acknowledges = not sharing or any(each.acknowledges for each in sharing)
         return messages.restore(head, self._version, read, acknowledges and self._version == NEWEST)
 
-    def synchronise(self, receipt: bytes, selector: bytes | None = None) -> None:
-        """Have the broker answer `receipt` after all that went before: an ERROR for a bad selector.
+    def synchronise(self, receipt: bytes) -> None:
+        """Have the broker answer a receipt of mqgate's own after all that went before.
 
         STOMP has no empty command, and an ABORT would disturb the client's own transactions.
+        The answer is an ERROR if the client's account may not read advisories. So is the first
+        frame's, which therefore has a hidden receipt too.
         """
+        self._subscribe_idly({b"destination": _NOWHERE, b"receipt": receipt + b"-first"}, receipt)
+
+    def _confirm_subscription(self, headers: Headers, receipt: bytes) -> None:
+        """Have the broker answer `receipt` as it would for this SUBSCRIBE, but create nothing."""
+        session = self._access.session
+        # Only the service account is sure to be allowed both destinations.
+        is_service = session.account == session.context.account
+        idle = {b"destination": _NOWHERE if is_service else headers[b"destination"]}
+        if b"selector" in headers:
+            idle[b"selector"] = headers[b"selector"]
+        self._subscribe_idly(idle, receipt)
+
+    def _subscribe_idly(self, headers: Headers, receipt: bytes) -> None:
+        """Subscribe with no prefetch, and cancel that. `receipt` gets an ERROR if either fails."""
         named = {b"id": b"mqgate-" + secrets.token_hex(8).encode()}
-        idle = {**named, b"destination": _NOWHERE, b"activemq.prefetchSize": b"0"}
-        if selector is not None:
-            idle[b"selector"] = selector
-        self._forward(b"SUBSCRIBE", idle)
+        self._forward(b"SUBSCRIBE", {**named, **headers, b"activemq.prefetchSize": b"0"})
         self._forward(b"UNSUBSCRIBE", {**named, b"receipt": receipt})
 
     def _read_names(self, value: bytes) -> tuple[Destination, ...]:
@@ -218,7 +238,7 @@ class Commands:
             self._access.browse(parts[0].kind)
         self._access.consume(parts, _DURABLE in headers)
         if _DURABLE in headers:
-            name = self._access.client_id.subscription(as_java(headers[_DURABLE]))
+            name = self._access.subscribe_durably(parts, as_java(headers[_DURABLE]))
             headers[_DURABLE] = as_stomp(name)
         # Before it gives a receipt, the broker looks the destination up.
         may_fail = _DURABLE in headers or (browser and self._version == OLDEST)
@@ -238,7 +258,7 @@ class Commands:
         if separate_receipt:
             receipt = headers.pop(b"receipt")
             self._forward(b"SUBSCRIBE", headers)
-            self.synchronise(receipt, headers.get(b"selector"))
+            self._confirm_subscription(headers, receipt)
         return not separate_receipt
 
     def _unsubscribe(self, headers: Headers) -> bool:
@@ -261,7 +281,7 @@ class Commands:
             self._stopped.remove(headers[b"id"])
             self._stopped_acks.discard(headers[b"id"])
             if b"receipt" in headers:
-                self.synchronise(headers[b"receipt"])
+                self._give_receipt(headers[b"receipt"])
             return False
         if headers.get(b"id") in self.subscriptions:
             self.leaving.append(self.subscriptions.pop(headers[b"id"]))

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from functools import partial
 
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.filter import MAX_UNCONFIRMED_REMOVALS, ActiveMqFilter
@@ -12,6 +13,7 @@ from mqgate.brokers.activemq.stomp.commands import Commands
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason
 from mqgate.runtime.jobs import Steps
+from mqgate.wire.stomp.frames import server_frame
 
 # How long the broker has to cancel a revoked subscription. One that is holding back a producer
 # reads nothing more from that connection, not even mqgate's UNSUBSCRIBE, and goes on delivering.
@@ -25,13 +27,14 @@ class StompFilter(ActiveMqFilter):
         """`heart_beat` is the longest silence that the client has promised, or 0."""
         super().__init__(access)
         self._version = version
-        self._commands = Commands(self, version)
+        self._commands = Commands(self, version, self._give_receipt)
         self._token = b"mqgate-" + secrets.token_hex(8).encode()
         self._client_stream = ClientStream(self, self._commands, version, self._count_removals)
         self._broker_stream = BrokerStream(
             self.answers, self._token, self._on_receipt, self._commands.restore
         )
-        self._awaited: dict[bytes, Callable[[], None]] = {}  # by mqgate's own receipt ids
+        # By mqgate's own receipt ids: what to call, and whether an ERROR will do as well.
+        self._awaited: dict[bytes, tuple[Callable[[], None], bool]] = {}
         self._cancelling: set[bytes] = set()  # those that must come within `_CANCEL_SECONDS`
         period = heart_beat / 4 or _MAX_HEART_BEAT_SECONDS
         self._heart_beat_period = min(max(period, _MIN_HEART_BEAT_SECONDS), _MAX_HEART_BEAT_SECONDS)
@@ -89,14 +92,25 @@ class StompFilter(ActiveMqFilter):
                 return
             yield None
 
-    def _new_receipt(self, then: Callable[[], None]) -> bytes:
+    def _new_receipt(self, then: Callable[[], None], or_error: bool = False) -> bytes:
         """A receipt id whose RECEIPT calls `then`. It is random, so a client cannot ask for it."""
         receipt = self._token + secrets.token_hex(8).encode()
-        self._awaited[receipt] = then
+        self._awaited[receipt] = then, or_error
         return receipt
 
+    def _synchronise(self, then: Callable[[], None]) -> bytes:
+        """Call `then` once the broker has dealt with all that was sent. Returns the receipt id."""
+        receipt = self._new_receipt(then, or_error=True)
+        self._commands.synchronise(receipt)
+        return receipt
+
+    def _give_receipt(self, receipt: bytes) -> None:
+        frame = server_frame(b"RECEIPT", {b"receipt-id": receipt}, self._version) + b"\n"
+        self._synchronise(partial(self.broker_buffer.insert, frame))
+
     def _on_receipt(self, receipt: bytes, succeeded: bool) -> None:
-        if (then := self._awaited.pop(receipt, None)) and succeeded:
+        then, or_error = self._awaited.pop(receipt, (None, False))
+        if then and (succeeded or or_error):
             self._cancelling.discard(receipt)
             then()
 
@@ -128,9 +142,7 @@ class StompFilter(ActiveMqFilter):
             self.access.count_reading(-sum(len(each.parts) for each in gone))
             commands.leaving = [each for each in commands.leaving if each not in asked]
 
-        receipt = self._new_receipt(confirmed)
-        commands.synchronise(receipt)
-        return receipt
+        return self._synchronise(confirmed)
 
     def consuming(self) -> list[str]:
         subscriptions = [*self._commands.subscriptions.values(), *self._commands.replaced]

@@ -1,4 +1,4 @@
-"""A STOMP listener: log the client in, then log in to the broker in its place."""
+"""A STOMP listener: log the client in, then log in to the broker for it."""
 
 import re
 from collections.abc import Callable
@@ -6,12 +6,18 @@ from collections.abc import Callable
 from mqgate.addresses import Endpoint
 from mqgate.brokers.activemq import client_ids
 from mqgate.brokers.activemq.access import Access
-from mqgate.brokers.activemq.client_ids import Durables
+from mqgate.brokers.activemq.client_ids import ClientId, Durables
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.faults import UNAVAILABLE
-from mqgate.brokers.activemq.frontend import ActiveMqFrontend, required_for, typed_parts
+from mqgate.brokers.activemq.faults import NO_SERVICE_ACCOUNT, UNAVAILABLE, NoAdvisories
+from mqgate.brokers.activemq.frontend import (
+    ActiveMqFrontend,
+    ClientLogin,
+    required_for,
+    typed_parts,
+)
 from mqgate.brokers.activemq.openwire import upstream as openwire
 from mqgate.brokers.activemq.openwire.durables import DurableLister
+from mqgate.brokers.activemq.state import has_service_account
 from mqgate.brokers.activemq.stomp import dialect, names, upstream
 from mqgate.brokers.activemq.stomp.commands import as_java, as_stomp
 from mqgate.brokers.activemq.stomp.filter import StompFilter
@@ -22,11 +28,12 @@ from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.stomp.frames import (
-    NEWEST,
     OLDEST,
     VERSIONS,
+    Head,
     Headers,
     server_frame,
 )
@@ -64,20 +71,8 @@ class StompFrontend(ActiveMqFrontend):
         self, session: Session, client: Stream, headers: Headers, connect: Headers
     ) -> tuple[Filter, Stream]:
         session.identify_client("", "")  # STOMP has no place for either
-        if b"login" in headers or b"passcode" in headers:
-            await session.log_in(headers.get(b"login", b""), headers.get(b"passcode", b""))
-        else:
-            await session.log_in_unnamed()
-        client_id = None
-        if b"client-id" in headers:
-            given = as_java(headers[b"client-id"])
-            with session.asking_broker():
-                durables = await self.list_durables()
-            client_id = client_ids.choose(session, given, durables)
-            connect[b"client-id"] = as_stomp(client_id.at_broker)
-
-        async with session.connect_upstream() as broker:
-            answer = await upstream.connect(broker, connect | upstream.credentials(session.account))
+        session.name_client(headers.get(b"client-id", b"").decode(errors="replace"))
+        broker, answer, client_id = await self._connect(session, headers, connect)
         if answer.command != b"CONNECTED":
             session.log("refused", reason="the broker refused the client id")
             raise Refused("The client id is already connected")
@@ -97,25 +92,64 @@ class StompFrontend(ActiveMqFrontend):
         access.broker_release = answer.headers.get(b"server", b"").decode(errors="replace")
         return StompFilter(access, version, promised_ms / 1000), broker
 
+    async def _connect(
+        self, session: Session, headers: Headers, connect: Headers
+    ) -> tuple[Stream, Head, ClientId | None]:
+        """Log in on both sides. Returns the broker's stream and answer, and any given client id."""
+        has_id = b"client-id" in headers
+        answers: list[Head] = []
+
+        async def connect_at_once(stream: Stream, account: Account) -> None:
+            answers.append(await upstream.log_in(stream, account, connect))
+
+        if b"login" in headers or b"passcode" in headers:
+            name, password = headers.get(b"login", b""), headers.get(b"passcode", b"")
+            send = None if has_id else connect_at_once
+            login = await self.log_client_in(session, name, password, send)
+        else:
+            await session.log_in_unnamed()
+            login = ClientLogin(session.account)
+        if answers and login.judged_on:
+            return login.judged_on, answers[0], None
+        client_id = None
+        if has_id:
+            given = as_java(headers[b"client-id"])
+            with session.asking_broker():
+                durables = await self.list_durables()
+            client_id = client_ids.choose(session, given, durables)
+            connect[b"client-id"] = as_stomp(client_id.at_broker)
+        with session.asking_broker():
+            broker = await self.dial_for(session, login)
+            answer = await upstream.connect(broker, connect | upstream.credentials(login.account))
+        return broker, answer, client_id
+
+    async def openwire_context(self) -> ListenerContext | None:
+        return await self._sibling.find() if has_service_account(self.context.listener) else None
+
     async def watch(self, caught_up: Callable[[], None]) -> None:
-        if context := await self._sibling.find():
+        if not has_service_account(self.context.listener):
+            raise NoAdvisories(NO_SERVICE_ACCOUNT)
+        if context := await self.openwire_context():
             await openwire.watch(context, self.catalog, caught_up)
         else:
             await upstream.watch(self.context, self.catalog, caught_up)
 
     async def list_durables(self) -> Durables | None:
-        context = await self._sibling.find()
-        return await self._durables.fetch(context) if context else None
+        context = await self.openwire_context()
+        return await self._durables.fetch(context, context.account) if context else None
 
-    async def log_in_once(self, as_service: bool) -> None:
-        async with self.context.connect() as stream:
-            await upstream.log_in(
-                stream, upstream.credentials(self.context.account) if as_service else {}
-            )
-            await stream.send_all(dialect.frame(b"DISCONNECT", {}, NEWEST))
+    async def log_in_on(self, stream: Stream, account: Account) -> None:
+        await upstream.log_in(stream, account)
+
+    async def log_out(self, stream: Stream) -> None:
+        await upstream.log_out(stream)
 
     async def probe(self) -> None:
-        await self.log_in_once(as_service=True)
+        if has_service_account(self.context.listener):
+            await self.log_in_once(self.context.account)
+        else:  # STOMP has no greeting. The proof that a wrong login is refused stands in for one.
+            async with self.context.connect():
+                pass
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:

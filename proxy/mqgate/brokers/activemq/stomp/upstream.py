@@ -1,12 +1,13 @@
-"""mqgate as a STOMP client of the broker: the service account's login, and the advisories."""
+"""mqgate as a STOMP client of the broker: logins, and the advisories."""
 
+import re
 from collections.abc import Callable
 
 import trio
 
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.destinations import Destination, Kind
-from mqgate.brokers.activemq.faults import NoAdvisories, not_classic
+from mqgate.brokers.activemq.faults import AccountRefused, NoAdvisories, not_classic
 from mqgate.brokers.activemq.stomp import dialect
 from mqgate.errors import BrokerUnavailable, Disconnected
 from mqgate.runtime.listener_context import ListenerContext
@@ -22,6 +23,8 @@ from mqgate.wire.stomp.frames import (
 _MAX_FRAME_BYTES = 1 << 20
 _MAX_SERVER_LENGTH = 50
 _ADD_OPERATION = "0"
+# An ERROR does not name the class of a SecurityException. Its message starts with the user.
+_SECURITY_MESSAGE = re.compile(rb"^message:(User .*)", re.MULTILINE)
 _KINDS = {"ActiveMQQueue": Kind.QUEUE, "ActiveMQTopic": Kind.TOPIC}
 
 
@@ -45,19 +48,32 @@ async def connect(stream: Stream, headers: Headers) -> Head:
         if server != b"ActiveMQ":
             raise not_classic(server[:_MAX_SERVER_LENGTH].decode(errors="replace"))
         return head
-    if command == b"ERROR" and b".jms.InvalidClientIDException" in rest:
-        return Head(command, {})
+    if command == b"ERROR":
+        # This comes first, since it quotes the user's name, which could read as anything.
+        if refusal := _SECURITY_MESSAGE.search(rest):
+            raise AccountRefused(refusal[1])
+        if b".jms.InvalidClientIDException" in rest:
+            return Head(command, {})
     raise BrokerUnavailable("the broker refused the service account")
 
 
-async def log_in(stream: Stream, account: Headers) -> None:
-    await connect(stream, {b"accept-version": NEWEST, **account})
+async def log_in(stream: Stream, account: Account, headers: Headers | None = None) -> Head:
+    """For a CONNECT that has no client id. Returns the broker's CONNECTED."""
+    answer = await connect(stream, (headers or {b"accept-version": NEWEST}) | credentials(account))
+    if answer.command != b"CONNECTED":
+        raise BrokerUnavailable("the broker refused a client id of its own making")
+    return answer
+
+
+async def log_out(stream: Stream) -> None:
+    await stream.send_all(dialect.frame(b"DISCONNECT", {b"receipt": b"left"}, NEWEST))
+    await stream.read_until(b"\0", _MAX_FRAME_BYTES)
 
 
 async def has_temporary_queue(context: ListenerContext, name: bytes) -> bool:
     send = {b"destination": b"/remote-temp-queue/" + name, b"receipt": b"sent"}
     async with context.connect() as stream:
-        await log_in(stream, credentials(context.account))
+        await log_in(stream, context.account)
         await stream.send_all(dialect.frame(b"SEND", send, NEWEST))
         answer = await stream.read_until(b"\0", _MAX_FRAME_BYTES)
         await stream.send_all(dialect.frame(b"DISCONNECT", {}, NEWEST))
@@ -102,7 +118,7 @@ async def watch(context: ListenerContext, catalog: Catalog, caught_up: Callable[
         stream = await context.dial()
     with stream:
         with asking_broker():
-            await log_in(stream, credentials(context.account))
+            await log_in(stream, context.account)
         # This topic always has something to replay, so silence means that none will come.
         await _subscribe(stream, b"Connection")
         try:
