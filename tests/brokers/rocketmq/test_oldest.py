@@ -104,44 +104,43 @@ def test_a_refused_service_account_is_named(broker, tmp_path, wrong):
         assert "refuses the service account" in mqgate("doctor", gate.config).stdout
 
 
-def test_a_clients_own_login_holds_unless_mqgate_is_white_listed(broker, tmp_path):
-    """The broker reads its ACL file again when that changes."""
-    file = broker.folder / "conf/plain_acl.yml"
-    original = json.loads(file.read_text())
-    rights = {"defaultTopicPerm": "DENY", "topicPerms": ["own-yes=PUB"]}
+@pytest.fixture
+def with_accounts(tmp_path_factory):
+    """A broker of its own, since only a restart takes an address off the white list."""
+    folder = tmp_path_factory.mktemp("accounts")
     accounts = [
-        *original["accounts"],
-        {"accessKey": "limited", "secretKey": "limited-pw", **rights},
+        {"accessKey": "limited", "secretKey": "limited-pw", "topicPerms": ["own-yes=PUB"]},
         {"accessKey": "trusted", "secretKey": "trusted-pw", "whiteRemoteAddress": "*.*.*.*"},
     ]
+    (folder / "conf/acl").mkdir(parents=True)
+    write_file(folder / "conf/acl/more.yml", {"accounts": accounts})
+    with rocketmq(folder, version=OLDEST, settings={"aclEnable": "true"}) as server:
+        yield server
 
-    def direct(user, topic):
-        with raw.Client(BROKER_PORT, user, host=broker.host) as client:
-            return client.call(30, {"topic": topic, "queueId": 0}).code
+
+def test_a_clients_own_login_holds_unless_mqgate_is_white_listed(with_accounts, tmp_path):
+    broker, people = with_accounts, users("limited", "trusted")
+
+    def lets_anyone_in():
+        with raw.Client(BROKER_PORT, "stranger", host=broker.host) as client:
+            return client.call(30, {"topic": "own-no", "queueId": 0}).code == 0
 
     for topic in ("own-yes", "own-no"):
         broker.create_topic(topic)
     upstream = broker.upstream(broker.namesrv) | {"login": "client"}
     rules = [{"users": "*", "allow": "write", "topic": "own-*"}]
-    try:
-        write_file(file, json.dumps({"accounts": accounts}))
-        eventually(lambda: direct("limited", "own-yes") == 0)
-        with guarding(
-            tmp_path, broker, users("limited", "trusted"), rules, upstream=upstream
-        ) as gate:
-            with raw.Client(gate.port, "limited") as client:
-                assert client.send("own-yes").code == 0
-                assert "No default permission" in client.send("own-no").remark
-            assert "checks no rights of trusted" in mqgate("doctor", gate.config).stdout
-            gate.wait_for("closed", user="limited")
-            white_list = {"globalWhiteRemoteAddresses": [broker.client_host]}
-            write_file(file, json.dumps({"accounts": accounts, **white_list}))
-            eventually(lambda: direct("stranger", "own-no") == 0)
-            with raw.Client(gate.port, "limited") as client:
-                assert client.send("own-no").code == 14
-            assert "white list" in gate.wait_for("broker_unavailable")["reason"]
-            assert "globalWhiteRemoteAddresses" in mqgate("doctor", gate.config).stdout
-        assert broker.stored("own-no") == 0
-    finally:
-        write_file(file, json.dumps(original))
-        eventually(lambda: direct("limited", "own-yes") != 0)
+    with guarding(tmp_path, broker, people, rules, upstream=upstream) as gate:
+        with raw.Client(gate.port, "limited") as client:
+            assert client.send("own-yes").code == 0
+            assert "No default permission" in client.send("own-no").remark
+        assert "checks no rights of trusted" in mqgate("doctor", gate.config).stdout
+        gate.wait_for("closed", user="limited")
+        file = broker.folder / "conf/plain_acl.yml"
+        white_list = {"globalWhiteRemoteAddresses": [broker.client_host]}
+        write_file(file, json.loads(file.read_text()) | white_list)
+        eventually(lets_anyone_in)
+        with raw.Client(gate.port, "limited") as client:
+            assert client.send("own-no").code == 14
+        assert "white list" in gate.wait_for("broker_unavailable")["reason"]
+        assert "globalWhiteRemoteAddresses" in mqgate("doctor", gate.config).stdout
+    assert broker.stored("own-no") == 0

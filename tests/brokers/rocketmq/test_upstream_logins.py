@@ -21,10 +21,11 @@ USERS = users("u-ann", "u-ben", "u-root", "u-stranger")
 @pytest.fixture(scope="module", autouse=True)
 def acls(broker):
     broker.create_user("u-root", "u-root-pw", "Super")
+    actions = ["Pub", "Sub", "Get"]
     for name in ("u-ann", "u-ben"):
         broker.create_user(name, f"{name}-pw")
         entries = [
-            {"resource": f"{kind}:{name}*", "actions": ["Pub", "Sub"], "decision": "Allow"}
+            {"resource": f"{kind}:{name}*", "actions": actions, "decision": "Allow"}
             for kind in ("Topic", "Group")
         ]
         far = {"resource": "Topic:far", "actions": ["Pub"], "sourceIps": ["192.0.2.0/24"]}
@@ -118,7 +119,7 @@ def test_a_member_is_evicted_though_the_next_user_has_no_right_to_its_group(brok
         return b"the-id" in broker.request(203, {"consumerGroup": "u-ann-left"})[1]
 
     with serving(tmp_path, broker, USERS, login="client") as running:
-        running.change(rules=[{"users": "*", "allow": "read", "resource": "${user}*"}])
+        running.change(rules=[{"users": it, "allow": "read", "resource": f"{it}*"} for it in USERS])
         with Client(running.port, "u-ann") as client:
             assert client.call(34, {}, heartbeat("the-id", "u-ann-left", "u-ann")).code == 0
             assert is_member()
