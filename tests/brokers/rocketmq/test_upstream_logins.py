@@ -130,7 +130,7 @@ def test_a_member_is_evicted_though_the_next_user_has_no_right_to_its_group(brok
 
 def test_the_java_client_needs_only_its_own_rights(broker, java, own):
     server = address(own)
-    for body in ("slow", "fast", "faster"):  # all but the first take the fast path
+    for body in ("one", "two", "three"):  # enough for the fast path to take over
         java.send(server, "u-ann", "u-ann-java", body)
     java.send(server, "u-ann", "u-ann-java", "commit", "commit", group="u-ann-payments")
     java.consume(server, "u-ann", "u-ann-failing", "u-ann-java", "failing")
