@@ -191,10 +191,10 @@ async def test_waiting_logins_share_one_list_of_subscriptions_or_its_failure(
 
     async def ask():
         if fits:
-            assert await lister.fetch(context) is not None
+            assert await lister.fetch(context, context.account) is not None
         else:
             with pytest.raises(BrokerUnavailable, match="over the limit"):
-                await lister.fetch(context)
+                await lister.fetch(context, context.account)
 
     async with trio.open_nursery() as nursery:
         for _ in range(50):

@@ -134,13 +134,18 @@ def test_a_later_transaction_cannot_commit_with_a_revoked_subscriptions_message(
     assert take(filter.to_broker) == b""
 
 
-def test_only_the_broker_gives_a_receipt_since_it_covers_earlier_frames(harness):
+@pytest.mark.parametrize("answer", [b"RECEIPT", b"ERROR"], ids=["allowed", "no advisory rights"])
+def test_a_receipt_waits_for_the_broker_since_it_covers_earlier_frames(harness, answer):
     filter = stomp_filter(harness.session())
     stomp.say(filter, stomp.SUBSCRIBE + b"\n\0")
     harness.change_rules(NO_READING, filter)
     take(filter.to_client)
     forwarded, answered = stomp.say(filter, b"UNSUBSCRIBE\nid:1\nreceipt:mine\n\n\0")
-    assert (b"\nreceipt:mine\n" in forwarded, answered) == (True, b"")
+    first, last = re.findall(rb"\nreceipt:(.*)", forwarded)
+    filter.from_broker(b"%b\nreceipt-id:%b\n\n\0\n" % (answer, first))
+    assert answered + take(filter.to_client) == b""
+    filter.from_broker(b"%b\nreceipt-id:%b\n\n\0\n" % (answer, last))
+    assert take(filter.to_client) == b"RECEIPT\nreceipt-id:mine\n\n\0\n"
 
 
 def test_the_work_of_a_reload_is_bounded_by_counting_each_part_of_a_composite(harness):

@@ -82,7 +82,8 @@ class BrokerStream:
     def _hide(self, buffer: FrameBuffer, start: int, receipt_line: int, end: int) -> None:
         data = buffer.data
         buffer.forward(start - buffer.at)
-        buffer.drop(end - start)
+        # With the line feed behind it, since stomp.py loses a frame that follows several.
+        buffer.drop(end - start + data.startswith(b"\n", end))
         receipt = data[receipt_line + len(_RECEIPT_ID) : data.index(b"\n", receipt_line + 1)]
         self._on_receipt(receipt, data.startswith(b"RECEIPT", start))
         self._answers.release()
