@@ -176,6 +176,10 @@ def _kafka(connection):
         if name == "Fetch" and (topics := header.read_request(frame).topics):
             topic = topics[0].topic
             connection.add_consumer(topic, partial(_fetched, header, topic), is_poll=True)
+        elif name == "SaslAuthenticate":
+            login = bytes(header.read_request(frame).auth_bytes).decode().split("\0")
+            accepted = len(login) == 3 and connection.accepts(*login[1:])  # PLAIN alone
+            yield header.write_response(responses(name)(error_code=0 if accepted else 58))
         else:
             yield header.write_response(responses(name)(**contents.get(name, {})))
 

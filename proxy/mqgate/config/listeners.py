@@ -126,6 +126,9 @@ class Upstream(Model):
     loopback_users: Listed[Text] | None = Field(
         None, description="Who may log in only from loopback. Default: as the broker is installed."
     )
+    user_claim: Text = Field(
+        "sub", description="The claim by which the broker names a token's user."
+    )
 
     @property
     def logs_in(self) -> bool:
@@ -276,6 +279,9 @@ class Listener(Model):
         where = f"{self.protocol} on {self.broker_type}"
         if upstream.accounts and not spec.has_accounts:
             yield ("upstream", "accounts"), f"mqgate has no `accounts` for {where}"
+        relays_tokens = self.relays_logins and "OAUTHBEARER" in self.mechanisms
+        if "user_claim" in upstream.model_fields_set and not relays_tokens:
+            yield ("upstream", "user_claim"), "user_claim needs `login: client` and OAUTHBEARER"
         if upstream.login != "client":
             for key in ("ignore_case", "loopback_users"):
                 if getattr(upstream, key) is not None:
@@ -286,6 +292,8 @@ class Listener(Model):
             return
         if upstream.accounts:
             yield ("upstream", "accounts"), "give `accounts` or `login: client`, not both"
+        if self.relays_logins and self.broker_ports and upstream.username is None:
+            yield ("broker_ports",), "listing the brokers takes a login: give upstream.username too"
         advice = "has no login to pass on to the broker: use a listener without `login: client`"
         if self.anonymous is not None:
             yield ("anonymous",), f"an anonymous client {advice}"

@@ -1,6 +1,5 @@
 """Logins from the client to mqgate, and from mqgate to the broker."""
 
-import hashlib
 import socket
 import ssl
 import time
@@ -95,13 +94,8 @@ def test_bad_input_ends_only_its_own_connection(shared_gate, topics):
         eventually(lambda cause=cause: cause in shared_gate.log.read_text())
 
 
-def add_scram(broker, direct, mechanism, bits):
-    salted = hashlib.pbkdf2_hmac(f"sha{bits}", b"mqgate-pw", b"salt", 4096)
-    entry = {"name": "mqgate", "iterations": 4096, "salt": b"salt", "salted_password": salted}
-    made = direct.ask(
-        "AlterUserScramCredentials", 0, upsertions=[{**entry, "mechanism": mechanism}]
-    )
-    assert made.results[0].error_code == 0
+def add_scram(broker, direct, bits):
+    direct.add_scram("mqgate", bits)
 
     def is_known():  # the controller answers before the broker has heard
         with Wire(broker.nodes[0].sasl_port) as wire:
@@ -115,8 +109,8 @@ def add_scram(broker, direct, mechanism, bits):
 def test_every_kind_of_upstream_login_works_and_is_renewed(
     broker, direct, topics, authority, tmp_path
 ):
-    add_scram(broker, direct, 1, 256)
-    add_scram(broker, direct, 2, 512)
+    add_scram(broker, direct, 256)
+    add_scram(broker, direct, 512)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     own = authority.issue_cert("mqgate.test", common_name="mqgate")
     own.private_key_and_cert_chain_pem.write_to_path(tmp_path / "me.pem")
@@ -164,5 +158,6 @@ def test_doctor_accepts_the_advised_account_and_faults_others(broker):
 
     assert [finding.level for finding in findings()] == ["ok"]
     narrow = findings(username="nobody", password="nobody-pw")
-    assert [finding.level for finding in narrow] == ["ok", "warning", "warning", "warning"]
-    assert "--topic '*'" in narrow[1].remedy
+    assert [finding.level for finding in narrow] == ["ok", *["warning"] * 4]
+    assert "--topic ok --resource-pattern-type prefixed" in narrow[1].remedy
+    assert "does not show its quotas, ACLs, settings" in narrow[4].text

@@ -1,5 +1,6 @@
 """A Kafka client that sends exactly what a test tells it to."""
 
+import hashlib
 import socket
 import struct
 
@@ -140,7 +141,21 @@ class Wire:
 
         eventually(ready, 120)
 
-    def add_acls(self, acls):
+    def set_quota(self, user, bytes_per_second):
+        """On producing. A `user` of None sets the default."""
+        entity = [{"entity_type": "user", "entity_name": user}]
+        change = [{"key": "producer_byte_rate", "value": float(bytes_per_second)}]
+        made = self.ask("AlterClientQuotas", 1, entries=[{"entity": entity, "ops": change}])
+        assert made.entries[0].error_code == 0
+
+    def add_scram(self, user, bits):
+        salted = hashlib.pbkdf2_hmac(f"sha{bits}", f"{user}-pw".encode(), b"salt", 4096)
+        entry = {"name": user, "iterations": 4096, "salt": b"salt", "salted_password": salted}
+        upsertion = {**entry, "mechanism": {256: 1, 512: 2}[bits]}
+        made = self.ask("AlterUserScramCredentials", 0, upsertions=[upsertion])
+        assert made.results[0].error_code == 0
+
+    def add_acls(self, acls, host="*"):
         """Each is (user, "allow" or "deny", operation, resource type, name or prefix*)."""
         creations = [
             {
@@ -150,7 +165,7 @@ class Wire:
                 "resource_type": kind,
                 "resource_name": name if name == "*" else name.rstrip("*"),
                 "resource_pattern_type": 4 if name != "*" and name.endswith("*") else 3,
-                "host": "*",
+                "host": host,
             }
             for user, effect, operation, kind, name in acls
         ]

@@ -4,6 +4,9 @@ The broker tells which topics a transaction has written to, but not whose offset
 go to the group's coordinator, often on another connection than the commit, so each worker notes
 the ones that it passes on. For those that another worker or sidecar passed on, it can only ask
 whether the user has lost any right to read since the transaction could have begun.
+
+The broker leaves out the topics that the asking account may not describe. So for any account but
+the service account, the loss of a right to read or to write always counts.
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,28 +24,29 @@ _CHARACTERS_PER_NAME = 256  # a longer name counts as several
 class ReadRule(NamedTuple):
     allow: bool
     priority: int | None
-    kind: str
+    right: tuple[str, str]  # the action and the kind
     pattern: Pattern
 
 
 ReadRules = frozenset[ReadRule]
 
 
-def read_rules(policy: Policy, subject: Subject) -> ReadRules:
-    """All that the rules say on which topics and groups this user may read."""
-    sets = [frozenset(_on_reading(rules)) for rules in policy.rule_sets(subject)]
+def read_rules(policy: Policy, subject: Subject, with_writes: bool = False) -> ReadRules:
+    """All that the rules say on which topics and groups this user may read, or also write."""
+    rights = [("read", "topic"), ("read", "consumer_group"), *[("write", "topic")] * with_writes]
+    sets = [frozenset(_on_rights(rules, rights)) for rules in policy.rule_sets(subject)]
     # While a rules file is broken there are two sets: the last good one, and what can be read of
     # the new. The denies of both hold, and the allows that they share.
     denies = {each for found in sets for each in found if not each.allow}
     return frozenset.intersection(*sets) | denies
 
 
-def _on_reading(rules: Iterable[Rule]) -> Iterator[ReadRule]:
+def _on_rights(rules: Iterable[Rule], rights: list[tuple[str, str]]) -> Iterator[ReadRule]:
     return (
-        ReadRule(rule.allow, rule.priority, kind, pattern)
+        ReadRule(rule.allow, rule.priority, (action, kind), pattern)
         for rule in rules
-        for kind in ("topic", "consumer_group")
-        if "read" in rule.actions_on(kind)
+        for action, kind in rights
+        if action in rule.actions_on(kind)
         for pattern in rule.patterns_on(kind)
     )
 
@@ -53,7 +57,7 @@ def may_have_lost(before: ReadRules, now: ReadRules) -> bool:
     denies = [each for each in now - before if not each.allow]
     gone = (old for old in allows if old not in now)
     return any(not any(_replaces(new, old) for new in now) for old in gone) or any(
-        allow.kind == deny.kind and _may_overlap(allow.pattern, deny.pattern)
+        allow.right == deny.right and _may_overlap(allow.pattern, deny.pattern)
         for deny in denies
         for allow in allows
     )
@@ -62,7 +66,7 @@ def may_have_lost(before: ReadRules, now: ReadRules) -> bool:
 def _replaces(new: ReadRule, old: ReadRule) -> bool:
     return (
         new.allow
-        and new.kind == old.kind
+        and new.right == old.right
         and (new.priority or 0) >= (old.priority or 0)
         and old.pattern.within(new.pattern)
         # No wildcard stands for an internal topic.

@@ -34,6 +34,10 @@ class Header(NamedTuple):
         return Header(api, version, correlation, bytes(frame[CLIENT_ID_AT:end]))
 
     @property
+    def client_id_text(self) -> str:
+        return self.client_id[INT16.size :].decode(errors="replace")
+
+    @property
     def flexible(self) -> bool:
         return self.version in requests(self.api).schema.flexible_versions
 

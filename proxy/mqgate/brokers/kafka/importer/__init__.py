@@ -6,6 +6,7 @@ from pathlib import Path
 
 import javaproperties
 
+from mqgate.brokers.kafka.client_settings import setting_warning
 from mqgate.brokers.kafka.importer import acls, jaas, logins
 from mqgate.brokers.kafka.importer.rules import translate
 from mqgate.config.imported import Imported, read_text
@@ -71,6 +72,8 @@ def convert(paths: Sequence[Path]) -> Imported:
             "No file has the broker's `listeners`, on which it depends which JAAS entries count:"
             " import again with its whole server.properties."
         )
+    warnings = (setting_warning(key, it[0]) for each in brokers for key, it in each.items())
+    imported.notes += dict.fromkeys(f"{it.text}: {it.remedy}." for it in warnings if it)
     imported.why_no_users = (
         "no PlainLoginModule that a client's listener uses names one, nor an ACL"
     )

@@ -7,6 +7,7 @@ Left out on purpose:
 - telemetry, which no ACL governs.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 from mqgate.brokers.kafka.protocol.call import Call, Handler
@@ -102,7 +103,9 @@ async def _sasl_handshake(call: Call, request: Message) -> Message:
 
 
 async def _sasl_authenticate(call: Call, request: Message) -> Message:
-    return _sasl_answer(call, await call.wait(lambda: call.state.sasl.step(request.auth_bytes)))
+    sasl = call.state.sasl
+    step = partial(sasl.step, request.auth_bytes)
+    return _sasl_answer(call, await (call.wait_asking(step) if sasl.relay else call.wait(step)))
 
 
 APIS = {

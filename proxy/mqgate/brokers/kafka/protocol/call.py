@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import trio
+
 from mqgate.addresses import Endpoint
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.connection import (
@@ -18,6 +20,8 @@ from mqgate.brokers.kafka.protocol.connection import (
     PendingFetch,
     cache_name,
 )
+from mqgate.brokers.kafka.protocol.control import Requester
+from mqgate.brokers.kafka.protocol.versions import BrokerVersions
 from mqgate.caches import BoundedSet
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
@@ -45,6 +49,22 @@ Outcome = Message | PendingFetch | Unanswered
 Handler = Callable[["Call", Message], Awaitable[Outcome]]
 
 
+class _TaskRequester:
+    """Hands a task's requests to a job, since only a job may write to the broker."""
+
+    def __init__(self, versions: BrokerVersions) -> None:
+        self.versions = versions
+        self.send_request, self.requests = trio.open_memory_channel[tuple[str, int, Fields]](1)
+        self.send_response, self.responses = trio.open_memory_channel[Message](1)
+
+    async def ask(self, api: str, version: int, **fields: Any) -> Message:
+        await self.send_request.send((api, version, fields))
+        return await self.responses.receive()
+
+    async def wait(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        return await work()
+
+
 class Call:
     def __init__(self, state: ConnectionState, header: Header) -> None:
         self.state = state
@@ -66,6 +86,21 @@ class Call:
     async def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         """Have the relay do some I/O."""
         return await self._filter.wait_for(work)
+
+    async def wait_asking(self, work: Callable[[Requester], Awaitable[T]]) -> T:
+        """`wait` for work that asks the broker too. An exception from it ends the connection."""
+        requester, outcome = _TaskRequester(self.versions), Pending[T]()
+
+        async def run() -> T:
+            with requester.send_request:
+                return await work(requester)
+
+        self._filter.start_task(run, outcome.resolve)
+        while request := await self.wait(lambda: anext(requester.requests, None)):
+            api, version, fields = request
+            response = await self.ask(api, version, **fields)
+            await self.wait(partial(requester.send_response.send, response))
+        return await outcome
 
     async def pace(self) -> None:
         """Call for each entry of a loop that a peer can make long."""
@@ -167,6 +202,15 @@ class Call:
             (allowed if self.allows(needs(entry)) else denied).append(entry)
         return allowed, denied
 
+    async def log_changes(
+        self, entries: Iterable[T], needs: Callable[[T], Request], change: str
+    ) -> None:
+        """Call before these entries are forwarded."""
+        for entry in entries:
+            await self.pace()
+            configs = getattr(entry, "configs", ())
+            self.session.changed(needs(entry), change, (each.name for each in configs))
+
     async def visible(self, entries: Iterable[T], needs: Callable[[T], Request]) -> list[T]:
         """The entries of a list that the user may see. Hiding one is not a denial."""
         shown = []
@@ -177,7 +221,7 @@ class Call:
         return shown
 
     async def operations(self, theirs: int, kind: str, name: str = "") -> int:
-        """An "authorized operations" field, narrowed from the service account to the user.
+        """An "authorized operations" field, narrowed from the account to the user.
 
         It reports rights and uses none, so it is not recorded.
         """
@@ -204,10 +248,16 @@ class Call:
         arrays: tuple[str, str],
         needs: Callable[[Any], Request],
         refusal: Callable[[Any], Fields],
+        change: str | None = None,
     ) -> Message:
-        """Forward the allowed entries, and refuse the rest. `arrays` names where they are."""
+        """Forward the allowed entries, and refuse the rest. `arrays` names where they are.
+
+        `change` is what the request does to each, for the log.
+        """
         in_request, in_response = arrays
         allowed, denied = await self.split(getattr(request, in_request), needs)
         setattr(request, in_request, allowed)
+        if change and not getattr(request, "validate_only", False):
+            await self.log_changes(allowed, needs, change)
         response = await self.forward(request) if allowed or not denied else self.answer()
         return await self.refuse(response, in_response, denied, refusal)

@@ -10,13 +10,15 @@ import trio
 from mqgate.addresses import Endpoint
 from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.brokers.kafka.state import KafkaBroker
+from mqgate.caches import BoundedDict
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.router import AddressScheme, BrokerRouter
-from mqgate.runtime.upstream import asking_broker
+from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.kafka.codec import Message
 
+_MAX_ACCOUNTS = 4096
 _VERSIONS_SECONDS = 10.0
 # However many clients are waiting, the broker is asked no more often than this.
 _RETRY_SECONDS = 0.5
@@ -35,12 +37,27 @@ class Cluster:
         self.broker = broker
         self.router = BrokerRouter(context, _BY_NODE_ID)
         # `auto.create.topics.enable`, None if the broker will not say; and until when to trust it.
-        self.creates_topics: tuple[bool | None, float] = (None, -math.inf)
+        # By account, since not each may read it.
+        self.creates_topics = BoundedDict[str | None, tuple[bool | None, float]](_MAX_ACCOUNTS)
         # The response or why there is none, and until when to use it.
         self._versions: dict[Endpoint | None, tuple[Message | str, float]] = {}
         self._versions_locks: defaultdict[Endpoint | None, trio.Lock] = defaultdict(trio.Lock)
         self._refresh_lock = trio.Lock()
         self._refreshed_at = -math.inf
+
+    @property
+    def account(self) -> Account:
+        """For listing the brokers and their versions, which needs a login but no right."""
+        upstream = self.context.listener.upstream
+        if upstream.username is None and upstream.accounts:
+            first = upstream.accounts[0]
+            return Account(first.username, first.password, upstream.mechanism)
+        return self.context.account
+
+    @property
+    def lacks_login(self) -> bool:
+        """Whether only clients can log in at the broker, so that mqgate cannot list the brokers."""
+        return self.context.listener.relays_logins and self.account.username is None
 
     def learn(self, brokers: list[Message]) -> None:
         """From a Metadata response, which lists every live broker."""
@@ -89,8 +106,8 @@ class Cluster:
             if trio.current_time() < self._refreshed_at + _RETRY_SECONDS:
                 return
             self._refreshed_at = trio.current_time()
-            async with self._connect(None) as connection:
-                await self._list_brokers(connection)
+            async with self.connect(None) as connection:
+                await self.list_brokers(connection)
             await self.router.open_ports(self.router.addresses)
 
     async def versions(self, target: Endpoint | None) -> Message:
@@ -108,16 +125,24 @@ class Cluster:
         return answer
 
     async def ask_versions(self, target: Endpoint | None) -> Message:
-        async with self._connect(target) as connection:
-            return await _ask_versions(connection)
+        async with self.connect(target) as connection:
+            if not self.lacks_login:
+                return await _ask_versions(connection)
+        # Before a login, a broker answers only one ApiVersions request on a connection.
+        with asking_broker(), await self.dial(target, self.context.dial) as stream:
+            second = ControlConnection(stream)
+            second.versions = connection.versions
+            return await _ask_versions(second)
 
     async def probe(self) -> None:
         """Ask all that a new client depends on. Raises `BrokerUnavailable` if none is served."""
-        async with self._connect(None) as connection:
-            await _ask_versions(connection)
+        async with self.connect(None) as connection:
             for api in ("Produce", "Fetch"):
                 connection.versions.nearest(api, 0)
-            await self._list_brokers(connection)
+            if self.lacks_login:
+                return
+            await _ask_versions(connection)
+            await self.list_brokers(connection)
         self._check_room_for_brokers()
         if self.context.listener.broker_ports and self.router.addresses:
             await self._reach_any_broker()
@@ -147,14 +172,16 @@ class Cluster:
                 f"the cluster has {count} brokers: set broker_ports or sidecars"
             )
 
-    async def _list_brokers(self, connection: ControlConnection) -> None:
+    async def list_brokers(self, connection: ControlConnection) -> None:
         self.learn((await connection.ask("Metadata", 4, topics=[])).brokers)
 
     @contextlib.asynccontextmanager
-    async def _connect(self, target: Endpoint | None) -> AsyncIterator[ControlConnection]:
+    async def connect(
+        self, target: Endpoint | None, account: Account | None = None
+    ) -> AsyncIterator[ControlConnection]:
         with asking_broker(), await self.dial(target, self.context.dial) as stream:
             connection = ControlConnection(stream)
-            await connection.open(self.context.account)
+            await connection.open(account or self.account)
             yield connection
 
 

@@ -39,6 +39,7 @@ class ConnectionState:
     __slots__ = (
         "cluster",
         "filter",
+        "own_account",
         "pending",
         "read_rules",
         "readable_topics",
@@ -56,6 +57,9 @@ class ConnectionState:
         self.cluster = cluster
         self.sasl = sasl
         self.versions = versions
+        # Unless it is the service account. The broker may then hide names from mqgate's look-ups.
+        name = session.account.username
+        self.own_account = name if sasl.relay or name != session.context.account.username else None
         # The requests at the broker, each with its correlation id. It answers them in order.
         self.pending: deque[tuple[int, Waiter]] = deque()
         # The names that the fast path may pass, as on the wire.

@@ -1,11 +1,11 @@
-"""mqgate's own requests to a broker, and its login there as the service account."""
+"""mqgate's own requests to a broker, and the steps of a login there."""
 
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from mqgate.brokers.kafka.protocol.versions import BrokerVersions
-from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
+from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, WrongLogin
 from mqgate.identity.scram import ScramClient
 from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
@@ -22,8 +22,14 @@ _HANDSHAKE_FOR_BARE_TOKENS, _HANDSHAKE_FOR_AUTHENTICATE = 0, 1  # versions of Sa
 _REFUSED = "the broker refuses the service account's name or password"
 
 
+class MechanismOff(BrokerUnavailable):
+    """The broker's port has logins, but not by this mechanism."""
+
+
 class Requester(Protocol):
-    """A `ControlConnection`, or the `Call` of a connection that is already being relayed."""
+    """A `ControlConnection`, or the way through the filter of one that is being relayed."""
+
+    versions: BrokerVersions
 
     async def ask(self, api: str, version: int, **fields: Any) -> Message: ...
     async def wait(self, work: Callable[[], Awaitable[Any]]) -> Any: ...
@@ -39,15 +45,12 @@ class ControlConnection:
 
     async def open(self, account: Account) -> float:
         """Learn the broker's versions and log in. Returns the seconds after which to renew."""
+        await self.learn_versions()
+        return await log_in(self, account)
+
+    async def learn_versions(self) -> None:
         # Every broker from 0.10 on answers version 0, even before a login.
         self.versions = BrokerVersions(await self._ask(Header("ApiVersions", 0)))
-        if account.username is None:
-            return math.inf
-        if self.versions.offers("SaslAuthenticate"):
-            return await log_in(self, account)
-        await _choose_mechanism(self, account, _HANDSHAKE_FOR_BARE_TOKENS)
-        await _exchange_tokens(self, account, self._send_bare_token)
-        return math.inf
 
     async def ask(self, api: str, version: int, **fields: Any) -> Message:
         """In `version`, or else in the nearest that the broker offers."""
@@ -63,12 +66,12 @@ class ControlConnection:
         except (Disconnected, ProtocolError) as error:
             raise BrokerUnavailable(f"no answer to {header.api}: {error}") from None
 
-    async def _send_bare_token(self, token: bytes) -> bytes:
+    async def send_bare_token(self, token: bytes) -> bytes:
         """Before Kafka 1.0, a token has no header, and the broker refuses one by closing."""
         try:
             return (await self._round_trip(framed(token)))[SIZE_BYTES:]
         except Disconnected:
-            raise BrokerUnavailable(_REFUSED) from None
+            raise WrongLogin from None
 
     async def _round_trip(self, frame: bytes) -> bytes:
         await self._stream.send_all(frame)
@@ -80,44 +83,52 @@ class ControlConnection:
 
 
 async def log_in(broker: Requester, account: Account) -> float:
-    """Log in by SaslAuthenticate, or do so again. Returns the seconds after which to renew."""
-    lifetime_ms = 0
-
-    async def send(token: bytes) -> bytes:
-        nonlocal lifetime_ms
-        answer = await broker.ask("SaslAuthenticate", 1, auth_bytes=token)
-        if answer.error_code:
-            raise BrokerUnavailable(_REFUSED)
-        lifetime_ms = answer.session_lifetime_ms
-        return bytes(answer.auth_bytes)
-
-    if account.username is not None:  # a reload may have taken it away
-        await _choose_mechanism(broker, account, _HANDSHAKE_FOR_AUTHENTICATE)
-        await _exchange_tokens(broker, account, send)
+    """Log in with one of mqgate's accounts, or again. Returns the seconds after which to renew."""
+    if account.username is None:
+        return math.inf
+    await choose_mechanism(broker, account.mechanism)
+    try:
+        lifetime_ms = await exchange_tokens(broker, account)
+    except WrongLogin:
+        raise BrokerUnavailable(_REFUSED) from None
     return max(_MIN_RENEWAL_SECONDS, _RENEW_AFTER * lifetime_ms / 1000 or math.inf)
 
 
-async def _choose_mechanism(broker: Requester, account: Account, version: int) -> None:
-    offer = await broker.ask("SaslHandshake", version, mechanism=account.mechanism)
-    if offer.error_code:
-        # On a port without SASL, an old broker lists the mechanisms of its other ports.
-        has_sasl = offer.mechanisms and offer.error_code != codes.ILLEGAL_SASL_STATE
-        offered = ", ".join(offer.mechanisms) if has_sasl else "no login"
-        raise BrokerUnavailable(
-            f"the broker offers {offered} on this port, not {account.mechanism}"
-        )
+async def choose_mechanism(broker: Requester, mechanism: str) -> None:
+    has_headers = broker.versions.offers("SaslAuthenticate")
+    version = _HANDSHAKE_FOR_AUTHENTICATE if has_headers else _HANDSHAKE_FOR_BARE_TOKENS
+    offer = await broker.ask("SaslHandshake", version, mechanism=mechanism)
+    if not offer.error_code:
+        return
+    # On a port without SASL, an old broker lists the mechanisms of its other ports.
+    if offer.mechanisms and offer.error_code != codes.ILLEGAL_SASL_STATE:
+        offered = ", ".join(offer.mechanisms)
+        raise MechanismOff(f"the broker offers {offered} on this port, not {mechanism}")
+    raise BrokerUnavailable(f"the broker offers no login on this port, not {mechanism}")
 
 
-async def _exchange_tokens(
-    broker: Requester, account: Account, send: Callable[[bytes], Awaitable[bytes]]
-) -> None:
+async def send_token(broker: Requester, token: bytes) -> tuple[bytes, int]:
+    """The broker's reply, and the login's lifetime in milliseconds. Raises `WrongLogin`."""
+    if isinstance(broker, ControlConnection) and not broker.versions.offers("SaslAuthenticate"):
+        return await broker.send_bare_token(token), 0
+    answer = await broker.ask("SaslAuthenticate", 1, auth_bytes=token)
+    if answer.error_code:
+        raise WrongLogin
+    return bytes(answer.auth_bytes), answer.session_lifetime_ms
+
+
+async def exchange_tokens(broker: Requester, account: Account) -> int:
+    """Returns the login's lifetime in milliseconds. Raises `WrongLogin`."""
     name, password = account.username or "", account.password or b""
     if account.mechanism == "PLAIN":
-        await send(b"\0%b\0%b" % (name.encode(), password))
-        return
+        _, lifetime_ms = await send_token(broker, b"\0%b\0%b" % (name.encode(), password))
+        return lifetime_ms
     scram = ScramClient(account.mechanism, name, password)
     try:
-        challenge = await send(scram.first())
-        scram.check(await send(await broker.wait(lambda: scram.answer(challenge))))
+        challenge, _ = await send_token(broker, scram.first())
+        proof = await broker.wait(lambda: scram.answer(challenge))
+        signature, lifetime_ms = await send_token(broker, proof)
+        scram.check(signature)
     except ValueError as error:
         raise BrokerUnavailable(f"the broker's SCRAM answer is wrong: {error}") from None
+    return lifetime_ms

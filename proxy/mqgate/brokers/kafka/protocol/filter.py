@@ -225,6 +225,7 @@ class KafkaFilter(Filter):
         else:
             frame = buffer.take(frame_size)
             call = Call(state, Header.of(api.name, frame))
+            session.name_client(call.header.client_id_text)
             self._start_serving(call, partial(_decode_and_handle, api, call.keep(frame)), key)
         return True
 

@@ -5,16 +5,18 @@ import contextlib
 import trio
 
 from mqgate.brokers.kafka import doctor, permissions
+from mqgate.brokers.kafka.protocol import login_relay
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.handshake import Handshake
 from mqgate.brokers.kafka.state import KafkaBroker
 from mqgate.errors import BrokerUnavailable
-from mqgate.policy import Request
+from mqgate.policy import Request, Rule
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 
 _REFRESH_SECONDS = 5.0
@@ -42,6 +44,12 @@ class KafkaFrontend(Frontend):
 
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self.cluster)
+
+    async def examine_account(self, account: Account, allows: list[Rule]) -> list[Finding]:
+        return await doctor.examine_account(self.cluster, account, allows)
+
+    async def try_login(self, stream: Stream, account: Account) -> None:
+        await login_relay.try_login(stream, account, self.context.listener.upstream.user_claim)
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:

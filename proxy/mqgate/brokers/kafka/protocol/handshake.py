@@ -4,11 +4,14 @@ If the broker is unavailable, the client is told by a bare close, which it retri
 any error code in a login as final.
 """
 
+import math
+
 import trio
 
 from mqgate.brokers.kafka.protocol import apis, control
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.filter import KafkaFilter
+from mqgate.brokers.kafka.protocol.login_relay import LoginRelay
 from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.errors import ProtocolError
 from mqgate.runtime.session import Session
@@ -26,7 +29,8 @@ class Handshake:
         self._session = session
         self._client = client
         self._cluster = cluster
-        self._sasl = Sasl(session)
+        relay = LoginRelay(session, cluster) if session.listener.relays_logins else None
+        self._sasl = Sasl(session, relay)
 
     async def run(self) -> tuple[KafkaFilter, Stream]:
         session, cluster = self._session, self._cluster
@@ -35,12 +39,16 @@ class Handshake:
         elif self._sasl.refusal:
             raise self._sasl.refusal
         else:
+            self._sasl.relay = None  # with no SASL there is nothing to pass on
             await session.log_in_unnamed()
             login_answer = b""
-        with session.asking_broker():
-            broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
-            connection = control.ControlConnection(broker)
-            renew_in = await connection.open(session.account)
+        if relay := self._sasl.relay:  # the client renews its own login
+            broker, connection, renew_in = relay.stream, relay.connection, math.inf
+        else:
+            with session.asking_broker():
+                broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
+                connection = control.ControlConnection(broker)
+                renew_in = await connection.open(session.account)
         if login_answer:
             await self._client.send_all(login_answer)
         return KafkaFilter(session, cluster, self._sasl, connection.versions, renew_in), broker
@@ -116,4 +124,5 @@ class Handshake:
         check_size(size, limit)
         frame = await self._client.read_exactly(SIZE_BYTES + size)
         header = Header.of(api.name, frame)
+        self._session.name_client(header.client_id_text)
         return header, header.read_request(frame)

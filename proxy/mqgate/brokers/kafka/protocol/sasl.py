@@ -3,6 +3,8 @@
 import math
 import time
 
+from mqgate.brokers.kafka.protocol.control import Requester
+from mqgate.brokers.kafka.protocol.login_relay import LoginRelay
 from mqgate.errors import ProtocolError, Refused, TemporaryRefusal
 from mqgate.runtime.login import SaslExchange
 from mqgate.runtime.session import Session
@@ -15,11 +17,12 @@ _SECONDS_BETWEEN_LOGINS = 1.0
 class Sasl:
     """Each method returns the fields of a response. Once `refusal` is set, send that and close."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, relay: LoginRelay | None = None) -> None:
+        self.relay = relay  # if the broker judges the logins
         self.refusal: Refused | None = None
         self._session = session
         self._mechanism: str | None = None
-        self._exchange: SaslExchange | None = None
+        self._exchange: SaslExchange | LoginRelay | None = None
         self._renewed = -math.inf
 
     @property
@@ -29,12 +32,16 @@ class Sasl:
     def begin(self, mechanism: str) -> Fields:
         session = self._session
         offered: list[str] = list(session.listener.mechanisms)
+        if session.listener.relays_logins != bool(self.relay):
+            raise ProtocolError("upstream.login has changed since the connection began")
         if session.login:
             if self._mechanism is None:
                 # A client that was slow to begin its login has been taken as anonymous. It gets a
                 # bare close, which it retries, since it would take an error code as final.
                 raise ProtocolError("SaslHandshake came on a connection that began without it")
-            if session.now() < self._renewed + _SECONDS_BETWEEN_LOGINS:
+            # A broker renews only a login that expires.
+            is_permanent = self.relay and not self.relay.lifetime_ms
+            if is_permanent or session.now() < self._renewed + _SECONDS_BETWEEN_LOGINS:
                 return self._refuse(codes.ILLEGAL_SASL_STATE, "a login is out of turn", offered)
             self._renewed = session.now()
             offered = [each for each in offered if each == self._mechanism]
@@ -42,7 +49,9 @@ class Sasl:
             reason = f"the mechanism {mechanism[:40]!r} is not offered"
             return self._refuse(codes.UNSUPPORTED_MECHANISM, reason, offered)
         self._mechanism = mechanism
-        self._exchange = session.sasl(mechanism)
+        if self.relay:
+            self.relay.begin(mechanism)
+        self._exchange = self.relay or session.sasl(mechanism)
         return {"mechanisms": offered}
 
     def _refuse(self, code: int, reason: str, offered: list[str]) -> Fields:
@@ -50,14 +59,15 @@ class Sasl:
         self.refusal = Refused(reason)
         return {"error_code": code, "mechanisms": offered}
 
-    async def step(self, token: bytes) -> Fields:
+    async def step(self, token: bytes, through: Requester | None = None) -> Fields:
+        """`through` is for `LoginRelay.step`."""
         exchange = self._exchange
         if exchange is None:
             raise ProtocolError("SaslAuthenticate came without a SaslHandshake")
         try:
             if self.refusal:
                 raise self.refusal
-            reply = await exchange.step(token)
+            reply = await (self.relay.step(token, through) if self.relay else exchange.step(token))
         except TemporaryRefusal:
             raise  # a bare close, since clients take any error code here as final
         except Refused as refusal:
@@ -68,6 +78,8 @@ class Sasl:
         if exchange.done:
             self._exchange = None
             login = self._session.login
-            if login and login.expires is not None:
+            if self.relay:
+                lifetime = self.relay.lifetime_ms
+            elif login and login.expires is not None:
                 lifetime = max(1, int((login.expires - time.time()) * 1000))
         return {"auth_bytes": reply, "error_message": None, "session_lifetime_ms": lifetime}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
@@ -29,6 +30,7 @@ async def create_topics(call: Call, request: Message) -> Message:
         ("topics", "topics"),
         lambda topic: permissions.topic("create", topic.name),
         lambda topic: _topic_denied(topic.name),
+        "create",
     )
     for topic in response.topics:
         await call.pace()
@@ -45,6 +47,7 @@ async def create_partitions(call: Call, request: Message) -> Message:
         ("topics", "results"),
         lambda topic: permissions.topic("alter", topic.name),
         lambda topic: _topic_denied(topic.name),
+        "alter",
     )
 
 
@@ -57,7 +60,7 @@ async def delete_topics(call: Call, request: Message) -> Message:
     )
     ids = [key for _, key in wanted if key]
     names = await metadata.names_by_id(call, ids) if ids else {}
-    allowed = []
+    allowed, deleted = [], []
     refusals: list[Fields] = []
     undeletable: list[Fields] = []
     for index, (given, key) in enumerate(wanted):
@@ -74,6 +77,8 @@ async def delete_topics(call: Call, request: Message) -> Message:
             undeletable.append({**_topic_denied(name), "topic_id": key})
         else:
             allowed.append(given if by_name else request.topics[index])
+            deleted.append(name)
+    await call.log_changes(deleted, partial(permissions.topic, "delete"), "delete")
     setattr(request, "topic_names" if by_name else "topics", allowed)
     response = await call.forward(request) if allowed else call.answer()
     if undeletable:
@@ -169,5 +174,5 @@ async def alter_configs(call: Call, request: Message) -> Message:
     if harmless:
         arrays = ("resources", "responses")
         needs = _settings_need("alter-configs")
-        response = await call.serve_part(request, arrays, needs, _settings_denied)
+        response = await call.serve_part(request, arrays, needs, _settings_denied, "alter")
     return await call.refuse(response, "responses", forbidden, _settings_denied)

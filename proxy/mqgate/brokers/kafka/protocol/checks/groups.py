@@ -96,6 +96,7 @@ async def delete_groups(call: Call, request: Message) -> Message:
         ("groups_names", "results"),
         partial(permissions.group, "delete"),
         lambda name: {"group_id": name, "error_code": codes.GROUP_DENIED},
+        "delete",
     )
 
 
@@ -118,9 +119,12 @@ async def offset_commit(call: Call, request: Message) -> Message:
 
 
 async def offset_delete(call: Call, request: Message) -> Message:
-    if not call.session.allows(permissions.group("delete", request.group_id)):
+    deletes = permissions.group("delete", request.group_id)
+    if not call.session.allows(deletes):
         return call.answer(error_code=codes.GROUP_DENIED)
     request.topics, denied = await call.split(request.topics, _reads)
+    if request.topics:
+        call.session.changed(deletes, "purge")
     response = await call.forward(request)  # even with no topic left: the group may not exist
     return await call.refuse(response, "topics", [] if response.error_code else denied, _unreadable)
 

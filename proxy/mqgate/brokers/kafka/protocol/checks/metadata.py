@@ -1,5 +1,6 @@
 """Which topics and brokers there are. Every address in these responses is replaced."""
 
+import math
 from uuid import UUID
 
 from mqgate.brokers.kafka import permissions
@@ -22,6 +23,10 @@ def _describe_request(topic: Message) -> Request:
     return permissions.topic("describe", topic.name or "")
 
 
+def _create_request(topic: Message) -> Request:
+    return permissions.topic("create", topic.name)
+
+
 def _topic_denied(topic: Message) -> Fields:
     return {"name": topic.name, "error_code": codes.TOPIC_DENIED}
 
@@ -37,7 +42,7 @@ async def _with_advertised_addresses(
 
 
 async def _ask_metadata(call: Call, request: Message) -> Message:
-    """Naming a missing topic creates it with the service account's rights, unless told not to."""
+    """Naming a missing topic creates it with the account's rights, unless told not to."""
     version = call.versions.nearest("Metadata", max(call.version, _FIRST_WITH_CREATION_FLAG))
     header = call.header._replace(version=version)
     may_name = version >= _FIRST_WITH_CREATION_FLAG or request.allow_auto_topic_creation
@@ -133,9 +138,7 @@ async def _create_missing(call: Call, request: Message, response: Message) -> li
     missing = [topic for topic in response.topics if topic.error_code == codes.UNKNOWN_TOPIC]
     if not missing or (enabled := await _creates_topics(call, response.brokers)) is False:
         return []
-    allowed, denied = await call.split(
-        missing, lambda topic: permissions.topic("create", topic.name)
-    )
+    allowed, denied = await call.split(missing, _create_request)
     # Where the setting is not known, "no such topic" is true, and lets a consumer wait for it.
     denied = denied if enabled else []
     answered = {topic.name for topic in allowed + denied}
@@ -145,6 +148,7 @@ async def _create_missing(call: Call, request: Message, response: Message) -> li
         request.topics, request.allow_auto_topic_creation = [], True
         named = ({"name": topic.name} for topic in allowed)
         await call.compute(extend, request, "topics", named)
+        await call.log_changes(allowed, _create_request, "create")
         response.topics += (await _ask_metadata(call, request)).topics
     return denied
 
@@ -152,7 +156,8 @@ async def _create_missing(call: Call, request: Message, response: Message) -> li
 async def _creates_topics(call: Call, brokers: list[Message]) -> bool | None:
     if not call.versions.offers("DescribeConfigs"):
         return None
-    enabled, until = call.cluster.creates_topics
+    cache, account = call.cluster.creates_topics, call.state.own_account
+    enabled, until = cache.get(account, (None, -math.inf))
     if call.session.now() >= until:
         # A broker describes only itself, and nothing says which one this connection leads to.
         each = {"resource_type": resource_types.BROKER, "configuration_keys": [_AUTO_CREATE]}
@@ -160,7 +165,7 @@ async def _creates_topics(call: Call, brokers: list[Message]) -> bool | None:
         answer = await call.ask("DescribeConfigs", 1, resources=resources)
         values = [config.value for result in answer.results for config in result.configs]
         enabled = values[0] == "true" if values else None
-        call.cluster.creates_topics = enabled, call.session.now() + _SETTING_SECONDS
+        cache.remember(account, (enabled, call.session.now() + _SETTING_SECONDS))
     return enabled
 
 

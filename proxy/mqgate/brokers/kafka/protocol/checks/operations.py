@@ -26,8 +26,10 @@ async def _serve(
     topics: Iterable[str] = (),
 ) -> Message:
     if call.session.allows(permissions.cluster(action)):
-        _, denied = await call.split(topics, partial(_on_topic, action))
+        allowed, denied = await call.split(topics, partial(_on_topic, action))
         if not denied:
+            if action == "alter":
+                await call.log_changes(dict.fromkeys(allowed), partial(_on_topic, action), action)
             return await call.forward(request)
     return await call.compute(lambda: call.answer(**refusal(request)))
 
@@ -91,14 +93,27 @@ async def elect_leaders(call: Call, request: Message) -> Message:
     # Null is every partition, and an unclean election loses records: leave out denied topics.
     every = (await call.ask("Metadata", 4, topics=None)).topics
     allowed = await call.visible(every, lambda topic: _on_topic("alter", topic.name))
-    if len(allowed) < len(every):
+    if len(allowed) < len(every) or _may_deny_unlisted_topic(call):
         await call.compute(_name_all_partitions, request, allowed)
+    call.session.changed(permissions.cluster("alter"))
     response = await call.forward(request)
     if request.topic_partitions is not None:
         await call.compute(_drop_needless_elections, response)
     results = response.replica_election_results
     response.replica_election_results = await _shown(call, results, "topic")
     return response
+
+
+def _may_deny_unlisted_topic(call: Call) -> bool:
+    """The broker lists only the topics that the account may describe, but elects for all."""
+    session, snapshot = call.session, call.session.context.snapshot
+    if call.state.own_account is None or session.observing:
+        return False
+    return bool(snapshot.plugins.check_requests) or any(
+        not rule.allow and "alter" in rule.actions_on("topic") and rule.patterns_on("topic")
+        for rules in snapshot.policy.rule_sets(session.subject)
+        for rule in rules
+    )
 
 
 def _name_all_partitions(request: Message, topics: list[Message]) -> None:

@@ -159,6 +159,7 @@ async def delete_records(call: Call, request: Message) -> Message:
         # The cluster's `delete` covers whole topics only.
         lambda topic: permissions.on_name("delete", "topic", topic.name),
         lambda topic: by_partition(topic, codes.TOPIC_DENIED, low_watermark=-1),
+        "purge",
     )
 
 

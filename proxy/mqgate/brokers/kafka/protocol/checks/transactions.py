@@ -25,14 +25,21 @@ async def _read_rules(call: Call) -> open_transactions.ReadRules:
     if generation in cache:
         return cache[generation]
     policy = session.context.snapshot.policy
-    find = partial(open_transactions.read_rules, policy, session.subject)
+    with_writes = call.state.own_account is not None
+    find = partial(open_transactions.read_rules, policy, session.subject, with_writes)
     # On the other thread, it would wait behind other users' large requests.
     rules = find() if len(policy.rules) <= _MAX_INLINE_RULES else await call.in_thread(find)
     return cache.remember(generation, rules)
 
 
+def _key(call: Call, name: str) -> str:
+    """In the table. An account that the broker denies an id must not reach its owner's entry."""
+    account = call.state.own_account
+    return name if account is None else f"{account}\0{name}"
+
+
 def _note(call: Call, name: str, needs: Iterable[Request]) -> None:
-    call.broker.transactions.note(call.session.subject.user, name, needs)
+    call.broker.transactions.note(call.session.subject.user, _key(call, name), needs)
 
 
 async def _forward_and_reset(call: Call, request: Message) -> Message:
@@ -40,7 +47,8 @@ async def _forward_and_reset(call: Call, request: Message) -> Message:
     response = await call.forward(request)
     if not response.error_code:
         rules = await _read_rules(call)
-        call.broker.transactions.begin(call.session.subject.user, request.transactional_id, rules)
+        key = _key(call, request.transactional_id)
+        call.broker.transactions.begin(call.session.subject.user, key, rules)
     return response
 
 
@@ -102,7 +110,7 @@ async def end(call: Call, request: Message) -> Message:
 async def _commit_refusal(call: Call, request: Message) -> int:
     """The error for a transaction that holds what the rules no longer allow. It can still abort."""
     name, session = request.transactional_id, call.session
-    entry = call.broker.transactions.get(name)
+    entry = call.broker.transactions.get(_key(call, name))
     if not call.versions.offers("DescribeTransactions"):  # it came with Kafka 3.0
         topics = [_OFFSETS] if any(need.kind == "consumer_group" for need in entry.needs) else []
     else:
@@ -113,7 +121,7 @@ async def _commit_refusal(call: Call, request: Message) -> int:
         if (state.transaction_state, state.producer_id) != ("Ongoing", request.producer_id):
             return codes.NONE  # a commit that is sent again, or one that the broker will refuse
         topics = [each.topic for each in state.topics]
-        entry = call.broker.transactions.get(name)  # it may have grown during the wait
+        entry = call.broker.transactions.get(_key(call, name))  # it may have grown during the wait
     refusal = codes.TOPIC_DENIED
     if call.version >= _FIRST_END_WITH_ABORTABLE:
         refusal = codes.TRANSACTION_ABORTABLE  # Java takes any other error here as fatal
@@ -122,11 +130,14 @@ async def _commit_refusal(call: Call, request: Message) -> int:
         await call.pace()
         if not session.still_allows(need):
             return refusal
-    if _OFFSETS in topics and not (entry.knows_offsets or session.observing):
+    may_hide = call.state.own_account is not None
+    if (may_hide or (_OFFSETS in topics and not entry.knows_offsets)) and not session.observing:
         now = await _read_rules(call)
         compare = partial(open_transactions.may_have_lost, entry.rules, now)
         if now != entry.rules and not session.subject.super and await call.in_thread(compare):
             reason = "the transaction holds offsets, and the user has lost a right to read"
+            if may_hide:
+                reason = "the user has lost a right that the transaction may have used"
             session.log("revoked", kind="transaction", resource=name, reason=reason)
             return refusal
     return codes.NONE
