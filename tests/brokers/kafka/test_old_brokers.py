@@ -146,6 +146,16 @@ def test_a_refused_service_account_is_named(node):
             trio.run(frontend(account(node, **changes)).probe)
 
 
+def test_it_judges_a_clients_own_login(node, tmp_path):
+    upstream = {"address": node.sasl_address, "login": "client"}
+    rules = [{"users": "mqgate", "allow": "describe", "topic": "ok-a"}]
+    with gate(tmp_path, {"protocol": "kafka", "upstream": upstream}, {}, rules) as running:
+        with Wire(running.port) as wire:
+            assert wire.log_in("mqgate", "wrong").error_code == 58
+        with Wire(running.port, "mqgate") as wire:
+            assert [it.name for it in wire.ask("Metadata", 1, topics=None).topics] == ["ok-a"]
+
+
 def test_what_is_particular_to_each_release(node, port):
     {"0.10.2.2": scram_with_bare_tokens, "2.3.1": transaction, "2.8.2": deletion_by_id}[
         node.version
