@@ -134,7 +134,7 @@ def _amqp(connection):
     cancelling = {named(kind) for kind in (Basic.Cancel, Channel.Close, Exchange.Declare)}
     confirm_tags, missing = {}, 0  # by channel; of the message's body
     connection.read(8)
-    yield method(Connection.Start(server_properties={}, mechanisms="ANONYMOUS"), 0)
+    yield method(Connection.Start(server_properties={}, mechanisms="ANONYMOUS PLAIN"), 0)
     while True:
         kind, channel, size = struct.unpack(">BHI", head := connection.read(7))
         payload = connection.read(size + 1)
@@ -145,6 +145,13 @@ def _amqp(connection):
         if kind != _METHOD:
             continue
         name = payload[:4]
+        if name == named(Connection.StartOk):
+            *_, start = unmarshal(head + payload)
+            if start.mechanism == "PLAIN" and not connection.accepts(
+                *start.response.split("\0")[1:]
+            ):
+                yield method(Connection.Close(403, "ACCESS_REFUSED - Login was refused", 0, 0), 0)
+                return
         if name in cancelling:
             connection.cancel_consumers()
         if name in answers:

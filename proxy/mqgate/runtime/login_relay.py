@@ -18,7 +18,13 @@ from mqgate.transport.stream import Stream
 if TYPE_CHECKING:
     from mqgate.runtime.session import Session
 
-_JWT = re.compile(rb"\s*e[wy][\w=+/-]{10,}\.[\w=+/-]+\.[\w=+/.-]*\s*")
+# Only the header is matched: a lenient decoder lets a client put stray bytes in the rest.
+_JWT = re.compile(rb"\s*e[wy][\w=+/-]{10,}\.[^.]*\.")
+
+
+def is_token(password: bytes) -> bool:
+    """Whether a broker might read this password as a JWT, and take the user from it."""
+    return bool(_JWT.match(password))
 
 
 class BrokerReply(NamedTuple):
@@ -106,16 +112,15 @@ class RelayedExchange:
     async def _password_step(
         self, name: bytes, password: bytes, ask: Callable[[Stream], Awaitable[BrokerReply]]
     ) -> Login:
-        is_token = bool(_JWT.fullmatch(password))
         self._claimed, _ = self._attempt.claim(name)
-        if is_token:
+        if is_token(password):
             await self._await_turn_of_token()
         else:
             await self._await_turn(self._claimed)
         # LDAP takes an empty password for an anonymous bind, and a broker may trim or cut one.
         if not password.strip(bytes(range(33))) or b"\0" in password:
             raise BadLogin("the password is empty, or holds a NUL")
-        return self._login(await self._ask(ask), from_token=is_token)
+        return self._login(await self._ask(ask), from_token=is_token(password))
 
     async def _await_turn_of_token(self) -> None:
         """It names nobody yet, and one name for all tokens would let anyone slow them all."""

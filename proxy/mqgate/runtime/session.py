@@ -151,17 +151,20 @@ class Session:
         self.client_id = client_id[:_MAX_CLIENT_ID_LENGTH] if client_id else None
 
     def changed(
-        self, request: Request, change: str | None = None, settings: Iterable[str] = ()
+        self, request: Request, change: str | None = None, settings: Iterable[str] = (), **more: str
     ) -> None:
         """Log a create, delete, purge, alter, bind or unbind that is being forwarded.
 
         `change` says which, if the request's action does not. `settings` are names, never values.
+        `more` are further fields, such as a binding's source.
         """
         names = sorted({name[:_MAX_SETTING_LENGTH] for name in settings})
         decision = self._decide(request)
         self.log(
             "changed",
-            **self._log_fields(request, None) | {"rule": decision.rule and decision.rule.label},
+            **self._log_fields(request, None)
+            | {"rule": decision.rule and decision.rule.label}
+            | more,
             change=change or request.action,
             account=self.account.username,
             settings=names[:_MAX_LOGGED_SETTINGS] or None,

@@ -1,7 +1,7 @@
 """The permissions that each operation on RabbitMQ requires, whichever protocol carries it."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from mqgate.policy.request import EVERY_KEY, Request, Wildcard
@@ -119,6 +119,14 @@ class Permissions(VhostRequests):
         super().__init__(vhost, is_declarer)
         self._session = session
         self.user_id = session.user.encode(errors="surrogateescape")
+        # Whether the client is logged in at the broker as itself.
+        self.is_relayed = session.login is not None and session.login.name_at_broker is not None
+
+    def changed(
+        self, request: Request, settings: Iterable[str] = (), change: str | None = None, **more: str
+    ) -> None:
+        """For the audit log, once nothing can keep the method from being forwarded."""
+        self._session.changed(request, change, settings, **more)
 
     def require(self, request: Request) -> None:
         if not self._session.allows(request):
@@ -174,10 +182,10 @@ class Permissions(VhostRequests):
     def may_use_user_id(self, user_id: bytes) -> bool:
         login = self._session.login
         impersonator = login is not None and login.user.impersonator and not login.anonymous
-        return impersonator or user_id == self.user_id
+        return self.is_relayed or impersonator or user_id == self.user_id
 
     def authorize_user_id(self, user_id: bytes) -> None:
-        """The broker cannot check this property: it knows only the service account."""
+        """The broker can check this property only if it knows the client by its own login."""
         if not self.may_use_user_id(user_id):
             self._session.forbid("the message's user_id is not the user's name")
             raise PreconditionFailed(

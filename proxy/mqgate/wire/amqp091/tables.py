@@ -69,6 +69,10 @@ def pick(table: bytes, *keys: bytes) -> dict[bytes, FieldValue]:
     return found
 
 
+def keys(table: bytes) -> list[bytes]:
+    return [key for key, *_ in _entries(table, keyed=True)]
+
+
 def items(array: bytes) -> list[FieldValue]:
     return [
         FieldValue(kind, array[start:end]) for _, kind, start, end in _entries(array, keyed=False)

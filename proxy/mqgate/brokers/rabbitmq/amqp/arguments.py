@@ -1,6 +1,6 @@
 """The arguments of a declare and the headers of a message that RabbitMQ routes by."""
 
-from mqgate.brokers.rabbitmq.permissions import PreconditionFailed, QueueArguments
+from mqgate.brokers.rabbitmq.permissions import PreconditionFailed, QueueArguments, as_text
 from mqgate.wire.amqp091 import tables
 from mqgate.wire.amqp091.frames import MAX_SHORT_BYTES
 
@@ -15,6 +15,10 @@ def queue_arguments(arguments: bytes) -> QueueArguments:
 def expires(arguments: bytes) -> bool:
     """Whether the broker deletes the queue when it has gone unused for a time."""
     return bool(_pick(arguments, b"x-expires"))
+
+
+def names(arguments: bytes) -> list[str]:
+    return [as_text(key) for key in tables.keys(arguments)]
 
 
 def alternate_exchange(arguments: bytes) -> bytes | None:

@@ -68,9 +68,14 @@ class BrokerChecks:
         yield from sent
 
     def find_type(self, exchange: bytes) -> Steps[ExchangeType]:
-        kind = yield from self._ask(partial(self._look_ups.exchange_type, self._vhost, exchange))
+        kind = yield from self._ask(partial(self._exchange_type, exchange))
         self._bindings.set_type(exchange, kind)
         return kind
+
+    async def _exchange_type(self, exchange: bytes) -> ExchangeType:
+        return await self._look_ups.exchange_type(
+            self._filter.session.account, self._vhost, exchange
+        )
 
     def _look_up(self, channel: Channel, name: bytes, is_exchange: bool) -> Steps[None]:
         caught_up = Pending[None]()
@@ -80,7 +85,10 @@ class BrokerChecks:
             channel.found_types[name] = yield from self.find_type(name)
             return
         forget = self._bindings.delete(self._bindings.node(QUEUE, name))
-        if not (yield from self._ask(partial(self._look_ups.has_queue, self._vhost, name))):
+        account = self._filter.session.account
+        if not (
+            yield from self._ask(partial(self._look_ups.has_queue, account, self._vhost, name))
+        ):
             forget()
         channel.looked_for_queue = True
 
@@ -97,10 +105,11 @@ class BrokerChecks:
         with trio.CancelScope(shield=True):  # or a client could keep the binding by hanging up
             with trio.move_on_after(_BIND_SECONDS):
                 await bound.wait()
-            kind = await self._look_ups.exchange_type(self._vhost, binding.exchange)
+            kind = await self._exchange_type(binding.exchange)
             if kind not in (binding.kind, ExchangeType.MISSING):
                 unbind = frames.method(CHANNEL, binding.unbind, binding.fields)
-                await self._look_ups.call(self._vhost, unbind, frames.REPLIES[binding.unbind])
+                account, reply = self._filter.session.account, frames.REPLIES[binding.unbind]
+                await self._look_ups.call(account, self._vhost, unbind, reply)
                 self._filter.session.forbid(
                     "the exchange changed its type while it was being bound"
                 )

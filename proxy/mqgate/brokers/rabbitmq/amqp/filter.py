@@ -5,6 +5,7 @@ from functools import partial
 from mqgate.brokers.rabbitmq.amqp.broker_checks import BrokerChecks
 from mqgate.brokers.rabbitmq.amqp.broker_stream import BrokerStream
 from mqgate.brokers.rabbitmq.amqp.channels import Channels
+from mqgate.brokers.rabbitmq.amqp.client_login import check_new_secret
 from mqgate.brokers.rabbitmq.amqp.client_stream import ClientStream
 from mqgate.brokers.rabbitmq.amqp.closing import abort, send_close
 from mqgate.brokers.rabbitmq.amqp.declared_queues import DeclaredQueues
@@ -19,7 +20,7 @@ from mqgate.brokers.rabbitmq.bindings import Bindings
 from mqgate.brokers.rabbitmq.permissions import Permissions, as_text
 from mqgate.brokers.rabbitmq.state import RabbitMq
 from mqgate.caches import BoundedSet
-from mqgate.errors import Refused, TemporaryRefusal
+from mqgate.errors import BrokerUnavailable, Refused, TemporaryRefusal
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.jobs import Steps
@@ -97,7 +98,7 @@ class AmqpFilter(Filter):
 
     def _on_connection_method(self, method_id: int, fields: Reader, frame: bytes) -> None:
         if method_id == Method.UPDATE_SECRET:
-            self.start_job(self._update_secret(fields.long()), blocks=[self.client_buffer])
+            self.start_job(self._update_secret(fields.long(), frame), blocks=[self.client_buffer])
         elif method_id not in (Method.CLOSE, Method.CLOSE_OK):
             cause = "unexpected method on an open connection"
             raise ConnectionException(cause, ReplyCode.CHANNEL_ERROR)
@@ -106,22 +107,32 @@ class AmqpFilter(Filter):
         else:
             self.client_buffer.insert(frame)
 
-    def _update_secret(self, secret: bytes) -> Steps[None]:
-        """A new login for the client. Forwarded, it would apply to the service account."""
+    def _update_secret(self, secret: bytes, frame: bytes) -> Steps[None]:
+        """A new login for the client. It is forwarded only if the broker's login is its own."""
         session = self.session
+        is_relayed = self._permissions.is_relayed
         by_token = session.login and session.login.grant
         if not by_token and _PASSWORD_MECHANISMS.isdisjoint(session.listener.mechanisms):
             cause = "this listener takes no password as a new secret"
             raise ConnectionException(cause, ReplyCode.NOT_ALLOWED)
+        log_in = partial(session.log_in, self._permissions.user_id)
+        check = partial(check_new_secret, session) if is_relayed else log_in
         try:
-            yield from self.wait_for(partial(session.log_in, self._permissions.user_id, secret))
+            yield from self.wait_for(partial(check, secret))
+        except BrokerUnavailable as error:
+            session.log("broker_unavailable", reason=str(error))
+            text = "mqgate: the broker is unavailable"
+            abort(self, ReplyCode.CONNECTION_FORCED, text, "cannot check the new secret")
         except TemporaryRefusal as refusal:
             abort(self, ReplyCode.CONNECTION_FORCED, f"mqgate: {refusal}", str(refusal))
         except Refused:
             text = "New secret was refused by one of the backends"
             abort(self, ReplyCode.NOT_ALLOWED, text, "the new secret was refused")
         else:
-            self.broker_buffer.insert(frames.method(0, Method.UPDATE_SECRET_OK))
+            if is_relayed:
+                self.client_buffer.insert(frame)
+            else:
+                self.broker_buffer.insert(frames.method(0, Method.UPDATE_SECRET_OK))
 
     def keep_alive(self, buffer: FrameBuffer) -> None:
         self._heartbeats.send_for(buffer)

@@ -3,17 +3,19 @@
 import trio
 
 from mqgate.brokers.rabbitmq import explain
+from mqgate.brokers.rabbitmq.amqp import client_login
 from mqgate.brokers.rabbitmq.amqp.handshake import Handshake
 from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.server_properties import ServerProperties
-from mqgate.brokers.rabbitmq.doctor import examine, probe
+from mqgate.brokers.rabbitmq.doctor import examine, examine_account, probe
 from mqgate.brokers.rabbitmq.state import RabbitMq
-from mqgate.policy import Request
+from mqgate.policy import Request, Rule
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.frontend import Finding, Frontend
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 
 
@@ -37,6 +39,12 @@ class AmqpFrontend(Frontend):
 
     async def examine(self) -> list[Finding]:
         return await examine(self.context)
+
+    async def examine_account(self, account: Account, allows: list[Rule]) -> list[Finding]:
+        return await examine_account(self.context, account, allows)
+
+    async def try_login(self, stream: Stream, account: Account) -> None:
+        await client_login.try_login(stream, account)
 
     @staticmethod
     def required(request: Request) -> tuple[Request, ...]:

@@ -2,15 +2,17 @@
 
 from typing import NoReturn
 
-from mqgate.addresses import Endpoint
-from mqgate.brokers.rabbitmq.amqp import peer, upstream
+from mqgate.brokers.rabbitmq.amqp import client_login, peer, upstream
 from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter
 from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
 from mqgate.brokers.rabbitmq.amqp.server_properties import ServerProperties
 from mqgate.brokers.rabbitmq.state import RabbitMq, release
 from mqgate.errors import BrokerUnavailable, LockedOut, LoginRefused, Refused, TemporaryRefusal
+from mqgate.identity.mechanisms import read_plain
+from mqgate.runtime.login_relay import BrokerReply
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
 from mqgate.wire.amqp091.frames import ConnectionException, Method, ReplyCode
@@ -21,7 +23,7 @@ _STRICTER_RELEASE, _STRICTER_FRAME_MAX = (4, 1), 8192
 MAX_FRAME_BYTES = 1024 * 1024
 _MAX_CHANNELS = 0xFFFF
 _PROTOCOL_VERSION = bytes([0, 9])
-_DEFAULT_OFFER = Tuning(channel_max=2047, frame_max=131072, heartbeat=60)
+_NOT_ALLOWED = f"{ReplyCode.NOT_ALLOWED.name} - "
 _CAPABILITIES = (
     "publisher_confirms",
     "exchange_exchange_bindings",
@@ -33,6 +35,10 @@ _CAPABILITIES = (
     "per_consumer_qos",
     "direct_reply_to",
 )
+
+
+class _BrokerRefusal(Exception):
+    """Why the broker opens no vhost for a client's own login, in words for that client."""
 
 
 class Handshake:
@@ -56,15 +62,15 @@ class Handshake:
     async def run(self) -> tuple[AmqpFilter, Stream]:
         session = self._session
         try:
-            await self._log_in(*await self._start())
-            stream, offer = await self._log_in_to_broker()
+            relayed = await self._log_in(*await self._start())
+            stream, offer = relayed or await self._log_in_to_broker()
         except (BrokerUnavailable, TemporaryRefusal) as error:
             # Clients take any close before this point for a refused login, and give up.
-            await self._negotiate(_DEFAULT_OFFER)
+            await self._negotiate(peer.DEFAULT_OFFER)
             await self._tell_to_retry(error)
         except LockedOut as error:
             # As RabbitMQ answers a user who has no permissions. Clients retry this too.
-            _, vhost = await self._negotiate(_DEFAULT_OFFER)
+            _, vhost = await self._negotiate(peer.DEFAULT_OFFER)
             await self._refuse_vhost(vhost.decode(), error.user)
         tuning, vhost = await self._negotiate(offer)
         name = vhost.decode()
@@ -72,12 +78,17 @@ class Handshake:
             await self._refuse_vhost(name, session.user)
         try:
             with session.asking_broker():
-                await upstream.open_vhost(stream, tuning, vhost)
+                await self._open_vhost(stream, tuning, vhost, is_relayed=bool(relayed))
+        except _BrokerRefusal as refusal:
+            session.log("broker_refused", vhost=name, reason=str(refusal))
+            await self._close(ReplyCode.NOT_ALLOWED, str(refusal), Method.OPEN)
+            raise Refused(str(refusal)) from None
         except upstream.VhostNotFound:
             await self._close(ReplyCode.NOT_ALLOWED, f"vhost {name} not found", Method.OPEN)
             raise ConnectionException(f"the broker has no vhost {name!r}") from None
         except upstream.VhostRefused as error:
-            session.log("broker_refused", vhost=name, reason=str(error))
+            account = session.account.username
+            session.log("broker_refused", vhost=name, account=account, reason=str(error))
             await self._close(ReplyCode.CONNECTION_FORCED, f"mqgate: {error}")
             raise Refused(str(error)) from None
         except BrokerUnavailable as error:
@@ -85,6 +96,17 @@ class Handshake:
             await self._tell_to_retry(error)
         await peer.send(self._client, Method.OPEN_OK, frames.short(b""))
         return AmqpFilter(session, name, tuning, self._broker, self._look_ups), stream
+
+    async def _open_vhost(
+        self, stream: Stream, tuning: Tuning, vhost: bytes, is_relayed: bool
+    ) -> None:
+        try:
+            await upstream.open_vhost(stream, tuning, vhost)
+        except (upstream.VhostRefused, peer.ConnectionClosed) as error:
+            text = error.reply_text if isinstance(error, upstream.VhostRefused) else error.text
+            if is_relayed and text.startswith(_NOT_ALLOWED):  # also a limit on connections
+                raise _BrokerRefusal(text.removeprefix(_NOT_ALLOWED)) from None
+            raise
 
     async def _start(self) -> tuple[str, bytes]:
         """The mechanism that the client chooses, and its first response."""
@@ -116,10 +138,14 @@ class Handshake:
         )
         return fields.name().decode(), fields.long()
 
-    async def _log_in(self, mechanism: str, response: bytes) -> None:
+    async def _log_in(self, mechanism: str, response: bytes) -> tuple[Stream, Tuning] | None:
+        """If the broker has judged the login, returns that connection and the broker's offer."""
         session, announced = self._session, self._properties
+        session.name_client(announced.get("connection_name"))
         try:
             session.identify_client(announced.get("product", ""), announced.get("version", ""))
+            if session.listener.relays_logins:
+                return await self._relay_login(mechanism, response)
             if mechanism == "AMQPLAIN" and mechanism in session.listener.mechanisms:
                 await session.log_in(*peer.amqplain(response), mechanism)
             elif mechanism == "ANONYMOUS" and session.listener.anonymous:
@@ -139,6 +165,30 @@ class Handshake:
         except Refused as refused:
             await self._close(ReplyCode.ACCESS_REFUSED, str(refused))
             raise
+        return None
+
+    async def _relay_login(self, mechanism: str, response: bytes) -> tuple[Stream, Tuning]:
+        """Whichever mechanism the client uses, the broker gets PLAIN."""
+        session, offer = self._session, peer.DEFAULT_OFFER
+
+        async def send(stream: Stream, account: Account) -> str | None:
+            nonlocal offer
+            user, offer = await client_login.log_in(
+                session, self._broker, stream, account, self._properties, self._capabilities
+            )
+            return user
+
+        async def send_plain(stream: Stream, message: bytes) -> BrokerReply:
+            name, password = read_plain(message)
+            user = await send(stream, Account(name.decode(), password, mechanism))
+            return BrokerReply(accepted=True, user=user)
+
+        exchange = session.relay_sasl(mechanism)
+        if mechanism == "AMQPLAIN":
+            await exchange.by_password(*peer.amqplain(response), send)
+        else:
+            await exchange.step(response, send_plain)
+        return exchange.broker, offer
 
     async def _run_sasl(self, mechanism: str, response: bytes) -> None:
         exchange = self._session.sasl(mechanism)
@@ -151,15 +201,7 @@ class Handshake:
 
     async def _log_in_to_broker(self) -> tuple[Stream, Tuning]:
         session = self._session
-        address = Endpoint(str(session.peer), session.peer_port)
-        name = f"{session.user}@{address}"
-        if own_name := self._properties.get("connection_name"):
-            name += f" ({own_name})"
-        properties = {
-            **self._properties,
-            "connection_name": name,
-            "mqgate": {"user": session.user, "peer": address, "connection": session.id},
-        }
+        properties = upstream.client_properties(session, session.user, self._properties)
         async with session.connect_upstream() as stream:
             self._broker.properties, mechanisms = await upstream.greet(stream)
             offer = await upstream.log_in(

@@ -2,18 +2,25 @@
 
 The client's own connection would not do: by not reading, a client could hold the answer back until
 it was no longer true.
+
+Where no account can ask, the answer is the one that allows least: the exchange routes every key,
+and the queue exists with all its bindings.
 """
 
 import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 import trio
 
+from mqgate.brokers.rabbitmq import trials
 from mqgate.brokers.rabbitmq.amqp import peer, upstream
 from mqgate.brokers.rabbitmq.permissions import ExchangeType
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
-from mqgate.runtime.upstream import asking_broker
+from mqgate.runtime.upstream import Account, asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
 from mqgate.wire.amqp091.frames import Method, short
@@ -28,6 +35,7 @@ _WRONG_TYPE = "PRECONDITION_FAILED - inequivalent arg 'type'"
 _RIGHT_TYPE = "PRECONDITION_FAILED - inequivalent arg '"
 _NOT_CREATED = ("PRECONDITION_FAILED - invalid type '", "ACCESS_REFUSED - exchange name 'amq.")
 _NO_QUEUE = "NOT_FOUND - no queue '"  # a queue whose node is down gets another text
+_NO_ACCOUNT = "mqgate has no account in this vhost"
 
 
 @dataclass(slots=True)
@@ -35,27 +43,51 @@ class _ControlConnection:
     lock: trio.Lock = field(default_factory=trio.Lock)
     stream: Stream | None = None
     used: bool = True  # since `run` last looked
+    has_every_permission: bool | None = None  # None until it has been tried
 
     def close(self) -> None:
         if self.stream:
             self.stream.close()
-        self.stream = None
+        self.stream = self.has_every_permission = None
+
+
+T = TypeVar("T")
+_Work = Callable[[_ControlConnection, Stream], Awaitable[T]]
+
+
+async def _attempt(
+    frame: bytes, reply: Method, _: _ControlConnection, stream: Stream
+) -> str | None:
+    refusal = await peer.attempt(stream, CHANNEL, frame, reply)
+    return refusal.text if refusal else None
+
+
+async def _has_every_permission(connection: _ControlConnection, stream: Stream) -> bool:
+    """An account that asks for another must also be able to remove that one's binding."""
+    if connection.has_every_permission is None:
+        name = trials.unused_name()
+        answers = [await trials.has_permission(stream, it, name) for it in trials.PERMISSIONS]
+        connection.has_every_permission = all(answers)
+    return connection.has_every_permission
 
 
 class LookUps:
-    """One connection for each vhost, while it is in use. Methods raise `BrokerUnavailable`."""
+    """One connection for each account and vhost, while in use. Methods raise `BrokerUnavailable`.
+
+    `own` is the account of the client for which mqgate asks.
+    """
 
     def __init__(self, context: ListenerContext) -> None:
         self._context = context
-        self._connections: dict[str, _ControlConnection] = {}
+        self._connections: dict[tuple[Account, str], _ControlConnection] = {}
 
-    async def has_queue(self, vhost: str, queue: bytes) -> bool:
+    async def has_queue(self, own: Account, vhost: str, queue: bytes) -> bool:
         fields = frames.TICKET, short(queue), frames.PASSIVE_ONLY, tables.table({})
         declare = frames.method(CHANNEL, Method.QUEUE_DECLARE, *fields)
-        refusal = await self.call(vhost, declare, Method.QUEUE_DECLARE_OK)
+        refusal = await self.call(own, vhost, declare, Method.QUEUE_DECLARE_OK)
         return refusal is None or not refusal.startswith(_NO_QUEUE)
 
-    async def exchange_type(self, vhost: str, exchange: bytes) -> ExchangeType:
+    async def exchange_type(self, own: Account, vhost: str, exchange: bytes) -> ExchangeType:
         """AMQP has no method for this, but RabbitMQ's refusal of a declare reveals it.
 
         It names the first thing that differs, and compares the type first.
@@ -69,7 +101,7 @@ class LookUps:
                 _INVALID_ARGUMENTS,
             )
             declare = frames.method(CHANNEL, Method.EXCHANGE_DECLARE, *fields)
-            refusal = await self.call(vhost, declare, Method.EXCHANGE_DECLARE_OK)
+            refusal = await self.call(own, vhost, declare, Method.EXCHANGE_DECLARE_OK)
             if refusal is not None and refusal.startswith(_WRONG_TYPE):
                 continue
             if refusal is None or refusal.startswith(_RIGHT_TYPE):
@@ -79,34 +111,42 @@ class LookUps:
             break
         return ExchangeType.OTHER
 
-    async def call(self, vhost: str, frame: bytes, reply: Method) -> str | None:
+    async def call(self, own: Account, vhost: str, frame: bytes, reply: Method) -> str | None:
         """Send a method on `CHANNEL`, and return the broker's reply text if it refuses."""
-        connection = self._connections.setdefault(vhost, _ControlConnection())
+        service = self._context.account
+        if own != service and upstream.has_service_account(self._context.listener):
+            with contextlib.suppress(upstream.VhostRefused):
+                if await self._use(service, vhost, _has_every_permission):
+                    return await self._use(service, vhost, partial(_attempt, frame, reply))
+        if own != service and own.password is None:  # a relayed login, whose password is gone
+            return _NO_ACCOUNT
+        return await self._use(own, vhost, partial(_attempt, frame, reply))
+
+    async def _use(self, account: Account, vhost: str, work: _Work[T]) -> T:
+        connection = self._connections.setdefault((account, vhost), _ControlConnection())
+
+        async def run() -> T:
+            try:
+                with asking_broker():
+                    if not (stream := connection.stream):
+                        stream = connection.stream = await self._context.dial()
+                        await self._log_in(stream, account, vhost)
+                    return await work(connection, stream)
+            except BaseException:
+                connection.close()
+                raise
+
         async with connection.lock:
             connection.used = True
             if connection.stream:  # the broker may have closed it since
                 with contextlib.suppress(BrokerUnavailable):
-                    return await self._call(connection, vhost, frame, reply)
-            return await self._call(connection, vhost, frame, reply)
+                    return await run()
+            return await run()
 
-    async def _call(
-        self, connection: _ControlConnection, vhost: str, frame: bytes, reply: Method
-    ) -> str | None:
-        try:
-            with asking_broker():
-                if not (stream := connection.stream):
-                    stream = connection.stream = await self._context.dial()
-                    await self._log_in(stream, vhost)
-                refusal = await peer.attempt(stream, CHANNEL, frame, reply)
-        except BaseException:
-            connection.close()
-            raise
-        return refusal.text if refusal else None
-
-    async def _log_in(self, stream: Stream, vhost: str) -> None:
+    async def _log_in(self, stream: Stream, account: Account, vhost: str) -> None:
         _, mechanisms = await upstream.greet(stream)
         properties = {"product": "mqgate", "connection_name": "mqgate (look-ups)"}
-        offer = await upstream.log_in(stream, self._context.account, mechanisms, properties, {})
+        offer = await upstream.log_in(stream, account, mechanisms, properties, {})
         await upstream.open_vhost(stream, offer._replace(heartbeat=0), vhost.encode())
 
     async def run(self) -> None:
@@ -114,9 +154,9 @@ class LookUps:
         try:
             while True:
                 await trio.sleep(_IDLE_SECONDS)
-                for vhost, connection in list(self._connections.items()):
+                for key, connection in list(self._connections.items()):
                     if not connection.used and not connection.lock.locked():
-                        await _close_cleanly(self._connections.pop(vhost))
+                        await _close_cleanly(self._connections.pop(key))
                     connection.used = False
         finally:
             for connection in self._connections.values():

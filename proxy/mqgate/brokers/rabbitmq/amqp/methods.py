@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mqgate.brokers.rabbitmq.amqp.arguments import alternate_exchange, expires, queue_arguments
+from mqgate.brokers.rabbitmq.amqp.arguments import names as argument_names
 from mqgate.brokers.rabbitmq.amqp.channel import (
     Channel,
     ExclusiveDeclare,
@@ -15,7 +16,16 @@ from mqgate.brokers.rabbitmq.amqp.channel import (
 from mqgate.brokers.rabbitmq.amqp.declared_queues import DeclaredQueues
 from mqgate.brokers.rabbitmq.amqp.transactions import Transactions
 from mqgate.brokers.rabbitmq.bindings import Bindings
-from mqgate.brokers.rabbitmq.permissions import REPLY_TO, NotFound, Permissions, Refusal, strip
+from mqgate.brokers.rabbitmq.permissions import (
+    GENERATED_PREFIX,
+    PATTERN_SUFFIX,
+    REPLY_TO,
+    NotFound,
+    Permissions,
+    Refusal,
+    as_text,
+    strip,
+)
 from mqgate.brokers.rabbitmq.topology import EXCHANGE, QUEUE, Confirmed, Edge, both
 from mqgate.caches import BoundedSet
 from mqgate.wire.amqp091 import frames
@@ -35,6 +45,10 @@ _CONSUME_NO_ACK = 0x02
 _GET_NO_ACK = 0x01
 _CANCEL_NO_WAIT = 0x01
 _MULTIPLE = 0x01
+
+# The flags of a declare that the audit log names as settings.
+_QUEUE_FLAGS = {"durable": 0x02, "exclusive": _EXCLUSIVE, "auto-delete": _AUTO_DELETE}
+_EXCHANGE_FLAGS = {"durable": 0x02, "auto-delete": 0x04, "internal": 0x08}
 
 _DELIVERY_TAG_BYTES = 8
 _QOS_BYTES = 7
@@ -108,6 +122,22 @@ def _if_confirmed(channel: Channel, no_wait: int, confirmed: Confirmed | None) -
         channel.awaited.append(confirmed)
 
 
+def _settings(known_flags: dict[str, int], flags: int, arguments: bytes) -> list[str]:
+    return [name for name, bit in known_flags.items() if flags & bit] + argument_names(arguments)
+
+
+def _log_binding(checks: Checks, change: str, edge: Edge, arguments: bytes) -> None:
+    permissions, destination = checks.permissions, edge.destination
+    on_destination = permissions.on_queue if destination.kind == QUEUE else permissions.on_exchange
+    permissions.changed(
+        on_destination("bind", destination.name),
+        argument_names(arguments),
+        change,
+        source=as_text(edge.source.name),
+        routing_key=as_text(edge.key or b""),
+    )
+
+
 def _declare_exchange(checks: Checks, channel: Channel, fields: Reader) -> None:
     permissions, name = checks.permissions, strip(_first_name(fields))
     fields.name()  # its type
@@ -118,11 +148,14 @@ def _declare_exchange(checks: Checks, channel: Channel, fields: Reader) -> None:
         alternate = alternate_exchange(arguments)
         permissions.authorize_exchange_declare(name, alternate)
         checks.bindings.declare_exchange(name, alternate)
+        settings = _settings(_EXCHANGE_FLAGS, flags, arguments)
+        permissions.changed(permissions.on_exchange("create", name), settings)
 
 
 def _delete_exchange(checks: Checks, channel: Channel, fields: Reader) -> None:
     name, flags = strip(_first_name(fields)), _last_flags(fields)
-    checks.permissions.require(checks.permissions.on_exchange("delete", name))
+    checks.permissions.require(request := checks.permissions.on_exchange("delete", name))
+    checks.permissions.changed(request)
     deleted = checks.bindings.delete(checks.bindings.node(EXCHANGE, name))
     _if_confirmed(channel, flags[0] & _DELETE_EXCHANGE_NO_WAIT, deleted)
 
@@ -151,6 +184,7 @@ def _exchange_binding(binds: bool) -> Handler:
             _bind(checks, channel, edge, Method.EXCHANGE_UNBIND, undo)
         else:
             _unbind(checks, channel, edge, flags & _UNBIND_NO_WAIT)
+        _log_binding(checks, "bind" if binds else "unbind", edge, arguments)
 
     return handle
 
@@ -177,9 +211,13 @@ def _declare_queue(checks: Checks, channel: Channel, fields: Reader) -> None:
         if is_own:
             declared = checks.declared.add_exclusive(name, bool(flags & _AUTO_DELETE))
             awaited = ExclusiveDeclare(name, both(awaited, declared))
+        created = permissions.on_queue("create", name, is_own)
+        permissions.changed(created, _settings(_QUEUE_FLAGS, flags, table))
     else:
         permissions.authorize_nameless_declare(arguments, is_answered)
         awaited = NamelessQueue(arguments, temporary)
+        created = permissions.on_queue("create", GENERATED_PREFIX + PATTERN_SUFFIX, is_answered)
+        permissions.changed(created, _settings(_QUEUE_FLAGS, flags, table))
     channel.last_queue = name
     if is_answered:
         channel.awaited.append(awaited)
@@ -220,6 +258,7 @@ def _queue_binding(binds: bool) -> Handler:
             _bind(checks, channel, edge, Method.QUEUE_UNBIND, names + frames.long(arguments))
         else:
             _unbind(checks, channel, edge, no_wait=False)
+        _log_binding(checks, "bind" if binds else "unbind", edge, arguments)
         return names + flags + frames.long(arguments)
 
     return handle
@@ -227,13 +266,15 @@ def _queue_binding(binds: bool) -> Handler:
 
 def _purge_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
-    checks.permissions.require(checks.permissions.on_queue("purge", queue))
+    checks.permissions.require(request := checks.permissions.on_queue("purge", queue))
+    checks.permissions.changed(request)
     return frames.TICKET + short(queue) + flags
 
 
 def _delete_queue(checks: Checks, channel: Channel, fields: Reader) -> bytes:
     queue, flags = _queue(channel, _first_name(fields)), _last_flags(fields)
-    checks.permissions.require(checks.permissions.on_queue("delete", strip(queue)))
+    checks.permissions.require(request := checks.permissions.on_queue("delete", strip(queue)))
+    checks.permissions.changed(request)
     deleted = checks.bindings.delete(checks.bindings.node(QUEUE, strip(queue)))
     deleted = both(deleted, checks.declared.delete(strip(queue)))
     _if_confirmed(channel, flags[0] & DELETE_QUEUE_NO_WAIT, deleted)

@@ -17,6 +17,9 @@ class Tuning(NamedTuple):
     heartbeat: int
 
 
+DEFAULT_OFFER = Tuning(channel_max=2047, frame_max=131072, heartbeat=60)  # RabbitMQ's
+
+
 class ConnectionClosed(ConnectionException):
     """The peer sent a close in place of what was awaited."""
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
+from mqgate.addresses import Endpoint
 from mqgate.brokers.rabbitmq.amqp import peer
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.errors import BrokerUnavailable, WrongBroker
+from mqgate.config import Listener
+from mqgate.errors import BrokerUnavailable, WrongBroker, WrongLogin
+from mqgate.runtime.session import Session
 from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.amqp091 import frames, tables
-from mqgate.wire.amqp091.frames import Method
+from mqgate.wire.amqp091.frames import Method, ReplyCode
 
 _OPEN_RESERVED_FIELDS = frames.short(b"") + frames.NO_FLAGS
 _LAVINMQ = "which keeps line breaks in names and heeds arguments such as x-alternate-exchange"
@@ -22,7 +25,42 @@ class VhostNotFound(BrokerUnavailable):
 
 
 class VhostRefused(BrokerUnavailable):
-    """The service account has no permissions in the vhost."""
+    """The account has no permissions in the vhost."""
+
+    def __init__(self, vhost: str, reply_text: str) -> None:
+        super().__init__(f"the service account has no permissions in vhost {vhost!r}")
+        self.reply_text = reply_text
+
+
+class AccountRefused(BrokerUnavailable):
+    """The broker refused the login itself."""
+
+
+def has_one_account(listener: Listener) -> bool:
+    """Whether the service account serves every client."""
+    return not listener.relays_logins and not listener.upstream.accounts
+
+
+def has_service_account(listener: Listener) -> bool:
+    """Where clients have accounts of their own, mqgate needs none, and never tries ANONYMOUS."""
+    settings = listener.upstream
+    has_certificate = bool(settings.tls and settings.tls.cert)
+    return has_one_account(listener) or settings.username is not None or has_certificate
+
+
+def client_properties(
+    session: Session, user: str, announced: Mapping[str, str]
+) -> dict[str, object]:
+    """What the broker's connection list shows of a client."""
+    address = Endpoint(str(session.peer), session.peer_port)
+    name = f"{user}@{address}"
+    if own_name := announced.get("connection_name"):
+        name += f" ({own_name})"
+    return {
+        **announced,
+        "connection_name": name,
+        "mqgate": {"user": user, "peer": address, "connection": session.id},
+    }
 
 
 async def greet(stream: Stream) -> tuple[dict[str, str], list[bytes]]:
@@ -69,8 +107,24 @@ async def log_in(
     try:
         tune = await peer.expect(stream, Method.TUNE)
     except peer.ConnectionClosed as closed:
-        raise BrokerUnavailable(f"the broker refused the service account: {closed.text}") from None
+        is_refusal = closed.reply_code == ReplyCode.ACCESS_REFUSED
+        error = AccountRefused if is_refusal else BrokerUnavailable
+        raise error(f"the broker refused the service account: {closed.text}") from None
     return Tuning(*peer.TUNE_FIELDS.unpack(tune.take(peer.TUNE_FIELDS.size)))
+
+
+async def relay_login(
+    stream: Stream,
+    account: Account,
+    offered: list[bytes],
+    properties: Mapping[str, object],
+    capabilities: Mapping[str, bool],
+) -> Tuning:
+    """`log_in` with a client's own name and password. Raises `WrongLogin`."""
+    try:
+        return await log_in(stream, account, offered, properties, capabilities)
+    except AccountRefused:
+        raise WrongLogin from None
 
 
 async def open_vhost(stream: Stream, tuning: Tuning, vhost: bytes) -> None:
@@ -83,6 +137,5 @@ async def open_vhost(stream: Stream, tuning: Tuning, vhost: bytes) -> None:
         if closed.text.endswith(f"vhost {name} not found"):
             raise VhostNotFound(f"the broker has no vhost {name!r}") from None
         if closed.text.startswith(f"NOT_ALLOWED - access to vhost '{name}' refused for user"):
-            cause = f"the service account has no permissions in vhost {name!r}"
-            raise VhostRefused(cause) from None
+            raise VhostRefused(name, closed.text) from None
         raise

@@ -126,6 +126,11 @@ class _Conversion:
                 " broker's trace, log or event exchange: remove those names from their rules"
                 " unless they need them"
             )
+        if others := [it for it in self._configuration.loopback_users if it != "guest"]:
+            self._note(
+                f"with `login: client`, add {', '.join(map(repr, others))} to"
+                " upstream.loopback_users: the broker will see only mqgate's address"
+            )
         if cause := self._configuration.why_passwords_are_unused():
             self._note(f"every user is disabled, since the broker's {cause}")
         if self._configuration.needs_certificate:
@@ -160,7 +165,10 @@ class _Conversion:
             entry["disabled"] = True
             self._note(f"user {name!r} may open no connection or no channel, and is disabled")
         elif user.limits:
-            self._note(f"the connection and channel limits of {name!r} are not carried over")
+            self._note(
+                f"the connection and channel limits of {name!r} are not carried over:"
+                " they hold with `login: client`, or else use `quotas`"
+            )
 
     def _credentials(self, user: ExportedUser) -> dict[str, object]:
         if user.password and not user.password_hash:
