@@ -5,7 +5,7 @@ import pytest
 from tests.brokers.rabbitmq.frames import Basic, Exchange, Queue, message, method
 
 ARGUMENTS = {"x-note": "hunter2"}
-BINDING = {"source": "mine.x", "routing_key": "k"}
+BINDING = {"source": "mine.x", "binding_key": "k"}
 
 
 @pytest.mark.parametrize(

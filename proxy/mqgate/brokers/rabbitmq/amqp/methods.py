@@ -134,7 +134,7 @@ def _log_binding(checks: Checks, change: str, edge: Edge, arguments: bytes) -> N
         argument_names(arguments),
         change,
         source=as_text(edge.source.name),
-        routing_key=as_text(edge.key or b""),
+        binding_key=as_text(edge.key or b""),
     )
 
 
