@@ -18,6 +18,7 @@ from tests.support.java import JAVA, compiled, jars
 from tests.support.processes import eventually, running
 
 VERSION = "5.5.0"
+OLDEST = "4.9.7"
 CLUSTER = "DefaultCluster"
 NAMESRV_PORT = 9876
 BROKER_PORT = 10911  # further brokers follow in steps of 10
@@ -42,10 +43,17 @@ _SMALL_BROKER = {
 }
 
 
-def classpath():
+def classpath(version=VERSION):
     """The servers, the remoting client and `mqadmin`."""
-    parts = ("proxy", "namesrv", "tools")
-    return jars(*(f"org.apache.rocketmq:rocketmq-{part}:{VERSION}" for part in parts))
+    parts = ("broker" if version == OLDEST else "proxy", "namesrv", "tools")
+    return jars(*(f"org.apache.rocketmq:rocketmq-{part}:{version}" for part in parts))
+
+
+def write_log_settings(home):
+    """RocketMQ 4 does not start without these files. Later releases ignore them."""
+    (Path(home) / "conf").mkdir(parents=True, exist_ok=True)
+    for program in ("namesrv", "broker", "tools"):
+        (Path(home) / f"conf/logback_{program}.xml").write_text("<configuration/>")
 
 
 def _properties(path, values):
@@ -53,7 +61,10 @@ def _properties(path, values):
 
 
 class RocketMq:
-    def __init__(self, folder, space, brokers, grpc, java):
+    def __init__(self, folder, space, brokers, grpc, java, version):
+        self.version = version
+        # ACL 1.0 wants a name of over six characters.
+        self.username = f"{USERNAME}-admin" if version == OLDEST else USERNAME
         self.folder = folder
         self.namespace = space
         self.client_host, self.host = netns.join(netns.HERE, space)
@@ -68,17 +79,21 @@ class RocketMq:
 
     def upstream(self, address):
         """A listener's `upstream`, for `namesrv` or `grpc`."""
-        return {"address": address, "username": USERNAME, "password": PASSWORD}
+        return {"address": address, "username": self.username, "password": PASSWORD}
 
     def configure(self, acl, settings, proxy_settings):
         folder = self.folder
-        (folder / "conf").mkdir(parents=True, exist_ok=True)
+        write_log_settings(folder)
         _properties(folder / "namesrv.conf", {"listenPort": NAMESRV_PORT})
         switches = {
             "authenticationEnabled": acl is not None,
             "authorizationEnabled": acl == "authorization",
         }
         login = json.dumps({"accessKey": USERNAME, "secretKey": PASSWORD})
+        if self.version == OLDEST:
+            admin = {"accessKey": self.username, "secretKey": PASSWORD, "admin": True}
+            (folder / "conf/acl").mkdir(exist_ok=True)
+            (folder / "conf/plain_acl.yml").write_text(json.dumps({"accounts": [admin]}))
         for name, port in self.ports.items():
             broker = {
                 "brokerName": name,
@@ -123,7 +138,7 @@ class RocketMq:
             "-Drocketmq.broker.diskSpaceWarningLevelRatio=0.99",
             *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED),
             "-cp",
-            compiled(classpath(), Path(__file__).with_name("RocketMqServers.java")),
+            compiled(classpath(self.version), Path(__file__).with_name("RocketMqServers.java")),
             "RocketMqServers",
             self._proxy_mode,
             *self.ports,
@@ -144,7 +159,7 @@ class RocketMq:
 
     def request(self, code, fields=None, body=b"", port=BROKER_PORT):
         """One remoting request as the super user. Returns the reply's header and body."""
-        fields = {"AccessKey": USERNAME, **{k: str(v) for k, v in (fields or {}).items()}}
+        fields = {"AccessKey": self.username, **{k: str(v) for k, v in (fields or {}).items()}}
         signed = "".join(fields[key] for key in sorted(fields)).encode() + body
         signature = base64.b64encode(hmac.digest(PASSWORD.encode(), signed, "sha1")).decode()
         extra = {**fields, "Signature": signature}
@@ -214,6 +229,7 @@ def rocketmq(
     settings=None,
     proxy_settings=None,
     java=(*JAVA, "-Xmx512m"),
+    version=VERSION,
 ):
     """`acl` is None, "authentication", or "authorization" for all of ACL 2.0.
 
@@ -221,7 +237,7 @@ def rocketmq(
     broker; with `grpc="cluster"` it stands before them all.
     """
     with netns.namespace() as space:
-        server = RocketMq(Path(folder).resolve(), space, brokers, grpc, java)
+        server = RocketMq(Path(folder).resolve(), space, brokers, grpc, java, version)
         server.configure(acl, settings or {}, proxy_settings or {})
         try:
             server.start()
