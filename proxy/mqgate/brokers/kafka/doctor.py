@@ -42,7 +42,8 @@ async def examine(cluster: Cluster) -> list[Finding]:
         remedy = "set upstream.username, or give the broker's files to `mqgate import`"
         return [Finding("ok", "Kafka answers"), Finding("warning", text, remedy)]
     allows = allows_by_account(context.snapshot, listener)[account]
-    findings = await examine_account(cluster, account, allows) if account == cluster.account else []
+    is_used = allows or account == cluster.account  # `accounts` may cover every client
+    findings = await examine_account(cluster, account, allows) if is_used else []
     async with cluster.connect(None) as broker:
         await cluster.list_brokers(broker)
         findings += await client_settings.examine(broker, listener, list(cluster.router.addresses))
