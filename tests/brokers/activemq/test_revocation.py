@@ -140,6 +140,7 @@ def test_a_receipt_waits_for_the_broker_since_it_covers_earlier_frames(harness, 
     stomp.say(filter, stomp.SUBSCRIBE + b"\n\0")
     harness.change_rules(NO_READING, filter)
     take(filter.to_client)
+    take(filter.to_broker)
     forwarded, answered = stomp.say(filter, b"UNSUBSCRIBE\nid:1\nreceipt:mine\n\n\0")
     first, last = re.findall(rb"\nreceipt:(.*)", forwarded)
     filter.from_broker(b"%b\nreceipt-id:%b\n\n\0\n" % (answer, first))
