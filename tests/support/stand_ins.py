@@ -136,7 +136,7 @@ def _amqp(connection):
     cancelling = {named(kind) for kind in (Basic.Cancel, Channel.Close, Exchange.Declare)}
     confirm_tags, missing = {}, 0  # by channel; of the message's body
     connection.read(8)
-    yield method(Connection.Start(server_properties={}, mechanisms="ANONYMOUS"), 0)
+    yield method(Connection.Start(server_properties={}, mechanisms="ANONYMOUS PLAIN"), 0)
     while True:
         kind, channel, size = struct.unpack(">BHI", head := connection.read(7))
         payload = connection.read(size + 1)
@@ -147,6 +147,13 @@ def _amqp(connection):
         if kind != _METHOD:
             continue
         name = payload[:4]
+        if name == named(Connection.StartOk):
+            *_, start = unmarshal(head + payload)
+            if start.mechanism == "PLAIN" and not connection.accepts(
+                *start.response.split("\0")[1:]
+            ):
+                yield method(Connection.Close(403, "ACCESS_REFUSED - Login was refused", 0, 0), 0)
+                return
         if name in cancelling:
             connection.cancel_consumers()
         if name in answers:
@@ -178,6 +185,10 @@ def _kafka(connection):
         if name == "Fetch" and (topics := header.read_request(frame).topics):
             topic = topics[0].topic
             connection.add_consumer(topic, partial(_fetched, header, topic), is_poll=True)
+        elif name == "SaslAuthenticate":
+            login = bytes(header.read_request(frame).auth_bytes).decode().split("\0")
+            accepted = len(login) == 3 and connection.accepts(*login[1:])  # PLAIN alone
+            yield header.write_response(responses(name)(error_code=0 if accepted else 58))
         else:
             yield header.write_response(responses(name)(**contents.get(name, {})))
 
