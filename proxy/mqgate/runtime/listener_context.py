@@ -11,12 +11,12 @@ from mqgate.identity import Authenticator
 from mqgate.runtime.accounts import service_account
 from mqgate.runtime.login_proofs import LoginProofs
 from mqgate.runtime.memory import MemoryBudget
-from mqgate.runtime.quotas import Ledger
+from mqgate.runtime.quotas import UsageCalls
 from mqgate.runtime.upstream import Account, Dialer, asking_broker
 from mqgate.transport.stream import Stream
 
 
-class SupervisorCalls(Ledger, Protocol):
+class SupervisorCalls(UsageCalls, Protocol):
     """What a listener asks of the supervisor, which all workers share."""
 
     def record(self, event: str, fields: dict[str, object]) -> None:

@@ -31,16 +31,16 @@ class TokenBucket:
         return self.level >= self.rate * BURST_SECONDS
 
 
-class Ledger(Protocol):
-    """`QuotaLedger`, in this process or in the supervisor's."""
+class UsageCalls(Protocol):
+    """`QuotaUsage`, in this process or in the supervisor's."""
 
     async def report_use(self, report: UseReport) -> dict[Hashable, float]: ...
     async def admit_connection(self, connection: str, limit: Limit) -> bool: ...
     def count_connection(self, connection: str, bucket: Hashable) -> None: ...
 
 
-class QuotaLedger:
-    """The supervisor's account. Each worker keeps a copy of the buckets that it draws on."""
+class QuotaUsage:
+    """The supervisor's totals. Each worker keeps a copy of the buckets that it draws on."""
 
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
         self._now = now

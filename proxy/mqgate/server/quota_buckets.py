@@ -1,7 +1,7 @@
-"""A worker's copies of the quotas' buckets, and the task that keeps them in step with the ledger.
+"""A worker's copies of the quotas' buckets, kept in step with the supervisor's.
 
 A connection draws on the copy, and so never waits for the supervisor. Between two reports each
-worker may spend the same credit. The ledger then shows a debt, which all of them wait off.
+worker may spend the same credit. The supervisor then shows a debt, which all of them wait off.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import trio
 
 from mqgate.errors import Disconnected
 from mqgate.policy.quotas import Limit
-from mqgate.runtime.quotas import Ledger, TokenBucket
+from mqgate.runtime.quotas import TokenBucket, UsageCalls
 
 _REPORT_SECONDS = 0.1
 _REPORTS_PER_SWEEP = 10
@@ -28,8 +28,8 @@ class LocalBucket(TokenBucket):
 
 
 class QuotaBuckets:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, usage: UsageCalls) -> None:
+        self._usage = usage
         self._buckets: dict[Hashable, LocalBucket] = {}
         self._to_report: set[LocalBucket] = set()
         self._deserted: set[LocalBucket] = set()  # kept while in debt, for a client that reconnects
@@ -89,7 +89,7 @@ class QuotaBuckets:
         report = {bucket.key: (bucket.rate, bucket.unreported) for bucket in buckets}
         for bucket in buckets:
             bucket.unreported = 0
-        levels = await self._ledger.report_use(report)
+        levels = await self._usage.report_use(report)
         now = time.monotonic()
         for bucket in buckets:
             bucket.take(0, now)

@@ -19,7 +19,7 @@ from mqgate.errors import Disconnected, ProtocolError
 from mqgate.identity.throttle import LoginPermit, LoginThrottle
 from mqgate.policy.quotas import Limit
 from mqgate.runtime.memory import ReserveQueue
-from mqgate.runtime.quotas import QuotaLedger, UseReport
+from mqgate.runtime.quotas import QuotaUsage, UseReport
 from mqgate.server.acceptor import Acceptor
 from mqgate.server.connection import AcceptedClient
 from mqgate.server.health_check import answer_health_check
@@ -72,7 +72,7 @@ class Supervisor(ReserveQueue):
         # Called with every event, repeats included.
         self.observers: list[Callable[[str, Fields], None]] = []
         self.acceptor = Acceptor(nursery, self._on_accept, self._has_room, self._paused)
-        self.quotas = QuotaLedger()
+        self.quotas = QuotaUsage()
         self._user_counts = UserCounts()
         self._nursery = nursery
         self._ids = (f"{number:x}" for number in itertools.count(secrets.randbits(36)))
