@@ -1,5 +1,7 @@
 """Which user a name stands for, where the broker judges logins and may ignore letter case."""
 
+import re
+import stringprep
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,12 +9,28 @@ from dataclasses import replace
 
 from mqgate.identity.users import BadLogin, Directory, User, is_name
 
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_OBJECT_REPLACEMENT = "\ufffc"  # LDAP drops it, beside the characters of stringprep's table B.1
+
 
 def loosely(name: str) -> str:
-    """The name as LDAP compares it: whatever its letter case, Unicode form and spacing."""
+    """The name as the most lenient broker compares it: Active Directory also ignores accents."""
+    decomposed = unicodedata.normalize("NFD", _as_in_ldap(name))
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed))
+
+
+def _as_in_ldap(name: str) -> str:
+    """Whatever its letter case, Unicode form, spacing and invisible characters (RFC 4518)."""
+    name = "".join(it for it in name if not stringprep.in_table_b1(it))
+    name = unicodedata.normalize("NFKC", name.replace(_OBJECT_REPLACEMENT, ""))
     # Upper case first, since Java takes a dotless i for an i. It takes a dotted capital I too.
-    folded = unicodedata.normalize("NFKC", name).upper().casefold().replace("i\u0307", "i")
+    folded = name.upper().casefold().replace("i\u0307", "i")
     return " ".join(unicodedata.normalize("NFKC", folded).split())
+
+
+def _in_lower_case(name: str) -> str:
+    """A name with a look-alike, such as the kelvin sign, stays as it is and so equals no other."""
+    return " ".join(name.lower().split()) if unicodedata.is_normalized("NFKC", name) else name
 
 
 class BrokerNames:
@@ -29,15 +47,26 @@ class BrokerNames:
 
         Unless the broker is known to ignore case, `ALICE` may be `alice` or somebody else. She
         could escape a deny as the one, or gain an allow as the other, so she is refused.
+        Brokers that ignore case disagree on accents and look-alikes, so those are always refused.
         """
         if not is_name(name) or not is_name(loosely(name)):
             raise BadLogin("the user name is empty, `*`, or not printable")
         spellings = sorted(self._spellings.get(loosely(name), ()))
         if ignore_case:
-            if len(spellings) > 1:
-                raise BadLogin(f"the files spell this user in several ways: {spellings}")
-            name = spellings[0] if spellings else loosely(name)
-        elif spellings and name not in spellings:
+            name = _whatever_its_case(name, spellings)
+        if spellings and name not in spellings:
             raise BadLogin(f"the files spell this user {spellings[0]!r}")
         listed = self._directory.users.get(name, User(name))
         return replace(listed, credentials=(), super=False, impersonator=False)
+
+
+def _whatever_its_case(name: str, spellings: list[str]) -> str:
+    """The files' spelling of `name`, or else its lower case."""
+    same = [each for each in spellings if _as_in_ldap(each) == _as_in_ldap(name)]
+    if len(same) > 1:
+        raise BadLogin(f"the files spell this user in several ways: {same}")
+    if same:
+        return same[0] if _in_lower_case(same[0]) == _in_lower_case(name) else name
+    if _in_lower_case(name) != _as_in_ldap(name):
+        raise BadLogin("the broker may take this name for another: spell it in the users file")
+    return _in_lower_case(name)
