@@ -74,10 +74,10 @@ class KeptUsers:
             or not all(_user(document, name, entry) for name, entry in changed.items())
         )
         if new_fault:
-            disabled = {name for name, entry in changed.items() if _says_disabled(entry)}
-            counted = {
-                name: _with(entry, "disabled", "true") if name in disabled else entry
-                for name, entry in self.counted.items()
+            disabled = [name for name, entry in changed.items() if _says_disabled(entry)]
+            # Also a user who had no entry, since a broker or a token may vouch for them.
+            counted = self.counted | {
+                name: _with(self.counted.get(name), "disabled", "true") for name in disabled
             }
         else:
             removed = self.written.keys() - now.written.keys()

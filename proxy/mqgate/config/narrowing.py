@@ -12,7 +12,7 @@ from mqgate.config.listeners import Listener
 from mqgate.config.settings import Admin
 from mqgate.config.snapshot import Snapshot
 from mqgate.config.tls import ServerTls
-from mqgate.identity import Directory
+from mqgate.identity import Directory, User
 from mqgate.identity.tokens import Issuer
 from mqgate.policy.narrowed import NarrowedPolicy, SubjectChanges
 from mqgate.policy.quotas import Quotas
@@ -44,6 +44,11 @@ def narrow(good: Snapshot, candidate: Snapshot) -> Snapshot:
             replace(user, disabled=True) for name, user in before.items() if name not in after
         )
     users += (user for name, user in after.items() if name not in before and user.disabled)
+    pending_users = tuple(
+        User(name, networks=user.networks)
+        for name, user in after.items()
+        if good.settings.relays_logins and name not in before and not user.disabled
+    )
     same_rules = (good.policy.rules, good.policy.implied) == (
         candidate.policy.rules,
         candidate.policy.implied,
@@ -53,6 +58,7 @@ def narrow(good: Snapshot, candidate: Snapshot) -> Snapshot:
         good,
         settings=good.settings.model_copy(update={"listeners": listeners, "admin": admin}),
         users=Directory(users),
+        pending_users=pending_users,
         policy=good.policy if unchanged else NarrowedPolicy(good.policy, candidate.policy, changes),
         issuers=tuple(_issuers(good, candidate)),
         quotas=_quotas(good.quotas, candidate.quotas, changes),
@@ -68,8 +74,9 @@ def _quotas(good: Quotas, candidate: Quotas, changes: SubjectChanges) -> Quotas:
 
 def same_logins(one: Snapshot, other: Snapshot) -> bool:
     """Whether both accept the same logins, from the same addresses."""
-    return (one.users.users, one.issuers, one.settings) == (
+    return (one.users.users, one.pending_users, one.issuers, one.settings) == (
         other.users.users,
+        other.pending_users,
         other.issuers,
         other.settings,
     )
@@ -103,7 +110,7 @@ def _listener(old: Listener, new: Listener | None, users: Directory) -> Listener
         return old
     mechanisms = tuple(each for each in old.mechanisms if each in new.mechanisms)
     mistyped = new.anonymous is not None and new.anonymous not in users.users
-    guards = {
+    guards: dict[str, object] = {
         "allow_from": common_networks(old.allow_from, new.allow_from) if mechanisms else (),
         "deny_from": tuple(dict.fromkeys(old.deny_from + new.deny_from)),
         "proxy_protocol": common_networks(old.proxy_protocol, new.proxy_protocol),
@@ -112,6 +119,9 @@ def _listener(old: Listener, new: Listener | None, users: Directory) -> Listener
         "named_mechanisms": old.named_mechanisms if mechanisms == old.mechanisms else mechanisms,
         "tls": _tls(old.tls, new.tls),
     }
+    if old.upstream.login == "client" and set(new.loopback_users) - set(old.loopback_users):
+        names = tuple(dict.fromkeys(old.loopback_users + new.loopback_users))
+        guards["upstream"] = old.upstream.model_copy(update={"loopback_users": names})
     return old.model_copy(update=guards | _mode(old, new))
 
 

@@ -35,6 +35,9 @@ class Snapshot:
     # Which of "users" and "rules" have a source that has not been read since the start.
     # What is missing may hold a deny, so every login is refused meanwhile.
     awaited: tuple[str, ...] = ()
+    # While a file is broken: the name and `from` of each new user. Only `broker_user` sees them,
+    # since elsewhere an entry can let somebody in.
+    pending_users: tuple[User, ...] = ()
 
     def __getstate__(self) -> dict[str, object]:
         """A copy, since a cached property may be filled in while another thread pickles."""
@@ -72,7 +75,7 @@ class Snapshot:
         ]
         for listener in self.settings.listeners:
             named += listener.observe_users
-        return BrokerNames(self.users, named)
+        return BrokerNames(Directory([*self.users.users.values(), *self.pending_users]), named)
 
     def broker_user(self, listener: Listener, name: str) -> User:
         """The user whom the listener's broker knows by this name. Raises `BadLogin`."""

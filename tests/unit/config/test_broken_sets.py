@@ -372,3 +372,41 @@ def test_a_start_waits_for_a_writer_and_then_gives_up(file_set, monkeypatch):
         pytest.raises(ConfigError, match="open for writing"),
     ):
         trio.run(reading.first_reading, file_set.folder / "mqgate.yaml", SourceCache())
+
+
+def relayed(**keys):
+    return {"upstream": LISTENER["upstream"] | {"login": "client"} | keys}
+
+
+@pytest.fixture(params=[False, True], ids=["exact case", "any case"])
+def relaying(request, file_set):
+    """The broker judges logins, so `Dora` needs no entry to get in."""
+    file_set.listener(**relayed(ignore_case=request.param))
+    file_set.write(
+        "rules/main.yaml", {"rules": [{"users": "*", "allow": "read", "queue": "t.*"}, DENY]}
+    )
+    assert file_set.reads("Dora", "t.secret")
+    return file_set
+
+
+def test_a_relayed_users_first_from_applies(relaying):
+    assert relaying.broken().user("Dora", **{"from": ["10.0.0.0/8"]}).reads("Dora")
+    assert not relaying.user("Dora", **{"from": ["192.0.2.0/24"]}).reads("Dora")
+    assert "Dora" not in relaying.in_force.users.users
+
+
+@pytest.mark.parametrize("spelling", ["Dora", "DORA"])
+def test_a_relayed_users_first_group_brings_its_denies(relaying, spelling):
+    relaying.broken().user("Dora", groups=["contractors"])
+    assert (relaying.reads("Dora"), relaying.reads(spelling, "t.secret")) == (True, False)
+
+
+def test_a_save_with_a_typo_can_disable_a_user_who_had_no_entry(relaying):
+    users = USERS | {"Dora": {"disabled": True}, "nora": {"pasword": "x"}}
+    assert relaying.write("users.yaml", {"users": users}).last.faults
+    assert (relaying.reads("Dora"), relaying.reads("nora")) == (False, True)
+
+
+def test_a_new_loopback_user_applies_and_a_removed_one_waits(relaying):
+    relaying.broken().listener(**relayed(loopback_users=["Dora"]))
+    assert [relaying.reads(name) for name in ("Dora", "guest", "nora")] == [False, False, True]
