@@ -17,8 +17,21 @@ def account_of(snapshot: Snapshot, listener: Listener, subject: Subject, login: 
         return Account(login.name_at_broker, None, login.mechanism)
     if listener.upstream.login == "client":
         return Account(subject.user, login.secret, listener.upstream.mechanism)
-    groups = snapshot.policy.certain_groups(subject) if listener.upstream.accounts else frozenset()
-    return _first_match(listener, subject.user, groups, subject.anonymous)
+    return _first_match(listener, subject.user, subject.groups, subject.anonymous)
+
+
+def has_lost_account(snapshot: Snapshot, listener: Listener, subject: Subject) -> bool:
+    """While a file is broken: whether the user has left the group that gives them their account.
+
+    The next match, such as the service account, may have rights that they never had.
+    """
+    if not listener.upstream.accounts:
+        return False
+    before, now = (
+        _first_match(listener, subject.user, groups, subject.anonymous)
+        for groups in (subject.groups, snapshot.policy.certain_groups(subject))
+    )
+    return before != now
 
 
 def _first_match(listener: Listener, user: str, groups: frozenset[str], anonymous: bool) -> Account:

@@ -7,6 +7,7 @@ from mqgate.config import Listener, Snapshot
 from mqgate.identity import User
 from mqgate.identity.broker_names import loosely
 from mqgate.policy import Decision, Subject
+from mqgate.runtime.accounts import has_lost_account
 
 
 class ListenerRef(NamedTuple):
@@ -55,6 +56,8 @@ def admit(
         refusal: str | None = f"the listener refuses the address {address}"
     elif address and not address.is_loopback and _is_loopback_user(user, listener):
         refusal = "the broker lets this user in only from loopback"
+    elif listener.settings and has_lost_account(snapshot, listener.settings, subject):
+        refusal = "the user's account at the broker is changing, and a file is broken"
     else:
         refusal = user.login_refusal(address, address_text=str(address))
     if refusal:

@@ -410,3 +410,15 @@ def test_a_save_with_a_typo_can_disable_a_user_who_had_no_entry(relaying):
 def test_a_new_loopback_user_applies_and_a_removed_one_waits(relaying):
     relaying.broken().listener(**relayed(loopback_users=["Dora"]))
     assert [relaying.reads(name) for name in ("Dora", "guest", "nora")] == [False, False, True]
+
+
+def test_a_user_between_two_accounts_does_not_get_the_service_account(file_set):
+    accounts = [{"groups": team, "username": team, "password": "pw"} for team in ("a", "b")]
+    service = {"username": "mqgate", "password": "pw", "accounts": accounts}
+    file_set.listener(upstream=LISTENER["upstream"] | service).user(
+        "alice", groups=["readers", "a"]
+    )
+    assert file_set.broken().user("alice", groups=["readers", "a", "b"]).reads("alice")
+    assert not file_set.user("alice", groups=["readers", "b"]).reads("alice")
+    assert file_set.reads("carl")
+    assert file_set.write("rules/other.yaml", {"rules": []}).reads("alice")
