@@ -210,6 +210,24 @@ def test_offsets_count_though_their_answer_was_not_awaited():
     assert (sent, back.error_code) == (None, 29)
 
 
+def test_no_id_of_the_service_account_reaches_the_entry_of_another_account():
+    rules = [
+        {**RULES[0], "consumer_group": "*"},
+        {"users": "nobody", "allow": "write", "transaction": "team*"},
+    ]
+    team = {"users": "alice", "username": "team", "password": "x"}
+    upstream = {"address": "127.0.0.1:1", "username": "mqgate", "password": "x", "accounts": [team]}
+    harness = kafka_harness(rules, users=USERS, listener={"upstream": upstream})
+    alice, other = (FilteredConnection(harness, harness.session(it)) for it in ("alice", "nobody"))
+    other.cluster.broker.transactions = alice.cluster.broker.transactions
+    alice.filter._state.versions = BEFORE_KAFKA_3
+    assert alice.exchange(holding("ok-x", ["ok-t"]))[0]
+    assert other.exchange(frame("InitProducerId", 4, transactional_id="team\0ok-x"))[0]
+    harness.change_rules([*rules, {"users": "alice", "deny": "read", "topic": "*"}], alice.filter)
+    sent, back = alice.exchange(COMMIT)
+    assert (sent, back.error_code) == (None, 29)
+
+
 def test_no_user_can_have_anothers_offsets_forgotten(monkeypatch):
     monkeypatch.setattr(open_transactions, "MAX_TABLE_NAMES", 10)
     rules = [{**RULES[0], "users": "*", "topic": "*", "consumer_group": "*"}]

@@ -34,8 +34,8 @@ async def _read_rules(call: Call) -> open_transactions.ReadRules:
 
 def _key(call: Call, name: str) -> str:
     """In the table. An account that the broker denies an id must not reach its owner's entry."""
-    account = call.state.own_account
-    return name if account is None else f"{account}\0{name}"
+    # An id may hold a NUL, so the service account's have the separator too.
+    return f"{call.state.own_account or ''}\0{name}"
 
 
 def _note(call: Call, name: str, needs: Iterable[Request]) -> None:
