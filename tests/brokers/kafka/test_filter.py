@@ -309,6 +309,13 @@ def test_the_login_at_the_broker_is_renewed_between_requests():
     assert sent == request
 
 
+def test_a_later_login_is_held_to_the_size_of_the_first(connection):
+    token = bytes(connection.filter.session.limits.login_bytes)
+    with pytest.raises(ProtocolError, match="bytes"):
+        connection.client(frame("SaslAuthenticate", 2, auth_bytes=token)[:100])
+    assert connection.forwarded() == b""
+
+
 @pytest.mark.parametrize(
     "unanswered",
     [

@@ -194,6 +194,8 @@ class KafkaFilter(Filter):
             raise ProtocolError(f"the broker does not offer {api.name} v{version}")
         if key != apis.PRODUCE:
             check_size(size, MAX_CONTROL_REQUEST_BYTES)
+        if key == apis.SASL_AUTHENTICATE:  # a token is parsed on the event loop
+            check_size(size, session.limits.login_bytes)
         if state.sasl.under_way and key != apis.SASL_AUTHENTICATE:
             raise ProtocolError(f"{api.name} came in the middle of a login")
 
