@@ -173,6 +173,22 @@ def test_the_brokers_quotas_throttle_the_same_users_as_direct(cluster, proxy):
     assert throttle_time(proxy.ports["client"], "limited", 50_000) > 0  # a quota of its own
 
 
+def test_mqgates_own_quota_tells_a_stock_client_and_loses_nothing(cluster, direct, tmp_path):
+    direct.create("ok-slowed")
+    rules = json.dumps({"rules": RULES, "quotas": [{"users": "alice", "bytes_in": "20KB/s"}]})
+    # All of it is within the broker's quota, so only mqgate can set a throttle time.
+    sent, told = [b"%d" % number + bytes(2000) for number in range(30)], []
+    with gate(tmp_path, listeners(cluster)[0], {}, rules) as running:
+        more = {"batch.num.messages": 3, "enable.idempotence": True, "throttle_cb": told.append}
+        writer = librdkafka.producer(running.port, **more)
+        for value in sent:
+            writer.produce("ok-slowed", value)
+        assert writer.flush(60) == 0
+        running.wait_for("throttled", user="alice", reason="bytes_in")
+        assert direct.read("ok-slowed") == sent
+        assert any(each.throttle_time > 0 for each in told)
+
+
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-512", "OAUTHBEARER"])
 def test_a_stock_client_logs_in_again_on_the_same_connection(cluster, proxy, direct, mechanism):
     direct.create(topic := f"ok-{mechanism}")
@@ -221,6 +237,17 @@ def test_a_token_gives_no_name_but_the_brokers(proxy, way, bearer, acting_as, re
         lambda: any(reason in it["reason"] for it in proxy.events("login_failed", listener=way))
     )
     assert len(proxy.events("login", listener=way)) == logins
+
+
+def test_a_login_again_that_the_broker_refuses_is_answered_and_logged(proxy):
+    with Wire(proxy.ports["other-claim"]) as wire:
+        assert bearer_login(wire, token("operator", sub="operator")).error_code == 0
+        answer = bearer_login(wire, token("bob", sub="operator"))  # the broker answers and closes
+        assert answer is not None
+        assert answer.error_code == 58
+        assert wire.read_frame() is None
+    connection = proxy.wait_for("login", listener="other-claim", user="operator")["connection"]
+    proxy.wait_for("login_failed", connection=connection, reason="the broker refused the login")
 
 
 @pytest.mark.parametrize(

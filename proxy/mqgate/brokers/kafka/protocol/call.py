@@ -88,7 +88,10 @@ class Call:
         return await self._filter.wait_for(work)
 
     async def wait_asking(self, work: Callable[[Requester], Awaitable[T]]) -> T:
-        """`wait` for work that asks the broker too. An exception from it ends the connection."""
+        """`wait` for a step of a login at the broker. An exception from it ends the connection.
+
+        So must an error code from the broker, after which the broker is read no more.
+        """
         requester, outcome = _TaskRequester(self.versions), Pending[T]()
 
         async def run() -> T:
@@ -99,6 +102,9 @@ class Call:
         while request := await self.wait(lambda: anext(requester.requests, None)):
             api, version, fields = request
             response = await self.ask(api, version, **fields)
+            if response.error_code:
+                # The broker now hangs up, which must not be seen before the client is told.
+                self._filter.pause_broker(True)
             await self.wait(partial(requester.send_response.send, response))
         return await outcome
 
