@@ -7,7 +7,10 @@ from trio.testing import MockClock
 
 from mqgate.brokers.rocketmq.remoting.filter import RemotingFilter, UpstreamPeer
 from mqgate.brokers.rocketmq.remoting.frontend import RemotingFrontend
+from mqgate.config import load
 from mqgate.runtime.broker import Brokers
+from mqgate.runtime.frontend import frontend_class
+from mqgate.runtime.listener_context import ListenerContext
 from mqgate.wire.remoting.frames import Command
 from tests.brokers.rocketmq.clients.raw import DENIED, frames, send_fields
 from tests.support.gate import gate
@@ -39,6 +42,12 @@ def guarding(folder, broker, people, rules, **listener):
 
 def address(running):
     return f"{HOST}:{running.port}"
+
+
+def probe(config, listener):
+    """What readiness asks. Raises if the listener is not ready."""
+    context = ListenerContext(load(config), listener)
+    return trio.run(frontend_class(context.listener.protocol_spec)(context, Brokers()).probe)
 
 
 def send_directly(broker, topic, body, **fields):

@@ -2,10 +2,11 @@
 
 import pytest
 
+from mqgate.errors import BrokerUnavailable
 from tests.brokers.rocketmq.clients.raw import DENIED, Client, heartbeat
 from tests.brokers.rocketmq.grpc import official
 from tests.brokers.rocketmq.grpc.real import Stub, stored
-from tests.brokers.rocketmq.helpers import address, users
+from tests.brokers.rocketmq.helpers import address, probe, users
 from tests.support.gate import gate, mqgate
 from tests.support.processes import HOST, eventually
 
@@ -105,6 +106,31 @@ def test_an_account_is_held_to_its_own_acl(broker, teams, protocol, ok, denied, 
     event = teams.wait_for("broker_unavailable", user="bob", listener=protocol)
     assert event["reason"] == "the broker refuses the account u-ben"
     assert stored(broker, "u-nobody") == 0
+
+
+@pytest.mark.parametrize("protocol", ["rocketmq", "rocketmq-grpc"])
+def test_a_broker_that_refuses_a_made_up_login_is_ready(own, protocol):
+    assert probe(own.config, protocol) is None
+
+
+def test_without_a_service_account_only_look_ups_fail(broker, tmp_path):
+    listeners = [
+        {"protocol": protocol, "upstream": {"address": upstream["address"], "login": "client"}}
+        for protocol, upstream in (
+            ("rocketmq", broker.upstream(broker.namesrv)),
+            ("rocketmq-grpc", broker.upstream(broker.grpc)),
+        )
+    ]
+    before = stored(broker, "u-ben")
+    with gate(tmp_path, listeners, USERS, RULES) as running:
+        assert send(running, "rocketmq", "u-ben", "u-ben")[0] == 0
+        assert send(running, "rocketmq-grpc", "u-ben", "u-ben")[0] == official.OK
+        assert send(running, "rocketmq", "u-ann", "u-ben")[0] == DENIED
+        with Client(running.port, "u-root") as client:
+            assert client.call(33, {"offset": 0}).code == 14
+        with pytest.raises(BrokerUnavailable, match="needs a service account"):
+            probe(running.config, "rocketmq")
+    assert stored(broker, "u-ben") == before + 2
 
 
 def test_the_account_follows_the_user_of_each_request(own):

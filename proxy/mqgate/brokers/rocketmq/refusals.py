@@ -2,8 +2,11 @@
 
 import re
 
+from mqgate.addresses import Endpoint
 from mqgate.errors import AcceptsAnyLogin
+from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.session import Session
+from mqgate.runtime.upstream import asking_broker
 from mqgate.transport.stream import Stream
 
 # ACL 2.0's words, then ACL 1.0's. A wrong login and a missing right have the same code.
@@ -18,9 +21,19 @@ async def require_logins(session: Session, broker: Stream) -> None:
     They are not if it has mqgate's address on a white list, and every client would then have
     all rights there. Raises `BrokerUnavailable`.
     """
-    if session.listener.upstream.login != "client":
-        return
-    proofs = session.context.login_proofs
+    if session.listener.upstream.login == "client":
+        await _prove(session.context, broker, session.id)
+
+
+async def probe_logins(context: ListenerContext, address: Endpoint | None = None) -> None:
+    """`require_logins` for readiness, whose proofs are its own and admit no client."""
+    if context.listener.upstream.login == "client":
+        with asking_broker(), await context.dial(address) as broker:
+            await _prove(context, broker, "readiness")
+
+
+async def _prove(context: ListenerContext, broker: Stream, connection: str) -> None:
+    proofs = context.login_proofs
     try:
         await proofs.cover(broker, "SIGNATURE")
     except AcceptsAnyLogin:
@@ -28,7 +41,7 @@ async def require_logins(session: Session, broker: Stream) -> None:
             "the broker accepts a made-up login, which `login: client` cannot work with:"
             " its logins are off, or mqgate's address is on its white list"
         ) from None
-    proofs.connected(session.id, broker)
+    proofs.connected(connection, broker)
 
 
 def is_missing_right(remark: str) -> bool:

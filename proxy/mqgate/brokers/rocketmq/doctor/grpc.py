@@ -1,5 +1,6 @@
 """What `/readyz` and `doctor` ask the broker."""
 
+from mqgate.brokers.rocketmq import refusals
 from mqgate.brokers.rocketmq.grpc.control import GrpcControlConnection
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
@@ -9,6 +10,7 @@ from mqgate.runtime.upstream import Account
 async def probe(context: ListenerContext) -> None:
     async with context.connect() as stream:
         await GrpcControlConnection(context, stream).greet()
+    await refusals.probe_logins(context)
 
 
 async def examine_account(context: ListenerContext, account: Account) -> list[Finding]:

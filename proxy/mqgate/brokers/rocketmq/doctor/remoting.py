@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from mqgate.addresses import Endpoint
+from mqgate.brokers.rocketmq import refusals
 from mqgate.brokers.rocketmq.doctor import accounts
 from mqgate.brokers.rocketmq.remoting.cluster import Cluster
 from mqgate.brokers.rocketmq.remoting.control import (
@@ -37,10 +38,12 @@ async def probe(context: ListenerContext, cluster: Cluster) -> None:
     listener = context.listener
     if not cluster.is_name_server:
         await _check_account(context, None)
+        await refusals.probe_logins(context)
     elif listener.broker_ports is None and not listener.sidecars:
         if not (broker := cluster.router.broker_at(listener.listen.port)):
             raise BrokerUnavailable("the name server knows no broker")
         await _check_account(context, cluster.router.addresses[broker])
+        await refusals.probe_logins(context, cluster.router.addresses[broker])
 
 
 async def examine(context: ListenerContext, cluster: Cluster) -> list[Finding]:
