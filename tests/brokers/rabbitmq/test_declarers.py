@@ -8,6 +8,8 @@ import yaml
 from click.testing import CliRunner
 
 from mqgate.brokers.rabbitmq.amqp import declared_queues
+from mqgate.brokers.rabbitmq.amqp.channel import Channel as ChannelState
+from mqgate.brokers.rabbitmq.amqp.declared_queues import DeclaredQueues
 from mqgate.cli.main import main
 from tests.brokers.rabbitmq.conftest import USERS, confirming, connect, drained, guard, refused
 from tests.brokers.rabbitmq.frames import Basic, Channel, Queue, decode, delivery, method
@@ -89,6 +91,19 @@ def test_a_name_is_not_kept_after_its_queue_has_gone(gate, direct, ending):
         with refused():
             connection.channel().basic_get(name, auto_ack=True)
     assert drained(direct, name) == [b"another's"]
+
+
+def test_a_deleted_queue_is_declared_anew_before_the_broker_has_cancelled_its_consumer():
+    queues, channel = DeclaredQueues(list), ChannelState(1)
+    queues.add_exclusive(b"own", auto_delete=True)()
+    queues.note_read(b"own", (channel, b"tag"))
+    channel.consumers.add(b"tag", b"own")
+    confirm_delete = queues.delete(b"own")
+    queues.add_exclusive(b"own", auto_delete=True)()
+    assert not queues.is_declarer(b"own")
+    confirm_delete()
+    queues.add_exclusive(b"own", auto_delete=True)()
+    assert queues.is_declarer(b"own")
 
 
 def test_dead_letters_of_an_own_queue_can_be_read_on_any_connection(gate, queue):

@@ -94,6 +94,7 @@ class DeclaredQueues:
 
         def confirmed() -> None:
             queue.unconfirmed_deletes -= 1
+            queue.consumers.clear()  # they went with it, though the broker may cancel them later
 
         return confirmed
 
