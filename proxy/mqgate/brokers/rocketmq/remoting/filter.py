@@ -188,6 +188,8 @@ class RemotingFilter(Filter):
         self, request: Command, name: str | None, verifies: Callable[[bytes], bool]
     ) -> Steps[bool]:
         """For a request from another user, with another password, or with a bad signature."""
+        # Or a request that waits for one would be judged, signed and logged as the new user's.
+        yield from self._tracker.finish_lookups()
         try:
             yield from self.wait_for(partial(signing.log_in, self.session, name, verifies))
         except (LoginRefused, TemporaryRefusal) as error:

@@ -12,7 +12,7 @@ from mqgate.errors import BrokerUnavailable
 from mqgate.policy import Request
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
-from mqgate.runtime.jobs import Steps
+from mqgate.runtime.jobs import Pending, Steps
 from mqgate.wire.remoting import frames
 from mqgate.wire.remoting.frames import LENGTH_SIZE, ONEWAY, PREFIX, PREFIX_SIZE, Command
 
@@ -47,6 +47,7 @@ class RequestTracker:
         self._to_client = filter.broker_buffer.insert  # never inside a reply that is streamed
         self._max_reply = filter.session.limits.frame_size
         self._last_opaque = 0
+        self._lookups_ended: Pending[None] | None = None
 
     def authorize(self, request: Command, needs: Required) -> Steps[bool]:
         """Whether the current rules allow all of `needs`. If not, the client is told."""
@@ -104,6 +105,15 @@ class RequestTracker:
         filter.pause_broker(is_full)
         if count < 0:
             self._on_lookup_end()
+        if not self.lookups and (ended := self._lookups_ended):
+            self._lookups_ended = None
+            ended.resolve(None)
+
+    def finish_lookups(self) -> Steps[None]:
+        """Wait for those in the background. The client must not be read meanwhile."""
+        if self.lookups:
+            self._lookups_ended = Pending()
+            yield from self._lookups_ended
 
     def charge_pending(self) -> None:
         size = len(self.pending) // _PENDING_BLOCK * _PENDING_BLOCK_BYTES
