@@ -149,6 +149,21 @@ def test_a_receipt_waits_for_the_broker_since_it_covers_earlier_frames(harness, 
     assert take(filter.to_client) == b"RECEIPT\nreceipt-id:mine\n\n\0\n"
 
 
+def test_the_line_feed_behind_a_hidden_answer_is_hidden_wherever_a_read_ends(harness):
+    filter = stomp_filter(harness.session())
+    stomp.say(filter, stomp.SUBSCRIBE + b"\n\0")
+    harness.change_rules(NO_READING, filter)
+    take(filter.to_client)
+    receipt = re.findall(rb"\nreceipt:(.*)", take(filter.to_broker))[-1]
+    answer = b"ERROR\nreceipt-id:%b\n\nwhy\0\n" % receipt
+    for cut in range(1, len(answer)):
+        filter.from_broker(answer[:cut])
+        filter.from_broker(answer[cut:])
+        assert take(filter.to_client) == b""
+    filter.from_broker(b"\n")
+    assert take(filter.to_client) == b"\n"  # a heart-beat
+
+
 def test_the_work_of_a_reload_is_bounded_by_counting_each_part_of_a_composite(harness):
     filter = openwire_filter(harness.session())
     say(filter, *(consumer(MANY, value=value) for value in range(100)), removal())

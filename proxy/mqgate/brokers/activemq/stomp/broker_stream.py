@@ -36,12 +36,17 @@ class BrokerStream:
         self._on_receipt = on_receipt
         self._restore = restore
         self._in_body = False
+        self._hides_line_feed = False  # the one that ends a hidden frame, and has yet to arrive
         self._counted = 0  # bytes still to come that the content-length says are body
 
     def read(self, buffer: FrameBuffer) -> None:
         """Frames from `buffer.at` up to `at` pass untouched, and are forwarded in one piece."""
         if self._in_body and not self._continue_body(buffer):
             return
+        if self._hides_line_feed and buffer.at < len(buffer.data):
+            self._hides_line_feed = False
+            if buffer.data[buffer.at] == _LINE_FEED:
+                buffer.drop(1)
         data, at, answers = buffer.data, buffer.at, self._answers
         size, shadows = len(data), data.find(SHADOWS_LINE, at)
         while True:
@@ -84,6 +89,7 @@ class BrokerStream:
         buffer.forward(start - buffer.at)
         # With the line feed behind it, since stomp.py loses a frame that follows several.
         buffer.drop(end - start + data.startswith(b"\n", end))
+        self._hides_line_feed = end == len(data)
         receipt = data[receipt_line + len(_RECEIPT_ID) : data.index(b"\n", receipt_line + 1)]
         self._on_receipt(receipt, data.startswith(b"RECEIPT", start))
         self._answers.release()
