@@ -3,6 +3,7 @@
 import pytest
 
 from mqgate.brokers.activemq.destinations import Destination, Kind
+from mqgate.wire.openwire import maps
 from mqgate.wire.openwire.codec import encode
 from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import commands
@@ -57,3 +58,27 @@ def test_a_denied_send_creates_nothing_and_hides_no_later_creation():
     assert changes(harness) == []
     filter.from_client(SEND + b"\n\0")
     assert changes(harness) == [("create", "queue", "open.a")]
+
+
+@pytest.mark.parametrize("protocol", ["openwire", "stomp"])
+@pytest.mark.parametrize(
+    ("action", "logged"), [(b"BROWSE", []), (b"REMOVE", ["delete"]), (b"REMOVEALL", ["purge"])]
+)
+def test_removing_scheduled_messages_is_a_change(protocol, action, logged):
+    name = "ActiveMQ.Scheduler.Management"
+    rules = [{"users": "alice", "allow": ["write", "create"], "topic": name}]
+    harness = FilterHarness(protocol, rules, USERS)
+    if protocol == "stomp":
+        filter = commands.stomp_filter(harness.session())
+        frame = b"SEND\ndestination:/topic/%b\nAMQ_SCHEDULER_ACTION:%b\n\n\0" % (
+            name.encode(),
+            action,
+        )
+    else:
+        filter = commands.openwire_filter(harness.session())
+        properties = maps.write({b"AMQ_SCHEDULER_ACTION": maps.tagged(action)})
+        topic = commands.to(name, Type.TOPIC)
+        frame = encode(commands.message(destination=topic, properties=properties))
+    filter.from_client(frame)
+    assert action in take(filter.to_broker)
+    assert [change for change, *_ in changes(harness) if change != "create"] == logged

@@ -1,10 +1,13 @@
 """The `changed` events of one connection."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from mqgate.brokers.activemq.destinations import Destination
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
 
+SCHEDULER_ACTION = b"AMQ_SCHEDULER_ACTION"  # a property of a message
 _MAX_REMEMBERED = 256
 
 
@@ -34,6 +37,13 @@ class Changes:
         if creation not in self._created_by_use:
             self._created_by_use.remember(creation)
             self.note(creation)
+
+    def note_scheduler_action(self, parts: Sequence[Destination], action: bytes) -> None:
+        """An unknown action counts as REMOVEALL, which has other encodings over OpenWire."""
+        change = "delete" if action == b"REMOVE" else "purge"
+        for part in parts:
+            if part.manages_scheduler and action != b"BROWSE":
+                self.note(part.request("write"), change)
 
     def log(self) -> None:
         """The command is being forwarded."""

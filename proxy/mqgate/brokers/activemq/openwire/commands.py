@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+from mqgate.brokers.activemq.changes import SCHEDULER_ACTION
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import BadName
 from mqgate.brokers.activemq.filter import MAX_OPEN, ActiveMqFilter
@@ -14,7 +15,7 @@ from mqgate.brokers.activemq.openwire.transactions import Transactions, is_xa
 from mqgate.errors import ProtocolError
 from mqgate.runtime.jobs import Steps
 from mqgate.wire import Chunk
-from mqgate.wire.openwire import frames
+from mqgate.wire.openwire import frames, maps
 from mqgate.wire.openwire.codec import Record, decode, decode_message_start, encode_uncopied, nested
 from mqgate.wire.openwire.layouts import MESSAGES, Type
 from mqgate.wire.openwire.text import from_java, to_java
@@ -128,6 +129,9 @@ class Commands:
             self._access.send(names.parts_of(message["reply_to"]))
         self.transactions.join(message["transaction"], parts)
         ends_head = messages.sanitise_headers(message, parts)
+        properties = maps.read(message["properties"]) if answered and message["properties"] else {}
+        if action := properties.get(SCHEDULER_ACTION):
+            self._access.changes.note_scheduler_action(parts, maps.string(action).encode())
 
         message.update(user=self._jmsx_user_id, target=None, bridged=False)
         if not answered and not ends_head and not is_xa(message["transaction"]):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from mqgate.brokers.activemq import releases
+from mqgate.brokers.activemq.changes import SCHEDULER_ACTION
 from mqgate.brokers.activemq.client_ids import MAX_ID_BYTES
 from mqgate.brokers.activemq.denial import Denied, forbidden
 from mqgate.brokers.activemq.destinations import BadName, Destination
@@ -104,7 +105,8 @@ class Commands:
             self._check_common(head)
             passes = self._HANDLERS[command](self, headers)
             if command == b"SEND":
-                self.repeatable = messages.sanitise_send(headers, body)
+                fits_any_body = messages.sanitise_send(headers, body)
+                self.repeatable = fits_any_body and SCHEDULER_ACTION not in headers
                 self._access.session.messages_in += 1
         except (BadName, Forgery, Denied) as cause:
             self._answers.reply(self._refuse(headers, cause))
@@ -202,6 +204,8 @@ class Commands:
         canonical, parts = self._sendable.get(given) or self._check_send(given)
         headers[b"destination"] = canonical
         self._check_reply_to(headers, parts)
+        if SCHEDULER_ACTION in headers:
+            self._access.changes.note_scheduler_action(parts, headers[SCHEDULER_ACTION])
         if state := self._transaction_of(headers):
             self._access.send_in(state, parts)
         return True
