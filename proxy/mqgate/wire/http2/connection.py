@@ -139,6 +139,7 @@ class Http2Connection(Http2Sender):
                 raise ValueError(f"over {MAX_STREAMS} HTTP/2 streams at once")
             self._last_stream = stream_id
             stream = self.streams[stream_id] = Http2Stream(stream_id, self._first_window)
+            stream.header_bytes = self._decoder.list_size
         elif self._server:
             raise ValueError("a second header block in one call")
         if flags & END_STREAM:

@@ -63,32 +63,33 @@ def _integer(block: bytes, at: int, most: int) -> tuple[int, int]:
 
 
 def _read_string(block: bytes, at: int) -> tuple[bytes, int]:
-    size, start = (
-        (block[at], at + 1) if block[at] < _LENGTH_MASK else _integer(block, at, _LENGTH_MASK)
-    )
+    if (first := block[at]) < _LENGTH_MASK and (end := at + 1 + first) <= len(block):
+        return block[at + 1 : end], end  # short and plain, as most are
+    size, start = _integer(block, at, _LENGTH_MASK)
     text = block[start : start + size]
     if len(text) < size:
         raise IndexError
-    return decode_huffman(text) if block[at] & _HUFFMAN else text, start + size
+    return decode_huffman(text) if first & _HUFFMAN else text, start + size
 
 
 class Decoder:
     """Of a repeated name, the last value counts. Only what was decoded here is ever forwarded."""
 
     def __init__(self) -> None:
+        self.list_size = 0  # of the last block: its names and values, and 32 bytes for each field
         self._table = list(_STATIC)
         self._size = 0
         self._capacity = HeaderTable.DEFAULT_SIZE
         # Blocks that only point into the table, until it changes. A broker's nearly all do.
-        self._known = BoundedDict[bytes, Headers](_MAX_KNOWN)
+        self._known = BoundedDict[bytes, tuple[Headers, int]](_MAX_KNOWN)
 
     def decode(self, block: bytes) -> Headers:
         """Raises `ValueError`. The result may be shared, so is not to be changed."""
         if known := self._known.get(block):
-            return known
+            headers, self.list_size = known
+            return headers
         table, places = self._table, block.translate(_PLACES)
-        headers: Headers = {}
-        at, room = 0, MAX_HEADER_BYTES
+        headers, at, room = {}, 0, MAX_HEADER_BYTES
         try:
             while room >= 0 and (other := places.find(_OTHER, at)) >= 0:
                 for place in places[at:other]:
@@ -125,8 +126,9 @@ class Decoder:
             raise ValueError("malformed HTTP/2 headers") from None
         if room < 0:
             raise ValueError(f"headers of over {MAX_HEADER_BYTES} bytes")
+        self.list_size = MAX_HEADER_BYTES - room
         if not at:
-            self._known.remember(block, headers)
+            self._known.remember(block, (headers, self.list_size))
         return headers
 
     def _evict(self) -> None:

@@ -19,12 +19,22 @@ _MAX_REASON_BYTES = 256
 
 
 class Http2Stream:
-    __slots__ = ("credit", "id", "peer_ended", "trailers", "waiting", "we_ended", "window")
+    __slots__ = (
+        "credit",
+        "header_bytes",
+        "id",
+        "peer_ended",
+        "trailers",
+        "waiting",
+        "we_ended",
+        "window",
+    )
 
     def __init__(self, stream_id: int, window: int) -> None:
         self.id = stream_id
         self.window = window  # what we may send
         self.credit = STREAM_WINDOW  # what the peer may send
+        self.header_bytes = 0  # `Decoder.list_size` of the headers with which the peer opened it
         self.peer_ended = False
         self.we_ended = False  # though the end may still be waiting
         self.waiting: bytearray | None = None  # data that flow control holds back

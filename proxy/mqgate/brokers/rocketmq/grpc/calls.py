@@ -1,6 +1,6 @@
 """Relays calls between two HTTP/2 connections, one whole message at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain
 from urllib.parse import quote
 
@@ -24,7 +24,8 @@ from mqgate.wire.http2.streams import Http2Stream
 _MAX_TELEMETRY = 8  # a client has one, and each may hold many permissions to recheck on reload
 # About what the objects of one call take. Each call past the first few is charged for them.
 CALL_BYTES, UNMETERED_CALLS = 2048, 32
-_HEADER_FIELD_BYTES = 128  # likewise, for one header besides its value
+_HEADER_FIELD_BYTES = 96  # likewise, for one header besides the size that HTTP/2 gives it
+_LOW_CREDIT = STREAM_WINDOW // 2  # below this, a reply's stream is given more
 # The values of `grpc-status`.
 OK, UNIMPLEMENTED, INTERNAL, UNAVAILABLE, UNAUTHENTICATED = b"0", b"12", b"13", b"14", b"16"
 _REPLY_HEADERS = encode([(b":status", b"200"), (b"content-type", b"application/grpc")])
@@ -40,6 +41,7 @@ class GrpcCall:
         "answered",
         "authorizer",
         "client",
+        "header_bytes",
         "headers",
         "overhead",
         "replies",
@@ -58,16 +60,13 @@ class GrpcCall:
         self.client = client
         self.upstream: Http2Stream | None = None  # opened with the first message that is allowed
         self.headers = headers  # until then
+        self.header_bytes = client.header_bytes + len(headers) * _HEADER_FIELD_BYTES
         self.overhead = 0  # what it is charged besides its messages and headers
         self.authorizer = authorizer
         max_request = authorizer.rpc.max_size
         self.requests = MessageReader(limit if limit < max_request else max_request, count)
         self.replies = MessageReader(limit, count)
         self.answered = False  # whether the client has had a message
-
-
-def _size(headers: Headers) -> int:
-    return len(headers) * _HEADER_FIELD_BYTES + sum(map(len, headers.values()))
 
 
 class Calls:
@@ -148,7 +147,7 @@ class Calls:
         call = self.open[stream] = GrpcCall(stream, headers, authorizer, limit, self.held)
         if len(self.open) > UNMETERED_CALLS:
             call.overhead = CALL_BYTES
-        self.held.total += call.overhead + _size(headers)
+        self.held.total += call.overhead + call.header_bytes
         if stream.peer_ended:
             self._request_data(stream, b"")
 
@@ -180,7 +179,8 @@ class Calls:
                     self._start_job(call, steps, self._filter.client_buffer, messages)
                 else:
                     self._forward(call, checked)
-                    self._await_more(call)
+                    if not stream.peer_ended or self.request_credit.unfinished:
+                        self._await_more(call)
         except CallRefused as refusal:
             self._refuse(call, refusal)
 
@@ -204,8 +204,8 @@ class Calls:
         if call.upstream is None:
             call.upstream = self.broker.open(self.caller.opening(call.headers))
             self._forwarded[call.upstream] = call
-            self.held.total -= _size(call.headers)
-            call.headers = {}
+            self.held.total -= call.header_bytes
+            call.headers, call.header_bytes = {}, 0
         self.broker.send_data(call.upstream, frame(message), call.authorizer.rpc is not TELEMETRY)
 
     def _await_more(self, call: GrpcCall, progress: bool = True) -> None:
@@ -239,22 +239,24 @@ class Calls:
     def _reply_data(self, stream: Http2Stream, data: bytes) -> None:
         call = self._forwarded[stream]
         authorizer, messages = call.authorizer, call.replies.read(data)
+        rest = iter(messages)
         try:
-            for index, message in enumerate(messages):
+            for message in rest:
                 if (checked := authorizer.reply(message)) is None:
                     continue
                 if authorizer.lookup:
-                    steps = self._pass_after_lookups(call, stream, checked, messages[index + 1 :])
+                    steps = self._pass_after_lookups(call, stream, checked, rest)
                     self._start_job(call, steps, self._filter.broker_buffer, messages)
                     return
                 self._pass_reply(call, checked)
         except CallRefused as refusal:
             self._refuse(call, refusal)
         else:
-            self._await_replies(call, stream)
+            if stream.peer_ended or stream.credit < _LOW_CREDIT:
+                self._await_replies(call, stream)
 
     def _pass_after_lookups(
-        self, call: GrpcCall, stream: Http2Stream, first: bytes, rest: list[bytes]
+        self, call: GrpcCall, stream: Http2Stream, first: bytes, rest: Iterator[bytes]
     ) -> Steps[None]:
         """`first` has been through `reply` already, and `rest` has not."""
         authorizer = call.authorizer
@@ -276,7 +278,7 @@ class Calls:
     def _await_replies(self, call: GrpcCall, stream: Http2Stream) -> None:
         if stream.peer_ended:
             self.fail(call, INTERNAL, "the broker's reply has no status")
-        elif stream.credit < STREAM_WINDOW // 2:
+        elif stream.credit < _LOW_CREDIT:
             if call.authorizer.rpc is TELEMETRY:
                 # It never ends, so it must not take one of the few places for long replies.
                 self.broker.grant_credit(stream, MAX_WINDOW)
@@ -298,7 +300,7 @@ class Calls:
         unsent = {
             call: call.requests.counted + len(call.upstream.waiting or b"")
             if call.upstream
-            else call.requests.counted + _size(call.headers)
+            else call.requests.counted + call.header_bytes
             for call in self.open.values()
         }
         self._shed(unsent, size)
@@ -347,11 +349,12 @@ class Calls:
 
     def _drop(self, call: GrpcCall) -> None:
         del self.open[call.client]
-        self.held.total -= call.overhead + (_size(call.headers) if call.headers else 0)
+        self.held.total -= call.overhead + call.header_bytes
         if call.requests.counted or call.replies.counted:
             call.requests.discard()
             call.replies.discard()
-        self.request_credit.forget(call.client)
+        if self.request_credit.unfinished:
+            self.request_credit.forget(call.client)
         if upstream := call.upstream:
             del self._forwarded[upstream]
             if not upstream.peer_ended:

@@ -56,6 +56,7 @@ class GrpcFilter(Filter):
         self._leaving: str | None = None
         self._subject_before_login: Subject | None = None  # set during a further login
         self._held_before = 0  # tells whether it is the side just read that has added bytes
+        self._max_held = 0  # what the budget has room for, once a call of this read has asked
         self._had_reserve = False  # lately, so the broker or a request may still be kept waiting
         self._control_frames = 0.0
         self._counted_at = self._ping_due = session.now()
@@ -67,7 +68,7 @@ class GrpcFilter(Filter):
         del self._calls
 
     def on_client(self, buffer: FrameBuffer) -> None:
-        client = self._client
+        client, self._max_held = self._client, 0
         client.receive(buffer, self._is_late)
         if client.control_frames:
             self._count_control_frames()
@@ -89,7 +90,7 @@ class GrpcFilter(Filter):
 
     def on_memory(self) -> None:
         self._had_reserve |= self.session.memory.has_reserve
-        if self._charge():
+        if self._charge(self._held()):
             self.pause_client(False)
             self.pause_broker(False)
         self._calls.request_credit.admit()
@@ -115,11 +116,13 @@ class GrpcFilter(Filter):
 
     def _has_room_for_call(self) -> bool:
         """Polls last long, so more of them are refused rather than made to wait."""
-        return self._held() - self.held_bytes + CALL_BYTES <= self.session.memory.room
+        if not self._max_held:
+            self._max_held = self.held_bytes + self.session.memory.room
+        return self._held() + CALL_BYTES <= self._max_held
 
-    def _charge(self) -> bool:
+    def _charge(self, held: int) -> bool:
         """Bring the memory budget up to date. Returns whether it has room for all that is held."""
-        growth = self._held() - self.held_bytes
+        growth = held - self.held_bytes
         if growth < 0 or self.session.memory.has_reserve:
             self.hold(growth)
         elif growth and not self.reserve(growth):
@@ -136,7 +139,7 @@ class GrpcFilter(Filter):
             self.pause_broker(False)
             self._calls.request_credit.admit()
         held = self._calls.held.total + client.waiting_bytes + broker.waiting_bytes
-        if held != self.held_bytes and not self._charge() and held > self._held_before:
+        if held != self.held_bytes and not self._charge(held) and held > self._held_before:
             (self.pause_client if side is self.client_buffer else self.pause_broker)(True)
         self._held_before = held
         if broker.waiting_bytes < CONNECTION_WINDOW:

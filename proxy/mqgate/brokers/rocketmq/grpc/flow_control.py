@@ -30,16 +30,16 @@ class RequestCredit:
         self._admitted: dict[Http2Stream, int] = {}  # with the size of its message
         self._queued: dict[Http2Stream, MessageReader] = {}
         # Each stream that is in the middle of a message, and the checks since it last sent any.
-        self._idle_checks: dict[Http2Stream, int] = {}
+        self.unfinished: dict[Http2Stream, int] = {}
 
     def on_data(self, stream: Http2Stream, reader: MessageReader, progress: bool) -> None:
         """Let a stream that has not ended go on. `progress` is whether it has just sent bytes."""
         if stream in self._admitted and not reader.is_reserved:
             self.forget(stream)  # that message is complete
         if not reader.received:
-            self._idle_checks.pop(stream, None)
+            self.unfinished.pop(stream, None)
         elif progress:
-            self._idle_checks[stream] = 0
+            self.unfinished[stream] = 0
             self._watch_for_stall()
         if reader.size <= STREAM_WINDOW:
             if stream.credit < max(reader.missing, STREAM_WINDOW // 2):
@@ -53,7 +53,7 @@ class RequestCredit:
             self.admit()
 
     def forget(self, stream: Http2Stream) -> None:
-        if self._idle_checks.pop(stream, None) is not None:
+        if self.unfinished.pop(stream, None) is not None:
             self._admitted.pop(stream, None)
             self._queued.pop(stream, None)
             if self._queued and self._filter.session.memory.has_reserve:
@@ -93,15 +93,15 @@ class RequestCredit:
         withheld = (
             filter.client_held or filter.client_paused or not self._connection.peer_has_credit
         )
-        for stream, checks in self._idle_checks.items():
+        for stream, checks in self.unfinished.items():
             if withheld or stream in self._queued:
-                self._idle_checks[stream] = 0
+                self.unfinished[stream] = 0
             elif checks < _CHECKS_IN_A_STALL:
-                self._idle_checks[stream] += 1
+                self.unfinished[stream] += 1
             else:
                 seconds = MemoryBudget.MAX_STALL_SECONDS
                 raise ProtocolError(f"the client left a message unfinished for {seconds:g} s")
-        if self._idle_checks:
+        if self.unfinished:
             self._watch_for_stall()
 
 
