@@ -4,6 +4,7 @@ import trio
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 
+from mqgate.brokers.rocketmq.grpc.calls import CALL_BYTES, UNMETERED_CALLS
 from tests.brokers.rocketmq.grpc import official
 from tests.brokers.rocketmq.grpc.connection import GrpcConnection, framed, grpc_harness
 from tests.brokers.rocketmq.grpc.official import api, login, send
@@ -78,6 +79,19 @@ def test_polls_past_the_users_share_are_refused():
     for stream in list(connection.broker.streams):
         connection.reply(stream=stream)
     assert connection.filter.held_bytes == 0
+
+
+def test_memory_that_a_busy_connection_has_to_spare_is_given_back_by_a_timer():
+    connection = GrpcConnection(grpc_harness())
+    filter = connection.filter
+    for _ in range(UNMETERED_CALLS + 2):
+        connection.call("ReceiveMessage", POLL)
+    connection.reply()
+    assert filter.held_bytes == 2 * CALL_BYTES
+    later = filter.session.now() + 1
+    filter.session.now = lambda: later
+    filter.wake()
+    assert filter.held_bytes == CALL_BYTES
 
 
 def test_replies_that_outgrow_the_reserve_end_their_calls_and_the_rest_arrive_whole():

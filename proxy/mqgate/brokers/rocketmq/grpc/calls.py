@@ -359,4 +359,5 @@ class Calls:
             del self._forwarded[upstream]
             if not upstream.peer_ended:
                 self.broker.reset(upstream, ErrorCodes.CANCEL)
-            self._reply_credit.forget(upstream)
+            if self._reply_credit.queued:
+                self._reply_credit.forget(upstream)

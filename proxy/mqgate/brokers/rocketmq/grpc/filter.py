@@ -29,6 +29,9 @@ _MAX_CONTROL_FRAMES_PER_SECOND = 200
 # To size its window, grpc-java follows any reply with a ping unless one is still unanswered.
 # Answered at once, that is a second round trip for every call.
 _PING_SECONDS = 0.1
+# What a busy connection holds goes up and down with every read. While memory is plentiful, this
+# much is given back late, so that the budget need not be asked for it again each time.
+_MAX_SPARE_BYTES, _SPARE_SECONDS = 64 * 1024, 0.25
 
 
 class GrpcFilter(Filter):
@@ -129,6 +132,17 @@ class GrpcFilter(Filter):
             return False
         return True
 
+    def _give_back(self, held: int) -> None:
+        memory = self.session.memory
+        is_scarce = memory.refused or memory.has_reserve or self.session.context.memory.is_tight
+        if is_scarce or not held or self.held_bytes - held > _MAX_SPARE_BYTES:
+            self._charge(held)
+        elif not self.has_timer(self._release_spare):
+            self.after(_SPARE_SECONDS, self._release_spare)
+
+    def _release_spare(self) -> None:
+        self.release(max(0, self.held_bytes - self._held()))
+
     def _after_events(self, side: FrameBuffer) -> None:
         """Charge the budget for what `side` has sent, give more credit, and close if it is time."""
         client, broker = self._client, self._broker
@@ -139,7 +153,9 @@ class GrpcFilter(Filter):
             self.pause_broker(False)
             self._calls.request_credit.admit()
         held = self._calls.held.total + client.waiting_bytes + broker.waiting_bytes
-        if held != self.held_bytes and not self._charge(held) and held > self._held_before:
+        if held < self.held_bytes:
+            self._give_back(held)
+        elif held > self.held_bytes and not self._charge(held) and held > self._held_before:
             (self.pause_client if side is self.client_buffer else self.pause_broker)(True)
         self._held_before = held
         if broker.waiting_bytes < CONNECTION_WINDOW:

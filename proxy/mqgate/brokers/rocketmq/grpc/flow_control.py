@@ -110,17 +110,17 @@ class ReplyCredit:
 
     def __init__(self, connection: Http2Sender) -> None:
         self._connection = connection
-        self._queued: dict[Http2Stream, bool] = {}  # the first few have been given credit
+        self.queued: dict[Http2Stream, bool] = {}  # the first few have been given credit
 
     def request(self, stream: Http2Stream) -> None:
-        self._queued[stream] = True
+        self.queued[stream] = True
         self._admit()
 
     def forget(self, stream: Http2Stream) -> None:
-        if self._queued.pop(stream, False):
+        if self.queued.pop(stream, False):
             self._admit()
 
     def _admit(self) -> None:
-        for stream in islice(self._queued, _MAX_LONG_REPLIES):
+        for stream in islice(self.queued, _MAX_LONG_REPLIES):
             if stream.credit < STREAM_WINDOW:
                 self._connection.grant_credit(stream, MAX_WINDOW)

@@ -53,12 +53,13 @@ def publishing(name: bytes, transactional: bool) -> Required:
 
 def _send(request: Message) -> Required:
     messages = request.messages
-    if not messages:
+    if not (count := len(messages)):
         raise ValueError("no message to send")
-    _check_count(messages)
+    if count > 1:
+        _check_count(messages)
     topics = set()
     transactional, properties = False, 0
-    for index in range(len(messages)):  # protobuf has no iterator, and ends a loop by raising
+    for index in range(count):  # protobuf has no iterator, and ends a loop by raising
         message = messages[index]
         system, entries = message.system, message.properties
         # The RocketMQ proxy checks a message's other texts for separators, but not these.
