@@ -105,11 +105,11 @@ class Http2Connection(Http2Sender):
         del self._on_headers, self._on_data, self._on_reset, self._on_goaway
 
     def send_ping(self) -> None:
-        self._send(frames.build(frames.PING, 0, 0, bytes(PING_SIZE)))
+        self._out.append(frames.build(frames.PING, 0, 0, bytes(PING_SIZE)))
 
     def answer_ping(self) -> None:
         if self.ping:
-            self._send(frames.build(frames.PING, frames.ACK, 0, self.ping))
+            self._out.append(frames.build(frames.PING, frames.ACK, 0, self.ping))
             self.ping = None
 
     def _skip_preface(self, buffer: ReceiveBuffer) -> None:
@@ -216,7 +216,7 @@ class Http2Connection(Http2Sender):
 
     def _settings(self, flags: int, payload: bytes) -> None:
         answer, window = frames.read_settings(self._server, flags, payload)
-        self._send(answer)
+        self._out.append(answer)
         self.greeted = True
         self.control_frames += 1
         if window is not None:

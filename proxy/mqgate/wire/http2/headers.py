@@ -85,7 +85,7 @@ class Decoder:
 
     def decode(self, block: bytes) -> Headers:
         """Raises `ValueError`. The result may be shared, so is not to be changed."""
-        if known := self._known.get(block):
+        if self._known and (known := self._known.get(block)):
             headers, self.list_size = known
             return headers
         table, places = self._table, block.translate(_PLACES)
@@ -109,7 +109,9 @@ class Decoder:
                     self._evict()
                 else:
                     mask = _ADD_TO_TABLE_MASK if first & _ADD_TO_TABLE else _LITERAL_MASK
-                    index, at = _integer(block, at, mask)
+                    index, at = first & mask, at + 1
+                    if index == mask:
+                        index, at = _integer(block, other, mask)
                     name, at = (table[index - 1][0], at) if index else _read_string(block, at)
                     value, at = _read_string(block, at)
                     headers[name] = value
@@ -133,7 +135,8 @@ class Decoder:
 
     def _evict(self) -> None:
         """After every change of the table."""
-        self._known.clear()
+        if self._known:
+            self._known.clear()
         while self._size > self._capacity:
             _, _, size = self._table.pop()
             self._size -= size

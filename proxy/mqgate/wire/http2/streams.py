@@ -47,14 +47,14 @@ class Http2Sender:
     def __init__(self, out: list[Chunk], server: bool) -> None:
         self.streams: dict[int, Http2Stream] = {}
         self.waiting_bytes = 0
-        self._send = out.append
+        self._out = out
         self._server = server
         self._table_notice = _NO_TABLE
         self._last_stream = 0 if server else -1
         self._window = self._first_window = STREAM_WINDOW
         self._credit = STREAM_WINDOW
         self._blocked: dict[int, Http2Stream] = {}
-        self._send(frames.greeting(server))
+        self._out.append(frames.greeting(server))
         self.replenish()
 
     def open(self, block: bytes) -> Http2Stream:
@@ -71,10 +71,10 @@ class Http2Sender:
         if self._table_notice:
             block, self._table_notice = self._table_notice + block, b""
         kind, flags = HEADERS, +end
-        while len(block) > MAX_FRAME:
-            self._send(frames.build(kind, flags, stream.id, block[:MAX_FRAME]))
+        while (size := len(block)) > MAX_FRAME:
+            self._out.append(frames.build(kind, flags, stream.id, block[:MAX_FRAME]))
             kind, flags, block = frames.CONTINUATION, 0, block[MAX_FRAME:]
-        self._send(pack_head(len(block) << 8 | kind, flags | END_HEADERS, stream.id) + block)
+        self._out.append(pack_head(size << 8 | kind, flags | END_HEADERS, stream.id) + block)
         if end:
             if stream.peer_ended:
                 del self.streams[stream.id]
@@ -90,9 +90,9 @@ class Http2Sender:
         elif size <= MAX_FRAME and size <= stream.window and size <= self._window:
             stream.window -= size
             self._window -= size
-            self._send(pack_head(size << 8 | DATA, end, stream.id) + data)
+            self._out.append(pack_head(size << 8 | DATA, end, stream.id) + data)
         elif not data:  # an end needs no room, though settings can make a window negative
-            self._send(frames.build(DATA, end, stream.id, b""))
+            self._out.append(frames.build(DATA, end, stream.id, b""))
         elif (sent := self._send_what_fits(stream, data)) < size:
             stream.waiting = bytearray(memoryview(data)[sent:])
             self.waiting_bytes += size - sent
@@ -101,14 +101,18 @@ class Http2Sender:
     def reset(self, stream: Http2Stream, code: int) -> None:
         if stream.id in self.streams:
             self._forget(stream)
-            self._send(frames.build(frames.RESET, 0, stream.id, code.to_bytes(frames.WORD_SIZE)))
+            self._out.append(
+                frames.build(frames.RESET, 0, stream.id, code.to_bytes(frames.WORD_SIZE))
+            )
 
     def go_away(self, reason: str) -> None:
         """Ask for no more streams. Those that are open go on."""
         start = self._last_stream.to_bytes(frames.WORD_SIZE) + ErrorCodes.NO_ERROR.to_bytes(
             frames.WORD_SIZE
         )
-        self._send(frames.build(frames.GOAWAY, 0, 0, start + reason.encode()[:_MAX_REASON_BYTES]))
+        self._out.append(
+            frames.build(frames.GOAWAY, 0, 0, start + reason.encode()[:_MAX_REASON_BYTES])
+        )
 
     def grant_credit(self, stream: Http2Stream, credit: int) -> None:
         """Let the peer send this much more on a stream."""
@@ -128,7 +132,7 @@ class Http2Sender:
             self._credit = CONNECTION_WINDOW
 
     def _grant(self, stream_id: int, size: int) -> None:
-        self._send(frames.build(frames.WINDOW, 0, stream_id, size.to_bytes(frames.WORD_SIZE)))
+        self._out.append(frames.build(frames.WINDOW, 0, stream_id, size.to_bytes(frames.WORD_SIZE)))
 
     def _send_what_fits(self, stream: Http2Stream, data: bytes | bytearray) -> int:
         size = max(0, min(len(data), stream.window, self._window))
@@ -138,7 +142,7 @@ class Http2Sender:
             for start in range(0, size, MAX_FRAME):
                 stop = min(start + MAX_FRAME, size)
                 end = stream.we_ended and stop == len(data)
-                self._send(frames.build(DATA, end, stream.id, view[start:stop]))
+                self._out.append(frames.build(DATA, end, stream.id, view[start:stop]))
         return size
 
     def _flush(self) -> None:
