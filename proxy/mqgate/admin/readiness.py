@@ -19,7 +19,7 @@ _ANSWER_SECONDS = 10
 class Readiness:
     def __init__(self, supervisor: Supervisor, report_bug: Callable[[Exception], None]) -> None:
         self.answers: dict[str, bool] = {}  # by listener, once it has been asked
-        self._accepting_anyone: set[str] = set()  # listeners
+        self._faults: dict[str, str] = {}  # what is said of a broker that is not up
         self.asked = trio.Event()  # set after the first round
         self._supervisor = supervisor
         self._report_bug = report_bug
@@ -40,20 +40,15 @@ class Readiness:
             return ["no worker is up"]
         awaited = self._supervisor.snapshot.awaited
         return [f"a source of {each} has not been read yet" for each in awaited] + [
-            f"{name}: the broker {self._fault_of(name)}"
+            f"{name}: the broker {self._faults[name]}"
             for name, up in self.answers.items()
             if not up
         ]
 
-    def _fault_of(self, name: str) -> str:
-        return "cannot judge logins" if name in self._accepting_anyone else "does not answer"
-
-    async def _check_refuses_logins(self, name: str, context: ListenerContext) -> None:
+    async def _check_refuses_logins(self, context: ListenerContext) -> None:
         faults = list((await context.login_proofs.survey()).values())
-        self._accepting_anyone.discard(name)
         for fault in faults:
             if isinstance(fault, AcceptsAnyLogin):
-                self._accepting_anyone.add(name)
                 raise fault
         if faults and faults[0] and all(faults):
             raise faults[0]
@@ -63,7 +58,7 @@ class Readiness:
         while not self._supervisor.draining:
             listeners = self._supervisor.snapshot.listeners
             for name in self._frontends.keys() - listeners.keys():
-                del self._frontends[name], self.answers[name]
+                del self._frontends[name], self.answers[name], self._faults[name]
             async with trio.open_nursery() as nursery:
                 for name in listeners:
                     nursery.start_soon(self._ask, name, self._frontend(name))
@@ -85,17 +80,19 @@ class Readiness:
 
     async def _ask(self, name: str, frontend: Frontend) -> None:
         cause: str | None = f"no answer in {_ANSWER_SECONDS} seconds"
+        accepts_anyone = False
         try:
             with trio.move_on_after(_ANSWER_SECONDS):
                 await frontend.probe()
-                await self._check_refuses_logins(name, frontend.context)
+                await self._check_refuses_logins(frontend.context)
                 cause = None
         except (BrokerUnavailable, Disconnected, ProtocolError, Refused) as error:
-            cause = str(error)
+            cause, accepts_anyone = str(error), isinstance(error, AcceptsAnyLogin)
         except Exception as error:
             self._report_bug(error)
             cause = "internal error"
         up = cause is None
+        self._faults[name] = "cannot judge logins" if accepts_anyone else "does not answer"
         if self.answers.get(name) != up:
             self._supervisor.record(
                 "broker_up" if up else "broker_down", {"listener": name, "reason": cause}
