@@ -46,6 +46,43 @@ class Session:
     verdict caches and has the filter recheck what is under way.
     """
 
+    # Past 30 attributes, each instance would have a dictionary of over a kilobyte.
+    __slots__ = (
+        "_account",
+        "_account_is_outdated",
+        "_budget",
+        "_cached_characters",
+        "_caches",
+        "_counted_in",
+        "_decisions",
+        "_identified",
+        "_presented",
+        "_subject",
+        "_throttled_at",
+        "_upstream_login",
+        "certificate",
+        "client_id",
+        "client_name",
+        "client_version",
+        "context",
+        "counts_messages",
+        "generation",
+        "id",
+        "local",
+        "login",
+        "login_timer",
+        "memory",
+        "messages_in",
+        "now",
+        "on_account_changed",
+        "peer",
+        "peer_port",
+        "quota",
+        "streams",
+        "throttled_seconds",
+        "vhost",
+    )
+
     def __init__(
         self,
         context: ListenerContext,

@@ -8,9 +8,7 @@ import contextlib
 import errno
 import socket
 import ssl
-from collections import deque
 from collections.abc import Sequence
-from itertools import islice
 from types import TracebackType
 
 import trio
@@ -39,7 +37,7 @@ class Stream:
         self.sent = 0
         self.queued = 0  # all that ever went into the backlog
         self.allowance: int | None = None  # the most that `read_*` may receive in all
-        self.backlog: deque[memoryview] = deque()
+        self.backlog: list[memoryview] = []
         self._backlog_size = 0
         self._socket = sock
         self._tls: Tls | None = None
@@ -225,9 +223,12 @@ class Stream:
     def send_backlog(self) -> None:
         """As much of it as the kernel takes now."""
         if backlog := self.backlog:
-            sent = self._write(list(islice(backlog, _MAX_VECTORS)))
-            while backlog and sent >= len(backlog[0]):
-                sent -= len(backlog.popleft())
+            sent = self._write(backlog[:_MAX_VECTORS])
+            done = 0
+            while done < len(backlog) and sent >= len(backlog[done]):
+                sent -= len(backlog[done])
+                done += 1
+            del backlog[:done]
             if sent:
                 backlog[0] = backlog[0][sent:]
 

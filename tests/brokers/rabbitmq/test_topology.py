@@ -10,6 +10,7 @@ from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
 from mqgate.brokers.rabbitmq.permissions import ExchangeType
 from mqgate.errors import BrokerUnavailable, ProtocolError
 from mqgate.runtime.broker import Brokers
+from mqgate.runtime.session import Session
 from mqgate.runtime.time_slice import SLICE_SECONDS
 from tests.brokers.rabbitmq.frames import Basic, Channel, Queue, Tx, decode, message, method, names
 from tests.brokers.rabbitmq.open_connection import OpenConnection, is_forced_close
@@ -53,17 +54,16 @@ def consume(queue, channel=1):
     return method(Basic.Consume(0, queue, queue), channel)
 
 
-def one_decision_a_slice(harness, connection):
+def one_decision_a_slice(harness, monkeypatch):
     """Returns a list that grows by each request that is put to the rules."""
-    session, asked = connection.filter.session, []
-    decide = session._decide
+    asked, decide = [], Session._decide
 
-    def slowly(request):
+    def slowly(session, request):
         asked.append(request)
         harness.time += SLICE_SECONDS
-        return decide(request)
+        return decide(session, request)
 
-    session._decide = slowly
+    monkeypatch.setattr(Session, "_decide", slowly)
     return asked
 
 
@@ -92,7 +92,7 @@ def test_one_user_cannot_push_out_the_rejecting_queues_of_another(alice, bob):
 
 
 @pytest.mark.parametrize("rules", [RULES, WITHOUT_NEWS])
-def test_a_reload_checks_bindings_in_time_slices(small_harness, alice, rules):
+def test_a_reload_checks_bindings_in_time_slices(small_harness, alice, rules, monkeypatch):
     alice.client(bind("q", "news"), *(bind("q", "own", str(key)) for key in range(40)))
     alice.client(consume("q"))
     asked = one_decision_a_slice(small_harness, alice)
@@ -104,7 +104,7 @@ def test_a_reload_checks_bindings_in_time_slices(small_harness, alice, rules):
     assert is_forced_close(alice.to_broker()) == (rules is WITHOUT_NEWS)
 
 
-def test_a_reload_checks_a_queue_once_for_all_channels(small_harness, alice):
+def test_a_reload_checks_a_queue_once_for_all_channels(small_harness, alice, monkeypatch):
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
     for number in range(3, 30):
         alice.client(method(Channel.Open(), number), consume("q", number))
@@ -115,7 +115,9 @@ def test_a_reload_checks_a_queue_once_for_all_channels(small_harness, alice):
     assert [request.routing_key for request in asked].count("0") == 1
 
 
-def test_a_consume_waits_while_its_bindings_are_checked_in_time_slices(small_harness, alice):
+def test_a_consume_waits_while_its_bindings_are_checked_in_time_slices(
+    small_harness, alice, monkeypatch
+):
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
     one_decision_a_slice(small_harness, alice)
     assert alice.client(consume("q")) == b""
@@ -189,13 +191,13 @@ def test_a_look_up_that_fails_is_logged_and_told_to_the_client(harness, connecti
     assert harness.events("broker_unavailable")[0]["reason"] == "no answer"
 
 
-def test_a_plug_in_is_asked_about_the_key_as_written(alice):
-    session = alice.filter.session
-    decide = session._decide
+def test_a_plug_in_is_asked_about_the_key_as_written(alice, monkeypatch):
+    decide = Session._decide
 
-    def deny_one_key(request):
-        return decide(request._replace(name="other") if request.routing_key == "no" else request)
+    def deny_one_key(session, request):
+        denied = request._replace(name="other")
+        return decide(session, denied if request.routing_key == "no" else request)
 
-    session._decide = deny_one_key
+    monkeypatch.setattr(Session, "_decide", deny_one_key)
     assert alice.client(bind("q", "news", "yes")) == bind("q", "news", "yes")
     assert is_forced_close(alice.client(bind("q", "news", "no")))
