@@ -96,13 +96,15 @@ class Calls:
         self._reply_credit = ReplyCredit(self.broker)
         self._filter = filter
         self._session = filter.session
+        self._frame_size = filter.session.limits.frame_size
         self._shared = shared
         self._on_goodbye = on_goodbye
         self._on_job_end = on_job_end
         self._forwarded: dict[Http2Stream, GrpcCall] = {}
 
     def recheck(self) -> Steps[None]:
-        """End the polls and streams that the user may no longer have."""
+        """Take up new limits, and end the polls and streams that the user may no longer have."""
+        self._frame_size = self._session.limits.frame_size
         for call in list(self.open.values()):
             for need in call.authorizer.lasting:
                 if call.client in self.open and not self._session.still_allows(need):
@@ -143,8 +145,8 @@ class Calls:
         if rpc is TELEMETRY:
             self._count_telemetry()
         authorizer = CallAuthorizer(rpc, session, self._shared)
-        limit = session.limits.frame_size
-        call = self.open[stream] = GrpcCall(stream, headers, authorizer, limit, self.held)
+        call = GrpcCall(stream, headers, authorizer, self._frame_size, self.held)
+        self.open[stream] = call
         if len(self.open) > UNMETERED_CALLS:
             call.overhead = CALL_BYTES
         self.held.total += call.overhead + call.header_bytes

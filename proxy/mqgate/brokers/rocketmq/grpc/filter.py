@@ -135,7 +135,7 @@ class GrpcFilter(Filter):
     def _give_back(self, held: int) -> None:
         memory = self.session.memory
         is_scarce = memory.refused or memory.has_reserve or self.session.context.memory.is_tight
-        if is_scarce or not held or self.held_bytes - held > _MAX_SPARE_BYTES:
+        if is_scarce or not self._calls.open or self.held_bytes - held > _MAX_SPARE_BYTES:
             self._charge(held)
         elif not self.has_timer(self._release_spare):
             self.after(_SPARE_SECONDS, self._release_spare)
