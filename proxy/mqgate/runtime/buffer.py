@@ -176,13 +176,14 @@ class FrameBuffer:
         if not (self.size or self.remaining or self.blocked or self._closed):
             self.data, self.at = data, 0
             return True
+        if self.remaining > len(data):
+            self.remaining -= len(data)
+            if data and not self._dropping:
+                self.output.append(data)
+            self.data, self.at = b"", 0
+            return False
         if self.remaining:
-            count, self.remaining = self.remaining, 0
-            self.data, self.at = data, 0
-            self._stream(count)
-            if self.remaining:
-                self.data, self.at = b"", 0
-                return False
+            self._finish_streaming(data)
         elif self.needed:
             if not self._gather(data):
                 return False
@@ -235,13 +236,13 @@ class FrameBuffer:
         """How many of the bytes to come are reserved, and certain to belong to this frame."""
         return 0 if self._terminator else self.reserved - self.size
 
-    def _stream(self, count: int) -> None:
-        step = min(count, len(self.data))
-        if not self._dropping and step:
-            whole = step == len(self.data)
-            self.output.append(self.data if whole else memoryview(self.data)[:step])
-        self.at, self.remaining = step, count - step
-        if not (self.remaining or self.frame_open) and (self.inserts or self._after_frame):
+    def _finish_streaming(self, data: bytes) -> None:
+        """`data` begins with all the rest of the frame that is being streamed."""
+        count = self.remaining
+        if not self._dropping:
+            self.output.append(data if count == len(data) else memoryview(data)[:count])
+        self.data, self.at, self.remaining = data, count, 0
+        if (self.inserts or self._after_frame) and not self.frame_open:
             self._frame_ended()
 
     def _gather(self, data: bytes) -> bool:

@@ -49,6 +49,31 @@ class Filter(ABC):
     the lists are sent: `ProtocolError` for a peer's fault, anything else for ours.
     """
 
+    # With a subclass's own, these would pass the 30 attributes up to which CPython keeps an
+    # object's attributes and methods quick to look up.
+    __slots__ = (
+        "__answers_block_client",
+        "__client_first",
+        "__generation",
+        "__jobs",
+        "__paused",
+        "__timers",
+        "broker_buffer",
+        "broker_held",
+        "changed",
+        "client_buffer",
+        "client_held",
+        "closing",
+        "held_bytes",
+        "max_read",
+        "session",
+        "tasks",
+        "time_slice",
+        "to_broker",
+        "to_client",
+        "wake_at",
+    )
+
     keep_alive_seconds = 0.25  # between two calls of `keep_alive`
 
     def __init__(self, session: Session) -> None:

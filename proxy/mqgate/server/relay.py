@@ -136,7 +136,7 @@ class Relay:
                 self._follow_pauses()
 
     def _ready(self, descriptor: int, max_read: int = 0) -> None:
-        """Read one side. Every message comes this way, so `call` is inlined here."""
+        """Read one side. Every message comes this way, so `call` and `_send` are inlined here."""
         filter, side = self.filter, self._client
         if descriptor == side.descriptor:
             feed, most = filter.from_client, filter.max_read
@@ -159,12 +159,15 @@ class Relay:
                 if data:
                     feed(data)
             finally:
-                self._send()
+                if filter.to_broker:
+                    self._push(self._broker.stream, filter.to_broker)
+                if filter.to_client:
+                    self._push(self._client.stream, filter.to_client)
             if filter.changed:
                 self._apply_changes()
             elif self._metered or buffer.needed > UNMETERED_BYTES:
                 self._meter()
-            elif buffer.needed or buffer.remaining or buffer.frame_open:
+            elif side is self._client and (buffer.needed or buffer.remaining or buffer.frame_open):
                 self._watch_for_stall()
             if stream.queued != queued:
                 self._count_echo(side, queued)

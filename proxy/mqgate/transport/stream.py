@@ -192,11 +192,14 @@ class Stream:
 
     def push(self, chunks: Sequence[bytes | memoryview]) -> bool:
         """Send what the kernel takes now. False if that leaves something in `backlog`."""
-        few = 1 if self._tls else _FEW_VECTORS
-        if len(chunks) > few and sum(map(len, chunks)) <= _MAX_BYTES_AT_ONCE:
-            chunks = (b"".join(chunks),)
+        if len(chunks) == 1:
+            size = len(chunks[0])
+        else:
+            size = sum(map(len, chunks))
+            if len(chunks) > (1 if self._tls else _FEW_VECTORS) and size <= _MAX_BYTES_AT_ONCE:
+                chunks = (b"".join(chunks),)
         sent = 0 if self.backlog else self._write(chunks)
-        if len(chunks) == 1 and sent == len(chunks[0]) > 0:
+        if sent and sent == size:
             return True
         if not self.backlog:
             self._backlog_size = 0

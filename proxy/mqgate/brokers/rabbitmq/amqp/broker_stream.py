@@ -20,6 +20,8 @@ from mqgate.wire.amqp091.frames import (
 _DELIVER, _ACK = int(Method.DELIVER), int(Method.ACK)
 _AWAITED = frozenset(frames.REPLIES.values())
 _ALARMS = Method.BLOCKED, Method.UNBLOCKED
+_METHOD_HEAD_BYTES = METHOD_HEAD.size
+_read_method_head = METHOD_HEAD.unpack_from
 
 
 class BrokerStream:
@@ -48,8 +50,8 @@ class BrokerStream:
         """
         if self._muted:
             return 0
-        head, channels = METHOD_HEAD.unpack_from, self._by_number
-        at, last = start, len(data) - METHOD_HEAD.size
+        head, channels = _read_method_head, self._by_number
+        at, last = start, len(data) - _METHOD_HEAD_BYTES
         method_frame, deliver, overhead = METHOD, _DELIVER, OVERHEAD
         while at <= last:
             kind, number, size, method = head(data, at)

@@ -42,6 +42,7 @@ _MIN_HEADER_PAYLOAD = HEADER_HEAD.size - FRAME_HEAD.size
 _ACK_FIELDS = struct.Struct(">QBB")  # the delivery tag, the flags and the frame's end marker
 _ACK_PAYLOAD = METHOD_HEAD.size + _ACK_FIELDS.size - OVERHEAD
 _ACK_MULTIPLE = 0x01
+_HEAD_READERS = METHOD_HEAD.unpack_from, HEADER_HEAD.unpack_from, FRAME_HEAD.unpack_from
 # The methods that are read even on a channel that is closing.
 _NEVER_DROPPED = frozenset(
     {Method.PUBLISH, Method.CHANNEL_OPEN, Method.CHANNEL_CLOSE, Method.CHANNEL_CLOSE_OK}
@@ -115,8 +116,7 @@ class ClientStream:
         if self._transactions:
             idle, transaction = self._idle_at(data, at)
             allowed = transaction.recorded if transaction else allowed
-        method_head, header_head = METHOD_HEAD.unpack_from, HEADER_HEAD.unpack_from
-        frame_head = FRAME_HEAD.unpack_from
+        method_head, header_head, frame_head = _HEAD_READERS
         overhead, fields_at, end_marker, publish = OVERHEAD, _FIELDS_AT, END_MARKER, _PUBLISH
         try:
             while at < end:
