@@ -58,11 +58,16 @@ class TimedConnection(FilteredConnection):
         self._call(lambda: task.answer(results.pop()))
 
     def feed(self, side, data):
-        filter = self.filter
+        filter, memory = self.filter, self.filter.session.memory
         for at in range(0, len(data), READ_SIZE):
+            assert not filter.client_paused, "the relay would not read on"
             self._call(side, data[at : at + READ_SIZE])
-            while filter.tasks or filter.wake_at < math.inf:
-                if filter.tasks:
+            while memory.refused or filter.tasks or filter.wake_at < math.inf:
+                if memory.refused:
+                    trio.run(memory.wait)
+                    self._call(filter.retry_reservations)
+                    memory.end_retry()
+                elif filter.tasks:
                     self._answer(filter.tasks.pop(0))
                 else:
                     filter.wake_at = math.inf
