@@ -23,6 +23,7 @@ class FrameBuffer:
         "_closed",
         "_dropping",
         "_gathered",
+        "_tail",
         "_terminator",
         "active",
         "at",
@@ -58,6 +59,8 @@ class FrameBuffer:
         self.deferred = False  # the filter must be called again, even if no more bytes arrive
         self._gathered: io.BytesIO | None = None
         self._terminator = b""
+        # The start of `data`, if it ended a streamed frame. `forward` joins the next frames to it.
+        self._tail: memoryview | None = None
         self._dropping = False
         self._closed = False
         self._after_frame: tuple[Callable[[], None], ...] = ()
@@ -96,7 +99,11 @@ class FrameBuffer:
         if end > last:
             self.remaining, self._dropping, end = end - last, False, last
         if end > start:
-            self.output.append(data if end - start == last else memoryview(data)[start:end])
+            output, tail = self.output, self._tail
+            if tail and output and output[-1] is tail and start == len(tail):
+                output.pop()  # one chunk is cheaper to send than two
+                start = 0
+            output.append(data if end - start == last else memoryview(data)[start:end])
         self.at = end
         return None
 
@@ -189,14 +196,14 @@ class FrameBuffer:
                 return False
         else:
             self.data, self.at = self.data[self.at :] + data, 0
-        if self.blocked or self.is_discarding:
+        if self.blocked or (self._closed and not self.frame_open):
             self.settle()
             return False
         return True
 
     def settle(self) -> None:
         """After a call of the filter: keep what it left unread, and let go of the rest."""
-        data, at = self.data, self.at
+        data, at, self._tail = self.data, self.at, None
         if at:
             self.reserved = 0
         if not self.blocked:
@@ -240,7 +247,10 @@ class FrameBuffer:
         """`data` begins with all the rest of the frame that is being streamed."""
         count = self.remaining
         if not self._dropping:
-            self.output.append(data if count == len(data) else memoryview(data)[:count])
+            tail = memoryview(data)[:count]
+            self.output.append(tail)
+            if not self.frame_open:
+                self._tail = tail
         self.data, self.at, self.remaining = data, count, 0
         if (self.inserts or self._after_frame) and not self.frame_open:
             self._frame_ended()

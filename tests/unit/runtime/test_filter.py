@@ -91,6 +91,14 @@ def test_a_frame_that_is_streamed_or_dropped_is_never_held(toy, kind):
     assert len(take(toy.to_broker)) == (0 if kind == DROP else 1005)
 
 
+def test_the_end_of_a_streamed_frame_and_the_next_frames_are_one_chunk(toy):
+    toy.from_client(header(STREAM, 4))
+    take(toy.to_broker)
+    data = b"tail" + frame(STREAM, b"next")
+    toy.from_client(data)
+    assert toy.to_broker == [data]
+
+
 def test_a_gathered_frame_is_in_memory_once(toy):
     piece = bytes(2**18)
     tracemalloc.start()
