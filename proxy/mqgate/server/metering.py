@@ -41,6 +41,13 @@ class Side:
         self.paused_until = 0.0
         self.max_read = 0
 
+    def holds_nothing(self) -> bool:
+        """Whether it has nothing in memory, is charged for nothing and waits for no room."""
+        buffer = self.buffer
+        in_buffer = buffer.size or buffer.reserved or buffer.taken or buffer.needed
+        unsent = buffer.inserts_size or self.stream.backlog
+        return not (in_buffer or unsent or self.charged or self.starved)
+
 
 def charge(filter: Filter, client: Side, broker: Side) -> bool:
     """Charge all that is held, and reserve room for the frames that are being gathered.
@@ -48,6 +55,9 @@ def charge(filter: Filter, client: Side, broker: Side) -> bool:
     Returns whether that has changed which sides are starved.
     """
     memory = filter.session.memory
+    if client.holds_nothing() and broker.holds_nothing():
+        memory.hold(filter.held_bytes)
+        return False
     for side in (client, broker):
         buffer = side.buffer
         if not buffer.blocked:
