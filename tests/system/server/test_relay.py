@@ -16,6 +16,7 @@ from mqgate.runtime.filter import CloseReason
 from mqgate.runtime.memory import UNMETERED_BYTES, MemoryBudget
 from mqgate.server.connection import AcceptedClient, Connection
 from mqgate.server.poller import Poller
+from mqgate.server.quota_buckets import QuotaBuckets
 from mqgate.transport.stream import READ_SIZE, Stream
 from tests.support.sessions import FilterHarness
 from tests.unit.runtime.toy import (
@@ -67,7 +68,7 @@ async def relayed(harness, user="alice"):
     peer, local = parse_ip("10.0.0.1"), Endpoint("127.0.0.1", 2)
     about = AcceptedClient(str(next(CONNECTION_IDS)), "amqp", peer, 1, local, 30)
     frontend = PairFrontend(harness.context, user, upstream)
-    connection = Connection(frontend, accepted, about, harness.poller)
+    connection = Connection(frontend, accepted, about, harness.poller, harness.buckets)
     with trio.fail_after(60):
         async with trio.open_nursery() as nursery, client, broker:
             nursery.start_soon(connection.run)
@@ -99,6 +100,7 @@ async def harness(nursery):
     users = {name: {"password": "pw"} for name in ("alice", "bob")}
     harness = FilterHarness("amqp", [], users, limits={"frame_size": "4MiB", "memory": "8MiB"})
     harness.poller = Poller()
+    harness.buckets = QuotaBuckets(usage=None)  # no user here has a quota
     nursery.start_soon(harness.poller.run)
     return harness
 
