@@ -13,6 +13,7 @@ import trio.testing
 
 from mqgate.addresses import Endpoint, parse_ip
 from mqgate.runtime.filter import CloseReason
+from mqgate.runtime.login_proofs import LoginProofs
 from mqgate.runtime.memory import UNMETERED_BYTES, MemoryBudget
 from mqgate.server.connection import AcceptedClient, Connection
 from mqgate.server.poller import Poller
@@ -99,6 +100,7 @@ async def until(condition):
 async def harness(nursery):
     users = {name: {"password": "pw"} for name in ("alice", "bob")}
     harness = FilterHarness("amqp", [], users, limits={"frame_size": "4MiB", "memory": "8MiB"})
+    harness.context.login_proofs = LoginProofs(harness.context, try_login=None)  # none is relayed
     harness.poller = Poller()
     harness.buckets = QuotaBuckets(usage=None)  # no user here has a quota
     nursery.start_soon(harness.poller.run)
