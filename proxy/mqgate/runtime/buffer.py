@@ -23,6 +23,7 @@ class FrameBuffer:
         "_closed",
         "_dropping",
         "_gathered",
+        "_tail",
         "_terminator",
         "active",
         "at",
@@ -58,6 +59,8 @@ class FrameBuffer:
         self.deferred = False  # the filter must be called again, even if no more bytes arrive
         self._gathered: io.BytesIO | None = None
         self._terminator = b""
+        # The start of `data`, if it ended a streamed frame. `forward` joins the next frames to it.
+        self._tail: memoryview | None = None
         self._dropping = False
         self._closed = False
         self._after_frame: tuple[Callable[[], None], ...] = ()
@@ -96,7 +99,11 @@ class FrameBuffer:
         if end > last:
             self.remaining, self._dropping, end = end - last, False, last
         if end > start:
-            self.output.append(data if end - start == last else memoryview(data)[start:end])
+            output, tail = self.output, self._tail
+            if tail and output and output[-1] is tail and start == len(tail):
+                output.pop()  # one chunk is cheaper to send than two
+                start = 0
+            output.append(data if end - start == last else memoryview(data)[start:end])
         self.at = end
         return None
 
@@ -176,26 +183,27 @@ class FrameBuffer:
         if not (self.size or self.remaining or self.blocked or self._closed):
             self.data, self.at = data, 0
             return True
+        if self.remaining > len(data):
+            self.remaining -= len(data)
+            if data and not self._dropping:
+                self.output.append(data)
+            self.data, self.at = b"", 0
+            return False
         if self.remaining:
-            count, self.remaining = self.remaining, 0
-            self.data, self.at = data, 0
-            self._stream(count)
-            if self.remaining:
-                self.data, self.at = b"", 0
-                return False
+            self._finish_streaming(data)
         elif self.needed:
             if not self._gather(data):
                 return False
         else:
             self.data, self.at = self.data[self.at :] + data, 0
-        if self.blocked or self.is_discarding:
+        if self.blocked or (self._closed and not self.frame_open):
             self.settle()
             return False
         return True
 
     def settle(self) -> None:
         """After a call of the filter: keep what it left unread, and let go of the rest."""
-        data, at = self.data, self.at
+        data, at, self._tail = self.data, self.at, None
         if at:
             self.reserved = 0
         if not self.blocked:
@@ -235,13 +243,16 @@ class FrameBuffer:
         """How many of the bytes to come are reserved, and certain to belong to this frame."""
         return 0 if self._terminator else self.reserved - self.size
 
-    def _stream(self, count: int) -> None:
-        step = min(count, len(self.data))
-        if not self._dropping and step:
-            whole = step == len(self.data)
-            self.output.append(self.data if whole else memoryview(self.data)[:step])
-        self.at, self.remaining = step, count - step
-        if not (self.remaining or self.frame_open) and (self.inserts or self._after_frame):
+    def _finish_streaming(self, data: bytes) -> None:
+        """`data` begins with all the rest of the frame that is being streamed."""
+        count = self.remaining
+        if not self._dropping:
+            tail = memoryview(data)[:count]
+            self.output.append(tail)
+            if not self.frame_open:
+                self._tail = tail
+        self.data, self.at, self.remaining = data, count, 0
+        if (self.inserts or self._after_frame) and not self.frame_open:
             self._frame_ended()
 
     def _gather(self, data: bytes) -> bool:
