@@ -95,7 +95,7 @@ def test_one_user_cannot_push_out_the_rejecting_queues_of_another(alice, bob):
 def test_a_reload_checks_bindings_in_time_slices(small_harness, alice, rules, monkeypatch):
     alice.client(bind("q", "news"), *(bind("q", "own", str(key)) for key in range(40)))
     alice.client(consume("q"))
-    asked = one_decision_a_slice(small_harness, alice)
+    asked = one_decision_a_slice(small_harness, monkeypatch)
     small_harness.change_rules(rules, alice.filter)
     for _ in range(41):
         assert len(asked) < 10
@@ -108,7 +108,7 @@ def test_a_reload_checks_a_queue_once_for_all_channels(small_harness, alice, mon
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
     for number in range(3, 30):
         alice.client(method(Channel.Open(), number), consume("q", number))
-    asked = one_decision_a_slice(small_harness, alice)
+    asked = one_decision_a_slice(small_harness, monkeypatch)
     small_harness.change_rules(RULES, alice.filter)
     for _ in range(100):
         alice.filter.wake()
@@ -119,7 +119,7 @@ def test_a_consume_waits_while_its_bindings_are_checked_in_time_slices(
     small_harness, alice, monkeypatch
 ):
     alice.client(*(bind("q", "own", str(key)) for key in range(40)))
-    one_decision_a_slice(small_harness, alice)
+    one_decision_a_slice(small_harness, monkeypatch)
     assert alice.client(consume("q")) == b""
     for _ in range(40):
         alice.filter.wake()
