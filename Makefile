@@ -16,8 +16,9 @@ PACKAGES_activemq := $(JAVA) activemq
 PACKAGES_rocketmq := $(JAVA) iproute2
 BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haproxy
 
-PYTEST_OPTIONS := -q -n 2 --dist loadgroup --no-loadscope-reorder
-PYTEST := $(BIN)/pytest $(PYTEST_OPTIONS)
+PYTEST_OPTIONS := -q --dist loadgroup --no-loadscope-reorder
+# Half of the quick tests' time is spent waiting, so they use more processes than two cores.
+QUICK := $(PYTEST_OPTIONS) -n 4 -m "not slow"
 
 .PHONY: demo test test-quick test-pythons lint bench soak fuzz lock schemas need-micromamba
 
@@ -29,15 +30,15 @@ demo: .venv/ready
 test: need-micromamba .venv/ready
 	@$(NEED) $(BROKERS) bubblewrap chromium kcat nftables openssl
 	@command -v kubectl >/dev/null || $(NEED) kubernetes-client
-	go=$$(tests/need-go) && PATH="$$go:$$PATH" $(PYTEST) $(ARGS)
+	go=$$(tests/need-go) && PATH="$$go:$$PATH" $(BIN)/pytest $(PYTEST_OPTIONS) -n 2 $(ARGS)
 
 # Needs no root, Java, Go, browser or broker.
 test-quick: .venv/ready
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(BIN)/pytest $(QUICK) $(ARGS)
 
 # The quick tests on each other supported Python, from conda-forge.
 test-pythons: need-micromamba .venv/ready
-	$(BIN)/python -m tests.support.other_pythons $(PYTEST_OPTIONS) -m "not slow" $(ARGS)
+	$(BIN)/python -m tests.support.other_pythons $(QUICK) $(ARGS)
 
 need-micromamba:
 	@command -v micromamba >/dev/null || \

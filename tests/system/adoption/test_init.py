@@ -127,7 +127,7 @@ def test_the_commented_settings_are_valid_too(tmp_path):
     (tmp_path / "broker-password").write_text("pw")
     text, count = re.subn(r"(?m)^( *)# (?!tls)([a-z_]+: )", r"\1\2", config.read_text())
     config.write_text(text)
-    assert count == 7
+    assert count == 8
     run("check", config)
     assert not faults("settings", text)
 

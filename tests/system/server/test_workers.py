@@ -56,7 +56,9 @@ def test_a_bug_in_one_filter_does_not_break_the_connection_list():
     harness = FilterHarness("amqp", [])
     accepted = AcceptedClient("1", "amqp", parse_ip(HOST), 1, Endpoint(HOST, 7000), 1)
     with socket.socket() as sock:
-        connection = Connection(SimpleNamespace(context=harness.context), sock, accepted, None)
+        connection = Connection(
+            SimpleNamespace(context=harness.context), sock, accepted, None, None
+        )
         connection._relay = SimpleNamespace(filter=SimpleNamespace(consuming=lambda: 1 / 0))
         assert connection.describe()["consuming"] == []
     assert [each["error"] for each in harness.events("internal_error")] == ["ZeroDivisionError"]
