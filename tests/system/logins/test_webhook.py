@@ -122,7 +122,8 @@ def test_audit_events_of_every_worker_arrive_and_a_stop_sends_the_last(rabbit, w
         assert len(delivered(web)) == 1
         running.process.terminate()
         running.process.wait(60)
-    audit = [each for each in running.events() if each["event"].startswith(("login", "closed"))]
+    audited = ("login", "changed", "closed")
+    audit = [each for each in running.events() if each["event"].startswith(audited)]
     assert delivered(web) == audit
-    assert len(audit) == 4
+    assert len(audit) == 5
     assert "-secret" not in running.log.read_text()
