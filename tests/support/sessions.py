@@ -1,6 +1,5 @@
 """A session with no sockets under it, for driving a filter with plain bytes."""
 
-import math
 import tempfile
 
 import trio
@@ -80,7 +79,6 @@ def settle(filter, work=lambda task: trio.run(task.work)):
             else:
                 task.answer(result)
         elif filter.wake_at <= filter.session.now():
-            filter.wake_at = math.inf
             filter.wake()
         else:
             break

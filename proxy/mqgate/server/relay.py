@@ -365,5 +365,4 @@ class Relay:
                 self.call(self._throttle.wake)
                 self._watch()
             elif filter.wake_at <= session.now():
-                filter.wake_at = math.inf
                 self._call_for_client(filter.wake)

@@ -64,7 +64,7 @@ class RemotingFrontend(Frontend):
         request = None
         while request is None:
             session.memory.hold(0)
-            request = await self._try_login(session, client)
+            request = await self._log_in_by_next_request(session, client)
         try:
             peer, stream = await self._dial(session, request)
         except BrokerUnavailable:
@@ -72,7 +72,7 @@ class RemotingFrontend(Frontend):
             raise
         return RemotingFilter(session, self.shared, peer, "AccessKey" in request.fields), stream
 
-    async def _try_login(self, session: Session, client: Stream) -> Command | None:
+    async def _log_in_by_next_request(self, session: Session, client: Stream) -> Command | None:
         """Read a request. If it logs in, put it back for the filter; if not, answer it."""
         with contextlib.ExitStack() as held:
             frame, body_offset = await self._read_frame(session, client, held)
