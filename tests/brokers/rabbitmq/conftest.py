@@ -13,6 +13,7 @@ from tests.support.gate import gate
 from tests.support.launchers.rabbitmq import (
     ACCOUNT,
     PASSWORD,
+    PLUGIN_PROTOCOLS,
     RELEASE_4,
     rabbitmq,
     with_service_account,
@@ -52,14 +53,16 @@ def authority(tmp_path_factory):
 @pytest.fixture(scope="package")
 def node(tmp_path_factory, authority):
     definitions = with_service_account(parity_cases.definitions())
-    with rabbitmq(tmp_path_factory.mktemp("node"), definitions, tls=authority) as running:
+    folder = tmp_path_factory.mktemp("node")
+    with rabbitmq(folder, definitions, tls=authority, protocols=PLUGIN_PROTOCOLS) as running:
         yield running
 
 
 @pytest.fixture(scope="package")
 def node_4(tmp_path_factory):
     definitions = with_service_account(parity_cases.definitions())
-    with rabbitmq(tmp_path_factory.mktemp("node"), definitions, release=RELEASE_4) as running:
+    folder = tmp_path_factory.mktemp("node")
+    with rabbitmq(folder, definitions, release=RELEASE_4, protocols=PLUGIN_PROTOCOLS) as running:
         yield running
 
 

@@ -22,6 +22,7 @@ BIN = Path("/usr/lib/rabbitmq/bin")
 RELEASE_4 = "4.2.5"
 ACCOUNT = "mqgate"
 PASSWORD = "service-account-pw"
+PLUGIN_PROTOCOLS = ("mqtt", "stomp")
 
 
 def programs(release=None):
@@ -74,11 +75,17 @@ class Node:
         self.upstream = {"address": self.address, "username": ACCOUNT, "password": PASSWORD}
         self.log = home / "console.log"
         self.tls_port = None
+        self.plugin_ports = {}  # by protocol
         self.process = None
         self.distribution_port = free_port(3)  # then epmd's, then rabbitmqctl's
         self.epmd_port = self.distribution_port + 1
         self.name = f"test{self.distribution_port}@localhost"
         self._running = contextlib.ExitStack()
+
+    def upstream_for(self, protocol):
+        """The `upstream:` of a listener of this protocol."""
+        port = self.port if protocol == "amqp" else self.plugin_ports[protocol]
+        return {**self.upstream, "address": f"{self.host}:{port}"}
 
     def start(self):
         self.process = self._running.enter_context(
@@ -117,6 +124,8 @@ class Node:
         return subprocess.run(probe, capture_output=True).returncode == 0
 
     def _listening(self):
+        if not all(self._accepts(self.host, port) for port in self.plugin_ports.values()):
+            return False
         if self.prefix:
             return self._accepts(self.host, self.port)
         with contextlib.suppress(OSError), socket.create_connection((self.host, self.port), 2) as s:
@@ -165,6 +174,7 @@ def rabbitmq(
     tls=None,
     config="",
     plugins=(),
+    protocols=(),
     prefix=(),
     release=None,
 ):
@@ -173,6 +183,7 @@ def rabbitmq(
     `definitions` are as `rabbitmqctl export_definitions` writes them, and by default hold only
     the service account. `tls` is the paths of a CA, a certificate and its key, served on
     `node.tls_port`. `config` is more of rabbitmq.conf, and may name the listener itself.
+    `protocols` are those of `PLUGIN_PROTOCOLS` to serve as well, on `node.plugin_ports`.
     `prefix` goes before each command, such as `["ip", "netns", "exec", "pod"]`.
     `release` is a version on conda-forge, such as `RELEASE_4`, in place of Debian's.
     """
@@ -188,6 +199,10 @@ def rabbitmq(
     # With no listener of its own, RabbitMQ would open port 5672 on every interface.
     if not any(line.strip().startswith("listeners.tcp") for line in config.splitlines()):
         settings["listeners.tcp.1"] = node.address
+    for protocol in protocols:
+        node.plugin_ports[protocol] = free_port()
+        settings[f"{protocol}.listeners.tcp.1"] = f"{host}:{node.plugin_ports[protocol]}"
+        plugins = (*plugins, f"rabbitmq_{protocol}")
     if tls:
         node.tls_port = free_port()
         settings["listeners.ssl.1"] = f"{host}:{node.tls_port}"
