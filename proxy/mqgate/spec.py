@@ -41,6 +41,10 @@ class ProtocolSpec:
     listen_port: int  # where `init` has mqgate listen
     server: str = "broker"  # what `upstream.address` points at
     starter_settings: str = ""  # comment lines that `init` adds after the listener
+    # A subclass of `config.fields.Model` for the listener's `options`. Each key has a default.
+    options: str | None = None
+    # Set if it can run over WebSocket: the subprotocols that clients ask for, the best first.
+    websocket_subprotocols: tuple[str, ...] = ()
 
     mechanisms: tuple[str, ...] = ("PLAIN",)  # offered unless the listener names its own
     sasl: bool = False  # whether it can carry any SASL mechanism

@@ -12,7 +12,9 @@ import pytest
 from mqgate import __file__ as package_file
 from mqgate.cli.check import warnings_of
 from mqgate.config import load
+from mqgate.config.fields import Count, Model
 from mqgate.diagnostics import ConfigError
+from mqgate.editing.schemas import schema_text
 from mqgate.policy import KINDS
 from mqgate.runtime.frontend import Frontend, frontend_class
 from mqgate.spec import broker_specs, protocol_names
@@ -26,6 +28,13 @@ UPSTREAM = {"address": "127.0.0.1:1"}
 ALSO_STOMP = replace(TOY, protocols={"stomp": TOY.protocols["line"]})
 SECOND_DEFAULT = replace(TOY, protocols={"stomp": replace(TOY.protocols["line"], default=True)})
 SECOND_KAFKA = replace(TOY, name="kafka")
+WITH_OPTIONS = replace(
+    TOY, protocols={"line": replace(TOY.protocols["line"], options=f"{__name__}:Options")}
+)
+
+
+class Options(Model):
+    retries: Count = 3
 
 
 def loaded(folder, rules=(), **listener):
@@ -52,6 +61,20 @@ def test_reading_the_registry_imports_no_frontend():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     inside = {each.split(".")[3] for each in modules if re.match(r"mqgate\.brokers\.\w+\.", each)}
     assert inside == {"spec", "starter"}
+
+
+def test_a_listeners_options_are_read_by_its_protocols_model(tmp_path):
+    toy = {"protocol": "line", "broker_type": "toy"}
+    with installing(tmp_path, "WITH_OPTIONS"):
+        assert loaded(tmp_path, **toy).listeners["line"].options.retries == 3
+        assert (
+            loaded(tmp_path, **toy, options={"Retries": 5}).listeners["line"].options.retries == 5
+        )
+        assert '"retries"' in schema_text("settings")
+        with pytest.raises(ConfigError, match=r"mqgate.yaml:\d+: .*'retrys'; did you mean"):
+            loaded(tmp_path, **toy, options={"retrys": 5})
+        with pytest.raises(ConfigError, match="amqp on rabbitmq has no options"):
+            loaded(tmp_path, protocol="amqp", options={"retries": 5})
 
 
 def test_a_protocol_that_two_brokers_offer_keeps_its_default(tmp_path):
@@ -136,7 +159,7 @@ def test_no_file_of_the_core_names_a_broker_or_a_protocol():
     found = []
     for path in [*SOURCE.rglob("*.py"), *(SOURCE / "admin" / "page").iterdir()]:
         place = path.relative_to(SOURCE)
-        if place.parts[0] in ("brokers", "wire"):
+        if place.parts[0] in ("brokers", "protocols", "wire"):
             continue
         texts = _code_strings(path) if path.suffix == ".py" else path.read_text().splitlines()
         if place == Path("identity/hashes.py"):  # the users file's hash schemes are a stored format

@@ -1,5 +1,6 @@
 """One entry under `listeners`."""
 
+import pkgutil
 import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -8,8 +9,12 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    GetPydanticSchema,
     PlainValidator,
+    TypeAdapter,
+    ValidationInfo,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
@@ -83,6 +88,12 @@ def _registered(names: Callable[[], Collection[str]]) -> BeforeValidator:
 
 def _listed_in_schema(names: Callable[[], Collection[str]]) -> Callable[[dict[str, Any]], None]:
     return lambda schema: schema.update(enum=sorted(names()))
+
+
+def _options_in_schema(_core: Any, describe: Any) -> dict[str, Any]:
+    specs = (each for broker in broker_specs().values() for each in broker.protocols.values())
+    models = map(pkgutil.resolve_name, sorted({spec.options for spec in specs if spec.options}))
+    return {"anyOf": [describe(TypeAdapter(model).core_schema) for model in models]}
 
 
 Bindable = Annotated[Address, AfterValidator(_bindable)]
@@ -172,6 +183,25 @@ class Listener(Model):
     broker_ports: BrokerPorts | None = None
     sidecars: Text | None = None
     refuse_clients: Many[BarredClient] = Field((), description="Client software to turn away.")
+    # An instance of the model that `ProtocolSpec.options` names, or None if it names none.
+    options: Annotated[Any, GetPydanticSchema(get_pydantic_json_schema=_options_in_schema)] = Field(
+        None, validate_default=True, description="The protocol's own settings."
+    )
+
+    @field_validator("options")
+    @classmethod
+    def _read_options(cls, written: object, info: ValidationInfo) -> object:
+        try:
+            protocol = info.data["protocol"]
+            broker = broker_for(protocol, info.data["named_broker_type"])
+        except (KeyError, ValueError):
+            return None  # that fault is reported by itself
+        if model := broker.protocols[protocol].options:
+            written = {} if written is None else written
+            return pkgutil.resolve_name(model).model_validate(written, context=info.context)
+        if written is not None:
+            raise ValueError(f"{protocol} on {broker.name} has no options")
+        return None
 
     @property
     def broker_spec(self) -> BrokerSpec:

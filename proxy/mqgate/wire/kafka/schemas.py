@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from mqgate.wire.kafka.extra_schemas import EXTRA_SCHEMAS, Json
+from mqgate.wire.kafka.extra_schemas import EXTRA_SCHEMAS
+from mqgate.wire.kafka.extra_schemas.notation import Json
 
 # The `struct` format of each type of a fixed size.
 FIXED_FORMATS = {
