@@ -1,6 +1,16 @@
-"""Kafka's StandardAuthorizer and mqgate, with the same ACLs imported, give the same answers."""
+"""Kafka's StandardAuthorizer and mqgate, with the same ACLs imported, give the same answers.
 
+Each `parity_*.py` beside this file has `CASES`: by API, a function of the version and of `names`
+that gives the requests to send. It may also have:
+
+- `ACLS`, `UNSTABLE` and `EXEMPT`, which are added to those below;
+- `prepare(direct, is_current)`, which runs after the one below;
+- `normalize(api, answer)`, which blanks in place what differs between any two answers.
+"""
+
+import importlib
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,12 +19,22 @@ from mqgate.brokers.kafka.importer import convert
 from mqgate.brokers.kafka.protocol.apis import APIS
 from mqgate.wire.kafka.schemas import Record
 from tests.brokers.kafka.conftest import NAMES, listener
-from tests.brokers.kafka.parity_cases import CASES, each
+from tests.brokers.kafka.parity_cases import each
 from tests.brokers.kafka.wire import CLUSTER, GROUP, TOPIC, TRANSACTION, Wire
 from tests.support.gate import gate
 from tests.support.java import JAVA, run_tool
 from tests.support.launchers.kafka import CURRENT, PREVIOUS, classpath
 from tests.support.processes import eventually
+
+MODULES = {
+    path.stem: importlib.import_module(f"{__package__}.{path.stem}")
+    for path in sorted(Path(__file__).parent.glob("parity_*.py"))
+}
+
+
+def from_modules(name):
+    return [getattr(module, name) for module in MODULES.values() if hasattr(module, name)]
+
 
 KINDS = (TOPIC, GROUP, TRANSACTION)
 ACLS = [
@@ -36,7 +56,7 @@ ACLS = [
 UNSTABLE = {
     *("error_message", "host", "port", "base_offset", "usable_bytes", "high_watermark"),
     *("current_voters", "observers"),
-}
+}.union(*from_modules("UNSTABLE"))
 LOGINS = {"SaslHandshake", "SaslAuthenticate", "ApiVersions"}
 # Where the broker itself gives no proper answer, and mqgate gives the usual denial.
 EXEMPT = {
@@ -79,6 +99,8 @@ def prepare(direct, is_current):
             topic_partitions=[],
         )
         assert joined.error_code == 0
+    for prepare_more in from_modules("prepare"):
+        prepare_more(direct, is_current)
     return {topic.name: topic.topic_id for topic in direct.ask("Metadata", 12, topics=None).topics}
 
 
@@ -87,7 +109,7 @@ def sides(request, tmp_path_factory):
     cluster = request.getfixturevalue(request.param)
     folder = tmp_path_factory.mktemp("parity")
     with Wire(cluster.port) as direct:
-        direct.add_acls(ACLS)
+        direct.add_acls([acl for acls in (ACLS, *from_modules("ACLS")) for acl in acls])
         ids = prepare(direct, cluster.version == CURRENT)
     tool = [*JAVA, "-cp", classpath(), "org.apache.kafka.tools.AclCommand"]
     listing = folder / "acls.txt"
@@ -115,27 +137,36 @@ def ask(port, user, wires, api, version, fields):
     elif api == "CreateTopics":
         for topic in answer.topics:
             topic.topic_id = bool(topic.topic_id)
+    for normalize in from_modules("normalize") if answer else ():
+        normalize(api, answer)
     return comparable(answer)
 
 
 def test_every_api_has_cases():
-    assert {api.name for api in APIS.values()} == CASES.keys() | LOGINS
+    assert {api.name for api in APIS.values()} == LOGINS.union(*from_modules("CASES"))
 
 
-def test_every_advertised_version_answers_as_kafka_does(sides):
+@pytest.mark.parametrize("module", MODULES)
+def test_every_advertised_version_answers_as_kafka_does(sides, module):
     cluster, running, ids = sides
+    cases = MODULES[module].CASES
+    tables = (EXEMPT, *from_modules("EXEMPT"))
+    exempt = {pair for table in tables for pair in table.get(cluster.version, ())}
     with Wire(running.port) as wire:
         advertised = wire.ask("ApiVersions", 3).api_keys
     assert len(advertised) > 40
     wires, differences = {}, {}
     for entry in advertised:
         api = APIS[entry.api_key].name
-        for version in range(entry.min_version, entry.max_version + 1) if api in CASES else ():
-            for user in () if (api, version) in EXEMPT[cluster.version] else NAMES:
+        for version in range(entry.min_version, entry.max_version + 1) if api in cases else ():
+            for user in () if (api, version) in exempt else NAMES:
                 names = SimpleNamespace(
-                    ids=ids, is_admin=user == "admin", is_current=cluster.version == CURRENT
+                    ids=ids,
+                    user=user,
+                    is_admin=user == "admin",
+                    is_current=cluster.version == CURRENT,
                 )
-                for fields in CASES[api](version, names):
+                for fields in cases[api](version, names):
                     kafka = (cluster.nodes[0].sasl_port, user, wires, api, version, fields)
                     theirs, ours = ask(*kafka), ask(running.port, *kafka[1:])
                     # The broker's own timers, such as a member's session, may fire between the

@@ -170,6 +170,23 @@ class Call:
         found = {node: cluster.advertised_address(node, dialled) for node in set(nodes)}
         return {node: address for node, address in found.items() if address}
 
+    async def with_advertised_addresses(
+        self, brokers: list[Message], id_field: str = "node_id"
+    ) -> list[Message]:
+        """These entries with mqgate's `host` and `port`, less the brokers that have none here."""
+        if not brokers:
+            return []
+        addresses = await self.advertised_addresses([getattr(each, id_field) for each in brokers])
+        reachable = [broker for broker in brokers if getattr(broker, id_field) in addresses]
+        for broker in reachable:
+            broker.host, broker.port = addresses[getattr(broker, id_field)]
+        return reachable
+
+    async def rewrite_leader_hints(self, response: Message) -> Message:
+        """`response`, with mqgate's addresses in the `node_endpoints` of its new leaders."""
+        response.node_endpoints = await self.with_advertised_addresses(response.node_endpoints)
+        return response
+
     # The rules
 
     def limit_repeats(self, names: Iterable[Hashable]) -> None:

@@ -4,13 +4,14 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
+from uuid import UUID
 
 import trio
 
 from mqgate.addresses import Endpoint
 from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.brokers.kafka.state import KafkaBroker
-from mqgate.caches import BoundedDict
+from mqgate.caches import BoundedDict, FairTable
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.router import AddressScheme, BrokerRouter
@@ -19,6 +20,7 @@ from mqgate.transport.stream import Stream
 from mqgate.wire.kafka.codec import Message
 
 _MAX_ACCOUNTS = 4096
+MAX_TOPIC_IDS = 20_000  # past this, a name is forgotten and looked up again
 _VERSIONS_SECONDS = 10.0
 # However many clients are waiting, the broker is asked no more often than this.
 _RETRY_SECONDS = 0.5
@@ -39,6 +41,8 @@ class Cluster:
         # `auto.create.topics.enable`, None if the broker will not say; and until when to trust it.
         # By account, since not each may read it.
         self.creates_topics = BoundedDict[str | None, tuple[bool | None, float]](_MAX_ACCOUNTS)
+        # A topic's name and until when to use it, by account and id. See `topic_ids`.
+        self.topic_names = FairTable[tuple[str | None, UUID], tuple[str, float]](MAX_TOPIC_IDS)
         # The response or why there is none, and until when to use it.
         self._versions: dict[Endpoint | None, tuple[Message | str, float]] = {}
         self._versions_locks: defaultdict[Endpoint | None, trio.Lock] = defaultdict(trio.Lock)

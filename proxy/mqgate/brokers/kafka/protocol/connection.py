@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from uuid import UUID
 
 from mqgate.brokers.kafka.open_transactions import ReadRules
 from mqgate.brokers.kafka.protocol.cluster import Cluster
@@ -38,7 +39,9 @@ Waiter = int | PendingFetch | Pending[Chunk]
 class ConnectionState:
     __slots__ = (
         "cluster",
+        "failed_look_ups",
         "filter",
+        "next_look_up_at",
         "own_account",
         "pending",
         "read_rules",
@@ -68,6 +71,9 @@ class ConnectionState:
         self.writable_transactions: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
         # For the table of open transactions, by the session's generation.
         self.read_rules: BoundedDict[int, ReadRules] = session.verdict_map(1)
+        # For `topic_ids`: the ids that were last left without a name, and whether each exists.
+        self.failed_look_ups: dict[UUID, bool] = {}
+        self.next_look_up_at = 0.0
 
 
 def cache_name(cache: BoundedSet[bytes], name: bytes) -> None:

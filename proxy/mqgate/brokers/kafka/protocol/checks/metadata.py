@@ -31,16 +31,6 @@ def _topic_denied(topic: Message) -> Fields:
     return {"name": topic.name, "error_code": codes.TOPIC_DENIED}
 
 
-async def _with_advertised_addresses(
-    call: Call, brokers: list[Message], id_field: str
-) -> list[Message]:
-    addresses = await call.advertised_addresses([getattr(broker, id_field) for broker in brokers])
-    reachable = [broker for broker in brokers if getattr(broker, id_field) in addresses]
-    for broker in reachable:
-        broker.host, broker.port = addresses[getattr(broker, id_field)]
-    return reachable
-
-
 async def _ask_metadata(call: Call, request: Message) -> Message:
     """Naming a missing topic creates it with the account's rights, unless told not to."""
     version = call.versions.nearest("Metadata", max(call.version, _FIRST_WITH_CREATION_FLAG))
@@ -116,7 +106,7 @@ async def metadata(call: Call, request: Message) -> Message:
     theirs = response.cluster_authorized_operations
     response.cluster_authorized_operations = await call.operations(theirs, "cluster")
     call.cluster.learn(response.brokers)
-    response.brokers = await _with_advertised_addresses(call, response.brokers, "node_id")
+    response.brokers = await call.with_advertised_addresses(response.brokers)
     return response
 
 
@@ -195,7 +185,7 @@ async def describe_cluster(call: Call, request: Message) -> Message:
     response = await call.forward(request)
     theirs = response.cluster_authorized_operations
     response.cluster_authorized_operations = await call.operations(theirs, "cluster")
-    response.brokers = await _with_advertised_addresses(call, response.brokers, "broker_id")
+    response.brokers = await call.with_advertised_addresses(response.brokers, "broker_id")
     return response
 
 
