@@ -26,6 +26,7 @@ def broker(version, tmp_path_factory):
         version,
         inside=SERVICE_ONLY,
         connector='updateClusterClients="true" rebalanceClusterClients="true"',
+        mqtt=True,
     ) as running:
         yield running
 

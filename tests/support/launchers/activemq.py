@@ -25,10 +25,18 @@ XML = """<?xml version="1.0" encoding="UTF-8"?>
     <transportConnectors>
       <transportConnector name="openwire" uri="tcp://{host}:{openwire}" {connector}/>
       <transportConnector name="stomp" uri="stomp://{host}:{stomp}"/>
+      {mqtt}
     </transportConnectors>
   </broker>
 </beans>
 """
+MQTT_CONNECTORS = """
+      <transportConnector name="mqtt" uri="mqtt://{host}:{mqtt}"/>
+      <transportConnector name="mqtt-virtual"
+          uri="mqtt://{host}:{virtual}?transport.subscriptionStrategy={strategy}"/>
+"""
+VIRTUAL_STRATEGY = "mqtt-virtual-topic-subscriptions"
+MQTT_CODEC = "org.fusesource.mqtt-client:mqtt-client:1.16"  # which Debian's package leaves out
 
 
 def classpath(version="5.17"):
@@ -41,7 +49,7 @@ def classpath(version="5.17"):
             "org.slf4j:slf4j-simple:1.7.36",
         )
     if version == "6":
-        parts = ("broker", "spring", "stomp", "kahadb-store", "openwire-legacy")
+        parts = ("broker", "spring", "stomp", "mqtt", "kahadb-store", "openwire-legacy")
         fetched = jars(
             *(f"org.apache.activemq:activemq-{part}:{RELEASE_6}" for part in parts),
             # What the distribution adds to these.
@@ -61,10 +69,12 @@ def classpath(version="5.17"):
 
 
 class Broker:
-    def __init__(self, folder, version, ports, java):
+    def __init__(self, folder, version, ports, java, mqtt):
         self.folder = folder
         self.version = version
         self.openwire_port, self.stomp_port = ports
+        self.mqtt_port = free_port() if mqtt else None
+        self.virtual_mqtt_port = free_port() if mqtt else None  # with `VIRTUAL_STRATEGY`
         self.config = folder / "activemq.xml"
         self.log = folder / "activemq.log"
         self.process = None
@@ -72,20 +82,26 @@ class Broker:
         self._stack = contextlib.ExitStack()
 
     def address(self, protocol):
-        return f"{HOST}:{self.stomp_port if protocol == 'stomp' else self.openwire_port}"
+        ports = {"stomp": self.stomp_port, "mqtt": self.mqtt_port}
+        return f"{HOST}:{ports.get(protocol, self.openwire_port)}"
 
     def listener(self, protocol, **upstream):
         """The settings of a listener in front of this broker."""
-        return {"protocol": protocol, "upstream": {"address": self.address(protocol), **upstream}}
+        upstream = {"address": self.address(protocol), **upstream}
+        named = {"broker_type": "activemq"} if protocol == "mqtt" else {}
+        return {"protocol": protocol, **named, "upstream": upstream}
 
     def start(self):
         self.log.write_text("")
         places = ("activemq.home", "activemq.base", "java.io.tmpdir")
+        path = compiled(classpath(self.version), MAIN)
+        if self.mqtt_port and self.version == "5.17":
+            path += f":{jars(MQTT_CODEC)}"
         argv = [
             *self._java,
             "-Djava.net.preferIPv4Stack=true",
             *(f"-D{place}={self.folder}" for place in places),
-            *("-cp", compiled(classpath(self.version), MAIN)),
+            *("-cp", path),
             *(MAIN.stem, f"xbean:file:{self.config}"),
         ]
         self.process = self._stack.enter_context(
@@ -111,17 +127,25 @@ def activemq(
     attributes='persistent="false"',
     connector="",
     ports=None,
+    mqtt=False,
     prefix=(),
     java=(*JAVA, "-Xmx256m"),
 ):
     """Run a broker, unsecured unless `inside`, the XML within `<broker>`, has plugins.
 
     `attributes` go on `<broker>` and `connector` on the OpenWire connector. `ports` is the
-    OpenWire and the STOMP port, and `prefix` a command to run the broker under.
+    OpenWire and the STOMP port, and `prefix` a command to run the broker under. `mqtt` adds the
+    MQTT connectors.
     """
     folder = Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    broker = Broker(folder, version, ports or (free_port(), free_port()), [*prefix, *java])
+    broker = Broker(folder, version, ports or (free_port(), free_port()), [*prefix, *java], mqtt)
+    mqtt_connectors = MQTT_CONNECTORS.format(
+        host=HOST,
+        mqtt=broker.mqtt_port,
+        virtual=broker.virtual_mqtt_port,
+        strategy=VIRTUAL_STRATEGY,
+    )
     broker.config.write_text(
         XML.format(
             attributes=attributes,
@@ -130,6 +154,7 @@ def activemq(
             host=HOST,
             openwire=broker.openwire_port,
             stomp=broker.stomp_port,
+            mqtt=mqtt_connectors if mqtt else "",
         )
     )
     broker.start()
