@@ -2,10 +2,11 @@
 
 import pytest
 
-from mqgate.brokers.activemq import marks, state
+from mqgate.brokers.activemq import marks, sibling, state
 from mqgate.brokers.activemq.client_ids import Durables, choose
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.openwire.transactions import TransactionStep
+from mqgate.config import load
 from mqgate.errors import ProtocolError
 from mqgate.runtime.broker import Brokers
 from mqgate.wire.openwire.codec import encode
@@ -14,6 +15,7 @@ from tests.brokers.activemq import test_stomp_filter as stomp
 from tests.brokers.activemq.commands import command, local, message, openwire_filter, stomp_filter
 from tests.brokers.activemq.environment import RULES, USERS
 from tests.brokers.activemq.test_openwire_filter import CONNECTION, say
+from tests.support.gate import write_files
 from tests.support.sessions import FilterHarness
 
 NO_WRITING = [*RULES, {"users": "alice", "deny": "write", "queue": "open.a"}]
@@ -130,15 +132,21 @@ def test_listeners_share_what_they_know_by_upstream_and_not_by_label():
     assert owners(Brokers(), "a:1") is not first
 
 
-def test_a_stomp_listener_tries_the_serving_openwire_listeners_of_its_host():
-    brokers, own = Brokers(), context_of("stomp", "a:3")
-    first, second, remote, removed = (
-        context_of("openwire", to) for to in ("a:1", "a:2", "b:1", "a:4")
-    )
-    removed.snapshot = own.snapshot
-    for context in (first, second, remote, removed):
-        attach(brokers, context)
-    assert attach(brokers, own).openwire_on_host_of(own.listener) == [first, second]
+def test_a_listener_tries_the_openwire_listeners_of_its_host_that_have_an_account(tmp_path):
+    upstreams = {
+        "own": ("stomp", {"address": "a:3"}),
+        "first": ("openwire", {"address": "a:1"}),
+        "second": ("openwire", {"address": "a:2"}),
+        "remote": ("openwire", {"address": "b:1"}),
+        "no-account": ("openwire", {"address": "a:4", "login": "client"}),
+    }
+    listeners = [
+        {"name": name, "protocol": protocol, "upstream": upstream}
+        for name, (protocol, upstream) in upstreams.items()
+    ]
+    snapshot = load(write_files(tmp_path, listeners, {}, []))
+    found = sibling.candidates(snapshot, snapshot.listeners["own"])
+    assert [each.name for each in found] == ["first", "second"]
 
 
 @pytest.mark.parametrize("listed", [None, [], [(b"a", "alice"), (b"b", "bob"), (b"", None)]])

@@ -8,7 +8,6 @@ from mqgate.brokers.activemq.transaction import OpenTransaction
 from mqgate.caches import RecentDict
 from mqgate.config import Listener
 from mqgate.runtime.broker import Broker
-from mqgate.runtime.listener_context import ListenerContext
 
 MAX_IDS_PER_USER = 1000
 MAX_IDS = 50_000
@@ -83,19 +82,3 @@ class ActiveMqBroker(Broker):
         for address in addresses:
             known.setdefault(address, owners)
         return owners
-
-    def openwire_on_host_of(self, listener: Listener) -> list[ListenerContext]:
-        """The OpenWire listeners that share an upstream host with `listener`.
-
-        Left out are one that has no service account, and one that a reload has removed and that
-        is only draining its connections.
-        """
-        hosts = {address.host for address in listener.upstream.address}
-        return [
-            context
-            for context in self.contexts
-            if context.listener.protocol == "openwire"
-            and has_service_account(context.listener)
-            and context.listener == context.snapshot.listeners.get(context.listener.name)
-            and any(address.host in hosts for address in context.listener.upstream.address)
-        ]

@@ -16,12 +16,11 @@ from mqgate.brokers.activemq.frontend import (
     typed_parts,
 )
 from mqgate.brokers.activemq.openwire import upstream as openwire
-from mqgate.brokers.activemq.openwire.durables import DurableLister
+from mqgate.brokers.activemq.sibling import Sibling
 from mqgate.brokers.activemq.state import has_service_account
 from mqgate.brokers.activemq.stomp import dialect, names, upstream
 from mqgate.brokers.activemq.stomp.commands import as_java, as_stomp
 from mqgate.brokers.activemq.stomp.filter import StompFilter
-from mqgate.brokers.activemq.stomp.sibling import Sibling
 from mqgate.errors import BrokerUnavailable, ProtocolError, Refused
 from mqgate.policy import Request
 from mqgate.runtime.broker import Brokers
@@ -46,8 +45,7 @@ _HEART_BEAT = re.compile(rb"(\d{1,15}) *, *(\d{1,15})")
 class StompFrontend(ActiveMqFrontend):
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         super().__init__(context, brokers)
-        self._sibling = Sibling(context, self.broker)
-        self._durables = DurableLister()
+        self._sibling = Sibling(context, upstream.is_same_broker)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         receipt = None
@@ -124,7 +122,7 @@ class StompFrontend(ActiveMqFrontend):
         return broker, answer, client_id
 
     async def openwire_context(self) -> ListenerContext | None:
-        return await self._sibling.find() if has_service_account(self.context.listener) else None
+        return await self._sibling.find()
 
     async def watch(self, caught_up: Callable[[], None]) -> None:
         if not has_service_account(self.context.listener):
@@ -135,8 +133,7 @@ class StompFrontend(ActiveMqFrontend):
             await upstream.watch(self.context, self.catalog, caught_up)
 
     async def list_durables(self) -> Durables | None:
-        context = await self.openwire_context()
-        return await self._durables.fetch(context, context.account) if context else None
+        return await self._sibling.list_durables()
 
     async def log_in_on(self, stream: Stream, account: Account) -> None:
         await upstream.log_in(stream, account)

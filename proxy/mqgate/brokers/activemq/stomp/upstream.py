@@ -8,6 +8,7 @@ import trio
 from mqgate.brokers.activemq.catalog import Catalog
 from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.brokers.activemq.faults import AccountRefused, NoAdvisories, not_classic
+from mqgate.brokers.activemq.openwire.upstream import ControlConnection
 from mqgate.brokers.activemq.stomp import dialect
 from mqgate.errors import BrokerUnavailable, Disconnected
 from mqgate.runtime.listener_context import ListenerContext
@@ -70,7 +71,9 @@ async def log_out(stream: Stream) -> None:
     await stream.read_until(b"\0", _MAX_FRAME_BYTES)
 
 
-async def has_temporary_queue(context: ListenerContext, name: bytes) -> bool:
+async def is_same_broker(context: ListenerContext, other: ControlConnection) -> bool:
+    """Only one broker has a temporary queue that was just made."""
+    name = (await other.create_queue())["name"]
     send = {b"destination": b"/remote-temp-queue/" + name, b"receipt": b"sent"}
     async with context.connect() as stream:
         await log_in(stream, context.account)
