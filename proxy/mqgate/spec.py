@@ -79,6 +79,17 @@ class WildcardSyntax(NamedTuple):
     many: str  # the marker for any number of words
 
 
+class FilterSyntax(NamedTuple):
+    """How the broker names an MQTT topic, for patterns such as `{mqtt: "site/+/#"}`."""
+
+    protocol: str  # which is also the key between those braces
+    key: str  # of the rule: a kind, or `routing_key`. No two brokers have the same.
+    swaps: tuple[str, str]  # characters in a topic, and what each becomes
+    beside: str = ""  # what else such a rule needs, as YAML that ends in a comma and a space
+    # Regexes and their replacements, for topics that the broker may be set to spell otherwise.
+    respellings: tuple[tuple[str, str], ...] = ()
+
+
 class GeneratedName(NamedTuple):
     """A part of a name that the broker or its clients make up, and that `learn` leaves open."""
 
@@ -113,6 +124,7 @@ class BrokerSpec:
     ignores_name_case: bool = False  # whether it always takes the user `ALICE` for `alice`
     has_declarers: bool = False  # whether a request can be `by_declarer`
     wildcard_syntax: WildcardSyntax | None = None
+    filter_syntax: FilterSyntax | None = None
     # By kind: what clients write before a name, and the rules do not.
     address_prefixes: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     generated_prefixes: tuple[str, ...] = ()  # the broker makes up all that follows one of these

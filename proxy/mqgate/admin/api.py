@@ -12,6 +12,7 @@ from mqgate.admin.access import LISTENER
 from mqgate.admin.http import JSON, HttpError, HttpRequest, HttpResponse
 from mqgate.admin.readiness import Readiness
 from mqgate.admin.recent import RecentDenials, TrafficHistory
+from mqgate.config.topic_filters import with_typed_filters_read
 from mqgate.diagnostics import did_you_mean
 from mqgate.policy import KINDS, Request, Subject, explain
 from mqgate.policy.rule import CONNECT
@@ -179,5 +180,6 @@ def _access_query(query: dict[str, str]) -> AccessQuery:
         raise ValueError(f"give {', '.join(missing)}")
     name = query["name"] if "name" in needed else ""
     request = Request(action, kind, name, query.get("vhost"), query.get("routing_key"))
+    request = with_typed_filters_read(request, query["user"])
     address = parse_ip(query["from"]) if "from" in query else None
     return AccessQuery(query["user"], request, address, query.get("listener"))

@@ -37,7 +37,8 @@ def explain(
 ) -> None:
     """Say whether a user may do something, and which rule decides. Exits 0 for allow, 1 for deny.
 
-    `connect` takes no KIND, and `cluster` no NAME.
+    `connect` takes no KIND, and `cluster` no NAME. A topic or a routing key may be
+    typed as MQTT has it: '{mqtt: site/+/#}'.
     """
     snapshot = load(config)
     request = request._replace(by_declarer=declarer)

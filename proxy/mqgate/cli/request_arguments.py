@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from mqgate.addresses import parse_ip
+from mqgate.config.topic_filters import with_typed_filters_read
 from mqgate.policy import Request
 from mqgate.policy.rule import CONNECT
 
@@ -40,6 +41,7 @@ def request_arguments(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("give ACTION KIND NAME, as in: write queue orders")
         request = Request(action, kind, "" if kind == "cluster" else name or "", vhost, routing_key)
         try:
+            request = with_typed_filters_read(request, others.get("user"))
             command(request=request, address=parse_ip(address) if address else None, **others)
         except ValueError as error:
             raise click.UsageError(str(error)) from None

@@ -8,7 +8,7 @@ import click
 
 from mqgate.cli import common
 from mqgate.cli.common import TEXT, config_option, file_option, json_option
-from mqgate.config import Snapshot, load
+from mqgate.config import Snapshot, load, topic_filters
 from mqgate.config.document import Document
 from mqgate.config.loader import LoadResult
 from mqgate.config.rules_file import read_rules
@@ -139,7 +139,10 @@ def _entry(options: dict[str, Any]) -> dict[str, object]:
         lists[key] = [word.strip().lower() for each in options[key] for word in each.split(",")]
     lists["cluster"] = ["*"] if options["cluster"] else []
     for key in (*_NAMED, "routing_key"):
-        lists[key] = [{forms[0]: each} if forms else each for each in options[key]]
+        lists[key] = [
+            {forms[0]: each} if forms else topic_filters.typed(each) or each
+            for each in options[key]
+        ]
     lists |= {key: options[key] for key in ("vhost", "brokers", "listeners", "from", "not_from")}
     entry = {
         "name": options["name"],

@@ -4,9 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    GetPydanticSchema,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
 from mqgate.addresses import IPAddress, parse_ip
+from mqgate.config import topic_filters
 from mqgate.config.document import Document, KeyPath, NestedErrors
 from mqgate.config.fields import (
     ANY_SCALAR,
@@ -56,19 +65,41 @@ class RulesFile:
     quotas: tuple[QuotaEntry, ...] = ()
 
 
-def _pattern(value: object) -> Pattern:
-    pattern = Pattern(value) if isinstance(value, str) else None
+def _patterns(value: object, info: ValidationInfo) -> list[Pattern]:
+    """One pattern, or for an MQTT filter, one for each way in which the broker may spell it."""
+    patterns = [Pattern(value)] if isinstance(value, str) else []
     if isinstance(value, dict) and len(value) == 1:
         [(key, text)] = value.items()
         form = next((form for form in _FORMS if form == key.lower()), None)
-        if form is None:
-            hint = did_you_mean(key, _FORMS) or "; expected regex or literal"
+        if form is None and key.lower() not in topic_filters.forms():
+            forms = (*_FORMS, *topic_filters.forms())
+            hint = did_you_mean(key, forms) or f"; expected {' or '.join(forms)}"
             raise ValueError(f"unknown key {key!r}{hint}")
-        pattern = Pattern(text, form) if isinstance(text, str) else None
-    if pattern is None:
+        if isinstance(text, str) and form:
+            patterns = [Pattern(text, form)]
+        elif isinstance(text, str):
+            patterns = topic_filters.patterns(key.lower(), text, str(info.field_name))
+    if not patterns:
         raise ValueError('expected a pattern, {regex: "..."} or {literal: "..."}')
-    pattern.check()
-    return pattern
+    for pattern in patterns:
+        pattern.check()
+    return patterns
+
+
+def _flattened(lists: tuple[list[Pattern], ...]) -> tuple[Pattern, ...]:
+    return tuple(pattern for each in lists for pattern in each)
+
+
+def _tested_name(value: object, info: ValidationInfo) -> str:
+    """It may be empty."""
+    if isinstance(value, dict) and len(value) == 1:
+        [(key, text)] = value.items()
+        if key.lower() in topic_filters.forms() and isinstance(text, str):
+            user = info.data.get("user")
+            return topic_filters.name(key.lower(), text, str(info.field_name), user)
+    if not isinstance(value, str):
+        raise ValueError("expected a single value; put one that holds [ or { in quotes")
+    return value
 
 
 def _name(value: object) -> str:
@@ -90,25 +121,31 @@ def _cluster(text: str) -> Pattern:
     return _EVERYTHING
 
 
-def _text_or(*forms: str) -> WithJsonSchema:
-    objects = (
-        {
-            "type": "object",
-            "properties": {form: ANY_SCALAR},
-            "required": [form],
-            "additionalProperties": False,
-        }
-        for form in forms
-    )
-    return WithJsonSchema({"anyOf": [ANY_SCALAR, *objects]})
+def _text_or(*forms: str, filters: bool = False) -> GetPydanticSchema:
+    def schema(*_: object) -> dict[str, Any]:
+        objects = (
+            {
+                "type": "object",
+                "properties": {form: ANY_SCALAR},
+                "required": [form],
+                "additionalProperties": False,
+            }
+            for form in (*forms, *(topic_filters.forms() if filters else ()))
+        )
+        return {"anyOf": [ANY_SCALAR, *objects]}
+
+    return GetPydanticSchema(get_pydantic_json_schema=schema)
 
 
 _RULE_ACTIONS = (*_ACTIONS, ALL)
 Actions = Many[Annotated[str, one_of(_RULE_ACTIONS), WithJsonSchema({"enum": [*_RULE_ACTIONS]})]]
-Patterns = Many[Annotated[Pattern, PlainValidator(_pattern), _text_or(*_FORMS)]]
+Patterns = Annotated[
+    Many[Annotated[Pattern, PlainValidator(_patterns), _text_or(*_FORMS, filters=True)]],
+    AfterValidator(_flattened),
+]
 Names = Many[Annotated[str, PlainValidator(_name), _text_or("literal")]]
 Cluster = Annotated[Pattern, from_text(_cluster)]
-Name = Annotated[str, WithJsonSchema(ANY_SCALAR)]  # which, in a request, may be empty
+Name = Annotated[str, PlainValidator(_tested_name), _text_or(filters=True)]
 
 
 class _Listeners(Model):

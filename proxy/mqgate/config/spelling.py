@@ -30,6 +30,8 @@ def spell(value: object, *, as_json: bool = False) -> str:
 
 def plain(value: Pattern | str) -> str | dict[str, str]:
     """A pattern or a name as a rules file holds it."""
+    if isinstance(value, Pattern) and value.written:
+        return {value.written.form: value.written.text}
     if isinstance(value, Pattern):
         return value.text if value.form == "glob" else {value.form: value.text}
     return {"literal": str(value)} if isinstance(value, LiteralName) else value

@@ -24,8 +24,8 @@ def as_written(rule: Rule) -> dict[str, object]:
         "users": [plain(each) for each in rule.users],
         "groups": [plain(each) for each in rule.groups],
         "allow" if rule.allow else "deny": rule.actions,
-        **{key: [plain(each) for each in found] for key, found in rule.resources.items()},
-        "routing_key": [plain(each) for each in rule.routing_keys],
+        **{key: _as_written(found) for key, found in rule.resources.items()},
+        "routing_key": _as_written(rule.routing_keys),
         "vhost": [plain(each) for each in rule.vhosts],
         "brokers": [plain(each) for each in rule.brokers],
         "listeners": [plain(each) for each in rule.listeners],
@@ -39,6 +39,11 @@ def as_written(rule: Rule) -> dict[str, object]:
         **({"declarer_only": True} if rule.declarer_only else {}),
         **({} if rule.priority is None else {"priority": rule.priority}),
     }
+
+
+def _as_written(patterns: Sequence[Pattern]) -> list[object]:
+    """One MQTT filter may have become two patterns."""
+    return [plain(each) for each in {each.written or each: each for each in patterns}.values()]
 
 
 @dataclass(frozen=True)

@@ -31,17 +31,28 @@ class Anchor(NamedTuple):
     end: str | None
 
 
+class WrittenFilter(NamedTuple):
+    """The MQTT filter that a glob was made from."""
+
+    form: str
+    text: str
+    swaps: tuple[str, str]  # what the broker does to a topic's characters, a user's name included
+
+
 @dataclass(frozen=True)
 class Pattern:
     """Nothing is compiled until it is needed. Call `check` on text from outside."""
 
     text: str
     form: Form = "glob"
+    written: WrittenFilter | None = None
 
-    def __reduce__(self) -> tuple[type["Pattern"], tuple[str, Form]]:
-        return Pattern, (self.text, self.form)
+    def __reduce__(self) -> tuple[type["Pattern"], tuple[str, Form, WrittenFilter | None]]:
+        return Pattern, (self.text, self.form, self.written)
 
     def __str__(self) -> str:
+        if self.written:
+            return f"{{{self.written.form}: {self.written.text}}}"
         return self.text if self.form == "glob" else f"{{{self.form}: {self.text}}}"
 
     def check(self) -> None:
@@ -110,6 +121,8 @@ class Pattern:
             return []
         if self.form == "regex":
             return regexes.user_borders(self.text)
+        if self.written:
+            return ["./"]  # the broker turns one of these into the other
         pieces = self._pieces()
         wild = [at for at in range(1, len(pieces), 2) if pieces[at] != USER]
         borders = []
@@ -130,6 +143,8 @@ class Pattern:
         return [self.text] if self.form == "literal" else _SPECIAL.split(self.text)
 
     def _parts(self, user: str) -> list[GlobPart]:
+        if self.written:
+            user = user.translate(str.maketrans(*self.written.swaps))
         parts: list[GlobPart] = []
         for at, piece in enumerate(self._pieces()):
             if at % 2 and piece != USER:

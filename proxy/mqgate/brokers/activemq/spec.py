@@ -1,7 +1,7 @@
 """What the core knows about ActiveMQ Classic."""
 
 from mqgate.brokers.activemq.starter import STARTER, STOMP_SETTINGS
-from mqgate.spec import BrokerSpec, ProtocolSpec, WildcardSyntax
+from mqgate.spec import BrokerSpec, FilterSyntax, ProtocolSpec, WildcardSyntax
 
 _PREFIXES = ("queue://", "topic://", "/queue/", "/topic/")
 
@@ -31,6 +31,7 @@ SPEC = BrokerSpec(
     },
     starter=STARTER,
     wildcard_syntax=WildcardSyntax("resource", one="*", many=">"),
+    filter_syntax=FilterSyntax("mqtt", "topic", swaps=("/.+*#>", "./*+>#")),
     address_prefixes={"queue": _PREFIXES, "topic": _PREFIXES},
     bypass_ports={
         "OpenWire port": 61616,

@@ -1,7 +1,7 @@
 """What the core knows about RabbitMQ."""
 
 from mqgate.brokers.rabbitmq.starter import STARTER
-from mqgate.spec import BrokerSpec, GeneratedName, ProtocolSpec, WildcardSyntax
+from mqgate.spec import BrokerSpec, FilterSyntax, GeneratedName, ProtocolSpec, WildcardSyntax
 
 SPEC = BrokerSpec(
     name="rabbitmq",
@@ -25,6 +25,13 @@ SPEC = BrokerSpec(
     has_routing_keys=True,
     has_declarers=True,
     wildcard_syntax=WildcardSyntax("routing_key", one="*", many="#"),
+    filter_syntax=FilterSyntax(
+        "mqtt",
+        "routing_key",
+        swaps=("/", "."),
+        beside="exchange: amq.topic, ",
+        respellings=((r"\A(sp[AB]v[0-9]+)\.(?=[0-9]+/)", r"\1___"),),  # with `mqtt.sparkplug`
+    ),
     generated_prefixes=("amq.gen-", "amq.rabbitmq.reply-to."),
     generated_names=(
         # 128 bits in base64, with which RabbitMQ and Spring end the names that they make up.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pkgutil import resolve_name
 
+from mqgate.config.mistakes.filters import FilterChecker
 from mqgate.config.mistakes.mistake import Mistake
 from mqgate.config.mistakes.names import NameChecker
 from mqgate.config.mistakes.patterns import PatternChecker
@@ -30,9 +31,11 @@ def find_mistakes(
     names = NameChecker(rules, users, settings, all_known=all_known and not settings.relays_logins)
     patterns = PatternChecker(rules, all_known=all_known)
     personal = PersonalChecker(rules, users, all_known=all_known)
+    filters = FilterChecker(settings)
     # Of every broker, since the sidecars of several brokers may share one rules file.
     broker_lints = [resolve_name(spec.lint) for spec in broker_specs().values() if spec.lint]
     for rule in rules:
+        yield from filters.of(rule)
         if rule.allow:
             yield from personal.of(rule)
         else:

@@ -51,7 +51,9 @@ class PatternChecker:
 
 def _misread(pattern: Pattern, key: str) -> tuple[str, list[Pattern]] | None:
     """What is wrong with a deny's pattern under `key`, and those that were meant, if clear."""
-    if pattern.form == "literal" or (found := _first_mistake(pattern, key)) is None:
+    if pattern.form == "literal" or pattern.written:
+        return None
+    if (found := _first_mistake(pattern, key)) is None:
         return None
     why, meant = found[0], []
     for guess in found[1]:
