@@ -134,6 +134,9 @@ class BrokerSpec:
     # A function from a deny to its `config.mistakes.Mistake`s, such as naming a reserved name
     # that the rules are never asked about.
     lint: str | None = None
+    # A function from a request and the snapshot to the further requests that it needs, because of
+    # what it does to the clients of another listener. Filters and `explain` both call it.
+    also_required: str | None = None
     importer: str | None = None  # a function from paths to a `config.imported.Imported`
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 from mqgate.addresses import IPAddress
@@ -121,6 +122,8 @@ def _evaluate_on(snapshot: Snapshot, query: AccessQuery, user: User, target: _Ta
     required: tuple[Request, ...] = (request,)
     if request.action == CONNECT or request.kind in target.broker_spec.kinds:
         required = frontend_class(target.protocol_spec).required(request)
+    if further := target.broker_spec.also_required:
+        required += tuple(it for each in required for it in resolve_name(further)(each, snapshot))
     if query.groups is None and settings and settings.relays_logins:
         try:
             user = snapshot.broker_user(settings, user.name)

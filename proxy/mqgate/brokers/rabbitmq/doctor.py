@@ -61,7 +61,7 @@ async def probe(context: ListenerContext, broker: RabbitMq) -> None:
         except (upstream.VhostNotFound, upstream.VhostRefused) as error:
             causes.append(str(error))
     is_shared = upstream.has_one_account(context.listener)
-    if is_shared and len(causes) == len(vhosts) and _names_every_vhost(context):
+    if is_shared and len(causes) == len(vhosts) and names_every_vhost(context):
         raise BrokerUnavailable("; ".join(causes))
 
 
@@ -76,7 +76,7 @@ async def _open_and_close(context: ListenerContext, broker: RabbitMq, vhost: str
             await peer.close(stream)
 
 
-def _names_every_vhost(context: ListenerContext) -> bool:
+def names_every_vhost(context: ListenerContext) -> bool:
     """Whether no client can be let into a vhost other than those that the rules name."""
     allows = listener_allows(context)
     return (
@@ -99,7 +99,7 @@ async def examine(context: ListenerContext) -> list[Finding]:
             )
         )
     if listener.relays_logins:
-        findings.append(_of_loopback_users(listener))
+        findings.append(of_loopback_users(listener))
     if upstream.has_one_account(listener):
         findings += await _examine_everywhere(context, impersonates=True)
     else:
@@ -149,7 +149,7 @@ def _on_patterns(permission: str, patterns: Iterable[Pattern]) -> Iterator[_Need
                 yield _Need(permission, name, pattern.text)
 
 
-def _of_loopback_users(listener: Listener) -> Finding:
+def of_loopback_users(listener: Listener) -> Finding:
     names = ", ".join(listener.loopback_users) or "nobody"
     return Finding(
         "warning",

@@ -12,6 +12,8 @@ def required(typed: Request) -> tuple[Request, ...]:
     entry = Request(CONNECT, "", vhost=requests.vhost)
     if typed.action == CONNECT:
         return (entry,)
+    if typed.kind == "client_id":
+        raise ValueError("of RabbitMQ's protocols, only MQTT has client ids")
     if isinstance(typed.name, Wildcard):
         return (typed._replace(vhost=requests.vhost),)  # from a log
     name = _as_sent(typed.name)

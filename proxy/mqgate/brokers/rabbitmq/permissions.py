@@ -4,6 +4,8 @@ import enum
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from mqgate.brokers.rabbitmq.mqtt import side_effects
+from mqgate.brokers.rabbitmq.mqtt.names import reserved_start
 from mqgate.policy.request import EVERY_KEY, Request, Wildcard
 from mqgate.runtime.session import Session
 
@@ -88,7 +90,11 @@ class VhostRequests:
     def on_queue(self, action: str, name: bytes, by_declarer: bool = False) -> Request:
         """A publish is never the declarer's, since its verdict is cached beyond a queue's life."""
         by_declarer = action != "write" and (by_declarer or self._is_declarer(name))
-        return Request(action, "queue", as_text(name), self.vhost, by_declarer=by_declarer)
+        text = as_text(name)
+        start = reserved_start(text)
+        return Request(
+            action, "queue", text, self.vhost, reserved_start=start, by_declarer=by_declarer
+        )
 
     def on_exchange(self, action: str, name: bytes, key: str | Wildcard | None = None) -> Request:
         text, reserved = as_text(name) or DEFAULT_EXCHANGE, name in RESERVED_EXCHANGES
@@ -106,10 +112,11 @@ class VhostRequests:
 
     def to_publish(self, exchange: bytes, key: bytes | None) -> Request:
         """With no `key`, under every key. The default exchange's keys are names of queues."""
-        text = EVERY_KEY if key is None else as_text(key)
         if exchange:
-            return self.on_exchange("write", exchange, text)
-        return Request("write", "queue", text, self.vhost)
+            return self.on_exchange("write", exchange, EVERY_KEY if key is None else as_text(key))
+        if key is None:
+            return Request("write", "queue", EVERY_KEY, self.vhost)
+        return self.on_queue("write", key)
 
 
 class Permissions(VhostRequests):
@@ -129,8 +136,16 @@ class Permissions(VhostRequests):
         self._session.changed(request, change, settings, **more)
 
     def require(self, request: Request) -> None:
-        if not self._session.allows(request):
-            raise self.refusal(request)
+        for each in (request, *side_effects.also_required(request, self._session.context.snapshot)):
+            if not self._session.allows(each):
+                raise self.refusal(each)
+
+    def key_test(self, exchange: bytes) -> Callable[[str], bool] | None:
+        """`Session.key_test` for publishes. Where it says no, `require` must decide."""
+        test = self._session.key_test(self.on_exchange("write", exchange))
+        if test and as_text(exchange) in side_effects.exchanges(self._session.context.snapshot):
+            return lambda key: "/" not in key and test(key)
+        return test
 
     def would_allow(self, request: Request) -> bool:
         return self._session.would_allow(request)

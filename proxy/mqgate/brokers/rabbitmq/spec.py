@@ -5,7 +5,7 @@ from mqgate.spec import BrokerSpec, FilterSyntax, GeneratedName, ProtocolSpec, W
 
 SPEC = BrokerSpec(
     name="rabbitmq",
-    kinds=("queue", "exchange"),
+    kinds=("queue", "exchange", "client_id"),
     protocols={
         "amqp": ProtocolSpec(
             frontend="mqgate.brokers.rabbitmq.amqp.frontend:AmqpFrontend",
@@ -49,9 +49,17 @@ SPEC = BrokerSpec(
         "clustering port": 25672,
         "epmd port": 4369,
         "stream port": 5552,
+        "stream over TLS port": 5551,
         "MQTT port": 1883,
+        "MQTT over TLS port": 8883,
+        "Web MQTT port": 15675,
+        "Web MQTT over TLS port": 15676,
         "STOMP port": 61613,
+        "STOMP over TLS port": 61614,
+        "Web STOMP port": 15674,
+        "Web STOMP over TLS port": 15673,
     },
     lint="mqgate.brokers.rabbitmq.lint:find_mistakes",
+    also_required="mqgate.brokers.rabbitmq.mqtt.side_effects:also_required",
     importer="mqgate.brokers.rabbitmq.importer:convert",
 )

@@ -34,7 +34,6 @@ class Routes:
     def __init__(self, session: Session, permissions: Permissions, bindings: Bindings) -> None:
         self.allowed: BoundedSet[bytes] = session.verdict_cache(_CACHED_ROUTES)
         self.user_id = permissions.user_id
-        self._session = session
         self._permissions = permissions
         self._bindings = bindings
         self._key_tests: BoundedDict[bytes, _KeyTest] = session.verdict_map(_CACHED_EXCHANGES)
@@ -63,5 +62,4 @@ class Routes:
         self._permissions.require(self._permissions.to_publish(exchange, key))
         self._bindings.authorize_write(self._bindings.target(exchange, key))
         if exchange and exchange not in self._key_tests:
-            request = self._permissions.on_exchange("write", exchange)
-            self._key_tests.remember(exchange, self._session.key_test(request))
+            self._key_tests.remember(exchange, self._permissions.key_test(exchange))

@@ -1,0 +1,1 @@
+"""MQTT, as RabbitMQ's plug-in speaks it."""

@@ -1,0 +1,29 @@
+"""What a publish over AMQP or STOMP also needs where the broker has MQTT clients."""
+
+from mqgate.brokers.rabbitmq.mqtt.names import RESERVED_STARTS
+from mqgate.config import Snapshot
+from mqgate.policy.request import Request, Wildcard
+
+
+def exchanges(snapshot: Snapshot) -> set[str]:
+    """Those that MQTT clients use. Empty if there is no such listener."""
+    return {
+        listener.options.exchange
+        for listener in snapshot.listeners.values()
+        if (listener.broker_type, listener.protocol) == ("rabbitmq", "mqtt")
+    }
+
+
+def also_required(request: Request, snapshot: Snapshot) -> tuple[Request, ...]:
+    if request.action != "write":
+        return ()
+    key = request.routing_key
+    if isinstance(key, str) and "/" in key and request.name in exchanges(snapshot):
+        # Subscribers see the key `site.x/bob.alice` as bob's topic `site/x/bob/alice`.
+        return (request._replace(routing_key=key.replace("/", "."), binding_key=None),)
+    if request.kind == "queue" and isinstance(request.name, Wildcard) and exchanges(snapshot):
+        # A route to the default exchange that keeps each message's key reaches sessions too.
+        return tuple(
+            request._replace(name=f"{start}*", reserved_start=start) for start in RESERVED_STARTS
+        )
+    return ()
