@@ -23,6 +23,10 @@ QUICK = {
     "group.initial.rebalance.delay.ms": 0,
     "group.consumer.heartbeat.interval.ms": 500,
     "group.consumer.min.heartbeat.interval.ms": 500,
+    "share.coordinator.state.topic.num.partitions": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.share.heartbeat.interval.ms": 500,
+    "group.share.min.heartbeat.interval.ms": 500,
     "log.cleaner.dedupe.buffer.size": 2 << 20,
     "log.index.size.max.bytes": 1 << 18,
     "broker.heartbeat.interval.ms": 500,
@@ -70,6 +74,7 @@ class Node:
             "log.dirs": self.folder / "data",
             "offsets.topic.replication.factor": copies,
             "transaction.state.log.replication.factor": copies,
+            "share.coordinator.state.topic.replication.factor": copies,
         }
         if cluster.users:
             listeners["SASL_PLAINTEXT"] = self.sasl_port

@@ -1,5 +1,5 @@
 """Message schemas, in Kafka's JSON form, for the APIs that the kafka-python package lacks."""
 
-from mqgate.wire.kafka.extra_schemas import consumer_groups
+from mqgate.wire.kafka.extra_schemas import consumer_groups, share_groups
 
-EXTRA_SCHEMAS = {**consumer_groups.SCHEMAS}
+EXTRA_SCHEMAS = {**consumer_groups.SCHEMAS, **share_groups.SCHEMAS}
