@@ -45,6 +45,8 @@ class ProtocolSpec:
     options: str | None = None
     # Set if it can run over WebSocket: the subprotocols that clients ask for, the best first.
     websocket_subprotocols: tuple[str, ...] = ()
+    # Set if each frame goes in a message of its own: a class of `transport.websocket.Splitter`s.
+    websocket_splitter: str | None = None
 
     mechanisms: tuple[str, ...] = ("PLAIN",)  # offered unless the listener names its own
     sasl: bool = False  # whether it can carry any SASL mechanism

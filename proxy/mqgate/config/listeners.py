@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from mqgate.addresses import Endpoint, IPAddress, parse_ip, within
+from mqgate.addresses import Endpoint, IPAddress, Network, parse_ip, within
 from mqgate.config.document import KeyPath, NestedErrors
 from mqgate.config.fields import (
     Address,
@@ -34,6 +34,7 @@ from mqgate.config.fields import (
 )
 from mqgate.config.logins import BarredClient
 from mqgate.config.tls import ServerTls, UpstreamTls
+from mqgate.config.websocket import WebSocketSetting
 from mqgate.diagnostics import did_you_mean
 from mqgate.policy.rule import ANY
 from mqgate.spec import BrokerSpec, ProtocolSpec, broker_for, broker_specs, protocol_names
@@ -167,6 +168,7 @@ class Listener(Model):
     listen: Bindable = Field(description="The IP address and port that clients dial.")
     upstream: Upstream
     tls: ServerTls | None = None
+    websocket: WebSocketSetting = Field(None, description="Serve the protocol over WebSocket.")
     plaintext: bool = Field(False, description="Needed to listen beyond loopback without tls.")
     named_broker: Text | None = Field(
         None, alias="broker", description="The name in rules. Default: broker_type."
@@ -269,6 +271,11 @@ class Listener(Model):
         named = user in self.observe_users or not groups.isdisjoint(self.observe_groups)
         return self.observes_everyone or (self.mode == "observe" and named)
 
+    @property
+    def reverse_proxies(self) -> tuple[Network, ...]:
+        """Peers whose address is not the client's, which their HTTP request names."""
+        return self.websocket.forwarded_from if self.websocket else ()
+
     def admits(self, peer: IPAddress) -> bool:
         if within(peer, self.deny_from):
             return False
@@ -301,6 +308,8 @@ class Listener(Model):
         if self.upstream.mechanism not in spec.upstream_mechanisms:
             choices = " or ".join(spec.upstream_mechanisms)
             yield ("upstream", "mechanism"), f"{self.protocol} logs in to its broker with {choices}"
+        if self.websocket and not spec.websocket_subprotocols:
+            yield ("websocket",), f"{self.protocol} does not run over WebSocket"
         if self.listen in self.upstream.address:
             yield ("upstream", "address"), "this is the listener's own address, not the broker's"
 

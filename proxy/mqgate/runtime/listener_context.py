@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from mqgate.addresses import Endpoint
+from mqgate.addresses import Endpoint, IPAddress
 from mqgate.config import Listener, Snapshot
 from mqgate.identity import Authenticator
 from mqgate.runtime.accounts import service_account
@@ -24,6 +24,9 @@ class SupervisorCalls(UsageCalls, Protocol):
 
     async def claim(self, connection: str, user: str) -> bool:
         """Count a connection as this user's, unless they are at their limit."""
+
+    async def readdress(self, connection: str, peer: IPAddress) -> str | None:
+        """Count a connection under the address that its proxy names, or name the limit on it."""
 
     async def open_port(self, listener: str, port: int) -> None:
         """Accept this listener's clients on one more port. Raises `OSError`."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from mqgate.config.websocket import WebSocket
 from mqgate.errors import LockedOut, LoginRefused, OverLimit, TemporaryRefusal
 from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, Mechanism, start_mechanism
 from mqgate.identity.tokens import Issuer, UnknownKey
@@ -130,6 +131,10 @@ def renew(session: "Session", login: Login) -> Login:
         if refusal := user.login_refusal(session.peer):
             raise BadLogin(refusal)
         login = replace(login, user=user)
+    if session.page:
+        settings = session.listener.websocket or WebSocket()
+        if refusal := settings.refusal(session.page, login.anonymous or login.certified):
+            raise BadLogin(refusal)
     if not session.may_connect(login):
         kind = _DeniedEverywhere if _is_denied_everywhere(session, login) else BadLogin
         raise kind("the rules do not let this user connect")

@@ -14,6 +14,7 @@ from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.config import Limits, Listener
 from mqgate.config.plugins import PLUGIN_REASON
 from mqgate.config.tls import ServerTls
+from mqgate.config.websocket import Page
 from mqgate.errors import Refused
 from mqgate.identity import BadLogin, Login
 from mqgate.policy import Decision, Request, Subject, Wildcard
@@ -75,6 +76,7 @@ class Session:
         "messages_in",
         "now",
         "on_account_changed",
+        "page",
         "peer",
         "peer_port",
         "quota",
@@ -99,6 +101,7 @@ class Session:
         self.local = local  # the address and port that the client dialled
         self.now = now
         self.certificate: bytes | None = None
+        self.page: Page | None = None  # set if a browser has opened this connection
         self.client_name = ""
         self.client_version = ""
         self.client_id: str | None = None  # see `name_client`

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import trio
 
 from mqgate.addresses import Endpoint, IPAddress, within
+from mqgate.config import Listener
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError, Refused
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.frontend import Frontend
@@ -32,6 +33,15 @@ class AcceptedClient(NamedTuple):
     local: Endpoint
     login_seconds: float  # what is left of limits.login_time
     balancer: IPAddress | None = None  # that named `peer` in a PROXY header
+    is_reverse_proxy: bool = False  # whether `peer` is one, and has yet to name the client
+
+
+def _client_stream(sock: socket.socket, listener: Listener) -> Stream:
+    if listener.websocket is None:
+        return Stream(sock, "client")
+    from mqgate.server.upgrade import new_stream  # only such a listener pays for wsproto
+
+    return new_stream(sock, listener)
 
 
 class Connection:
@@ -44,12 +54,14 @@ class Connection:
         buckets: QuotaBuckets,
     ) -> None:
         self.frontend = frontend
-        self.client = Stream(sock, "client")
+        self.client = _client_stream(sock, frontend.context.listener)
         self.session = Session(
             frontend.context, accepted.id, accepted.peer, accepted.peer_port, accepted.local
         )
         self._socket = sock
         self._balancer = accepted.balancer
+        self._reverse_proxy = accepted.peer if accepted.is_reverse_proxy else None
+        self._is_upgrading = frontend.context.listener.websocket is not None
         self._poller = poller
         self._buckets = buckets
         self._counted: Counter[str] | None = None  # by the last `take_counts`
@@ -139,6 +151,11 @@ class Connection:
             detail = getattr(error, "verify_message", "")
             raise ProtocolError(f"TLS handshake failed: {cause} {detail}".strip()) from None
         session.present(self.client.chain, listener.tls)
+        if self._is_upgrading:
+            from mqgate.server.upgrade import upgrade
+
+            await upgrade(session, self.client, is_forwarded=self._reverse_proxy is not None)
+            self._is_upgrading = False
         self.client.allowance = session.limits.login_bytes
         return await self.frontend.handshake(session, self.client)
 
@@ -159,6 +176,11 @@ class Connection:
         try:
             if self._balancer and not within(self._balancer, self.session.listener.proxy_protocol):
                 raise Refused("the balancer that named this client is no longer trusted")
+            if proxy := self._reverse_proxy:
+                if not within(proxy, self.session.listener.reverse_proxies):
+                    raise Refused("the reverse proxy that named this client is no longer trusted")
+                if self._is_upgrading:
+                    return  # the client's own address is checked when it is known
             self.session.review()
         except Refused as error:
             self.session.log("revoked", vhost=self.session.vhost, reason=str(error))

@@ -36,6 +36,9 @@ class PendingLogins:
     def __len__(self) -> int:
         return len(self._address_of)
 
+    def __contains__(self, connection: str) -> bool:
+        return connection in self._address_of
+
     def add(self, connection: str, peer: IPAddress) -> None:
         address = self._address_of[connection] = address_key(peer)
         waiting = self._by_address.setdefault(address, OrderedDict())

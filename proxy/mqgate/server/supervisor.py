@@ -106,6 +106,18 @@ class Supervisor(ReserveQueue):
         self._by_user[user] += 1
         return True
 
+    async def readdress(self, connection: str, peer: IPAddress) -> str | None:
+        record = self._connections.get(connection)
+        if record is None or connection not in self._pending:
+            return "limits.pending_logins"  # it is being evicted
+        self._pending.discard(connection)
+        _count_down(self._by_peer, record.peer)
+        limit = self._make_room(peer)
+        record.peer = peer
+        self._pending.add(connection, peer)
+        self._by_peer[peer] += 1
+        return limit
+
     async def report_use(self, report: UseReport) -> dict[Hashable, float]:
         return self.quotas.report_use(report)
 
@@ -255,7 +267,7 @@ class Supervisor(ReserveQueue):
             return sock.close()
         address = parse_ip(peer.host)
         is_balancer = within(address, listener.proxy_protocol)
-        if not (is_balancer or listener.admits(address)):
+        if not (is_balancer or _may_connect(listener, address)):
             return self._refuse(sock, listener, address, _ADDRESS_REFUSED)
         is_full = len(self._connections) + self._unidentified >= self.snapshot.limits.connections
         if is_full and not self._evict(self._pending.to_evict(address), "limits.connections"):
@@ -275,7 +287,7 @@ class Supervisor(ReserveQueue):
                 named = await read_header(sock)
             # Some checks name the balancer itself, which the listener need not admit as a client.
             own = Endpoint(str(balancer), peer.port)
-            if named is None or (named[0] == own and not listener.admits(balancer)):
+            if named is None or (named[0] == own and not _may_connect(listener, balancer)):
                 return await answer_health_check(sock, listener, deadline - time.monotonic())
         except ProtocolError as error:
             return self._refuse(sock, listener, balancer, str(error))
@@ -308,16 +320,17 @@ class Supervisor(ReserveQueue):
             for number in self.workers
             if number == 0 or not listener.protocol_spec.one_worker
         ]
-        if not listener.admits(address):
+        is_proxy = within(address, listener.reverse_proxies)
+        if not _may_connect(listener, address):
             return self._refuse(sock, listener, address, _ADDRESS_REFUSED)
         if self.draining or not eligible:
             return self._refuse(sock, listener, address, "no worker is taking connections")
-        if limit := self._make_room(address):
+        if limit := self._make_room(address, is_proxy):
             return self._refuse(sock, listener, address, limit)
         number = min(eligible, key=self._by_worker.__getitem__)
         local = Endpoint(str(parse_ip(local.host)), local.port)
         accepted = AcceptedClient(
-            next(self._ids), listener.name, address, peer.port, local, left, balancer
+            next(self._ids), listener.name, address, peer.port, local, left, balancer, is_proxy
         )
         record = ConnectionRecord(
             listener.name, address, number, listener.protocol_spec.descriptors
@@ -329,11 +342,11 @@ class Supervisor(ReserveQueue):
         self._by_worker[number] += 1
         return await self.workers[number].adopt(sock, accepted)
 
-    def _make_room(self, peer: IPAddress) -> str | None:
+    def _make_room(self, peer: IPAddress, is_proxy: bool = False) -> str | None:
         """Evict a connection if one more from `peer` needs that. Else the limit that refuses it."""
         limits, pending = self.snapshot.limits, self._pending
         most = limits.connections_per_address
-        if most is not None and self._by_peer[peer] >= most:
+        if most is not None and not is_proxy and self._by_peer[peer] >= most:
             limit, evicted = "limits.connections_per_address", pending.to_evict_from(peer)
         elif len(pending) >= limits.pending_logins:
             limit, evicted = "limits.pending_logins", pending.to_evict(peer)
@@ -347,6 +360,11 @@ class Supervisor(ReserveQueue):
         sock.close()
         about = {"listener": listener.name, "connection": next(self._ids), "peer": str(peer)}
         self.record("refused", {**about, "reason": reason})
+
+
+def _may_connect(listener: Listener, peer: IPAddress) -> bool:
+    """A reverse proxy's clients are checked by the worker, which reads their addresses."""
+    return listener.admits(peer) or within(peer, listener.reverse_proxies)
 
 
 def _count_down(counter: Counter[K], key: K | None) -> None:

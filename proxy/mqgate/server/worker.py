@@ -35,6 +35,7 @@ _KEPT_WHILE_DRAINING = (
     "protocol",
     "named_broker_type",
     "named_broker",
+    "options",
     "named_mechanisms",
     "listen",
     "upstream",

@@ -76,6 +76,10 @@ class SupervisorClient:
     def release_reserve(self, connection: str) -> None:
         self.channel.tell("release_reserve", connection)
 
+    async def readdress(self, connection: str, peer: IPAddress) -> str | None:
+        limit: str | None = await self.channel.call("readdress", connection, peer)
+        return limit
+
     async def open_port(self, listener: str, port: int) -> None:
         await self.channel.call("open_port", listener, port)
 

@@ -26,6 +26,8 @@ SPEC = BrokerSpec(
             relayed_mechanisms=("PLAIN",),
             has_accounts=True,
             starter_settings=STOMP_SETTINGS,
+            websocket_subprotocols=("v12.stomp", "v11.stomp", "v10.stomp", "stomp"),
+            websocket_splitter="mqgate.wire.stomp.boundaries:FrameSplitter",
             one_worker=True,
         ),
     },
