@@ -2,7 +2,7 @@
 
 Left out on purpose:
 - what belongs between brokers, and Envelope, which carries a request in another user's name;
-- delegation tokens, ACLs, SCRAM credentials and quotas, which are the broker's own security;
+- delegation tokens, which would be a login at the broker itself;
 - share and streams groups, which the broker resolves with the service account's rights;
 - telemetry, which no ACL governs.
 """
@@ -17,6 +17,7 @@ from mqgate.brokers.kafka.protocol.checks import (
     metadata,
     operations,
     records,
+    security,
     transactions,
 )
 from mqgate.errors import ProtocolError, Refused
@@ -135,6 +136,9 @@ APIS = {
     25: Api("AddOffsetsToTxn", 0, 4, transactions.add_offsets),
     26: Api("EndTxn", 0, 5, transactions.end),
     28: Api("TxnOffsetCommit", 0, 5, transactions.offset_commit),
+    29: Api("DescribeAcls", 0, 3, security.describe_acls),
+    30: Api("CreateAcls", 0, 3, security.create_acls),
+    31: Api("DeleteAcls", 0, 3, security.delete_acls),
     32: Api("DescribeConfigs", 0, 4, admin.describe_configs),
     33: Api("AlterConfigs", 0, 2, admin.alter_configs),
     34: Api("AlterReplicaLogDirs", 0, 2, operations.alter_log_dirs),
@@ -147,6 +151,10 @@ APIS = {
     45: Api("AlterPartitionReassignments", 0, 1, operations.alter_reassignments),
     46: Api("ListPartitionReassignments", 0, 0, operations.list_reassignments),
     47: Api("OffsetDelete", 0, 0, groups.offset_delete),
+    48: Api("DescribeClientQuotas", 0, 1, security.describe_quotas),
+    49: Api("AlterClientQuotas", 0, 1, security.alter_quotas),
+    50: Api("DescribeUserScramCredentials", 0, 0, security.describe_scram),
+    51: Api("AlterUserScramCredentials", 0, 0, security.alter_scram),
     55: Api("DescribeQuorum", 0, 1, operations.describe_quorum),  # 2 has controllers' addresses
     60: Api("DescribeCluster", 0, 2, metadata.describe_cluster),
     61: Api("DescribeProducers", 0, 0, records.describe_producers),
