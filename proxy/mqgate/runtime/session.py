@@ -451,6 +451,13 @@ class Session:
 
     def allows(self, request: Request) -> bool:
         """Whether to forward `request`. A filter may cache a yes, but asks again after a no."""
+        return self._judge(request, may_observe=True)
+
+    def allows_in_any_mode(self, request: Request) -> bool:
+        """`allows` for what keeps users apart, so that observe mode does not lift a denial."""
+        return self._judge(request, may_observe=False)
+
+    def _judge(self, request: Request, may_observe: bool) -> bool:
         decision = self._decide(request)
         if decision.allowed:
             self.context.decisions["allowed"] += 1
@@ -458,8 +465,9 @@ class Session:
                 self.log("allowed", **self._log_fields(request, decision))
             return True
         self.context.decisions["denied"] += 1
-        self.log("denied", **self._log_fields(request, decision), enforced=not self.observing)
-        return self.observing
+        is_lifted = may_observe and self.observing
+        self.log("denied", **self._log_fields(request, decision), enforced=not is_lifted)
+        return is_lifted
 
     def would_allow(self, request: Request) -> bool:
         """`allows` with nothing logged, for reading ahead."""

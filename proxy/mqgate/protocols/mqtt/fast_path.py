@@ -1,0 +1,160 @@
+"""Forwards a run of publishes and acknowledgements in one piece, with no packet decoded.
+
+Verdicts are cached by a topic's raw bytes, with the length before them. Whatever is not certain to
+be allowed and well formed ends the run, and is left to the slow path.
+"""
+
+from collections.abc import Callable, Container
+
+from mqgate.caches import BoundedDict, BoundedSet
+from mqgate.protocols.mqtt.ack_order import AckOrder
+from mqgate.protocols.mqtt.dialect import Dialect, TopicTest
+from mqgate.runtime.buffer import FrameBuffer
+from mqgate.runtime.time_slice import TimeSlice
+from mqgate.wire.mqtt.codes import Type
+from mqgate.wire.mqtt.fields import MAX_VARINT, binary
+from mqgate.wire.mqtt.packets import QOS_BITS
+
+_CACHED_TOPICS = 512
+_MAX_CACHED_TOPIC_BYTES = 255  # so that the second byte of a length is all of it
+_CACHED_PROPERTIES = 32
+_MISSES_BETWEEN_CLOCK_CHECKS = 128
+_NOTHING: frozenset[bytes] = frozenset()
+_ACK, _OTHER = -1, -2
+
+
+def _id_size(first_byte: int) -> int:
+    if first_byte >> 4 == Type.PUBLISH and first_byte & QOS_BITS != QOS_BITS:
+        return 2 if first_byte & QOS_BITS else 0
+    return _ACK if first_byte in (Type.PUBACK << 4, Type.PUBREC << 4) else _OTHER
+
+
+# By a packet's first byte: the size of its packet id if it is a PUBLISH, else `_ACK` or `_OTHER`.
+_ID_SIZES = tuple(map(_id_size, range(256)))
+
+
+class FastPath:
+    """For what one side sends. It allocates its caches when that side first publishes."""
+
+    __slots__ = (
+        "_action",
+        "_dialect",
+        "_good_properties",
+        "_has_reasons",
+        "_tests",
+        "_topics",
+        "accepts_properties",
+        "holds_packets",
+        "max_size",
+    )
+
+    def __init__(self, dialect: Dialect, action: str, has_reasons: bool) -> None:
+        self.max_size = MAX_VARINT
+        self.holds_packets = False  # whether only a packet that is all here may be forwarded
+        # Set where the properties of a publish are checked. It is given them with their length.
+        self.accepts_properties: Callable[[bytes], bool] | None = None
+        self._dialect = dialect
+        self._action = action
+        self._has_reasons = has_reasons
+        self._topics: BoundedSet[bytes] | None = None
+        self._tests: BoundedDict[str, TopicTest | None] | None = None  # at most that of `_action`
+        self._good_properties: BoundedSet[bytes] | None = None
+
+    def knows(self, topic: bytes) -> bool:
+        return self._topics is not None and binary(topic) in self._topics
+
+    def remember(self, topic: bytes) -> None:
+        """The dialect has just allowed it."""
+        if self._topics is None or self._tests is None:
+            session = self._dialect.session
+            self._topics = session.verdict_cache(_CACHED_TOPICS)
+            self._tests = session.verdict_map(1)
+        if self._action not in self._tests:
+            self._tests[self._action] = self._dialect.quick_test(self._action)
+        if len(topic) <= _MAX_CACHED_TOPIC_BYTES:
+            self._topics.remember(binary(topic))
+
+    def forward_run(
+        self, buffer: FrameBuffer, publishes: AckOrder, acks: AckOrder, time_slice: TimeSlice
+    ) -> int:
+        """Returns the number of publishes. `acks` is the order of the other side's publishes."""
+        data, start = buffer.data, buffer.at
+        at, end, max_size = start, len(data), self.max_size - 4  # less the longest header here
+        id_sizes, topics = _ID_SIZES, self._topics or _NOTHING
+        checks_properties = self.accepts_properties is not None
+        takes_acks = not acks.waiting
+        messages = id_bytes = ack_count = misses = 0
+        test = None
+        try:
+            while at < end:
+                id_size, size = id_sizes[data[at]], data[at + 1]
+                if size < 128:
+                    body = at + 2
+                elif 0 < (high := data[at + 2]) < 128:
+                    body, size = at + 3, size - 128 + high * 128
+                elif high and 0 < (top := data[at + 3]) < 128:
+                    body, size = at + 4, size - 128 + (high - 128) * 128 + top * 16384
+                else:
+                    break
+                after = body + size
+                if id_size < 0:
+                    if id_size != _ACK or not takes_acks or after > end:
+                        break
+                    if size != 2 and not self._is_ack_with_reason(data, body, size):
+                        break
+                    if not (data[body + 1] or data[body]):
+                        break
+                    ack_count += 1
+                    at = after
+                    continue
+                head_end = body + 2 + data[body + 1]
+                if (key := data[body:head_end]) not in topics:
+                    if not misses % _MISSES_BETWEEN_CLOCK_CHECKS:
+                        test = self._tests and self._tests.get(self._action)
+                        if not test or self._topics is None or time_slice.is_over():
+                            break
+                        topics = known = self._topics
+                    misses += 1
+                    if data[body] or head_end > end or not (text := key[2:].decode()):
+                        break
+                    if "+" in text or "#" in text or "\0" in text or not (test and test(text)):
+                        break
+                    known.remember(key)
+                if id_size:
+                    if not (data[head_end + 1] or data[head_end]):
+                        break
+                    head_end += 2
+                if checks_properties:
+                    if length := data[head_end]:
+                        block = data[head_end : head_end + 1 + length]
+                        if length > 127 or not self._are_good(block, time_slice):
+                            break
+                    head_end += 1 + length
+                if head_end > after or size > max_size or (after > end and self.holds_packets):
+                    break
+                messages += 1
+                id_bytes += id_size
+                at = after
+        except (IndexError, UnicodeDecodeError):
+            pass
+        if at > start:
+            buffer.forward(at - start)
+            publishes.owed += id_bytes // 2
+            if ack_count:
+                acks.acknowledged(ack_count)
+        return messages
+
+    def _is_ack_with_reason(self, data: bytes, body: int, size: int) -> bool:
+        """With a reason code, and no properties."""
+        return self._has_reasons and (size == 3 or (size == 4 and not data[body + 3]))
+
+    def _are_good(self, block: bytes, time_slice: TimeSlice) -> bool:
+        good: Container[bytes] = self._good_properties or _NOTHING
+        if block in good:
+            return True
+        if time_slice.is_over() or not (self.accepts_properties and self.accepts_properties(block)):
+            return False
+        if self._good_properties is None:
+            self._good_properties = self._dialect.session.verdict_cache(_CACHED_PROPERTIES)
+        self._good_properties.remember(block)
+        return True
