@@ -1,0 +1,98 @@
+import contextlib
+
+from mqgate.runtime.login_relay import is_token
+from mqgate.wire.mqtt import packets
+from mqgate.wire.mqtt.codes import V3_1_1, V5, Reason, Type
+from mqgate.wire.mqtt.packets import Auth
+from mqgate.wire.mqtt.properties import Property
+from tests.support.drivers.base import Driver, Refusal
+from tests.support.mqtt import MqttSocket
+
+_BEARER = "OAUTHBEARER"
+
+
+def _bearing(token):
+    return b"n,,\x01auth=Bearer %b\x01\x01" % token.encode()
+
+
+class Mqtt(Driver):
+    """A destination is a topic. A close is a refusal, and the next request connects again."""
+
+    protocol, version = "mqtt", V3_1_1
+    keep_alive = 0
+
+    def __init__(self, port):
+        super().__init__(MqttSocket(port, self.version))
+        self._port, self._login, self._is_closed = port, None, False
+
+    @classmethod
+    def create(cls, brokers, *destinations):
+        """A topic needs no making."""
+
+    def log_in(self, user, password):
+        self._login = user, password
+        if reason := self._connect(user, password).reason:
+            raise Refusal(Reason(reason).name)
+
+    def _connect(self, user, password):
+        return self.client.connect(user, password, keep_alive=self.keep_alive)
+
+    def _reopen(self):
+        if self._is_closed:
+            self.client.__exit__()
+            self.client = MqttSocket(self._port, self.version)
+            self.socket, self._is_closed = self.client.socket, False
+            self.log_in(*self._login)
+
+    @contextlib.contextmanager
+    def _refused_by_close(self):
+        try:
+            yield
+        except ConnectionError as error:
+            self._is_closed = True
+            raise Refusal(str(error)) from None
+
+    def message(self, destination, body):
+        return self.client.publishing(destination, body)
+
+    def send(self, destination, body):
+        self._reopen()
+        super().send(destination, body)
+
+    def await_acknowledgement(self):
+        with self._refused_by_close():
+            answer = self.client.answer()
+        self._is_closed = answer.type is Type.DISCONNECT
+        if answer.reason >= Reason.UNSPECIFIED_ERROR:
+            raise Refusal(Reason(answer.reason).name)
+        assert answer.type is Type.PUBACK, answer
+
+    def subscribe(self, destination, offset=0):
+        self._reopen()
+        if self.client.subscribe(destination) != [1]:
+            raise Refusal("the subscription was refused")
+
+    def take(self):
+        with self._refused_by_close():
+            return [self.client.delivery().payload]
+
+    def say_goodbye(self):
+        self.client.send(packets.disconnect())
+
+
+class Mqtt5(Mqtt):
+    """It gives a token by enhanced authentication, so that it can give another later."""
+
+    version = V5
+
+    def _connect(self, user, password):
+        if not is_token(password.encode()):
+            return super()._connect(user, password)
+        method, data = Property.AUTHENTICATION_METHOD, Property.AUTHENTICATION_DATA
+        return self.client.connect(properties={method: _BEARER, data: _bearing(password)})
+
+    def authenticate_again(self, token):
+        self.client.send(Auth(Reason.REAUTHENTICATE, _BEARER, _bearing(token)).encode())
+        answer = self.client.answer()
+        if answer.type is not Type.AUTH:
+            raise Refusal(Reason(answer.reason).name)
