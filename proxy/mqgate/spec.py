@@ -40,6 +40,7 @@ class ProtocolSpec:
     broker_port: int  # where the broker usually listens
     listen_port: int  # where `init` has mqgate listen
     server: str = "broker"  # what `upstream.address` points at
+    starter: "Starter | None" = None  # in place of the broker's, if that one's rules do not fit
     starter_settings: str = ""  # comment lines that `init` adds after the listener
     # A subclass of `config.fields.Model` for the listener's `options`. Each key has a default.
     options: str | None = None
@@ -105,9 +106,10 @@ class Starter(NamedTuple):
     """What `init` writes and prints for a broker."""
 
     allows: str  # entries of `rules:`, as YAML, for the group `apps`
-    kind: str  # of the next two names, which the example tests use
+    kind: str  # the key of a rule that holds the next two names, which the example tests use
     allowed_name: str
     secret_name: str  # matched by `allows`; `init` adds a deny for it
+    beside: str = ""  # what a rule needs before `kind`, as YAML that ends in a comma and a space
     acl_files: str = ""  # the usual arguments of `mqgate import`
     # Set if the broker, as installed, asks for a login: commands that make mqgate's account.
     # They may hold {account} and {password_file}.

@@ -27,7 +27,7 @@ _WITH_LOOKUPS = " or ".join(
 @click.option(
     "--broker-type",
     type=click.Choice(list(broker_specs()), case_sensitive=False),
-    help="Default: the protocol's usual broker.",
+    help="Default: the protocol's usual broker, if it has one.",
 )
 @click.option("--listen", metavar="IP:PORT", type=Endpoint.parse, help="Default: on loopback.")
 @click.option("--upstream", metavar="HOST:PORT", type=Endpoint.parse, help="The broker.")
@@ -65,7 +65,7 @@ def init(
     if record and observe:
         raise click.UsageError("give --record or --observe, not both")
     broker = _choose_broker(protocol, broker_type)
-    spec = broker.protocols[protocol]
+    spec, example = broker.protocols[protocol], starter.of(broker, protocol)
     if name_server and not spec.lookups:
         raise click.UsageError(f"--name-server is only for {_WITH_LOOKUPS}; give --upstream")
     if client_logins and not spec.relayed_mechanisms:
@@ -90,7 +90,7 @@ def init(
         name_server=name_server,
         client_logins=client_logins,
     )
-    rules = starter.rules(broker.starter, for_everyone=client_logins)
+    rules = starter.rules(example, for_everyone=client_logins)
     public = {config: settings.encode(), folder / "rules.yaml": rules.encode()}
     for kind in schemas.KINDS:
         path = folder / starter.SCHEMAS / f"{kind}.schema.json"
@@ -104,7 +104,7 @@ def init(
         return
     stored = users.stored(password.encode(), spec.signs_requests)
     private = {folder / "users.yaml": starter.users(user, stored)}
-    if broker.starter.account_commands:
+    if example.account_commands:
         private[folder / starter.ACCOUNT_FILE] = f"{users.random_password()}\n".encode()
     load(config, Files(public | private))
     _write(folder, public, private)
@@ -114,10 +114,10 @@ def init(
     if spec.relayed_mechanisms:
         click.echo("If the broker has logins, the safest start is `init --client-logins`: it keeps")
         click.echo("its users, ACLs and quotas in force. These files use one shared account.\n")
-    if broker.starter.account_commands:
+    if example.account_commands:
         secret = shlex.quote(str(folder / starter.ACCOUNT_FILE))
         click.echo("Give mqgate its account on the broker:")
-        for command in broker.starter.account_commands:
+        for command in example.account_commands:
             click.echo(f"  {command.format(account=starter.ACCOUNT, password_file=secret)}")
     quoted = shlex.quote(str(config))
     click.echo(f"Check, start, and point clients at {listen}:")

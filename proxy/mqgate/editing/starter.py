@@ -27,6 +27,10 @@ users: {{}}
 """
 
 
+def of(broker: BrokerSpec, protocol: str) -> Starter:
+    return broker.protocols[protocol].starter or broker.starter
+
+
 def settings(
     broker: BrokerSpec,
     protocol: str,
@@ -69,7 +73,7 @@ def _listener(
     client_logins: bool,
 ) -> str:
     spec = broker.protocols[protocol]
-    needs_account = bool(broker.starter.account_commands) and not client_logins
+    needs_account = bool(of(broker, protocol).account_commands) and not client_logins
     login = ""
     if spec.relayed_mechanisms:
         login = "login: client  # each client's own login goes on to the broker\n"
@@ -110,7 +114,7 @@ def rules(starter: Starter, for_everyone: bool = False) -> str:
     allows = starter.allows
     if for_everyone:
         allows = allows.replace(f"groups: {GROUP}", 'users: "*"')
-    asks, kind = f"{{user: someone, groups: {GROUP}, action:", starter.kind
+    asks, kind = f"{{user: someone, groups: {GROUP}, action:", starter.beside + starter.kind
     return f"""{_head("rules")}\
 # What no rule allows is denied. The order of the rules does not matter.
 rules:

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from mqgate.editing.schemas import KINDS
-from mqgate.spec import protocol_names
+from mqgate.spec import broker_specs
 from tests.brokers.kafka import samples
 from tests.brokers.rocketmq.clients.raw import DENIED, Client
 from tests.support.gate import serve
@@ -26,9 +26,13 @@ def faults(kind, text):
     return [each.message for each in found]
 
 
-@pytest.mark.parametrize("protocol", protocol_names())
-def test_the_starter_set_passes_as_written(tmp_path, protocol):
-    password = re.search("shown only now: (.+)", run("init", protocol, tmp_path).stdout)[1]
+@pytest.mark.parametrize(
+    ("broker", "protocol"),
+    [(name, protocol) for name, spec in broker_specs().items() for protocol in spec.protocols],
+)
+def test_the_starter_set_passes_as_written(tmp_path, broker, protocol):
+    printed = run("init", protocol, tmp_path, "--broker-type", broker).stdout
+    password = re.search("shown only now: (.+)", printed)[1]
     config = tmp_path / "mqgate.yaml"
     assert "3 of 3 tests passed, 0 warnings" in run("check", config, "--strict").stdout
     run("user", "verify", "app", "--config", config, "--password-stdin", stdin=password)

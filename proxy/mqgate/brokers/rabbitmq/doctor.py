@@ -89,17 +89,7 @@ def names_every_vhost(context: ListenerContext) -> bool:
 
 async def examine(context: ListenerContext) -> list[Finding]:
     listener, account = context.listener, context.account
-    findings = []
-    if account.username == "guest":
-        findings.append(
-            Finding(
-                "warning",
-                "the service account is guest, whose name and default password are well known",
-                "add an account for mqgate alone, and `rabbitmqctl delete_user guest`",
-            )
-        )
-    if listener.relays_logins:
-        findings.append(of_loopback_users(listener))
+    findings = list(of_login_settings(context))
     if upstream.has_one_account(listener):
         findings += await _examine_everywhere(context, impersonates=True)
     else:
@@ -108,6 +98,17 @@ async def examine(context: ListenerContext) -> list[Finding]:
             findings += await examine_account(context, account, own)
         findings += await _examine_look_ups(context)
     return list(dict.fromkeys(findings))
+
+
+def of_login_settings(context: ListenerContext) -> Iterator[Finding]:
+    if context.account.username == "guest":
+        yield Finding(
+            "warning",
+            "the service account is guest, whose name and default password are well known",
+            "add an account for mqgate alone, and `rabbitmqctl delete_user guest`",
+        )
+    if context.listener.relays_logins:
+        yield of_loopback_users(context.listener)
 
 
 async def examine_account(
@@ -153,7 +154,7 @@ def of_loopback_users(listener: Listener) -> Finding:
     names = ", ".join(listener.loopback_users) or "nobody"
     return Finding(
         "warning",
-        f"mqgate keeps {names} to loopback, and AMQP does not tell the broker's loopback_users",
+        f"mqgate keeps {names} to loopback, and cannot ask for the broker's loopback_users",
         "list them in upstream.loopback_users; `rabbitmqctl environment` shows them",
     )
 

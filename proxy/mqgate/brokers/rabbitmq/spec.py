@@ -1,6 +1,6 @@
 """What the core knows about RabbitMQ."""
 
-from mqgate.brokers.rabbitmq.starter import STARTER
+from mqgate.brokers.rabbitmq.starter import MQTT_SETTINGS, MQTT_STARTER, STARTER
 from mqgate.spec import BrokerSpec, FilterSyntax, GeneratedName, ProtocolSpec, WildcardSyntax
 
 SPEC = BrokerSpec(
@@ -17,6 +17,20 @@ SPEC = BrokerSpec(
             has_accounts=True,
             sasl=True,
             offers_external=True,
+        ),
+        "mqtt": ProtocolSpec(
+            frontend="mqgate.brokers.rabbitmq.mqtt.frontend:RabbitMqMqttFrontend",
+            options="mqgate.brokers.rabbitmq.mqtt.options:RabbitMqMqttOptions",
+            broker_port=1883,
+            listen_port=1884,
+            starter=MQTT_STARTER,
+            starter_settings=MQTT_SETTINGS,
+            relayed_mechanisms=("PLAIN",),
+            has_accounts=True,
+            sasl=True,
+            offers_external=True,
+            offers_oauthbearer=True,
+            websocket_subprotocols=("mqtt", "mqttv3.1"),
         ),
     },
     starter=STARTER,

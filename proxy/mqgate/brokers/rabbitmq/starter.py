@@ -22,3 +22,25 @@ STARTER = Starter(
         "rabbitmqctl set_user_tags {account} impersonator",
     ),
 )
+
+MQTT_STARTER = STARTER._replace(
+    allows="""\
+  # Publish and subscribe to the topics under app/ and config/, in the vhost /. RabbitMQ makes
+  # routing keys on amq.topic of them, so this rule also holds for AMQP and STOMP.
+  - name: apps
+    groups: apps
+    allow: [read, write]
+    exchange: amq.topic
+    routing_key: [{mqtt: "app/#"}, {mqtt: "config/#"}]
+""",
+    kind="routing_key",
+    beside="exchange: amq.topic, ",
+    allowed_name="{mqtt: app/orders}",
+    secret_name="{mqtt: config/secret}",
+    account_commands=STARTER.account_commands[:2],
+)
+MQTT_SETTINGS = """\
+    # The broker's mqtt.exchange, and the vhost of a client that does not log in as VHOST:USER.
+    # options: {exchange: amq.topic, vhost: /}
+    # websocket: true
+"""

@@ -2,6 +2,7 @@
 
 import re
 
+USUAL_EXCHANGE = "amq.topic"
 SUBSCRIPTION_START = "mqtt-subscription-"
 WILL_START = "mqtt-will-"
 # The queues that hold a session's messages, and its delayed will.
@@ -11,9 +12,8 @@ RESERVED_STARTS = (SUBSCRIPTION_START, WILL_START)
 MAX_NAME_BYTES = 255
 MAX_CLIENT_ID_BYTES = MAX_NAME_BYTES - len(SUBSCRIPTION_START) - len("qos1")
 
-_TO_KEY = bytes.maketrans(b"/+", b".*")
-_SPARKPLUG_TOPIC = re.compile(rb"sp[AB]v\d+\.\d+/")
-_SPARKPLUG_LOOKALIKE = re.compile(rb"sp[AB]v\d+\.\d+\.")
+_SPARKPLUG_TOPIC = re.compile(r"sp[AB]v[0-9]+\.[0-9]+/")
+_SPARKPLUG_LOOKALIKE = re.compile(r"sp[AB]v[0-9]+\.[0-9]+\.")
 
 
 def reserved_start(queue: str) -> str:
@@ -21,25 +21,46 @@ def reserved_start(queue: str) -> str:
     return next((start for start in RESERVED_STARTS if queue.startswith(start)), "")
 
 
-def subscription_queue(client_id: bytes, qos: int) -> bytes:
+def subscription_queue(client_id: str, qos: int) -> str:
     """QoS 2 is served as QoS 1."""
-    return b"%b%bqos%d" % (SUBSCRIPTION_START.encode(), client_id, min(qos, 1))
+    return f"{SUBSCRIPTION_START}{client_id}qos{min(qos, 1)}"
 
 
-def routing_key(topic: bytes, sparkplug: bool) -> bytes:
-    """Of a topic, or the binding key of a filter. A dot, `*` or `#` stays, and has AMQP's meaning.
+def routing_key(topic: str, sparkplug: bool) -> str:
+    """Of a topic, or the binding key of a filter. A dot or `*` stays, and has AMQP's meaning.
 
     With `mqtt.sparkplug`, the level `spBv1.0` becomes the one word `spBv1___0`.
     """
     if sparkplug and _SPARKPLUG_TOPIC.match(topic):
-        topic = topic.replace(b".", b"___", 1)
-    return topic.translate(_TO_KEY)
+        topic = topic.replace(".", "___", 1)
+    return topic.replace("/", ".").replace("+", "*")
 
 
-def is_sparkplug_lookalike(topic: bytes) -> bool:
-    """Whether it is written like `spBv1/0/a`, which shares the retained message of `spBv1.0/a`.
+def delivered_key(topic: str, sparkplug: bool) -> str:
+    """The routing key of a delivery. The retained message of `spBv1.0/a` comes as `spBv1/0/a`."""
+    key = routing_key(topic, sparkplug)
+    return key.replace(".", "___", 1) if sparkplug and _SPARKPLUG_LOOKALIKE.match(key) else key
 
-    The retained store has its own key: the topic with each dot made a slash. That is also the
-    topic under which a retained message is delivered.
-    """
-    return bool(_SPARKPLUG_LOOKALIKE.match(routing_key(topic, sparkplug=True)))
+
+def fault_of_key(key: str, sparkplug: bool) -> str | None:
+    """Why no client may publish or subscribe with a topic that becomes this key."""
+    if len(key.encode()) > MAX_NAME_BYTES:
+        return f"the topic's routing key is over {MAX_NAME_BYTES} bytes"
+    # The retained store has its own key: the topic with each dot made a slash.
+    if sparkplug and _SPARKPLUG_LOOKALIKE.match(key):
+        return "the topic would share its retained message with a Sparkplug topic"
+    return None
+
+
+def fault_of_client_id(at_broker: str) -> str | None:
+    if (excess := len(at_broker.encode()) - MAX_CLIENT_ID_BYTES) > 0:
+        return f"the client id is {excess} bytes too long for the name of a queue"
+    # RabbitMQ 3.10 drops them from a queue's name, which can then be another session's.
+    if "\r" in at_broker or "\n" in at_broker:
+        return "the client id holds a line break"
+    return None
+
+
+def is_plain(name: str) -> bool:
+    """For a vhost or exchange. A line break would move the split of `VHOST:USER`."""
+    return name.isprintable() and 0 < len(name.encode()) <= MAX_NAME_BYTES
