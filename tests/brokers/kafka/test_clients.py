@@ -32,7 +32,7 @@ def test_java(shared_gate, direct):
         "classic": "[a, b, c, d]",
         "new": "[a, b, c, d]",
         "client pattern": "[ok-java-0]",
-        "broker pattern": "InvalidRegularExpression",
+        "broker pattern": "[ok-java-0]",
         "transaction": "[committed]",
         "admin": "[true, false, 1]",
         "wrong password": "SaslAuthenticationException",

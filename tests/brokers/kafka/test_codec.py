@@ -90,7 +90,11 @@ def test_every_version_reads_back_what_it_wrote_and_refuses_less(name):
                 codec.decode(data[:end], BODY_AT, version)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith(("Request", "Response"))])
+NEWER_THAN_KIO = "StreamsGroupTopologyDescriptionUpdate"
+IN_KIO = [it for it in NAMES if it.endswith(("Request", "Response")) and NEWER_THAN_KIO not in it]
+
+
+@pytest.mark.parametrize("name", IN_KIO)
 def test_kio_reads_the_same_values_and_writes_the_same_bytes(name):
     codec, compared = Codec(name), 0
     load = load_request_schema if name.endswith("Request") else load_response_schema

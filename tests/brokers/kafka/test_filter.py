@@ -152,12 +152,6 @@ def test_nobody_fetches_as_a_follower(unrestricted, replica):
     assert (sent, codes(back)) == (None, {"ok": 29})
 
 
-def test_nobody_has_the_broker_match_a_pattern(unrestricted):
-    request = frame("ConsumerGroupHeartbeat", 1, group_id="ok", subscribed_topic_regex=".*")
-    sent, back = unrestricted.exchange(request)
-    assert (sent, back.error_code) == (None, 128)
-
-
 def test_nobody_finds_the_share_coordinator(unrestricted):
     sent, back = unrestricted.exchange(
         frame("FindCoordinator", 6, key_type=2, coordinator_keys=["ok"])
@@ -175,8 +169,8 @@ def test_nobody_opens_another_way_into_a_broker(unrestricted, api, name):
 
 BETWEEN_BROKERS = [4, 5, 6, 7, 27, 52, 53, 54, 56, 58, 59, 62, 63, 67, 70, 73, *range(82, 88)]
 BROKER_SECURITY = [29, 30, 31, 38, 39, 40, 41, 48, 49, 50, 51]
-UNCHECKED = [57, 64, 71, 72, *range(76, 82), *range(88, 93), 999, -1]
-BY_TOPIC_ID = [(0, 13), (1, 13), (1, 15), (8, 10), (9, 10), (28, 6)]
+UNCHECKED = [57, 64, 71, 72, *range(76, 82), *range(90, 93), 999, -1]
+BY_TOPIC_ID = [(0, 13), (1, 13), (1, 15)]
 
 
 def test_nobody_reaches_an_api_or_version_that_is_not_checked():

@@ -139,7 +139,8 @@ public class Scenarios {
         run("broker pattern", () -> {
             try (var consumer = consumer("group.id", "ok-java-regex", "group.protocol", "consumer")) {
                 consumer.subscribe(new SubscriptionPattern("..-java"));
-                return take(consumer, 1);
+                take(consumer, 4);
+                return consumer.assignment();
             }
         });
         run("transaction", Scenarios::pipeline);

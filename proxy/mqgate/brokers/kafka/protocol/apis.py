@@ -3,7 +3,7 @@
 Left out on purpose:
 - what belongs between brokers, and Envelope, which carries a request in another user's name;
 - delegation tokens, which would be a login at the broker itself;
-- share and streams groups, which the broker resolves with the service account's rights;
+- share groups, which the broker resolves with the service account's rights;
 - telemetry, which no ACL governs.
 """
 
@@ -13,11 +13,14 @@ from typing import NamedTuple
 from mqgate.brokers.kafka.protocol.call import Call, Handler
 from mqgate.brokers.kafka.protocol.checks import (
     admin,
+    consumer_groups,
     groups,
     metadata,
+    offsets,
     operations,
     records,
     security,
+    streams_groups,
     transactions,
 )
 from mqgate.errors import ProtocolError, Refused
@@ -110,14 +113,14 @@ async def _sasl_authenticate(call: Call, request: Message) -> Message:
 
 
 APIS = {
-    # The next versions of Produce, Fetch and the offset requests name topics by id alone, and
+    # The next versions of Produce and Fetch name topics by id alone, and
     # Fetch responses begin to carry addresses.
     PRODUCE: Api("Produce", 0, 12, records.produce),
     FETCH: Api("Fetch", 0, 12, records.fetch),
     2: Api("ListOffsets", 0, 11, records.list_offsets),
     3: Api("Metadata", 0, 13, metadata.metadata),
-    8: Api("OffsetCommit", 1, 9, groups.offset_commit),
-    9: Api("OffsetFetch", 1, 9, groups.offset_fetch),
+    8: Api("OffsetCommit", 1, 10, offsets.commit),
+    9: Api("OffsetFetch", 1, 10, offsets.fetch),
     10: Api("FindCoordinator", 0, 6, metadata.find_coordinator),
     11: Api("JoinGroup", 0, 9, groups.join_group),
     12: Api("Heartbeat", 0, 4, groups.as_member),
@@ -135,7 +138,7 @@ APIS = {
     24: Api("AddPartitionsToTxn", 0, 3, transactions.add_partitions),  # 4 is between brokers
     25: Api("AddOffsetsToTxn", 0, 4, transactions.add_offsets),
     26: Api("EndTxn", 0, 5, transactions.end),
-    28: Api("TxnOffsetCommit", 0, 5, transactions.offset_commit),
+    28: Api("TxnOffsetCommit", 0, 6, transactions.offset_commit),
     29: Api("DescribeAcls", 0, 3, security.describe_acls),
     30: Api("CreateAcls", 0, 3, security.create_acls),
     31: Api("DeleteAcls", 0, 3, security.delete_acls),
@@ -145,12 +148,12 @@ APIS = {
     35: Api("DescribeLogDirs", 0, 5, operations.describe_log_dirs),
     SASL_AUTHENTICATE: Api("SaslAuthenticate", 0, 2, _sasl_authenticate),
     37: Api("CreatePartitions", 0, 3, admin.create_partitions),
-    42: Api("DeleteGroups", 0, 2, groups.delete_groups),
+    42: Api("DeleteGroups", 0, 3, groups.delete_groups),
     43: Api("ElectLeaders", 0, 2, operations.elect_leaders),
     44: Api("IncrementalAlterConfigs", 0, 1, admin.alter_configs),
     45: Api("AlterPartitionReassignments", 0, 1, operations.alter_reassignments),
     46: Api("ListPartitionReassignments", 0, 0, operations.list_reassignments),
-    47: Api("OffsetDelete", 0, 0, groups.offset_delete),
+    47: Api("OffsetDelete", 0, 0, offsets.delete),
     48: Api("DescribeClientQuotas", 0, 1, security.describe_quotas),
     49: Api("AlterClientQuotas", 0, 1, security.alter_quotas),
     50: Api("DescribeUserScramCredentials", 0, 0, security.describe_scram),
@@ -160,8 +163,11 @@ APIS = {
     61: Api("DescribeProducers", 0, 0, records.describe_producers),
     65: Api("DescribeTransactions", 0, 0, transactions.describe),
     66: Api("ListTransactions", 0, 2, transactions.list_all),
-    68: Api("ConsumerGroupHeartbeat", 0, 1, groups.consumer_group_heartbeat),
-    69: Api("ConsumerGroupDescribe", 0, 1, groups.consumer_group_describe),
+    68: Api("ConsumerGroupHeartbeat", 0, 1, consumer_groups.heartbeat),
+    69: Api("ConsumerGroupDescribe", 0, 1, consumer_groups.describe),
     74: Api("ListConfigResources", 0, 1, operations.list_config_resources),
     75: Api("DescribeTopicPartitions", 0, 0, metadata.describe_topic_partitions),
+    88: Api("StreamsGroupHeartbeat", 0, 1, streams_groups.heartbeat),
+    89: Api("StreamsGroupDescribe", 0, 1, streams_groups.describe),
+    93: Api("StreamsGroupTopologyDescriptionUpdate", 0, 0, groups.as_member),
 }

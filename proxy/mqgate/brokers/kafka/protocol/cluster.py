@@ -9,6 +9,7 @@ from uuid import UUID
 import trio
 
 from mqgate.addresses import Endpoint
+from mqgate.brokers.kafka.group_tables import GroupTables
 from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.brokers.kafka.state import KafkaBroker
 from mqgate.caches import BoundedDict, FairTable
@@ -43,6 +44,7 @@ class Cluster:
         self.creates_topics = BoundedDict[str | None, tuple[bool | None, float]](_MAX_ACCOUNTS)
         # A topic's name and until when to use it, by account and id. See `topic_ids`.
         self.topic_names = FairTable[tuple[str | None, UUID], tuple[str, float]](MAX_TOPIC_IDS)
+        self.groups = GroupTables()
         # The response or why there is none, and until when to use it.
         self._versions: dict[Endpoint | None, tuple[Message | str, float]] = {}
         self._versions_locks: defaultdict[Endpoint | None, trio.Lock] = defaultdict(trio.Lock)

@@ -5,7 +5,7 @@ from functools import partial
 
 from mqgate.brokers.kafka import open_transactions, permissions
 from mqgate.brokers.kafka.protocol.call import Call
-from mqgate.brokers.kafka.protocol.checks import groups
+from mqgate.brokers.kafka.protocol.checks import groups, offsets
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Fields, Message
@@ -145,14 +145,9 @@ async def _commit_refusal(call: Call, request: Message) -> int:
 
 async def offset_commit(call: Call, request: Message) -> Message:
     if not _may_write(call, request.transactional_id):
-        return await groups.refuse_offsets(call, request, codes.TRANSACTION_DENIED)
+        return await offsets.refuse_all(call, request, codes.TRANSACTION_DENIED)
     # Noted first: the broker may hold the offsets though the client hangs up before its answer.
-    for topic in request.topics:
-        await call.pace()
-        needs = permissions.group("read", request.group_id), permissions.topic("read", topic.name)
-        if all(map(call.session.would_allow, needs)):
-            _note(call, request.transactional_id, needs)
-    return await groups.offset_commit(call, request)
+    return await offsets.commit(call, request, partial(_note, call, request.transactional_id))
 
 
 async def describe(call: Call, request: Message) -> Message:
