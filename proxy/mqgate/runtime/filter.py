@@ -130,6 +130,11 @@ class Filter(ABC):
     def consuming(self) -> list[str]:
         """The names that this connection reads from, for the connection list."""
 
+    @property
+    def is_long_polling(self) -> bool:
+        """Whether the broker keeps a request for as long as the client has asked it to."""
+        return False
+
     def goodbye(self, reason: CloseReason, detail: str) -> None:
         """Forward nothing more from the client, tell it in the protocol's way, and `close`.
 

@@ -129,7 +129,8 @@ class StallWatch:
         """Call once in each `interval`. True if the client trickles a frame in or out."""
         filter, stream = self._filter, self._client.stream
         memory, is_sending = filter.session.memory, self._client.buffer.needed > 0
-        waits_for_broker = filter.client_held or (filter.broker_buffer.needed and not is_sending)
+        is_held = filter.client_held and not filter.is_long_polling
+        waits_for_broker = is_held or (filter.broker_buffer.needed and not is_sending)
         at_fault = memory.has_reserve and bool(stream.backlog or not waits_for_broker)
         received, sent = self._progress
         # What a client consumes meanwhile brings the frame that it is sending no nearer its end.

@@ -34,6 +34,7 @@ def offering(**newest):
 
 
 EVERY_VERSION = offering()
+LOOK_UP_START = b"\0\3\0\x0c\0\0\0\0\0\6mqgate"  # Metadata v12 of mqgate's own
 
 
 def kafka_harness(rules=RULES, **options):
@@ -62,6 +63,19 @@ def answer_to(request, **fields):
     return header.write_response(responses(header.api)(**fields))
 
 
+def name_of(topic):
+    """Of an entry in a Produce or Fetch message, which has a name or a `made_up_id`."""
+    if topic.topic_id:
+        return topic.topic_id.bytes.rstrip(b"\0").decode(errors="replace")
+    return topic.name if "name" in topic.fields else topic.topic
+
+
+def _described(topic):
+    name = name_of(topic)
+    code = 100 if "gone" in name else 29 if "hidden" in name else 0
+    return {"topic_id": topic.topic_id, "name": None if code else name, "error_code": code}
+
+
 def ticking_session(harness):
     """A millisecond passes at each look at its clock, so that time slices end."""
     session, ticks = harness.session(), itertools.count()
@@ -70,15 +84,30 @@ def ticking_session(harness):
 
 
 class FilteredConnection:
-    def __init__(self, harness, session=None, renew_in=math.inf, versions=None):
+    """With `names_ids`, the broker answers look-ups of made-up ids itself, and notes `look_ups`.
+
+    It knows no topic with "gone" in its name, and hides those with "hidden".
+    """
+
+    def __init__(
+        self, harness, session=None, renew_in=math.inf, versions=None, names_ids=False, cluster=None
+    ):
         session = session or harness.session()
-        self.cluster = Cluster(harness.context, KafkaBroker())
+        self.look_ups = [] if names_ids else None
+        self.cluster = cluster or Cluster(harness.context, KafkaBroker())
         self.filter = KafkaFilter(
             session, self.cluster, Sasl(session), versions or EVERY_VERSION, renew_in
         )
 
     def settle(self):
         settle(self.filter)
+        sent = self.filter.to_broker
+        while self.look_ups is not None and sent and sent[-1][4:20] == LOOK_UP_START:
+            request = sent.pop()
+            asked = decoded(request).topics
+            self.look_ups.append([name_of(topic) for topic in asked])
+            self.filter.from_broker(answer_to(request, topics=list(map(_described, asked))))
+            settle(self.filter)
 
     def client(self, data):
         """Send as the client. Returns what the broker gets."""

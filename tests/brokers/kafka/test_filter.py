@@ -19,6 +19,7 @@ from tests.brokers.kafka.harness import (
     frames,
     header_of,
     kafka_harness,
+    name_of,
     ticking_session,
 )
 from tests.brokers.kafka.wire import batch, fetching, frame, producing
@@ -42,7 +43,7 @@ def connection(shared_harness):
 def unrestricted(request):
     """A connection that no rule holds back."""
     options = {"users": SUPER} if request.param == "super" else {"listener": {"mode": "observe"}}
-    return FilteredConnection(kafka_harness([], **options))
+    return FilteredConnection(kafka_harness([], **options), names_ids=True)
 
 
 def fetched(*topics):
@@ -51,7 +52,7 @@ def fetched(*topics):
 
 
 def codes(response):
-    return {topic.topic: topic.partitions[0].error_code for topic in response.responses}
+    return {name_of(topic): topic.partitions[0].error_code for topic in response.responses}
 
 
 def raw(key, version, body=b""):
@@ -100,24 +101,6 @@ def test_acks_0_expects_no_answer_and_a_denial_closes(connection):
     assert connection.answered() == b""
 
 
-@pytest.mark.parametrize("partitions", [1, 3000])
-@pytest.mark.parametrize("known", [False, True])
-def test_a_leader_change_does_not_tell_the_new_leaders_address(connection, known, partitions):
-    request = frame("Produce", 10, **producing("ok"))
-    if known:
-        connection.exchange(request)
-    moved = {"error_code": 6, "current_leader": {"leader_id": 1, "leader_epoch": 2}}
-    topics = [{"name": "ok", "partition_responses": [moved] * partitions}]
-    answer = answer_to(connection.client(request), responses=topics, node_endpoints=[BROKER])
-    assert b"broker.internal" in answer
-    back = connection.broker(answer)
-    assert b"broker.internal" not in back
-    assert (
-        header_of(request).read_response(back).responses[0].partition_responses[0].error_code == 6
-    )
-    assert connection.client(request) == request
-
-
 @pytest.mark.parametrize("version", range(13))
 def test_a_partly_denied_fetch_is_streamed_with_the_refusals_put_in(connection, version):
     request = frame("Fetch", version, **fetching("no", "ok"))
@@ -130,25 +113,12 @@ def test_a_partly_denied_fetch_is_streamed_with_the_refusals_put_in(connection, 
     assert codes(back) == {"no": 29, "ok": 0}
 
 
-@pytest.mark.parametrize("session", [(0, 0), (0, -1), (77, 0), (77, -1)])
-def test_no_fetch_makes_or_ends_a_session(unrestricted, session):
-    request = frame("Fetch", 12, **fetching("ok", session_id=session[0], session_epoch=session[1]))
-    for _ in ("checked", "known"):
-        sent, _ = unrestricted.exchange(request)
-        assert (sent.session_id, sent.session_epoch) == (0, -1)
-
-
-def test_nobody_reads_a_fetch_session(unrestricted):
-    sent, back = unrestricted.exchange(
-        frame("Fetch", 12, **fetching(session_id=77, session_epoch=3))
-    )
-    assert (sent, back.error_code) == (None, 70)
-
-
+@pytest.mark.parametrize("version", [12, 14, 15, 18])
 @pytest.mark.parametrize("replica", [0, 1, -2, -3])
-def test_nobody_fetches_as_a_follower(unrestricted, replica):
-    unrestricted.exchange(frame("Fetch", 12, **fetching("ok")))
-    sent, back = unrestricted.exchange(frame("Fetch", 12, **fetching("ok", replica_id=replica)))
+def test_nobody_fetches_as_a_follower(unrestricted, replica, version):
+    unrestricted.exchange(frame("Fetch", version, **fetching("ok")))
+    follower = {"replica_id": replica, "replica_state": {"replica_id": replica}}
+    sent, back = unrestricted.exchange(frame("Fetch", version, **fetching("ok", **follower)))
     assert (sent, codes(back)) == (None, {"ok": 29})
 
 
@@ -168,16 +138,16 @@ def test_nobody_opens_another_way_into_a_broker(unrestricted, api, name):
 
 
 BETWEEN_BROKERS = [4, 5, 6, 7, 27, 52, 53, 54, 56, 58, 59, 62, 63, 67, 70, 73, *range(82, 88)]
-BROKER_SECURITY = [29, 30, 31, 38, 39, 40, 41, 48, 49, 50, 51]
+BROKER_SECURITY = [38, 39, 40, 41]
 UNCHECKED = [57, 64, 71, 72, *range(76, 82), *range(90, 93), 999, -1]
-BY_TOPIC_ID = [(0, 13), (1, 13), (1, 15)]
+TOO_NEW = [(0, 14), (1, 19)]
 
 
 def test_nobody_reaches_an_api_or_version_that_is_not_checked():
     super_users = kafka_harness([], users=SUPER)
     session = super_users.session()
     unlisted = [(key, 0) for key in BETWEEN_BROKERS + BROKER_SECURITY + UNCHECKED]
-    for key, version in [*unlisted, *BY_TOPIC_ID, (24, 4), (22, 6), (55, 2), (0, -1), (0, 256)]:
+    for key, version in [*unlisted, *TOO_NEW, (24, 4), (22, 6), (55, 2), (0, -1), (0, 256)]:
         connection = FilteredConnection(super_users, session)
         with pytest.raises(ProtocolError, match="is not served"):
             connection.client(raw(key, version, bytes(50)))

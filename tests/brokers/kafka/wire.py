@@ -3,6 +3,7 @@
 import hashlib
 import socket
 import struct
+import uuid
 
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 
@@ -35,17 +36,29 @@ def values(records):
     return [record.value for each in iter(batches.next_batch, None) for record in each]
 
 
+def made_up_id(name):
+    """The id of a topic at the harness's broker. It spells the start of the name."""
+    return uuid.UUID(bytes=name.encode()[:16].ljust(16, b"\0")) if name else None
+
+
+def naming(topic, key):
+    """A topic's fields, for the versions with names and those with ids. It may be a real id."""
+    if isinstance(topic, uuid.UUID):
+        return {"topic_id": topic}
+    return {key: topic, "topic_id": made_up_id(topic)}
+
+
 def producing(*topics, records=None, acks=-1, **more):
     """The fields of a Produce request."""
     partitions = [{"index": 0, "records": records or batch(b"x")}]
-    data = [{"name": name, "partition_data": partitions} for name in topics]
+    data = [{**naming(topic, "name"), "partition_data": partitions} for topic in topics]
     return {"acks": acks, "timeout_ms": 30_000, "topic_data": data, **more}
 
 
 def fetching(*topics, offset=0, wait=0, **more):
     """The fields of a Fetch request."""
     partitions = [{"partition": 0, "fetch_offset": offset, "partition_max_bytes": 1 << 20}]
-    wanted = [{"topic": name, "partitions": partitions} for name in topics]
+    wanted = [{**naming(topic, "topic"), "partitions": partitions} for topic in topics]
     return {"max_wait_ms": wait, "min_bytes": 1, "topics": wanted, **more}
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 from mqgate.wire import Chunk
-from mqgate.wire.kafka.framing import INT16, INT32, bad_count, read_varint
+from mqgate.wire.kafka.framing import INT16, INT32, UUID_BYTES, bad_count, read_varint
 from mqgate.wire.kafka.schemas import FIXED_FORMATS, Field, Record, Schema
 from mqgate.wire.kafka.source import FunctionSource, runs
 
@@ -22,7 +22,6 @@ from mqgate.wire.kafka.source import FunctionSource, runs
 Decoder = Callable[[Chunk, int, int], tuple[Any, int, int]]
 
 MIN_LAZY_MESSAGE_BYTES = 256 * 1024
-_UUID_BYTES = 16
 # How a slice of the data becomes a value. Records in a `memoryview` are not copied.
 _CONTENT = {"string": "str({}, 'utf-8')", "bytes": "bytes({})", "records": "{}"}
 
@@ -60,7 +59,7 @@ def generate_decoder(schema: Schema, version: int, options: DecoderOptions) -> D
 
 
 def _read_uuid(data: Chunk, at: int) -> uuid.UUID | None:
-    number = int.from_bytes(data[at : at + _UUID_BYTES])
+    number = int.from_bytes(data[at : at + UUID_BYTES])
     return uuid.UUID(int=number) if number else None
 
 
@@ -127,7 +126,7 @@ class _DecoderGenerator:
         elif field.record:
             self.record(field.record, target)
         elif field.kind == "uuid":
-            source.add(f"{target} = read_uuid(data, at)", f"at += {_UUID_BYTES}")
+            source.add(f"{target} = read_uuid(data, at)", f"at += {UUID_BYTES}")
         elif field.kind in FIXED_FORMATS:
             layout = struct.Struct(f">{FIXED_FORMATS[field.kind]}")
             source.add(f"{target}, = {source.constant(layout.unpack_from)}(data, at)")

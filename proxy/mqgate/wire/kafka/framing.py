@@ -14,6 +14,7 @@ CLIENT_ID_AT = REQUEST_START.size  # where its int16 length is, in every version
 ONE_BYTE_VARINTS = tuple(bytes((value,)) for value in range(0x80))
 NO_TAGS = b"\0"  # what ends a struct in a flexible version, if it has no tagged fields
 MAX_VARINT_BYTES = 5
+UUID_BYTES = 16
 MAX_STRING_BYTES = 32_767  # the broker's own limit
 _MIN_REQUEST_BYTES = 10  # a header with no client id
 _TLS_HANDSHAKE = 0x1603  # the first two bytes that a TLS client sends

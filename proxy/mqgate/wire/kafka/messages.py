@@ -50,7 +50,8 @@ class Header(NamedTuple):
         at = CLIENT_ID_AT + len(self.client_id)
         at = after_tags(frame, at) if self.flexible else at
         # In the versions that are served, only brokers have a use for a request's tagged fields.
-        return requests(self.api).decode(frame, at, self.version, tagged_fields=False)
+        # Those of a Fetch tell whether it is a follower's, so its handler reads and drops them.
+        return requests(self.api).decode(frame, at, self.version, self.api == "Fetch")
 
     def write_request(self, request: Message) -> bytes:
         codec = requests(self.api)

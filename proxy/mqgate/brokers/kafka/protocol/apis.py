@@ -14,6 +14,7 @@ from mqgate.brokers.kafka.protocol.call import Call, Handler
 from mqgate.brokers.kafka.protocol.checks import (
     admin,
     consumer_groups,
+    fetch,
     groups,
     metadata,
     offsets,
@@ -113,10 +114,8 @@ async def _sasl_authenticate(call: Call, request: Message) -> Message:
 
 
 APIS = {
-    # The next versions of Produce and Fetch name topics by id alone, and
-    # Fetch responses begin to carry addresses.
-    PRODUCE: Api("Produce", 0, 12, records.produce),
-    FETCH: Api("Fetch", 0, 12, records.fetch),
+    PRODUCE: Api("Produce", 0, 13, records.produce),
+    FETCH: Api("Fetch", 0, 18, fetch.fetch),
     2: Api("ListOffsets", 0, 11, records.list_offsets),
     3: Api("Metadata", 0, 13, metadata.metadata),
     8: Api("OffsetCommit", 1, 10, offsets.commit),

@@ -11,6 +11,7 @@ import trio
 from mqgate.addresses import Endpoint
 from mqgate.brokers.kafka.group_tables import GroupTables
 from mqgate.brokers.kafka.protocol.control import ControlConnection
+from mqgate.brokers.kafka.protocol.fetch_sessions import MAX_IDLE_SESSIONS_BYTES, IdleSessions
 from mqgate.brokers.kafka.state import KafkaBroker
 from mqgate.caches import BoundedDict, FairTable
 from mqgate.errors import BrokerUnavailable
@@ -45,6 +46,7 @@ class Cluster:
         # A topic's name and until when to use it, by account and id. See `topic_ids`.
         self.topic_names = FairTable[tuple[str | None, UUID], tuple[str, float]](MAX_TOPIC_IDS)
         self.groups = GroupTables()
+        self.idle_fetch_sessions = IdleSessions(MAX_IDLE_SESSIONS_BYTES)
         # The response or why there is none, and until when to use it.
         self._versions: dict[Endpoint | None, tuple[Message | str, float]] = {}
         self._versions_locks: defaultdict[Endpoint | None, trio.Lock] = defaultdict(trio.Lock)

@@ -1,11 +1,13 @@
 """The state that the parts of one connection's filter share."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from uuid import UUID
 
 from mqgate.brokers.kafka.open_transactions import ReadRules
 from mqgate.brokers.kafka.protocol.cluster import Cluster
+from mqgate.brokers.kafka.protocol.fetch_sessions import FetchSession, FetchSessions
 from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.brokers.kafka.protocol.versions import BrokerVersions
 from mqgate.caches import BoundedDict, BoundedSet
@@ -22,11 +24,16 @@ _MAX_CACHED_NAME_BYTES = 255
 
 @dataclass(slots=True)
 class PendingFetch:
-    """A Fetch request, whose response is streamed to the client unread."""
+    """A Fetch or ShareFetch request, whose response is streamed to the client."""
 
     frame: bytes
-    topics: list[bytes]
+    topics: Collection[bytes]  # the names of all that the response may hold
     refusals: bytes = b""  # a response with the topics that were taken out
+    # Called with the response's error code and session id.
+    on_response: Callable[[int, int], None] | None = None
+    # For a Fetch: `topics` by what the request calls them, and the session that it continues.
+    names: Mapping[bytes, bytes] = field(default_factory=dict)
+    session: FetchSession | None = None
     # The topics that a reload has since forbidden. If there is one, the client gets no records.
     revoked: frozenset[bytes] = frozenset()
     held_bytes: int = 0  # charged to the memory budget until it is answered
@@ -40,14 +47,17 @@ class ConnectionState:
     __slots__ = (
         "cluster",
         "failed_look_ups",
+        "fetch_sessions",
         "filter",
         "next_look_up_at",
         "own_account",
         "pending",
         "read_rules",
+        "readable_ids",
         "readable_topics",
         "sasl",
         "versions",
+        "writable_ids",
         "writable_topics",
         "writable_transactions",
     )
@@ -65,9 +75,13 @@ class ConnectionState:
         self.own_account = name if sasl.relay or name != session.context.account.username else None
         # The requests at the broker, each with its correlation id. It answers them in order.
         self.pending: deque[tuple[int, Waiter]] = deque()
-        # The names that the fast path may pass, as on the wire.
+        self.fetch_sessions = FetchSessions(filter, cluster.idle_fetch_sessions)
+        # What the fast path may pass, as on the wire. Ids are apart, since a name could spell one.
+        # The maps give each topic's name.
+        self.writable_ids: BoundedDict[bytes, bytes] = session.verdict_map(_MAX_CACHED_NAMES)
+        self.readable_ids: BoundedDict[bytes, bytes] = session.verdict_map(_MAX_CACHED_NAMES)
+        self.readable_topics: BoundedDict[bytes, bytes] = session.verdict_map(_MAX_CACHED_NAMES)
         self.writable_topics: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
-        self.readable_topics: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
         self.writable_transactions: BoundedSet[bytes] = session.verdict_cache(_MAX_CACHED_NAMES)
         # For the table of open transactions, by the session's generation.
         self.read_rules: BoundedDict[int, ReadRules] = session.verdict_map(1)
@@ -79,3 +93,8 @@ class ConnectionState:
 def cache_name(cache: BoundedSet[bytes], name: bytes) -> None:
     if len(name) <= _MAX_CACHED_NAME_BYTES:
         cache.remember(name)
+
+
+def cache_topic(cache: BoundedDict[bytes, bytes], key: bytes, name: bytes) -> None:
+    if len(name) <= _MAX_CACHED_NAME_BYTES:
+        cache.remember(key, name)

@@ -10,8 +10,10 @@ length of an array or of records takes 4.
 """
 
 import struct
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from typing import NamedTuple
 
+from mqgate.brokers.kafka.protocol.fetch_sessions import NO_SESSION, SESSIONLESS, partition_layout
 from mqgate.wire.kafka.framing import (
     CLIENT_ID_AT,
     INT16,
@@ -19,6 +21,7 @@ from mqgate.wire.kafka.framing import (
     MAX_STRING_BYTES,
     NO_TAGS,
     RESPONSE_START,
+    UUID_BYTES,
     read_varint,
 )
 from mqgate.wire.kafka.records import count_records
@@ -28,12 +31,14 @@ FIRST_TRANSACTIONAL_PRODUCE = 3
 FIRST_FLEXIBLE_PRODUCE = 9
 FIRST_FETCH_WITH_SESSIONS = 7
 _FIRST_WALKED_FETCH = 4
-_FIRST_FETCH_WITH_LOG_START = 5
-_FIRST_FETCH_WITH_LEADER_EPOCH = 9
 _FIRST_FETCH_WITH_RACK = 11
-_FIRST_FLEXIBLE_FETCH = 12
+FIRST_FLEXIBLE_FETCH = 12
+FIRST_BY_TOPIC_ID = 13  # of both Produce and Fetch
+_FIRST_FETCH_WITHOUT_REPLICA_ID = 15  # a follower has a tagged field instead
 
 _MAX_ENTRIES = 5000  # topics and partitions; keeps one walk to a few milliseconds
+# In a Fetch, a topic takes as long as several partitions.
+_FETCH_TOPIC_WEIGHT, _MAX_FETCH_WEIGHT = 4, 25_000
 _VERSION_AT = 7  # the low byte of a request's version
 _STRING_LENGTH_BYTES, _COUNT_BYTES = INT16.size, INT32.size
 _NULL_STRING = INT16.pack(-1)
@@ -42,11 +47,10 @@ _MAX_ONE_BYTE_LENGTH = 126  # in a flexible version
 _ACKS_AND_TIMEOUT_BYTES = 6
 _INDEX_BYTES = 4  # a partition's number
 
-_NO_SESSION = struct.pack(">ii", 0, -1)  # a session's id and epoch
-_NEW_SESSION = struct.pack(">ii", 0, 0)
+SESSION = struct.Struct(">ii")  # a session's id and epoch
 _CONSUMER = INT32.pack(-1)  # any other replica id can be a follower, whom topic ACLs do not bind
-# The replica id, the longest wait, the least and the most bytes, and the isolation level.
-_FETCH_SETTINGS_BYTES = 17
+# The longest wait, the least and the most bytes, and the isolation level.
+_FETCH_SETTINGS_BYTES = 13
 
 # Offsets in a flexible Produce response.
 _HEADER_TAGS_AT = RESPONSE_START.size
@@ -93,17 +97,20 @@ def produce(
     start: int,
     end: int,
     topics: Container[bytes],
+    ids: Container[bytes],
     transactions: Container[bytes],
     counts: list[int] | None = None,
 ) -> int | None:
-    """For an acceptable Produce request of version 0 to 12: 0 if its `acks` is 0, else not 0.
+    """For an acceptable Produce request of version 0 to 13: 0 if its `acks` is 0, else not 0.
 
     Each partition's number of messages is appended to `counts`, even if the walk then fails.
     """
     version = data[start + _VERSION_AT]
     at = _after_client_id(data, start)
+    if version >= FIRST_BY_TOPIC_ID:
+        return _flexible_produce(data, at, end, True, ids, transactions, counts)
     if version >= FIRST_FLEXIBLE_PRODUCE:
-        return _flexible_produce(data, at, end, topics, transactions, counts)
+        return _flexible_produce(data, at, end, False, topics, transactions, counts)
     if version >= FIRST_TRANSACTIONAL_PRODUCE:
         if data.startswith(_NULL_STRING, at):
             at += _STRING_LENGTH_BYTES
@@ -142,6 +149,7 @@ def _flexible_produce(
     data: bytes,
     at: int,
     end: int,
+    by_id: bool,
     topics: Container[bytes],
     transactions: Container[bytes],
     counts: list[int] | None = None,
@@ -167,7 +175,9 @@ def _flexible_produce(
     entries = count
     while count:
         count -= 1
-        if 0 <= (length := data[at] - 1) <= _MAX_ONE_BYTE_LENGTH:
+        if by_id:
+            length = UUID_BYTES
+        elif 0 <= (length := data[at] - 1) <= _MAX_ONE_BYTE_LENGTH:
             at += 1
         else:
             length, at = _length(data, at, True, _STRING_LENGTH_BYTES)
@@ -194,19 +204,25 @@ def _flexible_produce(
     return acks if at + 1 == end and not data[at] else None
 
 
-def plain_produce_response(data: bytes, start: int, end: int) -> bool:
+def plain_produce_response(data: bytes, start: int, end: int, version: int) -> bool:
     """Whether a flexible Produce response is free of tags, which may hold leaders' addresses."""
     if data[start + _HEADER_TAGS_AT]:
         return False
     # The usual one has one topic with one partition, and no byte to spare for anything else.
-    name_bytes = data[start + _FIRST_NAME_AT]  # its varint counts itself, if it takes one byte
+    # A name's varint counts itself, if it takes one byte.
+    by_id = version >= FIRST_BY_TOPIC_ID
+    name_bytes = UUID_BYTES if by_id else data[start + _FIRST_NAME_AT]
     if end - start == _ONE_PARTITION_RESPONSE_BYTES + name_bytes and name_bytes < 0x80:
         partition_count = data[start + _FIRST_NAME_AT + name_bytes]
         return data[start + _TOPIC_COUNT_AT] == partition_count == _COUNT_OF_ONE
     count, at = read_varint(data, start + _TOPIC_COUNT_AT)
     for _ in range(count - 1):
-        length, at = read_varint(data, at)
-        partitions, at = read_varint(data, at + length - 1)
+        if by_id:
+            at += UUID_BYTES
+        else:
+            length, at = read_varint(data, at)
+            at += length - 1
+        partitions, at = read_varint(data, at)
         for _ in range(partitions - 1):
             if not data.startswith(_PLAIN_PARTITION_END, at + _PARTITION_NUMBERS_BYTES):
                 return False
@@ -217,55 +233,70 @@ def plain_produce_response(data: bytes, start: int, end: int) -> bool:
     return at + _THROTTLE_AND_TAGS_BYTES == end and not data[end - 1]
 
 
-def _fetch_partition_bytes(version: int) -> int:
-    layout = ">iqi"  # its number, the offset to read from, and the most bytes
-    layout += "q" * (version >= _FIRST_FETCH_WITH_LOG_START)
-    layout += "i" * (version >= _FIRST_FETCH_WITH_LEADER_EPOCH)
-    layout += "ib" * (version >= _FIRST_FLEXIBLE_FETCH)  # the last fetched epoch, and tags
-    return struct.calcsize(layout)
+class WalkedFetch(NamedTuple):
+    """A topic's key is the bytes of its name or id."""
+
+    version: int
+    session_at: int  # the offset of the next two, if the version has them
+    session_id: int
+    epoch: int
+    names: dict[bytes, bytes]  # by key
+    partitions: list[tuple[bytes, bytes]]  # each topic's key, and its partitions' entries
+    forgotten: list[tuple[bytes, bytes]]  # each topic's key, and its partitions' numbers
 
 
-_FETCH_PARTITION_BYTES = tuple(map(_fetch_partition_bytes, range(_FIRST_FLEXIBLE_FETCH + 1)))
-
-
-def fetch(frame: bytes, topics: Container[bytes]) -> tuple[bytes, list[bytes]] | None:
-    """An acceptable Fetch request of version 4 to 12, made sessionless, and its topics."""
+def fetch(
+    frame: bytes, topics: Mapping[bytes, bytes], ids: Mapping[bytes, bytes]
+) -> WalkedFetch | None:
+    """An acceptable Fetch request of version 4 to 18. Both maps give topics' names."""
     version = frame[_VERSION_AT]
-    flexible = version >= _FIRST_FLEXIBLE_FETCH
+    flexible, by_id = version >= FIRST_FLEXIBLE_FETCH, version >= FIRST_BY_TOPIC_ID
     tags = NO_TAGS if flexible else b""
+    start = tags + _CONSUMER if version < _FIRST_FETCH_WITHOUT_REPLICA_ID else tags
     at = _after_client_id(frame, 0)
-    if version < _FIRST_WALKED_FETCH or not frame.startswith(tags + _CONSUMER, at):
+    if version < _FIRST_WALKED_FETCH or not frame.startswith(start, at):
         return None
-    at += len(tags) + _FETCH_SETTINGS_BYTES
+    at = session_at = at + len(start) + _FETCH_SETTINGS_BYTES
+    session_id, epoch = NO_SESSION, SESSIONLESS
     if version >= FIRST_FETCH_WITH_SESSIONS:
-        if frame.startswith(_NEW_SESSION, at):
-            frame = frame[:at] + _NO_SESSION + frame[at + len(_NO_SESSION) :]
-        elif not frame.startswith(_NO_SESSION, at):
+        session_id, epoch = SESSION.unpack_from(frame, at)
+        at += SESSION.size
+    allowed, stride = ids if by_id else topics, partition_layout(version).entry.size
+    partitions, at = _fetch_topics(frame, at, flexible, by_id, stride)
+    names = {}
+    for key, entries in partitions:
+        # A partition's tags are its last byte.
+        if key not in allowed or (flexible and entries[stride - 1 :: stride].strip(NO_TAGS)):
             return None
-        at += len(_NO_SESSION)
-    stride = _FETCH_PARTITION_BYTES[version]
-    count, at = _length(frame, at, flexible, _COUNT_BYTES)
-    if count > _MAX_ENTRIES:
-        return None
-    names = []
-    for _ in range(count):
-        length, at = _length(frame, at, flexible, _STRING_LENGTH_BYTES)
-        names.append(frame[at : at + length])
-        partitions, at = _length(frame, at + length, flexible, _COUNT_BYTES)
-        end = at + partitions * stride
-        if names[-1] not in topics:
-            return None
-        # The topic's tags, and each partition's, which are its last byte.
-        if flexible and (frame[end] or frame[at + stride - 1 : end : stride].strip(NO_TAGS)):
-            return None
-        at = end + len(tags)
+        names[key] = allowed[key]
+    forgotten: list[tuple[bytes, bytes]] = []
     if version >= FIRST_FETCH_WITH_SESSIONS:
-        forgotten_topics, at = _length(frame, at, flexible, _COUNT_BYTES)
-        if forgotten_topics:
+        forgotten, at = _fetch_topics(frame, at, flexible, by_id, _INDEX_BYTES)
+        if forgotten and (epoch <= 0 or any(key not in allowed for key, _ in forgotten)):
             return None
     if version >= _FIRST_FETCH_WITH_RACK:
         rack_length, at = _length(frame, at, flexible, _STRING_LENGTH_BYTES)
         at += rack_length
     if at + len(tags) != len(frame) or not frame.endswith(tags):
         return None
-    return frame, names
+    return WalkedFetch(version, session_at, session_id, epoch, names, partitions, forgotten)
+
+
+def _fetch_topics(
+    frame: bytes, at: int, flexible: bool, by_id: bool, stride: int
+) -> tuple[list[tuple[bytes, bytes]], int]:
+    """Each topic's key with the bytes of its array of partitions, and the offset after them."""
+    count, at = _length(frame, at, flexible, _COUNT_BYTES)
+    topics, entries = [], 0
+    for _ in range(count):
+        length = UUID_BYTES
+        if not by_id:
+            length, at = _length(frame, at, flexible, _STRING_LENGTH_BYTES)
+        partitions, first = _length(frame, at + length, flexible, _COUNT_BYTES)
+        end = first + partitions * stride
+        entries += _FETCH_TOPIC_WEIGHT + partitions
+        if entries > _MAX_FETCH_WEIGHT or end > len(frame) or (flexible and frame[end]):
+            raise ValueError  # it is too long for one walk, is cut short, or has a tag
+        topics.append((frame[at : at + length], frame[first:end]))
+        at = end + flexible
+    return topics, at

@@ -9,12 +9,13 @@
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
 from mqgate.brokers.kafka.protocol import apis, control, fast_path
 from mqgate.brokers.kafka.protocol.broker_stream import BrokerStream
 from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
+from mqgate.brokers.kafka.protocol.checks import fetch
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.connection import (
     MAX_CONTROL_REQUEST_BYTES,
@@ -67,7 +68,7 @@ class KafkaFilter(Filter):
         self._serving = False  # a job has the connection to itself
         self._client_waits = False  # its next bytes wait for a job, the broker or memory
         self._draining = False
-        self._fetched_topics: list[bytes] = []
+        self._fetched_topics: Collection[bytes] = []
 
     def from_client(self, data: bytes) -> None:
         """A steady producer's requests go around the buffer, but for those that a read has cut."""
@@ -137,6 +138,11 @@ class KafkaFilter(Filter):
     def consuming(self) -> list[str]:
         return sorted({name.decode() for name in self._fetched_topics})
 
+    @property
+    def is_long_polling(self) -> bool:
+        # The client chooses how long the broker takes over a Fetch, a JoinGroup and their like.
+        return any(type(waiter) is not int for _, waiter in self._state.pending)
+
     def drain(self) -> None:
         # Kafka has no goodbye. A client sends again whatever a closed connection left unanswered.
         self._draining = True
@@ -146,6 +152,8 @@ class KafkaFilter(Filter):
         super().dispose()
         self._large_produce = None
         with contextlib.suppress(AttributeError):  # it has been disposed of before
+            self._state.fetch_sessions.set_aside()
+            self._broker_stream.dispose()
             del self._state, self._broker_stream
 
     def _make_client_wait(self) -> None:
@@ -202,19 +210,25 @@ class KafkaFilter(Filter):
         frame_size = SIZE_BYTES + size
         is_large_produce = key == apis.PRODUCE and frame_size > MAX_SMALL_MESSAGE_BYTES
         may_begin = is_large_produce and frame_size > MAX_GATHERED_PRODUCE_BYTES
+        # Behind a long poll, a request keeps its memory for as long as the client likes. So it is
+        # not begun, nor gathered if that would take the budget's reserve.
+        behind_poll = bool(state.pending) and self.is_long_polling
+        if behind_poll and (may_begin or frame_size > max(UNMETERED_BYTES, session.memory.room)):
+            self._make_client_wait()
+            return False
         # A drain waits for a large Produce that has been begun, so it begins no unfinished one.
         if (self._draining or not may_begin) and not buffer.need(frame_size):
             return False
-        if fast and is_large_produce and self._broker_will_read():
-            large_produce = LargeProduce(state, buffer, self._make_client_wait)
+        if fast and is_large_produce and not behind_poll and len(state.pending) < _MAX_PENDING:
+            serve = partial(self._start_serving, key=key)
+            large_produce = LargeProduce(state, buffer, self._make_client_wait, serve)
             self._large_produce = large_produce, large_produce.read()
             return True
-        if fast and key == apis.FETCH and len(state.pending) < _MAX_PENDING_BEFORE_FETCH:
-            with contextlib.suppress(*fast_path.OVERRUN):
-                if walked := fast_path.fetch(data[at : at + frame_size], state.readable_topics):
-                    buffer.drop(frame_size)
-                    self._send_fetch(correlation, PendingFetch(*walked))
-                    return True
+        may_pass = fast and key == apis.FETCH and len(state.pending) < _MAX_PENDING_BEFORE_FETCH
+        if may_pass and (known := fetch.pass_known(state, data[at : at + frame_size])):
+            buffer.drop(frame_size)
+            self._send_fetch(correlation, known)
+            return True
 
         if state.pending:
             self._make_client_wait()
@@ -234,11 +248,8 @@ class KafkaFilter(Filter):
     def _pass_known_produce(self, data: bytes, at: int) -> int:
         """Where the run of Produce requests that the fast path accepts ends. Forward it."""
         state = self._state
-        pending, topics, transactions = (
-            state.pending,
-            state.writable_topics,
-            state.writable_transactions,
-        )
+        pending, transactions = state.pending, state.writable_transactions
+        topics, ids = state.writable_topics, state.writable_ids
         last, max_size = len(data), self._max_frame_size
         session = self.session
         counts: list[int] | None = [] if session.counts_messages else None
@@ -250,7 +261,7 @@ class KafkaFilter(Filter):
                     break
                 if end > last or size > max_size:
                     break
-                acks = fast_path.produce(data, at, end, topics, transactions, counts)
+                acks = fast_path.produce(data, at, end, topics, ids, transactions, counts)
                 if acks is None:
                     break
                 if counts:
@@ -263,11 +274,6 @@ class KafkaFilter(Filter):
             pass
         return at
 
-    def _broker_will_read(self) -> bool:
-        """Behind a Fetch, a request would keep its memory for as long as the client likes."""
-        pending = self._state.pending
-        return len(pending) < _MAX_PENDING and all(type(waiter) is int for _, waiter in pending)
-
     def _continue_large_produce(self, request: LargeProduce, steps: Iterator[None]) -> bool:
         """Returns whether all of it has been read."""
         for _ in steps:
@@ -277,12 +283,12 @@ class KafkaFilter(Filter):
             self._start_serving(Call(self._state, request.header), request.answer, apis.PRODUCE)
         return True
 
-    def _send_fetch(self, correlation: int, fetch: PendingFetch) -> None:
-        self.to_broker.append(fetch.frame)
-        self._state.pending.append((correlation, fetch))
-        self._fetched_topics = fetch.topics
-        if (size := len(fetch.frame) + len(fetch.refusals)) > _MAX_UNMETERED_FETCH_BYTES:
-            fetch.held_bytes = size
+    def _send_fetch(self, correlation: int, request: PendingFetch) -> None:
+        self.to_broker.append(request.frame)
+        self._state.pending.append((correlation, request))
+        self._fetched_topics = request.topics
+        if (size := len(request.frame) + len(request.refusals)) > _MAX_UNMETERED_FETCH_BYTES:
+            request.held_bytes = size
             self.hold(size)
 
     def _start_serving(

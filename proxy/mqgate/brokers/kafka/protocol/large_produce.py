@@ -15,17 +15,18 @@ then, so as many zeros follow its last field, where the broker ignores them.
 
 import array
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from typing import TypeVar
 
 from mqgate.brokers.kafka import permissions
-from mqgate.brokers.kafka.protocol import fast_path
-from mqgate.brokers.kafka.protocol.call import Call, Outcome
+from mqgate.brokers.kafka.protocol import fast_path, topic_ids
+from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
 from mqgate.brokers.kafka.protocol.checks import records
 from mqgate.brokers.kafka.protocol.connection import (
     MAX_CONTROL_REQUEST_BYTES,
     ConnectionState,
     cache_name,
+    cache_topic,
 )
 from mqgate.caches import BoundedSet
 from mqgate.errors import ProtocolError
@@ -43,6 +44,7 @@ from mqgate.wire.kafka.framing import (
     NO_TAGS,
     REQUEST_START,
     SIZE_BYTES,
+    UUID_BYTES,
     after_tags,
     bad_count,
     read_varint,
@@ -62,20 +64,30 @@ _MAX_PARTITION_START_BYTES = len(NO_TAGS) + INT32.size + MAX_VARINT_BYTES
 _MIN_PARTITION_BYTES = INT32.size + 2  # with null records, in a flexible version
 _PARTITIONS_PER_STEP = 1000
 _DENIED_TOPIC_OVERHEAD_BYTES = 256  # of the objects that hold its name and partition numbers
+# Each look-up of an unknown id is paced, and the request keeps its memory meanwhile. After so many,
+# the ids that are new to the connection count as unknown, which clients retry.
+MAX_FAILED_LOOK_UPS = 8
 
 
 class LargeProduce:
     """Run `read` to its end. Then, unless `is_forwarded`, have a job run `answer`."""
 
     def __init__(
-        self, state: ConnectionState, buffer: FrameBuffer, make_client_wait: Callable[[], None]
+        self,
+        state: ConnectionState,
+        buffer: FrameBuffer,
+        make_client_wait: Callable[[], None],
+        serve: Callable[[Call, Callable[[Call], Awaitable[Outcome]]], None],
     ) -> None:
+        """`serve` starts a job, and leaves the client unread until that has ended."""
         size, _, version, correlation = REQUEST_START.unpack_from(buffer.data, buffer.at)
         self.header = Header("Produce", version, correlation)
         self.is_forwarded = False  # unchanged, so that the broker's response is the whole answer
         self._state = state
         self._buffer = buffer
         self._make_client_wait = make_client_wait
+        self._serve = serve
+        self._failed_look_ups = 0
         self._flexible = version >= fast_path.FIRST_FLEXIBLE_PRODUCE
         self._parsed = 0  # how many bytes from `buffer.at` on have been parsed
         self._unparsed = SIZE_BYTES + size
@@ -119,11 +131,10 @@ class LargeProduce:
     async def answer(self, call: Call) -> Outcome:
         call.held_bytes += self._reserved_bytes
         call.note_size(self._name_bytes, MAX_REQUEST_ENTRIES - self._entries_left)
-        code = codes.TRANSACTION_DENIED if self._transaction_denied else codes.TOPIC_DENIED
         pieces, self._allowed_part = self._allowed_part, []
         if pieces and self._tag_bytes:
             pieces = [await call.in_thread(_without_tags, self.header, pieces)]
-        return await records.finish_produce(call, self._acks, pieces, self._denied, code)
+        return await records.finish_produce(call, self._acks, pieces, self._denied)
 
     def _read_request(self) -> Reading[None]:
         buffer, state = self._buffer, self._state
@@ -191,20 +202,30 @@ class LargeProduce:
 
     def _read_topic(self, may_stream: bool, is_gathered: bool) -> Reading[bool]:
         """Returns whether it is allowed."""
-        name = yield from self._read_string()
-        if name is None:
+        by_id = self.header.version >= fast_path.FIRST_BY_TOPIC_ID
+        key = yield from (self._read_bytes(UUID_BYTES) if by_id else self._read_string())
+        if key is None:
             raise ValueError("name is null")
-        self._name_bytes += len(name)
+        self._name_bytes += len(key)
         if self._name_bytes > MAX_CONTROL_REQUEST_BYTES:
             raise ValueError(f"its topics' names are over {MAX_CONTROL_REQUEST_BYTES} bytes")
         count = yield from self._read_count()
-        text, cache = name.decode(), self._state.writable_topics
-        request, indexes = permissions.topic("write", text), None
-        if self._transaction_denied or not self._allows(request, name, cache):
+        name, indexes = "" if by_id else key.decode(), None
+        if self._transaction_denied:
+            code = codes.TRANSACTION_DENIED
+        elif by_id:
+            code = yield from self._check_id(key)
+        else:
+            allowed = self._allows(
+                permissions.topic("write", name), key, self._state.writable_topics
+            )
+            code = codes.NONE if allowed else codes.TOPIC_DENIED
+        if code:
             yield from self._wait_for_earlier_answers()
-            size = _DENIED_TOPIC_OVERHEAD_BYTES + len(name) + INT32.size * count
+            size = _DENIED_TOPIC_OVERHEAD_BYTES + len(key) + INT32.size * count
             yield from self._reserve(size, is_gathered)
-            self._denied.append(records.DeniedTopic(text, indexes := array.array("i")))
+            topic_id, indexes = topic_ids.from_bytes(key) if by_id else None, array.array("i")
+            self._denied.append(records.DeniedTopic(name, topic_id, code, indexes))
             self._consume = None if is_gathered else self._buffer.drop
         elif may_stream:
             yield from self._wait_for_memory(self._parsed + self._unparsed)
@@ -262,7 +283,7 @@ class LargeProduce:
         """For a request that has been gathered from its start. It is quicker than `_read_topic`."""
         state, data, start = self._state, self._buffer.data, self._buffer.at
         end = start + self._parsed + self._unparsed
-        caches = state.writable_topics, state.writable_transactions
+        caches = state.writable_topics, state.writable_ids, state.writable_transactions
         counts: list[int] | None = None if self._counts is None else []
         with contextlib.suppress(*fast_path.OVERRUN):
             if fast_path.produce(data, start, end, *caches, counts) is not None:
@@ -285,6 +306,32 @@ class LargeProduce:
             cache_name(cache, name)
         self._granted.append(request)
         return True
+
+    def _check_id(self, key: bytes) -> Reading[int]:
+        """The error code for a topic's id. None of the request has been forwarded so far."""
+        state, topic_id = self._state, topic_ids.from_bytes(key)
+        if known := state.writable_ids.get(key):
+            self._granted.append(permissions.topic("write", known.decode()))
+            return codes.NONE
+        if self._failed_look_ups == MAX_FAILED_LOOK_UPS:
+            return codes.UNKNOWN_TOPIC_ID
+        answers: list[topic_ids.TopicNames] = []
+
+        async def look_up(call: Call) -> Outcome:
+            answers.append(await topic_ids.look_up(call, [topic_id]))
+            return Unanswered([])
+
+        yield from self._wait_for_earlier_answers()
+        self._serve(Call(state, self.header), look_up)
+        while not answers:
+            yield
+        name = answers[0].names.get(topic_id)
+        if name and state.filter.session.allows(request := permissions.topic("write", name)):
+            cache_topic(state.writable_ids, key, name.encode())
+            self._granted.append(request)
+            return codes.NONE
+        self._failed_look_ups += name is None
+        return answers[0].refusal_code(topic_id)
 
     # Waiting. `on_client` is called again after a pause only if the buffer has unread bytes, so
     # these are used straight after a read, when the parsed bytes are still there.

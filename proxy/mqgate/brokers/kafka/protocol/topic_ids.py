@@ -16,6 +16,7 @@ import trio
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.framing import UUID_BYTES
 
 T = TypeVar("T")
 TopicId = UUID | None  # None is the id of zeros, which no topic has
@@ -36,6 +37,14 @@ class TopicNames(NamedTuple):
         """For an id that is not forwarded: because it has no name, or its name is denied."""
         exists = topic_id in self.names or topic_id in self.hidden
         return codes.TOPIC_DENIED if exists else codes.UNKNOWN_TOPIC_ID
+
+
+def from_bytes(raw: bytes) -> TopicId:
+    return UUID(bytes=raw) if any(raw) else None
+
+
+def to_bytes(topic_id: TopicId) -> bytes:
+    return topic_id.bytes if topic_id else bytes(UUID_BYTES)
 
 
 async def look_up(call: Call, ids: Iterable[TopicId]) -> TopicNames:

@@ -1,19 +1,18 @@
-"""Writing, reading and locating records."""
+"""Writing, locating and deleting records."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
 from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol import topic_ids
 from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
-from mqgate.brokers.kafka.protocol.connection import PendingFetch
+from mqgate.brokers.kafka.protocol.connection import cache_topic
+from mqgate.brokers.kafka.protocol.fast_path import FIRST_BY_TOPIC_ID
 from mqgate.wire import Chunk
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Fields, Message
 from mqgate.wire.kafka.records import count_records
-
-_CONSUMER = -1  # as a replica id
-_FULL_FETCH_EPOCHS = (0, -1)  # of a request that begins a session, and of one that has none
 
 
 def by_partition(topic: Message, code: int, **values: object) -> Fields:
@@ -26,26 +25,35 @@ def by_partition(topic: Message, code: int, **values: object) -> Fields:
 
 
 class DeniedTopic(NamedTuple):
-    """Of a Produce request."""
+    """Of a Produce request. It has a name or an id, by the request's version."""
 
     name: str
+    topic_id: topic_ids.TopicId
+    code: int
     partitions: Iterable[int]
 
 
-def _produce_refusal(code: int, topic: DeniedTopic) -> Fields:
+def _produce_refusal(topic: DeniedTopic) -> Fields:
     partitions = [
-        {"index": index, "error_code": code, "base_offset": -1} for index in topic.partitions
+        {"index": index, "error_code": topic.code, "base_offset": -1} for index in topic.partitions
     ]
-    return {"name": topic.name, "partition_responses": partitions}
+    return {"name": topic.name, "topic_id": topic.topic_id, "partition_responses": partitions}
 
 
-def without_leaders(response: Message) -> Message:
-    """Take the hints at new leaders out of a Produce response. The client asks Metadata instead."""
-    response.node_endpoints = []
-    for topic in response.responses:
-        for partition in topic.partition_responses:
-            partition.current_leader = None
-    return response
+async def _split_writable(
+    call: Call, topics: list[Message]
+) -> tuple[list[Message], list[Message], Callable[[topic_ids.TopicId], int]]:
+    """The allowed topics, the others, and what gives their error codes."""
+    writes = partial(permissions.topic, "write")
+    if call.version < FIRST_BY_TOPIC_ID:
+        allowed, denied = await call.split(topics, lambda topic: writes(topic.name))
+        call.cache_allowed(call.state.writable_topics, (topic.name for topic in allowed))
+        return allowed, denied, lambda _: codes.TOPIC_DENIED
+    allowed, denied, found = await topic_ids.split(call, topics, lambda it: it.topic_id, writes)
+    for topic in allowed if call.generation == call.session.generation else ():
+        name = found.names[topic.topic_id].encode()
+        cache_topic(call.state.writable_ids, topic.topic_id.bytes, name)
+    return allowed, denied, found.refusal_code
 
 
 async def produce(call: Call, request: Message) -> Outcome:
@@ -54,13 +62,9 @@ async def produce(call: Call, request: Message) -> Outcome:
     if name is None or call.session.allows(permissions.transaction("write", name)):
         if name is not None:
             call.cache_allowed(call.state.writable_transactions, [name])
-        code = codes.TOPIC_DENIED
-        allowed, denied = await call.split(
-            request.topic_data, lambda topic: permissions.topic("write", topic.name)
-        )
+        allowed, denied, code_of = await _split_writable(call, request.topic_data)
     else:
-        code, allowed, denied = codes.TRANSACTION_DENIED, [], request.topic_data
-    call.cache_allowed(call.state.writable_topics, (topic.name for topic in allowed))
+        allowed, denied, code_of = [], request.topic_data, lambda _: codes.TRANSACTION_DENIED
     request.topic_data = allowed
     if call.session.counts_messages:
         for partition in (each for topic in allowed for each in topic.partition_data):
@@ -71,60 +75,26 @@ async def produce(call: Call, request: Message) -> Outcome:
         [await call.compute(call.header.write_request, request)] if allowed else []
     )
     refused = [
-        DeniedTopic(topic.name, [each.index for each in topic.partition_data]) for topic in denied
+        DeniedTopic(
+            it.name, it.topic_id, code_of(it.topic_id), [p.index for p in it.partition_data]
+        )
+        for it in denied
     ]
-    return await finish_produce(call, request.acks, pieces, refused, code)
+    return await finish_produce(call, request.acks, pieces, refused)
 
 
 async def finish_produce(
-    call: Call, acks: int, pieces: list[Chunk], denied: list[DeniedTopic], code: int
+    call: Call, acks: int, pieces: list[Chunk], denied: list[DeniedTopic]
 ) -> Outcome:
-    """Send the request for the allowed topics, if there is one, and refuse the others by `code`."""
+    """Send the request for the allowed topics, if there is one, and refuse the others."""
     if acks == 0:
         if denied:
             # Closing is Kafka's only way to say so.
             call.close_reason = "a Produce request with acks=0 was denied"
         return Unanswered(pieces)
     response = await call.send(pieces, call.header) if pieces else call.answer()
-    await call.compute(without_leaders, response)
-    return await call.refuse(response, "responses", denied, partial(_produce_refusal, code))
-
-
-def fetch_refusal(code: int, topic: Message) -> Fields:
-    """The refusal of one topic in a Fetch."""
-    partitions = [
-        {"partition_index": each.partition, "error_code": code, "high_watermark": -1}
-        for each in topic.partitions
-    ]
-    return {"topic": topic.topic, "partitions": partitions}
-
-
-async def fetch(call: Call, request: Message) -> Outcome:
-    # A broker's fetch sessions have no owner: anyone who quotes one reads its topics or ends it.
-    # So none is ever made, and each request names all that it reads.
-    if request.session_epoch not in _FULL_FETCH_EPOCHS:
-        return call.answer(error_code=codes.FETCH_SESSION_NOT_FOUND)
-    request.session_id, request.session_epoch, request.forgotten_topics_data = 0, -1, []
-    if request.replica_id == _CONSUMER:
-        allowed, denied = await call.split(
-            request.topics, lambda topic: permissions.topic("read", topic.topic)
-        )
-    else:
-        call.session.forbid(
-            "only brokers may fetch as a replica", permissions.cluster("cluster-action")
-        )
-        allowed, denied = [], request.topics
-    refusal = partial(fetch_refusal, codes.TOPIC_DENIED)
-    refusals = await call.refuse(call.answer(), "responses", denied, refusal)
-    if not allowed:
-        return refusals
-    call.cache_allowed(call.state.readable_topics, (topic.topic for topic in allowed))
-    request.topics = allowed
-    frame = await call.compute(call.header.write_request, request)
-    pending = PendingFetch(frame, [topic.topic.encode() for topic in allowed])
-    if denied:
-        pending.refusals = await call.compute(call.header.write_response, refusals)
-    return pending
+    await call.rewrite_leader_hints(response)
+    return await call.refuse(response, "responses", denied, _produce_refusal)
 
 
 async def list_offsets(call: Call, request: Message) -> Message:
