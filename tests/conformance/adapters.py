@@ -1,6 +1,7 @@
 """What the suite must know about each pair of broker and protocol."""
 
 import io
+import json
 import re
 from collections import defaultdict
 
@@ -10,7 +11,8 @@ from mqgate.spec import broker_for
 from tests.brokers.rabbitmq import frames as amqp
 from tests.brokers.rocketmq.clients import raw
 from tests.conformance import toy
-from tests.support import drivers, http2
+from tests.support import drivers, http2, mqtt, mqtt_stand_ins
+from tests.support.drivers.mqtt import Mqtt, Mqtt5
 from tests.support.stand_ins import stand_in
 from tests.support.toy.install import installed
 
@@ -32,6 +34,7 @@ class Adapter:
     indirect_destinations = ()
     # The protocols of the other listeners that this one cannot do without.
     other_listeners = ()
+    upstream_logins = 1  # with the client's own login, for each client that is accepted
 
     @property
     def protocol(self):
@@ -42,6 +45,14 @@ class Adapter:
 
     def stand_in(self):
         return stand_in(self.protocol)
+
+    def named(self, destination):
+        """How a rule or a test of the rules names a destination."""
+        return {self.kind: destination}
+
+    def adapt(self, rules):
+        """The suite's rules, a list or a whole file in JSON, in this protocol's names."""
+        return rules
 
     def frames(self, received):
         """Split what the broker received on one connection. Heartbeats may be left out."""
@@ -91,6 +102,7 @@ class _ActiveMq(Adapter):
 
 class OpenWire(_ActiveMq):
     driver = drivers.OpenWire
+    upstream_logins = 3  # to have it judged, to list the durable subscriptions, and for good
 
     def frames(self, received):
         return _sized_frames(received)
@@ -102,6 +114,47 @@ class Stomp(_ActiveMq):
 
     def frames(self, received):
         return re.findall(rb"[^\n\0][^\0]*\0", received)  # the suite's bodies hold no NUL
+
+
+class _Mqtt(Adapter):
+    unavailable = not_ready = "SERVER_UNAVAILABLE"
+    streams_messages = True  # unless the client has a will
+
+    def frames(self, received):
+        return mqtt.split(received)
+
+
+class RabbitMqMqtt(_Mqtt):
+    broker_type, driver, kind = "rabbitmq", Mqtt5, "exchange"
+    second_login = "token"
+    upstream_logins = 2  # to have it judged, and for good
+
+    def stand_in(self):
+        return stand_in(self.protocol, mqtt_stand_ins.serve_rabbitmq)
+
+    def named(self, destination):
+        return {"exchange": "amq.topic", "routing_key": destination}
+
+    def adapt(self, rules):
+        if isinstance(rules, str):
+            document = json.loads(rules)
+            return json.dumps(document | {"rules": self.adapt(document["rules"])})
+        return [self._adapted(dict(rule)) for rule in rules]
+
+    def _adapted(self, rule):
+        return self.named(rule.pop("resource")) | rule if "resource" in rule else rule
+
+    def log_in_again(self, client, user, password):
+        client.authenticate_again(password)
+
+
+class ActiveMqMqtt(_Mqtt):
+    broker_type, driver, kind = "activemq", Mqtt, "topic"
+    second_login = None
+    upstream_logins = 2
+
+    def stand_in(self):
+        return stand_in(self.protocol, mqtt_stand_ins.serve_activemq)
 
 
 class _RocketMq(Adapter):
@@ -155,6 +208,7 @@ class Toy(Adapter):
 
 
 ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), Remoting(), Grpc(), Toy()]
+ADAPTERS += [RabbitMqMqtt()]
 
 
 def adapters_where(capable):

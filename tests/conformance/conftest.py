@@ -41,8 +41,8 @@ def start(adapter, broker, tmp_path):
             listener |= {"upstream": listener["upstream"] | dict(upstream), **dict(keys)}
             others = [stack.enter_context(stand_in(each)) for each in adapter.other_listeners]
             listeners = [listener, *(each.listener for each in others)]
-            config = write_files(tmp_path, listeners, users, rules, **settings)
-            return stack.enter_context(InProcessServer(config, adapter.driver))
+            config = write_files(tmp_path, listeners, users, adapter.adapt(rules), **settings)
+            return stack.enter_context(InProcessServer(config, adapter.driver, adapter.adapt))
 
         yield start
 

@@ -27,10 +27,11 @@ class _ListLog(list):
 class InProcessServer:
     """`port` is the first listener's. A bug that it logs fails the test."""
 
-    def __init__(self, config, driver):
+    def __init__(self, config, driver, adapt=lambda rules: rules):
         self.config = config
         self.thread = threading.Thread(target=trio.run, args=(self._serve,), daemon=True)
         self._driver = driver
+        self._adapt = adapt
         self._snapshot = load(config)
         self.port = next(iter(self._snapshot.listeners.values())).listen.port
         self._log = _ListLog()
@@ -81,6 +82,7 @@ class InProcessServer:
     def reload(self, rules=None):
         """Returns when every connection has the new rules."""
         if rules is not None:
+            rules = self._adapt(rules)
             write_file(
                 self.config.with_name("rules.yaml"),
                 rules if isinstance(rules, str) else {"rules": rules},

@@ -20,7 +20,7 @@ from tests.system.logins.issuing import Signer, trusting
 
 
 def denying(adapter, action, name):
-    return {"users": "alice", "deny": action, adapter.kind: name, "brokers": "*"}
+    return {"users": "alice", "deny": action, **adapter.named(name), "brokers": "*"}
 
 
 def can_send(client, destination):
@@ -116,7 +116,8 @@ def test_a_revocation_stops_a_consumer(adapter, server, broker):
     client.ask()
     wait_until(lambda: "ok-1" in broker.consumers)
     server.reload([*RULES, denying(adapter, "read", "ok-1")])
-    server.wait_for("revoked", user="alice", action="read", resource="ok-1")
+    revoked = server.wait_for("revoked", user="alice", action="read")
+    assert revoked.get("routing_key", revoked["resource"]) == "ok-1"
     if not adapter.polls:
         wait_until(lambda: "ok-1" not in broker.consumers)
     broker.deliver("ok-1", late)
@@ -146,8 +147,11 @@ def test_explain_equals_the_filter(adapter, start, broker, action):
         client = server.connect()
         passed = can_send(client, name) if action == "write" else can_receive(client, broker, name)
         options = ["--user", "alice", "--listener", adapter.protocol]
+        named = adapter.named(name)
+        options += ["--routing-key", name] if "routing_key" in named else []
         explained = CliRunner().invoke(
-            main, ["explain", str(server.config), *options, action, adapter.kind, name]
+            main,
+            ["explain", str(server.config), *options, action, adapter.kind, named[adapter.kind]],
         )
         assert (explained.exit_code == 0) == passed, (name, explained.output)
         assert passed == expected.get(name, passed), name

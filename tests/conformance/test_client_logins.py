@@ -20,8 +20,6 @@ CLIENT = {"login": "client"}
 EVERYONE = {"users": "*", "allow": "all", "resource": "ok-*", "brokers": "*"}
 NOT_ALICE = {"users": "alice", "deny": "all", "resource": "ok-secret"}
 REFUSED = (Refusal, ConnectionError)
-# OpenWire has the login judged, lists the durable subscriptions, and then logs in for good.
-LOGINS_OF_AN_ACCEPTED_CLIENT = {"openwire": 3}
 
 
 @pytest.fixture(params=adapters_where(lambda spec: "PLAIN" in spec.relayed_mechanisms), ids=str)
@@ -47,8 +45,7 @@ def names_seen(broker, probes=False):
 
 def accepted(adapter, *users):
     """What `names_seen` holds after each of these has connected."""
-    count = LOGINS_OF_AN_ACCEPTED_CLIENT.get(adapter.protocol, 1)
-    return [user for user in users for _ in range(count)]
+    return [user for user in users for _ in range(adapter.upstream_logins)]
 
 
 def send(client, destination):
@@ -169,12 +166,14 @@ def test_observe_mode_needs_no_list_of_users(relay, forwarded):
 def test_explain_and_rule_tests_need_no_users_file(relay, adapter):
     config = relay([EVERYONE, NOT_ALICE], upstream={"loopback_users": "guest"}).config
     write_file(config, config.read_text().replace("users: users.yaml\n", ""))
-    test = {"user": "carol", "action": "write", adapter.kind: "ok-1", "expect": "allow"}
-    write_file(config.with_name("rules.yaml"), {"rules": [EVERYONE, NOT_ALICE], "tests": [test]})
+    test = {"user": "carol", "action": "write", **adapter.named("ok-1"), "expect": "allow"}
+    rules = adapter.adapt([EVERYONE, NOT_ALICE])
+    write_file(config.with_name("rules.yaml"), {"rules": rules, "tests": [test]})
     snapshot = load(config)
 
     def allowed(user, address):
-        query = AccessQuery(user, Request("write", adapter.kind, "ok-1"), parse_ip(address))
+        request = Request("write", adapter.kind, test[adapter.kind], None, test.get("routing_key"))
+        query = AccessQuery(user, request, parse_ip(address))
         return evaluate(snapshot, query).decision.allowed
 
     assert not list(failures(snapshot))

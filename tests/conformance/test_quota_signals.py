@@ -2,17 +2,22 @@
 
 import pytest
 
+from mqgate.wire.mqtt.packets import PINGREQ, PINGRESP
 from mqgate.wire.openwire import frames as openwire
 from tests.brokers.kafka import wire
 from tests.brokers.rabbitmq import frames as amqp
-from tests.conformance.adapters import Amqp, Grpc, Kafka, OpenWire, Stomp
+from tests.conformance.adapters import Amqp, Grpc, Kafka, OpenWire, RabbitMqMqtt, Stomp
 from tests.conformance.conftest import RULES
 from tests.conformance.server import wait_until
 from tests.conformance.test_quotas import FILLER, with_quota
 from tests.support import http2
+from tests.support.drivers.mqtt import Mqtt
 
 HEARTBEATS = {"amqp": amqp.HEARTBEAT, "openwire": openwire.KEEP_ALIVE, "stomp": b"\n"}
-with_heartbeats = pytest.mark.parametrize("adapter", [Amqp(), OpenWire(), Stomp()], ids=str)
+TO_BROKER, TO_CLIENT = HEARTBEATS | {"mqtt": PINGREQ}, HEARTBEATS | {"mqtt": PINGRESP}
+with_heartbeats = pytest.mark.parametrize(
+    "adapter", [Amqp(), OpenWire(), Stomp(), RabbitMqMqtt()], ids=str
+)
 on_kafka = pytest.mark.parametrize("adapter", [Kafka()], ids=str)
 
 
@@ -23,6 +28,7 @@ def beating(start, monkeypatch):
     monkeypatch.setattr(openwire, "offer", lambda version, _, *rest: offer(version, 600, *rest))
     monkeypatch.setattr(openwire, "max_silence", lambda idle: 60)
     monkeypatch.setattr(amqp.Client, "open", lambda client, vhost, _: open_vhost(client, vhost, 1))
+    monkeypatch.setattr(Mqtt, "keep_alive", 1)
     server = start()
     return server, server.connect()
 
@@ -35,7 +41,7 @@ def test_the_broker_gets_heartbeats_while_the_client_is_held(adapter, beating, b
     server.wait_for("throttled")
     [received] = [each.received for each in broker.connections if b"held after" in each.received]
     before = len(received)
-    wait_until(lambda: HEARTBEATS[adapter.protocol] * 3 in received[before:])
+    wait_until(lambda: TO_BROKER[adapter.protocol] * 3 in received[before:])
 
 
 @with_heartbeats
@@ -45,7 +51,7 @@ def test_the_client_gets_heartbeats_while_the_broker_is_held(adapter, beating):
     client.send("ok-1", b"held after the answer")
     server.wait_for("throttled")
     received = b""
-    while HEARTBEATS[adapter.protocol] * 3 not in received:
+    while TO_CLIENT[adapter.protocol] * 3 not in received:
         received += (data := client.socket.recv(100))
         assert data
 

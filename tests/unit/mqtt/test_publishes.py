@@ -38,7 +38,8 @@ def test_new_topics_take_no_decision(version):
 def test_a_recording_has_every_topic():
     link = Link(V5, new_harness(mode="record"))
     link.client(link.publish("ok/1"), link.publish("ok/2"), link.publish("ok/2"))
-    assert [it["routing_key"] for it in link.harness.events("allowed")[1:]] == ["ok.1", "ok.2"]
+    writes = [it for it in link.harness.events("allowed") if it["action"] == "write"]
+    assert [it["routing_key"] for it in writes] == ["ok.1", "ok.2"]
 
 
 def test_observe_mode_forwards_what_is_denied():
