@@ -58,6 +58,7 @@ def cluster(tmp_path_factory):
         f"{main}.oauthbearer.connections.max.reauth.ms": LOGIN_SECONDS * 1000,
         f"{main}.scram-sha-512.connections.max.reauth.ms": LOGIN_SECONDS * 1000,
         "max.connections.per.ip": 500,
+        "delegation.token.secret.key": "token-key",
     }
     java = (
         *JAVA,
@@ -331,6 +332,9 @@ def test_doctor_reports_what_would_be_merged_or_lost(cluster, tmp_path):
     assert "for each user is shared" in told("accounts")
     assert "for User:limited is lost" in told("accounts")
     assert "quota" not in told("ports")
+    assert "does not carry: delegation tokens" in told("ports")
+    assert "Kafka API" not in told("ports")  # each of this broker's APIs is known
+    assert "UpdateFeatures" in told("client", "ok")
     assert "made-up OAUTHBEARER" in told("unsigned", "problem")
     assert not any(told(way, "problem") for way in ("client", "ports", "tokens", "accounts"))
 

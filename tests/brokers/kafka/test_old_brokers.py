@@ -129,6 +129,7 @@ def test_only_who_may_create_a_topic_does_so_by_naming_it(node, port, version):
 def test_the_probe_and_the_doctor_accept_it_and_change_nothing(node):
     trio.run(frontend(account(node)).probe)
     findings = trio.run(frontend(account(node)).examine)
+    findings = [each for each in findings if each.level != "ok" or "carry" not in each.text]
     # With no authorizer, the account may act as a broker.
     expected = "before 2.3" if node.version.startswith("0.10") else "ClusterAction"
     assert [finding.level for finding in findings] == ["ok", "warning"]

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.config import Listener
 from mqgate.runtime.frontend import Finding
-from mqgate.wire.kafka import codes, resource_types
+from mqgate.wire.kafka import acls, codes, resource_types
 from mqgate.wire.kafka.codec import Message
 
 PRINCIPAL_BUILDER = "principal.builder.class"
 ADDRESS_LIMITS = ("max.connections.per.ip", "max.connections.per.ip.overrides")
 _NO_LIMIT = str(2**31 - 1)
-_ANY = 1  # in a filter of ACLs
-_DENY = 2  # an ACL's permission type
 
 
 def setting_warning(key: str, value: str | None) -> Finding | None:
@@ -29,7 +27,22 @@ def setting_warning(key: str, value: str | None) -> Finding | None:
     return None
 
 
-async def examine(broker: ControlConnection, listener: Listener, nodes: list[int]) -> list[Finding]:
+async def read_settings(broker: ControlConnection, nodes: list[int]) -> list[Message] | None:
+    """None if the account may not see them."""
+    if not broker.versions.offers("DescribeConfigs"):
+        return []
+    # A broker describes only itself, and nothing says which one this connection leads to.
+    each = {"resource_type": resource_types.BROKER, "configuration_keys": None}
+    resources = [{**each, "resource_name": str(node)} for node in nodes]
+    results = (await broker.ask("DescribeConfigs", 1, resources=resources)).results
+    if any(result.error_code == codes.CLUSTER_DENIED for result in results):
+        return None
+    return [config for result in results for config in result.configs]
+
+
+async def examine(
+    broker: ControlConnection, listener: Listener, settings: list[Message] | None
+) -> list[Finding]:
     findings: list[Finding] = []
     unread = []
     if broker.versions.offers("DescribeClientQuotas"):
@@ -39,20 +52,12 @@ async def examine(broker: ControlConnection, listener: Listener, nodes: list[int
     if broker.versions.offers("DescribeAcls"):
         by_kind = ("resource_type_filter", "pattern_type_filter", "operation", "permission_type")
         by_name = ("resource_name_filter", "principal_filter", "host_filter")
-        every = dict.fromkeys(by_kind, _ANY) | dict.fromkeys(by_name)
+        every = dict.fromkeys(by_kind, acls.ANY) | dict.fromkeys(by_name)
         answer = await broker.ask("DescribeAcls", 1, **every)
         findings += _of_host_acls(answer.resources)
         unread += ["ACLs"] if answer.error_code == codes.CLUSTER_DENIED else []
-    if broker.versions.offers("DescribeConfigs"):
-        # A broker describes only itself, and nothing says which one this connection leads to.
-        each = {"resource_type": resource_types.BROKER, "configuration_keys": None}
-        resources = [{**each, "resource_name": str(node)} for node in nodes]
-        results = (await broker.ask("DescribeConfigs", 1, resources=resources)).results
-        configs = [config for result in results for config in result.configs]
-        findings += filter(None, (setting_warning(it.name, it.value) for it in configs))
-        unread += (
-            ["settings"] if any(it.error_code == codes.CLUSTER_DENIED for it in results) else []
-        )
+    findings += filter(None, (setting_warning(each.name, each.value) for each in settings or ()))
+    unread += ["settings"] if settings is None else []
     if unread:
         text = f"Kafka does not show its {', '.join(unread)}, which may go by user or address"
         remedy = "allow the service account Describe and DescribeConfigs on the cluster"
@@ -83,7 +88,7 @@ def _of_host_acls(resources: list[Message]) -> Iterator[Finding]:
     for resource in resources:
         for acl in resource.acls:
             if acl.host != "*":
-                effect = "denies" if acl.permission_type == _DENY else "allows"
+                effect = "denies" if acl.permission_type == acls.DENY else "allows"
                 text = (
                     f"the ACL that {effect} {acl.principal} {resource.resource_name} from"
                     f" {acl.host} is matched against mqgate's address, and not the client's"

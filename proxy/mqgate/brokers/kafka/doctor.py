@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mqgate.brokers.kafka import client_settings, permissions
+from mqgate.brokers.kafka import client_settings, hidden_apis, permissions
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.config import Listener
@@ -15,8 +15,10 @@ from mqgate.runtime.accounts import allows_by_account
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.upstream import Account
 from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Message
 
 _ANY_ENDING = "mqgate-doctor-probe"
+_DEFAULT_SOURCE = 5  # of a setting
 _FIRST_METADATA_WITH_RIGHTS = 8
 _OPTIONS = {"topic": "topic", "consumer_group": "group", "transaction": "transactional-id"}
 
@@ -40,13 +42,17 @@ async def examine(cluster: Cluster) -> list[Finding]:
         await cluster.probe()
         text = "with no service account, doctor cannot read Kafka's host ACLs or principal builder"
         remedy = "set upstream.username, or give the broker's files to `mqgate import`"
-        return [Finding("ok", "Kafka answers"), Finding("warning", text, remedy)]
+        hidden = hidden_apis.findings(await cluster.ask_versions(None))
+        return [Finding("ok", "Kafka answers"), Finding("warning", text, remedy), *hidden]
     allows = allows_by_account(context.snapshot, listener)[account]
     is_used = allows or account == cluster.account  # `accounts` may cover every client
     findings = await examine_account(cluster, account, allows) if is_used else []
     async with cluster.connect(None) as broker:
         await cluster.list_brokers(broker)
-        findings += await client_settings.examine(broker, listener, list(cluster.router.addresses))
+        settings = await client_settings.read_settings(broker, list(cluster.router.addresses))
+        findings += await client_settings.examine(broker, listener, settings)
+    switched_on = frozenset(each.name for each in settings or () if _is_switched_on(each))
+    findings += hidden_apis.findings(await cluster.ask_versions(None), switched_on)
     findings += _port_findings(cluster, listener)
     for node, address in cluster.router.addresses.items() if listener.broker_ports else ():
         try:
@@ -55,6 +61,12 @@ async def examine(cluster: Cluster) -> list[Finding]:
             remedy = "its advertised.listeners must give an address that mqgate can reach"
             findings.append(Finding("problem", f"broker {node} does not answer: {error}", remedy))
     return findings
+
+
+def _is_switched_on(setting: Message) -> bool:
+    """A secret's value is never shown, but its source is."""
+    is_default = setting.is_default or setting.config_source == _DEFAULT_SOURCE
+    return not is_default and str(setting.value).lower() not in ("", "false")
 
 
 async def examine_account(cluster: Cluster, account: Account, allows: list[Rule]) -> list[Finding]:

@@ -27,6 +27,7 @@ from mqgate.brokers.kafka.protocol.checks import (
 from mqgate.errors import ProtocolError, Refused
 from mqgate.runtime.session import Session
 from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.api_names import name_of
 from mqgate.wire.kafka.codec import Fields, Message, responses
 from mqgate.wire.kafka.messages import Header
 
@@ -81,7 +82,7 @@ def identify(session: Session, request: Message) -> Refused | None:
 def find(key: int, version: int) -> Api:
     api = APIS.get(key)
     if api is None:
-        raise ProtocolError(f"Kafka API {key} is not served")
+        raise ProtocolError(f"{name_of(key)} is not served")
     if not api.lowest <= version <= api.highest:
         raise ProtocolError(f"{api.name} v{version} is not served")
     return api

@@ -5,6 +5,7 @@ import contextlib
 import trio
 
 from mqgate.brokers.kafka import doctor, permissions
+from mqgate.brokers.kafka.hidden_apis import HiddenFeatureLog
 from mqgate.brokers.kafka.protocol import login_relay
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.handshake import Handshake
@@ -27,9 +28,10 @@ class KafkaFrontend(Frontend):
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         super().__init__(context, brokers)
         self.cluster = Cluster(context, brokers.attach(KafkaBroker, context))
+        self._hidden = HiddenFeatureLog(context)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
-        return await Handshake(session, client, self.cluster).run()
+        return await Handshake(session, client, self.cluster, self._hidden).run()
 
     async def run(self) -> None:
         # After a restart, clients dial the ports that they remember without asking first.

@@ -8,6 +8,7 @@ import math
 
 import trio
 
+from mqgate.brokers.kafka.hidden_apis import HiddenFeatureLog
 from mqgate.brokers.kafka.protocol import apis, control
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.filter import KafkaFilter
@@ -25,7 +26,10 @@ _MAX_EARLY_REQUEST_BYTES = 4096  # of ApiVersions and SaslHandshake
 
 
 class Handshake:
-    def __init__(self, session: Session, client: Stream, cluster: Cluster) -> None:
+    def __init__(
+        self, session: Session, client: Stream, cluster: Cluster, hidden: HiddenFeatureLog
+    ) -> None:
+        self._hidden = hidden
         self._session = session
         self._client = client
         self._cluster = cluster
@@ -79,6 +83,7 @@ class Handshake:
             with session.asking_broker():
                 target = await self._cluster.target(session.local.port)
                 theirs = await self._cluster.versions(target)
+            self._hidden.note(theirs)
             await client.send_all(header.write_response(apis.advertise(theirs)))
         raise ProtocolError("too many ApiVersions requests before a login")
 
