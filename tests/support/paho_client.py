@@ -119,6 +119,9 @@ class Paho:
     def message(self):
         return self._next(self._messages)
 
+    def has_message(self):
+        return not self._messages.empty()
+
     def receive(self):
         """The next message's topic and payload."""
         message = self.message()

@@ -16,7 +16,7 @@ from mqgate.learning.patterns import (
     pattern_for,
     with_variable_parts,
 )
-from mqgate.policy import Wildcard
+from mqgate.policy import Pattern, Wildcard
 
 # More different names than this, for one use by one user, are taken to be generated.
 MAX_NAMES = 200
@@ -41,12 +41,18 @@ class NamePatterns:
             LearnedPattern, NamePatterns
         ] = {}  # the routing keys that were used with each
         self._exact = exact
+        self._subscriptions: list[Pattern] = []  # the patterns of the first wildcards
         self._families: dict[LearnedPattern, None] = {}
         self._merge_threshold = MAX_NAMES
 
     def add(self, name: str | Wildcard, kind: str = "", key: str | Wildcard | None = None) -> None:
+        # Where each delivery is checked, the log holds every name that a wildcard brought.
+        if isinstance(name, str) and any(each.covers(name, "") for each in self._subscriptions):
+            return
         found = pattern_for(name, kind, self._exact)
         if found not in self.examples:
+            if isinstance(name, Wildcard) and key is None:
+                self._add_subscription(found.pattern)
             found = next((each for each in self._families if _covers(each, found)), found)
             self.examples.setdefault(found, name)
         if key is not None:
@@ -59,6 +65,18 @@ class NamePatterns:
             if len(self.examples) > MAX_PATTERNS:
                 raise TooManyNames
             self._merge_threshold = min(2 * self._merge_threshold, MAX_PATTERNS)
+
+    def _add_subscription(self, wider: Pattern) -> None:
+        """Not where names are kept exact, since a wildcard grants none that is reserved."""
+        if self._exact or len(self._subscriptions) >= MAX_NAMES:
+            return
+        self._subscriptions.append(wider)
+        for member, example in list(self.examples.items()):
+            if isinstance(example, str) and (
+                member.within(wider, "") if member.widened else wider.covers(example, "")
+            ):
+                del self.examples[member]
+                self._families.pop(member, None)
 
     def _merge_a_family(self) -> bool:
         """Merge the narrowest kind of family that covers a tenth of the names, if any does."""

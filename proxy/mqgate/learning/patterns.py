@@ -53,6 +53,9 @@ class LearnedPattern(NamedTuple):
     parts: Parts = ()  # of a name with some variable parts
     remark: str = ""  # for a pattern that is not widened, such as why a wider one was given up
 
+    def sort_key(self) -> tuple[bool, str, str]:
+        return bool(self.widened), self.pattern.text, self.pattern.form
+
     def within(self, wider: Pattern, user: str) -> bool:
         """Whether `wider` certainly matches all that this does."""
         if self.pattern.within(wider):

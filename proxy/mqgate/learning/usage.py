@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from mqgate.diagnostics import Origin
-from mqgate.learning import families
+from mqgate.learning import families, fleets
 from mqgate.learning.bounds import Bound, Bounds, Narrowing
 from mqgate.learning.families import NamePatterns, TooManyNames
 from mqgate.learning.log import LoggedAccess
@@ -93,10 +93,15 @@ class Usage:
 
     def grants(self) -> list[Grant]:
         """Users who did the same share a rule."""
+        scopes = sorted(self._uses, key=lambda it: (it.broker, it.vhost or "", it.user))
+        grants = [(scope.user, grant) for scope in scopes for grant in self._grants_of(scope)]
+        # Two rules with `${user}` can keep each other from some users. See `share_separators`.
+        in_force = self._bounds.snapshot.policy.rules if self._bounds else ()
+        if not any(each.has_user_variable for rule in in_force for each in rule.patterns):
+            grants = fleets.with_user_variable(grants)
         shared: dict[Grant, list[str]] = defaultdict(list)
-        for scope in sorted(self._uses, key=lambda it: (it.broker, it.vhost or "", it.user)):
-            for grant in self._grants_of(scope):
-                shared[grant].append(scope.user)
+        for user, grant in grants:
+            shared[grant].append(user)
         return [replace(grant, users=tuple(users)) for grant, users in shared.items()]
 
     def _grants_of(self, scope: Scope) -> Iterator[Grant]:
@@ -110,7 +115,7 @@ class Usage:
                 yield replace(grant, actions=(CONNECT,), examples=(first,))
                 continue
             for name, example, keys in self._patterns(scope, use, names):
-                ordered = tuple(sorted(keys, key=_sort_key))
+                ordered = tuple(sorted(keys, key=LearnedPattern.sort_key))
                 key = keys[ordered[0]] if keys else first.request.routing_key
                 seen = first._replace(request=first.request._replace(name=example, routing_key=key))
                 needs[replace(grant, keys=ordered), name][use.action] = seen
@@ -120,11 +125,11 @@ class Usage:
             alike[replace(grant, actions=actions)][name] = accesses[actions[0]]
         grants = []
         for grant, examples in alike.items():
-            patterns = tuple(sorted(examples, key=_sort_key))
+            patterns = tuple(sorted(examples, key=LearnedPattern.sort_key))
             # Each pattern that widens gets a test, and so does the rule's first name.
             tested = [examples[name] for name in patterns if name.widened or name is patterns[0]]
             grants.append(replace(grant, names=patterns, examples=tuple(tested)))
-        yield from sorted(grants, key=lambda it: (it.kind, _sort_key(it.names[0]), it.actions))
+        yield from sorted(grants, key=lambda it: (it.kind, it.names[0].sort_key(), it.actions))
 
     def _is_implied(self, scope: Scope, use: _Use) -> bool:
         """Any right opens its vhost, and a right on one name is a right on some name."""
@@ -181,10 +186,6 @@ class Usage:
             raise TooManyNames
         remark = "not widened: too many names that are not this user's look the same"
         return {LearnedPattern(exactly(name), remark=remark): name for name in names}
-
-
-def _sort_key(learned: LearnedPattern) -> tuple[bool, str, str]:
-    return bool(learned.widened), learned.pattern.text, learned.pattern.form
 
 
 def _without_implied(kind: str, actions: set[str]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The settings in rabbitmq.conf, advanced.config and rabbitmq.config that limit who logs in."""
+"""The settings in rabbitmq.conf, advanced.config and rabbitmq.config that bear on access."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,6 +25,7 @@ class Configuration:
     cached_backend: str = "internal"
     mechanisms: list[str] = field(default_factory=lambda: ["PLAIN", "AMQPLAIN"])
     needs_certificate: bool = False
+    mqtt: dict[str, str] = field(default_factory=dict)  # the plug-in's settings, without `mqtt.`
 
     def why_passwords_are_unused(self) -> str | None:
         """Whether the definitions' passwords and permissions are not what lets a client in."""
@@ -101,6 +102,7 @@ def _apply_settings(
         found.mechanisms = list(mechanisms.values())
     if setting := settings.get(("ssl_options", "fail_if_no_peer_cert")):
         found.needs_certificate = setting[0] != "false"
+    found.mqtt = {".".join(key[1:]): it[0] for key, it in settings.items() if key[0] == "mqtt"}
 
 
 def _apply_terms(found: Configuration, path: Path) -> None:
@@ -129,5 +131,8 @@ def _apply_terms(found: Configuration, path: Path) -> None:
         found.needs_certificate = (
             options(rabbit["ssl_options"]).get("fail_if_no_peer_cert") == "true"
         )
+    found.mqtt |= {
+        key: str(value) for key, value in options(applications.get("rabbitmq_mqtt", [])).items()
+    }
     cache = options(applications.get("rabbitmq_auth_backend_cache", []))
     found.cached_backend = str(cache.get("cached_backend", found.cached_backend))

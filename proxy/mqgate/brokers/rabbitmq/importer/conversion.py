@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mqgate.brokers.rabbitmq import state
-from mqgate.brokers.rabbitmq.importer import pcre
+from mqgate.brokers.rabbitmq.importer import mqtt, pcre
 from mqgate.brokers.rabbitmq.importer.configuration import Configuration, read_configuration
 from mqgate.brokers.rabbitmq.importer.definitions import (
     Definitions,
@@ -15,6 +15,7 @@ from mqgate.brokers.rabbitmq.importer.definitions import (
     TopicPermission,
     read_definitions,
 )
+from mqgate.brokers.rabbitmq.mqtt.names import SUBSCRIPTION_START
 from mqgate.brokers.rabbitmq.permissions import RESERVED_EXCHANGES
 from mqgate.config.imported import Imported
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
@@ -51,7 +52,9 @@ def convert(paths: Sequence[Path]) -> Imported:
     if not any(file.is_about_access for file in files):
         cause = "no users or permissions: export the whole broker's definitions, not one vhost's"
         raise ConfigError(*(Diagnostic(Origin(str(path)), cause) for path in exports))
-    result = _Conversion(files, read_configuration(settings)).run()
+    configuration = read_configuration(settings)
+    result = _Conversion(files, configuration).run()
+    result.notes += mqtt.notes(configuration.mqtt, files)
     given = {path.suffix.lower() for path in settings}
     if unread := [name for suffix, name in _SETTINGS_FILES.items() if suffix not in given]:
         result.notes.append(
@@ -87,12 +90,14 @@ def _match(patterns: Sequence[Pattern], name: str) -> bool:
         return False
 
 
-def _names(kind: str, patterns: Sequence[Pattern]) -> object:
-    """Only an allow that spells out a reserved exchange grants it."""
-    reserved = [
-        name for name in _RESERVED_EXCHANGES if kind == "exchange" and _match(patterns, name)
-    ]
-    return _as_yaml(list(dict.fromkeys([*patterns, *map(Pattern, reserved)])))
+def _names(kinds: Sequence[str], patterns: Sequence[Pattern]) -> dict[str, object]:
+    """The reserved exchanges that an allow matches are spelt out. MQTT's queues are left out."""
+    reserved = [Pattern(name) for name in _RESERVED_EXCHANGES if _match(patterns, name)]
+    by_kind = {
+        "queue": [each for each in patterns if not mqtt.grants_sessions(each)],
+        "exchange": list(dict.fromkeys([*patterns, *reserved])),
+    }
+    return {kind: _as_yaml(by_kind[kind]) for kind in kinds if by_kind[kind]}
 
 
 class _Conversion:
@@ -110,6 +115,7 @@ class _Conversion:
             state.release(file.rabbit_version) for file in files if file.rabbit_version
         ]
         self._reserved_exchange_readers: set[str] = set()
+        self._has_session_patterns = False
 
     def run(self) -> Imported:
         for user in self._users.values():
@@ -125,6 +131,11 @@ class _Conversion:
                 f"{names} may, as before, bind to the"
                 " broker's trace, log or event exchange: remove those names from their rules"
                 " unless they need them"
+            )
+        if self._has_session_patterns:
+            self._note(
+                "permissions on mqtt-subscription-* and mqtt-will-* queues are left out: MQTT"
+                " clients need none, and they would open every stored session to AMQP and STOMP"
             )
         if others := [it for it in self._configuration.loopback_users if it != "guest"]:
             self._note(
@@ -224,16 +235,24 @@ class _Conversion:
             self._add_topic(topic, "read", read)
         if any(_match(read, name) for name in _RESERVED_EXCHANGES):
             self._reserved_exchange_readers.add(row.user)
+        self._has_session_patterns |= any(map(mqtt.grants_sessions, (*configure, *write, *read)))
+        on_sessions = map(
+            mqtt.may_name_session, (row.configure, row.write, row.read), (configure, write, read)
+        )
+        if _match(read, mqtt.exchange(self._configuration.mqtt)) and not all(on_sessions):
+            # RabbitMQ wants all three on a subscription's queue, where mqgate wants no allow.
+            self._add_rule(row, deny="create", queue=f"{SUBSCRIPTION_START}*")
 
     def _add_allows(
         self, row: Permission, patterns: Sequence[Pattern], queue: list[str], exchange: list[str]
     ) -> None:
         if {*queue} - {"purge"} == {*exchange}:  # purge fits queues alone, so one rule will do
-            self._add_rule(row, allow=queue, **{kind: _names(kind, patterns) for kind in _KINDS})
+            names = _names(_KINDS, patterns)
+            self._add_rule(row, allow=queue if "queue" in names else exchange, **names)
             return
         for kind, actions in zip(_KINDS, (queue, exchange), strict=True):
-            if actions:
-                self._add_rule(row, allow=actions, **{kind: _names(kind, patterns)})
+            if actions and (names := _names([kind], patterns)):
+                self._add_rule(row, allow=actions, **names)
 
     def _confine_describe(
         self, row: Permission, kinds: Sequence[str], patterns: Sequence[Pattern]
@@ -242,8 +261,7 @@ class _Conversion:
         if pcre.EVERYTHING[0] in patterns:
             return
         self._add_rule(row, deny="describe", **dict.fromkeys(kinds, "*"), priority=1)
-        if patterns:
-            names = {kind: _names(kind, patterns) for kind in kinds}
+        if names := _names(kinds, patterns):
             self._add_rule(row, allow="describe", **names, priority=2)
 
     def _add_topic(self, topic: TopicPermission, action: str, exchanges: list[Pattern]) -> None:
@@ -258,6 +276,11 @@ class _Conversion:
         if kind != "topic" or not name:
             return  # RabbitMQ never consults it
         source = getattr(topic, action)
+        if "{client_id}" in source:
+            self._note(
+                f"{{client_id}} in the topic {action} pattern of {topic.user!r} is taken as text:"
+                " a client chooses its id, so write a rule with ${user} or the ids"
+            )
         values = {"username": topic.user, "vhost": topic.vhost}
         source = re.sub(r"\{(username|vhost)\}", lambda found: re.escape(values[found[1]]), source)
         keys = self._translate(topic, f"topic {action}", source, for_keys=True)

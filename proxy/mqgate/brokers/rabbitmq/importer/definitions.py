@@ -47,12 +47,18 @@ class Exchange(BaseModel):
     type: str
 
 
+class Parameter(BaseModel):
+    name: str
+    value: Any = Field(None, repr=False)
+
+
 class Definitions(BaseModel):
     rabbit_version: str | None = None
     users: list[ExportedUser] = []
     permissions: list[Permission] = []
     topic_permissions: list[TopicPermission] = []
     exchanges: list[Exchange] = []
+    global_parameters: list[Parameter] = []
 
     @property
     def is_about_access(self) -> bool:
