@@ -70,10 +70,12 @@ def subscribe(version, packet_id, *filters, qos=1):
 class MqttSocket:
     """The end of the stream raises `ConnectionResetError`."""
 
-    def __init__(self, port, version=V3_1_1):
+    def __init__(self, port, version=V3_1_1, tls=None):
         self.version = version
         self.socket = socket.create_connection((HOST, port), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=HOST)
         self.packet_ids = itertools.cycle(range(1, 0x10000))
         self._stream = self.socket.makefile("rb")
         self._deliveries = collections.deque()
