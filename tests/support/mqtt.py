@@ -63,6 +63,10 @@ def split(data):
     return found
 
 
+def body_of(data):
+    return data[packets.read_header(data, 0, V5).length :]
+
+
 def subscribe(version, packet_id, *filters, qos=1):
     return Subscribe(packet_id, [Subscription(each, qos) for each in filters], {}).encode(version)
 

@@ -251,6 +251,10 @@ class Session:
         for cache in self._caches:
             cache.clear()
 
+    def forget_decisions(self) -> None:
+        """Free the session's own cache, for a connection that is unlikely to ask the same again."""
+        self._decisions.clear()
+
     def log(self, event: str, **fields: object) -> None:
         user = {"user": self.login.user.name} if self.login else {}
         fields = {"client_id": self.client_id, **fields}

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mqgate.errors import ProtocolError
-from mqgate.wire.mqtt import packets
 from mqgate.wire.mqtt.codes import V3_1, V3_1_1, V5
 from mqgate.wire.mqtt.connect import read_connack, read_connect
-from tests.support.mqtt import split
+from tests.support.mqtt import body_of, split
 from tests.unit.mqtt.link import Link, new_harness
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0+#"), min_size=1, max_size=8)
@@ -83,10 +82,6 @@ def new_link():
     harness = new_harness(denied_publish="drop")
     session = harness.session()
     return lambda version=V5, will=None: Link(version, harness, session, will=will)
-
-
-def body_of(data):
-    return data[packets.read_header(data, 0, V5).length :]
 
 
 @given(CONNECTS, CONNACKS)

@@ -31,7 +31,7 @@ def test_new_topics_take_no_decision(version):
     link = Link(version)
     data = b"".join(link.publish(f"ok/{number}") for number in range(2000))
     assert (link.client(data), link.broker(data)) == ((data, b""), (b"", data))
-    assert link.dialect.decisions == 2
+    assert link.dialect.decisions == 4  # two on each side
     assert link.broker(link.publish("no/1")) == (b"", b"")
 
 

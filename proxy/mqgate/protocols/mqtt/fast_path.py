@@ -19,6 +19,7 @@ _CACHED_TOPICS = 512
 _MAX_CACHED_TOPIC_BYTES = 255  # so that the second byte of a length is all of it
 _CACHED_PROPERTIES = 32
 _MISSES_BETWEEN_CLOCK_CHECKS = 128
+_MISSES_BETWEEN_REFILLS = 16 * _CACHED_TOPICS
 _NOTHING: frozenset[bytes] = frozenset()
 _ACK, _OTHER = -1, -2
 
@@ -41,6 +42,7 @@ class FastPath:
         "_dialect",
         "_good_properties",
         "_has_reasons",
+        "_misses",
         "_tests",
         "_topics",
         "accepts_properties",
@@ -55,6 +57,7 @@ class FastPath:
         self.accepts_properties: Callable[[bytes], bool] | None = None
         self._dialect = dialect
         self._action = action
+        self._misses = 0
         self._has_reasons = has_reasons
         self._topics: BoundedSet[bytes] | None = None
         self._tests: BoundedDict[str, TopicTest | None] | None = None  # at most that of `_action`
@@ -65,12 +68,15 @@ class FastPath:
 
     def remember(self, topic: bytes) -> None:
         """The dialect has just allowed it."""
-        if self._topics is None or self._tests is None:
-            session = self._dialect.session
+        session = self._dialect.session
+        if self._topics is None:
             self._topics = session.verdict_cache(_CACHED_TOPICS)
-            self._tests = session.verdict_map(1)
-        if self._action not in self._tests:
+        if not self._topics:  # many devices only ever use one topic, and are then idle
+            session.forget_decisions()
+        elif not self._tests:
+            self._tests = session.verdict_map(1) if self._tests is None else self._tests
             self._tests[self._action] = self._dialect.quick_test(self._action)
+            session.forget_decisions()
         if len(topic) <= _MAX_CACHED_TOPIC_BYTES:
             self._topics.remember(binary(topic))
 
@@ -113,13 +119,15 @@ class FastPath:
                         test = self._tests and self._tests.get(self._action)
                         if not test or self._topics is None or time_slice.is_over():
                             break
-                        topics = known = self._topics
+                        known = self._topics
+                        topics, room = known, _CACHED_TOPICS - len(known) + misses
                     misses += 1
                     if data[body] or head_end > end or not (text := key[2:].decode()):
                         break
                     if "+" in text or "#" in text or "\0" in text or not (test and test(text)):
                         break
-                    known.remember(key)
+                    if misses <= room:
+                        known.add(key)
                 if id_size:
                     if not (data[head_end + 1] or data[head_end]):
                         break
@@ -137,12 +145,21 @@ class FastPath:
                 at = after
         except (IndexError, UnicodeDecodeError):
             pass
+        if misses:
+            self._count_misses(misses)
         if at > start:
             buffer.forward(at - start)
             publishes.owed += id_bytes // 2
             if ack_count:
                 acks.acknowledged(ack_count)
         return messages
+
+    def _count_misses(self, count: int) -> None:
+        """A full cache is emptied only now and then, since filling it costs more than a miss."""
+        self._misses += count
+        if self._misses > _MISSES_BETWEEN_REFILLS and self._topics:
+            self._misses = 0
+            self._topics.clear()
 
     def _is_ack_with_reason(self, data: bytes, body: int, size: int) -> bool:
         """With a reason code, and no properties."""

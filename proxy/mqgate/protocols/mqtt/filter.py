@@ -87,6 +87,7 @@ class MqttFilter(Filter):
             self.disconnect(Reason.NOT_AUTHORIZED, "a subscription was revoked")
         elif is_will_revoked:
             self.disconnect(Reason.NOT_AUTHORIZED, "the will was revoked")
+        self.session.forget_decisions()
 
     def dispose(self) -> None:
         super().dispose()

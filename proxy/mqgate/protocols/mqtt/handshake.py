@@ -79,7 +79,8 @@ class Handshake:
         try:
             return await self._admit(await self._read_connect())
         except (ProtocolError, Refused, BrokerUnavailable) as error:
-            await self._client.send_all(self._refusal(error))
+            if refusal := self._refusal(error):
+                await self._client.send_all(refusal)
             raise
 
     def _refusal(self, error: Exception) -> bytes:
@@ -158,6 +159,7 @@ class Handshake:
             request.will and request.will.topic,
             connect.properties.get(Property.AUTHENTICATION_METHOD),
         )
+        session.forget_decisions()
         filter = MqttFilter(dialect, terms)
         filter.to_client.append(self._for_client(answer).encode(connect.version))
         if session.generation != generation:

@@ -41,6 +41,7 @@ class Subscriptions:
                 self._characters += 0 if each.filter in self.qos else len(each.filter)
                 self.qos[each.filter] = each.qos
             yield None
+        self._dialect.session.forget_decisions()
         return bytes(codes)
 
     def _refusal(self, subscription: Subscription) -> Reason | None:
