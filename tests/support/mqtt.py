@@ -111,9 +111,10 @@ class MqttSocket:
     def send_connect(self, user=None, password=None, client_id=None, **fields):
         """The password is `USER-pw` and the client id random, unless they are given."""
         password = f"{user}-pw" if user and password is None else password
-        login = {"username": user and user.encode(), "password": password and password.encode()}
+        login = [None if each is None else each.encode() for each in (user, password)]
+        fields |= {"username": login[0], "password": login[1]}
         client_id = secrets.token_hex(8) if client_id is None else client_id
-        self.send(Connect(self.version, client_id, **login, **fields).encode())
+        self.send(Connect(self.version, client_id, **fields).encode())
 
     def connect(self, *arguments, **fields):
         """Returns the `Connack`."""

@@ -207,8 +207,8 @@ def test_scram_ends_at_mqgate_and_can_be_repeated_by_the_same_user(start):
 
 def test_a_token_is_a_password_until_it_expires(start, tmp_path):
     signer = Signer()
-    site = start(settings={"tokens": [trusting(tmp_path, signer, leeway="1ms")]})
-    client = site.connect("any", signer.token(life=3), will=will_on("ok/will"), version=V3_1_1)
+    site = start(settings={"tokens": [trusting(tmp_path, signer)]})
+    client = site.connect("any", signer.token(life=4), will=will_on("ok/will"), version=V3_1_1)
     assert client.rest() == []
     site.server.wait_for("revoked", user="tina", reason="the login has expired")
     assert site.fired_wills() == []

@@ -134,6 +134,16 @@ def test_a_reload_holds_for_the_next_publish_and_delivery():
     assert (link.client(data), link.broker(data)) == ((b"", puback(1, DENIED)), (puback(1), b""))
 
 
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_publish_that_is_revoked_halfway_never_ends(is_cached):
+    link = Link(V5)
+    data = link.publish("ok/a", payload=bytes(1000))
+    link.client(data * is_cached, link.publish("ok/b"), data[:500])
+    assert link.reload(denying("write", "ok.b")) == (b"", b"")
+    assert link.reload(denying("write", "ok.a")) == (b"", disconnect(DENIED))
+    assert link.filter.closing
+
+
 @pytest.mark.parametrize("is_checked", [False, True])
 def test_a_response_topic_can_need_read(is_checked):
     link = Link(V5, new_harness(check_response_topics=is_checked))

@@ -54,6 +54,12 @@ class ClientStream:
     def follow_reload(self) -> None:
         self._fast_path.max_size = self._filter.session.limits.frame_size
 
+    def may_finish_publish(self) -> bool:
+        """A client could otherwise keep one unfinished, and end it long after a revocation."""
+        filter, topic = self._filter, self._fast_path.streamed_topic
+        is_streaming = filter.client_buffer.is_forwarding
+        return not is_streaming or filter.dialect.allows_publish(topic.decode())
+
     def dispose(self) -> None:
         self._fast_path.accepts_properties = None
 
@@ -105,6 +111,8 @@ class ClientStream:
             self._refuse_publish(header.qos, head.packet_id)
         elif not self._fast_path.holds_packets or buffer.need(header.size):
             buffer.forward(header.size)
+            if buffer.is_forwarding:
+                self._fast_path.streamed_topic = head.topic
             filter.publishes.owed += bool(header.qos)
             filter.session.messages_in += 1
 

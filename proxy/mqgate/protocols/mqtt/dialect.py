@@ -56,8 +56,8 @@ class Dialect(ABC):
 
         It spares a decision for each new topic (see `Session.key_test`), and logs nothing. Its yes
         is final, and after its no the full method is asked. It is made after the full method has
-        said yes twice, and kept until the session forgets its verdicts. It is given only valid UTF-8
-        that is not empty and has no NUL, `+` or `#`.
+        said yes twice, and kept until the session forgets its verdicts. It is given only valid
+        UTF-8 that is not empty and has no NUL, `+` or `#`.
         """
         return None
 

@@ -48,6 +48,7 @@ class FastPath:
         "accepts_properties",
         "holds_packets",
         "max_size",
+        "streamed_topic",
     )
 
     def __init__(self, dialect: Dialect, action: str, has_reasons: bool) -> None:
@@ -55,6 +56,7 @@ class FastPath:
         self.holds_packets = False  # whether only a packet that is all here may be forwarded
         # Set where the properties of a publish are checked. It is given them with their length.
         self.accepts_properties: Callable[[bytes], bool] | None = None
+        self.streamed_topic = b""  # of the last publish that was forwarded before it was all here
         self._dialect = dialect
         self._action = action
         self._misses = 0
@@ -147,6 +149,8 @@ class FastPath:
             pass
         if misses:
             self._count_misses(misses)
+        if at > end:
+            self.streamed_topic = key[2:]
         if at > start:
             buffer.forward(at - start)
             publishes.owed += id_bytes // 2

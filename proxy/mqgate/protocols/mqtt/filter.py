@@ -76,6 +76,10 @@ class MqttFilter(Filter):
         """MQTT can drop no will from a live connection, nor say that one subscription has ended."""
         dialect, will_topic = self.dialect, self.terms.will_topic
         self._client_stream.follow_reload()
+        if not self._client_stream.may_finish_publish():
+            self._tell_client(Reason.NOT_AUTHORIZED)
+            self.close("a publish was revoked before its end")
+            return
         if not dialect.still_allows_client_id():
             self.disconnect(Reason.NOT_AUTHORIZED, "the client id was revoked")
             return
