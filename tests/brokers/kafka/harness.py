@@ -90,13 +90,13 @@ class FilteredConnection:
     """
 
     def __init__(
-        self, harness, session=None, renew_in=math.inf, versions=None, names_ids=False, cluster=None
+        self, harness, session=None, lifetime=math.inf, versions=None, names_ids=False, cluster=None
     ):
         session = session or harness.session()
         self.look_ups = [] if names_ids else None
         self.cluster = cluster or Cluster(harness.context, KafkaBroker())
         self.filter = KafkaFilter(
-            session, self.cluster, Sasl(session), versions or EVERY_VERSION, renew_in
+            session, self.cluster, Sasl(session), versions or EVERY_VERSION, lifetime
         )
 
     def settle(self):

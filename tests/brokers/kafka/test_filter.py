@@ -260,7 +260,7 @@ def test_the_login_at_the_broker_is_renewed_between_requests():
     account = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "mqgate-pw"}
     harness = kafka_harness(listener={"upstream": account})
     connection, request = (
-        FilteredConnection(harness, renew_in=5),
+        FilteredConnection(harness, lifetime=8),
         frame("Produce", 9, **producing("ok")),
     )
     connection.exchange(request)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mqgate.brokers.kafka.protocol.filter import MAX_RENEWAL_SECONDS
+from mqgate.brokers.kafka.protocol.renewal import MAX_RENEWAL_SECONDS
 from mqgate.errors import BrokerUnavailable, ProtocolError
 from tests.brokers.kafka.harness import (
     FilteredConnection,
@@ -36,7 +36,8 @@ def test_what_mqgate_needs_and_the_broker_lacks_is_named():
 def test_a_renewal_that_the_broker_leaves_unanswered_ends_the_connection(answers):
     account = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "mqgate-pw"}
     harness = kafka_harness(listener={"upstream": account})
-    connection = FilteredConnection(harness, renew_in=0)
+    connection = FilteredConnection(harness, lifetime=2)
+    harness.time += 2
     sent = connection.client(frame("Heartbeat", 4, group_id="ok"))
     while answers and header_of(sent).api != "Heartbeat":
         connection.broker(answer_to(sent))

@@ -15,9 +15,6 @@ from mqgate.wire.kafka.framing import INT32, SIZE_BYTES, framed
 from mqgate.wire.kafka.messages import Header
 
 _MAX_RESPONSE_BYTES = 16 << 20
-# Early enough that requests queued behind a long poll are still served under the old login.
-_RENEW_AFTER = 0.6  # of the login's lifetime
-_MIN_RENEWAL_SECONDS = 1.1  # a broker takes at most one renewal a second
 _HANDSHAKE_FOR_BARE_TOKENS, _HANDSHAKE_FOR_AUTHENTICATE = 0, 1  # versions of SaslHandshake
 _REFUSED = "the broker refuses the service account's name or password"
 
@@ -44,7 +41,7 @@ class ControlConnection:
         self._stream = stream
 
     async def open(self, account: Account) -> float:
-        """Learn the broker's versions and log in. Returns the seconds after which to renew."""
+        """Learn the broker's versions and log in. Returns the seconds for which that holds."""
         await self.learn_versions()
         return await log_in(self, account)
 
@@ -83,7 +80,7 @@ class ControlConnection:
 
 
 async def log_in(broker: Requester, account: Account) -> float:
-    """Log in with one of mqgate's accounts, or again. Returns the seconds after which to renew."""
+    """Log in with one of mqgate's accounts, or again. Returns the seconds for which that holds."""
     if account.username is None:
         return math.inf
     await choose_mechanism(broker, account.mechanism)
@@ -91,7 +88,7 @@ async def log_in(broker: Requester, account: Account) -> float:
         lifetime_ms = await exchange_tokens(broker, account)
     except WrongLogin:
         raise BrokerUnavailable(_REFUSED) from None
-    return max(_MIN_RENEWAL_SECONDS, _RENEW_AFTER * lifetime_ms / 1000 or math.inf)
+    return lifetime_ms / 1000 or math.inf
 
 
 async def choose_mechanism(broker: Requester, mechanism: str) -> None:

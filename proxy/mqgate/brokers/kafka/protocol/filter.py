@@ -12,7 +12,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
-from mqgate.brokers.kafka.protocol import apis, control, fast_path
+from mqgate.brokers.kafka.protocol import apis, fast_path
 from mqgate.brokers.kafka.protocol.broker_stream import BrokerStream
 from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
 from mqgate.brokers.kafka.protocol.checks import fetch
@@ -24,9 +24,10 @@ from mqgate.brokers.kafka.protocol.connection import (
     PendingFetch,
 )
 from mqgate.brokers.kafka.protocol.large_produce import LargeProduce
+from mqgate.brokers.kafka.protocol.renewal import Renewal
 from mqgate.brokers.kafka.protocol.sasl import Sasl
 from mqgate.brokers.kafka.protocol.versions import BrokerVersions
-from mqgate.errors import BrokerUnavailable, ProtocolError
+from mqgate.errors import ProtocolError
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.jobs import Steps, checkpoint
@@ -42,8 +43,6 @@ _MAX_PENDING_BEFORE_FETCH = 8  # fewer, since a Fetch is kept until it is answer
 _MAX_UNMETERED_FETCH_BYTES = UNMETERED_BYTES // _MAX_PENDING_BEFORE_FETCH
 # Up to here, gathering a request for the fast path takes less time than reading it in steps.
 MAX_GATHERED_PRODUCE_BYTES = READ_SIZE
-# As long as clients wait for an answer, since a broker that enforces a quota delays this one too.
-MAX_RENEWAL_SECONDS = 30.0
 _read_request_start = REQUEST_START.unpack_from
 
 
@@ -54,14 +53,13 @@ class KafkaFilter(Filter):
         cluster: Cluster,
         sasl: Sasl,
         versions: BrokerVersions,
-        renew_in: float,
+        lifetime: float,
     ) -> None:
-        """`renew_in` is the seconds after which to log in to the broker again."""
+        """`lifetime` is the seconds for which mqgate's login at the broker holds."""
         super().__init__(session)
         self._state = ConnectionState(self, cluster, sasl, versions)
         self._broker_stream = BrokerStream(self._state, self._resume_client)
-        self._renew_at = session.now() + renew_in
-        self._renewing = False
+        self._renewal = Renewal(self, lifetime)
         self._max_frame_size = session.limits.frame_size
         self._newest_produce = min(apis.APIS[apis.PRODUCE].highest, versions.newest(apis.PRODUCE))
         self._large_produce: tuple[LargeProduce, Iterator[None]] | None = None
@@ -80,7 +78,7 @@ class KafkaFilter(Filter):
                 return super().from_client(data)
             super().from_client(data[:at])
         in_turn = not (buffer.size or buffer.blocked or self._large_produce or self._serving)
-        logged_in = self.session.now() < self._renew_at and not self._state.sasl.under_way
+        logged_in = self.session.now() < self._renewal.due_at and not self._state.sasl.under_way
         if in_turn and logged_in and not buffer.remaining:
             end = self._pass_known_produce(data, at)
             if end - at == len(data):
@@ -154,7 +152,7 @@ class KafkaFilter(Filter):
         with contextlib.suppress(AttributeError):  # it has been disposed of before
             self._state.fetch_sessions.set_aside()
             self._broker_stream.dispose()
-            del self._state, self._broker_stream
+            del self._state, self._broker_stream, self._renewal
 
     def _make_client_wait(self) -> None:
         """Leave the client's bytes unread until `_resume_client`."""
@@ -183,8 +181,8 @@ class KafkaFilter(Filter):
             self._make_client_wait()
             return False
         state, session = self._state, self.session
-        must_renew = session.now() >= self._renew_at
-        fast = not (must_renew or state.sasl.under_way)
+        must_catch_up = session.now() >= self._renewal.due_at
+        fast = not (must_catch_up or state.sasl.under_way)
         if fast and (end := self._pass_known_produce(buffer.data, buffer.at)) > buffer.at:
             buffer.forward(end - buffer.at)
             return True
@@ -217,7 +215,8 @@ class KafkaFilter(Filter):
             self._make_client_wait()
             return False
         # A drain waits for a large Produce that has been begun, so it begins no unfinished one.
-        if (self._draining or not may_begin) and not buffer.need(frame_size):
+        must_gather = self._draining or not (may_begin and self._renewal.allows_streaming)
+        if must_gather and not buffer.need(frame_size):
             return False
         if fast and is_large_produce and not behind_poll and len(state.pending) < _MAX_PENDING:
             serve = partial(self._start_serving, key=key)
@@ -233,8 +232,9 @@ class KafkaFilter(Filter):
         if state.pending:
             self._make_client_wait()
             return False
-        if must_renew:
-            self._start_serving(Call(state, Header("SaslHandshake", 1)), self._renew_login, key)
+        if must_catch_up:
+            call = Call(state, Header("SaslHandshake", 1))
+            self._start_serving(call, self._renewal.catch_up, key)
         elif too_new:
             buffer.drop(frame_size)
             self.broker_buffer.insert(apis.too_new(correlation))
@@ -251,7 +251,7 @@ class KafkaFilter(Filter):
         pending, transactions = state.pending, state.writable_transactions
         topics, ids = state.writable_topics, state.writable_ids
         last, max_size = len(data), self._max_frame_size
-        session = self.session
+        session, renewal = self.session, self._renewal
         counts: list[int] | None = [] if session.counts_messages else None
         try:
             while at < last and len(pending) < _MAX_PENDING:
@@ -267,9 +267,11 @@ class KafkaFilter(Filter):
                 if counts:
                     session.messages_in += sum(counts)
                     counts.clear()
+                at = end
                 if acks:
                     pending.append((correlation, version))
-                at = end
+                elif renewal.expires and not renewal.count_unanswered(size):
+                    break
         except fast_path.OVERRUN:
             pass
         return at
@@ -281,6 +283,8 @@ class KafkaFilter(Filter):
         self._large_produce = None
         if not request.is_forwarded:
             self._start_serving(Call(self._state, request.header), request.answer, apis.PRODUCE)
+        elif not request.acks:
+            self._renewal.count_unanswered(request.size)
         return True
 
     def _send_fetch(self, correlation: int, request: PendingFetch) -> None:
@@ -310,6 +314,8 @@ class KafkaFilter(Filter):
             self._send_fetch(call.header.correlation, outcome)
         elif isinstance(outcome, Unanswered):
             self.to_broker += outcome.pieces
+            if outcome.pieces:
+                self._renewal.count_unanswered(sum(map(len, outcome.pieces)))
         else:
             self.broker_buffer.insert(await call.compute(call.header.write_response, outcome))
         self.release(call.held_bytes)
@@ -317,20 +323,6 @@ class KafkaFilter(Filter):
         if call.close_reason:
             self.close(call.close_reason)
         self._resume_client()
-
-    async def _renew_login(self, call: Call) -> Outcome:
-        self._renewing = True
-        self.after(MAX_RENEWAL_SECONDS, self._check_renewal)
-        renew_in = await control.log_in(call, self.session.account)
-        self._renewing = False
-        self._renew_at = self.session.now() + renew_in
-        return Unanswered([])
-
-    def _check_renewal(self) -> None:
-        if self._renewing and self.broker_held:  # its answer may be waiting behind a slow client
-            self.after(MAX_RENEWAL_SECONDS, self._check_renewal)
-        elif self._renewing:
-            raise BrokerUnavailable("the broker did not renew the service account's login in time")
 
 
 async def _decode_and_handle(api: apis.Api, frame: Chunk, call: Call) -> Outcome:

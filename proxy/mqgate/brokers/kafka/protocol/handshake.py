@@ -47,15 +47,15 @@ class Handshake:
             await session.log_in_unnamed()
             login_answer = b""
         if relay := self._sasl.relay:  # the client renews its own login
-            broker, connection, renew_in = relay.stream, relay.connection, math.inf
+            broker, connection, lifetime = relay.stream, relay.connection, math.inf
         else:
             with session.asking_broker():
                 broker = await cluster.dial(await cluster.target(session.local.port), session.dial)
                 connection = control.ControlConnection(broker)
-                renew_in = await connection.open(session.account)
+                lifetime = await connection.open(session.account)
         if login_answer:
             await self._client.send_all(login_answer)
-        return KafkaFilter(session, cluster, self._sasl, connection.versions, renew_in), broker
+        return KafkaFilter(session, cluster, self._sasl, connection.versions, lifetime), broker
 
     async def _answer_api_versions(self) -> int | None:
         """Answer ApiVersions requests. Returns the key of the next request, which stays unread."""

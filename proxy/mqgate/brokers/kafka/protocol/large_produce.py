@@ -82,6 +82,7 @@ class LargeProduce:
         """`serve` starts a job, and leaves the client unread until that has ended."""
         size, _, version, correlation = REQUEST_START.unpack_from(buffer.data, buffer.at)
         self.header = Header("Produce", version, correlation)
+        self.size: int = size
         self.is_forwarded = False  # unchanged, so that the broker's response is the whole answer
         self._state = state
         self._buffer = buffer
@@ -95,7 +96,7 @@ class LargeProduce:
         self._consume: Callable[[int], None] | None = None
         self._entries_left = MAX_REQUEST_ENTRIES
         self._name_bytes = 0
-        self._acks = 0
+        self.acks = 0
         self._transaction_denied = False
         self._granted: list[Request] = []
         self._denied: list[records.DeniedTopic] = []
@@ -134,7 +135,7 @@ class LargeProduce:
         pieces, self._allowed_part = self._allowed_part, []
         if pieces and self._tag_bytes:
             pieces = [await call.in_thread(_without_tags, self.header, pieces)]
-        return await records.finish_produce(call, self._acks, pieces, self._denied)
+        return await records.finish_produce(call, self.acks, pieces, self._denied)
 
     def _read_request(self) -> Reading[None]:
         buffer, state = self._buffer, self._state
@@ -170,7 +171,7 @@ class LargeProduce:
             self._parsed = 0
         else:
             self._consume, self.is_forwarded = buffer.forward, True
-            if self._acks:
+            if self.acks:
                 state.pending.append((self.header.correlation, self.header.version))
         self._consume_parsed()
         if not (self._streamed_bytes and self._tag_bytes):
@@ -198,7 +199,7 @@ class LargeProduce:
                 request = permissions.transaction("write", name.decode())
                 cache = self._state.writable_transactions
                 self._transaction_denied = not self._allows(request, name, cache)
-        (self._acks,) = INT16.unpack_from((yield from self._read_bytes(_ACKS_AND_TIMEOUT_BYTES)))
+        (self.acks,) = INT16.unpack_from((yield from self._read_bytes(_ACKS_AND_TIMEOUT_BYTES)))
 
     def _read_topic(self, may_stream: bool, is_gathered: bool) -> Reading[bool]:
         """Returns whether it is allowed."""
