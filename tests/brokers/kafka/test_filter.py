@@ -139,7 +139,7 @@ def test_nobody_opens_another_way_into_a_broker(unrestricted, api, name):
 
 BETWEEN_BROKERS = [4, 5, 6, 7, 27, 52, 53, 54, 56, 58, 59, 62, 63, 67, 70, 73, *range(82, 88)]
 BROKER_SECURITY = [38, 39, 40, 41]
-UNCHECKED = [57, 64, 71, 72, *range(76, 82), *range(90, 93), 999, -1]
+UNCHECKED = [57, 64, 71, 72, 80, 81, 999, -1]
 TOO_NEW = [(0, 14), (1, 19)]
 
 

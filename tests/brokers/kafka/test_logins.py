@@ -57,7 +57,7 @@ def test_a_client_from_the_future_is_told_which_version_to_ask_in(shared_gate, u
         answer = wire.ask("ApiVersions", 4, client_software_name="a", client_software_version="1")
         offer = {each.api_key: each for each in answer.api_keys}
         assert (offer[0].min_version, offer[0].max_version, offer[1].max_version) == (0, 13, 18)
-        assert offer.keys().isdisjoint({38, 58, 71, 76})
+        assert offer.keys().isdisjoint({38, 58, 71, 83})
 
 
 def test_a_client_may_log_in_again_but_not_as_another(shared_gate, topics):

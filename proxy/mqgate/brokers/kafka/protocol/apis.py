@@ -3,7 +3,6 @@
 Left out on purpose:
 - what belongs between brokers, and Envelope, which carries a request in another user's name;
 - delegation tokens, which would be a login at the broker itself;
-- share groups, which the broker resolves with the service account's rights;
 - telemetry, which no ACL governs.
 """
 
@@ -21,6 +20,8 @@ from mqgate.brokers.kafka.protocol.checks import (
     operations,
     records,
     security,
+    share_groups,
+    share_records,
     streams_groups,
     transactions,
 )
@@ -167,7 +168,14 @@ APIS = {
     69: Api("ConsumerGroupDescribe", 0, 1, consumer_groups.describe),
     74: Api("ListConfigResources", 0, 1, operations.list_config_resources),
     75: Api("DescribeTopicPartitions", 0, 0, metadata.describe_topic_partitions),
+    76: Api("ShareGroupHeartbeat", 1, 1, share_groups.heartbeat),
+    77: Api("ShareGroupDescribe", 1, 1, share_groups.describe),
+    78: Api("ShareFetch", 1, 2, share_records.fetch),
+    79: Api("ShareAcknowledge", 1, 2, share_records.acknowledge),
     88: Api("StreamsGroupHeartbeat", 0, 1, streams_groups.heartbeat),
     89: Api("StreamsGroupDescribe", 0, 1, streams_groups.describe),
+    90: Api("DescribeShareGroupOffsets", 0, 1, share_groups.describe_offsets),
+    91: Api("AlterShareGroupOffsets", 0, 0, share_groups.alter_offsets),
+    92: Api("DeleteShareGroupOffsets", 0, 0, share_groups.delete_offsets),
     93: Api("StreamsGroupTopologyDescriptionUpdate", 0, 0, groups.as_member),
 }

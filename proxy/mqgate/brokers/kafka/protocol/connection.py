@@ -9,6 +9,7 @@ from mqgate.brokers.kafka.open_transactions import ReadRules
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.fetch_sessions import FetchSession, FetchSessions
 from mqgate.brokers.kafka.protocol.sasl import Sasl
+from mqgate.brokers.kafka.protocol.share_session import ShareSession
 from mqgate.brokers.kafka.protocol.versions import BrokerVersions
 from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.runtime.filter import Filter
@@ -56,6 +57,7 @@ class ConnectionState:
         "readable_ids",
         "readable_topics",
         "sasl",
+        "share_session",
         "versions",
         "writable_ids",
         "writable_topics",
@@ -76,6 +78,7 @@ class ConnectionState:
         # The requests at the broker, each with its correlation id. It answers them in order.
         self.pending: deque[tuple[int, Waiter]] = deque()
         self.fetch_sessions = FetchSessions(filter, cluster.idle_fetch_sessions)
+        self.share_session: ShareSession | None = None
         # What the fast path may pass, as on the wire. Ids are apart, since a name could spell one.
         # The maps give each topic's name.
         self.writable_ids: BoundedDict[bytes, bytes] = session.verdict_map(_MAX_CACHED_NAMES)

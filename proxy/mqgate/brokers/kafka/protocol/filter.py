@@ -12,10 +12,10 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
-from mqgate.brokers.kafka.protocol import apis, fast_path
+from mqgate.brokers.kafka.protocol import apis, fast_path, share_session
 from mqgate.brokers.kafka.protocol.broker_stream import BrokerStream
 from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
-from mqgate.brokers.kafka.protocol.checks import fetch
+from mqgate.brokers.kafka.protocol.checks import fetch, share_records
 from mqgate.brokers.kafka.protocol.cluster import Cluster
 from mqgate.brokers.kafka.protocol.connection import (
     MAX_CONTROL_REQUEST_BYTES,
@@ -132,6 +132,9 @@ class KafkaFilter(Filter):
                 yield from self._broker_stream.recheck(waiter)
                 if waiter.revoked:
                     self._fetched_topics = []
+        share = self._state.share_session
+        if share and not self.closing and (yield from share.recheck()):
+            self._release_share_records()
 
     def consuming(self) -> list[str]:
         return sorted({name.decode() for name in self._fetched_topics})
@@ -323,6 +326,20 @@ class KafkaFilter(Filter):
         if call.close_reason:
             self.close(call.close_reason)
         self._resume_client()
+
+    def _release_share_records(self) -> None:
+        """On a busy connection that could take long, and the broker does it at a hang-up too."""
+        state = self._state
+        if self._serving or self._large_produce or state.pending or state.sasl.under_way:
+            return self.close(share_session.REVOKED)
+
+        async def release(call: Call) -> Outcome:
+            if self.session.now() >= self._renewal.due_at:
+                await self._renewal.catch_up(call)
+            return await share_records.release_revoked(call)
+
+        self._fetched_topics = []
+        return self._start_serving(Call(state, Header("ShareFetch", 1)), release, apis.FETCH)
 
 
 async def _decode_and_handle(api: apis.Api, frame: Chunk, call: Call) -> Outcome:
