@@ -1,1 +1,1 @@
-"""ActiveMQ Classic. OpenWire and STOMP share the names, permissions and state kept here."""
+"""ActiveMQ Classic. Its protocols share the names, permissions and state kept here."""

@@ -10,6 +10,7 @@ from mqgate.brokers.activemq.changes import Changes
 from mqgate.brokers.activemq.client_ids import ClientId
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import Destination, Kind
+from mqgate.brokers.activemq.mqtt.names import restored_from
 from mqgate.brokers.activemq.state import Owners
 from mqgate.brokers.activemq.transaction import OpenTransaction
 from mqgate.caches import BoundedSet, RecentDict
@@ -54,8 +55,9 @@ class Access:
         self._temporaries = BoundedSet[Destination](_MAX_REMEMBERED)  # made by this connection
         # What this connection has removed: its serial in the catalog, and when to stop waiting.
         self._removed = RecentDict[Destination, tuple[int, float]](_MAX_REMEMBERED)
+        self._removals_seen = catalog.removals
         self._parts_read = 0
-        self._transactions: WeakSet[OpenTransaction] = WeakSet()
+        self._transactions: WeakSet[OpenTransaction] | None = None  # most connections have none
         self._uncommitted = 0  # an upper bound, which is recounted when it passes the limit
 
     def forbid(self, reason: str, request: Request | None = None) -> NoReturn:
@@ -71,13 +73,20 @@ class Access:
     def refuse_send_early(self, parts: Sequence[Destination]) -> None:
         """For a message that is still arriving: raises if `send` would, and else logs nothing."""
         for part in parts:
-            requests = permissions.required_on("write", part)
-            if self._made_by_send(part):
-                requests += (part.request("create"),)
-            is_allowed = all(map(self.session.would_allow, requests))
+            is_allowed = all(map(self.session.would_allow, self.required_to_send(part)))
             if not is_allowed or permissions.fixed_refusal("write", part):
                 self.send(parts)
                 return
+
+    def required_to_send(self, part: Destination) -> tuple[Request, ...]:
+        creation = (part.request("create"),) if self._made_by_send(part) else ()
+        return permissions.required_on("write", part) + creation
+
+    def forget_stale_verdicts(self) -> None:
+        """A send to a destination that has since been removed needs `create` again."""
+        if self._removals_seen != self.catalog.removals:
+            self._removals_seen = self.catalog.removals
+            self.session.forget_verdicts()
 
     def _made_by_send(self, part: Destination) -> bool:
         """A send never makes a temporary destination, except through an alias."""
@@ -87,6 +96,8 @@ class Access:
         """Note where a transaction has sent to, for `may_commit`."""
         before = len(state.sent)
         state.sent.update(parts)
+        if self._transactions is None:
+            self._transactions = WeakSet()
         self._transactions.add(state)
         self._uncommitted += len(state.sent) - before
         if self._uncommitted > MAX_UNCOMMITTED:
@@ -168,6 +179,10 @@ class Access:
             return part.kind is Kind.QUEUE and part.name.startswith(("Consumer.", "*."))
         return alone
 
+    def receive(self, part: Destination) -> None:
+        """For a delivery to a subscription that mqgate may never have seen."""
+        self._require_all("read", part)
+
     def may_go_on(self, parts: Sequence[Destination], logged: bool = True) -> bool:
         """Whether a consumer survives a change of rules."""
         allows = self.session.still_allows if logged else self.session.would_allow
@@ -177,6 +192,9 @@ class Access:
 
     def subscribe_durably(self, parts: Sequence[Destination], durable: bytes) -> bytes:
         """Follows `consume`. Returns the name to forward."""
+        restored = restored_from(from_java(durable))
+        if restored and list(parts) != [restored]:
+            self.forbid("over MQTT, a subscription of this name would open another topic")
         name = self.client_id.subscription(durable)
         for part in parts:
             self.changes.note(part.request("read"), "bind", from_java(durable))

@@ -6,18 +6,24 @@ open empty subscriptions in place of those that hold the messages. Ids and names
 modified UTF-8.
 """
 
+import re
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NoReturn
 
 from mqgate.brokers.activemq import marks
 from mqgate.brokers.activemq.denial import Denied, forbid, rule_for
+from mqgate.brokers.activemq.mqtt.names import restored_from
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
 from mqgate.wire.openwire.text import from_java
 
 MAX_ID_BYTES = 1024
 _UNMARKED = b""
+# MQTT names a subscription `AT_LEAST_ONCE:FILTER`, so such an id could take a shorter one's keys.
+_CONTINUES_INTO_MQTT_NAME = re.compile(rb":(AT_LEAST_ONCE|EXACTLY_ONCE)(:|\Z)")
 
 
 class Durables:
@@ -29,12 +35,29 @@ class Durables:
         # KahaDB's key is `CLIENT-ID:NAME`, so (`a`, `b:c`) has the same key as (`a:b`, `c`).
         # For each unmarked key that can be split in several ways, its client id.
         self.ambiguous: dict[bytes, bytes] = {}
+        self.mqtt_sessions: set[bytes] = (
+            set()
+        )  # the client ids that have one, as the broker has them
 
     def add(self, client_id: bytes, name: bytes) -> None:
         mark, plain = marks.split_client_id(client_id)
+        if restored_from(name.decode(errors="replace")):
+            self.mqtt_sessions.add(client_id)
+            if marks.is_digest(mark):  # the same id over OpenWire or STOMP is another client's
+                return
         self.names[plain].setdefault(mark, set()).add(plain if name == client_id else name)
         if mark == _UNMARKED and b":" in client_id + name:
             self.ambiguous[client_id + b":" + name] = client_id
+
+    def ambiguous_under(self, client_id: bytes) -> dict[bytes, bytes]:
+        """Those of `ambiguous` that start with this id and a colon. Call after the last `add`."""
+        keys = self._sorted_keys
+        start, end = (bisect_left(keys, client_id + byte) for byte in (b":", b";"))
+        return {key: self.ambiguous[key] for key in keys[start:end]}
+
+    @cached_property
+    def _sorted_keys(self) -> list[bytes]:
+        return sorted(self.ambiguous)
 
 
 def _own(client_id: bytes) -> Request:
@@ -102,10 +125,14 @@ class ClientId:
             forbid(self.session, f"a subscription's name is longer than {MAX_ID_BYTES} bytes")
         holder = self.ambiguous.get(self.at_broker + b":" + name)
         if holder is None:
+            if _CONTINUES_INTO_MQTT_NAME.search(self.at_broker):
+                forbid(self.session, "the broker could take this subscription for an MQTT client's")
             # The owner of a longer id could make a subscription with this key at any time.
             for at, byte in enumerate(name):
                 if byte == ord(":"):
-                    self._require(_own(self.at_broker + b":" + name[:at]))
+                    longer = self.at_broker + b":" + name[:at]
+                    if not _CONTINUES_INTO_MQTT_NAME.search(longer):
+                        self._require(_own(longer))
         elif holder != self.at_broker:
             forbid(self.session, "the broker would take this subscription for another user's")
 
@@ -154,12 +181,11 @@ def choose(
     if mark:
         return _take_over(session, given, [given])
 
-    marked = ClientId(session, given, own_mark + given, (_not_denied(given),))
-    unmarked = ClientId(session, given, given, (request,))
+    marked = with_mark(session, given, own_mark)
     is_granted = not is_generated and session.would_allow(request)
     if durables is None:
         marked.unsure = True
-        return unmarked if is_granted else marked
+        return without_mark(session, given, None) if is_granted else marked
 
     holders = durables.names.get(given, {})
     if own_mark in holders:
@@ -169,16 +195,28 @@ def choose(
         # Super users and observed ones are allowed everything, which says nothing about this id.
         if session.subject.super or session.observing or not is_granted:
             return marked
-    elif _UNMARKED not in holders:
+        return without_mark(session, given, durables)
+    if _UNMARKED not in holders:
         return _take_over(session, given, [holder + given for holder in holders])
-    elif not session.allows(request):
+    return take_unmarked(session, given, durables)
+
+
+def with_mark(session: Session, given: bytes, own_mark: bytes) -> ClientId:
+    return ClientId(session, given, own_mark + given, (_not_denied(given),))
+
+
+def without_mark(session: Session, given: bytes, durables: Durables | None) -> ClientId:
+    ambiguous = durables.ambiguous_under(given) if durables else {}
+    return ClientId(session, given, given, (_own(given),), ambiguous=ambiguous)
+
+
+def take_unmarked(session: Session, given: bytes, durables: Durables) -> ClientId:
+    """An id whose subscriptions have no mark. Raises `Denied`."""
+    if not session.allows(request := _own(given)):
         _refuse(session, request, "has durable subscriptions with no owner's mark")
-    unmarked.has_subscriptions = bool(holders)
-    start = given + b":"
-    unmarked.ambiguous = {
-        key: it for key, it in durables.ambiguous.items() if key.startswith(start)
-    }
-    return unmarked
+    client_id = without_mark(session, given, durables)
+    client_id.has_subscriptions = True
+    return client_id
 
 
 def _take_over(session: Session, given: bytes, marked_ids: list[bytes]) -> ClientId:

@@ -18,6 +18,7 @@ from mqgate.runtime.upstream import Account
 if TYPE_CHECKING:
     from mqgate.brokers.activemq.frontend import ActiveMqFrontend
 
+_ADD_SIBLING = "beside a stomp or mqtt listener, add an openwire listener of the same broker"
 _NO_LOOKUPS = Finding(
     "warning",
     "with no service account mqgate cannot learn which destinations exist, so every producer and"
@@ -86,7 +87,7 @@ async def _examine_watch(frontend: "ActiveMqFrontend") -> Finding:
             f"mqgate cannot learn which destinations exist ({error}),"
             " so every producer and consumer needs `create`",
             "leave advisorySupport on, and let the service account use ActiveMQ.Advisory.>;"
-            " beside a stomp listener, add an openwire listener of the same broker",
+            f" {_ADD_SIBLING}",
         )
     return Finding("ok", "the broker tells mqgate which destinations exist")
 
@@ -104,10 +105,8 @@ async def _examine_durables(frontend: "ActiveMqFrontend") -> Finding:
         return Finding("ok", "the broker tells mqgate which durable subscriptions exist")
     return Finding(
         "warning",
-        "mqgate cannot learn which durable subscriptions exist,"
-        " so each needs a rule that allows `own` on its client id",
-        "use ActiveMQ 5.14 or later;"
-        " beside a stomp listener, add an openwire listener of the same broker",
+        f"mqgate cannot learn which durable subscriptions exist, so {frontend.without_durables}",
+        f"use ActiveMQ 5.14 or later; {_ADD_SIBLING}",
     )
 
 

@@ -27,7 +27,6 @@ class ActiveMqFilter(Filter):
         super().__init__(access.session)
         self.access = access
         self.answers = AnswerQueue(self)
-        self._removals_seen = access.catalog.removals
         self._activity: Counter[FrameBuffer] = Counter()
         self._said_goodbye = False
 
@@ -43,10 +42,7 @@ class ActiveMqFilter(Filter):
     def goodbye_frame(self, reason: CloseReason) -> bytes: ...
 
     def forget_stale_verdicts(self) -> None:
-        """A send to a destination that has since been removed needs `create` again."""
-        if self._removals_seen != self.access.catalog.removals:
-            self._removals_seen = self.access.catalog.removals
-            self.session.forget_verdicts()
+        self.access.forget_stale_verdicts()
 
     def finish_in_job(self, steps: Steps[None]) -> None:
         """Do the slow part of the client's latest frame. Its later frames wait for that."""

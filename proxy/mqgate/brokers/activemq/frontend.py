@@ -1,4 +1,4 @@
-"""What the two frontends share: logins, watching advisories, and reading names for `explain`."""
+"""What the frontends share: logins, watching advisories, and reading names for `explain`."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -39,6 +39,9 @@ class ClientLogin(NamedTuple):
 
 
 class ActiveMqFrontend(Frontend):
+    # For `doctor`: what follows where `list_durables` returns None.
+    without_durables = "each needs a rule that allows `own` on its client id"
+
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         super().__init__(context, brokers)
         self.broker = brokers.attach(ActiveMqBroker, context)

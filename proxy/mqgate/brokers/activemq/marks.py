@@ -35,6 +35,11 @@ def split_client_id(client_id: bytes) -> tuple[bytes, bytes]:
     return client_id[:end], client_id[end:]
 
 
+def is_digest(mark: bytes) -> bool:
+    """Whether it has a digest for a name, as every MQTT client's has (see `protocols.mqtt`)."""
+    return mark.startswith(f"{MARK_START}#".encode())
+
+
 def branch_mark(user: str) -> bytes:
     """What goes behind the branch qualifier of an XA id."""
     return _BRANCH_TAG + digest(user)

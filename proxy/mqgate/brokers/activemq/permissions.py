@@ -18,6 +18,8 @@ XA = Request("write", "transaction", "xa")
 FREE_TOPICS = {
     Destination(Kind.TOPIC, f"ActiveMQ.Advisory.Temp{kind}") for kind in ("Queue", "Topic")
 }
+# mqgate sends itself a message here, to see how the broker reads MQTT's names.
+PROBE_TOPIC = Destination(Kind.TOPIC, "ActiveMQ.Advisory.mqgate")
 
 _ADVISORY = "ActiveMQ.Advisory"
 _DEAD_LETTERS = "ActiveMQ.DLQ"
@@ -149,6 +151,8 @@ def fixed_refusal(action: str, part: Destination) -> str | None:
     # mqgate learns what exists from these, and over STOMP cannot tell a forgery.
     if action == "write" and part in GENERAL_ADVISORIES:
         return "only the broker may send this advisory"
+    if action == "write" and part == PROBE_TOPIC:
+        return "only mqgate may send to this topic"
     if action == "read" and part == _EVERY_CONSUMER_QUEUE:
         return "Consumer.> would spill virtual topics to other consumers; use Consumer.*.>"
     return None

@@ -1,6 +1,6 @@
 """What the core knows about ActiveMQ Classic."""
 
-from mqgate.brokers.activemq.starter import STARTER, STOMP_SETTINGS
+from mqgate.brokers.activemq.starter import MQTT_SETTINGS, STARTER, STOMP_SETTINGS
 from mqgate.spec import BrokerSpec, FilterSyntax, ProtocolSpec, WildcardSyntax
 
 _PREFIXES = ("queue://", "topic://", "/queue/", "/topic/")
@@ -29,6 +29,16 @@ SPEC = BrokerSpec(
             websocket_subprotocols=("v12.stomp", "v11.stomp", "v10.stomp", "stomp"),
             websocket_splitter="mqgate.wire.stomp.boundaries:FrameSplitter",
             one_worker=True,
+        ),
+        "mqtt": ProtocolSpec(
+            frontend="mqgate.brokers.activemq.mqtt.frontend:ActiveMqMqttFrontend",
+            broker_port=1883,
+            listen_port=1884,
+            relayed_mechanisms=("PLAIN",),
+            has_accounts=True,
+            starter_settings=MQTT_SETTINGS,
+            options="mqgate.brokers.activemq.mqtt.options:ActiveMqMqttOptions",
+            websocket_subprotocols=("mqtt", "mqttv3.1"),
         ),
     },
     starter=STARTER,

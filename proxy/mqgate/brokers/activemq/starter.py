@@ -18,10 +18,15 @@ STARTER = Starter(
     secret_name="app.secret",
     acl_files="activemq.xml login.config users.properties groups.properties",
 )
-STOMP_SETTINGS = """\
-  # For durable subscriptions, add this with the same account. Only OpenWire tells which exist.
+_SIBLING = """\
   # - name: openwire
   #   protocol: openwire
   #   listen: 127.0.0.1:61716
   #   upstream: {address: "127.0.0.1:61616"}
 """
+STOMP_SETTINGS = f"""\
+  # For durable subscriptions, add this with the same account. Only OpenWire tells which exist.
+{_SIBLING}"""
+MQTT_SETTINGS = f"""\
+  # Add this with the same account. Only OpenWire tells which topics and stored sessions exist.
+{_SIBLING}"""
