@@ -9,6 +9,7 @@ from tests.brokers.activemq.jms import jvm
 from tests.brokers.activemq.stomp_client import StompClient
 from tests.support import gate as harness
 from tests.support.launchers.activemq import VERSIONS, activemq
+from tests.support.paho_client import Paho
 
 _numbers = itertools.count()
 
@@ -75,6 +76,12 @@ def stomper():
     yield connect
     for each in opened:
         each.close()
+
+
+@pytest.fixture
+def paho():
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Paho(*arguments, **options))
 
 
 @pytest.fixture

@@ -37,6 +37,10 @@ def listeners(broker, **more):
     return [{**broker.listener(protocol, **SERVICE), **more} for protocol in ("openwire", "stomp")]
 
 
+def with_mqtt(broker, **more):
+    return [*listeners(broker), {**broker.listener("mqtt", **SERVICE), **more}]
+
+
 def contents(direct, name):
     """Take all that a queue holds, by a connection straight to the broker."""
     consumer = direct.consumer(name)

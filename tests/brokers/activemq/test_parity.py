@@ -1,6 +1,8 @@
 """The same operations against a secured broker, and against mqgate with that broker's files
 imported, in front of an unsecured one. They differ only where `STRICTER` says."""
 
+import ast
+import contextlib
 import re
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from tests.brokers.activemq.stomp_client import StompError
 from tests.support import gate as harness
 from tests.support.java import JAVA
 from tests.support.launchers.activemq import activemq
+from tests.support.paho_client import Closed, Paho, Refused
 
 FILES = Path(__file__).with_name("secured")
 # The admin goes last, or everything would exist before the others tried to create it.
@@ -34,6 +37,24 @@ STRICTER = {
     # And to the advisories from which mqgate learns.
     *((user, "write", "topic://ActiveMQ.Advisory.Connection") for user in USERS),
 }
+MQTT_TOPICS = (
+    *("STAFF", "STAFF/a/b", "STAFF/", "STAFF//a", "STAFF/*", "STAFF/>", "STAFF.a", "/STAFF/a"),
+    *("staff/a", "BOTH/a", "VirtualTopic/x", "ActiveMQ/Advisory/Expired/Queue/STAFF/a"),
+    *("STAFF/x,STAFF/y", "STAFF/x,OTHER", "STAFF/o?x=1", " STAFF/p", "$SYS/a"),
+)
+MQTT_FILTERS = ("STAFF/#", "STAFF/+", "+/a", "OTHER/+", "#")
+MQTT_STRICTER = {
+    # The broker skips what a wildcard may not read.
+    ("clerk", "read", "+/a"),
+    # It splits, cuts and trims names.
+    *(
+        (user, action, name)
+        for user in ("clerk", "admin")
+        for action in ("read", "write")
+        for name in ("STAFF/x,STAFF/y", "STAFF/o?x=1", " STAFF/p")
+    ),
+    *(("admin", action, "STAFF/x,OTHER") for action in ("read", "write")),
+}
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +67,15 @@ def ports(version, tmp_path_factory):
     assert "set `anonymous: visitor`" in imported.stdout, imported.stderr
     users, rules = ((folder / f"imported/{name}.yaml").read_text() for name in ("users", "rules"))
     with (
-        activemq(folder / "secured", version, inside=inside, java=java) as secured,
-        activemq(folder / "open", version, inside=inside.partition("<plugins>")[0]) as unsecured,
+        activemq(folder / "secured", version, inside=inside, java=java, mqtt=True) as secured,
+        activemq(
+            folder / "open", version, inside=inside.partition("<plugins>")[0], mqtt=True
+        ) as unsecured,
         harness.gate(
             folder / "gate",
             [
                 {**unsecured.listener(each), "anonymous": "visitor"}
-                for each in ("openwire", "stomp")
+                for each in ("openwire", "stomp", "mqtt")
             ],
             users,
             rules,
@@ -61,6 +84,7 @@ def ports(version, tmp_path_factory):
         yield {
             "openwire": (secured.openwire_port, gate.ports["openwire"]),
             "stomp": (secured.stomp_port, gate.ports["stomp"]),
+            "mqtt": (secured.mqtt_port, gate.ports["mqtt"]),
         }
 
 
@@ -117,9 +141,39 @@ def test_stomp(stomper, ports):
     compare(ports["stomp"], stomper, perform)
 
 
+def allowed_over_mqtt(port):
+    """The broker acknowledges a publish that it refuses, so only its arrival counts."""
+    allowed = set()
+    with Paho(port, "admin") as watcher:
+        watcher.subscribe("#")
+        for user in USERS:
+            unsent = list(MQTT_TOPICS)
+            while unsent:
+                with Paho(port, user) as client, contextlib.suppress(Closed):
+                    while unsent:
+                        name = unsent.pop()
+                        client.publish(name, repr((user, "write", name)))
+            with Paho(port, user) as client:
+                names = (*MQTT_TOPICS, *MQTT_FILTERS)
+                codes = zip(names, client.subscribe(*names, qos=0), strict=True)
+                allowed |= {(user, "read", name) for name, code in codes if code == 0}
+        watcher.client.publish("STAFF/end", b"end", qos=1)
+        payloads = iter(lambda: watcher.receive()[1], b"end")
+        return allowed | {ast.literal_eval(each.decode()) for each in payloads if each[:1] == b"("}
+
+
+def test_mqtt(ports):
+    native, gated = (allowed_over_mqtt(port) for port in ports["mqtt"])
+    assert gated - native == set()
+    assert native - gated == MQTT_STRICTER
+    assert 30 < len(gated) < len(USERS) * len(MQTT_TOPICS)
+
+
 @pytest.mark.parametrize("side", [0, 1], ids=["broker", "mqgate"])
 def test_a_wrong_password_is_refused_by_both(java, stomper, ports, side):
     with pytest.raises(JavaError, match="JMSSecurityException"):
         java.connect(ports["openwire"][side], "clerk", password="wrong")
     with pytest.raises(StompError, match=r"(?i)password"):
         stomper(ports["stomp"][side], "clerk", "wrong")
+    with pytest.raises(Refused):
+        Paho(ports["mqtt"][side], "clerk", "wrong")

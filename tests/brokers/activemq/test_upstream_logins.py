@@ -5,6 +5,7 @@ import trio
 
 from mqgate.config import load
 from mqgate.doctor.run import examine
+from mqgate.protocols.mqtt.client_ids import prefix
 from tests.brokers.activemq import commands
 from tests.brokers.activemq.environment import contents
 from tests.brokers.activemq.jms import JavaError, receive, text
@@ -12,6 +13,7 @@ from tests.brokers.activemq.stomp_client import StompError
 from tests.support import gate as harness
 from tests.support.java import JAVA
 from tests.support.launchers.activemq import activemq
+from tests.support.paho_client import Refused
 from tests.support.processes import eventually
 
 PROTOCOLS = ("openwire", "stomp")
@@ -34,6 +36,7 @@ SECURED = """
     <authorizationEntry queue="team.&gt;" read="team" write="team" admin="team"/>
     <authorizationEntry topic="team.&gt;" read="team" write="team" admin="team"/>
     <authorizationEntry topic="ActiveMQ.Advisory.&gt;" admin="team"/>
+    <authorizationEntry topic="ActiveMQ.Advisory.mqgate" read="devices" write="devices"/>
     <authorizationEntry topic="ActiveMQ.Advisory.TempQueue" read="team"/>
     <authorizationEntry topic="ActiveMQ.Advisory.TempTopic" read="team"/>
   </authorizationEntries></authorizationMap></map></authorizationPlugin>
@@ -41,6 +44,7 @@ SECURED = """
 """
 RULES = [
     {"users": "*", "allow": "all", "queue": ["team.>", "staff.>"], "topic": "team.>"},
+    {"users": "*", "allow": "all", "topic": "staff.>"},
     {"users": "*", "deny": "write", "queue": "team.closed"},
     {"users": "*", "deny": "create", "queue": ["team.fixed.>", "staff.fixed.>"]},
 ]
@@ -53,14 +57,15 @@ def secured_broker(folder, version, is_guest_strict):
     names = ("admin", "alice", "bob", "team")
     (folder / "login.config").write_text(LOGIN_CONFIG % str(is_guest_strict).lower())
     (folder / "users.properties").write_text("".join(f"{it}={it}-pw\n" for it in names))
-    (folder / "groups.properties").write_text("admins=admin\nteam=alice,bob,team\n")
+    (folder / "groups.properties").write_text("admins=admin\nteam=alice,bob,team\ndevices=bob\n")
     java = (*JAVA, "-Xmx256m", f"-Djava.security.auth.login.config={folder / 'login.config'}")
     attributes = 'persistent="false" populateJMSXUserID="true"'
-    return activemq(folder, version, inside=SECURED, java=java, attributes=attributes)
+    return activemq(folder, version, inside=SECURED, java=java, attributes=attributes, mqtt=True)
 
 
 def listeners(broker, suffix="", **upstream):
-    return [{**broker.listener(each, **upstream), "name": each + suffix} for each in PROTOCOLS]
+    every = (*PROTOCOLS, "mqtt")
+    return [{**broker.listener(each, **upstream), "name": each + suffix} for each in every]
 
 
 @pytest.fixture(scope="module")
@@ -188,6 +193,44 @@ def test_stomp_receipts_are_the_brokers_word_on_the_clients_own_rights(connect, 
     assert "not authorized to read" in client.errors.get(timeout=30).headers["message"]
 
 
+@pytest.mark.parametrize(
+    ("suffix", "user", "account"),
+    [("", "alice", "alice"), ("-alone", "bob", "bob"), ("-accounts", "dora", "team")],
+)
+def test_over_mqtt_the_broker_knows_the_user_and_its_own_acls_hold(
+    paho, gate, direct, suffix, user, account
+):
+    listener = f"mqtt{suffix}"
+    consumer = direct.consumer(f"topic://staff.{listener},topic://team.{listener}")
+    client = paho(gate.ports[listener], user, client_id=listener)
+    assert user_at_broker(direct, prefix(user) + listener) == account
+    assert client.subscribe(f"staff/{listener}") == [0x80]
+    client.publish(f"staff/{listener}")  # the broker acknowledges this, and drops it
+    client.publish(f"team/{listener}")
+    message = receive(consumer)
+    assert message.getJMSDestination().getTopicName() == f"team.{listener}"
+    assert message.getStringProperty("JMSXUserID") == account
+    assert not gate.events("denied", listener=listener)
+
+
+def test_a_wrong_mqtt_login_leaves_the_session_whose_id_it_gives(paho, gate):
+    port, session = gate.ports["mqtt"], {"client_id": "held", "clean": False}
+    holder = paho(port, "alice", **session)
+    holder.subscribe("team/held")
+    for user, password in (("alice", "wrong"), (None, None)):
+        with pytest.raises(Refused, match="0x86"):
+            paho(port, user, password, client_id="held")
+    paho(port, "bob", client_id="held").publish("team/held", "still here")
+    assert holder.receive() == ("team/held", b"still here")
+
+
+def test_with_no_service_account_a_client_must_be_able_to_prove_the_strategy(paho, gate):
+    with pytest.raises(Refused, match="0x88"):
+        paho(gate.ports["mqtt-alone"], "alice")
+    refusal = gate.wait_for("broker_unavailable", listener="mqtt-alone")
+    assert "read, write and admin on topic://ActiveMQ.Advisory.mqgate" in refusal["reason"]
+
+
 def findings(folder, every):
     snapshot = load(harness.write_files(folder, every, USERS, RULES))
     return [(name, it.level, it.text) for name, it in trio.run(examine, snapshot)]
@@ -196,9 +239,10 @@ def findings(folder, every):
 def test_doctor_tries_each_account_on_its_own_users_rules(broker, tmp_path):
     wrong = {"users": "nobody", "username": "bob", "password": "wrong"}
     found = findings(tmp_path, listeners(broker, accounts=[TEAM, wrong], **SERVICE))
-    for protocol in PROTOCOLS:
+    assert any("acknowledges a publish that its own ACLs refuse" in text for *_, text in found)
+    for protocol in (*PROTOCOLS, "mqtt"):
         texts = [text for name, level, text in found if name == protocol and level != "ok"]
-        assert [text.partition(", which")[0] for text in texts if "denies" in text] == [
+        assert [text.partition(", which")[0] for text in texts if "queue:" in text] == [
             f"account team: the broker denies team `{action}` on queue://staff.old"
             for action in ("read", "write")
         ]
@@ -209,10 +253,12 @@ def test_doctor_tries_each_account_on_its_own_users_rules(broker, tmp_path):
 def test_doctor_finds_no_problem_with_client_logins(broker, tmp_path, account):
     found = findings(tmp_path, listeners(broker, login="client", **account))
     assert [text for _, level, text in found if level == "problem"] == []
-    assert sum("with no service account" in text for *_, text in found) == (0 if account else 2)
+    assert sum("with no service account" in text for *_, text in found) == (0 if account else 4)
 
 
-def test_a_broker_that_makes_a_guest_of_a_wrong_login_is_sent_no_login(tmp_path, raw, stomper):
+def test_a_broker_that_makes_a_guest_of_a_wrong_login_is_sent_no_login(
+    tmp_path, raw, stomper, paho
+):
     with (
         secured_broker(tmp_path, "5.17", is_guest_strict=False) as broker,
         harness.gate(tmp_path / "gate", listeners(broker, login="client"), {}, RULES) as gate,
@@ -226,10 +272,14 @@ def test_a_broker_that_makes_a_guest_of_a_wrong_login_is_sent_no_login(tmp_path,
             assert "not available" in raw(gate.port).call(commands.login("admin"))
             with pytest.raises(StompError, match="not available"):
                 stomper(gate.ports["stomp"], "admin", "wrong")
-            eventually(lambda: listeners_that_logged(cause) == set(PROTOCOLS))
+            eventually(lambda: listeners_that_logged(cause) >= set(PROTOCOLS))
 
         # A guest may not create the advisory topic of connections, so at first it is turned away.
         assert_refused("may have taken it for a guest")
-        stomper(broker.stomp_port, "admin")
+        # Over MQTT that looks like a wrong password. This login then creates the topic.
+        for password in ("admin-pw", "wrong"):
+            with pytest.raises(Refused, match="0x88"):
+                paho(gate.ports["mqtt"], "admin", password)
         assert_refused("accepts a made-up")
+        assert "mqtt" in listeners_that_logged("accepts a made-up")
         assert not gate.events("login")

@@ -1,4 +1,4 @@
-"""Brokers that speak OpenWire or STOMP, and read destination names otherwise than Classic."""
+"""Brokers that speak OpenWire, STOMP or MQTT, and read destination names otherwise than Classic."""
 
 import contextlib
 import urllib.error
@@ -12,6 +12,7 @@ from tests.brokers.activemq.jms import JavaError, jvm
 from tests.brokers.activemq.stomp_client import StompClient, StompError
 from tests.support import gate as harness
 from tests.support.launchers import rabbitmq
+from tests.support.paho_client import Paho, Refused
 from tests.support.processes import HOST, free_port
 
 
@@ -45,6 +46,12 @@ def test_artemis_gets_no_client(tmp_path):
             with pytest.raises(JavaError, match=r"^JMSException"):
                 java.connect(gate.port, "alice", client_id=client_id)
         assert "Artemis" in gate.wait_for("broker_unavailable", listener="openwire")["reason"]
+        upstream = {"address": f"{HOST}:{port}"}
+        mqtt = {"protocol": "mqtt", "broker_type": "activemq", "upstream": upstream}
+        with harness.gate(tmp_path / "mqtt", mqtt, USERS, RULES) as mqtt_gate:
+            with pytest.raises(Refused, match="0x88"):
+                Paho(mqtt_gate.port, "alice")
+            assert "another MQTT server" in mqtt_gate.wait_for("broker_unavailable")["reason"]
 
 
 def test_rabbitmqs_stomp_plugin_gets_no_client(tmp_path):

@@ -1,6 +1,6 @@
 """What the core knows about ActiveMQ Classic."""
 
-from mqgate.brokers.activemq.starter import MQTT_SETTINGS, STARTER, STOMP_SETTINGS
+from mqgate.brokers.activemq.starter import MQTT_SETTINGS, MQTT_STARTER, STARTER, STOMP_SETTINGS
 from mqgate.spec import BrokerSpec, FilterSyntax, ProtocolSpec, WildcardSyntax
 
 _PREFIXES = ("queue://", "topic://", "/queue/", "/topic/")
@@ -36,6 +36,7 @@ SPEC = BrokerSpec(
             listen_port=1884,
             relayed_mechanisms=("PLAIN",),
             has_accounts=True,
+            starter=MQTT_STARTER,
             starter_settings=MQTT_SETTINGS,
             options="mqgate.brokers.activemq.mqtt.options:ActiveMqMqttOptions",
             websocket_subprotocols=("mqtt", "mqttv3.1"),

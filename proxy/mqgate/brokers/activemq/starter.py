@@ -18,6 +18,19 @@ STARTER = Starter(
     secret_name="app.secret",
     acl_files="activemq.xml login.config users.properties groups.properties",
 )
+MQTT_STARTER = STARTER._replace(
+    allows="""\
+  # Publish and subscribe to the topics under app/. The first use of one creates it.
+  # ActiveMQ calls app/orders app.orders, so this rule also holds for OpenWire and STOMP.
+  - name: apps
+    groups: apps
+    allow: [read, write, create]
+    topic: {mqtt: "app/#"}
+""",
+    kind="topic",
+    allowed_name="{mqtt: app/orders}",
+    secret_name="{mqtt: app/secret}",
+)
 _SIBLING = """\
   # - name: openwire
   #   protocol: openwire

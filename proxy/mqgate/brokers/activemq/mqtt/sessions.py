@@ -5,7 +5,7 @@ removes each of its durable subscriptions, those of JMS and STOMP too. The prefi
 a mark (see `marks`), so OpenWire and STOMP refuse it as they do any other user's.
 """
 
-from mqgate.brokers.activemq import client_ids
+from mqgate.brokers.activemq import client_ids, marks
 from mqgate.brokers.activemq.client_ids import ClientId, Durables
 from mqgate.brokers.activemq.sibling import Sibling
 from mqgate.runtime.session import Session
@@ -25,7 +25,8 @@ async def choose(session: Session, connect: Connect, usual: str, sibling: Siblin
         return client_ids.without_mark(session, given, durables)
     marked = client_ids.with_mark(session, given, at_broker.removesuffix(given))
     is_owner = all(map(session.would_allow, client_ids.required_for_id(given)))
-    if connect.clean and not is_owner:
+    # Super users and observed ones would be allowed an id that starts with another's prefix.
+    if marks.split_client_id(given)[0] or (connect.clean and not is_owner):
         return marked
     durables = await _list_with(session, sibling, at_broker)
     if durables and given in durables.mqtt_sessions and at_broker not in durables.mqtt_sessions:
