@@ -40,7 +40,7 @@ _MESSAGE_EVENTS = (
 # to any consumer of any consumer queue.
 _EVERY_CONSUMER_QUEUE = Destination(Kind.QUEUE, "Consumer.>")
 # Every pattern in the tables below starts with one of these, or a wildcard that matches them does.
-_FIRST_WORDS = ("ActiveMQ.", "Consumer.", "DLQ.", "*", ">")
+FIRST_WORDS = ("ActiveMQ.", "Consumer.", "DLQ.", "*", ">")
 
 
 class Reserved(NamedTuple):
@@ -95,7 +95,7 @@ _SOURCES = tuple(_source_table())
 def required_on(action: str, part: Destination) -> tuple[Request, ...]:
     """The request on `part` itself comes first. Raises `BadName`."""
     own = part.request(action)
-    if part.temporary or not part.name.startswith(_FIRST_WORDS):
+    if part.temporary or not part.name.startswith(FIRST_WORDS):
         return (own,)
     others = []
     for family in RESERVED:

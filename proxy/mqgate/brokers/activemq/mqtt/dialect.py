@@ -5,12 +5,13 @@ from functools import partial
 
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.destinations import BadName, Destination
+from mqgate.brokers.activemq.destinations import BadName, Destination, Kind
 from mqgate.brokers.activemq.mqtt import names
 from mqgate.brokers.activemq.mqtt.options import ActiveMqMqttOptions
+from mqgate.brokers.activemq.mqtt.quick_test import QuickTest
 from mqgate.policy import Request
 from mqgate.protocols.mqtt import client_ids
-from mqgate.protocols.mqtt.dialect import Dialect
+from mqgate.protocols.mqtt.dialect import Dialect, TopicTest
 from mqgate.wire.openwire.text import from_java, to_java
 
 _DROPPED = (
@@ -48,6 +49,15 @@ class ActiveMqDialect(Dialect):
 
     def allows_delivery(self, topic: str) -> bool:
         return self._allows("read", topic, self._access.receive)
+
+    def quick_test(self, action: str) -> TopicTest | None:
+        session = self.session
+        if session.recording or session.context.snapshot.plugins.check_requests:
+            return None  # both must hear of each topic
+        allows, exists = QuickTest(session, action).allows, self._access.catalog.exists
+        if action == "read":
+            return allows
+        return lambda topic: exists(Destination(Kind.TOPIC, names.swap(topic))) and allows(topic)
 
     def before_read(self) -> None:
         self._access.forget_stale_verdicts()
