@@ -1,5 +1,6 @@
 """Share sessions, with the filter driven by plain bytes."""
 
+import math
 import uuid
 
 import pytest
@@ -35,9 +36,9 @@ WITHOUT_GROUP = [*RULES, {"users": "alice", "deny": "read", "consumer_group": "o
 class Consumer(FilteredConnection):
     """Its broker knows `NAMES`. `seen` has all else that the broker was sent."""
 
-    def __init__(self):
-        self.harness = kafka_harness()
-        super().__init__(self.harness)
+    def __init__(self, lifetime=math.inf, **listener):
+        self.harness = kafka_harness(listener=listener)
+        super().__init__(self.harness, lifetime=lifetime)
         self.seen = []
 
     def serve(self, sent, **fields):
@@ -198,6 +199,37 @@ def test_a_new_leader_is_given_by_its_address_at_mqgate(consumer, api):
     assert [(each.host, each.port) for each in answer.node_endpoints] == [
         tuple(consumer.filter.session.local)
     ]
+
+
+def test_record_mode_logs_what_a_share_consumer_needs():
+    consumer = Consumer(mode="record")
+    consumer.fetch(0, OK)
+    lines = [each for each in consumer.harness.events("allowed") if each["action"] == "read"]
+    assert {(each["kind"], each["resource"]) for each in lines} == {
+        ("consumer_group", "ok"),
+        ("topic", "ok"),
+    }
+
+
+def test_observe_mode_forwards_what_is_denied_but_no_unknown_id():
+    consumer = Consumer(mode="observe")
+    assert errors(consumer.fetch(0, NO, UNKNOWN, group="no")) == {UNKNOWN: 100}
+    assert consumer.summary() == [(0, {NO})]
+    assert [each["enforced"] for each in consumer.harness.events("denied")] == [False, False]
+    assert consumer.reload([]) == b""
+
+
+def test_a_share_consumer_is_told_of_a_pause_for_its_quota(consumer):
+    consumer.filter.throttle(2)
+    assert consumer.fetch(1).throttle_time_ms == 2000
+
+
+def test_a_release_renews_a_login_that_has_expired():
+    account = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "mqgate-pw"}
+    consumer = Consumer(lifetime=5, upstream=account)
+    consumer.fetch(0, OK)
+    consumer.harness.time += 10
+    assert header_of(consumer.reload(WITHOUT_OK)).api == "SaslHandshake"
 
 
 def test_a_heartbeat_that_names_a_hidden_topic_is_not_forwarded():
