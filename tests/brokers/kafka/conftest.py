@@ -50,6 +50,7 @@ def guarded_kafka(folder, version, authority):
         "ssl.keystore.location": pkcs8(folder / "node.pem"),
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
+        "quota.window.num": 2,  # so that a quota holds from its first second
         "ssl.client.auth": "required",
         "ssl.principal.mapping.rules": "RULE:.*CN=([a-z]+).*/$1/,DEFAULT",
         "listener.name.sasl_plaintext.scram-sha-512.connections.max.reauth.ms": (

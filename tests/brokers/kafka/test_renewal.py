@@ -81,11 +81,11 @@ def test_a_request_is_not_begun_if_a_slow_client_could_finish_it_after_the_expir
 
 def test_a_broker_that_falls_behind_stores_a_whole_burst(broker, direct, topics, tmp_path):
     add_scram(broker, direct, 512)  # whose logins last a few seconds on this broker
-    # The quota lets ten seconds' worth through at once. The rest takes longer than a login lasts.
+    # At this rate, the burst takes longer than a login lasts.
     entity = [{"entity_type": "client-id", "entity_name": "slow"}]
     rate = [{"key": "producer_byte_rate", "value": 50_000.0}]
     direct.ask("AlterClientQuotas", 1, entries=[{"entity": entity, "ops": rate}])
-    sent = [b"%300d" % number for number in range(1350)]
+    sent = [b"%300d" % number for number in range(950)]
     burst = b"".join(
         frame("Produce", 9, **producing(topics[0], acks=0, records=batch(value))) for value in sent
     ).replace(b"\0\4test", b"\0\4slow")
