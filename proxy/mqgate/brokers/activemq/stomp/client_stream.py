@@ -1,8 +1,8 @@
-"""Finds the frames in what a STOMP client sends, and gathers, streams or drops each body.
+"""Gathers, streams or drops each frame that a STOMP client sends to ActiveMQ.
 
 A long SEND is streamed if it has a content-length and its body is plain bytes, since nothing in
-that body can make it forbidden. The broker acts on a frame only when its NUL has come, and that
-byte is forwarded last, after another check. Any other body is gathered and searched first.
+that body can make it forbidden. Its NUL is forwarded after another check. Any other body is
+gathered and searched first.
 """
 
 import re
@@ -13,20 +13,24 @@ from mqgate.brokers.activemq.filter import MAX_CACHED_LENGTH, MAX_CACHED_VERDICT
 from mqgate.brokers.activemq.forgery import spells_nul
 from mqgate.brokers.activemq.stomp import dialect, messages
 from mqgate.brokers.activemq.stomp.commands import Commands
-from mqgate.brokers.activemq.stomp.dialect import MAX_FRAME_BYTES, MAX_HEAD_BYTES
+from mqgate.brokers.activemq.stomp.dialect import MAX_FRAME_BYTES, PADDING_BYTES
 from mqgate.brokers.activemq.stomp.messages import Body
 from mqgate.caches import BoundedDict
 from mqgate.errors import ProtocolError
+from mqgate.protocols.stomp.client_frames import (
+    BYTES_BETWEEN_TIME_CHECKS,
+    MAX_SHORT_BODY_BYTES,
+    ClientFrames,
+    check_size,
+    misplaced_nul,
+)
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason
 from mqgate.runtime.jobs import Steps
-from mqgate.wire.stomp.frames import HEAD_END, NOT_BLANK, Head
-
-MAX_SHORT_BODY_BYTES = 256 * 1024  # a longer body is streamed, or else searched in steps
+from mqgate.wire.stomp.frames import HEAD_END, MAX_HEAD_BYTES, NOT_BLANK, Head, content_length
 
 _MAX_COPIED_BYTES = 4096  # a shorter body is quicker to copy than to make a view of
 _MAX_FAST_READ_BYTES = 4 * MAX_SHORT_BODY_BYTES  # to search in one go
-_BYTES_BETWEEN_TIME_CHECKS = 16 * 1024  # about a millisecond's worth of the shortest frames
 _START_OF_ACK = ord("A")
 # A run of ACKs that hold nothing but short, plain ids, each once. No rule bears on these.
 _ID = rb":(?=.{1,1000}\n)[!-\[\]-~]*+(?:\\c[!-\[\]-~]*+)*+\n"
@@ -43,11 +47,8 @@ class _AllowedSend(NamedTuple):
     wants_receipt: bool
 
 
-class ClientStream:
-    """A frame that is being gathered stays in the buffer with its head.
-
-    So it is judged when it is whole, by the rules of that time.
-    """
+class ClientStream(ClientFrames):
+    _filter: ActiveMqFilter
 
     def __init__(
         self,
@@ -56,7 +57,7 @@ class ClientStream:
         version: bytes,
         on_unsubscribe: Callable[[], None],
     ) -> None:
-        self._filter = filter
+        super().__init__(filter, MAX_FRAME_BYTES)
         self._commands = commands
         self._version = version
         self._on_unsubscribe = on_unsubscribe
@@ -64,44 +65,21 @@ class ClientStream:
         self._sends: BoundedDict[bytes, _AllowedSend] = filter.session.verdict_map(
             MAX_CACHED_VERDICTS
         )
-        self._searched = 0  # bytes of an unfinished head in which its end is not
         self._streamed: Head | None = None  # of the SEND whose body is being forwarded
-        self._awaits_nul = False  # a body of known length has been streamed or dropped
-        self._dropped: int | None = None  # so far, of a denied body that has no content-length
-
-    def read(self, buffer: FrameBuffer) -> None:
-        filter = self._filter
-        limit = filter.session.limits.frame_size
-        if limit > MAX_FRAME_BYTES:
-            limit = MAX_FRAME_BYTES
-        while buffer.at < len(buffer.data):
-            if self._awaits_nul:
-                self._end_counted_body(buffer)
-            elif self._dropped is not None:
-                self._drop_until_nul(buffer, self._dropped, limit)
-            elif (found := self._run_fast_path(buffer, limit)) and not filter.time_slice.is_over():
-                self._read_frame(buffer, *found.span(), limit)
-            else:
-                return
-            if not buffer.is_readable:
-                return
 
     def _run_fast_path(self, buffer: FrameBuffer, limit: int) -> re.Match[bytes] | None:
-        """Forward plain ACKs, and whole SENDs whose heads have been allowed before.
-
-        Returns the end of the head at which that stopped, or None if more bytes or time are needed.
-        """
+        """Forward plain ACKs, and whole SENDs whose heads have been allowed before."""
         data, at, out, sends = buffer.data, buffer.at, buffer.output, self._sends
         size, asked, messages_sent = len(data), 0, 0
         may_spell_nul: bool | None = None  # anywhere in `data`; found out when first needed
         searched, self._searched = self._searched, 0
-        check_at, is_late = at + _BYTES_BETWEEN_TIME_CHECKS, False
+        check_at, is_late = at + BYTES_BETWEEN_TIME_CHECKS, False
         latest = b""  # the head of the SEND before, with its blank line
         while at < size:
             if at > check_at:
                 if is_late := self._filter.time_slice.is_over():
                     break
-                check_at = at + _BYTES_BETWEEN_TIME_CHECKS
+                check_at = at + BYTES_BETWEEN_TIME_CHECKS
             if not (latest and data.startswith(latest, at)):
                 if data[at] in b"\r\n":
                     at = text.start() if (text := NOT_BLANK.search(data, at)) else size
@@ -142,26 +120,22 @@ class ClientStream:
         if latest:  # `found` may be an earlier frame's
             found = HEAD_END.search(data, at, at + MAX_HEAD_BYTES)
         if found is None:
-            if size - at >= MAX_HEAD_BYTES:
-                raise ProtocolError(f"STOMP headers are longer than {MAX_HEAD_BYTES} bytes")
-            self._searched = max(0, size - at - len(b"\n\r"))
-            buffer.need_until(b"\n", MAX_HEAD_BYTES)
+            self._await_head(buffer)
         return found
 
     def _read_frame(self, buffer: FrameBuffer, head_end: int, start: int, limit: int) -> None:
-        """Deal with the frame at `buffer.at`, whose body begins at `start`."""
         data, head_size = buffer.data, start - buffer.at
         written = data[buffer.at : head_end]
         head = dialect.read_head(written, self._version)
-        length = dialect.content_length(head.headers)
+        length = content_length(head.headers, PADDING_BYTES)
         if length is not None:
-            _check_size(length, limit)
+            check_size(length, limit)
             head.headers[b"content-length"] = b"%d" % length
         # The broker ends any other frame at its first NUL, whatever its content-length.
         if head.command != b"SEND" and (length or data[start : start + 1].strip(b"\0")):
             raise ProtocolError("only SEND may have a body")
         if length and length > MAX_SHORT_BODY_BYTES and messages.has_opaque_body(head.headers):
-            self._stream(buffer, head, head_size, length)
+            self._judge_and_stream(buffer, head, head_size, length)
             return
         end = data.find(0, start, start + limit + 1) if length is None else start + length
         if 0 <= end < len(data) and not data[end]:
@@ -176,11 +150,11 @@ class ClientStream:
             self._filter.answers.reply(error)
             self._drop(buffer, head_size, length)
         elif length is None:
-            _check_size(len(data) - start, limit)
+            check_size(len(data) - start, limit)
             is_send = head.command == b"SEND"
             buffer.need_until(b"\0", head_size + (limit if is_send else 0) + 1)
         elif buffer.need(head_size + length + 1):
-            raise _misplaced_nul()
+            raise misplaced_nul()
 
     def _judge_long(self, head: Head, body: Body) -> Steps[None]:
         for at in range(body.start, body.end, MAX_SHORT_BODY_BYTES):
@@ -208,17 +182,16 @@ class ClientStream:
         elif self._commands.repeatable and written and len(written) <= MAX_CACHED_LENGTH:
             self._sends.remember(written, _AllowedSend(canonical, length, wants_receipt))
 
-    def _stream(self, buffer: FrameBuffer, head: Head, head_size: int, length: int) -> None:
+    def _judge_and_stream(
+        self, buffer: FrameBuffer, head: Head, head_size: int, length: int
+    ) -> None:
         canonical = self._commands.take(head, Body(b"", 0, 0))
         if canonical is None:
             self._drop(buffer, head_size, length)
             return
-        buffer.drop(head_size)
-        buffer.begin_frame()
-        buffer.output.append(canonical)
-        buffer.forward(length)
+        self._stream(buffer, head_size, canonical, length)
         self._filter.answers.asked += b"receipt" in head.headers
-        self._streamed, self._awaits_nul = head, True
+        self._streamed = head
 
     def recheck_streamed(self) -> bool:
         """Whether the SEND that is being streamed, if there is one, is still allowed.
@@ -230,35 +203,10 @@ class ClientStream:
             self._filter.leave(error, CloseReason.REVOKED, "a message was denied while it was sent")
         return not error
 
-    def _drop(self, buffer: FrameBuffer, head_size: int, length: int | None) -> None:
-        buffer.drop(head_size + (length or 0))
-        if length is None:
-            self._dropped = 0
-        else:
-            self._awaits_nul = True
-
-    def _drop_until_nul(self, buffer: FrameBuffer, dropped: int, limit: int) -> None:
-        end = buffer.data.find(0, buffer.at)
-        count = (len(buffer.data) if end < 0 else end) - buffer.at
-        _check_size(dropped + count, limit)
-        self._dropped = dropped + count if end < 0 else None
-        buffer.drop(count if end < 0 else count + 1)
-
-    def _end_counted_body(self, buffer: FrameBuffer) -> None:
-        if buffer.data[buffer.at]:
-            raise _misplaced_nul()
+    def _end_body(self, buffer: FrameBuffer) -> None:
         if self._streamed is None:
             buffer.drop(1)
         elif self.recheck_streamed():  # its destination may have been removed meanwhile
             buffer.forward(1)
             buffer.end_frame()
-        self._streamed, self._awaits_nul = None, False
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise ProtocolError(f"a STOMP body is over the limit of {limit} bytes")
-
-
-def _misplaced_nul() -> ProtocolError:
-    return ProtocolError("a STOMP frame does not end where its content-length says")
+        self._streamed = None

@@ -1,4 +1,4 @@
-"""A STOMP connection after its login: heart-beats, revocation and goodbyes."""
+"""A STOMP connection after its login: its receipts, revocation and goodbyes."""
 
 import secrets
 from collections.abc import Callable
@@ -7,9 +7,11 @@ from functools import partial
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.filter import MAX_UNCONFIRMED_REMOVALS, ActiveMqFilter
 from mqgate.brokers.activemq.stomp import dialect
-from mqgate.brokers.activemq.stomp.broker_stream import BrokerStream
 from mqgate.brokers.activemq.stomp.client_stream import ClientStream
 from mqgate.brokers.activemq.stomp.commands import Commands
+from mqgate.brokers.activemq.stomp.messages import SHADOWS_LINE
+from mqgate.protocols.stomp.broker_stream import BrokerStream, HeadEdit
+from mqgate.protocols.stomp.heart_beats import HEART_BEAT, HeartBeats
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason
 from mqgate.runtime.jobs import Steps
@@ -18,8 +20,6 @@ from mqgate.wire.stomp.frames import server_frame
 # How long the broker has to cancel a revoked subscription. One that is holding back a producer
 # reads nothing more from that connection, not even mqgate's UNSUBSCRIBE, and goes on delivering.
 _CANCEL_SECONDS = 3.0
-_MIN_HEART_BEAT_SECONDS, _MAX_HEART_BEAT_SECONDS = 0.05, 0.25
-_HEART_BEAT = b"\n"
 
 
 class StompFilter(ActiveMqFilter):
@@ -30,42 +30,22 @@ class StompFilter(ActiveMqFilter):
         self._commands = Commands(self, version, self._give_receipt)
         self._token = b"mqgate-" + secrets.token_hex(8).encode()
         self._client_stream = ClientStream(self, self._commands, version, self._count_removals)
-        self._broker_stream = BrokerStream(
-            self.answers, self._token, self._on_receipt, self._commands.restore
-        )
+        edit = HeadEdit(SHADOWS_LINE, self._commands.restore)
+        self._broker_stream = BrokerStream(self.answers, self._token, self._on_receipt, edit)
         # By mqgate's own receipt ids: what to call, and whether an ERROR will do as well.
         self._awaited: dict[bytes, tuple[Callable[[], None], bool]] = {}
         self._cancelling: set[bytes] = set()  # those that must come within `_CANCEL_SECONDS`
-        period = heart_beat / 4 or _MAX_HEART_BEAT_SECONDS
-        self._heart_beat_period = min(max(period, _MIN_HEART_BEAT_SECONDS), _MAX_HEART_BEAT_SECONDS)
-        self.keep_alive_seconds = self._heart_beat_period
-        self._activity_seen = 0
+        self._heart_beats = HeartBeats(self, heart_beat, self.activity)
+        self.keep_alive_seconds = self._heart_beats.period
 
     def on_client(self, buffer: FrameBuffer) -> None:
         self.forget_stale_verdicts()
         before = len(self.to_broker)
         self._client_stream.read(buffer)
-        if buffer.frame_open:
-            return
-        # The broker must hear that the client is alive, even if none of its bytes are forwarded.
-        if len(self.to_broker) == before:
-            buffer.insert(_HEART_BEAT)
-        if (buffer.needed or buffer.remaining) and not self.has_timer(self._send_heart_beat):
-            self.after(self._heart_beat_period, self._send_heart_beat)
-
-    def _send_heart_beat(self) -> None:
-        """Stands in for `on_client`, which is not called while a frame is gathered or dropped."""
-        buffer = self.client_buffer
-        if buffer.frame_open or not buffer.is_mid_frame:
-            return
-        seen, self._activity_seen = self._activity_seen, self.activity(buffer)
-        # A client that waits for the memory budget is not being read, so it counts as alive.
-        if seen != self._activity_seen or self.session.memory.refused:
-            buffer.insert(_HEART_BEAT)
-        self.after(self._heart_beat_period, self._send_heart_beat)
+        self._heart_beats.after_read(buffer, len(self.to_broker) != before)
 
     def keep_alive(self, buffer: FrameBuffer) -> None:
-        buffer.insert(_HEART_BEAT)
+        buffer.insert(HEART_BEAT)
 
     def on_broker(self, buffer: FrameBuffer) -> None:
         self._broker_stream.read(buffer)
@@ -160,4 +140,4 @@ class StompFilter(ActiveMqFilter):
     def dispose(self) -> None:
         super().dispose()
         self._awaited.clear()
-        del self._commands, self._client_stream, self._broker_stream
+        del self._commands, self._client_stream, self._broker_stream, self._heart_beats

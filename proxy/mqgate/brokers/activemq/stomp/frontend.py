@@ -1,6 +1,5 @@
 """A STOMP listener: log the client in, then log in to the broker for it."""
 
-import re
 from collections.abc import Callable
 
 from mqgate.addresses import Endpoint
@@ -23,6 +22,7 @@ from mqgate.brokers.activemq.stomp.commands import as_java, as_stomp
 from mqgate.brokers.activemq.stomp.filter import StompFilter
 from mqgate.errors import BrokerUnavailable, ProtocolError, Refused
 from mqgate.policy import Request
+from mqgate.protocols.stomp.connect import COMMANDS, promised_seconds, read_frame, terms
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
 from mqgate.runtime.listener_context import ListenerContext
@@ -31,15 +31,13 @@ from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
 from mqgate.wire.stomp.frames import (
     OLDEST,
-    VERSIONS,
     Head,
     Headers,
     server_frame,
 )
 
 # Any `activemq.*` header would call the setter of that name on the broker's ConnectionInfo.
-_PASSED_ON = (b"heart-beat", b"receipt", b"request-id")
-_HEART_BEAT = re.compile(rb"(\d{1,15}) *, *(\d{1,15})")
+_PASSED_ON = (b"receipt", b"request-id")
 
 
 class StompFrontend(ActiveMqFrontend):
@@ -50,9 +48,10 @@ class StompFrontend(ActiveMqFrontend):
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         receipt = None
         try:
-            (command, headers), body = await dialect.read_frame(client, session.limits.login_bytes)
+            head, body = await read_frame(client, session.limits.login_bytes)
+            command, headers = dialect.read_head(head, OLDEST)
             receipt = headers.get(b"receipt")
-            if command not in (b"CONNECT", b"STOMP") or body:
+            if command not in COMMANDS or body:
                 raise ProtocolError("the first STOMP frame must be CONNECT, with no body")
             connect = _connect_headers(headers, session)
             return await self._admit(session, client, headers, connect)
@@ -86,9 +85,8 @@ class StompFrontend(ActiveMqFrontend):
         # Sent from here, so that it comes before the answer to any frame sent behind the CONNECT.
         await client.send_all(server_frame(answer.command, answer.headers, OLDEST))
         access = Access(session, self.catalog, self.broker.owners_for(session.listener), client_id)
-        promised_ms = int(connect.get(b"heart-beat", b"0").partition(b",")[0])
         access.broker_release = answer.headers.get(b"server", b"").decode(errors="replace")
-        return StompFilter(access, version, promised_ms / 1000), broker
+        return StompFilter(access, version, promised_seconds(connect)), broker
 
     async def _connect(
         self, session: Session, headers: Headers, connect: Headers
@@ -157,16 +155,7 @@ class StompFrontend(ActiveMqFrontend):
 
 
 def _connect_headers(headers: Headers, session: Session) -> Headers:
-    offered = {word.strip() for word in headers.get(b"accept-version", OLDEST).split(b",")}
-    if offered.isdisjoint(VERSIONS):
-        raise ProtocolError("the supported versions of STOMP are 1.0, 1.1 and 1.2")
-    connect = {name: headers[name] for name in _PASSED_ON if name in headers}
-    if b"heart-beat" in connect:
-        times = _HEART_BEAT.fullmatch(connect[b"heart-beat"])
-        if times is None:
-            raise ProtocolError("heart-beat is not two numbers")
-        connect[b"heart-beat"] = b"%s,%s" % times.groups()
-    connect[b"accept-version"] = max(offered.intersection(VERSIONS))
+    connect = terms(headers) | {name: headers[name] for name in _PASSED_ON if name in headers}
     # Newer brokers show this as the client's address.
     connect[b"host"] = f"stomp://{Endpoint(str(session.peer), session.peer_port)}".encode()
     return connect

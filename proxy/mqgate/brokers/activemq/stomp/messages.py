@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from mqgate.brokers.activemq import forgery, jmsx_user_id
 from mqgate.brokers.activemq.destinations import BadName, Destination
 from mqgate.brokers.activemq.forgery import CONTENT_LENGTH, SHADOWS, Forgery
-from mqgate.brokers.activemq.stomp import dialect, names
+from mqgate.brokers.activemq.stomp import names
 from mqgate.wire.stomp.frames import (
     OLDEST,
     Headers,
     header_line,
+    unescape,
 )
 
 SHADOWS_LINE = b"\n" + SHADOWS + b":"
@@ -97,7 +98,7 @@ def _check_text_with_nul(body: Body) -> None:
 
 def subscription_of(head: bytes, version: bytes) -> bytes:
     value = head.partition(b"\nsubscription:")[2].partition(b"\n")[0]
-    return value if version == OLDEST else dialect.unescape(value, version)
+    return value if version == OLDEST else unescape(value, version)
 
 
 def restore(head: bytes, version: bytes, read: Sequence[Destination], broker_acks: bool) -> bytes:
@@ -109,7 +110,7 @@ def restore(head: bytes, version: bytes, read: Sequence[Destination], broker_ack
     start, _, rest = head.partition(SHADOWS_LINE)
     value, _, rest = rest.partition(b"\n")
     is_escaped = version != OLDEST
-    shadowed = forgery.read_shadows(dialect.unescape(value, version) if is_escaped else value)
+    shadowed = forgery.read_shadows(unescape(value, version) if is_escaped else value)
     head = start + b"\n" + rest
     if broker_acks:
         shadowed.pop(b"ack", None)

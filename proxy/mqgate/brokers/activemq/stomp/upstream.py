@@ -10,7 +10,7 @@ from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.brokers.activemq.faults import AccountRefused, NoAdvisories, not_classic
 from mqgate.brokers.activemq.openwire.upstream import ControlConnection
 from mqgate.brokers.activemq.stomp import dialect
-from mqgate.errors import BrokerUnavailable, Disconnected
+from mqgate.errors import BrokerUnavailable, Disconnected, WrongBroker
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.upstream import ANSWER_SECONDS, Account, asking_broker
 from mqgate.transport.stream import Stream
@@ -26,6 +26,7 @@ _MAX_SERVER_LENGTH = 50
 _ADD_OPERATION = "0"
 # An ERROR does not name the class of a SecurityException. Its message starts with the user.
 _SECURITY_MESSAGE = re.compile(rb"^message:(User .*)", re.MULTILINE)
+_IS_RABBITMQ = "the broker is RabbitMQ, so this listener needs `broker_type: rabbitmq`"
 _KINDS = {"ActiveMQQueue": Kind.QUEUE, "ActiveMQTopic": Kind.TOPIC}
 
 
@@ -46,10 +47,15 @@ async def connect(stream: Stream, headers: Headers) -> Head:
         head = dialect.read_head(command + b"\n" + rest.partition(b"\n\n")[0], OLDEST)
         # Every build of Classic says `ActiveMQ/VERSION`.
         server = head.headers.get(b"server", b"ActiveMQ").partition(b"/")[0]
+        is_unnamed = b"server" not in head.headers and b"\nsession:session-" in answer
+        if server == b"RabbitMQ" or is_unnamed:
+            raise WrongBroker(_IS_RABBITMQ)
         if server != b"ActiveMQ":
             raise not_classic(server[:_MAX_SERVER_LENGTH].decode(errors="replace"))
         return head
     if command == b"ERROR":
+        if rest.startswith(b"message:Bad CONNECT\n"):
+            raise WrongBroker(_IS_RABBITMQ)
         # This comes first, since it quotes the user's name, which could read as anything.
         if refusal := _SECURITY_MESSAGE.search(rest):
             raise AccountRefused(refusal[1])

@@ -4,10 +4,9 @@ That tells where a frame of mqgate's own may go between them.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
-from mqgate.brokers.activemq.answers import AnswerQueue
-from mqgate.brokers.activemq.stomp.messages import SHADOWS_LINE
 from mqgate.runtime.buffer import FrameBuffer
 
 _CONTENT_LENGTH = re.compile(rb"\ncontent-length:(\d{1,10})\n")
@@ -16,25 +15,43 @@ _LINE_FEED, _START_OF_MESSAGE = b"\nM"
 _MAX_HEAD_BYTES = 1 << 20  # the rest of a longer head is taken for a part of the body
 
 
+class Answers(Protocol):
+    """Counts the frames that asked the broker for a receipt, and those that it has answered."""
+
+    asked: int
+    answered: int
+
+    @property
+    def waiting(self) -> Sequence[object]:
+        """What is held back until more answers have come."""
+
+    def release(self) -> None:
+        """An answer has been forwarded."""
+
+
+class HeadEdit(NamedTuple):
+    marker: bytes  # the head of a MESSAGE that holds this goes through `apply`
+    apply: Callable[[bytes], bytes]
+
+
 class BrokerStream:
-    """Never fails. The broker does not escape all that producers write, so its frames can be odd.
+    """Never fails. A broker may not escape all that producers write, so its frames can be odd.
 
     Answers whose receipt id starts with `token` are mqgate's own, and are kept from the client.
-    `on_receipt` gets that id, and whether the answer is a RECEIPT. The head of a MESSAGE in which
-    a property hides a header goes through `restore`.
+    `on_receipt` gets that id, and whether the answer is a RECEIPT.
     """
 
     def __init__(
         self,
-        answers: AnswerQueue,
+        answers: Answers,
         token: bytes,
         on_receipt: Callable[[bytes, bool], None],
-        restore: Callable[[bytes], bytes],
+        edit: HeadEdit | None = None,
     ) -> None:
         self._answers = answers
         self._own_receipt = _RECEIPT_ID + token
         self._on_receipt = on_receipt
-        self._restore = restore
+        self._edit = edit
         self._in_body = False
         self._hides_line_feed = False  # the one that ends a hidden frame, and has yet to arrive
         self._counted = 0  # bytes still to come that the content-length says are body
@@ -47,8 +64,8 @@ class BrokerStream:
             self._hides_line_feed = False
             if buffer.data[buffer.at] == _LINE_FEED:
                 buffer.drop(1)
-        data, at, answers = buffer.data, buffer.at, self._answers
-        size, shadows = len(data), data.find(SHADOWS_LINE, at)
+        data, at, answers, edit = buffer.data, buffer.at, self._answers, self._edit
+        size, marked = len(data), data.find(edit.marker, at) if edit else -1
         while True:
             while at < size and data[at] == _LINE_FEED:  # a heart-beat, or the end of a frame
                 at += 1
@@ -61,9 +78,9 @@ class BrokerStream:
             start, at = at, self._past_body(data, body)
             # A MESSAGE is never taken for an answer, whatever its producer put into it.
             if data[start] == _START_OF_MESSAGE:
-                if start <= shadows < blank_line:
+                if start <= marked < blank_line and edit:
                     buffer.forward(start - buffer.at)
-                    buffer.insert(self._restore(bytes(buffer.take(body - start))))
+                    buffer.insert(edit.apply(bytes(buffer.take(body - start))))
             elif data.find(_RECEIPT_ID, start, body) >= 0:
                 if answers.answered < answers.asked:
                     answers.answered += 1
@@ -76,8 +93,8 @@ class BrokerStream:
                     if self._in_body:
                         buffer.begin_frame()
                     answers.release()
-            if 0 <= shadows < at:
-                shadows = data.find(SHADOWS_LINE, at)
+            if 0 <= marked < at and edit:
+                marked = data.find(edit.marker, at)
         buffer.forward(at - buffer.at)
         if self._in_body:
             buffer.begin_frame()
