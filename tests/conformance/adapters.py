@@ -10,7 +10,7 @@ import hpack
 from mqgate.spec import broker_for
 from tests.brokers.rabbitmq import frames as amqp
 from tests.brokers.rocketmq.clients import raw
-from tests.conformance import toy
+from tests.conformance import rabbitmq_stomp, toy
 from tests.support import drivers, http2, mqtt, mqtt_stand_ins
 from tests.support.drivers.mqtt import Mqtt, Mqtt5
 from tests.support.stand_ins import stand_in
@@ -116,6 +116,14 @@ class Stomp(_ActiveMq):
         return re.findall(rb"[^\n\0][^\0]*\0", received)  # the suite's bodies hold no NUL
 
 
+class RabbitMqStomp(Stomp):
+    broker_type, driver = "rabbitmq", rabbitmq_stomp.Reconnecting
+    indirect_destinations = ("amq.rabbitmq.reply-to.a", "mqtt-subscription-aqos1")
+
+    def stand_in(self):
+        return stand_in(self.protocol, rabbitmq_stomp.serve)
+
+
 class _Mqtt(Adapter):
     unavailable = not_ready = "SERVER_UNAVAILABLE"
     streams_messages = True  # unless the client has a will
@@ -207,7 +215,7 @@ class Toy(Adapter):
         return received.splitlines()
 
 
-ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), Remoting(), Grpc(), Toy()]
+ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), RabbitMqStomp(), Remoting(), Grpc(), Toy()]
 ADAPTERS += [RabbitMqMqtt()]
 
 

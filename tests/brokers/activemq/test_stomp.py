@@ -6,7 +6,10 @@ import queue
 import socket
 
 import pytest
+import trio
 
+from mqgate.config import load
+from mqgate.doctor.run import examine
 from tests.brokers.activemq.environment import RULES, SERVICE, USERS, contents, listeners
 from tests.brokers.activemq.jms import JavaError, receive
 from tests.brokers.activemq.stomp_client import WAIT_SECONDS, StompError
@@ -292,3 +295,11 @@ def test_options_and_the_old_spelling_do_what_they_do_at_the_broker(
     client.send(f"/topic/{name}?producer.dispatchAsync=true", persistent="true")
     client.subscribe(f"/topic/{name}", **spellings)
     assert client.receive().headers["destination"] == f"/topic/{name}"
+
+
+@pytest.mark.parametrize("password", [SERVICE["password"], "wrong"])
+def test_a_listener_for_rabbitmq_knows_activemq(broker, tmp_path, password):
+    listener = broker.listener("stomp", username=SERVICE["username"], password=password)
+    config = harness.write_files(tmp_path, {**listener, "broker_type": "rabbitmq"}, USERS, [])
+    found = trio.run(examine, load(config))
+    assert any(it.level == "problem" and "the broker is ActiveMQ" in it.text for _, it in found)

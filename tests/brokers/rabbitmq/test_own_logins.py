@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from mqgate.config import load
 from mqgate.doctor.run import examine
+from tests.brokers.activemq.stomp_client import WAIT_SECONDS, StompClient, StompError
 from tests.brokers.rabbitmq.conftest import confirming, connect, drained, guard, refused
 from tests.brokers.rabbitmq.frames import (
     Basic,
@@ -93,6 +94,7 @@ auth_oauth2.signing_keys.test = {folder / "key.pem"}
         with_service_account(definitions),
         config=config,
         plugins=["rabbitmq_auth_backend_oauth2"],
+        protocols=("stomp",),
         release=request.param,
     ) as node:
         yield node
@@ -325,3 +327,25 @@ def test_doctor_judges_an_account_by_its_own_users_rules(tmp_path, broker):
     config = write_files(tmp_path, listener, TEAM_USERS, [*TEAM_RULES, wider])
     lacking = "write on 'open.*', configure on 'open.*', read on 'open.*'"
     assert findings(config, "problem") == f"account team-a: it lacks {lacking} in vhost '/'"
+
+
+def test_stomp_relays_passwords_and_tokens(tmp_path, broker):
+    upstream = {"address": broker.upstream_for("stomp")["address"], "login": "client"}
+    listener = {"protocol": "stomp", "broker_type": "rabbitmq", "upstream": upstream}
+    limits = {"slow_guesses": False}
+    with guard(tmp_path, broker, RULES, {}, listener, workers=1, limits=limits) as gate:
+        for name, password, queue in (("alice", None, "alice.s"), ("alice", token("tom"), "tom.s")):
+            client = StompClient(gate.port, name, password, vhost="/")
+            client.send(queue)
+            client.close()
+            assert exists(broker, queue)
+        assert [each["user"] for each in gate.events("login")] == ["alice", "tom"]
+        nameless = [] if broker.release else [("alice", token(None))]  # 4 makes a name up
+        for name, password in (("alice", "wrong"), ("homeless", None), *nameless):
+            with pytest.raises(StompError, match="Bad CONNECT"):
+                StompClient(gate.port, name, password, vhost="/")
+        for queue in ("open.s", "alice.secret"):  # refused by the broker, and by the rules
+            client = StompClient(gate.port, "alice", vhost="/")
+            client.connection.send(queue, "denied")
+            assert client.errors.get(timeout=WAIT_SECONDS).headers["message"] == "access_refused"
+            assert not exists(broker, queue)

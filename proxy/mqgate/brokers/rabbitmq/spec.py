@@ -1,6 +1,6 @@
 """What the core knows about RabbitMQ."""
 
-from mqgate.brokers.rabbitmq.starter import MQTT_SETTINGS, MQTT_STARTER, STARTER
+from mqgate.brokers.rabbitmq.starter import MQTT_SETTINGS, MQTT_STARTER, STARTER, STOMP_SETTINGS
 from mqgate.spec import BrokerSpec, FilterSyntax, GeneratedName, ProtocolSpec, WildcardSyntax
 
 SPEC = BrokerSpec(
@@ -31,6 +31,17 @@ SPEC = BrokerSpec(
             offers_external=True,
             offers_oauthbearer=True,
             websocket_subprotocols=("mqtt", "mqttv3.1"),
+        ),
+        "stomp": ProtocolSpec(
+            frontend="mqgate.brokers.rabbitmq.stomp.frontend:StompFrontend",
+            options="mqgate.brokers.rabbitmq.stomp.options:RabbitMqStompOptions",
+            broker_port=61613,
+            listen_port=61713,
+            starter_settings=STOMP_SETTINGS,
+            relayed_mechanisms=("PLAIN",),
+            has_accounts=True,
+            websocket_subprotocols=("v12.stomp", "v11.stomp", "v10.stomp", "stomp"),
+            websocket_splitter="mqgate.wire.stomp.boundaries:FrameSplitter",
         ),
     },
     starter=STARTER,

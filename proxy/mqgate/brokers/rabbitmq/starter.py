@@ -44,3 +44,8 @@ MQTT_SETTINGS = """\
     # options: {exchange: amq.topic, vhost: /}
     # websocket: true
 """
+STOMP_SETTINGS = """\
+    # The broker's stomp.default_vhost and stomp.default_topic_exchange.
+    # options: {default_vhost: /, default_topic_exchange: amq.topic}
+    # websocket: true
+"""

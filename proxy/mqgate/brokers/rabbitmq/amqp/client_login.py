@@ -1,8 +1,6 @@
 """`upstream.login: client`: logs in to the broker with a client's own password or token."""
 
 import contextlib
-import re
-import secrets
 from collections.abc import Mapping
 
 import trio
@@ -11,18 +9,17 @@ from mqgate.addresses import Endpoint
 from mqgate.brokers.rabbitmq import trials
 from mqgate.brokers.rabbitmq.amqp import peer, upstream
 from mqgate.brokers.rabbitmq.amqp.peer import Tuning
-from mqgate.brokers.rabbitmq.permissions import DEFAULT_EXCHANGE, DEFAULT_VHOST
+from mqgate.brokers.rabbitmq.permissions import DEFAULT_VHOST
 from mqgate.brokers.rabbitmq.state import RabbitMq
+from mqgate.brokers.rabbitmq.token_users import user_in, with_random_name
 from mqgate.brokers.rabbitmq.vhosts import MAX_PROBED_VHOSTS, listener_allows, vhosts_of
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.runtime.login_relay import is_token
 from mqgate.runtime.session import Session
 from mqgate.runtime.upstream import Account
 from mqgate.transport.stream import Stream
-from mqgate.wire.amqp091.frames import MAX_SHORT_BYTES
 
 _OWN_PROPERTIES = {"product": "mqgate", "connection_name": "mqgate (login check)"}
-_NAME_BESIDE_TOKEN = "mqgate-token-"
 _VHOST_IS_FULL = ") is reached"  # after "connection limit (N"
 # Under a resource alarm, the broker reads nothing more from a connection that has published.
 _CLOSE_SECONDS = 0.5
@@ -45,7 +42,7 @@ async def log_in(
     """The user whom the broker takes from a token, if the password is one, and its offer."""
     user = None
     if is_token(account.password or b""):
-        account = _with_random_name(account)
+        account = with_random_name(account)
         if (user := await _user_of_token(session, _address(stream), account)) is None:
             return None, peer.DEFAULT_OFFER  # the login is refused for want of a name
     properties = upstream.client_properties(session, user or account.username or "", announced)
@@ -62,7 +59,7 @@ async def check_new_secret(session: Session, secret: bytes) -> None:
 
     async def send(stream: Stream, account: Account) -> str | None:
         if is_token(secret):
-            return await _user_of_token(session, address, _with_random_name(account))
+            return await _user_of_token(session, address, with_random_name(account))
         await try_login(stream, account)
         return None
 
@@ -81,11 +78,6 @@ def _address(stream: Stream) -> Endpoint:
     return stream.dialled[0]
 
 
-def _with_random_name(account: Account) -> Account:
-    """If a token names nobody, older releases believe the name beside it."""
-    return account._replace(username=_NAME_BESIDE_TOKEN + secrets.token_hex(8))
-
-
 async def _user_of_token(session: Session, address: Endpoint, account: Account) -> str | None:
     """The claim that names the user is a setting of the broker, and AMQP has no method to ask.
 
@@ -98,7 +90,7 @@ async def _user_of_token(session: Session, address: Endpoint, account: Account) 
             with contextlib.suppress(upstream.VhostNotFound):
                 refusal = await _provoke_refusal(stream, offer, vhost)
                 if not refusal.endswith(_VHOST_IS_FULL):
-                    user = _user_in(refusal, vhost)
+                    user = user_in(refusal, vhost)
                     return None if user == account.username else user
     raise BrokerUnavailable("the broker has no vhost with room in which to learn a token's user")
 
@@ -113,19 +105,3 @@ async def _provoke_refusal(stream: Stream, offer: Tuning, vhost: str) -> str:
     with trio.move_on_after(_CLOSE_SECONDS), contextlib.suppress(Disconnected, ProtocolError):
         await peer.close(stream)
     return refusal.text if refusal else ""
-
-
-def _user_in(refusal: str, vhost: str) -> str | None:
-    """None unless the text is whole and in words that are known, since a name can hold anything."""
-    vhost, exchange = re.escape(vhost), re.escape(DEFAULT_EXCHANGE)
-    openings = (
-        f"NOT_ALLOWED - access to vhost '{vhost}' refused for user",
-        f"ACCESS_REFUSED - (?:write )?access to exchange '{exchange}' in vhost '{vhost}'"
-        " refused for user",
-        "PRECONDITION_FAILED - user_id property set to '[^']*' but authenticated user was",
-    )
-    found = re.fullmatch(f"(?:{'|'.join(openings)}) '(.+)'", refusal)
-    if not found or len(refusal.encode()) >= MAX_SHORT_BYTES:
-        return None
-    # The first is a byte that is not UTF-8. The second begins a backend's own account of an error.
-    return None if re.search("\ufffd|', backend ", found[1]) else found[1]

@@ -7,6 +7,7 @@ from mqgate.brokers.rabbitmq.amqp import client_login
 from mqgate.brokers.rabbitmq.amqp.handshake import Handshake
 from mqgate.brokers.rabbitmq.amqp.look_ups import LookUps
 from mqgate.brokers.rabbitmq.amqp.server_properties import ServerProperties
+from mqgate.brokers.rabbitmq.amqp_listeners import AmqpListener, AmqpListeners
 from mqgate.brokers.rabbitmq.doctor import examine, examine_account, probe
 from mqgate.brokers.rabbitmq.state import RabbitMq
 from mqgate.policy import Request, Rule
@@ -24,6 +25,8 @@ class AmqpFrontend(Frontend):
         super().__init__(context, brokers)
         self.broker = brokers.attach(RabbitMq, context)
         self.look_ups = LookUps(context)
+        listener = AmqpListener(context, self.broker, self.look_ups)
+        brokers.attach(AmqpListeners, context).add(listener)
         self._properties = ServerProperties(context, self.broker)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:

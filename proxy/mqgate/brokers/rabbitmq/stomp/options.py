@@ -1,0 +1,22 @@
+"""A listener's `options`: the settings of the broker's plug-in that STOMP cannot ask for."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from mqgate.brokers.rabbitmq import addresses
+from mqgate.config.fields import Model, Text
+
+
+def _name(text: str) -> str:
+    addresses.resource_name(text.encode())
+    return text
+
+
+class RabbitMqStompOptions(Model):
+    default_vhost: Annotated[Text, AfterValidator(_name)] = Field(
+        "/", description="The vhost of a client that sends no `host` header."
+    )
+    default_topic_exchange: Annotated[Text, AfterValidator(_name)] = Field(
+        addresses.TOPIC_EXCHANGE.decode(), description="The broker's stomp.default_topic_exchange."
+    )
