@@ -34,6 +34,8 @@ def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> Non
     _spell_out_unknown_names(imported)
     users, rules = out / "users.yaml", out / "rules.yaml"
     texts = {users: _dump("users", imported.users), rules: _dump("rules", imported.rules)}
+    if imported.quotas:
+        texts[rules] += _dump("quotas", imported.quotas)
     read_users(Document.parse(f"{users} (not written)", texts[users]))
     read_rules(Document.parse(f"{rules} (not written)", texts[rules]))
     if not force and (taken := [path for path in texts if path.exists()]):
@@ -46,7 +48,8 @@ def import_(broker: str, files: tuple[Path, ...], out: Path, force: bool) -> Non
     for note in [*imported.notes, *_why_empty(imported)]:
         click.echo(f"note: {printable(note)}")
     click.echo(f"wrote {len(imported.users)} users to {users}")
-    click.echo(f"wrote {len(imported.rules)} rules to {rules}")
+    quotas = f" and {len(imported.quotas)} quotas" if imported.quotas else ""
+    click.echo(f"wrote {len(imported.rules)} rules{quotas} to {rules}")
 
 
 def _why_empty(imported: Imported) -> Iterator[str]:

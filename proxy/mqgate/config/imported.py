@@ -1,20 +1,25 @@
 """What an importer makes of a broker's own files."""
 
 import io
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 MAX_FILE_BYTES = 256 * 2**20
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass
 class Imported:
-    """`users` and `rules` are entries of the users and rules files, as plain data."""
+    """`users`, `rules` and `quotas` are entries of the users and rules files, as plain data."""
 
     users: dict[str, dict[str, object]] = field(default_factory=dict)
     rules: list[dict[str, object]] = field(default_factory=list)
+    quotas: list[dict[str, object]] = field(default_factory=list)
     # What could not be carried over, a sentence each. They are printed, so none holds a secret.
     notes: list[str] = field(default_factory=list)
     # Printed if `users` or `rules` is empty. An importer may name a more exact cause.
@@ -24,18 +29,35 @@ class Imported:
 
 def read_text(path: Path) -> str:
     """A UTF-8 file's text, with no byte-order mark and with plain line ends."""
+    return joined(read_lines(path), path)
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """`read_text` for a file of any length. It is opened only once, so it may be a pipe."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise ConfigError(
-                Diagnostic(Origin(str(path)), f"the file is over {MAX_FILE_BYTES >> 20} MiB")
-            )
-        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_FILE_BYTES + 1), ""), 1):
+                if len(line) > MAX_FILE_BYTES:
+                    raise _too_long(path)
+                if not line.isascii() and _UNDECODED.search(line):
+                    origin = Origin(str(path), number)
+                    raise ConfigError(Diagnostic(origin, "this is not UTF-8 text"))
+                yield line
     except OSError as error:
         raise ConfigError(
             Diagnostic(Origin(str(path)), error.strerror or "cannot be read")
         ) from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ConfigError(Diagnostic(Origin(str(path), line), "this is not UTF-8 text")) from None
+
+
+def joined(lines: Iterable[str], path: Path) -> str:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if text.tell() > MAX_FILE_BYTES:
+            raise _too_long(path)
+    return text.getvalue()
+
+
+def _too_long(path: Path) -> ConfigError:
+    cause = f"the file is over {MAX_FILE_BYTES >> 20} MiB"
+    return ConfigError(Diagnostic(Origin(str(path)), cause))

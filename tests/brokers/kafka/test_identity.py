@@ -6,6 +6,7 @@ import time
 import jwt
 import pytest
 import trio
+import yaml
 from confluent_kafka import Producer
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -16,9 +17,9 @@ from mqgate.doctor.run import examine
 from tests.brokers.kafka import librdkafka
 from tests.brokers.kafka.conftest import EVERY_KIND, SERVICE_ACLS
 from tests.brokers.kafka.wire import CLUSTER, TOPIC, TRANSACTION, Wire, batch, producing
-from tests.support.gate import gate, write_files
-from tests.support.java import JAVA
-from tests.support.launchers.kafka import kafka
+from tests.support.gate import gate, mqgate, write_files
+from tests.support.java import JAVA, run_tool
+from tests.support.launchers.kafka import classpath, kafka
 from tests.support.processes import HOST, eventually, free_port
 
 NAMES = ("mqgate", "alice", "bob", "operator", "flooder-1", "flooder-2", "limited")
@@ -58,6 +59,7 @@ def cluster(tmp_path_factory):
         f"{main}.oauthbearer.connections.max.reauth.ms": LOGIN_SECONDS * 1000,
         f"{main}.scram-sha-512.connections.max.reauth.ms": LOGIN_SECONDS * 1000,
         "max.connections.per.ip": 500,
+        "metadata.log.max.record.bytes.between.snapshots": 2048,
         "delegation.token.secret.key": "token-key",
     }
     java = (
@@ -359,3 +361,44 @@ def test_import_reports_limits_by_address_and_a_principal_builder(tmp_path):
     notes = "\n".join(convert([path]).notes)
     assert "max.connections.per.ip=9 counts all" in notes
     assert "com.example.Names may give a user another name" in notes
+
+
+def test_what_the_brokers_tools_print_is_imported_and_its_verifiers_log_in(
+    cluster, direct, tmp_path
+):
+    def printed(name, tool, *arguments):
+        argv = [*JAVA, "-cp", classpath(), f"org.apache.kafka.tools.{tool}", *arguments]
+        (tmp_path / name).write_text(run_tool(argv))
+        return tmp_path / name
+
+    folder = cluster.nodes[0].folder / "data" / "__cluster_metadata-0"
+    direct.add_scram("removed", 256)
+    before = max(folder.glob("*.checkpoint"))
+    direct.create(*(f"filler-{number}" for number in range(20)))
+    eventually(lambda: max(folder.glob("*.checkpoint")) > before)
+    files = ",".join(map(str, [max(folder.glob("*.checkpoint")), *folder.glob("*.log")]))
+    direct.ask("AlterUserScramCredentials", 0, deletions=[{"name": "removed", "mechanism": 1}])
+    dump = printed("dump", "DumpLogSegments", "--cluster-metadata-decoder", "--files", files)
+    describe = ["--bootstrap-server", cluster.address, "--describe", "--entity-type", "users"]
+    quotas = convert([printed("quotas", "ConfigCommand", *describe)]).quotas
+    assert {each["users"]: each["bytes_in"] for each in quotas} == {
+        "*": "100000B/s",
+        "limited": "1000B/s",
+    }
+
+    done = mqgate("import", "kafka", dump, "--out", tmp_path / "out")
+    assert "rules and 2 quotas" in done.stdout
+    users, rules = ((tmp_path / "out" / name).read_text() for name in ("users.yaml", "rules.yaml"))
+    assert '"name":"removed"' in dump.read_text()
+    assert "removed" not in users
+    assert yaml.safe_load(rules)["quotas"] == quotas
+    listener = {"protocol": "kafka", "upstream": {"address": cluster.address}}
+    with gate(tmp_path, listener, users, rules) as running:
+        for mechanism in ("SCRAM-SHA-256", "SCRAM-SHA-512"):
+            writer = librdkafka.producer(running.port, **{"sasl.mechanism": mechanism})
+            assert librdkafka.deliver(writer, "ok-1", b"imported") is None
+        with Wire(running.port, "alice") as wire:
+            assert wire.produce("no-1", b"never") == 29
+        with Wire(running.port) as wire:
+            assert wire.log_in("alice", "wrong").error_code == 58
+    assert b"never" not in direct.read("no-1")

@@ -7,6 +7,7 @@ import kafka
 import pytest
 import trio
 
+from mqgate.brokers.kafka.importer import convert
 from mqgate.brokers.kafka.protocol.frontend import KafkaFrontend
 from mqgate.errors import BrokerUnavailable
 from mqgate.runtime.broker import Brokers
@@ -15,6 +16,7 @@ from tests.brokers.kafka.harness import kafka_harness
 from tests.brokers.kafka.librdkafka import consumer, deliver, producer, take
 from tests.brokers.kafka.wire import Wire, batch, fetching, producing, values
 from tests.support.gate import gate
+from tests.support.java import run_tool
 from tests.support.launchers.kafka_zookeeper import RELEASES, old_kafka
 from tests.support.processes import HOST, eventually
 
@@ -145,6 +147,26 @@ def test_a_refused_service_account_is_named(node):
     ):
         with pytest.raises(BrokerUnavailable, match=cause):
             trio.run(frontend(account(node, **changes)).probe)
+
+
+def test_zookeepers_users_are_imported_and_their_verifiers_log_in(node, tmp_path):
+    name, path = "an n+1", "/config/users/an%20n%2B1"
+    users = ["ConfigCommand", "--zookeeper", node.zookeeper, "--entity-type", "users"]
+    entry = f"SCRAM-SHA-512=[iterations=8192,password={name}-pw],producer_byte_rate=100000"
+    node.tool(*users, "--alter", "--entity-name", name, "--add-config", entry)
+    (described := tmp_path / "described").write_text(node.tool(*users, "--describe"))
+    imported = convert([described])
+    if node.version == max(RELEASES):  # the nodes are the same in every release
+        shell = [*node.java, "org.apache.zookeeper.ZooKeeperMain", "-server", node.zookeeper]
+        (got := tmp_path / "got").write_text(f"{path}\n{run_tool([*shell, 'get', path])}")
+        assert convert([got]).users[name] == imported.users[name]
+    assert imported.quotas == [{"brokers": "kafka", "users": name, "bytes_in": "100000B/s"}]
+    listener = {"protocol": "kafka", "upstream": account(node)}
+    rules = [{"users": name, "allow": "write", "topic": "ok-a"}]
+    with gate(tmp_path, listener, imported.users, rules) as running:
+        writer = producer(running.port, name, **{"sasl.mechanism": "SCRAM-SHA-512"})
+        assert deliver(writer, "no-a", b"never").code() == DENIED
+        assert running.wait_for("login", user=name)["mechanism"] == "SCRAM-SHA-512"
 
 
 def test_it_judges_a_clients_own_login(node, tmp_path):

@@ -30,7 +30,7 @@ _ENTRIES = (
     ),
 )
 # What the tool and its JVM print beside the list.
-_CHATTER = re.compile(r"SLF4J|log4j|Picked up |Warning: |\[\d{4}-\d\d-\d\d |#")
+CHATTER = re.compile(r"SLF4J|log4j|Picked up |Warning: |\[\d{4}-\d\d-\d\d |#")
 _FAILURE = "Error while executing ACL command"
 _MAX_LINE_LENGTH = 40_000  # a name has at most 32,767 bytes
 
@@ -53,20 +53,29 @@ def _first(patterns: tuple[re.Pattern[str], ...], line: str) -> re.Match[str] | 
     return next(filter(None, (pattern.fullmatch(line) for pattern in patterns)), None)
 
 
-def _folded(word: str) -> str:
-    return word.lower().replace("_", "")
+def folded(word: str) -> str:
+    return re.sub("[_-]", "", word.lower())
 
 
 def is_listing(text: str) -> bool:
     """With no ACL to list, the tool prints nothing of its own."""
     start = rf"^[ \t]*(Current ACLs for resource|\(principal=|{_FAILURE})"
     lines = filter(None, map(str.strip, text.split("\n")))
-    return bool(re.search(start, text, re.I | re.M)) or all(map(_CHATTER.match, lines))
+    return bool(re.search(start, text, re.I | re.M)) or all(map(CHATTER.match, lines))
 
 
 def lacks_authorizer(text: str) -> bool:
     """Whether the tool failed for that reason."""
     return bool(re.search(rf"^{_FAILURE}.*No Authorizer is configured", text, re.I | re.M))
+
+
+def check_line(line: str, origin: Origin) -> None:
+    """Of a tool's output."""
+    if len(line) > _MAX_LINE_LENGTH:
+        raise ConfigError(Diagnostic(origin, f"this line has over {_MAX_LINE_LENGTH} characters"))
+    if re.search(r"[\0-\b\x0e-\x1f]", line):
+        cause = "this line holds a control character or a colour code"
+        raise ConfigError(Diagnostic(origin, cause))
 
 
 def read(text: str, file: str) -> list[Acl]:
@@ -75,31 +84,24 @@ def read(text: str, file: str) -> list[Acl]:
     resource = None
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         origin = Origin(file, number)
-        if not line or _CHATTER.match(line):
+        if not line or CHATTER.match(line):
             continue
         if line.startswith(_FAILURE):
             raise ConfigError(Diagnostic(origin, "kafka-acls.sh failed, so this is no whole list"))
         if line.startswith("ACLs for principal "):
             cause = "this list lacks other ACLs, such as a deny for User:*: leave out --principal"
             raise ConfigError(Diagnostic(origin, cause))
-        if len(line) > _MAX_LINE_LENGTH:
-            raise ConfigError(
-                Diagnostic(origin, f"this line has over {_MAX_LINE_LENGTH} characters")
-            )
-        if re.search(r"[\0-\b\x0e-\x1f]", line):
-            raise ConfigError(
-                Diagnostic(origin, "this line holds a control character or a colour code")
-            )
+        check_line(line, origin)
         if heading := _first(_RESOURCES, line):
             resource = heading
         elif resource and (entry := _first(_ENTRIES, line)):
             acl = Acl(
-                _folded(resource["kind"]),
+                folded(resource["kind"]),
                 resource["name"],
                 (resource["form"] or "").upper() == "PREFIXED",
                 entry["who"],
                 entry["host"],
-                _folded(entry["operation"]),
+                folded(entry["operation"]),
                 entry["effect"].upper() == "ALLOW",
                 origin,
                 resource.re is not _RESOURCES[0],

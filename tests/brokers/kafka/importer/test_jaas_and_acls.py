@@ -1,27 +1,10 @@
 import pytest
 
-from mqgate.brokers.kafka.importer import convert
 from mqgate.brokers.kafka.permissions import cluster, group, topic
 from mqgate.diagnostics import ConfigError
+from tests.brokers.kafka.importer.conftest import judge
 from tests.brokers.kafka.samples import ACLS, JAAS, PROPERTIES
 from tests.support.launchers.kafka import PLAIN_MODULE, SCRAM_MODULE
-from tests.support.sessions import FilterHarness
-
-
-@pytest.fixture
-def imported(tmp_path):
-    def run(*texts):
-        paths = [tmp_path / f"file{number}" for number in range(len(texts))]
-        for path, text in zip(paths, texts, strict=True):
-            path.write_text(text)
-        return convert(paths)
-
-    return run
-
-
-def judge(result):
-    kafka_harness = FilterHarness("kafka", result.rules, result.users)
-    return lambda user, request, peer="10.0.0.1": kafka_harness.session(user, peer).allows(request)
 
 
 def test_users_come_from_the_brokers_sections_only(imported):
