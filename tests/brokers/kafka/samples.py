@@ -216,3 +216,8 @@ spec:
   kafka:
     authorization: {type: simple, superUsers: [CN=chief]}
 """
+
+EVERY_KIND_OF_FILE = (
+    *(ACLS, JAAS, PROPERTIES),
+    *(METADATA_LOG, ZOOKEEPER_USERS, ZOOKEEPER_NODES, QUOTAS, STRIMZI),
+)

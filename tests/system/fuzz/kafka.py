@@ -21,7 +21,7 @@ from tests.brokers.kafka.harness import (
     kafka_harness,
     name_of,
 )
-from tests.brokers.kafka.samples import ACLS, JAAS, PROPERTIES
+from tests.brokers.kafka.samples import EVERY_KIND_OF_FILE
 from tests.brokers.kafka.wire import fetching, frame, made_up_id, naming, producing
 
 KNOWN = {b"ok": b"ok", b"ok2": b"ok2"}
@@ -165,5 +165,5 @@ SEEDS = {
     "large_produce": [each[4:] for each in (*WRITES, *PARTLY_DENIED)],
     "walks": [each[4:] for each in (*WRITES, *READS)],
     "responses": [bytes([index]) + _answer(each)[4:] for index, each in enumerate(ASKED)],
-    "importer": [text.encode() for text in (ACLS, JAAS, PROPERTIES)],
+    "importer": [text.encode() for text in EVERY_KIND_OF_FILE],
 }
