@@ -1,4 +1,4 @@
-"""The fields of heartbeats, in consumer groups and streams groups."""
+"""Heartbeats, in consumer groups and streams groups."""
 
 JOIN = {"member_id": "member", "rebalance_timeout_ms": 300_000}
 
@@ -23,3 +23,23 @@ def topology(source, changelog=None, repartition=None, epoch=1, **more):
 def joining_streams(group, shape, **more):
     tasks = {"active_tasks": [], "standby_tasks": [], "warmup_tasks": []}
     return {**JOIN, "group_id": group, "topology": shape, "process_id": "p", **tasks, **more}
+
+
+class Member:
+    """Sends heartbeats in which nothing has changed, but for the assignment that it accepts."""
+
+    def __init__(self, api, wire, join):
+        self.api, self.wire = api, wire
+        self.fields = {name: join[name] for name in ("group_id", "member_id")}
+        self.epoch, self.assignment = 0, []
+        self.joined = self.beat(**join)
+
+    def beat(self, **fields):
+        if self.api == "ConsumerGroupHeartbeat":
+            fields.setdefault("topic_partitions", self.assignment)
+        answer = self.wire.ask(self.api, 1, **{**self.fields, "member_epoch": self.epoch, **fields})
+        if not answer.error_code:
+            self.epoch = answer.member_epoch
+            if assignment := getattr(answer, "assignment", None):
+                self.assignment = assignment.topic_partitions
+        return answer

@@ -16,6 +16,7 @@ from tests.brokers.kafka.harness import (
     offering,
 )
 from tests.brokers.kafka.librdkafka import consumer, producer, settings, take
+from tests.brokers.kafka.parity_cases import each
 from tests.brokers.kafka.wire import Wire, frame
 from tests.support.gate import gate
 from tests.support.processes import eventually
@@ -113,6 +114,25 @@ def test_offsets_that_another_process_passed_on_count_too(gates, direct, topics,
         if code:
             assert coordinator.ask("EndTxn", 5, **held, committed=False).error_code == 0
     assert offset_of(direct, name) == (-1 if code else 1)
+
+
+def test_offsets_that_are_given_by_topic_id_are_checked_at_the_commit(gates, direct, topics):
+    name = topics[0]
+    ids = [it.topic_id for it in direct.ask("Metadata", 12, topics=each(topics)).topics]
+    offsets = each(ids, "topic_id", partitions=[{"partition_index": 0, "committed_offset": 1}])
+    with Wire(gates[0].port, "alice") as wire:
+        held = begin(wire, name)
+        answer = wire.ask("TxnOffsetCommit", 6, **held, group_id=name, topics=offsets)
+        assert sorted(topic.partitions[0].error_code for topic in answer.topics) == [0, 29]
+        gates[0].change(rules=denying("read", "topic", name))
+        assert wire.ask("EndTxn", 5, **held, committed=True).error_code == 120
+        gates[0].wait_for("revoked", action="read", kind="topic", resource=name)
+        gates[0].change(rules=RULES)
+        assert wire.ask("EndTxn", 5, **held, committed=True).error_code == 0
+    assert offset_of(direct, name) == 1
+    assert [it.name for it in direct.ask("OffsetFetch", 7, group_id=name, topics=None).topics] == [
+        name
+    ]
 
 
 HELD = {"transactional_id": "ok-x", "producer_id": 7}

@@ -50,9 +50,9 @@ class Subscription(NamedTuple):
 
 
 def compile_pattern(pattern: str) -> Callable[[list[str]], list[str]]:
-    """A function that picks the names which match whole, as in the broker's RE2/J.
+    r"""A function that picks the names which match whole, as in the broker's RE2/J.
 
-    Raises `InvalidPattern`.
+    RE2 has the same syntax, and also takes `\C` and a group's name twice. Raises `InvalidPattern`.
     """
     import re2
 

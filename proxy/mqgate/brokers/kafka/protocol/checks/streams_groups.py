@@ -13,6 +13,7 @@ from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.group_tables import InternalTopic, Topology, size_of
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.brokers.kafka.protocol.checks import groups, metadata
+from mqgate.errors import ProtocolError
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Message
@@ -21,6 +22,7 @@ _VALID_NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
 _MISSING_INTERNAL_TOPICS = 3  # as a status in a heartbeat's response
 _NO_TOPOLOGY = (codes.NONE, codes.INVALID_GROUP_ID, codes.UNKNOWN_GROUP)
 _MAX_NAMES_IN_ERROR = 10
+_describes = partial(permissions.topic, "describe")
 
 
 def _subtopologies(message: Message) -> list[Message]:
@@ -61,7 +63,7 @@ async def _topology_refusal(call: Call, request: Message) -> Message | None:
     if unusable := await call.compute(_unusable, names):
         message = f"A topology cannot use these internal or invalid names: {_listed(unusable)}."
         return call.answer(error_code=codes.INVALID_TOPOLOGY, error_message=message)
-    _, denied = await call.split(names, partial(permissions.topic, "describe"))
+    _, denied = await call.split(names, _describes)
     if denied:
         return call.answer(error_code=codes.TOPIC_DENIED)
     if any(part.source_topic_regex for part in _subtopologies(request)):
@@ -91,6 +93,8 @@ async def heartbeat(call: Call, request: Message) -> Message:
         return await call.forward(request)  # leaving creates nothing
     if topology is None or request.topology:
         described = await call.ask("StreamsGroupDescribe", 0, group_ids=[request.group_id])
+        if len(described.groups) != 1:
+            raise ProtocolError("the broker sent a malformed StreamsGroupDescribe response")
         [group] = described.groups
         if group.error_code not in _NO_TOPOLOGY:
             return call.answer(error_code=group.error_code, error_message=group.error_message)
@@ -116,7 +120,8 @@ async def _forward_if_may_create(call: Call, request: Message, topology: Topolog
     if denied:
         # At Kafka the member would wait in the group until somebody else creates them. With this
         # error it waits outside, and logs the message.
-        listed = _listed([topic.name for topic in denied])
+        shown = await call.visible((topic.name for topic in denied), _describes)
+        listed = _listed(shown) or "that are hidden"
         message = f"Internal topics are missing. Unauthorized to CREATE on topics {listed}."
         return call.answer(error_code=codes.COORDINATOR_LOADING, error_message=message)
     # The broker creates nothing while a source is missing, unless that has come just now.
