@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+import trio
+
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.group_tables import InternalTopic, Topology, size_of
 from mqgate.brokers.kafka.protocol.call import Call
@@ -22,6 +24,7 @@ _VALID_NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
 _MISSING_INTERNAL_TOPICS = 3  # as a status in a heartbeat's response
 _NO_TOPOLOGY = (codes.NONE, codes.INVALID_GROUP_ID, codes.UNKNOWN_GROUP)
 _MAX_NAMES_IN_ERROR = 10
+_RETRY_SECONDS = 0.5  # a client that is joining asks again at once, so the answer is delayed
 _describes = partial(permissions.topic, "describe")
 
 
@@ -123,6 +126,7 @@ async def _forward_if_may_create(call: Call, request: Message, topology: Topolog
         shown = await call.visible((topic.name for topic in denied), _describes)
         listed = _listed(shown) or "that are hidden"
         message = f"Internal topics are missing. Unauthorized to CREATE on topics {listed}."
+        await call.wait(partial(trio.sleep, _RETRY_SECONDS))
         return call.answer(error_code=codes.COORDINATOR_LOADING, error_message=message)
     # The broker creates nothing while a source is missing, unless that has come just now.
     if has_sources := missing.isdisjoint(topology.sources):
