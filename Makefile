@@ -29,6 +29,7 @@ demo: .venv/ready
 
 test: need-micromamba .venv/ready
 	@$(NEED) $(BROKERS) bubblewrap chromium kcat nftables openssl
+	@command -v npm >/dev/null || $(NEED) npm
 	@command -v kubectl >/dev/null || $(NEED) kubernetes-client
 	go=$$(tests/need-go) && PATH="$$go:$$PATH" $(BIN)/pytest $(PYTEST_OPTIONS) -n 2 $(ARGS)
 

@@ -1,12 +1,11 @@
 """A proxy with its admin server on, in front of RabbitMQ."""
 
 import contextlib
-import shutil
 import socket
 
 import httpx
 import pika
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.gate import gate
@@ -94,16 +93,6 @@ def be_denied(connection, queue="orders.cards"):
     except pika.exceptions.ChannelClosedByBroker:
         return
     raise AssertionError(f"{queue} was not denied")
-
-
-@contextlib.contextmanager
-def chromium(*arguments):
-    path = shutil.which("chromium")
-    assert path, "Debian's chromium package is not installed"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, args=["--no-proxy-server", *arguments]
-        )
 
 
 @contextlib.contextmanager

@@ -11,9 +11,10 @@ import time
 
 import pika
 
+from tests.support.browser import chromium
 from tests.support.launchers.rabbitmq import rabbitmq
 from tests.support.processes import ROOT
-from tests.system.admin.helpers import RULES, USERS, administered, be_denied, chromium, opened
+from tests.system.admin.helpers import RULES, USERS, administered, be_denied, opened
 
 MORE_RULES = "  - {name: reports, users: reports, allow: read, queue: orders.archive}\n"
 MORE_USERS = {

@@ -9,9 +9,10 @@ import pika
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import chromium
 from tests.support.gate import write_file
 from tests.support.processes import HOST, eventually
-from tests.system.admin.helpers import RULES, administered, be_denied, chromium, opened
+from tests.system.admin.helpers import RULES, administered, be_denied, opened
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
