@@ -12,7 +12,7 @@ from tests.brokers.rabbitmq import frames as amqp
 from tests.brokers.rocketmq.clients import raw
 from tests.conformance import rabbitmq_stomp, toy
 from tests.support import drivers, http2, mqtt, mqtt_stand_ins
-from tests.support.drivers.mqtt import Mqtt, Mqtt5
+from tests.support.drivers.mqtt import Mqtt5, MqttWithWill
 from tests.support.stand_ins import stand_in
 from tests.support.toy.install import installed
 
@@ -35,6 +35,7 @@ class Adapter:
     # The protocols of the other listeners that this one cannot do without.
     other_listeners = ()
     upstream_logins = 1  # with the client's own login, for each client that is accepted
+    made_up_logins = 1  # that prove that the broker refuses a wrong one
 
     @property
     def protocol(self):
@@ -126,7 +127,6 @@ class RabbitMqStomp(Stomp):
 
 class _Mqtt(Adapter):
     unavailable = not_ready = "SERVER_UNAVAILABLE"
-    streams_messages = True  # unless the client has a will
 
     def frames(self, received):
         return mqtt.split(received)
@@ -135,6 +135,7 @@ class _Mqtt(Adapter):
 class RabbitMqMqtt(_Mqtt):
     broker_type, driver, kind = "rabbitmq", Mqtt5, "exchange"
     second_login = "token"
+    streams_messages = True  # since its driver has no will
     upstream_logins = 2  # to have it judged, and for good
 
     def stand_in(self):
@@ -157,9 +158,10 @@ class RabbitMqMqtt(_Mqtt):
 
 
 class ActiveMqMqtt(_Mqtt):
-    broker_type, driver, kind = "activemq", Mqtt, "topic"
+    broker_type, driver, kind = "activemq", MqttWithWill, "topic"
+    upstream_logins = 3  # to have it judged, to see how the broker reads names, and for good
+    made_up_logins = 2  # before and after a login that is accepted
     second_login = None
-    upstream_logins = 2
 
     def stand_in(self):
         return stand_in(self.protocol, mqtt_stand_ins.serve_activemq)
@@ -215,8 +217,18 @@ class Toy(Adapter):
         return received.splitlines()
 
 
-ADAPTERS = [Amqp(), Kafka(), OpenWire(), Stomp(), RabbitMqStomp(), Remoting(), Grpc(), Toy()]
-ADAPTERS += [RabbitMqMqtt()]
+ADAPTERS = [
+    Amqp(),
+    RabbitMqStomp(),
+    RabbitMqMqtt(),
+    Kafka(),
+    OpenWire(),
+    Stomp(),
+    ActiveMqMqtt(),
+    Remoting(),
+    Grpc(),
+    Toy(),
+]
 
 
 def adapters_where(capable):

@@ -109,7 +109,7 @@ def test_a_broker_that_accepts_anyone_is_sent_no_login(relay, broker):
 def test_a_proof_is_shared_while_a_client_is_connected_and_no_longer(relay, broker, adapter):
     server = relay()
     with server.connect("alice"), server.connect("bob"):
-        assert len(names_seen(broker, probes=True)) == 1
+        assert len(names_seen(broker, probes=True)) == adapter.made_up_logins
     wait_until(lambda: not server.connections())
     broker.judge = lambda user, password: True  # as after a restart with its logins off
     with pytest.raises(REFUSED):

@@ -1,11 +1,13 @@
 import contextlib
+import itertools
 
 from mqgate.runtime.login_relay import is_token
 from mqgate.wire.mqtt import packets
 from mqgate.wire.mqtt.codes import V3_1_1, V5, Reason, Type
+from mqgate.wire.mqtt.connect import Will
 from mqgate.wire.mqtt.packets import Auth
 from mqgate.wire.mqtt.properties import Property
-from tests.support.drivers.base import Driver, Refusal
+from tests.support.drivers.base import END, Driver, Refusal
 from tests.support.mqtt import MqttSocket
 
 _BEARER = "OAUTHBEARER"
@@ -20,14 +22,11 @@ class Mqtt(Driver):
 
     protocol, version = "mqtt", V3_1_1
     keep_alive = 0
+    will = None
 
     def __init__(self, port):
         super().__init__(MqttSocket(port, self.version))
         self._port, self._login, self._is_closed = port, None, False
-
-    @classmethod
-    def create(cls, brokers, *destinations):
-        """A topic needs no making."""
 
     def log_in(self, user, password):
         self._login = user, password
@@ -35,7 +34,7 @@ class Mqtt(Driver):
             raise Refusal(Reason(reason).name)
 
     def _connect(self, user, password):
-        return self.client.connect(user, password, keep_alive=self.keep_alive)
+        return self.client.connect(user, password, keep_alive=self.keep_alive, will=self.will)
 
     def _reopen(self):
         if self._is_closed:
@@ -78,6 +77,42 @@ class Mqtt(Driver):
 
     def say_goodbye(self):
         self.client.send(packets.disconnect())
+
+
+class MqttWithWill(Mqtt):
+    will = Will("ok-will", b"gone", 1, False, {})
+
+
+class MqttOnActiveMq(MqttWithWill):
+    """For the soak, which expects queues.
+
+    A stored session at the broker collects each topic's messages for `read_back`. They are retained
+    too, so that a client which subscribes late gets the last.
+    """
+
+    @classmethod
+    def _resume(cls, brokers, destination):
+        direct = MqttSocket(brokers.activemq.mqtt_port)
+        direct.connect("direct", client_id=destination, clean=False)
+        return direct
+
+    @classmethod
+    def create(cls, brokers, *destinations):
+        for destination in destinations:
+            with cls._resume(brokers, destination) as direct:
+                direct.subscribe(destination)
+
+    @classmethod
+    def read_back(cls, brokers, destination):
+        with MqttSocket(brokers.activemq.mqtt_port) as sender:
+            sender.connect("direct")
+            sender.publish(destination, END)
+        with cls._resume(brokers, destination) as direct:
+            stored = itertools.takewhile(lambda it: it.payload != END, iter(direct.delivery, None))
+            return [it.payload for it in stored if not it.retain]  # that one is sent once more
+
+    def message(self, destination, body):
+        return self.client.publishing(destination, body, retain=True)
 
 
 class Mqtt5(Mqtt):

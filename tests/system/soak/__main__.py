@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 
 from tests.support.drivers import DRIVERS
+from tests.support.drivers.mqtt import MqttOnActiveMq
 from tests.support.gate import serve
 from tests.support.processes import eventually
 from tests.system.soak.brokers import all_brokers
@@ -94,10 +95,10 @@ def errors(gate, loops):
             yield f"mqgate logged {event} {len(lines)} times. The first: {lines[0]}"
 
 
-def soak(folder, brokers, minutes, workers):
+def soak(folder, brokers, minutes, workers, drivers=(*DRIVERS, MqttOnActiveMq)):
     """Prints each thing that went wrong, and returns whether all went well."""
     with serve(configure(folder, brokers, workers=workers)) as gate:
-        everyone = [Clients(driver, brokers, gate.ports[driver.protocol]) for driver in DRIVERS]
+        everyone = [Clients(driver, brokers, gate.ports[driver.protocol]) for driver in drivers]
         idle = descriptors(gate)
         operator = Operator(gate, everyone)
         loops = [Loop("the operator", operator.work, 5)]
@@ -126,7 +127,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the brokers are stopped
     folder = Path(tempfile.mkdtemp(prefix="mqgate-soak-"))
     print(f"Starting four brokers in {folder}, which is kept if the run fails")
-    with all_brokers(folder) as brokers:
+    with all_brokers(folder, mqtt=True) as brokers:
         if not soak(folder / "mqgate", brokers, options.minutes, options.workers):
             sys.exit(1)
     shutil.rmtree(folder)

@@ -25,16 +25,19 @@ class Brokers(NamedTuple):
             "rocketmq": {"address": self.rocketmq.namesrv},
             "rocketmq-grpc": {"address": self.rocketmq.grpc},
         }
-        return [{"protocol": name, "upstream": upstream} for name, upstream in upstreams.items()]
+        listeners = [{"protocol": name, "upstream": each} for name, each in upstreams.items()]
+        return (
+            [*listeners, self.activemq.listener("mqtt")] if self.activemq.mqtt_port else listeners
+        )
 
 
 @contextlib.contextmanager
-def all_brokers(folder):
+def all_brokers(folder, mqtt=False):
     """They start side by side."""
     launchers = [
         rabbitmq(folder / "rabbitmq"),
         kafka(folder / "kafka"),
-        activemq(folder / "activemq"),
+        activemq(folder / "activemq", mqtt=mqtt),
         rocketmq(folder / "rocketmq", grpc=True),
     ]
     with contextlib.ExitStack() as stack:

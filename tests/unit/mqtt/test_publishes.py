@@ -170,6 +170,16 @@ def test_the_broker_hears_of_a_client_whose_packet_is_held():
     assert link.client(data[100:]) == (data, b"")
 
 
+def test_a_quota_pause_has_four_pings_in_each_keep_alive():
+    link = Link(V5, keep_alive=4)
+    for _ in range(16):
+        link.filter.keep_alive(link.filter.client_buffer)
+        link.filter.keep_alive(link.filter.broker_buffer)
+        link.harness.time += link.filter.keep_alive_seconds
+    assert link.sent() == (PINGREQ * 4, PINGRESP * 4)
+    assert link.broker(PINGRESP) == (b"", PINGRESP)
+
+
 def with_properties(block):
     return packet(Type.PUBLISH, b"\0\4ok/a" + bytes((len(block),)) + block)
 

@@ -26,7 +26,6 @@ from mqgate.wire.mqtt.packets import Unsubscribe
 MAX_ACK_SECONDS = 5.0
 _HANG_UP_SECONDS = 0.5  # for the rest of a packet that is being forwarded
 _PINGS_PER_KEEP_ALIVE = 4
-_DEFAULT_PING_SECONDS = 60.0
 _OWN_PACKET_ID = 0xFFFF  # no packet of the client's follows it, and no answer to it is read
 
 # A drain waits for a lull of this length, in which nothing is owed to either side.
@@ -51,10 +50,10 @@ class MqttFilter(Filter):
         self.deliveries = AckOrder(self.pause_broker)
         self.subscriptions = Subscriptions(dialect, terms.version)
         self.ignores_client = False
-        self.keep_alive_seconds = terms.keep_alive / _PINGS_PER_KEEP_ALIVE or _DEFAULT_PING_SECONDS
         self._client_stream = ClientStream(self)
         self._broker_stream = BrokerStream(self)
         self._own_pings = 0  # whose answers the client does not get
+        self._next_keep_alive: dict[FrameBuffer, float] = {}
         self._drain_began: float | None = None
         self._is_leaving = False  # a drain has sent its DISCONNECT
 
@@ -131,10 +130,14 @@ class MqttFilter(Filter):
 
     # Keep-alives
 
+    @property
+    def _ping_seconds(self) -> float:
+        return self.terms.keep_alive / _PINGS_PER_KEEP_ALIVE
+
     def ping_for_client(self) -> None:
         """The client is sending what the broker does not get, so the broker would time it out."""
         if self.terms.keep_alive and not self.has_timer(self._ping):
-            self.after(self.keep_alive_seconds, self._ping)
+            self.after(self._ping_seconds, self._ping)
 
     def _ping(self) -> None:
         buffer = self.client_buffer
@@ -155,7 +158,9 @@ class MqttFilter(Filter):
 
     def keep_alive(self, buffer: FrameBuffer) -> None:
         """The client gets a PINGRESP either way, since a PINGREQ of its own may be held back."""
-        if self.terms.keep_alive:
+        now = self.session.now()
+        if self.terms.keep_alive and now >= self._next_keep_alive.get(buffer, now):
+            self._next_keep_alive[buffer] = now + self._ping_seconds
             buffer.insert(packets.PINGREQ if buffer is self.client_buffer else packets.PINGRESP)
 
     # Endings
