@@ -34,15 +34,25 @@ def only(*cases):
     return lambda *_: cases
 
 
-def produce(version, _):
+def as_named(version, names, topics):
+    """Produce and Fetch have ids from version 13. A missing topic's is made up."""
+    return [names.ids.get(name, name) for name in topics] if version >= 13 else topics
+
+
+def produce(version, names):
     records = batch(b"x", magic=2 if version >= 3 else version // 2)
-    return [producing(*topics, records=records) for topics in TOPIC_SETS]
+    sets = [*TOPIC_SETS, *[[uuid.UUID(int=0), "ok-t"]] * (version >= 13)]
+    return [producing(*as_named(version, names, topics), records=records) for topics in sets]
 
 
-def fetch(version, _):
+def fetch(version, names):
     # From the end of `ok-t` there is nothing; `ok-full` has records and never changes.
     sets = [[name.replace("ok-t", "ok-full") for name in topics] for topics in TOPIC_SETS]
-    return [fetching(*topics) for topics in sets]
+    sets += [[uuid.UUID(int=0), "ok-full"]] * (version >= 13)
+    cases = [fetching(*as_named(version, names, topics)) for topics in sets]
+    forged = [{"session_id": 77, "session_epoch": epoch} for epoch in (-1, 1)]
+    follower = {"replica_id": 9, "replica_state": {"replica_id": 9}}
+    return cases + [{**cases[2], **more} for more in (*forged, follower)]
 
 
 def metadata(version, names):

@@ -123,7 +123,7 @@ class FetchResponse:
 
     def go_on(self, buffer: FrameBuffer) -> bool:
         if self._walk.topics:
-            if buffer.at == len(buffer.data):
+            if buffer.at == len(buffer.data) and self._left:
                 return False
             walked = self._advance(buffer.data, buffer.at, buffer.at + self._left) - buffer.at
             buffer.forward(walked)
