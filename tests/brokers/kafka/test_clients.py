@@ -8,10 +8,11 @@ import kafka
 import pytest
 
 from tests.brokers.kafka.conftest import RULES, USERS, listener
+from tests.brokers.kafka.followers import go_client
 from tests.brokers.kafka.librdkafka import consumer, deliver, producer, take
 from tests.brokers.kafka.wire import Wire
 from tests.support.gate import gate
-from tests.support.java import JAVA, cached, compiled, jars, run_tool
+from tests.support.java import JAVA, compiled, jars, run_tool
 from tests.support.launchers.kafka import CURRENT, LOGGER, classpath
 from tests.support.processes import HOST, eventually
 
@@ -56,13 +57,7 @@ def test_java_0_10_against_kafka_3_9(old_broker, tmp_path):
 
 def test_franz_go(shared_gate, direct):
     direct.create("ok-go", "no-go")
-    sources = sorted((CLIENTS / "go").iterdir())
-
-    def build(folder):
-        unoptimised = "-gcflags=all=-N -l"  # which compiles much sooner
-        run_tool(["go", "build", unoptimised, "-o", folder / "client"], cwd=CLIENTS / "go")
-
-    program = cached([source.read_text() for source in sources], build) / "client"
+    program = go_client()
     assert outcomes([program, f"{HOST}:{shared_gate.port}"]) == {"denied": "true", "read": "hello"}
     assert direct.read("no-go") == []
 

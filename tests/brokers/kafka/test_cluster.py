@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from tests.brokers.kafka.conftest import RULES, USERS
+from tests.brokers.kafka.followers import PROGRAMS, follower
 from tests.brokers.kafka.librdkafka import Numbered, consumer, take
-from tests.brokers.kafka.wire import Wire, batch, producing
+from tests.brokers.kafka.wire import Wire, batch, fetching, producing
 from tests.support.gate import gate, serve, write_files
 from tests.support.launchers.kafka import kafka
 from tests.support.processes import HOST, accepts, eventually, free_port
@@ -42,16 +43,16 @@ def replicated(cluster, topic, brokers):
     eventually(lambda: len(partition_of(cluster, topic).isr_nodes) == len(brokers), 60)
 
 
-def refusal_of(topic, port, user=None):
+def refusal_of(topic, port, user=None, version=11):
     """The answer to a Produce that even a leader would not store, since its checksum is wrong."""
     with Wire(port, user) as wire:
-        return wire.ask("Produce", 11, **producing(topic, records=batch(b"x")[:-2] + b"y\0"))
+        return wire.ask("Produce", version, **producing(topic, records=batch(b"x")[:-2] + b"y\0"))
 
 
-def dialled_directly(cluster):
-    """This process's connections to any broker's own port."""
+def dialled_directly(cluster, pid=None):
+    """A process's connections to any broker's own port."""
     ports = {node.port for node in cluster.nodes}
-    return [c for c in psutil.Process().net_connections() if c.raddr and c.raddr.port in ports]
+    return [c for c in psutil.Process(pid).net_connections() if c.raddr and c.raddr.port in ports]
 
 
 def read_back(port, topic, count):
@@ -77,15 +78,61 @@ def test_sidecars_send_clients_to_each_other(cluster, tmp_path):
         assert not dialled_directly(cluster)
 
 
+def hand_over(cluster, topic, replicas):
+    """Make the first of these the leader."""
+    with Wire(cluster.port) as wire:
+        moved = [{"name": topic, "partitions": [{"partition_index": 0, "replicas": replicas}]}]
+        wire.ask("AlterPartitionReassignments", 0, topics=moved)
+        wire.ask("ElectLeaders", 2, topic_partitions=[{"topic": topic, "partitions": [0]}])
+    eventually(lambda: partition_of(cluster, topic).leader_id == replicas[0], 60)
+
+
+def test_clients_follow_a_new_leader_to_its_port_at_mqgate(cluster, tmp_path):
+    topic, first = "ok-moving", free_port(10)
+    replicated(cluster, topic, [2, 3])
+    shape = behind(cluster.nodes[0], broker_ports=f"{first}-{first + 9}")
+    with gate(tmp_path, shape, USERS, RULES, workers=2) as running, contextlib.ExitStack() as stack:
+        clients = {
+            library: stack.enter_context(follower(library, tmp_path, running.port, topic))
+            for library in PROGRAMS
+        }
+        sent = []
+        for turn, replicas in enumerate(([2, 3], [3, 2], [2, 3])):
+            hand_over(cluster, topic, replicas)
+            for library, client in clients.items():
+                sent.append(f"{library}-{turn}")
+                client.round_trip(topic, sent[-1])
+        for client in clients.values():
+            client.wait_for(topic, sent[-1])
+            assert client.seen(topic) == sent
+            assert not dialled_directly(cluster, client.process.pid)
+
+        # Node 3 leads only the second topic, so the address comes after streamed records.
+        replicated(cluster, "ok-staying", [3])
+        with Wire(first + 3, "alice") as wire:
+            eventually(lambda: wire.produce("ok-staying", bytes(900_000)) == 0)
+            named = [{"name": name} for name in (topic, "ok-staying")]
+            ids = {
+                each.name: each.topic_id for each in wire.ask("Metadata", 12, topics=named).topics
+            }
+            stale = fetching(ids[topic])["topics"]
+            stale[0]["partitions"][0]["current_leader_epoch"] = 0
+            fetched = wire.ask("Fetch", 18, topics=stale + fetching(ids["ok-staying"])["topics"])
+        assert max(len(each.partitions[0].records or b"") for each in fetched.responses) > 900_000
+        refusals = (
+            refusal_of(topic, first + 3, "alice"),
+            refusal_of(ids[topic], first + 3, "alice", 13),
+        )
+        for answer in (fetched, *refusals):
+            hints = [(each.node_id, each.host, each.port) for each in answer.node_endpoints]
+            assert hints == [(2, HOST, first + 2)]
+
+
 def test_a_leader_stops_under_load_and_no_acknowledged_record_is_lost(cluster, tmp_path):
     topic, first = "ok-failover", free_port(10)
     replicated(cluster, topic, [2, 3, 1])
     shape = behind(cluster.nodes[0], broker_ports=f"{first}-{first + 9}")
     with gate(tmp_path, shape, USERS, RULES, workers=2) as running:
-        # The broker's refusal names the leader's address here, and mqgate's does not.
-        eventually(lambda: refusal_of(topic, cluster.port).node_endpoints, 60)
-        ours = refusal_of(topic, running.port, "alice")
-        assert (ours.responses[0].partition_responses[0].error_code, ours.node_endpoints) == (6, [])
 
         def in_sync():
             numbered.send()  # the load goes on while the cluster is watched

@@ -1,4 +1,5 @@
 // The franz-go client: a transaction, a denied write and a group read. Argument: the address.
+// With topics after that, it follows them instead.
 package main
 
 import (
@@ -27,6 +28,10 @@ func connect(options ...kgo.Opt) *kgo.Client {
 }
 
 func main() {
+	if len(os.Args) > 2 {
+		follow(os.Args[2:])
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 
