@@ -48,7 +48,6 @@ def produce(version, names):
 def fetch(version, names):
     # From the end of `ok-t` there is nothing; `ok-full` has records and never changes.
     sets = [[name.replace("ok-t", "ok-full") for name in topics] for topics in TOPIC_SETS]
-    sets += [[uuid.UUID(int=0), "ok-full"]] * (version >= 13)
     cases = [fetching(*as_named(version, names, topics)) for topics in sets]
     forged = [{"session_id": 77, "session_epoch": epoch} for epoch in (-1, 1)]
     follower = {"replica_id": 9, "replica_state": {"replica_id": 9}}

@@ -66,6 +66,7 @@ PARTITIONS = st.sampled_from(
         {},
         {"records": None, "aborted_transactions": None},
         MOVED,
+        *({"records": b"\1" * size} for size in (1, 126, 127, 16_382, 16_383)),
         {"records": b"\0" * 5, "aborted_transactions": [{"producer_id": 1}] * 2},
         {"records": b"\1\0" * 3000, "diverging_epoch": {"epoch": 1}},
     ]

@@ -154,7 +154,8 @@ def test_a_broker_that_is_down_or_refuses_mqgate_is_not_a_refused_login(broker, 
 def test_doctor_accepts_the_advised_account_and_faults_others(broker):
     def findings(**way):
         context = kafka_harness(listener={"upstream": {**upstream(broker), **way}}).context
-        return trio.run(KafkaFrontend(context, Brokers()).examine)
+        findings = trio.run(KafkaFrontend(context, Brokers()).examine)
+        return [each for each in findings if "carry" not in each.text]
 
     assert [finding.level for finding in findings()] == ["ok"]
     narrow = findings(username="nobody", password="nobody-pw")

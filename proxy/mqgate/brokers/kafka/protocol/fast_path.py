@@ -82,6 +82,8 @@ def _after_client_id(data: bytes, start: int) -> int:
 def _length(data: bytes, at: int, flexible: bool, width: int) -> tuple[int, int]:
     """The length of a string or of an array, which may not be null, and the offset after it."""
     if flexible:
+        if 0 <= (length := data[at] - 1) <= _MAX_ONE_BYTE_LENGTH:
+            return length, at + 1
         length, at = read_varint(data, at)
         length -= 1
     else:
@@ -292,7 +294,9 @@ def _fetch_topics(
         length = UUID_BYTES
         if not by_id:
             length, at = _length(frame, at, flexible, _STRING_LENGTH_BYTES)
-        partitions, first = _length(frame, at + length, flexible, _COUNT_BYTES)
+        first = at + length + 1
+        if not (flexible and 0 <= (partitions := frame[first - 1] - 1) <= _MAX_ONE_BYTE_LENGTH):
+            partitions, first = _length(frame, at + length, flexible, _COUNT_BYTES)
         end = first + partitions * stride
         entries += _FETCH_TOPIC_WEIGHT + partitions
         if entries > _MAX_FETCH_WEIGHT or end > len(frame) or (flexible and frame[end]):

@@ -28,6 +28,7 @@ _FIRST_FETCH_WITH_PREFERRED_REPLICA = 11
 _FIRST_FETCH_WITH_ADDRESSES = 16
 _ERROR_AND_SESSION = struct.Struct(">hi")
 _PARTITION_NUMBERS_BYTES = 30  # its index, error code, high watermark, stable offset and log start
+_RECORDS_LENGTH_AT = 35  # in a flexible partition with no aborted transaction
 _ABORTED_TRANSACTION_BYTES = 16
 _LEADER_BYTES = 8  # its id and epoch
 _ACQUIRED_RECORDS_BYTES = 18
@@ -137,6 +138,35 @@ def _flexible_partition(data: bytes, at: int) -> int:
     return at + length - 1 if length else at
 
 
+def _skip_plain_partitions(data: bytes, at: int, count: int) -> tuple[int, int]:
+    """Pass over a run of flexible Fetch partitions that have no aborted transaction or tag.
+
+    Returns its end, and what is left of `count`. Nearly all are such, so this makes few calls.
+    """
+    try:
+        while count and data[at + _PARTITION_NUMBERS_BYTES] <= 1:
+            end = at + _RECORDS_LENGTH_AT
+            length = data[end]  # one more than the records take, so it leads to the tags
+            if length >= 0x80:
+                end += 1
+                if data[end] < 0x80:
+                    length += (data[end] << 7) - 0x80
+                else:
+                    length, end = read_varint(data, end - 1)
+                    end -= 1
+            elif length <= 1 and count > 1:
+                idle = _IDLE_PARTITIONS(data, at, at + count * _IDLE_PARTITION_BYTES)
+                if idle and idle.end() > at:
+                    count, at = count - (idle.end() - at) // _IDLE_PARTITION_BYTES, idle.end()
+                    continue
+            if not length or data[end + length]:
+                break
+            count, at = count - 1, end + length + 1
+    except IndexError:
+        pass
+    return at, count
+
+
 def _share_partition(data: bytes, at: int) -> int:
     at = _after_bytes(data, at + INT32.size + INT16.size)  # its index, and an error with a message
     at = _after_bytes(data, at + INT16.size)  # the same for its acknowledgements
@@ -164,7 +194,6 @@ class TopicsWalk:
         """Returns the offset of the tail, or of the first part that has not arrived whole."""
         layout = self._layout
         through_records, after_records = layout.through_records, layout.after_records
-        skips_idle = through_records is _flexible_partition
         partitions, in_partition = self._partitions, self._in_partition
         try:
             while self.topics:
@@ -173,14 +202,13 @@ class TopicsWalk:
                 if in_partition:
                     at, in_partition = after_records(data, at), False
                 while partitions:
-                    start, at = at, through_records(data, at)
+                    if through_records is _flexible_partition:
+                        at, partitions = _skip_plain_partitions(data, at, partitions)
+                        if not partitions:
+                            break
+                    at = through_records(data, at)
                     partitions, in_partition = partitions - 1, True
                     at, in_partition = after_records(data, at), False
-                    if at - start == _IDLE_PARTITION_BYTES and partitions and skips_idle:
-                        idle = _IDLE_PARTITIONS(data, at, at + partitions * _IDLE_PARTITION_BYTES)
-                        if idle:
-                            count = (idle.end() - idle.start()) // _IDLE_PARTITION_BYTES
-                            partitions, at = partitions - count, at + count * _IDLE_PARTITION_BYTES
                 at = _after_tags(data, at) if layout.flexible else at
                 self.topics, self._in_topic = self.topics - 1, False
         except (IndexError, struct.error):
@@ -196,7 +224,11 @@ class TopicsWalk:
             length, at = _count(data, at, True)
         else:
             length, at = max(INT16.unpack_from(data, at)[0], 0), at + INT16.size
-        partitions, end = _count(data, at + length, layout.flexible)
+        end = at + length
+        if layout.flexible and 0 < data[end] < 0x80:
+            partitions, end = data[end] - 1, end + 1
+        else:
+            partitions, end = _count(data, end, layout.flexible)
         if self._expected is not None and data[at : at + length] not in self._expected:
             raise ProtocolError("the broker's fetch session has a topic that this client's lacks")
         self._in_topic = True

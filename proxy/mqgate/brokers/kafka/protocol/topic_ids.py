@@ -16,6 +16,7 @@ import trio
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes
+from mqgate.wire.kafka.codec import Message
 from mqgate.wire.kafka.framing import UUID_BYTES
 
 T = TypeVar("T")
@@ -75,13 +76,18 @@ async def look_up(call: Call, ids: Iterable[TopicId]) -> TopicNames:
     return found
 
 
-async def _ask_broker(call: Call, ids: dict[UUID, None], found: TopicNames) -> None:
-    if not call.versions.offers("Metadata", FIRST_METADATA_BY_ID):
-        return
-    topics = [{"topic_id": each, "name": None} for each in ids]
-    response = await call.ask(
+async def describe(call: Call, ids: Iterable[UUID]) -> Message:
+    """The broker's Metadata of these topics, and perhaps of others."""
+    # Kafka 2.8 and 3.0 have ids, but tell them only by name or in a list of all topics.
+    by_id = call.versions.offers("Metadata", FIRST_METADATA_BY_ID)
+    topics = [{"topic_id": each, "name": None} for each in ids] if by_id else None
+    return await call.ask(
         "Metadata", FIRST_METADATA_BY_ID, topics=topics, allow_auto_topic_creation=False
     )
+
+
+async def _ask_broker(call: Call, ids: dict[UUID, None], found: TopicNames) -> None:
+    response = await describe(call, ids)
     until = call.session.now() + _NAME_SECONDS
     for topic in response.topics:
         await call.pace()

@@ -4,6 +4,7 @@ import math
 from uuid import UUID
 
 from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.protocol import topic_ids
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
@@ -67,13 +68,8 @@ async def missing_topics(call: Call, names: list[str]) -> set[str]:
 
 
 async def names_by_id(call: Call, ids: list[UUID]) -> dict[UUID, str]:
-    """The names of these topics, and perhaps of others."""
-    # Kafka 2.8 and 3.0 have ids, but tell them only by name or in a list of all topics.
-    by_id = call.versions.offers("Metadata", _FIRST_BY_TOPIC_ID)
-    topics = [{"topic_id": each, "name": None} for each in ids] if by_id else None
-    known = await call.ask(
-        "Metadata", _FIRST_BY_TOPIC_ID, topics=topics, allow_auto_topic_creation=False
-    )
+    """The names of these topics, and perhaps of others. None of them has been deleted."""
+    known = await topic_ids.describe(call, ids)
     # A broker that fails to answer gives each id the empty name.
     return await call.compute(lambda: {t.topic_id: t.name for t in known.topics if t.name})
 
