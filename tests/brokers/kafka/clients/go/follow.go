@@ -39,6 +39,16 @@ func follow(topics []string) {
 	lines.Buffer(nil, 1<<20)
 	for lines.Scan() {
 		topic, value, _ := strings.Cut(lines.Text(), " ")
-		must(client.ProduceSync(ctx, &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr())
+		produce := func() error {
+			return client.ProduceSync(ctx, &kgo.Record{Topic: topic, Value: []byte(value)}).FirstErr()
+		}
+		err := produce()
+		if errors.Is(err, kerr.UnknownTopicID) {
+			// franz-go keeps a topic's first id until it is told that the topic was made again.
+			client.PurgeTopicsFromClient(topic)
+			client.AddConsumeTopics(topic)
+			err = produce()
+		}
+		must(err)
 	}
 }
