@@ -181,7 +181,7 @@ def test_a_client_goes_on_through_a_revocation_and_a_deletion(
 def test_a_request_behind_a_long_poll_leaves_the_memory_reserve_to_others(broker, topics, tmp_path):
     """A user's share of the pool is 512 KiB here, so either large request needs the reserve."""
     limits = {"frame_size": "1MiB", "memory": "2MiB"}
-    names = [{"name": f"ok-{number:0200}"} for number in range(3000)]
+    names = [{"name": f"ok-{number:030000}"} for number in range(20)]
     with (
         gate(tmp_path, listener(broker), USERS, RULES, limits=limits) as running,
         Wire(running.port, "reader") as parked,

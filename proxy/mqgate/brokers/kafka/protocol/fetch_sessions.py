@@ -120,12 +120,13 @@ class FetchSessions:
             return None
         if self.current and self.current.id == session_id:
             return self.current
-        if session := self._idle.pop(self._idle_key(session_id)):
-            self.set_aside()
-            session.generation = -1  # another connection's verdicts say nothing about this one
-            self.current = session
-            self.charge()
-        return session
+        if (session := self._idle.pop(self._idle_key(session_id))) is None:
+            return None
+        self.set_aside()
+        session.generation = -1  # another connection's verdicts say nothing about this one
+        self.current = session
+        self.charge()
+        return self.current
 
     def close(self, session_id: int, epoch: int) -> int:
         """The id to forward in a full fetch that quotes `session_id`. The broker ends that session.

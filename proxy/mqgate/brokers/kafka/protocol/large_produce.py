@@ -15,8 +15,7 @@ then, so as many zeros follow its last field, where the broker ignores them.
 
 import array
 import contextlib
-from collections.abc import Awaitable, Callable, Generator, Iterator
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterator
 
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol import fast_path, topic_ids
@@ -28,6 +27,7 @@ from mqgate.brokers.kafka.protocol.connection import (
     cache_name,
     cache_topic,
 )
+from mqgate.brokers.kafka.protocol.request_reader import CUT_SHORT, Reading, RequestReader
 from mqgate.caches import BoundedSet
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
@@ -39,25 +39,17 @@ from mqgate.wire.kafka.framing import (
     CLIENT_ID_AT,
     INT16,
     INT32,
-    MAX_STRING_BYTES,
     MAX_VARINT_BYTES,
     NO_TAGS,
     REQUEST_START,
     SIZE_BYTES,
     UUID_BYTES,
-    after_tags,
-    bad_count,
     read_varint,
     varint,
 )
 from mqgate.wire.kafka.messages import Header
 from mqgate.wire.kafka.records import BATCH_HEAD_BYTES, count_records
 
-T = TypeVar("T")
-Reading = Generator[None, None, T]  # yields when it must wait, and is resumed by `on_client`
-
-_CUT_SHORT = "it is cut short"
-MAX_TAG_BYTES = 32 * 1024  # of all the tagged fields in one request
 _ACKS_AND_TIMEOUT_BYTES = INT16.size + INT32.size
 # The last partition's tags, and this one's number and the length of its records.
 _MAX_PARTITION_START_BYTES = len(NO_TAGS) + INT32.size + MAX_VARINT_BYTES
@@ -69,7 +61,7 @@ _DENIED_TOPIC_OVERHEAD_BYTES = 256  # of the objects that hold its name and part
 MAX_FAILED_LOOK_UPS = 8
 
 
-class LargeProduce:
+class LargeProduce(RequestReader):
     """Run `read` to its end. Then, unless `is_forwarded`, have a job run `answer`."""
 
     def __init__(
@@ -81,28 +73,20 @@ class LargeProduce:
     ) -> None:
         """`serve` starts a job, and leaves the client unread until that has ended."""
         size, _, version, correlation = REQUEST_START.unpack_from(buffer.data, buffer.at)
+        super().__init__(buffer, SIZE_BYTES + size, version >= fast_path.FIRST_FLEXIBLE_PRODUCE)
         self.header = Header("Produce", version, correlation)
         self.size: int = size
         self.is_forwarded = False  # unchanged, so that the broker's response is the whole answer
         self._state = state
-        self._buffer = buffer
         self._make_client_wait = make_client_wait
         self._serve = serve
         self._failed_look_ups = 0
-        self._flexible = version >= fast_path.FIRST_FLEXIBLE_PRODUCE
-        self._parsed = 0  # how many bytes from `buffer.at` on have been parsed
-        self._unparsed = SIZE_BYTES + size
-        # What becomes of the parsed bytes before waiting for more. None keeps them in the buffer.
-        self._consume: Callable[[int], None] | None = None
-        self._entries_left = MAX_REQUEST_ENTRIES
         self._name_bytes = 0
         self.acks = 0
         self._transaction_denied = False
         self._granted: list[Request] = []
         self._denied: list[records.DeniedTopic] = []
-        self._reserved_bytes = 0  # for `_denied`
-        self._streamed_bytes = 0  # reserved too
-        self._tag_bytes = 0
+        self._reserved_bytes = 0  # for `_denied`. `_streamed_bytes` are reserved too.
         self._allowed_part: list[Chunk] = []  # a request, in pieces
         # The messages in each allowed partition, if the session counts them.
         self._counts: list[int] | None = [] if state.filter.session.counts_messages else None
@@ -114,7 +98,7 @@ class LargeProduce:
         try:
             yield from self._read_request()
         except fast_path.OVERRUN as error:
-            cause = str(error) if type(error) is ValueError else _CUT_SHORT
+            cause = str(error) if type(error) is ValueError else CUT_SHORT
             if isinstance(error, UnicodeDecodeError):
                 cause = "a string is not UTF-8"
             version = self.header.version
@@ -276,7 +260,7 @@ class LargeProduce:
             walked += 1
             # Found now, so that a malformed request's last byte is never forwarded.
             if at + flexible + (count - walked) * _MIN_PARTITION_BYTES > end:
-                raise ValueError(_CUT_SHORT)
+                raise ValueError(CUT_SHORT)
         self._skip(at - first)
         return walked
 
@@ -359,84 +343,6 @@ class LargeProduce:
         while not self._state.filter.reserve(size):
             self._make_client_wait()
             yield
-
-    # Parsing
-
-    def _wait_for(self, count: int) -> Reading[None]:
-        """Until `count` bytes after the parsed ones are in the buffer."""
-        buffer = self._buffer
-        if count > self._unparsed:
-            raise ValueError(_CUT_SHORT)
-        if buffer.at + self._parsed + count > len(buffer.data):
-            self._consume_parsed()
-            while not buffer.need(self._parsed + count):
-                yield
-
-    def _consume_parsed(self) -> None:
-        if self._consume and self._parsed:
-            self._consume(self._parsed)
-            self._parsed = 0
-
-    def _skip(self, count: int) -> None:
-        """These bytes need not have arrived."""
-        if count > self._unparsed:
-            raise ValueError(_CUT_SHORT)
-        self._parsed += count
-        self._unparsed -= count
-
-    def _read_bytes(self, count: int) -> Reading[bytes]:
-        yield from self._wait_for(count)
-        at = self._buffer.at + self._parsed
-        self._skip(count)
-        return self._buffer.data[at : at + count]
-
-    def _read_length(self, classic_bytes: int) -> Reading[int]:
-        """-1 stands for null."""
-        if not self._flexible:
-            return int.from_bytes((yield from self._read_bytes(classic_bytes)), signed=True)
-        yield from self._wait_for(min(self._unparsed, MAX_VARINT_BYTES))
-        at = self._buffer.at + self._parsed
-        length, end = read_varint(self._buffer.data, at)
-        self._skip(end - at)
-        return length - 1
-
-    def _read_count(self) -> Reading[int]:
-        count = yield from self._read_length(INT32.size)
-        if not 0 <= count <= self._entries_left:
-            raise bad_count(count)
-        self._entries_left -= count
-        return count
-
-    def _read_string(self) -> Reading[bytes | None]:
-        length = yield from self._read_length(INT16.size)
-        if not -1 <= length <= MAX_STRING_BYTES:
-            raise ValueError("a string is too long, or has a negative length")
-        return None if length == -1 else (yield from self._read_bytes(length))
-
-    def _read_tags(self) -> Reading[None]:
-        """The end of a struct."""
-        if not self._flexible:
-            return
-        buffer = self._buffer
-        yield from self._wait_for(len(NO_TAGS))
-        if not buffer.data[buffer.at + self._parsed]:
-            self._skip(len(NO_TAGS))
-            return
-        most = len(NO_TAGS) + MAX_TAG_BYTES - self._tag_bytes
-        yield from self._wait_for(min(self._unparsed, most))
-        at = buffer.at + self._parsed
-        size = after_tags(memoryview(buffer.data)[: at + min(self._unparsed, most)], at) - at
-        if size > most:
-            raise ValueError(f"its tagged fields are over {MAX_TAG_BYTES} bytes")
-        self._tag_bytes += size - len(NO_TAGS)
-        if self._streamed_bytes:
-            self._consume_parsed()
-            self._skip(size)
-            buffer.drop(size)
-            buffer.output.append(NO_TAGS)
-            self._parsed = 0
-        else:
-            self._skip(size)
 
 
 def _without_tags(header: Header, pieces: list[Chunk]) -> bytes:
