@@ -1,6 +1,7 @@
 """What is asked of the rules for each topic and filter, with no broker."""
 
 import json
+import threading
 
 import pytest
 import trio
@@ -22,7 +23,7 @@ from tests.brokers.rabbitmq.mqtt.conftest import ON_TOPICS, RULES, USERS
 from tests.support.gate import gate, write_files
 from tests.support.launchers.rabbitmq import permission, user
 from tests.support.mqtt import MqttSocket
-from tests.support.mqtt_stand_ins import serve_activemq
+from tests.support.mqtt_stand_ins import serve_activemq, serve_rabbitmq
 from tests.support.sessions import FilterHarness
 from tests.support.stand_ins import stand_in
 
@@ -119,6 +120,34 @@ def test_another_broker_gets_no_client_and_is_not_ready(tmp_path):
             trio.run(frontend.probe)
         assert "is not RabbitMQ" in trio.run(frontend.examine)[-1].text
     assert not any(b"hers" in each.received for each in broker.connections)
+
+
+def test_a_slow_refusal_of_one_vhost_delays_no_other(tmp_path):
+    asked, answered = threading.Event(), threading.Event()
+
+    def serve(connection):
+        def accepts(user, password):
+            if b"other:" in connection.received:
+                asked.set()
+                answered.wait(60)
+            return True
+
+        connection.accepts = accepts
+        return serve_rabbitmq(connection)
+
+    with stand_in("mqtt", serve) as broker:
+        upstream = {**broker.listener["upstream"], "username": "mqgate", "password": "pw"}
+        keys = {"protocol": "mqtt", "broker_type": "rabbitmq", "upstream": upstream}
+        with (
+            gate(tmp_path, keys, USERS, RULES) as running,
+            MqttSocket(running.port) as slow,
+            MqttSocket(running.port) as bob,
+        ):
+            slow.send_connect("other:alice", "alice-pw")
+            assert asked.wait(60)
+            assert bob.connect("bob").reason == 0
+            answered.set()
+            assert slow.receive().body == b"\0\0"
 
 
 def imported(folder, conf="", **definitions):

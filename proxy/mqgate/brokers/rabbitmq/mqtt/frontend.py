@@ -1,6 +1,7 @@
 """An MQTT listener in front of RabbitMQ."""
 
 import math
+from weakref import WeakValueDictionary
 
 import trio
 
@@ -37,7 +38,8 @@ class RabbitMqMqttFrontend(MqttFrontend):
     def __init__(self, context: ListenerContext, brokers: Brokers) -> None:
         super().__init__(context, brokers)
         self._identified_at: dict[Endpoint, float] = {}  # on trio's clock
-        self._identifying = trio.Lock()
+        # One for each login, since the broker takes 3 s to refuse one, and others must not wait.
+        self._identifying = WeakValueDictionary[tuple[Account, str | None], trio.Lock]()
         self._refused_at: dict[str, float] = {}  # by vhost, when a probe last failed there
 
     @property
@@ -79,7 +81,8 @@ class RabbitMqMqttFrontend(MqttFrontend):
         stream = await session.dial(address)
         # Only RabbitMQ would have accepted a client's own login in the form `VHOST:USER`.
         if not session.listener.relays_logins and self._needs_identifying(stream):
-            async with self._identifying:
+            turn = self._identifying.setdefault((session.account, session.vhost), trio.Lock())
+            async with turn:
                 if address := self._needs_identifying(stream):
                     with await self.context.dial(address) as own:
                         if refused := await self._try(own, session.account, session.vhost):
