@@ -1,12 +1,18 @@
 """Each kind of login, and the vhost that it leads to, on a real broker."""
 
 import pytest
+import scramp
 
 from mqgate.protocols.mqtt.client_ids import prefix
+from mqgate.wire.mqtt.codes import V5, Reason
+from mqgate.wire.mqtt.connect import read_connack
+from mqgate.wire.mqtt.packets import Auth, read_auth
+from mqgate.wire.mqtt.properties import Property
 from tests.brokers.rabbitmq.mqtt.conftest import ON_TOPICS, RULES, USERS, listener, tapping
 from tests.brokers.rabbitmq.parity_cases import NATIVE
 from tests.support.gate import gate
 from tests.support.hivemq import HiveMqError, hivemq
+from tests.support.mqtt import MqttSocket
 from tests.support.paho_client import Closed, Paho, Refused
 from tests.support.processes import eventually
 from tests.system.logins.issuing import Pki, Signer, trusting
@@ -27,6 +33,7 @@ def logins(pki, node_4):
     in_native = {"options": {"vhost": NATIVE}}
     listeners = [
         listener(node_4, anonymous="visitor"),
+        listener(node_4, name="scram", mechanisms="SCRAM-SHA-256"),
         listener(node_4, name="tls", tls=pki.tls(), options={"user_vhosts": {"alice": "other"}}),
         listener(node_4, name="ws", websocket=True),
         listener(
@@ -61,6 +68,28 @@ def test_passwords_tokens_and_no_login(logins, tap):
         with client:
             assert [topic for topic in clients if client.publish(topic) == 0] == [own]
     assert tap.keys() == [topic.replace("/", ".") for topic in clients]
+
+
+def test_enhanced_authentication_ends_at_mqgate(logins, node_4, tap):
+    bearer = f"n,,\1auth=Bearer {SIGNER.token()}\1\1".encode()
+    by_token = {"AuthenticationMethod": "OAUTHBEARER", "AuthenticationData": bearer}
+    with Paho(logins.port, None, level=5, **by_token) as tina:
+        assert tina.publish("site/1/tina") == 0
+    assert tap.keys() == ["site.1.tina"]
+
+    method = "SCRAM-SHA-256"
+    scram = scramp.ScramClient([method], "alice", "alice-pw")
+    first = scram.get_client_first().encode()
+    with MqttSocket(logins.ports["scram"], V5) as alice, tapping(node_4, "other") as other:
+        block = {Property.AUTHENTICATION_METHOD: method, Property.AUTHENTICATION_DATA: first}
+        alice.send_connect("other:", "unused", properties=block)
+        scram.set_server_first(read_auth(alice.receive().body).data.decode())
+        final = scram.get_client_final().encode()
+        alice.send(Auth(Reason.CONTINUE_AUTHENTICATION, method, final).encode())
+        proof = read_connack(alice.receive().body).properties[Property.AUTHENTICATION_DATA]
+        scram.set_server_final(proof.decode())
+        alice.publish("by/scram")
+        assert other.keys() == ["by.scram"]
 
 
 def test_the_vhost_comes_from_the_login_or_the_options(logins, pki, node_4, tap):

@@ -69,12 +69,16 @@ class RabbitMqDialect(Dialect):
         return all(map(session.allows, (read, *on_queues)))
 
     def quick_test(self, action: str) -> TopicTest:
-        sparkplug = self._options.sparkplug
+        sparkplug, longest = self._options.sparkplug, names.MAX_NAME_BYTES
         allows = self.session.key_test(self._requests.on_key(action, None))
 
         def test(topic: str) -> bool:
-            key = names.routing_key(topic, sparkplug)
-            return not names.fault_of_key(key, sparkplug) and (allows is None or allows(key))
+            if sparkplug and topic.startswith("sp"):
+                key = names.routing_key(topic, sparkplug)
+                is_usable = not names.fault_of_key(key, sparkplug)
+            else:  # the same, without the cost of two calls
+                key, is_usable = topic.replace("/", "."), len(topic.encode()) <= longest
+            return is_usable and (allows is None or allows(key))
 
         return test
 

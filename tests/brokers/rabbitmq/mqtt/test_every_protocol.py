@@ -1,0 +1,68 @@
+"""One set of rules with no `listeners`, tried through AMQP, MQTT and STOMP alike."""
+
+import contextlib
+
+import pytest
+from pika.exceptions import ChannelClosedByBroker
+
+from mqgate.protocols.mqtt.client_ids import prefix
+from tests.brokers.activemq.stomp_client import StompClient, StompError
+from tests.brokers.rabbitmq.conftest import confirming, connect
+from tests.support.paho_client import Paho
+
+
+def over_amqp(gate, action, key):
+    with connect(gate.ports["amqp"]) as alice, contextlib.suppress(ChannelClosedByBroker):
+        channel = confirming(alice)
+        if action == "write":
+            channel.basic_publish("amq.topic", key, b"x")
+        else:
+            channel.queue_bind(
+                channel.queue_declare("", exclusive=True).method.queue, "amq.topic", key
+            )
+        return True
+    return False
+
+
+def over_mqtt(gate, action, key):
+    topic = key.replace(".", "/").replace("*", "+")
+    with Paho(gate.port, "alice", level=5) as alice:
+        return (alice.publish(topic) if action == "write" else alice.subscribe(topic)[0]) < 0x80
+
+
+def over_stomp(gate, action, key, destination="/topic/{}", **headers):
+    alice = StompClient(gate.ports["stomp"], "alice", vhost="/")
+    try:
+        if action == "write":
+            alice.send(destination.format(key), b"x", **headers)
+        else:
+            alice.subscribe(destination.format(key), **headers)
+    except StompError:
+        return False
+    finally:
+        alice.connection.transport.disconnect_socket()
+    return True
+
+
+@pytest.mark.parametrize("attempt", [over_amqp, over_mqtt, over_stomp])
+def test_a_denied_name_is_denied_through_each(mqtt_gate, tap, unique, attempt):
+    for key in ("open.secret", "site.1.bob", "elsewhere"):
+        assert not attempt(mqtt_gate, "write", key)
+    for key in ("open.secret", "open.*", "open.#", "site.1.*", "#"):
+        assert not attempt(mqtt_gate, "read", key)
+    assert attempt(mqtt_gate, "write", f"open.{unique}")
+    assert attempt(mqtt_gate, "read", f"site.*.alice.{unique}")
+    assert tap.keys() == [f"open.{unique}"]
+
+
+def test_stomp_reaches_no_session_and_no_other_users_topic(mqtt_gate, tap, unique):
+    with Paho(mqtt_gate.port, "bob", client_id=unique, clean=False) as bob:
+        bob.subscribe(f"site/1/bob/{unique}")
+    queue = f"mqtt-subscription-{prefix('bob')}{unique}qos1"
+    for action in ("read", "write"):
+        for destination in ("/queue/{}", "/amq/queue/{}"):
+            assert not over_stomp(mqtt_gate, action, queue.replace("/", "%2F"), destination)
+    assert not over_stomp(mqtt_gate, "read", "open.a", **{"x-queue-name": queue})
+    assert not over_stomp(mqtt_gate, "write", "site.1%2Fbob.alice")
+    assert (tap.waiting_in(queue), tap.keys()) == (0, [])
+    assert len(mqtt_gate.events("denied", user="alice", resource=queue)) >= 1
