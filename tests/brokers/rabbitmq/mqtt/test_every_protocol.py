@@ -6,7 +6,7 @@ import pytest
 from pika.exceptions import ChannelClosedByBroker
 
 from mqgate.protocols.mqtt.client_ids import prefix
-from tests.brokers.activemq.stomp_client import StompClient, StompError
+from tests.brokers.activemq.stomp_client import StompClient
 from tests.brokers.rabbitmq.conftest import confirming, connect
 from tests.support.paho_client import Paho
 
@@ -37,7 +37,8 @@ def over_stomp(gate, action, key, destination="/topic/{}", **headers):
             alice.send(destination.format(key), b"x", **headers)
         else:
             alice.subscribe(destination.format(key), **headers)
-    except StompError:
+    except ConnectionResetError:  # as RabbitMQ does, after an ERROR that names no receipt
+        assert alice.errors.get_nowait().headers["message"] == "access_refused"
         return False
     finally:
         alice.connection.transport.disconnect_socket()
