@@ -8,6 +8,7 @@ from tests.brokers.rabbitmq.conftest import connect
 from tests.support.gate import gate
 from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
 from tests.support.paho_client import Paho
+from tests.support.processes import eventually
 
 USERS = {name: {"password": f"{name}-pw"} for name in ("alice", "bob", "carol")}
 ON_TOPICS = {"exchange": "amq.topic"}
@@ -85,6 +86,10 @@ class Tap:
         while method := self.channel.basic_get(self._queue, auto_ack=True)[0]:
             keys.append(method.routing_key)
         return keys
+
+    def wait_until_unread(self, queue):
+        declare = self.channel.queue_declare
+        eventually(lambda: not declare(queue, passive=True).method.consumer_count)
 
     def waiting_in(self, queue):
         return self.channel.queue_declare(queue, passive=True).method.message_count

@@ -29,7 +29,7 @@ def store(port, tap, client_id, key, user="alice", **options):
     with Paho(port, user, client_id=client_id, clean=False, **options) as client:
         assert client.subscribe(key.replace(".", "/")) == [1]
     queue = queue_of(user, client_id)
-    eventually(lambda: not tap.channel.queue_declare(queue, passive=True).method.consumer_count)
+    tap.wait_until_unread(queue)
     tap.publish(key, b"stored", properties=PERSISTENT)
 
 
@@ -74,7 +74,7 @@ def test_sessions_from_before_mqgate_can_be_kept(mqtt_gate, node_4, tap, unique)
     with at_broker(node_4, client_id=old, clean=False) as before:
         before.subscribe(f"open/{unique}", "site/1/bob")
     queue = f"mqtt-subscription-{old}qos1"
-    eventually(lambda: not tap.channel.queue_declare(queue, passive=True).method.consumer_count)
+    tap.wait_until_unread(queue)
     for key in ("site.1.bob", f"open.{unique}"):
         tap.publish(key, properties=PERSISTENT)
     for user, client_id in (("bob", old), ("bob", prefix("alice") + "x"), ("alice", f"{old}\n")):
@@ -135,6 +135,7 @@ def test_revocation_a_drain_and_a_restart(tmp_path, node_4, tap, unique):
             gate.change(rules=[only_own])
             assert (reader.closed(), testator.closed()) == (0x87, 0x87)
         eventually(lambda: is_gone("bob", "testator"))
+        tap.wait_until_unread(queue_of("bob", "reader"))
         tap.publish(lost, properties=PERSISTENT)
         assert tap.waiting_in(queue_of("bob", "reader")) == 0
         assert tap.keys() == [lost]

@@ -37,15 +37,16 @@ def test_another_spelling_or_a_long_key_does_not_reach_the_broker(mqtt_gate, tap
     assert tap.keys() == ["open." + "x" * 250]
 
 
-def test_filters_are_judged_as_bindings(mqtt_gate, tap):
+def test_filters_are_judged_as_bindings(mqtt_gate, tap, unique):
     denied = ["#", "open/#", "open/+", "open/*", "open.*", "site/1/*/t", "site/1/+/t", "$share/g/a"]
-    with Paho(mqtt_gate.port, "alice", level=5) as alice:
+    with Paho(mqtt_gate.port, "alice", level=5, client_id=unique) as alice:
         codes = alice.subscribe("site/*/alice", *denied, "open.a")
         assert [code < FAILURE for code in codes] == [True, *[False] * len(denied), True]
         for key in ("open.secret", "site.1.bob.t", "site.9.alice", "open.a"):
             tap.publish(key)
         assert [alice.receive()[0] for _ in range(2)] == ["site/9/alice", "open/a"]
-    assert not mqtt_gate.events("denied", action="read", routing_key="open.secret")
+    # No delivery had to be held back, so no denied filter was bound.
+    assert not mqtt_gate.events("denied", client_id=unique, routing_key="open.secret")
 
 
 def test_a_retained_message_needs_the_right_of_its_topic(mqtt_gate, node_4, unique):
