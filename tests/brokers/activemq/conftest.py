@@ -14,6 +14,17 @@ from tests.support.paho_client import Paho
 _numbers = itertools.count()
 
 
+def pytest_collection_modifyitems(items):
+    """A module may list its `TESTS_FOR_5_17`. Its others then run on ActiveMQ 6 alone."""
+
+    def is_left_out(item):
+        listed = getattr(item.module, "TESTS_FOR_5_17", None)
+        version = item.callspec.params.get("version") if hasattr(item, "callspec") else None
+        return listed is not None and version == "5.17" and item.originalname not in listed
+
+    items[:] = itertools.filterfalse(is_left_out, items)
+
+
 @pytest.fixture(scope="package", params=VERSIONS)
 def version(request):
     """Of the broker, and of the Java client."""

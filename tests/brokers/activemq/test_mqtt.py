@@ -28,6 +28,12 @@ from tests.support.hivemq import HiveMqError, hivemq
 from tests.support.paho_client import Closed, Refused
 from tests.support.processes import HOST, eventually, free_port
 
+TESTS_FOR_5_17 = (
+    "test_a_message_makes_the_round_trip",
+    "test_one_deny_holds_over_openwire_stomp_and_mqtt",
+    "test_a_name_that_the_broker_would_alter_is_refused",
+    "test_a_proof_of_the_strategy_lasts_while_its_connection_does",
+)
 MORE = [
     {"groups": "staff", "deny": "all", "topic": {"mqtt": "open/+/secret"}},
     {"groups": "staff", "allow": ["read", "write"], "topic": "existing.>"},

@@ -13,6 +13,7 @@ from tests.brokers.activemq.test_ownership import first_in_subscription, leave_s
 from tests.support import gate as harness
 from tests.support.paho_client import Paho, Refused
 
+TESTS_FOR_5_17 = ()
 OWNERS = [
     *RULES,
     {"users": "alice", "allow": "own", "client_id": "old-*"},
