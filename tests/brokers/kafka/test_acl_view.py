@@ -107,6 +107,14 @@ def test_groups_everyone_and_the_user_variable_become_users():
             [{"users": "alice", "allow": ["create", "alter"], "cluster": "*"}],
             ["allow alice alter on literal cluster kafka-cluster"],
         ),
+        # In Kafka, a deny on a topic does not hold against a right on the cluster.
+        (
+            [{"users": "alice", "allow": "alter", "cluster": "*"}, alice("deny", "alter")],
+            [
+                "allow alice describe on literal cluster kafka-cluster",
+                "deny alice alter on prefixed topic a",
+            ],
+        ),
     ],
 )
 def test_an_allow_is_left_out_where_kafka_cannot_narrow_it_as_the_rules_do(rules, expected):
