@@ -8,7 +8,7 @@ the prefixed denies and without those on topics that it does not mirror.
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from itertools import product
+from itertools import chain, product
 
 from mqgate.addresses import within
 from mqgate.brokers.kafka.acl_view import terms
@@ -58,6 +58,8 @@ class AclView:
     ) -> None:
         self.found: dict[Binding, None] = {}
         self.left_out: dict[str, None] = {}  # the labels of allows that are not listed in full
+        self.common_deny_rules: list[Rule] = []
+        self.common_denies = {kind: Denies(ANY) for kind in _RESOURCE_TYPES}
         self.pace = pace
         self.wanted = wanted
         self._snapshot = snapshot
@@ -84,12 +86,12 @@ class AclView:
         for rule in snapshot.policy.rules + snapshot.policy.implied:
             await self.pace()
             self._index(rule)
-        for rule in self._by_user.get(ANY, ()):
-            for kind in () if rule.allow else _RESOURCE_TYPES:
-                for pattern in rule.patterns_on(kind):
-                    await self.pace()
-                    if self.is_for_everyone(rule, pattern):
-                        await self.add_deny(rule, kind, pattern, acls.WILDCARD)
+        for rule in self._by_user.pop(ANY, ()):
+            await self.pace()
+            if self._is_common_deny(rule):
+                await self._add_common_deny(rule)
+            else:
+                self._by_user[ANY].append(rule)
         for user in self._users():
             await self.pace()
             # Like Kafka, list nothing for a super user.
@@ -135,13 +137,22 @@ class AclView:
     def holds_everywhere(self, rule: Rule) -> bool:
         return all(rule.holds_on(each.name, each.broker) for each in self.listeners)
 
-    def is_for_everyone(self, deny: Rule, pattern: Pattern) -> bool:
-        """Whether it is listed once, for `User:*`."""
+    def _is_common_deny(self, rule: Rule) -> bool:
+        """Whether this rule for `*` is the same deny for every user, and so is listed once."""
         return (
-            ANY in deny.users
-            and not pattern.has_user_variable
-            and deny.strength > self._strongest_allow
+            rule.strength > self._strongest_allow
+            and CONNECT not in rule.actions
+            and not any(pattern.has_user_variable for pattern in rule.patterns)
         )
+
+    async def _add_common_deny(self, rule: Rule) -> None:
+        self.common_deny_rules.append(rule)
+        for kind, denies in self.common_denies.items():
+            for pattern in rule.patterns_on(kind):
+                await self.pace()
+                if is_shown := self.can_show(rule, pattern, ANY):
+                    await self.add_deny(rule, kind, pattern, acls.WILDCARD)
+                denies.add(Deny(rule, pattern, is_shown))
 
     def can_show(self, deny: Rule, pattern: Pattern, user: str) -> bool:
         return (
@@ -152,12 +163,11 @@ class AclView:
         )
 
     async def add_deny(self, rule: Rule, kind: str, pattern: Pattern, user: str) -> None:
-        if self.can_show(rule, pattern, user):
-            actions = [ALL] if ALL in rule.actions else rule.actions_on(kind) & _ACTIONS[kind]
-            hosts: list[Host] = [*terms.single_addresses(rule.from_)] or [None]
-            for names, host in product(terms.names_of(pattern, user), hosts):
-                await self.pace()
-                self.add(acls.DENY, user, host, actions, kind, names)
+        actions = [ALL] if ALL in rule.actions else rule.actions_on(kind) & _ACTIONS[kind]
+        hosts: list[Host] = [*terms.single_addresses(rule.from_)] or [None]
+        for names, host in product(terms.names_of(pattern, user), hosts):
+            await self.pace()
+            self.add(acls.DENY, user, host, actions, kind, names)
 
     def add(
         self, permission: int, user: str, host: Host, actions: Iterable[str], kind: str, on: Names
@@ -204,11 +214,13 @@ class _UserRights:
         for (rule, is_certain), kind in product(self._denies, _RESOURCE_TYPES):
             for pattern in rule.patterns_on(kind):
                 await view.pace()
-                is_shown = is_certain and view.can_show(rule, pattern, user)
-                if is_shown and not view.is_for_everyone(rule, pattern):
-                    is_shown = not await self._is_outranked(rule, kind, pattern, strongest_first)
-                    if is_shown:
-                        await view.add_deny(rule, kind, pattern, user)
+                is_shown = (
+                    is_certain
+                    and view.can_show(rule, pattern, user)
+                    and not await self._is_outranked(rule, kind, pattern, strongest_first)
+                )
+                if is_shown:
+                    await view.add_deny(rule, kind, pattern, user)
                 self._by_kind[kind].add(Deny(rule, pattern, is_shown))
 
     async def _is_outranked(
@@ -296,7 +308,8 @@ class _UserRights:
         is_mirrored = kind == "topic" and names.spelt(kind)[1] == acls.LITERAL
         lost = frozenset[str]()
         await self._view.pace()
-        for rule, pattern, is_shown in self._by_kind[kind].near(names):
+        own, common = self._by_kind[kind], self._view.common_denies[kind]
+        for rule, pattern, is_shown in chain(own.near(names), common.near(names)):
             await self._view.pace()
             if (is_shown and not is_mirrored) or rule.strength < allow.strength:
                 continue
@@ -319,7 +332,7 @@ class _UserRights:
     async def _denied_on_names(self, host: Host) -> set[str]:
         """The rights on the cluster that a deny on some name holds against."""
         lost = set()
-        for rule, _ in self._denies:
+        for rule in chain((rule for rule, _ in self._denies), self._view.common_deny_rules):
             await self._view.pace()
             for action, kinds in _REACHED_FROM_CLUSTER.items() if rule.holds_from(host) else ():
                 if any(rule.patterns_on(it) and action in rule.actions_on(it) for it in kinds):
