@@ -43,6 +43,7 @@ def handing_over():
         yield Connack(Reason.SUCCESS).encode(connect.version)
         if "device" in connect.client_id:
             sockets.put(connection.socket.dup())
+            connection.server.connections.remove(connection)  # which keeps a descriptor open
         elif (packet := read_packet(connection.read)).type is Type.SUBSCRIBE:  # mqgate's own check
             yield Suback(packet.packet_id, b"\1", {}).encode(connect.version)
 
