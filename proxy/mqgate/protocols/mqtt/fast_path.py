@@ -90,12 +90,20 @@ class FastPath:
         at, end, max_size = start, len(data), self.max_size - 4  # less the longest header here
         id_sizes, topics = _ID_SIZES, self._topics or _NOTHING
         checks_properties = self.accepts_properties is not None
-        takes_acks = not acks.waiting
+        ack = None if acks.waiting else _ACK  # an answer of mqgate's may have to go between two
         messages = id_bytes = ack_count = misses = 0
         test = None
         try:
             while at < end:
                 id_size, size = id_sizes[data[at]], data[at + 1]
+                if id_size < 0:
+                    if id_size != ack or not (data[at + 3] or data[at + 2]):  # its packet id
+                        break
+                    if size != 2 and not self._is_ack_with_reason(data, at + 2, size):
+                        break
+                    ack_count += 1
+                    at += 2 + size
+                    continue
                 if size < 128:
                     body = at + 2
                 elif 0 < (high := data[at + 2]) < 128:
@@ -105,16 +113,6 @@ class FastPath:
                 else:
                     break
                 after = body + size
-                if id_size < 0:
-                    if id_size != _ACK or not takes_acks or after > end:
-                        break
-                    if size != 2 and not self._is_ack_with_reason(data, body, size):
-                        break
-                    if not (data[body + 1] or data[body]):
-                        break
-                    ack_count += 1
-                    at = after
-                    continue
                 head_end = body + 2 + data[body + 1]
                 if (key := data[body:head_end]) not in topics:
                     if not misses % _MISSES_BETWEEN_CLOCK_CHECKS:
@@ -166,8 +164,9 @@ class FastPath:
             self._topics.clear()
 
     def _is_ack_with_reason(self, data: bytes, body: int, size: int) -> bool:
-        """With a reason code, and no properties."""
-        return self._has_reasons and (size == 3 or (size == 4 and not data[body + 3]))
+        """Whether it is all here, with a reason code and no properties."""
+        is_here = body + size <= len(data)
+        return self._has_reasons and is_here and (size == 3 or (size == 4 and not data[body + 3]))
 
     def _are_good(self, block: bytes, time_slice: TimeSlice) -> bool:
         good: Container[bytes] = self._good_properties or _NOTHING
