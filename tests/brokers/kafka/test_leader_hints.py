@@ -14,7 +14,8 @@ from tests.brokers.kafka.harness import (
     header_of,
     kafka_harness,
 )
-from tests.brokers.kafka.wire import fetching, frame, naming, producing
+from tests.brokers.kafka.share_requests import entries, share_fetching
+from tests.brokers.kafka.wire import fetching, frame, made_up_id, naming, producing
 
 HARNESS = kafka_harness(listener={"sidecars": "kafka-{id}.mq.example.com:9092"})
 SESSION = HARNESS.session()
@@ -107,6 +108,26 @@ def test_only_the_addresses_change_wherever_a_fetch_response_is_cut(
     assert header_of(after).read_response(second).error_code == 30
     if not denied and not ours and (step > len(answer) or version < 16):
         assert first == answer
+
+
+@pytest.mark.parametrize("step", [7, 1000, 10**6])
+@pytest.mark.parametrize("nodes", [(), (2, 3)])
+def test_a_share_fetch_response_is_streamed_and_rewritten_too(connection, nodes, step):
+    ids = [made_up_id("ok"), made_up_id("no")]
+    sent = connection.client(frame("ShareFetch", 2, **share_fetching("ok", 0, entries(ids))))
+    partitions = [
+        {"records": b"\1" * 6000, "acquired_records": [{"last_offset": 5}] * 2},
+        {**MOVED, "error_message": "moved", "acknowledge_error_message": "moved too"},
+    ]
+    topics = [{"topic_id": ids[0], "partitions": partitions}]
+    answer = answer_to(sent, responses=topics, node_endpoints=leaders(*nodes))
+    pieces = (answer[at : at + step] for at in range(0, len(answer), step))
+    (whole,) = frames(b"".join(map(connection.broker, pieces)))
+    back, theirs = map(header_of(sent).read_response, (whole, answer))
+    assert addresses(back) == sidecars(*nodes)
+    assert (back.responses[0].topic_id, back.responses[0].partitions[0].error_code) == (ids[1], 29)
+    back.responses, back.node_endpoints = back.responses[1:], theirs.node_endpoints
+    assert header_of(sent).write_response(back) == answer
 
 
 def streamed(connection, node_endpoints):
