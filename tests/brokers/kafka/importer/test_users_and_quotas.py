@@ -10,8 +10,10 @@ from mqgate.config import imported as reading
 from mqgate.diagnostics import ConfigError
 from tests.brokers.kafka.importer.conftest import judge
 from tests.brokers.kafka.samples import (
+    ACLS,
     JAAS,
     METADATA_LOG,
+    PROPERTIES,
     QUOTAS,
     STRIMZI,
     ZOOKEEPER_NODES,
@@ -46,7 +48,47 @@ def test_the_log_is_replayed_from_the_newest_snapshot_in_whatever_order_they_com
     for result in (imported(*texts), imported("".join(reversed(texts)))):
         assert result.users.keys() == {"alice", "bob", "late"}
         assert result.users["alice"] == {"password_hash": verifier("new")}
-    assert "A snapshot lacks later changes" in imported(texts[1]).notes[0]
+
+
+@pytest.mark.parametrize("logs", [[], [dump(("NO_OP", {}))]], ids=["none", "an older one"])
+def test_a_snapshot_needs_the_log_that_follows_it(imported, logs):
+    snapshot = dump(acl_record("1", "alice", "orders"), snapshot=11)
+    with pytest.raises(ConfigError, match="file0:2: the changes after this snapshot are missing"):
+        imported(snapshot, *logs)
+    assert imported(snapshot, *logs, "Dumping a-file\nLog starting offset: 11\n").rules
+
+
+@pytest.mark.parametrize(
+    ("setting", "kept"),
+    [
+        ("", []),
+        ("sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512", ["SCRAM-SHA-512"]),
+        ("listener.name.outside.sasl.enabled.mechanisms=SCRAM-SHA-256", ["SCRAM-SHA-256"]),
+        (
+            "listener.name.outside.sasl.enabled.mechanisms=SCRAM-SHA-256\n"
+            "listener.name.outside.scram-sha-256.sasl.server.callback.handler.class=com.example.A",
+            [],
+        ),
+    ],
+)
+def test_a_verifier_that_the_broker_does_not_check_is_no_login(imported, setting, kept):
+    result = imported(ZOOKEEPER_USERS, PROPERTIES + setting)
+    expected = {"password_hash": verifier("pw", *kept)} if kept else {}
+    assert result.users["CN=a b,O=x+y"] == expected
+    assert "no listener for clients checks them" in "\n".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("text", "deletes"),
+    [(QUOTAS, True), (ZOOKEEPER_USERS, False), (ZOOKEEPER_NODES, False)],
+    ids=range(3),
+)
+def test_zookeepers_entries_show_that_the_cluster_right_deletes_no_topic(imported, text, deletes):
+    listing = (
+        "Current ACLs for resource `ResourcePattern(resourceType=CLUSTER, name=kafka-cluster,"
+        " patternType=LITERAL)`:\n(principal=User:bob, host=*, operation=ALL, permissionType=ALLOW)"
+    )
+    assert judge(imported(text, listing, JAAS))("bob", topic("delete", "any")) is deletes
 
 
 def test_only_a_transaction_that_ended_counts(imported):
@@ -128,6 +170,47 @@ def test_strimzis_acls(imported):
     assert may("CN=billing", transaction("write", "billing"))
     assert may("CN=chief", topic("read", "orders.audit"))
     assert not may("own", topic("describe", "orders.eu"))
+
+
+@pytest.mark.parametrize(
+    ("authorizer", "writes"),
+    [
+        ("opa", False),
+        ("keycloak", False),
+        ("keycloak, delegateToKafkaAcls: true", True),
+        ("custom, supportsAdminApi: false", False),
+        ("custom, supportsAdminApi: true", True),
+    ],
+)
+def test_strimzis_acls_hold_only_if_the_authorizer_takes_them(imported, authorizer, writes):
+    result = imported(STRIMZI.replace("{type: simple, super", f"{{type: {authorizer}, super"))
+    assert judge(result)("shop", topic("write", "orders.eu")) is writes
+
+
+def test_the_brokers_own_acls_replace_strimzis(imported):
+    assert "such as a deny for User:*" in "\n".join(imported(STRIMZI).notes)
+    may = judge(imported(STRIMZI, ACLS, JAAS))
+    assert may("alice", topic("write", "orders.eu"))
+    assert not may("shop", topic("write", "orders.eu"))
+
+
+def test_strimzis_acls_are_not_enough_to_close_an_open_cluster(imported):
+    with pytest.raises(ConfigError, match="only ACLs close anything"):
+        imported(STRIMZI, PROPERTIES.replace("found=false", "found=true"))
+    result = imported(STRIMZI + "    config: {allow.everyone.if.no.acl.found: true}")
+    assert "allow.everyone.if.no.acl.found is left out" in "\n".join(result.notes)
+
+
+def test_a_cluster_of_the_same_name_elsewhere_adds_no_super_user(imported):
+    kafka = STRIMZI.rpartition("---")[2].replace("{name: main}", "{name: main, namespace: %s}")
+    with pytest.raises(ConfigError, match=r"file1:.*one cluster at a time"):
+        imported(kafka % "live", kafka % "trial")
+
+
+def test_a_user_that_strimzi_has_not_applied_is_pointed_out(imported):
+    status = 'status: {conditions: [{type: NotReady, status: "True"}]}\nspec:'
+    notes = imported(STRIMZI.replace("spec:", status, 1)).notes
+    assert "has not applied the KafkaUser shop," in "\n".join(notes)
 
 
 def test_a_missing_secret_is_pointed_out(imported):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -34,6 +35,10 @@ _SUPER_USERS = "super.users"
 _OPEN = "allow.everyone.if.no.acl.found"
 _NO_AUTHORIZER = (
     f"the broker has no authorizer ({_AUTHORIZER}), so it lets every user do everything"
+)
+_ONLY_STRIMZIS_ACLS = (
+    "The broker may have ACLs that no KafkaUser shows, such as a deny for User:*. Give the output"
+    " of kafka-acls.sh --list too, and its ACLs are taken in place of theirs."
 )
 _NO_LISTING = "ACLs are in none of the broker's files: give the output of kafka-acls.sh --list too"
 
@@ -90,18 +95,22 @@ def convert(paths: Sequence[Path]) -> Imported:
     if sources.dumps:
         entries += metadata_dump.replay(sources.dumps, entities, imported.notes)
     operated = strimzi.read(sources.resources, entities, imported.notes)
-    entries += operated.acls
+    is_from_broker = bool(entries)  # and so whole, and in force
+    if operated.passwords and not is_from_broker:
+        entries = operated.acls
+        imported.notes.append(_ONLY_STRIMZIS_ACLS)
     listed = sources.has_listing or bool(sources.dumps or operated.passwords)
     no_authorizer = sources.no_authorizer or operated.lacks_authorizer
 
     authorizers = [each[_AUTHORIZER][0] for each in brokers if each.get(_AUTHORIZER, ("",))[0]]
     is_whole = any(each.keys() & {"listeners", "zookeeper.connect"} for each in brokers)
     no_authorizer |= is_whole and not authorizers
-    if any(name.startswith(_ZOOKEEPER_AUTHORIZERS) for name in authorizers):
+    has_zookeeper = any(name.startswith(_ZOOKEEPER_AUTHORIZERS) for name in authorizers)
+    if has_zookeeper or entities.in_zookeeper:
         entries = [acl._replace(in_zookeeper=True) for acl in entries]
     supers, default = _agreed(brokers, _SUPER_USERS), _agreed(brokers, _OPEN)
     open_by_default = default is not None and default[0].lower() == "true"
-    if default and open_by_default and not entries:
+    if default and open_by_default and not is_from_broker:
         cause = f"with {_OPEN}, only ACLs close anything: give the output of kafka-acls.sh --list"
         raise ConfigError(Diagnostic(default[1], cause))
     principals = [each.strip() for each in supers[0].split(";")] if supers else []
@@ -112,12 +121,8 @@ def convert(paths: Sequence[Path]) -> Imported:
     # `${…}` stands for a value that the broker looks up elsewhere.
     usable = [(name, "" if re.search(r"\$\{.*\}", word) else word) for name, word in passwords]
     usable += operated.passwords.items()
-    _add_users(named, usable, entities.verifiers(), operated.certified, imported)
-    if any(not imported.users.get(name, True) for name in entities.scram_users):
-        imported.notes.append(
-            "A broker does not show SCRAM verifiers: give the output of kafka-dump-log.sh"
-            " --cluster-metadata-decoder, or of kafka-configs.sh --zookeeper."
-        )
+    verifiers = entities.verifiers(partial(logins.checks_verifiers, brokers), imported.notes)
+    _add_users(named, usable, verifiers, operated.certified, imported)
     if unused := {name for name, _ in logins.written(brokers, files) - {*passwords}}:
         imported.notes.append(
             f"A password of {', '.join(sorted(unused))} is left out: Kafka does not check it, or"

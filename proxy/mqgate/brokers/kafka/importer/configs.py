@@ -66,6 +66,7 @@ def is_zookeeper_output(text: str) -> bool:
 def read_zookeeper_output(text: str, file: str, entities: Entities) -> None:
     """Each node's path, and then its JSON on one line. The rest is the shell's own talk."""
     entity: Entity | None = None
+    entities.in_zookeeper = True
     for number, line in enumerate(text.split("\n"), 1):
         origin = Origin(file, number)
         if node := _NODE.search(line):
@@ -99,5 +100,6 @@ def _add(entities: Entities, entity: Entity, key: str, value: str, origin: Origi
     parts = {name.lower(): part for name, _, part in pairs}
     if parts.keys() == {"iterations"}:
         return entities.scram_users.add(user)
+    entities.in_zookeeper = True
     whole = tuple(parts.get(name, "") for name in _CREDENTIAL_PARTS)
     return entities.add_verifier(user, key.upper(), whole, origin)

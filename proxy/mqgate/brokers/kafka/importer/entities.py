@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import TypeVar
 
 from mqgate.config.imported import Imported
@@ -23,6 +24,7 @@ _MAX_NAMES_IN_NOTE = 20
 class Entities:
     def __init__(self) -> None:
         self.scram_users: set[str] = set()  # with those whose verifier is not shown
+        self.in_zookeeper = False  # some file shows that the cluster has no KRaft
         self._verifiers: dict[tuple[str, str], tuple[str, Origin]] = {}
         self._quotas: dict[tuple[tuple[tuple[str, str | None], ...], str], tuple[float, Origin]]
         self._quotas = {}
@@ -48,11 +50,23 @@ class Entities:
             raise ConfigError(Diagnostic(origin, "a quota must be a number, and not below zero"))
         _set_once(self._quotas, (tuple(sorted(entity.items())), key), amount, origin, "quota")
 
-    def verifiers(self) -> dict[str, list[str]]:
-        """By user, as `password_hash` takes them."""
+    def verifiers(self, is_used: Callable[[str], bool], notes: list[str]) -> dict[str, list[str]]:
+        """Those of the mechanisms that are in use, by user, as `password_hash` takes them."""
+        unused = {it for it in {mechanism for _, mechanism in self._verifiers} if not is_used(it)}
         found = defaultdict(list)
-        for (user, _), (text, _) in sorted(self._verifiers.items()):
-            found[user].append(text)
+        for (user, mechanism), (text, _) in sorted(self._verifiers.items()):
+            if mechanism not in unused:
+                found[user].append(text)
+        if unused:
+            notes.append(
+                f"The verifiers for {' and '.join(sorted(unused))} are left out: by the broker's"
+                " settings, no listener for clients checks them."
+            )
+        if self.scram_users - {user for user, _ in self._verifiers}:
+            notes.append(
+                "A broker does not show SCRAM verifiers: give the output of kafka-dump-log.sh"
+                " --cluster-metadata-decoder, or of kafka-configs.sh --zookeeper."
+            )
         return found
 
     def translate_quotas(self, imported: Imported) -> set[str]:

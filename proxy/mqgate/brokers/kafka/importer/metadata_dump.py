@@ -28,6 +28,7 @@ _MECHANISMS = {1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}
 _KINDS = {code: folded(name) for name, code in acls.RESOURCE_TYPES.items()}
 _OPERATIONS = {code: folded(name) for name, code in acls.OPERATIONS.items()}
 _WHOLE = "give the whole output of kafka-dump-log.sh --cluster-metadata-decoder"
+_EVERY_FILE = "dump the newest .checkpoint and every .log"
 
 
 class _Record(NamedTuple):
@@ -103,11 +104,14 @@ def _in_order(dumps: list[Dump]) -> Iterator[_Record]:
     snapshots = (dump for dump in dumps if dump.is_snapshot)
     newest = max(snapshots, key=lambda dump: dump.start, default=None)
     offset = newest.start if newest else 0
+    logs = sorted((dump for dump in dumps if not dump.is_snapshot), key=lambda it: it.start)
+    if newest and all(log.end < offset for log in logs):
+        raise _fault(newest.origin, f"the changes after this snapshot are missing: {_EVERY_FILE}")
     yield from newest.records if newest else ()
-    for log in sorted((dump for dump in dumps if not dump.is_snapshot), key=lambda it: it.start):
+    for log in logs:
         if log.start > offset:
             cause = f"the records {offset} to {log.start - 1} are missing"
-            raise _fault(log.origin, f"{cause}: dump the newest .checkpoint and every .log")
+            raise _fault(log.origin, f"{cause}: {_EVERY_FILE}")
         yield from (record for record in log.records if record.offset >= offset)
         offset = max(offset, log.end)
 
@@ -185,9 +189,4 @@ def replay(dumps: list[Dump], entities: Entities, notes: list[str]) -> list[Acl]
                 found.append(_acl(data, origin))
     except (KeyError, TypeError, AttributeError):
         raise _fault(record.origin, "this record lacks a field, or has an unknown value") from None
-    if all(dump.is_snapshot for dump in dumps):
-        notes.append(
-            "A snapshot lacks later changes, such as a removed user: import again with the dumps"
-            " of the .log files too."
-        )
     return found

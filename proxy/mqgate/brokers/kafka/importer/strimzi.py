@@ -24,6 +24,7 @@ _QUOTAS = {
     "controllerMutationRate": "controller_mutation_rate",
 }
 _SCRAM = "scram-sha-512"
+_OPEN = "allow.everyone.if.no.acl.found"
 _BY_CERTIFICATE = ("tls", "tls-external")
 
 
@@ -52,10 +53,19 @@ def read(resources: list[Value], entities: Entities, notes: list[str]) -> Cluste
     cluster = Cluster()
     for kafka in kafkas:
         _add_super_users(kafka["spec"]["kafka"]["authorization"], cluster, notes)
+        entities.in_zookeeper |= bool(kafka["spec"]["zookeeper"])
+        if _is_true(kafka["spec"]["kafka"]["config"][_OPEN]):
+            notes.append(f"{_OPEN} is left out: to keep it, give the broker's server.properties.")
     for user in users:
         _add_user(user, secrets, cluster, entities)
-    if any(kafka["spec"]["zookeeper"] for kafka in kafkas):
-        cluster.acls = [acl._replace(in_zookeeper=True) for acl in cluster.acls]
+    if cluster.acls and any(_ignores_acls(it["spec"]["kafka"]["authorization"]) for it in kafkas):
+        cluster.acls = []
+        notes.append("The KafkaUsers' ACLs are left out: the cluster's authorizer takes none.")
+    if waiting := [it["metadata"]["name"].text() for it in users if _is_unapplied(it)]:
+        notes.append(
+            f"Strimzi has not applied the KafkaUser {', '.join(waiting)}, so the broker may give"
+            " other rights than it says."
+        )
     if secrets.is_missing:
         notes.append("A SCRAM user's password is in a Secret: give `kubectl get secret` too.")
     if cluster.certified:
@@ -75,7 +85,8 @@ def _check_one_cluster(users: list[Value], kafkas: list[Value]) -> None:
     names = [each["metadata"]["labels"]["strimzi.io/cluster"] for each in users]
     names += [each["metadata"]["name"] for each in kafkas]
     namespaces = [each["metadata"]["namespace"] for each in users]
-    for values in (names, namespaces):
+    # The users may be in another namespace than their cluster.
+    for values in (names, namespaces, [each["metadata"]["namespace"] for each in kafkas]):
         given = list(filter(None, values))
         for value in given:
             if value.text() != given[0].text():
@@ -83,6 +94,24 @@ def _check_one_cluster(users: list[Value], kafkas: list[Value]) -> None:
                     f"this differs from {given[0].origin}: import one cluster at a time, as with"
                     " kubectl's -n NAMESPACE -l strimzi.io/cluster=NAME"
                 )
+
+
+def _is_true(value: Value) -> bool:
+    return value.text().lower() == "true"
+
+
+def _ignores_acls(authorization: Value) -> bool:
+    """Whether another authorizer decides, which may deny what the users' ACLs allow."""
+    switches = (authorization[key] for key in ("delegateToKafkaAcls", "supportsAdminApi"))
+    is_simple = authorization["type"].text("simple").lower() == "simple"
+    return not (is_simple or any(map(_is_true, switches)))
+
+
+def _is_unapplied(user: Value) -> bool:
+    return any(
+        each["type"].text() in ("NotReady", "ReconciliationPaused") and _is_true(each["status"])
+        for each in user["status"]["conditions"].items()
+    )
 
 
 def _add_super_users(authorization: Value, cluster: Cluster, notes: list[str]) -> None:
