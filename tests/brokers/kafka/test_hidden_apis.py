@@ -2,7 +2,6 @@
 
 import pytest
 
-from mqgate.brokers.kafka import hidden_apis
 from mqgate.brokers.kafka.hidden_apis import HiddenFeatureLog, findings, hidden_features
 from mqgate.brokers.kafka.protocol.apis import APIS
 from mqgate.wire.kafka.codec import responses
@@ -12,19 +11,16 @@ from tests.brokers.kafka.wire import Wire
 TELEMETRY = "client telemetry (GetTelemetrySubscriptions, PushTelemetry)"
 
 
-def offer(more=None, **flags):
+def offer(more=None):
     """All that mqgate carries, and the newest version of `more` by API key."""
     newest = {key: api.highest for key, api in APIS.items()} | (more or {})
     return responses("ApiVersions")(
         api_keys=[{"api_key": key, "max_version": version} for key, version in newest.items()],
-        finalized_features=[
-            {"name": f"{name}.version", "max_version_level": level} for name, level in flags.items()
-        ],
     )
 
 
 def test_nothing_is_said_of_what_is_carried_or_is_for_brokers():
-    assert not list(findings(offer({4: 0, 58: 0, 83: 0}, share=1, streams=1)))
+    assert not list(findings(offer({4: 0, 58: 0, 83: 0})))
 
 
 @pytest.mark.parametrize(
@@ -41,14 +37,6 @@ def test_a_feature_is_listed_if_the_broker_has_it_on(more, settings, expected):
     assert hidden_features(offer(more), frozenset(settings)) == expected
 
 
-def test_the_list_follows_the_table_of_apis_and_the_clusters_features(monkeypatch):
-    monkeypatch.setattr(hidden_apis, "APIS", {key: APIS[key] for key in APIS if key != 88})
-    assert hidden_features(offer({88: 0}, streams=0)) == []
-    assert hidden_features(offer({88: 0}, streams=1)) == [
-        "the streams group protocol (StreamsGroupHeartbeat)"
-    ]
-
-
 def test_newer_versions_and_calls_for_operators_are_no_warning():
     operators, newer = findings(offer({57: 0, 3: 99}))
     assert (operators.level, newer.level) == ("ok", "ok")
@@ -59,9 +47,10 @@ def test_newer_versions_and_calls_for_operators_are_no_warning():
 def test_the_log_names_hidden_features_once():
     harness = kafka_harness()
     log = HiddenFeatureLog(harness.context)
-    for theirs in (offer(), offer({71: 0, 72: 0}), offer({71: 0, 72: 0})):
-        log.note(theirs)
-    assert [each["features"] for each in harness.events("features_hidden")] == [[TELEMETRY]]
+    for more in [{}, {71: 0, 72: 0}, {300: 0}] * 2:  # brokers of several releases, in turn
+        log.note(offer(more))
+    logged = [each["features"] for each in harness.events("features_hidden")]
+    assert logged == [[TELEMETRY], ["Kafka API 300"]]
 
 
 def test_the_log_names_a_hidden_api_that_a_client_sends(shared_gate):

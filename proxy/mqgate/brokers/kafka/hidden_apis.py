@@ -22,19 +22,11 @@ class _Feature(NamedTuple):
 
     name: str
     keys: tuple[int, ...]
-    flag: str = ""  # one of the cluster's finalized features
     settings: tuple[str, ...] = ()  # one of which the broker must set
     since: int = 0  # the version of its APIs that brought it
 
 
 _FEATURES = (
-    _Feature("share groups", (76, 77, 78, 79, 90, 91, 92), "share.version"),
-    _Feature("the streams group protocol", (88, 89), "streams.version"),
-    _Feature(
-        "descriptions of streams topologies",
-        (93,),
-        settings=("group.streams.topology.description.plugin.class",),
-    ),
     _Feature(
         "delegation tokens",
         (38, 39, 40, 41),
@@ -57,7 +49,6 @@ def _newest_carried(key: int) -> int:
 def hidden_features(theirs: Message, settings: frozenset[str] = frozenset()) -> list[str]:
     """From the broker's ApiVersions response, and the names of the settings that it has on."""
     offered = _newest_offered(theirs)
-    flags = {each.name for each in theirs.finalized_features if each.max_version_level}
     found = []
     for feature in _FEATURES:
         hidden = [
@@ -65,29 +56,27 @@ def hidden_features(theirs: Message, settings: frozenset[str] = frozenset()) -> 
             for key in feature.keys
             if _newest_carried(key) < feature.since <= offered.get(key, -1)
         ]
-        has_switch = feature.flag or feature.settings
-        is_on = not has_switch or feature.flag in flags or not settings.isdisjoint(feature.settings)
-        if hidden and is_on:
+        if hidden and (not feature.settings or settings.intersection(feature.settings)):
             found.append(f"{feature.name} ({', '.join(map(name_of, hidden))})")
     others = offered.keys() - APIS.keys() - _EXPLAINED - _BETWEEN_BROKERS - _FOR_OPERATORS
     return [*found, *map(name_of, sorted(others))]
 
 
 class HiddenFeatureLog:
-    """Logs the hidden features when a listener's first client comes, and when they change."""
+    """Logs each hidden feature once, when a client first comes to a broker that has it on."""
 
     def __init__(self, context: ListenerContext) -> None:
         self._context = context
         self._last_response: Message = None
-        self._logged: list[str] = []
+        self._logged: set[str] = set()
 
     def note(self, theirs: Message) -> None:
         if theirs is not self._last_response:
             self._last_response = theirs
             features = hidden_features(theirs)
-            if features and features != self._logged:
+            if not self._logged.issuperset(features):
                 self._context.log("features_hidden", features=features)
-                self._logged = features
+                self._logged.update(features)
 
 
 def findings(theirs: Message, settings: frozenset[str] = frozenset()) -> Iterator[Finding]:
