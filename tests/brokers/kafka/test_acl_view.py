@@ -6,9 +6,11 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from mqgate.addresses import parse_ip
-from mqgate.brokers.kafka import acl_view, permissions
+from mqgate.brokers.kafka import permissions
+from mqgate.brokers.kafka.acl_view import acl_list
 from mqgate.config.narrowing import narrow
 from mqgate.config.plugins import Plugins
 from mqgate.plugins import Plugin
@@ -205,9 +207,35 @@ def test_a_long_list_is_made_in_slices_and_has_a_limit(monkeypatch):
         slices += 1
     assert slices > len(users)
 
-    monkeypatch.setattr(acl_view, "MAX_ACLS", 100)
+    monkeypatch.setattr(acl_list, "MAX_ACLS", 100)
     assert "ask for one principal" in answer(harness).error_message
     assert len(bindings(answer(harness, principal_filter="User:user7"))) == 5
+
+
+@pytest.mark.parametrize(
+    ("api", "fields"),
+    [
+        ("DescribeAcls", EVERYTHING | {"pattern_type_filter": acls.LITERAL}),
+        ("DescribeUserScramCredentials", {}),
+        ("DescribeClientQuotas", {}),
+    ],
+)
+def test_an_answer_counts_against_its_users_share_of_the_memory(api, fields):
+    users = {f"user{number}": {"password": "pw"} for number in range(200)}
+    rules = {"rules": [{**alice(topic="a"), "users": "*"}]}
+    quotas = {"quotas": [{"users": list(users), "bytes_in": "1000B/s"}]}
+    harness = kafka_harness(yaml.dump(rules | quotas), users=ROOT | users)
+
+    def code():
+        connection = FilteredConnection(harness, harness.session("root"))
+        sent, back = connection.exchange(frame(api, 0, **fields))
+        assert (sent, connection.filter.held_bytes) == (None, 0)
+        return back.error_code
+
+    assert code() == 0
+    pool = harness.context.memory
+    pool.charge("root", pool.size // 2)
+    assert code() == 44
 
 
 PEOPLE = ("al", "alx", "bo", "guest")

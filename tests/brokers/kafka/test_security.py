@@ -74,6 +74,21 @@ def test_no_change_is_made_with_a_shared_account(api, fields):
     assert not harness.events("changed")
 
 
+@pytest.mark.parametrize(
+    ("api", "fields"), [*CHANGES.items(), *REMOVALS.items(), *QUESTIONS.items()]
+)
+def test_a_reload_to_login_client_passes_nothing_on_a_connection_with_an_account(api, fields):
+    harness = kafka_harness(RULES, listener={"mode": "observe"})
+    connection = FilteredConnection(harness, harness.session("alice"))
+    upstream = harness.listener["upstream"] | {"login": "client"}
+    reloaded = kafka_harness(RULES, listener={"mode": "observe", "upstream": upstream})
+    harness.context.snapshot = reloaded.context.snapshot
+    harness.context.listener = reloaded.context.listener
+    assert connection.filter.session.listener.relays_logins
+    sent, _ = connection.exchange(frame(api, VERSIONS.get(api, 1), **fields))
+    assert sent is None
+
+
 def test_an_observed_user_is_not_shown_mqgates_files():
     rules = [{"users": "alice", "allow": "read", "topic": "a"}]
     harness = kafka_harness(rules, listener={"mode": "observe"})

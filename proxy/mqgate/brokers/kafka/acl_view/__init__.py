@@ -12,6 +12,7 @@ from itertools import chain, product
 
 from mqgate.addresses import within
 from mqgate.brokers.kafka.acl_view import terms
+from mqgate.brokers.kafka.acl_view.acl_list import AclList
 from mqgate.brokers.kafka.acl_view.denies import Denies, Deny
 from mqgate.brokers.kafka.acl_view.terms import EVERY_NAME, Host, Names
 from mqgate.brokers.kafka.permissions import INTERNAL_TOPICS, on_name
@@ -22,8 +23,6 @@ from mqgate.policy import KINDS, Pattern, Rule
 from mqgate.policy.rule import ALL, ANY, CONNECT
 from mqgate.wire.kafka import acls
 from mqgate.wire.kafka.acls import Binding, BindingFilter
-
-MAX_ACLS = 200_000  # in one answer
 
 _RESOURCE_TYPES = {
     "topic": acls.TOPIC,
@@ -46,17 +45,18 @@ _KAFKAS_ANONYMOUS_USER = "ANONYMOUS"
 Pace = Callable[[], Awaitable[None]]
 
 
-class TooManyAcls(Exception):
-    pass
-
-
 class AclView:
     """One answer. `pace` is awaited between any two small steps of the work."""
 
     def __init__(
-        self, snapshot: Snapshot, listener: Listener, wanted: BindingFilter, pace: Pace
+        self,
+        snapshot: Snapshot,
+        listener: Listener,
+        wanted: BindingFilter,
+        pace: Pace,
+        found: AclList,
     ) -> None:
-        self.found: dict[Binding, None] = {}
+        self._found = found
         self.left_out: dict[str, None] = {}  # the labels of allows that are not listed in full
         self.common_deny_rules: list[Rule] = []
         self.common_denies = {kind: Denies(ANY) for kind in _RESOURCE_TYPES}
@@ -81,7 +81,7 @@ class AclView:
         self._strongest_allow = (False, -(2**63), False)
 
     async def fill(self) -> None:
-        """Raises `TooManyAcls`."""
+        """Add the wanted ACLs to `found`."""
         snapshot = self._snapshot
         for rule in snapshot.policy.rules + snapshot.policy.implied:
             await self.pace()
@@ -175,9 +175,7 @@ class AclView:
         start = _RESOURCE_TYPES[kind], *on.spelt(kind), f"User:{user}", terms.spelt_host(host)
         for action in sorted(actions):
             if self.wanted.selects(acl := Binding(*start, acls.OPERATIONS[action], permission)):
-                self.found[acl] = None
-        if len(self.found) > MAX_ACLS:
-            raise TooManyAcls
+                self._found.add(acl)
 
 
 class _UserRights:

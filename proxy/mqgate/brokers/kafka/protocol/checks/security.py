@@ -5,12 +5,13 @@ own would not apply to mqgate's clients, and changing them with a shared account
 around mqgate. So mqgate describes its own rules, users and quotas, and changes nothing.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from mqgate.brokers.kafka import permissions
-from mqgate.brokers.kafka.acl_view import MAX_ACLS, AclView, TooManyAcls
+from mqgate.brokers.kafka.acl_view import AclView
+from mqgate.brokers.kafka.acl_view.acl_list import MAX_ACLS, AclList, TooManyAcls
 from mqgate.brokers.kafka.protocol.call import Call, Handler
 from mqgate.identity import User
 from mqgate.identity.hashes import SCRAM_ITERATIONS
@@ -27,6 +28,7 @@ _MECHANISMS = {1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}
 _QUOTA_KEYS = {BYTES_IN: "producer_byte_rate", BYTES_OUT: "consumer_byte_rate"}
 _EXACT_ENTITY, _DEFAULT_ENTITY = 0, 1  # match types; the third is any entity of a type
 _MAX_LOGGED_RULES = 20
+_BYTES_PER_USER = 1500  # in an answer on SCRAM credentials or quotas, while it is built
 
 Refusal = Callable[[Message, Fields], Fields]  # a request and an error, to the whole response
 
@@ -36,6 +38,22 @@ def _error(code: int, message: str) -> Fields:
 
 
 # Describing
+
+
+class _NoRoom(Exception):
+    pass
+
+
+def _charge(call: Call, size: int) -> None:
+    """A short request asks for a long answer, which must fit its user's share of the memory.
+
+    It cannot wait for room, since two answers that are half built would wait for each other.
+    """
+    memory, connection = call.session.memory, call.state.filter
+    if connection.held_bytes + size > memory.held + memory.room:
+        raise _NoRoom
+    call.held_bytes += size
+    connection.hold(size)
 
 
 def _describing(action: str, describe: Handler, refusal: Refusal) -> Handler:
@@ -48,7 +66,12 @@ def _describing(action: str, describe: Handler, refusal: Refusal) -> Handler:
         # Observing gives a client no more than it had, and it never had mqgate's files.
         if session.observing and not session.context.snapshot.decide(session.subject, needed)[0]:
             return call.answer()
-        return await describe(call, request)
+        try:
+            return await describe(call, request)
+        except _NoRoom:
+            cause = "The answer does not fit your share of mqgate's limits.memory: ask for less."
+        error = _error(codes.POLICY_VIOLATION, cause)
+        return await call.compute(lambda: call.answer(**refusal(request, error)))
 
     return handle
 
@@ -73,7 +96,8 @@ async def _rules(call: Call, request: Message) -> Message:
     if isinstance(snapshot.policy, NarrowedPolicy):
         cause = "mqgate cannot list its rules while a file is broken: run `mqgate check`."
         return call.answer(**_error(codes.POLICY_VIOLATION, cause))
-    view = AclView(snapshot, session.listener, wanted, call.pace)
+    found = AclList(partial(_charge, call))
+    view = AclView(snapshot, session.listener, wanted, call.pace, found)
     try:
         await view.fill()
     except TooManyAcls:
@@ -82,24 +106,9 @@ async def _rules(call: Call, request: Message) -> Message:
     if view.left_out:
         rules = list(view.left_out)
         session.log("acls_left_out", count=len(rules), rules=rules[:_MAX_LOGGED_RULES])
-    return await call.compute(lambda: call.answer(resources=_by_resource(view.found)))
-
-
-def _by_resource(found: Iterable[Binding]) -> list[Fields]:
-    entries = defaultdict(list)
-    for acl in found:
-        entries[acl.resource_type, acl.name, acl.pattern_type].append(
-            {
-                "principal": acl.principal,
-                "host": acl.host,
-                "operation": acl.operation,
-                "permission_type": acl.permission,
-            }
-        )
-    return [
-        {"resource_type": kind, "resource_name": name, "pattern_type": form, "acls": its}
-        for (kind, name, form), its in entries.items()
-    ]
+    response = call.answer()
+    response.resources = found.resources()
+    return response
 
 
 def _scram_credentials(user: User) -> list[Fields]:
@@ -119,6 +128,8 @@ async def _users(call: Call, request: Message) -> Message:
     for name in asked or users:
         await call.pace()
         credentials = _scram_credentials(users[name]) if name in users else []
+        if credentials or asked:
+            _charge(call, _BYTES_PER_USER)
         if asked[name] > 1:
             results.append({"user": name, **_error(codes.DUPLICATE_RESOURCE, "Named twice.")})
         elif credentials:
@@ -158,6 +169,7 @@ async def _quotas(call: Call, request: Message) -> Message:
             and (name == ANY or key not in default or limit.origin != default[key].origin)
         ]
         if values:
+            _charge(call, _BYTES_PER_USER)
             entity = {"entity_type": "user", "entity_name": None if name == ANY else name}
             entries.append({"entity": [entity], "values": values})
     return await call.compute(lambda: call.answer(entries=entries))
