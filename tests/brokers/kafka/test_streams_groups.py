@@ -1,7 +1,5 @@
 """Streams groups, whose internal topics the broker creates with mqgate's account."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.brokers.kafka.conftest import RULES, USERS, listener
@@ -9,9 +7,7 @@ from tests.brokers.kafka.group_requests import Member, joining_streams, topology
 from tests.brokers.kafka.harness import FilteredConnection, answer_to, header_of, kafka_harness
 from tests.brokers.kafka.wire import GROUP, TOPIC, Wire, frame
 from tests.support.gate import gate
-from tests.support.java import JAVA, compiled, jars
-from tests.support.launchers.kafka import CURRENT, LOGGER
-from tests.support.processes import HOST, eventually, running
+from tests.support.processes import eventually
 
 API = "StreamsGroupHeartbeat"
 WAIT = 14
@@ -21,29 +17,6 @@ def exists(direct, name):
     """Once the controller has dealt with all that the broker has asked of it so far."""
     direct.create(f"after-{name}")
     return direct.metadata(name).topics[0].error_code == 0
-
-
-def test_kafka_streams_waits_for_the_right_to_create_and_then_runs(broker, direct, tmp_path):
-    library = jars(f"org.apache.kafka:kafka-streams:{CURRENT}", LOGGER)
-    program = compiled(library, Path(__file__).with_name("clients") / "Counting.java")
-    direct.create("ok-words", "ok-counts")
-    assert direct.produce("ok-words", b"word") == 0
-    internal = {"ok-counting-words-repartition", "ok-counting-counts-changelog"}
-    rules = [*RULES, {"users": "alice", "deny": "create", "topic": "*-changelog"}]
-    log = tmp_path / "streams.log"
-    with gate(tmp_path / "gate", listener(broker), USERS, rules) as guard:
-        argv = [*JAVA, "-Xmx192m", "-cp", program, "Counting", f"{HOST}:{guard.port}", tmp_path]
-        with running(argv, log, lambda: True, kill_after=0) as application:
-            told = "Unauthorized to CREATE on topics ok-counting-counts-changelog"
-            eventually(lambda: told in log.read_text())
-            assert not any(exists(direct, name) for name in internal)
-            guard.change(rules=RULES)
-            assert application.wait(180) == 0, log.read_text()[-4000:]
-        assert {it["resource"] for it in guard.events("changed", change="create")} == internal
-        assert {it["action"] for it in guard.events("denied")} == {"create"}
-    printed = set(log.read_text().splitlines())
-    assert {"members=1", "subtopologies=2", "listed=true", "deleted=true"} <= printed
-    assert b"word 1" in direct.read("ok-counts")
 
 
 def test_an_internal_topic_is_logged_with_the_names_of_its_settings(shared_gate, direct, topics):

@@ -5,15 +5,24 @@ import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.*;
 
 /**
- * An exactly-once Kafka Streams application with every kind of internal topic. It groups words,
- * and joins them to themselves by a foreign key. Arguments: address, state folder.
+ * Exactly-once Kafka Streams applications with every kind of internal topic. Each groups words,
+ * and joins them to themselves by a foreign key. Arguments: address, state folder, and
+ * USER=GROUP_PROTOCOL for each application.
  */
 public class Joining {
     public static void main(String[] args) {
+        for (int i = 2; i < args.length; i++) {
+            String[] parts = args[i].split("=");
+            start(args[0], args[1], parts[0], parts[1]);
+        }
+    }
+
+    static void start(String address, String folder, String user, String protocol) {
         Properties settings = new Properties();
-        settings.put("application.id", "shop.joining");
-        settings.put("bootstrap.servers", args[0]);
-        settings.put("state.dir", args[1]);
+        settings.put("application.id", user + ".joining");
+        settings.put("group.protocol", protocol);
+        settings.put("bootstrap.servers", address);
+        settings.put("state.dir", folder);
         settings.put("processing.guarantee", "exactly_once_v2");
         settings.put("dsl.store.suppliers.class",
                 "org.apache.kafka.streams.state.BuiltInDslStoreSuppliers$InMemoryDslStoreSuppliers");
@@ -23,7 +32,7 @@ public class Joining {
         settings.put("security.protocol", "SASL_PLAINTEXT");
         settings.put("sasl.mechanism", "PLAIN");
         settings.put("sasl.jaas.config", "org.apache.kafka.common.security.plain.PlainLoginModule"
-                + " required username=shop password=\"shop-pw\";");
+                + " required username=" + user + " password=\"" + user + "-pw\";");
 
         StreamsBuilder builder = new StreamsBuilder();
         KTable<String, String> words = builder.<String, String>stream("web.public.words")
@@ -33,7 +42,7 @@ public class Joining {
         words.leftJoin(words.mapValues(word -> word), (String word) -> word, left)
                 .leftJoin(words.mapValues(word -> word), (String word) -> word, left, TableJoined.as("named"))
                 .toStream()
-                .to("shop.words");
+                .to(user + ".public.words");
         new KafkaStreams(builder.build(), settings).start();
     }
 }
