@@ -5,6 +5,8 @@ from tests.support.processes import eventually
 
 ACCEPT, RELEASE, REJECT = 1, 2, 3
 SESSION_NOT_FOUND, WRONG_EPOCH = 122, 123
+DEAD_LETTERS = "errors.deadletterqueue.topic.name"
+COPIES = "errors.deadletterqueue.copy.record.enable"
 _SETTINGS_OF_GROUP = 32
 
 

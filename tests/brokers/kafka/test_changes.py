@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.brokers.kafka.conftest import RULES, USERS, listener
 from tests.brokers.kafka.wire import Wire
-from tests.support.gate import gate
 
 SETTING = [{"name": "retention.ms", "value": "424242"}]
 FIRST = [{"partition_index": 0}]
@@ -60,39 +58,3 @@ def test_a_trial_is_no_change_but_deleting_offsets_and_an_election_are(shared_ga
     shared_gate.wait_for("changed", resource="elected", change="alter")
     assert shared_gate.events("changed", resource="emptied", change="purge")
     assert not shared_gate.events("changed", resource="tried")
-
-
-DEAD_LETTERS = "errors.deadletterqueue.topic.name"
-
-
-@pytest.mark.parametrize(("api", "version"), [("AlterConfigs", 2), ("IncrementalAlterConfigs", 1)])
-def test_a_dead_letter_topic_needs_the_right_to_write_to_it(
-    broker, direct, topics, tmp_path, api, version
-):
-    allowed, denied = topics
-    rules = [*RULES, {"users": "alice", "deny": "create", "topic": "ok-not-made"}]
-
-    def code(group, value, **more):
-        configs = [{"name": DEAD_LETTERS, "value": value, **more}]
-        resource = {"resource_type": 32, "resource_name": group, "configs": configs}
-        return wire.ask(api, version, resources=[resource]).responses[0].error_code
-
-    def setting():
-        asked = {
-            "resource_type": 32,
-            "resource_name": allowed,
-            "configuration_keys": [DEAD_LETTERS],
-        }
-        return direct.ask("DescribeConfigs", 4, resources=[asked]).results[0].configs[0].value
-
-    with gate(tmp_path, listener(broker), USERS, rules) as guard, Wire(guard.port, "alice") as wire:
-        assert code(allowed, f" {allowed}\n") == 0
-        assert code(denied, allowed) == code(denied, denied) == 30
-        for name in denied, f"\0{denied}", "ok-not-made", "ok-not-made\t":
-            assert code(allowed, name) == 29
-        guard.wait_for("denied", action="write", resource=denied)
-        direct.create(f"{allowed}-settings-are-there")
-        assert setting() == allowed
-        assert code(allowed, "ok-made-later") == code(allowed, "") == 0
-        if api == "IncrementalAlterConfigs":
-            assert code(allowed, denied, config_operation=1) == 0  # which removes the setting

@@ -5,10 +5,12 @@ import signal
 
 import psutil
 import pytest
+from confluent_kafka import ShareConsumer
 
 from tests.brokers.kafka.conftest import RULES, USERS
 from tests.brokers.kafka.followers import PROGRAMS, follower
-from tests.brokers.kafka.librdkafka import Numbered, consumer, take
+from tests.brokers.kafka.librdkafka import Numbered, consumer, settings, take
+from tests.brokers.kafka.share_requests import COPIES, configure, create_group
 from tests.brokers.kafka.wire import Wire, batch, fetching, producing
 from tests.support.gate import gate, serve, write_files
 from tests.support.launchers.kafka import kafka
@@ -17,8 +19,8 @@ from tests.support.processes import HOST, accepts, eventually, free_port
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    settings = {"min.insync.replicas": 2, "auto.leader.rebalance.enable": "false"}
-    with kafka(tmp_path_factory.mktemp("cluster"), nodes=3, settings=settings) as running:
+    more = {"min.insync.replicas": 2, "auto.leader.rebalance.enable": "false"}
+    with kafka(tmp_path_factory.mktemp("cluster"), nodes=3, settings=more) as running:
         yield running
 
 
@@ -126,6 +128,45 @@ def test_clients_follow_a_new_leader_to_its_port_at_mqgate(cluster, tmp_path):
         for answer in (fetched, *refusals):
             hints = [(each.node_id, each.host, each.port) for each in answer.node_endpoints]
             assert hints == [(2, HOST, first + 2)]
+
+
+def test_a_share_consumer_reads_from_several_brokers_and_follows_a_leader(cluster, tmp_path):
+    names, first = ("ok-queue-1", "ok-queue-2"), free_port(10)
+    replicated(cluster, names[0], [2, 3])
+    replicated(cluster, names[1], [3, 1])
+    with Wire(cluster.port) as wire:
+        eventually(lambda: not wire.ask("FindCoordinator", 3, key="ok-queue").error_code, 60)
+        coordinator = wire.ask("FindCoordinator", 3, key="ok-queue").port
+    with Wire(coordinator) as wire:
+        create_group(wire, "ok-queue", *names)
+    shape = behind(cluster.nodes[0], broker_ports=f"{first}-{first + 9}")
+    with gate(tmp_path, shape, USERS, RULES, workers=2) as running:
+        with ShareConsumer({**settings(running.port, "alice"), "group.id": "ok-queue"}) as reader:
+            reader.subscribe(list(names))
+            seen = set()
+
+            def round_trip(topic, leader, value):
+                def has_come():
+                    seen.update(each.value() for each in reader.poll(0.1))
+                    return value in seen
+
+                with Wire(first + leader, "alice") as wire:
+                    eventually(lambda: wire.produce(topic, value) == 0, 60)
+                eventually(has_come, 60)
+
+            round_trip(names[0], 2, b"first")
+            round_trip(names[1], 3, b"second")
+            hand_over(cluster, names[0], [3, 2])
+            round_trip(names[0], 3, b"third")
+            assert not dialled_directly(cluster)
+
+        # Only the coordinator can list the group's topics, whichever broker gets the change.
+        rules = [*RULES, {"users": "alice", "deny": "read", "topic": names[1]}]
+        for current, code in (rules, 29), (RULES, 0):
+            running.change(rules=current)
+            for node in cluster.nodes:
+                with Wire(first + node.id, "alice") as wire:
+                    assert configure(wire, "ok-queue", {COPIES: True}) == code
 
 
 def test_a_leader_stops_under_load_and_no_acknowledged_record_is_lost(cluster, tmp_path):

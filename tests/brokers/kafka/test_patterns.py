@@ -1,11 +1,14 @@
 """Subscriptions by a pattern that the client leaves to the broker."""
 
 import contextlib
+from types import SimpleNamespace
 
 import pytest
+import trio
 from confluent_kafka import Consumer
 
 from mqgate.brokers.kafka import group_tables, subscriptions
+from mqgate.brokers.kafka.protocol.checks import consumer_groups
 from mqgate.brokers.kafka.subscriptions import Subscription
 from tests.brokers.kafka.conftest import RULES, USERS, listener
 from tests.brokers.kafka.group_requests import Member, joining
@@ -204,7 +207,8 @@ def test_a_marker_holds_any_text_and_matches_no_topic(pattern):
     given = Subscription(("", "a b", r"\E|.*|\Q"), pattern)
     assert Subscription.from_broker(["matched"], given.marker()) == given
     literal = given.marker()[2:-2]
-    assert subscriptions.compile_pattern(given.marker())(["", "a", "no", literal]) == [literal]
+    matches = subscriptions.compile_pattern(given.marker())
+    assert list(filter(matches, ["", "a", "no", literal])) == [literal]
 
 
 class Scripted:
@@ -261,11 +265,57 @@ def test_the_broker_hears_of_a_subscription_only_when_it_changes():
 
 
 @pytest.mark.parametrize(
-    "pattern", ["(", "(?:[a-z]{1000}){1000}", "[a-z]{1000}" * 60, "a" * 32_500]
+    "pattern",
+    [
+        *("(", "(?:[a-z]{1000}){1000}", "[a-z]{1000}" * 60, "a" * 32_500),
+        *("a{0,1000}" * 24, "a?" * 15_000, r"\pL{0}" * 3000),  # each is slow to compile
+    ],
+    ids=lambda pattern: pattern[:20],
 )
 def test_a_bad_or_huge_pattern_does_not_reach_the_broker(pattern, capfd):
     assert Scripted(kafka_harness()).join(pattern)[1:] == (None, 128)
     assert not capfd.readouterr().err
+
+
+def test_a_list_of_hundreds_of_names_is_a_valid_pattern():
+    script = Scripted(kafka_harness())
+    script.topics = [f"ok-{number}-of-many-topics" for number in range(400)]
+    _, sent, _ = script.join("|".join(script.topics))
+    assert sent.subscribed_topic_names == sorted(script.topics)
+
+
+def test_a_costly_pattern_is_matched_in_turns_and_only_its_user_rests(monkeypatch):
+    harness = kafka_harness([{**RULES[0], "users": "*", "consumer_group": "*"}], users=USERS)
+    alice = Scripted(harness)
+    other = Scripted(harness, "nobody", alice.connection.cluster)
+    alice.topics, rests = ["ok-1", "ok-2", "ok-3"], []
+    clock = SimpleNamespace(thread_time=lambda: spent)
+
+    def compile_slowly(pattern):
+        def matches(name):
+            nonlocal spent
+            spent += 1 if pattern == "costly" else 0
+            return True
+
+        return matches
+
+    async def rest(seconds):
+        rests.append(seconds)
+
+    spent = 0
+    monkeypatch.setattr(consumer_groups, "time", clock)
+    monkeypatch.setattr(consumer_groups, "compile_pattern", compile_slowly)
+    monkeypatch.setattr(trio, "sleep", rest)
+    assert alice.join("costly")[1].subscribed_topic_names == alice.topics
+    assert other.join("cheap")[1].subscribed_topic_names == alice.topics
+    assert [bool(each) for each in rests] == [False, False, True, True, False, False]
+
+
+def test_a_client_that_sends_a_marker_gets_it_matched_like_any_pattern():
+    forged = Subscription(("no-1",), ".*").marker()
+    _, sent, _ = Scripted(kafka_harness()).join(forged)
+    assert sent.subscribed_topic_names == []
+    assert Subscription.from_broker([], sent.subscribed_topic_regex) == Subscription((), forged)
 
 
 def test_a_member_by_name_costs_one_look_up_on_a_new_connection():

@@ -16,6 +16,7 @@ from tests.brokers.kafka.harness import (
 from tests.brokers.kafka.test_logins import add_scram
 from tests.brokers.kafka.wire import Wire, batch, frame, producing
 from tests.support.gate import gate
+from tests.support.processes import eventually
 
 LIFETIME = 5
 ACCOUNT = {"address": "127.0.0.1:7001", "username": "mqgate", "password": "mqgate-pw"}
@@ -90,10 +91,8 @@ def test_a_broker_that_falls_behind_stores_a_whole_burst(broker, direct, topics,
         frame("Produce", 9, **producing(topics[0], acks=0, records=batch(value))) for value in sent
     ).replace(b"\0\4test", b"\0\4slow")
     way = {**upstream(broker), "mechanism": "SCRAM-SHA-512"}
-    with (
-        gate(tmp_path, listener(broker, upstream=way), USERS, RULES) as running,
-        Wire(running.port, "alice") as wire,
-    ):
-        wire.socket.sendall(burst)
-        wire.metadata()  # answered, or cut off, after the burst
+    with gate(tmp_path, listener(broker, upstream=way), USERS, RULES) as running:
+        with Wire(running.port, "alice") as wire:
+            wire.socket.sendall(burst)  # and it hangs up at once, as such a producer may
+        eventually(lambda: direct.read(topics[0])[-1:] == sent[-1:], 120)
     assert direct.read(topics[0]) == sent

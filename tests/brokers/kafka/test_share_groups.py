@@ -8,6 +8,7 @@ from confluent_kafka import ShareConsumer
 from tests.brokers.kafka.conftest import RULES, USERS, listener
 from tests.brokers.kafka.librdkafka import settings
 from tests.brokers.kafka.share_requests import (
+    DEAD_LETTERS,
     REJECT,
     SESSION_NOT_FOUND,
     Member,
@@ -173,7 +174,7 @@ def test_a_rejected_record_goes_only_where_the_rules_allow(changing_gate, direct
     changing_gate.change(rules=[*RULES, {"users": "alice", "allow": "write", "topic": "dlq.ok-*"}])
     with Wire(changing_gate.port, "alice") as wire:
         for name, code in ((allowed, 0), (denied, 29), (missing, 29)):
-            assert configure(wire, group, {"errors.deadletterqueue.topic.name": name}) == code
+            assert configure(wire, group, {DEAD_LETTERS: name}) == code
         alice = Member(wire, group)
         alice.acquire(topic_id)
         assert alice.acknowledge(topic_id, 0, REJECT) == 0

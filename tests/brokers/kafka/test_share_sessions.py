@@ -47,6 +47,8 @@ class Consumer(FilteredConnection):
             if header_of(sent).api == "Metadata":
                 known = [{"topic_id": key, "name": name} for key, name in NAMES.items()]
                 back += self.broker(answer_to(sent, topics=known))
+            elif header_of(sent).api == "DescribeConfigs":
+                back += self.broker(answer_to(sent, results=[{}]))
             else:
                 self.seen.append(decoded(sent))
                 back += self.broker(answer_to(sent, **fields))

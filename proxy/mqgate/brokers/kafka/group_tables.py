@@ -3,15 +3,20 @@
 The broker has all of it, so an entry that is forgotten only costs a look-up.
 """
 
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import trio
 
 from mqgate.brokers.kafka.subscriptions import Subscription
-from mqgate.caches import FairTable
-
-V = TypeVar("V")
+from mqgate.caches import FairTable, RecentDict
 
 MAX_TABLE_BYTES = 16 << 20  # in each of the tables, by estimate
 _BYTES_PER_ENTRY, _BYTES_PER_NAME = 512, 64  # besides their characters
+_MAX_MATCHING_USERS = 4096
+
+# An account, since the broker may hide things from some, and a group's id.
+GroupKey = tuple[str | None, str]
 
 
 def size_of(*names: str) -> int:
@@ -26,22 +31,6 @@ class MemberKey(NamedTuple):
     member: str
 
 
-class MemberTable(Generic[V]):
-    """An entry holds for the epoch that the broker last gave the member on that connection."""
-
-    def __init__(self) -> None:
-        self._entries = FairTable[MemberKey, tuple[int, V]](MAX_TABLE_BYTES)
-
-    def take(self, key: MemberKey, epoch: int) -> V | None:
-        """Removes the entry, which is remembered again if the heartbeat succeeds."""
-        entry = self._entries.pop(key)
-        return entry[1] if entry and entry[0] == epoch else None
-
-    def remember(self, key: MemberKey, epoch: int, value: V, user: str, size: int = 0) -> None:
-        """`size` is that of `value`."""
-        self._entries.remember(key, (epoch, value), user, size + size_of(*key))
-
-
 class Consumer(NamedTuple):
     """A member of a consumer group."""
 
@@ -49,6 +38,30 @@ class Consumer(NamedTuple):
     matched: int = 0  # a hash of the names that the broker was given for that
     inputs: tuple[int, int] = (0, 0)  # of the match: the rules' generation, and a `TopicList.hash`
     until: float = 0.0  # when to match again, even with the same inputs
+
+
+class ConsumerTable:
+    """An entry holds for the epoch that the broker last gave the member on that connection."""
+
+    def __init__(self) -> None:
+        self._entries = FairTable[MemberKey, tuple[int, Consumer]](MAX_TABLE_BYTES)
+
+    def take(self, key: MemberKey, epoch: int) -> Consumer | None:
+        """Removes the entry, which is remembered again if the heartbeat succeeds."""
+        entry = self._entries.pop(key)
+        return entry[1] if entry and entry[0] == epoch else None
+
+    def remember(self, key: MemberKey, epoch: int, member: Consumer, user: str) -> None:
+        names, pattern = member.subscription or Subscription()
+        self._entries.remember(key, (epoch, member), user, size_of(*key, pattern, *names))
+
+
+@dataclass(slots=True)
+class MatchingTurns:
+    """One user's work on patterns. It is done a piece at a time, on however many connections."""
+
+    lock: trio.Lock = field(default_factory=trio.Lock)
+    rest_until: float = 0.0
 
 
 class TopicList(NamedTuple):
@@ -67,13 +80,17 @@ class InternalTopic(NamedTuple):
 class Topology(NamedTuple):
     """Of a streams group."""
 
-    sources: frozenset[str] = frozenset()
-    internal: frozenset[InternalTopic] = frozenset()  # which the broker creates if they are missing
+    sources: frozenset[str]
+    internal: frozenset[InternalTopic]  # which the broker creates if they are missing
+    members: frozenset[str]
 
 
 class GroupTables:
     def __init__(self) -> None:
-        self.consumers = MemberTable[Consumer]()
-        self.topologies = MemberTable[Topology]()
+        self.consumers = ConsumerTable()
+        self.matching_turns = RecentDict[str, MatchingTurns](_MAX_MATCHING_USERS)
+        # Each of these two with the time until which to use it.
+        self.topologies = FairTable[GroupKey, tuple[Topology, float]](MAX_TABLE_BYTES)
+        self.dead_letter_topics = FairTable[GroupKey, tuple[str, float]](MAX_TABLE_BYTES)
         # All the cluster's topics, by account, since the broker may hide some.
         self.topic_lists = FairTable[str | None, TopicList](MAX_TABLE_BYTES)

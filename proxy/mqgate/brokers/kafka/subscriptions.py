@@ -11,12 +11,18 @@ That stands for the pattern `orders\..*` and the name `audit`. To the broker it 
 matches no topic because no name has a colon.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 MAX_MARKER_BYTES = 32_000  # the broker stores no string over 32,767
-MAX_PATTERN_STEPS = 50_000  # RE2's program size; about one for each character of a list of names
+# No other Python code runs while RE2 compiles, so these three keep that short.
+MAX_PATTERN_STEPS = 10_000  # RE2's program size; about one for each character of a list of names
+MAX_REPETITIONS = 10_000  # the sum of all counts, such as the 3 of `a{1,3}`
+MAX_UNICODE_CLASSES = 20  # such as `\pL`
+_BYTES_PER_STEP = 12  # of RE2's `max_mem`, at which it gives up
+_COUNT = re.compile(r"[{,]([0-9]{1,4}),?\}")
 _MARKER_START, _MARKER_END = r"\Qmqgate: ", r"\E"
 _UNESCAPED = "^$*+?|()[]{},:"
 
@@ -49,20 +55,23 @@ class Subscription(NamedTuple):
         return marker
 
 
-def compile_pattern(pattern: str) -> Callable[[list[str]], list[str]]:
-    r"""A function that picks the names which match whole, as in the broker's RE2/J.
+def compile_pattern(pattern: str) -> Callable[[str], bool]:
+    r"""A test of whether a whole name matches, as in the broker's RE2/J.
 
     RE2 has the same syntax, and also takes `\C` and a group's name twice. Raises `InvalidPattern`.
     """
     import re2
 
+    if sum(map(int, _COUNT.findall(pattern))) > MAX_REPETITIONS:
+        raise InvalidPattern(f"its counts add up to over {MAX_REPETITIONS}")
+    if pattern.lower().count(r"\p") > MAX_UNICODE_CLASSES:
+        raise InvalidPattern(f"it has over {MAX_UNICODE_CLASSES} Unicode classes")
     options = re2.Options()
+    options.max_mem = MAX_PATTERN_STEPS * _BYTES_PER_STEP
     options.log_errors, options.never_capture = False, True
     try:
         compiled = re2.compile(pattern.encode(), options)
     except re2.error as error:
         raise InvalidPattern(error.args[0].decode(errors="replace")) from None
-    re2.purge()  # its cache would keep 128 patterns, of up to 8 MiB each
-    if compiled.programsize > MAX_PATTERN_STEPS:
-        raise InvalidPattern(f"it compiles to over {MAX_PATTERN_STEPS} steps")
-    return lambda names: [name for name in names if compiled.fullmatch(name.encode())]
+    re2.purge()  # its cache would keep 128 patterns
+    return lambda name: compiled.fullmatch(name.encode()) is not None

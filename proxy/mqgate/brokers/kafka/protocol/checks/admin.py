@@ -6,7 +6,7 @@ from functools import partial
 
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
-from mqgate.brokers.kafka.protocol.checks import metadata
+from mqgate.brokers.kafka.protocol.checks import dead_letters, metadata
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes, resource_types
 from mqgate.wire.kafka.codec import Fields, Message
@@ -16,10 +16,6 @@ _ADDRESS_SETTINGS = re.compile(r"(.*\.)?(listeners|voters|servers|connect|host\.
 _SECURITY_SETTINGS = re.compile(
     r"\s*+(listener|advertised\.|ssl\.|sasl\.|security\.|principal\.|config\.providers|metric\.rep)"
 )
-# The only setting of a group or a topic that names another topic.
-_DEAD_LETTER_TOPIC = "errors.deadletterqueue.topic.name"
-_JAVA_BLANKS = "".join(map(chr, range(33)))  # which the broker trims from a setting
-_REMOVE_SETTING = 1  # as an operation of IncrementalAlterConfigs
 _FIRST_DELETE_BY_ID = 6
 _SET_ON_BROKER, _SET_ON_CLUSTER = 2, 3  # where a setting that was made at run time comes from
 
@@ -163,44 +159,20 @@ async def _changes_security(call: Call, resource: Message) -> bool:
     )
 
 
-async def _may_send_dead_letters(call: Call, resource: Message) -> bool:
-    """The broker checks no ACL when it writes to a share group's dead-letter topic, or makes it."""
-    if resource.resource_type != resource_types.GROUP:
-        return True
-    if not call.session.would_allow(permissions.group("alter-configs", resource.resource_name)):
-        return True  # the rules refuse it, with the group's error
-    for config in resource.configs:
-        await call.pace()
-        is_set = getattr(config, "config_operation", None) != _REMOVE_SETTING
-        if not (is_set and config.value and config.name.strip(_JAVA_BLANKS) == _DEAD_LETTER_TOPIC):
-            continue
-        name = config.value = config.value.strip(_JAVA_BLANKS)
-        if name and not call.allows(permissions.topic("write", name)):
-            return False
-        is_missing = name and await metadata.missing_topics(call, [name])
-        if is_missing and not call.allows(permissions.topic("create", name)):
-            return False
-    return True
-
-
-def _dead_letters_denied(resource: Message) -> Fields:
-    reason = "A dead-letter topic needs the right to write to it, and to create it if missing."
-    return {**_settings_denied(resource), "error_code": codes.TOPIC_DENIED, "error_message": reason}
-
-
 async def alter_configs(call: Call, request: Message) -> Message:
     """AlterConfigs and IncrementalAlterConfigs."""
     harmless: list[Message] = []
     forbidden: list[Message] = []
-    with_denied_topic: list[Message] = []
+    with_denied_topic: list[Fields] = []
     for resource in request.resources:
         await call.pace()
         if await _changes_security(call, resource):
             forbidden.append(resource)
-        elif await _may_send_dead_letters(call, resource):
-            harmless.append(resource)
+        elif cause := await dead_letters.settings_refusal(call, resource):
+            error = {"error_code": codes.TOPIC_DENIED, "error_message": cause}
+            with_denied_topic.append({**_settings_denied(resource), **error})
         else:
-            with_denied_topic.append(resource)
+            harmless.append(resource)
     if forbidden:
         reason = "a broker's listeners and logins are not changed through mqgate"
         call.session.forbid(reason, permissions.cluster("alter-configs"))
@@ -210,5 +182,5 @@ async def alter_configs(call: Call, request: Message) -> Message:
         arrays = ("resources", "responses")
         needs = _settings_need("alter-configs")
         response = await call.serve_part(request, arrays, needs, _settings_denied, "alter")
-    await call.refuse(response, "responses", with_denied_topic, _dead_letters_denied)
+    await call.refuse(response, "responses", with_denied_topic, dict)
     return await call.refuse(response, "responses", forbidden, _settings_denied)

@@ -3,16 +3,22 @@
 In a heartbeat, null names or a null pattern mean that these have not changed.
 """
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeVar
+
+import trio
 
 from mqgate.brokers.kafka import permissions
-from mqgate.brokers.kafka.group_tables import Consumer, TopicList, size_of
+from mqgate.brokers.kafka.group_tables import Consumer, MatchingTurns, MemberKey, TopicList, size_of
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.brokers.kafka.protocol.checks import groups
 from mqgate.brokers.kafka.subscriptions import InvalidPattern, Subscription, compile_pattern
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Message
+
+T = TypeVar("T")
 
 _FIRST_WITH_PATTERNS = 1
 # A list of the cluster's topics is used for a second, and one more for each thousand topics, up
@@ -20,7 +26,9 @@ _FIRST_WITH_PATTERNS = 1
 _TOPICS_PER_SECOND, _MAX_LIST_SECONDS = 1000, 10.0
 # As at Kafka. A denial can pass with no reload, if the rules had run out of time.
 _MATCH_SECONDS = 600.0
-_NAMES_PER_TURN = 200  # on the thread that all users share
+_TURN_SECONDS = 0.005  # of matching, on the thread that all users share
+# After a turn that took longer, as only a contrived pattern's does, its user rests many times that.
+_LONG_TURN_SECONDS, _REST_FACTOR = 0.02, 10
 _COORDINATOR_ERRORS = (
     codes.COORDINATOR_LOADING,
     codes.COORDINATOR_NOT_AVAILABLE,
@@ -33,13 +41,17 @@ class _TryAgain(Exception):
     """With an error code after which a client sends its whole subscription."""
 
 
+def _key(call: Call, heartbeat: Message) -> MemberKey:
+    return MemberKey(call.session.id, heartbeat.group_id, heartbeat.member_id)
+
+
 async def heartbeat(call: Call, request: Message) -> Message:
     if not call.session.allows(permissions.group("read", request.group_id)):
         return call.answer(error_code=codes.GROUP_DENIED)
     _, denied = await call.split(request.subscribed_topic_names or (), _describes)
     if denied:
         return call.answer(error_code=codes.TOPIC_DENIED)
-    key, table = groups.member_key(call, request), call.cluster.groups.consumers
+    key, table = _key(call, request), call.cluster.groups.consumers
     known = table.take(key, request.member_epoch)
     if request.member_epoch < groups.JOINING or call.version < _FIRST_WITH_PATTERNS:
         request.subscribed_topic_regex = None
@@ -52,9 +64,7 @@ async def heartbeat(call: Call, request: Message) -> Message:
     except _TryAgain as error:
         return call.answer(error_code=error.args[0])
     if not response.error_code:
-        names, pattern = member.subscription or Subscription()
-        size = size_of(pattern, *names)
-        table.remember(key, response.member_epoch, member, call.session.user, size)
+        table.remember(key, response.member_epoch, member, call.session.user)
     return response
 
 
@@ -111,7 +121,7 @@ async def _ask_subscription(call: Call, request: Message) -> Subscription:
         if group.error_code == codes.TOPIC_DENIED and is_bare:
             # Another member has a topic that this account may not describe. The client is asked
             # instead, once: the entry lets its next heartbeat through, whatever that holds.
-            key, user = groups.member_key(call, request), call.session.user
+            key, user = _key(call, request), call.session.user
             call.cluster.groups.consumers.remember(key, request.member_epoch, Consumer(), user)
             raise _TryAgain(codes.COORDINATOR_NOT_AVAILABLE)
         for member in group.members:
@@ -168,18 +178,49 @@ def _next_list(old: TopicList | None, metadata: Message, until: float) -> TopicL
 
 
 async def _matching(call: Call, pattern: str, topics: tuple[str, ...]) -> list[str]:
-    pick = await call.in_thread(compile_pattern, pattern)
+    matches = await _in_turn(call, partial(compile_pattern, pattern))
     # The rules come first, so that not even the time of a match depends on a hidden name.
     shown = []
     for name in topics:
         await call.pace()
         if call.session.would_allow(_describes(name)):
             shown.append(name)
-    names = []
-    for start in range(0, len(shown), _NAMES_PER_TURN):
-        names += await call.in_thread(pick, shown[start : start + _NAMES_PER_TURN])
+    names: list[str] = []
+    shown.reverse()
+    while shown:
+        names += await _in_turn(call, partial(_take_matches, matches, shown))
     call.note_size(0, len(names))
     return await call.visible(names, _describes)  # which records them, for `learn`
+
+
+def _take_matches(matches: Callable[[str], bool], names: list[str]) -> list[str]:
+    """Take names off the end of the list for one turn. Returns those that match."""
+    found, end = [], time.thread_time() + _TURN_SECONDS
+    while names and time.thread_time() < end:
+        if matches(name := names.pop()):
+            found.append(name)
+    return found
+
+
+async def _in_turn(call: Call, work: Callable[[], T]) -> T:
+    """Run `work` on the shared thread, so that a costly pattern delays only its own user."""
+    table, user = call.cluster.groups.matching_turns, call.session.user
+    turns, now = table.remember(user, table.get(user) or MatchingTurns()), call.session.now
+
+    def timed() -> T:
+        began = time.thread_time()
+        try:
+            return work()
+        finally:
+            if (spent := time.thread_time() - began) > _LONG_TURN_SECONDS:
+                turns.rest_until = now() + _REST_FACTOR * spent
+
+    async def run() -> T:
+        async with turns.lock:
+            await trio.sleep(max(turns.rest_until - now(), 0))
+            return await call.broker.in_thread(timed)
+
+    return await call.wait(run)
 
 
 def _assigned_topics(group: Message) -> Iterator[str]:

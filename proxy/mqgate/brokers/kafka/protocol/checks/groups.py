@@ -4,17 +4,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from mqgate.brokers.kafka import permissions
-from mqgate.brokers.kafka.group_tables import MemberKey
 from mqgate.brokers.kafka.protocol.call import Call
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Message
 
 JOINING = 0  # as a member's epoch, outside the classic protocol. One below it leaves the group.
 _FIRST_JOIN_WITH_NULL_PROTOCOL = 7
-
-
-def member_key(call: Call, heartbeat: Message) -> MemberKey:
-    return MemberKey(call.session.id, heartbeat.group_id, heartbeat.member_id)
 
 
 async def as_member(call: Call, request: Message) -> Message:

@@ -4,7 +4,7 @@ from functools import partial
 
 from mqgate.brokers.kafka import permissions
 from mqgate.brokers.kafka.protocol.call import Call
-from mqgate.brokers.kafka.protocol.checks import groups, member_ids
+from mqgate.brokers.kafka.protocol.checks import dead_letters, groups, member_ids
 from mqgate.policy import Request
 from mqgate.wire.kafka import codes
 from mqgate.wire.kafka.codec import Fields, Message
@@ -13,11 +13,19 @@ _GROUP_DENIED = {"error_code": codes.GROUP_DENIED, "error_message": codes.DENIED
 _TOPIC_DENIED = {"error_code": codes.TOPIC_DENIED, "error_message": codes.DENIED_MESSAGE}
 
 
-def refuse_member(call: Call, request: Message) -> Message | None:
+async def refuse_member(call: Call, request: Message) -> Message | None:
     """The answer to a member's request, if its group or its id rules it out."""
     if request.group_id is None:
         return call.answer(error_code=codes.INVALID_REQUEST, error_message="There is no group id.")
-    if not call.session.allows(permissions.group("read", request.group_id)):
+    membership = permissions.group("read", request.group_id)
+    # This may wait, so the group's own check comes after it.
+    if call.session.would_allow(membership) and (
+        cause := await dead_letters.member_refusal(call, request.group_id)
+    ):
+        if (share := call.state.share_session) and share.group == request.group_id:
+            call.close_reason = cause  # and so the broker releases the session's records
+        return call.answer(error_code=codes.GROUP_DENIED, error_message=cause)
+    if not call.session.allows(membership):
         return call.answer(**_GROUP_DENIED)
     if not member_ids.is_valid(request.member_id):
         cause = f"A member id has 1 to {member_ids.MAX_LENGTH} characters."
@@ -26,7 +34,7 @@ def refuse_member(call: Call, request: Message) -> Message | None:
 
 
 async def heartbeat(call: Call, request: Message) -> Message:
-    if refusal := refuse_member(call, request):
+    if refusal := await refuse_member(call, request):
         return refusal
     names = request.subscribed_topic_names or ()
     _, denied = await call.split(names, partial(permissions.topic, "describe"))

@@ -75,7 +75,7 @@ def _note_outcome(
 
 
 async def fetch(call: Call, request: Message) -> Outcome:
-    if refusal := refuse_member(call, request):
+    if refusal := await refuse_member(call, request):
         return refusal
     epoch = request.share_session_epoch
     acknowledges = any(
@@ -174,7 +174,7 @@ def _write_refusals(
 
 
 async def acknowledge(call: Call, request: Message) -> Message:
-    if answer := refuse_member(call, request):
+    if answer := await refuse_member(call, request):
         return answer
     epoch = request.share_session_epoch
     share = codes.INVALID_SHARE_SESSION_EPOCH if epoch == OPEN else _continue(call, request)

@@ -24,6 +24,7 @@ _VALID_NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
 _MISSING_INTERNAL_TOPICS = 3  # as a status in a heartbeat's response
 _NO_TOPOLOGY = (codes.NONE, codes.INVALID_GROUP_ID, codes.UNKNOWN_GROUP)
 _MAX_NAMES_IN_ERROR = 10
+_TOPOLOGY_SECONDS = 5.0  # a group can be deleted, and made again with another one
 _RETRY_SECONDS = 0.5  # a client that is joining asks again at once, so the answer is delayed
 _describes = partial(permissions.topic, "describe")
 
@@ -44,15 +45,23 @@ def _all_topics(message: Message) -> Iterator[str]:
         yield from (topic.name for topic in _internal_topics(part))
 
 
-def _topology_of(*messages: Message) -> Topology:
-    parts = [part for message in messages for part in _subtopologies(message)]
+def _topology_of(group: Message, request: Message) -> Topology:
+    """With the request's topics too: the broker takes those only if the group has none."""
+    parts = [*_subtopologies(group), *_subtopologies(request)]
+    sources = frozenset(name for part in parts for name in part.source_topics)
     internal = (
         InternalTopic(topic.name, tuple(sorted(each.name for each in topic.configs)))
         for part in parts
         for topic in _internal_topics(part)
+        # A table's source can be its changelog. The broker waits for that one.
+        if topic.name not in part.source_topics
     )
-    sources = (name for part in parts for name in part.source_topics)
-    return Topology(frozenset(sources), frozenset(internal))
+    members = frozenset(member.member_id for member in group.members)
+    return Topology(sources, frozenset(internal), members)
+
+
+def _names(topology: Topology) -> list[str]:
+    return list({*topology.sources, *(topic.name for topic in topology.internal)})
 
 
 def _listed(names: list[str]) -> str:
@@ -90,36 +99,47 @@ async def heartbeat(call: Call, request: Message) -> Message:
         return call.answer(error_code=codes.GROUP_DENIED)
     if refusal := await _topology_refusal(call, request):
         return refusal
-    key, table = groups.member_key(call, request), call.cluster.groups.topologies
-    topology = table.take(key, request.member_epoch)
     if request.member_epoch < groups.JOINING:
         return await call.forward(request)  # leaving creates nothing
-    if topology is None or request.topology:
-        described = await call.ask("StreamsGroupDescribe", 0, group_ids=[request.group_id])
-        if len(described.groups) != 1:
-            raise ProtocolError("the broker sent a malformed StreamsGroupDescribe response")
-        [group] = described.groups
-        if group.error_code not in _NO_TOPOLOGY:
-            return call.answer(error_code=group.error_code, error_message=group.error_message)
-        topology = await call.compute(_topology_of, group, request)
-    response = await _forward_if_may_create(call, request, topology)
-    if not (response.error_code or request.topology):  # the broker may have ignored the request's
+    topology = await _find_topology(call, request)
+    if not isinstance(topology, Topology):
+        return topology
+    missing = await metadata.missing_topics(call, _names(topology)) if topology.internal else set()
+    if refusal := await _member_refusal(call, topology, missing):
+        if request.member_epoch != groups.JOINING and request.member_id not in topology.members:
+            return call.answer(error_code=codes.UNKNOWN_MEMBER)
+        return refusal
+    return await _forward_and_log(call, request, topology, missing)
+
+
+async def _find_topology(call: Call, request: Message) -> Topology | Message:
+    """Or else the answer, if the broker will not tell it."""
+    table, key = call.cluster.groups.topologies, (call.state.own_account, request.group_id)
+    now = call.session.now()
+    if request.topology:
+        table.pop(key)
+    elif (known := table.get(key)) and now < known[1] and request.member_id in known[0].members:
+        return known[0]
+    described = await call.ask("StreamsGroupDescribe", 0, group_ids=[request.group_id])
+    if len(described.groups) != 1:
+        raise ProtocolError("the broker sent a malformed StreamsGroupDescribe response")
+    [group] = described.groups
+    if group.error_code not in _NO_TOPOLOGY:
+        return call.answer(error_code=group.error_code, error_message=group.error_message)
+    topology = await call.compute(_topology_of, group, request)
+    if not request.topology:
         words = (word for name, settings in topology.internal for word in (name, *settings))
-        size = size_of(*topology.sources, *words)
-        table.remember(key, response.member_epoch, topology, call.session.user, size)
-    return response
+        size = size_of(request.group_id, *topology.sources, *topology.members, *words)
+        table.remember(key, (topology, now + _TOPOLOGY_SECONDS), call.session.user, size)
+    return topology
 
 
 def _creates(topic: InternalTopic) -> Request:
     return permissions.topic("create", topic.name)
 
 
-async def _forward_if_may_create(call: Call, request: Message, topology: Topology) -> Message:
-    if not topology.internal:
-        return await call.forward(request)
-    names = {*topology.sources, *(topic.name for topic in topology.internal)}
-    missing = await metadata.missing_topics(call, list(names))
-    new, denied = await call.split((it for it in topology.internal if it.name in missing), _creates)
+async def _member_refusal(call: Call, topology: Topology, missing: set[str]) -> Message | None:
+    _, denied = await call.split((it for it in topology.internal if it.name in missing), _creates)
     if denied:
         # At Kafka the member would wait in the group until somebody else creates them. With this
         # error it waits outside, and logs the message.
@@ -128,20 +148,32 @@ async def _forward_if_may_create(call: Call, request: Message, topology: Topolog
         message = f"Internal topics are missing. Unauthorized to CREATE on topics {listed}."
         await call.wait(partial(trio.sleep, _RETRY_SECONDS))
         return call.answer(error_code=codes.COORDINATOR_LOADING, error_message=message)
+    # The broker's answers name the topics of the group's topology, which may not be the member's.
+    _, hidden = await call.split(_names(topology), _describes)
+    if hidden:
+        return call.answer(error_code=codes.TOPIC_DENIED)
+    return None
+
+
+async def _forward_and_log(
+    call: Call, request: Message, topology: Topology, missing: set[str]
+) -> Message:
     # The broker creates nothing while a source is missing, unless that has come just now.
-    if has_sources := missing.isdisjoint(topology.sources):
-        await _log_creations(call, new)
+    logged = missing if missing.isdisjoint(topology.sources) else set()
+    await _log_creations(call, topology, logged)
     response = await call.forward(request)
-    statuses = {status.code for status in response.status or ()}
-    if not has_sources and _MISSING_INTERNAL_TOPICS in statuses:
-        await _log_creations(call, new)
+    for status in response.status or ():
+        if status.code == _MISSING_INTERNAL_TOPICS:  # also any that has been deleted just now
+            named = set(re.split(r"[\s,;]+", status.detail))
+            await _log_creations(call, topology, (missing | named) - logged)
     return response
 
 
-async def _log_creations(call: Call, topics: list[InternalTopic]) -> None:
-    for topic in topics:
+async def _log_creations(call: Call, topology: Topology, names: set[str]) -> None:
+    for topic in topology.internal:
         await call.pace()
-        call.session.changed(_creates(topic), "create", topic.settings)
+        if topic.name in names:
+            call.session.changed(_creates(topic), "create", topic.settings)
 
 
 async def describe(call: Call, request: Message) -> Message:
