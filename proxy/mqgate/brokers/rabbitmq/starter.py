@@ -45,7 +45,7 @@ MQTT_SETTINGS = """\
     # websocket: true
 """
 STOMP_SETTINGS = """\
-    # The broker's stomp.default_vhost and stomp.default_topic_exchange.
-    # options: {default_vhost: /, default_topic_exchange: amq.topic}
+    # The broker's stomp.default_vhost.
+    # options: {default_vhost: /}
     # websocket: true
 """

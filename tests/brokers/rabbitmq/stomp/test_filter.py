@@ -150,7 +150,16 @@ def test_a_malformed_frame_is_told_its_cause(connection, data, cause):
     assert cause.encode() in connection.to_client()
 
 
-def test_a_topic_is_on_the_exchange_that_the_options_name():
+@pytest.mark.parametrize("name", ["correlation-id", "reply-to", "content-type", "type", None])
+def test_a_property_that_amqp_cannot_hold_is_refused(connection, name):
+    def message(size):
+        return send("mine", **{name: "x" * size} if name else {"x" * size: "1"}, other="x" * 999)
+
+    assert connection.client(message(255) * 2) == message(255) * 2
+    assert "over 255 bytes" in connection.last_error(connection.client(message(256)))
+
+
+def test_without_a_trial_a_topic_is_on_the_exchange_that_the_options_name():
     harness = stomp_harness(options={"default_topic_exchange": "mine"})
     connection = OpenConnection(harness.session())
     for data in (send("/topic/any"), send("/exchange/amq.topic/any")):

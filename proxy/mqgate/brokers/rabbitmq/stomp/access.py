@@ -6,7 +6,7 @@ from functools import partial
 
 from mqgate.brokers.rabbitmq import addresses
 from mqgate.brokers.rabbitmq.addresses import Address, BadAddress, Form
-from mqgate.brokers.rabbitmq.bindings import Bindings, EdgeWalk
+from mqgate.brokers.rabbitmq.bindings import Bindings, EdgeWalk, LookUpNeeded
 from mqgate.brokers.rabbitmq.permissions import (
     GENERATED_PREFIX,
     PATTERN_SUFFIX,
@@ -26,6 +26,7 @@ from mqgate.caches import BoundedSet
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
 from mqgate.runtime.time_slice import TimeSlice
+from mqgate.wire.amqp091.frames import MAX_SHORT_BYTES
 from mqgate.wire.stomp.frames import Headers
 
 QUEUE_NAME = b"x-queue-name"
@@ -47,6 +48,18 @@ _SETTINGS = (
     b"x-stream-filter-size-bytes",
     b"x-stream-max-segment-size-bytes",
 )
+# The headers that become a message's properties of at most 255 bytes.
+SHORT_PROPERTIES = (
+    b"amqp-message-id",
+    b"app-id",
+    b"content-encoding",
+    b"content-type",
+    b"correlation-id",
+    b"expiration",
+    b"reply-to",
+    b"type",
+    b"user-id",
+)
 _TRUE = (b"true", b"True")
 _REMEMBERED_DECLARES = 256
 
@@ -59,6 +72,10 @@ class Subscription:
     may_hold_messages: bool  # unacknowledged ones, which stay with the connection until it ends
     # Its binding, if that is allowed only because the exchange is of this type.
     unverified: tuple[Edge, ExchangeType] | None = None
+
+
+class TopicExchangeNeeded(LookUpNeeded):
+    """Ask again after setting `Access.topic_exchange`."""
 
 
 def is_durable(headers: Headers) -> bool:
@@ -84,6 +101,7 @@ class Access:
         # The destinations whose queue has been logged. The broker declares each only once.
         self._declared = BoundedSet[bytes](_REMEMBERED_DECLARES)
         self.has_reply_queue = False
+        self.topic_exchange: bytes | None = None  # the broker's, once it is known
         # What look-ups have found for the frame that is being authorized.
         self.found_types: dict[bytes, ExchangeType] = {}
         self.looked_for_queue = False
@@ -94,7 +112,9 @@ class Access:
             raise BadAddress("a /temp-queue/ can only be a reply-to")
         exchange = address.exchange
         if exchange == addresses.TOPIC_EXCHANGE:  # also where it is spelt out
-            exchange = self._session.listener.options.default_topic_exchange.encode()
+            if self.topic_exchange is None:
+                raise TopicExchangeNeeded(exchange)
+            exchange = self.topic_exchange
         return Address(address.form, exchange, address.key or b"")
 
     def send(self, headers: Headers) -> Address:
@@ -103,6 +123,7 @@ class Access:
         if b"CC" in headers or b"BCC" in headers:
             self._session.forbid("a STOMP message cannot have a CC or BCC header")
             raise PreconditionFailed("invalid message: CC and BCC must be arrays")
+        _check_lengths(headers)
         self.publish(address.exchange, key)
         if b"user-id" in headers:
             self.permissions.authorize_user_id(headers[b"user-id"])
@@ -246,6 +267,15 @@ class Access:
 
     def dispose(self) -> None:
         del self.permissions, self.bindings
+
+
+def _check_lengths(headers: Headers) -> None:
+    """RabbitMQ 3 stores a longer one, and then drops each AMQP client that it delivers it to."""
+    short = (*headers, *(headers.get(name, b"") for name in SHORT_PROPERTIES))
+    if max(map(len, short)) > MAX_SHORT_BYTES:
+        raise PreconditionFailed(
+            f"invalid message: a property or a header's name is over {MAX_SHORT_BYTES} bytes"
+        )
 
 
 def _settings(headers: Headers) -> list[str]:

@@ -1,7 +1,7 @@
-"""Has a frame wait while mqgate finds out an exchange's type, or whether a queue exists.
+"""Has a frame wait while mqgate asks the broker what the verdict depends on.
 
-STOMP cannot ask, so an AMQP listener of the same broker does. Without one, the answer is the one
-that allows least.
+STOMP cannot ask for an exchange's type, or whether a queue exists, so an AMQP listener of the same
+broker does. Without one, the answer is the one that allows least.
 """
 
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,7 @@ from mqgate.brokers.rabbitmq.amqp.look_ups import CHANNEL, LookUps
 from mqgate.brokers.rabbitmq.bindings import LookUpNeeded, TypeNeeded
 from mqgate.brokers.rabbitmq.permissions import AccessRefused, ExchangeType, as_text
 from mqgate.brokers.rabbitmq.stomp import dialect
-from mqgate.brokers.rabbitmq.stomp.access import Access
+from mqgate.brokers.rabbitmq.stomp.access import Access, TopicExchangeNeeded
 from mqgate.brokers.rabbitmq.stomp.farewell import AT_ONCE, Farewell
 from mqgate.brokers.rabbitmq.stomp.receipts import Receipts
 from mqgate.brokers.rabbitmq.topology import QUEUE, Edge
@@ -25,6 +25,7 @@ from mqgate.wire.amqp091 import frames
 from mqgate.wire.amqp091.frames import Method
 
 T = TypeVar("T")
+FindTopicExchange = Callable[[], Awaitable[bytes]]
 
 # How long the second look at a type waits for the binding, which a client can delay by not reading.
 _BIND_SECONDS = 1.0
@@ -38,6 +39,7 @@ class BrokerChecks:
         receipts: Receipts,
         farewell: Farewell,
         look_ups: LookUps | None,
+        find_topic_exchange: FindTopicExchange | None,
     ) -> None:
         self._filter = filter
         self._access = access
@@ -45,10 +47,15 @@ class BrokerChecks:
         self._farewell = farewell
         self._look_ups = look_ups
         self._vhost = access.permissions.vhost
+        self._find_topic_exchange = find_topic_exchange
 
     def look_up(self, needed: LookUpNeeded) -> Steps[None]:
         """Notes the answer in `Access`, for the frame that is being authorized."""
         access, name = self._access, needed.name
+        if isinstance(needed, TopicExchangeNeeded):
+            assert self._find_topic_exchange
+            access.topic_exchange = yield from self._ask(self._find_topic_exchange)
+            return
         if isinstance(needed, TypeNeeded):
             access.found_types[name] = yield from self.find_type(name)
             return

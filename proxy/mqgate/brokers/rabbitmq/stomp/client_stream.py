@@ -11,6 +11,7 @@ from collections.abc import Callable
 from mqgate.brokers.rabbitmq.addresses import BadAddress
 from mqgate.brokers.rabbitmq.permissions import Refusal
 from mqgate.brokers.rabbitmq.stomp import dialect
+from mqgate.brokers.rabbitmq.stomp.access import SHORT_PROPERTIES
 from mqgate.brokers.rabbitmq.stomp.commands import Commands
 from mqgate.brokers.rabbitmq.stomp.receipts import Receipts
 from mqgate.brokers.rabbitmq.stomp.verdicts import SendVerdicts
@@ -23,6 +24,7 @@ from mqgate.protocols.stomp.client_frames import (
 )
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import Filter
+from mqgate.wire.amqp091.frames import MAX_SHORT_BYTES
 from mqgate.wire.stomp.frames import (
     HEAD_END,
     MAX_HEAD_BYTES,
@@ -35,7 +37,7 @@ from mqgate.wire.stomp.frames import (
 _LINE_FEED, _START_OF_SEND = b"\nS"
 _NOISE = re.compile(rb"[\r\n\0]+").match  # the broker skips it between frames
 
-_NAME = rb"[^\n\r\\\0:]++:"
+_NAME = rb"[^\n\r\\\0:]{1,%d}+:" % MAX_SHORT_BYTES
 _VALUE = rb"[^\n\r\\\0]*+(?:\\[cnr\\][^\n\r\\\0]*+)*"
 # In a plain SEND, each of these is a group, and comes at most once. The first four are a `SendKey`.
 _READ = (b"destination", b"user-id", b"reply-to", b"transaction", b"content-length", b"receipt")
@@ -44,9 +46,10 @@ _ONCE = b"|".join(
     rb"%b:(?(%d)(?!))(%b)" % (name, group, rb"\d{1,10}" if name == b"content-length" else _VALUE)
     for group, name in enumerate(_READ, start=1)
 )
+_TOO_LONG = rb"(?:%b):[^\n]{%d}" % (b"|".join(SHORT_PROPERTIES), MAX_SHORT_BYTES + 1)
 _PLAIN_SEND = re.compile(
-    rb"SEND\n(?:(?:%b|(?!(?:%b):)%b%b)\n){1,%d}\n"
-    % (_ONCE, b"|".join(_READ + _NEVER_PLAIN), _NAME, _VALUE, MAX_HEADERS)
+    rb"SEND\n(?:(?!%b)(?:%b|(?!(?:%b):)%b%b)\n){1,%d}\n"
+    % (_TOO_LONG, _ONCE, b"|".join(_READ + _NEVER_PLAIN), _NAME, _VALUE, MAX_HEADERS)
 ).match
 # No rule bears on these.
 _PLAIN_ACK = re.compile(

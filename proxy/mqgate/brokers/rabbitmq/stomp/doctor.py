@@ -7,6 +7,7 @@ from mqgate.brokers.rabbitmq.amqp.upstream import has_one_account, has_service_a
 from mqgate.brokers.rabbitmq.doctor import names_every_vhost, of_login_settings
 from mqgate.brokers.rabbitmq.stomp import upstream
 from mqgate.brokers.rabbitmq.stomp.sibling import Sibling
+from mqgate.brokers.rabbitmq.stomp.topic_exchange import makes_trial
 from mqgate.brokers.rabbitmq.vhosts import MAX_PROBED_VHOSTS, listener_allows, vhosts_of
 from mqgate.errors import BrokerUnavailable, WrongBroker
 from mqgate.policy import Rule
@@ -54,10 +55,11 @@ async def examine(context: ListenerContext, sibling: Sibling) -> list[Finding]:
     except WrongBroker as error:
         remedy = "point upstream.address at RabbitMQ, or correct broker_type"
         return [Finding("problem", str(error), remedy)]
-    exchange = listener.options.default_topic_exchange
-    text = f"/topic/ is checked as {exchange}, and STOMP does not tell the broker's own setting"
-    remedy = "if the broker sets stomp.default_topic_exchange, repeat it in the listener's options"
-    findings += [Finding("warning", text, remedy), *await _examine_sibling(context, sibling)]
+    if not makes_trial(listener):
+        text = f"/topic/ is checked as {listener.options.default_topic_exchange}, with no trial"
+        remedy = "if the broker sets stomp.default_topic_exchange, repeat it in the options"
+        findings.append(Finding("warning", text, remedy))
+    findings += await _examine_sibling(context, sibling)
     return list(dict.fromkeys(findings))
 
 

@@ -9,7 +9,7 @@ from mqgate.brokers.rabbitmq.permissions import Refusal, as_text
 from mqgate.brokers.rabbitmq.state import RabbitMq
 from mqgate.brokers.rabbitmq.stomp import dialect
 from mqgate.brokers.rabbitmq.stomp.access import Access
-from mqgate.brokers.rabbitmq.stomp.broker_checks import BrokerChecks
+from mqgate.brokers.rabbitmq.stomp.broker_checks import BrokerChecks, FindTopicExchange
 from mqgate.brokers.rabbitmq.stomp.client_stream import ClientStream
 from mqgate.brokers.rabbitmq.stomp.commands import Commands
 from mqgate.brokers.rabbitmq.stomp.farewell import AFTER_REFUSAL, AT_ONCE, Farewell, Patience
@@ -42,6 +42,7 @@ class StompFilter(Filter):
         terms: Headers,
         broker: RabbitMq,
         look_ups: LookUps | None,
+        find_topic_exchange: FindTopicExchange | None = None,
     ) -> None:
         """`terms` are the version and heart-beats of the CONNECT."""
         super().__init__(session)
@@ -49,9 +50,11 @@ class StompFilter(Filter):
         self._access = access = Access(
             session, self.time_slice, vhost, broker, subscriptions.queues
         )
+        if find_topic_exchange is None:
+            access.topic_exchange = session.listener.options.default_topic_exchange.encode()
         self._receipts = receipts = Receipts(self.client_buffer)
         self._farewell = farewell = Farewell(self, receipts)
-        self._checks = BrokerChecks(self, access, receipts, farewell, look_ups)
+        self._checks = BrokerChecks(self, access, receipts, farewell, look_ups, find_topic_exchange)
         self._commands = Commands(access, subscriptions, receipts, self._checks)
         refuse = partial(farewell.start, patience=AFTER_REFUSAL)
         version = connect.version_of(terms)

@@ -1,6 +1,9 @@
 """A STOMP listener in front of RabbitMQ."""
 
 import contextlib
+from functools import partial
+
+import trio
 
 from mqgate.brokers.rabbitmq import explain
 from mqgate.brokers.rabbitmq.amqp.upstream import AccountRefused
@@ -10,6 +13,7 @@ from mqgate.brokers.rabbitmq.stomp import doctor, upstream
 from mqgate.brokers.rabbitmq.stomp.filter import StompFilter
 from mqgate.brokers.rabbitmq.stomp.handshake import Handshake
 from mqgate.brokers.rabbitmq.stomp.sibling import Sibling
+from mqgate.brokers.rabbitmq.stomp.topic_exchange import TopicExchanges, makes_trial
 from mqgate.brokers.rabbitmq.vhosts import MAX_PROBED_VHOSTS
 from mqgate.errors import BrokerUnavailable, WrongLogin
 from mqgate.policy import Request, Rule
@@ -27,6 +31,7 @@ class StompFrontend(Frontend):
         super().__init__(context, brokers)
         self._broker = brokers.attach(RabbitMq, context)
         self._sibling = Sibling(context, brokers.attach(AmqpListeners, context))
+        self._topic_exchanges = TopicExchanges(context)
 
     async def handshake(self, session: Session, client: Stream) -> tuple[Filter, Stream]:
         stream, vhost, terms, answer = await Handshake(session, client).run()
@@ -35,7 +40,14 @@ class StompFrontend(Frontend):
         if answer:
             await client.send_all(answer)
         broker, look_ups = (sibling.broker, sibling.look_ups) if sibling else (self._broker, None)
-        return StompFilter(session, vhost, terms, broker, look_ups), stream
+        address, find = stream.dialled and stream.dialled[0], None
+        if makes_trial(session.listener):
+            find = partial(self._topic_exchanges.find, session.account, vhost, address)
+        return StompFilter(session, vhost, terms, broker, look_ups, find), stream
+
+    async def run(self) -> None:
+        with contextlib.closing(self._topic_exchanges):
+            await trio.sleep_forever()
 
     async def probe(self) -> None:
         await doctor.probe(self.context)

@@ -1,4 +1,4 @@
-"""A listener's `options`: the settings of the broker's plug-in that STOMP cannot ask for."""
+"""A listener's `options`: what mqgate must know of the broker's plug-in."""
 
 from typing import Annotated
 
@@ -17,6 +17,9 @@ class RabbitMqStompOptions(Model):
     default_vhost: Annotated[Text, AfterValidator(_name)] = Field(
         "/", description="The vhost of a client that sends no `host` header."
     )
+    find_topic_exchange: bool = Field(
+        True, description="Find the broker's stomp.default_topic_exchange by a trial message."
+    )
     default_topic_exchange: Annotated[Text, AfterValidator(_name)] = Field(
-        addresses.TOPIC_EXCHANGE.decode(), description="The broker's stomp.default_topic_exchange."
+        addresses.TOPIC_EXCHANGE.decode(), description="That setting, where there is no trial."
     )

@@ -17,7 +17,6 @@ from mqgate.runtime.listener_context import ListenerContext
 _SEARCH_SECONDS = 3.0
 _RETRY_SECONDS = 30.0  # after a search in a vhost has found none
 _REMEMBERED_VHOSTS = 1000
-_TEMPORARY = {b"exclusive": b"true", b"auto-delete": b"true", b"x-queue-type": b"classic"}
 
 _Pair = tuple[Upstream, Upstream]  # this listener's and the other's
 
@@ -67,7 +66,7 @@ class Sibling:
         context, account = self._context, other.context.account
         made, unused = trials.unused_name().encode(), trials.unused_name().encode()
         async with upstream.logged_in(context, context.account, vhost) as (stream, _):
-            subscribe = {b"destination": b"/queue/" + made, b"id": b"1", **_TEMPORARY}
+            subscribe = {b"destination": b"/queue/" + made, b"id": b"1", **upstream.TEMPORARY_QUEUE}
             if await upstream.attempt(stream, b"SUBSCRIBE", subscribe) is not None:
                 return False
             # A look-up that the broker refuses says yes to any name.

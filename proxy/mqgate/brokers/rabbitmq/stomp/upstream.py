@@ -17,6 +17,7 @@ from mqgate.wire.stomp.frames import NEWEST, Headers, split_head
 _MAX_FRAME_BYTES = 1 << 20
 _MAX_SERVER_LENGTH = 50
 _OWN_TERMS = {b"accept-version": NEWEST}
+TEMPORARY_QUEUE = {b"exclusive": b"true", b"auto-delete": b"true", b"x-queue-type": b"classic"}
 
 
 class VhostDenied(BrokerUnavailable):
@@ -87,6 +88,11 @@ async def attempt(stream: Stream, command: bytes, headers: Headers) -> str | Non
     await stream.send_all(dialect.frame(command, {**headers, b"receipt": b"1"}))
     head, body = await read_frame(stream, _MAX_FRAME_BYTES)
     return None if head.startswith(b"RECEIPT") else body.decode(errors="replace")
+
+
+async def read_to_nul(stream: Stream) -> bytes:
+    """A frame, or a part of one whose body is binary."""
+    return await stream.read_until(b"\0", _MAX_FRAME_BYTES)
 
 
 async def log_out(stream: Stream) -> None:
