@@ -38,7 +38,9 @@ def name(form: str, text: str, key: str, user: str | None) -> str:
     """What `key: {form: text}` means in a test or a query. Raises `ValueError`."""
     spec, syntax = _syntax_under(key, form)
     assert spec.wildcard_syntax
-    text = text if user is None else text.replace(USER, user)
+    if user is None and USER in text:
+        raise ValueError(f"no one user is asked about here, so write a name in place of {USER}")
+    text = text.replace(USER, user or "")
     return _names(text, syntax, spec.wildcard_syntax.one, spec.wildcard_syntax.many)[0]
 
 

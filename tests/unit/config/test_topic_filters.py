@@ -117,6 +117,83 @@ def test_a_stored_allow_that_is_a_filter_in_a_glob_still_loads(tmp_path, protoco
     assert any('{mqtt: "a/#"}' in each.cause for each in warnings_of(snapshot))
 
 
+def listening(folder, rules, *listeners):
+    """Each listener is its protocol, its broker's type, and perhaps more keys."""
+    entries = [
+        {"name": f"{broker}-{at}", "protocol": protocol, "broker_type": broker}
+        | {"upstream": {"address": f"127.0.0.1:{at + 1}"}}
+        | dict(*more)
+        for at, (protocol, broker, *more) in enumerate(listeners)
+    ]
+    return write_files(folder, entries, USERS, rules)
+
+
+def causes(snapshot):
+    return " ".join(each.cause for each in snapshot.warnings)
+
+
+MQTT = pytest.mark.parametrize(
+    ("broker", "key", "other_key"),
+    [("rabbitmq", "routing_key", "topic"), ("activemq", "topic", "routing_key")],
+)
+
+
+@MQTT
+@pytest.mark.parametrize("verdict", ["allow", "deny"])
+def test_with_an_mqtt_listener_a_misplaced_filter_is_an_error(
+    tmp_path, broker, key, other_key, verdict
+):
+    for mistaken in (rule(verdict, other_key, {"mqtt": "a/#"}), rule(verdict, key, "a/#")):
+        with pytest.raises(ConfigError, match=rf'rules.yaml:\d+: .*{key}: {{mqtt: "a/#"}}`'):
+            load(listening(tmp_path, [mistaken], ("mqtt", broker)))
+    assert not causes(
+        load(listening(tmp_path, [rule(verdict, key, {"mqtt": "a/#"})], ("mqtt", broker)))
+    )
+
+
+@MQTT
+def test_a_deny_that_may_miss_an_mqtt_topic_is_a_warning(tmp_path, broker, key, other_key):
+    plain = load(listening(tmp_path, [rule("deny", key, "a/b")], ("mqtt", broker)))
+    assert "misses the MQTT topic 'a/b'" in causes(plain)
+    both, deny = (("mqtt", "rabbitmq"), ("mqtt", "activemq")), rule("deny", key, {"mqtt": "a/#"})
+    assert f'{other_key}: {{mqtt: "a/#"}}`' in causes(load(listening(tmp_path, [deny], *both)))
+    assert not causes(load(listening(tmp_path, [deny | {"brokers": broker}], *both)))
+
+
+def test_a_deny_must_name_the_exchange_that_mqtt_uses(tmp_path):
+    usual, own = ("mqtt", "rabbitmq"), ("mqtt", "rabbitmq", {"options": {"exchange": "devices"}})
+    deny = rule("deny", "routing_key", {"mqtt": "secret/#"})
+    with pytest.raises(ConfigError, match=r"rules.yaml:\d+: .*on the exchange 'devices'"):
+        load(listening(tmp_path, [deny], own))
+    assert "'devices'" in causes(load(listening(tmp_path, [deny], own, usual)))
+    assert not causes(load(listening(tmp_path, [deny | {"exchange": "*"}], own, usual)))
+
+
+@pytest.mark.parametrize("other", [("kafka", "kafka"), ("rocketmq", "rocketmq")])
+def test_an_allow_grants_no_topic_of_another_broker(tmp_path, other):
+    allow, listeners = rule("allow", "topic", {"mqtt": "#"}), (("mqtt", "activemq"), other)
+    with pytest.raises(ConfigError, match=f"topics of {other[1]}: add `brokers: activemq`"):
+        load(listening(tmp_path, [allow], *listeners))
+    assert not causes(load(listening(tmp_path, [allow | {"brokers": "activemq"}], *listeners)))
+
+
+@BOTH
+@pytest.mark.parametrize("user", ["+", "#", ">"])
+def test_a_users_name_is_no_wildcard(tmp_path, protocol, key, user):
+    listener = {"protocol": protocol, "upstream": UPSTREAM}
+    rules = [rule("allow", key, {"mqtt": "own/${user}"})]
+    snapshot = load(write_files(tmp_path, listener, {user: {}}, rules))
+    for name in ("{mqtt: own/ann}", "{mqtt: own/+}", "{mqtt: own/#}"):
+        assert not may(snapshot, key, name, user, "read")
+
+
+def test_who_can_takes_a_filter_with_no_variable(tmp_path):
+    config = written(tmp_path, [rule("allow", "topic", {"mqtt": "own/${user}/#"})], "stomp")
+    assert "ann" in mqgate("who-can", config, "read", "topic", "{mqtt: own/ann/+}").stdout
+    refused = mqgate("who-can", config, "read", "topic", "{mqtt: own/${user}/+}")
+    assert "write a name in place of ${user}" in refused.stderr
+
+
 def test_a_test_in_a_rules_file_takes_a_filter(tmp_path):
     config = written(tmp_path, [], "stomp")
     (tmp_path / "rules.yaml").write_text(
