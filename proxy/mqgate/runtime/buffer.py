@@ -247,10 +247,8 @@ class FrameBuffer:
         """`data` begins with all the rest of the frame that is being streamed."""
         count = self.remaining
         if not self._dropping:
-            tail = memoryview(data)[:count]
-            self.output.append(tail)
-            if not self.frame_open:
-                self._tail = tail
+            self._tail = memoryview(data)[:count]
+            self.output.append(self._tail)
         self.data, self.at, self.remaining = data, count, 0
         if (self.inserts or self._after_frame) and not self.frame_open:
             self._frame_ended()

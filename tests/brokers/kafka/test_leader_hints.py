@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mqgate.brokers.kafka.protocol.fetch_response import ROOM_FOR_ADDRESSES, _padding
+from mqgate.brokers.kafka.protocol.fetch_response import _padding
 from mqgate.errors import ProtocolError
 from mqgate.wire.kafka.framing import after_tags, framed
 from tests.brokers.kafka.harness import (
@@ -19,6 +19,7 @@ from tests.brokers.kafka.wire import fetching, frame, made_up_id, naming, produc
 
 HARNESS = kafka_harness(listener={"sidecars": "kafka-{id}.mq.example.com:9092"})
 SESSION = HARNESS.session()
+LONG = "broker.internal" * 9
 MOVED = {"error_code": 6, "current_leader": {"leader_id": 2, "leader_epoch": 3}}
 
 
@@ -79,7 +80,7 @@ PARTITIONS = st.sampled_from(
     version=st.sampled_from([7, 11, 12, 15, 16, 18]),
     topics=st.lists(st.lists(PARTITIONS, max_size=5), max_size=3),
     nodes=st.sampled_from([(), (2,), (2, 3)]),
-    host=st.sampled_from(["b", "broker.internal" * 9]),
+    host=st.sampled_from(["b", LONG]),
     denied=st.booleans(),
     step=st.sampled_from([5, 37, 1000, 10**6]),
 )
@@ -104,9 +105,11 @@ def test_only_the_addresses_change_wherever_a_fetch_response_is_cut(
         addresses(back),
     )
     assert header_of(request).write_response(back) == answer
-    assert ours == (sidecars(*nodes) if version >= 16 else [])
+    expected = sidecars(*nodes) if version >= 16 else []
+    all_fit = host != "b" or len(answer) <= max(step, 4096)
+    assert ours == (expected if all_fit else expected[: len(ours)])
     assert header_of(after).read_response(second).error_code == 30
-    if not denied and not ours and (step > len(answer) or version < 16):
+    if not denied and not expected:
         assert first == answer
 
 
@@ -120,7 +123,7 @@ def test_a_share_fetch_response_is_streamed_and_rewritten_too(connection, nodes,
         {**MOVED, "error_message": "moved", "acknowledge_error_message": "moved too"},
     ]
     topics = [{"topic_id": ids[0], "partitions": partitions}]
-    answer = answer_to(sent, responses=topics, node_endpoints=leaders(*nodes))
+    answer = answer_to(sent, responses=topics, node_endpoints=leaders(*nodes, host=LONG))
     pieces = (answer[at : at + step] for at in range(0, len(answer), step))
     (whole,) = frames(b"".join(map(connection.broker, pieces)))
     back, theirs = map(header_of(sent).read_response, (whole, answer))
@@ -140,14 +143,22 @@ def streamed(connection, node_endpoints):
     assert len(early) == cut
     whole = early + connection.broker(answer[cut:])
     assert whole == framed(whole[4:])
-    assert len(whole) == len(answer) + ROOM_FOR_ADDRESSES
+    assert len(whole) == len(answer)
     assert after_tags(whole, whole.rindex(b"xxx") + 5) == len(whole)
     return header_of(sent).read_response(whole)
 
 
 def test_records_are_streamed_though_addresses_follow(connection):
-    assert addresses(streamed(connection, leaders(2))) == sidecars(2)
+    assert addresses(streamed(connection, leaders(2, host=LONG))) == sidecars(2)
     assert addresses(streamed(connection, [])) == []
+
+
+@pytest.mark.parametrize("longer", range(-2, 4))
+def test_an_address_fits_exactly_or_with_room_for_padding(connection, longer):
+    host = "b" * (len("kafka-2.mq.example.com") + longer)
+    back = streamed(connection, leaders(2, host=host))
+    assert addresses(back) == (sidecars(2) if longer in (0, 2, 3) else [])
+    assert back.responses[0].partitions[0].current_leader.leader_id == 2
 
 
 def test_the_leaders_that_do_not_fit_are_left_out(connection):

@@ -3,6 +3,7 @@
 import pytest
 
 from mqgate.brokers.kafka.protocol import fast_path
+from tests.brokers.kafka import librdkafka
 from tests.brokers.kafka.conftest import RULES, USERS, listener, upstream
 from tests.brokers.kafka.followers import PROGRAMS, follower
 from tests.brokers.kafka.harness import header_of
@@ -176,6 +177,18 @@ def test_a_client_goes_on_through_a_revocation_and_a_deletion(
     if library != "librdkafka":  # which has no sessions, and produces by name
         assert any(request.session_epoch > 1 for _, request in fetches)
         assert {version for version, _ in relay.requests("Produce")} == {13}
+
+
+def test_librdkafka_takes_a_full_response_under_its_least_limit(shared_gate, direct, topics):
+    """It wants its limit to be only 512 bytes over what it asks for, and hangs up on more."""
+    payloads = [bytes([number]) * 200_000 for number in range(4)]
+    for payload in payloads:
+        direct.produce(topics[0], payload)
+    most = 500_000
+    limits = dict.fromkeys(("message.max.bytes", "fetch.max.bytes"), most)
+    limits["receive.message.max.bytes"] = most + 512
+    with librdkafka.consumer(shared_gate.port, topics[0], **limits) as reader:
+        assert [librdkafka.take(reader).value() for _ in payloads] == payloads
 
 
 def test_a_request_behind_a_long_poll_leaves_the_memory_reserve_to_others(broker, topics, tmp_path):

@@ -1,14 +1,16 @@
 """A Fetch or ShareFetch response, streamed to the client. Only its start and its tail are edited.
 
-The tail can hold the addresses of new leaders, which become mqgate's and may get longer. But a
-frame's length goes first. So a response whose tail has not yet arrived is announced as a little
-longer than it is, and a tagged field that no client knows takes up what is left of that room.
+The tail can hold the addresses of new leaders, which become mqgate's. But a frame's length goes
+first. So those that do not fit are left out, and a tagged field that no client knows takes up any
+room that is left. A client still gets each new leader's id, and has its address from Metadata.
+
+A response is announced as longer than it is only if it is already known to hold addresses. Others
+must keep their length: librdkafka can be set to hang up on 512 bytes more than it asked for.
 
 In a session, each topic is compared with mqgate's copy before it is forwarded. The broker evicts
 sessions without a word, and could have given the id to another client.
 """
 
-import functools
 from collections.abc import Callable
 
 from mqgate.brokers.kafka.protocol.call import Call
@@ -33,10 +35,9 @@ from mqgate.wire.kafka.framing import (
 )
 from mqgate.wire.kafka.messages import Header
 
-# The leaders that do not fit are left out. A client has their addresses from Metadata.
 ROOM_FOR_ADDRESSES = 512
 _MAX_TAIL_BYTES = 1 << 20
-# Up to here, a response is gathered before it is looked at, so that it needs no room.
+# Up to here, a response is gathered before it is looked at, so that its tail is known.
 _MAX_GATHERED_BYTES = 4096
 # Two lengths of tag, since with one some lengths of padding could not be made.
 _PADDING_TAGS = (varint(100), varint(10_000))
@@ -101,14 +102,12 @@ class FetchResponse:
             expected = fetch.names if fetch.session else None
             self._walk = TopicsWalk(layout, start.topic_count, expected)
             walked = self._advance(data, frame_at + start.size, frame_at + frame_size) - frame_at
-            is_plain = not self._walk.topics
-            if is_plain and (tail := layout.empty_tail):
-                ends_there = walked + len(tail) == frame_size
-                is_plain = ends_there and data.startswith(tail, frame_at + walked)
-            if is_plain:
+            if self._walk.topics:
+                is_plain = False
+            elif self._is_plain_tail(frame_size - walked):
                 walked = frame_size
-            elif layout.empty_tail:
-                self._room = ROOM_FOR_ADDRESSES
+            else:
+                is_plain, self._room = False, ROOM_FOR_ADDRESSES
         self._left = frame_size - walked
         if self._room or throttle_ms or fetch.refusals:
             buffer.drop(start.size)
@@ -126,26 +125,28 @@ class FetchResponse:
             if buffer.at == len(buffer.data) and self._left:
                 return False
             walked = self._advance(buffer.data, buffer.at, buffer.at + self._left) - buffer.at
+            if not self._walk.topics and self._is_plain_tail(self._left - walked):
+                buffer.forward(self._left)
+                buffer.end_frame()
+                return True
             buffer.forward(walked)
             self._left -= walked
             if self._walk.topics:
                 _need_more(buffer, self._left)
                 return False
-        if buffer.remaining and self._left:
-            return False
-        if not self._room:
-            buffer.forward(self._left)
-        elif self._left > _MAX_TAIL_BYTES or not self._left:
-            raise ProtocolError(_MALFORMED)
-        elif not buffer.need(self._left):
-            return False
-        elif (tail := bytes(buffer.take(self._left))) == self._layout.empty_tail:
-            buffer.output.append(self._padded(tail))
-        else:
+        if not buffer.remaining and buffer.need(self._left):
+            tail = bytes(buffer.take(self._left))
             self._state.filter.start_job(self._rewrite_tail(buffer, tail), blocks=(buffer,))
-            return False
-        buffer.end_frame()
-        return True
+        return False
+
+    def _is_plain_tail(self, size: int) -> bool:
+        """Whether a tail of this size has no room for an address."""
+        empty = self._layout.empty_tail
+        if empty is None or size == len(empty):
+            return True
+        if not len(empty) < size <= _MAX_TAIL_BYTES:
+            raise ProtocolError(_MALFORMED)
+        return False
 
     def _advance(self, data: bytes, at: int, frame_end: int) -> int:
         try:
@@ -179,23 +180,27 @@ class FetchResponse:
         response = await call.rewrite_leader_hints(
             await call.decode(header.read_response, before + tail)
         )
-        most = self._left + self._room - _MIN_PADDING_BYTES
-        while len(tail := header.write_response(response)[len(before) :]) > most:
+        while True:
+            tail = header.write_response(response)[len(before) :]
+            spare = self._left + self._room - len(tail)
+            if spare == 0 or spare >= _MIN_PADDING_BYTES:
+                break
+            if not response.node_endpoints:
+                raise ProtocolError(_MALFORMED)
             response.node_endpoints = response.node_endpoints[:-1]
             await call.pace()
-        buffer.output.append(self._padded(tail))
+        buffer.output.append(self._padded(tail, spare) if spare else tail)
         buffer.end_frame()
         self._on_end()
 
-    def _padded(self, tail: bytes) -> bytes:
-        """`tail` with one more tagged field, of such a length that the frame ends with it."""
+    def _padded(self, tail: bytes, size: int) -> bytes:
+        """`tail` with one more tagged field, of this many bytes in all."""
         # A Fetch tail begins with its count of tags. That of ShareFetch ends with it.
         count_at = 0 if self._layout.key == FETCH else len(tail) - 1
         counted = tail[:count_at] + varint(tail[count_at] + 1) + tail[count_at + 1 :]
-        return counted + _padding(self._left + self._room - len(tail))
+        return counted + _padding(size)
 
 
-@functools.lru_cache(4)
 def _padding(size: int) -> bytes:
     """A tagged field of this many bytes in all."""
     fields = (
