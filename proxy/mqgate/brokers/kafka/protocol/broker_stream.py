@@ -55,9 +55,11 @@ class BrokerStream:
             if self._streaming and not buffer.remaining:
                 self._streaming = None
                 self._mark_answered()
+            if buffer.at == len(buffer.data):
+                return
             if (end := self.pass_plain_produce(buffer.data, buffer.at)) > buffer.at:
                 buffer.forward(end - buffer.at)
-            if buffer.at == len(buffer.data) or not self._next_response(buffer):
+            elif not self._next_response(buffer):
                 return
 
     def recheck(self, fetch: PendingFetch) -> Iterator[None]:
@@ -84,12 +86,12 @@ class BrokerStream:
         pending, last = self._pending, len(data)
         try:
             while pending and at < last and not self._untold_pause:
-                size, correlation = _read_response_start(data, at)
                 expected, version = pending[0]
-                end = at + SIZE_BYTES + size
-                if type(version) is not int or correlation != expected:
+                if type(version) is not int:
                     break
-                if end > last or size < _MIN_RESPONSE_BYTES:
+                size, correlation = _read_response_start(data, at)
+                end = at + SIZE_BYTES + size
+                if correlation != expected or end > last or size < _MIN_RESPONSE_BYTES:
                     break
                 if (
                     version >= _FIRST_PRODUCE_WITH_ADDRESSES

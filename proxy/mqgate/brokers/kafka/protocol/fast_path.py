@@ -11,7 +11,7 @@ length of an array or of records takes 4.
 
 import struct
 from collections.abc import Container, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from mqgate.brokers.kafka.protocol.fetch_sessions import NO_SESSION, SESSIONLESS, partition_layout
 from mqgate.wire.kafka.framing import (
@@ -51,6 +51,7 @@ SESSION = struct.Struct(">ii")  # a session's id and epoch
 _CONSUMER = INT32.pack(-1)  # any other replica id can be a follower, whom topic ACLs do not bind
 # The longest wait, the least and the most bytes, and the isolation level.
 _FETCH_SETTINGS_BYTES = 13
+_PLAIN_FETCH_END = b"\1\1\0"  # no forgotten topic, no rack, no tags
 
 # Offsets in a flexible Produce response.
 _HEADER_TAGS_AT = RESPONSE_START.size
@@ -235,7 +236,8 @@ def plain_produce_response(data: bytes, start: int, end: int, version: int) -> b
     return at + _THROTTLE_AND_TAGS_BYTES == end and not data[end - 1]
 
 
-class WalkedFetch(NamedTuple):
+@dataclass(slots=True)
+class WalkedFetch:
     """A topic's key is the bytes of its name or id."""
 
     version: int
@@ -271,17 +273,18 @@ def fetch(
         if key not in allowed or (flexible and entries[stride - 1 :: stride].strip(NO_TAGS)):
             return None
         names[key] = allowed[key]
-    forgotten: list[tuple[bytes, bytes]] = []
+    walked = WalkedFetch(version, session_at, session_id, epoch, names, partitions, [])
+    if flexible and frame[at:] == _PLAIN_FETCH_END:
+        return walked
     if version >= FIRST_FETCH_WITH_SESSIONS:
         forgotten, at = _fetch_topics(frame, at, flexible, by_id, _INDEX_BYTES)
+        walked.forgotten = forgotten
         if forgotten and (epoch <= 0 or any(key not in allowed for key, _ in forgotten)):
             return None
     if version >= _FIRST_FETCH_WITH_RACK:
         rack_length, at = _length(frame, at, flexible, _STRING_LENGTH_BYTES)
         at += rack_length
-    if at + len(tags) != len(frame) or not frame.endswith(tags):
-        return None
-    return WalkedFetch(version, session_at, session_id, epoch, names, partitions, forgotten)
+    return walked if frame[at:] == tags and at <= len(frame) else None
 
 
 def _fetch_topics(

@@ -62,6 +62,7 @@ class KafkaFilter(Filter):
         self._renewal = Renewal(self, lifetime)
         self._max_frame_size = session.limits.frame_size
         self._newest_produce = min(apis.APIS[apis.PRODUCE].highest, versions.newest(apis.PRODUCE))
+        self._newest_fetch = min(apis.APIS[apis.FETCH].highest, versions.newest(apis.FETCH))
         self._large_produce: tuple[LargeProduce, Iterator[None]] | None = None
         self._serving = False  # a job has the connection to itself
         self._client_waits = False  # its next bytes wait for a job, the broker or memory
@@ -69,7 +70,7 @@ class KafkaFilter(Filter):
         self._fetched_topics: Collection[bytes] = []
 
     def from_client(self, data: bytes) -> None:
-        """A steady producer's requests go around the buffer, but for those that a read has cut."""
+        """A steady client's requests go around the buffer, but for those that a read has cut."""
         buffer, at = self.client_buffer, 0
         if self._draining:
             return super().from_client(data)
@@ -86,6 +87,8 @@ class KafkaFilter(Filter):
             if end > at:
                 self.to_broker.append(memoryview(data)[at:end])
                 at = end
+            elif not (at or self._state.pending) and self._pass_known_fetch(data):
+                return None
         return super().from_client(data[at:]) if at < len(data) else None
 
     def from_broker(self, data: bytes) -> None:
@@ -227,9 +230,8 @@ class KafkaFilter(Filter):
             self._large_produce = large_produce, large_produce.read()
             return True
         may_pass = fast and key == apis.FETCH and len(state.pending) < _MAX_PENDING_BEFORE_FETCH
-        if may_pass and (known := fetch.pass_known(state, data[at : at + frame_size])):
+        if may_pass and self._pass_known_fetch(data[at : at + frame_size]):
             buffer.drop(frame_size)
-            self._send_fetch(correlation, known)
             return True
 
         if state.pending:
@@ -278,6 +280,19 @@ class KafkaFilter(Filter):
         except fast_path.OVERRUN:
             pass
         return at
+
+    def _pass_known_fetch(self, frame: bytes) -> bool:
+        """Send this on, if it is one whole Fetch request that the fast path accepts."""
+        if len(frame) < REQUEST_START.size:
+            return False
+        size, key, version, correlation = _read_request_start(frame)
+        if key != apis.FETCH or not 0 <= version <= self._newest_fetch:
+            return False
+        if SIZE_BYTES + size != len(frame) or size > self._max_frame_size:
+            return False
+        if known := fetch.pass_known(self._state, frame):
+            self._send_fetch(correlation, known)
+        return known is not None
 
     def _continue_large_produce(self, request: LargeProduce, steps: Iterator[None]) -> bool:
         """Returns whether all of it has been read."""

@@ -9,7 +9,7 @@ import functools
 import re
 import struct
 from collections.abc import Callable, Container
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from mqgate.brokers.kafka.protocol import fast_path
 from mqgate.errors import ProtocolError
@@ -27,8 +27,15 @@ _FIRST_FETCH_WITH_THROTTLE_TIME = 1
 _FIRST_FETCH_WITH_PREFERRED_REPLICA = 11
 _FIRST_FETCH_WITH_ADDRESSES = 16
 _ERROR_AND_SESSION = struct.Struct(">hi")
+# A flexible Fetch with no tag in its header: those tags, the error, session and count of topics.
+_PLAIN_START = struct.Struct(">8xB4xhiB")
+_PLAIN_THROTTLE_AT = RESPONSE_START.size + len(NO_TAGS)
 _PARTITION_NUMBERS_BYTES = 30  # its index, error code, high watermark, stable offset and log start
-_RECORDS_LENGTH_AT = 35  # in a flexible partition with no aborted transaction
+# A flexible partition's count of aborted transactions and, if it has none, two bytes of the length
+# of its records.
+_PLAIN_PARTITION = struct.Struct("30xB4xBB")
+_RECORDS_LENGTH_AT = 35
+_TAGS_AT_BY_HIGH_BYTE = [_RECORDS_LENGTH_AT + 1 + (high << 7) - 0x80 for high in range(0x80)]
 _ABORTED_TRANSACTION_BYTES = 16
 _LEADER_BYTES = 8  # its id and epoch
 _ACQUIRED_RECORDS_BYTES = 18
@@ -40,7 +47,8 @@ _IDLE_PARTITION_BYTES = 37
 Skip = Callable[[bytes, int], int]
 
 
-class Start(NamedTuple):
+@dataclass(slots=True)
+class Start:
     """Offsets are from the start of the frame."""
 
     throttle_at: int | None
@@ -51,7 +59,8 @@ class Start(NamedTuple):
     size: int
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Layout:
     """Of one version of one response."""
 
     key: int
@@ -63,6 +72,11 @@ class Layout(NamedTuple):
     empty_tail: bytes | None  # the tail that names no leader. None if no tail can.
 
     def read_start(self, data: bytes, frame_at: int) -> Start:
+        if self.flexible and self.key == FETCH:
+            tags, error_code, session_id, count = _PLAIN_START.unpack_from(data, frame_at)
+            if not tags and 0 < count < 0x80:
+                size = _PLAIN_START.size
+                return Start(_PLAIN_THROTTLE_AT, error_code, session_id, size - 1, count - 1, size)
         at = frame_at + RESPONSE_START.size
         at = _after_tags(data, at) if self.flexible else at
         throttle_at, error_code, session_id = None, 0, 0
@@ -143,28 +157,34 @@ def _skip_plain_partitions(data: bytes, at: int, count: int) -> tuple[int, int]:
 
     Returns its end, and what is left of `count`. Nearly all are such, so this makes few calls.
     """
+    read = _PLAIN_PARTITION.unpack_from
     try:
-        while count and data[at + _PARTITION_NUMBERS_BYTES] <= 1:
-            end = at + _RECORDS_LENGTH_AT
-            length = data[end]  # one more than the records take, so it leads to the tags
-            if length >= 0x80:
-                end += 1
-                if data[end] < 0x80:
-                    length += (data[end] << 7) - 0x80
-                else:
-                    length, end = read_varint(data, end - 1)
-                    end -= 1
-            elif length <= 1 and count > 1:
-                idle = _IDLE_PARTITIONS(data, at, at + count * _IDLE_PARTITION_BYTES)
-                if idle and idle.end() > at:
-                    count, at = count - (idle.end() - at) // _IDLE_PARTITION_BYTES, idle.end()
-                    continue
-            if not length or data[end + length]:
+        while count:
+            aborted, low, high = read(data, at)
+            if aborted > 1 or not low:
                 break
-            count, at = count - 1, end + length + 1
-    except IndexError:
+            # The length is one more than the records take, so its last byte leads to the tags.
+            if low < 0x80:
+                if low == 1 and count > 1 and (idle := _count_idle_partitions(data, at, count)):
+                    count, at = count - idle, at + idle * _IDLE_PARTITION_BYTES
+                    continue
+                tags_at = at + (_RECORDS_LENGTH_AT + low)
+            elif high < 0x80:
+                tags_at = at + _TAGS_AT_BY_HIGH_BYTE[high] + low
+            else:
+                length, end = read_varint(data, at + _RECORDS_LENGTH_AT)
+                tags_at = end + length - 1
+            if data[tags_at]:
+                break
+            count, at = count - 1, tags_at + 1
+    except (IndexError, struct.error):
         pass
     return at, count
+
+
+def _count_idle_partitions(data: bytes, at: int, most: int) -> int:
+    idle = _IDLE_PARTITIONS(data, at, at + most * _IDLE_PARTITION_BYTES)
+    return (idle.end() - at) // _IDLE_PARTITION_BYTES if idle else 0
 
 
 def _share_partition(data: bytes, at: int) -> int:
