@@ -12,12 +12,10 @@ from mqgate.config.listeners import Listener
 from mqgate.config.settings import Admin
 from mqgate.config.snapshot import Snapshot
 from mqgate.config.tls import ServerTls
-from mqgate.config.websocket import WebSocket
 from mqgate.identity import Directory, User
 from mqgate.identity.tokens import Issuer
 from mqgate.policy.narrowed import NarrowedPolicy, SubjectChanges
 from mqgate.policy.quotas import Quotas
-from mqgate.policy.rule import ANY
 
 _PEM_BLOCK = re.compile(rb"-----BEGIN [^-]+-----([^-]+)-----END")
 
@@ -120,22 +118,12 @@ def _listener(old: Listener, new: Listener | None, users: Directory) -> Listener
         "anonymous": old.anonymous if old.anonymous == new.anonymous or mistyped else None,
         "named_mechanisms": old.named_mechanisms if mechanisms == old.mechanisms else mechanisms,
         "tls": _tls(old.tls, new.tls),
-        "websocket": _websocket(old.websocket, new.websocket),
+        "websocket": old.websocket and old.websocket.narrowed_by(new.websocket or old.websocket),
     }
     if old.upstream.login == "client" and set(new.loopback_users) - set(old.loopback_users):
         names = tuple(dict.fromkeys(old.loopback_users + new.loopback_users))
         guards["upstream"] = old.upstream.model_copy(update={"loopback_users": names})
     return old.model_copy(update=guards | _mode(old, new))
-
-
-def _websocket(old: WebSocket | None, new: WebSocket | None) -> WebSocket | None:
-    if not (old and new):
-        return old
-    origins = old.origins
-    if origins and new.origins and ANY not in new.origins:
-        origins = tuple(each for each in new.origins if each in origins or ANY in origins)
-    proxies = common_networks(old.forwarded_from, new.forwarded_from)
-    return old.model_copy(update={"origins": origins, "forwarded_from": proxies})
 
 
 def _mode(old: Listener, new: Listener) -> dict[str, object]:

@@ -1,23 +1,25 @@
 """A listener's `websocket`, and which web pages may use it."""
 
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
     Field,
     GetPydanticSchema,
+    PrivateAttr,
     TypeAdapter,
     ValidatorFunctionWrapHandler,
     WrapValidator,
 )
 
-from mqgate.addresses import parse_ip
+from mqgate.addresses import common_networks, parse_ip
 from mqgate.config.fields import Many, Model, Networks, Text
 from mqgate.policy.rule import ANY
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_MAX_ORIGIN_LENGTH = 300  # a DNS name, a scheme and a port
 
 
 def _origin(text: str) -> str:
@@ -48,24 +50,23 @@ class Page(NamedTuple):
     origin: str
 
     @classmethod
-    def of(cls, origin: str | None, host: str, has_tls: bool) -> "Page | None":
+    def of(cls, origin: str | None, host: str | None, has_tls: bool) -> "Page | None":
         """None for a client that is no browser. Some of those name the listener itself.
 
         mqgate serves no page, so a browser does that only if a site has pointed its own DNS name
-        at mqgate. It cannot do so with an IP address, or where the certificate must have the name.
+        at mqgate. It cannot do so with an IP address, or where the certificate must have the name,
+        which is for an `https` page. `host` is None for a reverse proxy's, which may serve pages.
         """
         if origin is None:
             return None
-        try:
+        origin = origin[:_MAX_ORIGIN_LENGTH]
+        with suppress(ValueError):
             origin = _origin(origin)
             scheme, name = urlsplit(origin).scheme, urlsplit(origin).hostname or ""
-            if origin == _origin(f"{scheme}://{host}") and (
-                has_tls or name == "localhost" or parse_ip(name)
-            ):
+            is_own = host and origin == _origin(f"{scheme}://{host}")
+            if is_own and (scheme == "https" if has_tls else name == "localhost" or parse_ip(name)):
                 return None
-        except ValueError:
-            pass
-        return cls(origin[:200])
+        return cls(origin)
 
 
 class WebSocket(Model):
@@ -76,12 +77,26 @@ class WebSocket(Model):
     forwarded_from: Networks = Field(
         (), description="Reverse proxies, which must name the client in X-Forwarded-For."
     )
+    _lends_logins: bool = PrivateAttr(True)  # to the pages in `origins`
+
+    def narrowed_by(self, other: Self) -> Self:
+        """What both allow."""
+        mine, theirs = self.origins, other.origins
+        if mine is None or (theirs is not None and ANY in mine):
+            origins = theirs
+        else:
+            origins = tuple(it for it in mine if theirs is None or ANY in theirs or it in theirs)
+        proxies = common_networks(self.forwarded_from, other.forwarded_from)
+        both = self.model_copy(update={"origins": origins, "forwarded_from": proxies})
+        both._lends_logins = self._lends_logins and (mine is None) == (theirs is None)
+        return both
 
     def refusal(self, page: Page | None, is_login_lent: bool = False) -> str | None:
         """A browser lends its certificate and its address to any page that it shows."""
         if page is None or (self.origins is None and not is_login_lent):
             return None
-        if {ANY, page.origin}.isdisjoint(self.origins or ()):
+        listed = self.origins if self._lends_logins or not is_login_lent else None
+        if {ANY, page.origin}.isdisjoint(listed or ()):
             return f"the page {page.origin!r} is not among websocket.origins"
         return None
 

@@ -3,7 +3,7 @@
 import trio
 
 from mqgate.config import Listener, Snapshot
-from mqgate.doctor import logins, ports, tls
+from mqgate.doctor import logins, ports, tls, websocket
 from mqgate.errors import BrokerUnavailable, Disconnected, ProtocolError
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.frontend import Finding, Frontend, frontend_class
@@ -28,6 +28,7 @@ async def examine(snapshot: Snapshot) -> list[tuple[str, Finding]]:
         findings += await _ask_broker(frontend)
         findings += await ports.examine(snapshot.settings, listener, frontend.bypass_ports())
         findings += tls.of_listener(listener)
+        findings += websocket.of_listener(listener)
         if listener.mode == "observe":
             text = f"the listener only observes {observed(listener)}, whom the rules deny nothing"
             remedy = "once `mqgate check --replay` passes, remove `mode: observe`"

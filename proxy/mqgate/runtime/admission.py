@@ -54,7 +54,7 @@ def admit(
     subject = subject_of(user, address, listener, anonymous)
     if address and listener.settings and not listener.settings.admits(address):
         refusal: str | None = f"the listener refuses the address {address}"
-    elif address and not address.is_loopback and _is_loopback_user(user, listener):
+    elif address and not address.is_loopback and is_loopback_user(user, listener):
         refusal = "the broker lets this user in only from loopback"
     elif listener.settings and has_lost_account(snapshot, listener.settings, subject):
         refusal = "the user's account at the broker is changing, and a file is broken"
@@ -65,6 +65,6 @@ def admit(
     return Admission(subject, snapshot.policy.connect(subject, vhost))
 
 
-def _is_loopback_user(user: User, listener: ListenerRef) -> bool:
+def is_loopback_user(user: User, listener: ListenerRef) -> bool:
     names = listener.settings.loopback_users if listener.settings else ()
     return any(loosely(name) == loosely(user.name) for name in names)

@@ -12,7 +12,7 @@ from mqgate.errors import LockedOut, LoginRefused, OverLimit, TemporaryRefusal
 from mqgate.identity import Attempt, BadLogin, Login, LoginThrottled, Mechanism, start_mechanism
 from mqgate.identity.tokens import Issuer, UnknownKey
 from mqgate.plugins import Client
-from mqgate.runtime.admission import ListenerRef, subject_of
+from mqgate.runtime.admission import ListenerRef, is_loopback_user, subject_of
 
 if TYPE_CHECKING:
     from mqgate.runtime.session import Session
@@ -133,7 +133,11 @@ def renew(session: "Session", login: Login) -> Login:
         login = replace(login, user=user)
     if session.page:
         settings = session.listener.websocket or WebSocket()
-        if refusal := settings.refusal(session.page, login.anonymous or login.certified):
+        # A loopback user's password, such as guest's, is no secret. Its address guards it.
+        by_address = login.anonymous or is_loopback_user(
+            login.user, ListenerRef.of(session.listener)
+        )
+        if refusal := settings.refusal(session.page, by_address or login.certified):
             raise BadLogin(refusal)
     if not session.may_connect(login):
         kind = _DeniedEverywhere if _is_denied_everywhere(session, login) else BadLogin

@@ -156,6 +156,7 @@ class Connection:
 
             await upgrade(session, self.client, is_forwarded=self._reverse_proxy is not None)
             self._is_upgrading = False
+            session.review()  # for a reload that `review` has passed over
         self.client.allowance = session.limits.login_bytes
         return await self.frontend.handshake(session, self.client)
 

@@ -171,6 +171,8 @@ class Relay:
                 self._watch_for_stall()
             if stream.queued != queued:
                 self._count_echo(side, queued)
+            if stream.is_behind:
+                self._watch()
         except Exception as error:
             self._stop(error)
 

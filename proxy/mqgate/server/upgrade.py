@@ -33,7 +33,7 @@ async def upgrade(session: Session, stream: Stream, is_forwarded: bool) -> None:
     try:
         if is_forwarded:
             await _take_forwarded_address(session, request)
-        subprotocol = _check(session, request)
+        subprotocol = _check(session, request, is_forwarded)
     except _Rejected as rejection:
         session.log("refused", reason=str(rejection))
         stream.reject(rejection.status)
@@ -41,15 +41,14 @@ async def upgrade(session: Session, stream: Stream, is_forwarded: bool) -> None:
     stream.accept(subprotocol)
 
 
-def _check(session: Session, request: Request) -> str | None:
+def _check(session: Session, request: Request, is_forwarded: bool) -> str | None:
     """Returns the subprotocol to answer with. The target is not logged: it may hold a token."""
     listener = session.listener
     settings = listener.websocket or WebSocket()
-    if not listener.admits(session.peer):
-        raise _Rejected(HTTPStatus.FORBIDDEN, "the listener refuses this address")
     if settings.path not in (None, request.target.partition("?")[0]):
         raise _Rejected(HTTPStatus.NOT_FOUND, f"the path is not {settings.path}")
-    session.page = Page.of(_header(request, b"origin"), request.host, listener.tls is not None)
+    host = None if is_forwarded else request.host
+    session.page = Page.of(_header(request, b"origin"), host, listener.tls is not None)
     if refusal := settings.refusal(session.page):
         raise _Rejected(HTTPStatus.FORBIDDEN, refusal)
     spoken = listener.protocol_spec.websocket_subprotocols
@@ -76,6 +75,9 @@ async def _take_forwarded_address(session: Session, request: Request) -> None:
     except ValueError:
         reason = "the reverse proxy sent no valid X-Forwarded-For"
         raise _Rejected(HTTPStatus.BAD_REQUEST, reason) from None
+    session.certificate = None  # it is the proxy's, and must not log the proxy's clients in
+    if not session.listener.admits(session.peer):  # before it can take another's place
+        raise _Rejected(HTTPStatus.FORBIDDEN, "the listener refuses this address")
     supervisor = session.context.supervisor
     if supervisor and (limit := await supervisor.readdress(session.id, session.peer)):
         raise _Rejected(HTTPStatus.TOO_MANY_REQUESTS, limit)

@@ -37,6 +37,7 @@ class Stream:
         self.sent = 0
         self.queued = 0  # all that ever went into the backlog
         self.allowance: int | None = None  # the most that `read_*` may receive in all
+        self.is_behind = False  # `receive_now` has more to give, even if the socket has not
         self.backlog: list[memoryview] = []
         self._backlog_size = 0
         self._socket = sock
@@ -94,7 +95,10 @@ class Stream:
         if self._tls:
             most = max(most, RECORD)  # part of a record yields nothing
         while True:
-            await trio.lowlevel.wait_readable(self._socket)
+            if self.is_behind:
+                await trio.lowlevel.checkpoint()
+            else:
+                await trio.lowlevel.wait_readable(self._socket)
             if data := self.receive_now(most, fresh=True):
                 return data
 
@@ -129,7 +133,7 @@ class Stream:
     def has_ended(self) -> bool:
         """Whether the peer has hung up, and left nothing to read."""
         try:
-            return not (self._unread or self._socket.recv(1, socket.MSG_PEEK))
+            return not (self.has_unread or self._socket.recv(1, socket.MSG_PEEK))
         except OSError as error:
             return not isinstance(error, BlockingIOError)
 
@@ -176,7 +180,7 @@ class Stream:
 
     @property
     def has_unread(self) -> bool:
-        return bool(self._unread)
+        return bool(self._unread) or self.is_behind
 
     @property
     def consumed(self) -> int:

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import re
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,8 +19,11 @@ from mqgate.transport.tls import RECORD
 
 MAX_REQUEST_BYTES = 32 * 1024  # of the HTTP request, which carries all of a site's cookies
 MAX_EMPTY_FRAMES = 1000  # in a second, beyond one for each frame with data. Pings count.
-# A read may be all frames of one byte, each of which takes microseconds.
 _MAX_READ = RECORD
+# A read may hold thousands of frames. Decoding this many takes a few milliseconds.
+_FRAMES_AT_ONCE = 256
+# wsproto decodes the host as IDNA, which is slow. A header can go on in an indented line.
+_LONG_HOST = re.compile(rb"\nhost:(?:[^\n]|\n[ \t]){300}", re.IGNORECASE)
 
 # Cuts the next bytes for the client into pieces, each with whether it ends a message.
 Splitter = Callable[[bytes], Iterable[tuple[bytes, bool]]]
@@ -40,6 +44,7 @@ class WebSocketStream(Stream):
         self._ending: Disconnected | ProtocolError | None = None  # raised by the next read
         self._close_code: int = CloseReason.NORMAL_CLOSURE
         self._empty_frames = self._empty_second = 0
+        self._pong: events.Pong | None = None  # for the latest ping, while there is a backlog
         self._sending: type[str] | type[bytes] | None = None  # the kind of an unfinished message
         self._half_character = b""
 
@@ -48,6 +53,8 @@ class WebSocketStream(Stream):
         if (start := await self.read_exactly(4)) != b"GET ":
             raise ProtocolError("this listener speaks WebSocket, and got no HTTP GET")
         head = start + await self.read_until(b"\r\n\r\n", MAX_REQUEST_BYTES)
+        if _LONG_HOST.search(head):
+            raise ProtocolError("the HTTP request's Host is too long")
         self._handshake = handshake = WSConnection(ConnectionType.SERVER)
         try:
             handshake.receive_data(head)
@@ -77,7 +84,7 @@ class WebSocketStream(Stream):
             return super().receive_now(most, fresh)
         if self._ending:
             raise type(self._ending)(*self._ending.args)  # a new one, which refers to no stream
-        received = super().receive_now(min(most, _MAX_READ), fresh=True)
+        received = b"" if self.is_behind else super().receive_now(min(most, _MAX_READ), fresh=True)
         data = self._data_in(received)
         self.received += len(data) - len(received)
         return data
@@ -87,7 +94,8 @@ class WebSocketStream(Stream):
         frames, pieces = self._frames, []
         assert frames
         frames.receive_data(received)
-        for event in frames.events():
+        self.is_behind = False
+        for count, event in enumerate(frames.events(), start=1):
             if isinstance(event, events.CloseConnection):
                 if frames.state is ConnectionState.OPEN:  # so it is wsproto's own
                     self._refuse(event.code, event.reason or "it cannot be read")
@@ -100,12 +108,15 @@ class WebSocketStream(Stream):
                 pieces.append(data.encode() if isinstance(data, str) else data)
                 self._empty_frames -= self._empty_frames > 0
             else:
-                self._take_empty_frame(frames, event)
+                self._take_empty_frame(event)
             if self._ending:
+                break
+            if count == _FRAMES_AT_ONCE:
+                self.is_behind = True
                 break
         return b"".join(pieces)
 
-    def _take_empty_frame(self, frames: Connection, event: events.Event) -> None:
+    def _take_empty_frame(self, event: events.Event) -> None:
         """Such frames cost time, but count against no quota."""
         if (second := int(time.monotonic())) != self._empty_second:
             self._empty_frames, self._empty_second = 0, second
@@ -114,7 +125,19 @@ class WebSocketStream(Stream):
             cause = f"over {MAX_EMPTY_FRAMES} in a second hold no data"
             self._refuse(CloseReason.POLICY_VIOLATION, cause)
         elif isinstance(event, events.Ping):
-            super().push((frames.send(event.response()),))
+            self._pong = event.response()
+            self._send_pong()
+
+    def _send_pong(self) -> None:
+        """A client that pings and does not read must not make the backlog grow."""
+        frames = self._frames
+        if self._pong and not self.backlog and frames and frames.state is ConnectionState.OPEN:
+            pong, self._pong = self._pong, None
+            super().push((frames.send(pong),))
+
+    def send_backlog(self) -> None:
+        super().send_backlog()
+        self._send_pong()
 
     def _refuse(self, code: int, cause: str) -> None:
         self._close_code = code
@@ -158,7 +181,7 @@ class WebSocketStream(Stream):
         yield events.BytesMessage(piece, message_finished=is_last)
 
     async def finish(self) -> None:
-        frames, self._frames = self._frames, None
+        frames, self._frames, self.is_behind = self._frames, None, False
         if frames and frames.state is not ConnectionState.CLOSED:
             with contextlib.suppress(Disconnected):
                 self.push((frames.send(events.CloseConnection(self._close_code)),))

@@ -1,20 +1,32 @@
 """The WebSocket layer of a listener, under STOMP, with websocket-client as the client."""
 
 import contextlib
+import pickle
 import socket
 import ssl
 
 import pytest
+import trio
 import trustme
 import websocket
 from websocket import ABNF
 
+from mqgate.addresses import Endpoint, parse_ip
 from mqgate.config import load
+from mqgate.config.websocket import Page, WebSocket
 from mqgate.diagnostics import ConfigError
+from mqgate.doctor import websocket as doctor
+from mqgate.identity import BadLogin, Login
+from mqgate.runtime.login import renew
+from mqgate.runtime.session import Session
+from mqgate.transport.websocket import WebSocketStream
+from tests.conformance.adapters import ADAPTERS
 from tests.conformance.server import WAIT_SECONDS, InProcessServer, wait_until
-from tests.support.gate import write_files
+from tests.support.gate import gate, write_files
 from tests.support.processes import HOST
+from tests.support.sessions import FilterHarness
 from tests.support.stand_ins import stand_in
+from tests.system.fuzz.websocket import REQUEST
 
 USERS = {"alice": {"password": "alice-pw"}, "guest": {}}
 RULES = [{"users": ["alice", "guest"], "allow": "all", "queue": "ok-*"}]
@@ -109,6 +121,51 @@ def test_frames_and_messages_need_not_line_up(site):
     assert b"\n\n\xff\0second\0" in site.forwarded()
 
 
+@pytest.mark.parametrize("secure", [False, True])
+def test_thousands_of_tiny_frames_all_arrive(site, tls, secure):
+    site.start(**{"tls": tls[0]} if secure else {})
+    client = site.open(**tls[1] if secure else {})
+    for data in (b"\n" * 1000 + LOGIN, sending(b"x" * 3000), sending(b"y" * 3000)):
+        client.sock.sendall(b"".join(b"\x82\x81\0\0\0\0%c" % each for each in data))
+        assert client.recv().startswith(("CONNECTED", "RECEIPT"))
+    assert b"\n\n" + b"y" * 3000 + b"\0" in site.forwarded()
+
+
+@pytest.fixture
+def pair():
+    """A stream that has been upgraded, and the client's socket."""
+    own, client = socket.socketpair()
+    with own, client:
+        stream = WebSocketStream(own, None)
+        client.sendall(REQUEST)
+        trio.run(stream.read_request)
+        stream.accept(None)
+        client.recv(1000)
+        yield stream, client
+
+
+def test_one_read_decodes_a_bounded_number_of_frames(pair):
+    stream, client = pair
+    client.sendall(b"\x82\x81\0\0\0\0x" * 2000)
+    sizes = [len(stream.receive_now())]
+    while stream.has_unread:
+        sizes.append(len(stream.receive_now()))
+    assert (max(sizes), sum(sizes), stream.received) == (256, 2000, 2000)
+
+
+def test_a_client_that_does_not_read_gets_one_pong_for_its_latest_ping(pair):
+    stream, client = pair
+    assert not stream.push([bytes(4_000_000)])
+    before = stream.backlog_size
+    client.sendall(b"".join(b"\x89\x81\0\0\0\0%c" % number for number in range(100)))
+    assert (stream.receive_now(), stream.backlog_size) == (b"", before)
+    received = b""
+    while len(received) < 4_000_013:
+        stream.send_backlog()
+        received += client.recv(1 << 20)
+    assert received.endswith(b"\0\x8a\x01%c" % 99)
+
+
 def test_a_denied_frame_does_not_reach_the_broker(site):
     site.start()
     client = site.connect()
@@ -182,8 +239,9 @@ def test_a_bad_frame_closes_only_its_connection(site, data, code, cause):
         (b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", "no valid WebSocket upgrade"),
         (b"GET / HTTP/1.1\r\nCookie secret\r\n\r\n", "no valid WebSocket upgrade"),
         (b"GET /" + b"x" * 40_000, "over 32768 bytes"),
+        (b"GET / HTTP/1.1\r\nhOST: x" + b".\r\n xn--9ca" * 99 + b"\r\n\r\n", "Host is too long"),
     ],
-    ids=["stomp", "plain", "header", "long"],
+    ids=["stomp", "plain", "header", "long", "host"],
 )
 def test_a_bad_request_is_logged_with_its_cause(site, data, cause):
     server = site.start()
@@ -232,6 +290,71 @@ def test_a_page_is_lent_a_certificate_only_while_it_is_listed(site, tls):
     assert is_refused(site, origin=SHOP, **options)
 
 
+def test_a_page_without_tls_is_not_the_listener_itself(site, tls):
+    settings, options = tls
+    own = f"{HOST}:{site.start(tls=settings).port}"
+    assert is_refused(site, origin=f"http://{own}", **options)
+    site.connect(NO_LOGIN, origin=f"https://{own}", **options)
+
+
+@pytest.mark.parametrize("protocol", ["stomp", "mqtt"])
+def test_a_page_cannot_use_a_login_that_only_its_address_guards(tmp_path, protocol):
+    """With `login: client`, RabbitMQ's guest is such a user."""
+    listener = {"broker_type": "rabbitmq", "websocket": True}
+    listener["upstream"] = {"address": f"{HOST}:1", "login": "client"}
+    harness = FilterHarness(protocol, [{**RULES[0], "users": "*"}], {}, listener)
+    session = Session(harness.context, "1", parse_ip(HOST), 1, Endpoint(HOST, 2))
+    guest, alice = (
+        Login(
+            harness.context.snapshot.broker_user(session.listener, it), "PLAIN", name_at_broker=it
+        )
+        for it in ("guest", "alice")
+    )
+    assert renew(session, guest)
+    session.page = Page(SHOP)
+    assert renew(session, alice)
+    with pytest.raises(BadLogin, match=r"websocket\.origins"):
+        renew(session, guest)
+
+
+def test_an_mqtt_page_is_not_lent_the_anonymous_login(tmp_path):
+    adapter = next(
+        each for each in ADAPTERS if (each.protocol, each.broker_type) == ("mqtt", "rabbitmq")
+    )
+    with adapter.stand_in() as broker, contextlib.ExitStack() as stack:
+        site = Site(tmp_path, broker, stack)
+        server = site.start(anonymous="guest", broker_type="rabbitmq")
+        for options, is_let_in in (({"origin": SHOP}, False), ({}, True)):
+            client = site.open(subprotocols=["mqtt"], **options)
+            client.send_binary(b"\x10\x0d\0\x04MQTT\x04\x02\0\0\0\x01a")
+            assert (client.recv() == b"\x20\x02\0\0") == is_let_in
+        assert "websocket.origins" in server.wait_for("login_failed")["reason"]
+
+
+@pytest.mark.parametrize("old", [None, "*", SHOP, [SHOP, "https://b.example.com"]])
+@pytest.mark.parametrize("new", [None, "*", SHOP, "https://b.example.com"])
+def test_while_a_file_is_broken_a_page_needs_both_settings(old, new):
+    both = [WebSocket.model_validate({"origins": it} if it else {}) for it in (old, new)]
+    narrowed = pickle.loads(pickle.dumps(both[0].narrowed_by(both[1])))
+    for origin in (SHOP, "https://b.example.com", "null"):
+        for case in ((Page(origin), False), (Page(origin), True)):
+            assert bool(narrowed.refusal(*case)) == any(each.refusal(*case) for each in both)
+
+
+@pytest.mark.parametrize(
+    ("settings", "texts"),
+    [
+        ({"origins": SHOP}, []),
+        (True, ["no web page can"]),
+        ({"origins": "*", "forwarded_from": "0.0.0.0/0"}, ["any site that a", "any client can "]),
+    ],
+)
+def test_doctor(tmp_path, settings, texts):
+    entry = {"protocol": "stomp", "upstream": {"address": f"{HOST}:1"}, "anonymous": "guest"}
+    snapshot = load(write_files(tmp_path, entry | {"websocket": settings}, USERS, RULES))
+    assert [each.text[:15] for each in doctor.of_listener(snapshot.listeners["stomp"])] == texts
+
+
 def through(addresses):
     return {"header": [f"X-Forwarded-For: {each}" for each in addresses]}
 
@@ -240,6 +363,16 @@ def test_a_forwarded_address_counts_only_from_a_named_proxy(site):
     server = site.start()
     site.connect(**through(["10.0.0.1"]))
     assert server.wait_for("login")["peer"] == HOST
+
+
+def test_a_proxy_lends_its_clients_neither_its_certificate_nor_its_name(site, tls):
+    settings, options = tls
+    server = site.start({"forwarded_from": HOST, "origins": SHOP}, tls=settings)
+    options |= through(["10.0.0.1"])
+    assert is_refused(site, **options)
+    assert site.status(origin=f"https://{HOST}:{server.port}", **options) == 403
+    assert not server.events("login")
+    site.connect(origin=SHOP, **options)
 
 
 def test_a_proxys_client_is_checked_and_counted_by_its_own_address(site):
@@ -256,6 +389,17 @@ def test_a_proxys_client_is_checked_and_counted_by_its_own_address(site):
     site.change({"forwarded_from": "192.0.2.1"}, allow_from="10.0.0.0/8")
     assert "no longer trusted" in server.wait_for("revoked")["reason"]
     assert client.recv().startswith("ERROR")
+
+
+def test_a_forwarded_address_is_counted_across_workers(site, tmp_path):
+    listener = {**site.broker.listener, "websocket": {"forwarded_from": HOST}}
+    limits = {"connections_per_address": 1}
+    with gate(tmp_path, listener, USERS, RULES, workers=2, limits=limits) as site.server:
+        first = site.connect(**through(["10.0.0.1"]))
+        assert site.status(**through(["10.0.0.1"])) == 429
+        site.connect(**through(["10.0.0.2"]))
+        first.close()
+        site.server.wait_for("closed", user="alice", peer="10.0.0.1")
 
 
 @pytest.mark.parametrize(
