@@ -71,9 +71,11 @@ def consumer_group_heartbeat(version, _):
     return [*({**case, **STRANGER} for case in strangers), *invalid]
 
 
-def streams_group_heartbeat(*_):
+def streams_group_heartbeat(_, names):
+    # Unlike Kafka, mqgate refuses a user who can see an internal topic but not write to it.
+    with_changelog = ("ok-streams", "ok-streams-changelog") if names.user == "reader" else ()
     shapes = [
-        *STREAMS.values(),
+        *(shape for group, shape in STREAMS.items() if group not in with_changelog),
         *(topology(name) for name in ("seen", "__consumer_offsets", "no such name", "..", "")),
         topology("ok-t", source_topic_regex=[".*"]),
         topology("no-t", source_topic_regex=[".*"]),

@@ -30,11 +30,20 @@ def test_an_internal_topic_is_logged_with_the_names_of_its_settings(shared_gate,
     eventually(lambda: exists(direct, name))
 
 
+@pytest.fixture(scope="module")
+def writers_gate(tmp_path_factory, broker):
+    rules = [*RULES, {"users": "reader", "allow": "write", "topic": "ok-*-internal"}]
+    with gate(tmp_path_factory.mktemp("gate"), listener(broker), USERS, rules) as running:
+        yield running
+
+
 @pytest.mark.parametrize("kind", ["changelog", "repartition"])
-def test_a_user_who_may_not_create_joins_once_the_topic_is_there(shared_gate, direct, topics, kind):
+def test_a_user_who_may_not_create_joins_once_the_topic_is_there(
+    writers_gate, direct, topics, kind
+):
     source, name = topics[0], f"{topics[0]}-internal"
     join = joining_streams(source, topology(source, **{kind: name}))
-    with Wire(shared_gate.port, "reader") as wire:
+    with Wire(writers_gate.port, "reader") as wire:
         assert wire.ask(API, 1, **join).error_code == WAIT
         assert direct.ask("StreamsGroupDescribe", 1, group_ids=[source]).groups[0].error_code == 69
         direct.create(name)
@@ -43,11 +52,11 @@ def test_a_user_who_may_not_create_joins_once_the_topic_is_there(shared_gate, di
         direct.ask("DeleteTopics", 5, topic_names=[name], timeout_ms=30_000)
         eventually(lambda: not exists(direct, name))
         assert member.beat().error_code == WAIT
-    with Wire(shared_gate.port, "reader") as member.wire:
+    with Wire(writers_gate.port, "reader") as member.wire:
         assert member.beat().error_code == WAIT
         assert member.beat(member_epoch=-1).error_code == 0
     assert not exists(direct, name)
-    assert not shared_gate.events("changed", resource=name)
+    assert not writers_gate.events("changed", resource=name)
 
 
 def test_an_older_topology_does_not_stand_in_for_the_groups_own(shared_gate, direct):

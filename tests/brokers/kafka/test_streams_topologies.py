@@ -49,6 +49,7 @@ class Scripted(FilteredConnection):
     ("stored", "code"),
     [
         (topology("ok", changelog="written"), 0),
+        (topology("ok", changelog="read"), 29),  # it could be brought back with other settings
         (topology("read", changelog="read"), 0),
         (topology("hidden"), 29),  # the broker's answer would name it
     ],

@@ -3,6 +3,9 @@
 The first member gives the group its topology. At any member's heartbeat, the broker then creates
 that topology's missing internal topics, with the rights of the heartbeat's account. So each
 heartbeat is checked against the topology that the broker holds, whatever the request has.
+
+A topic can be deleted between that check and the heartbeat. So a member needs `create` or `write`
+on those that exist too, as any application has: it can bring back no topic but its own.
 """
 
 import re
@@ -152,7 +155,16 @@ async def _member_refusal(call: Call, topology: Topology, missing: set[str]) -> 
     _, hidden = await call.split(_names(topology), _describes)
     if hidden:
         return call.answer(error_code=codes.TOPIC_DENIED)
+    _, denied = await call.split(topology.internal, partial(_uses, call))
+    if denied:
+        message = "A member needs the right to write to its group's internal topics."
+        return call.answer(error_code=codes.TOPIC_DENIED, error_message=message)
     return None
+
+
+def _uses(call: Call, topic: InternalTopic) -> Request:
+    writes, may = permissions.topic("write", topic.name), call.session.would_allow
+    return _creates(topic) if not may(writes) and may(_creates(topic)) else writes
 
 
 async def _forward_and_log(
