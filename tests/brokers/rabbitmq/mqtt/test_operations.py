@@ -23,6 +23,7 @@ from tests.brokers.rabbitmq.mqtt.conftest import (
     tapping,
 )
 from tests.brokers.rabbitmq.parity_cases import NATIVE
+from tests.support.gate import gate as running_gate
 from tests.support.gate import serve, write_files
 from tests.support.launchers.rabbitmq import PASSWORD
 from tests.support.paho_client import Paho, Refused
@@ -139,8 +140,13 @@ def test_a_broker_with_unusual_settings(tmp_path, node_4, unique):
         assert "mqtt.sparkplug is true" in problems(sparkplug=False)
         assert "is not in vhost '/'" in problems(vhost="/")
 
+        wrong = listener(node_4, name="wrong", options=options | {"exchange": "amq.topic"})
+        every = [listener(node_4, options=options), wrong, listener(node_4, "amqp")]
         topic = f"spBv1.0/alice/{unique}"
-        with guard(tmp_path, node_4, rules, users, {"options": options}) as gate:
+        with running_gate(tmp_path, every, users, rules) as gate:
+            with pytest.raises(Refused, match="0x88"):
+                Paho(gate.ports["wrong"], "alice", level=5)
+            assert "mqtt.exchange is not" in gate.wait_for("broker_unavailable")["reason"]
             with Paho(gate.port, "alice", level=5) as alice:
                 assert alice.publish(topic, b"kept", retain=True) == 0
                 assert alice.publish("spBv1.0/bob/a") == 0x87

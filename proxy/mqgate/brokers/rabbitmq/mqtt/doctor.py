@@ -5,10 +5,12 @@ It publishes nothing. Its subscriptions are to topics that nobody uses, and end 
 
 import shlex
 
+from mqgate.brokers.rabbitmq import trials
 from mqgate.brokers.rabbitmq.amqp.upstream import has_one_account, has_service_account
 from mqgate.brokers.rabbitmq.doctor import of_login_settings
 from mqgate.brokers.rabbitmq.mqtt import option_trials, upstream
 from mqgate.brokers.rabbitmq.mqtt.options import options_of
+from mqgate.brokers.rabbitmq.permissions import DEFAULT_EXCHANGE
 from mqgate.brokers.rabbitmq.vhosts import listener_allows, vhosts_of
 from mqgate.config import Listener
 from mqgate.errors import WrongBroker
@@ -18,6 +20,7 @@ from mqgate.runtime.accounts import allows_by_account
 from mqgate.runtime.frontend import Finding
 from mqgate.runtime.listener_context import ListenerContext
 from mqgate.runtime.upstream import Account
+from mqgate.wire.amqp091.frames import ReplyCode
 from mqgate.wire.mqtt import packets
 from mqgate.wire.mqtt.codes import Reason
 
@@ -48,8 +51,41 @@ async def examine(context: ListenerContext) -> list[Finding]:
     of_account = await examine_account(context, account, allows)
     if of_account[0].level == "ok":
         vhost = vhosts_to_try(listener, account, allows)[0]
-        of_account += await option_trials.examine(context, vhost)
+        of_account += await _examine_options(context, vhost)
     return findings + of_account
+
+
+async def _examine_options(context: ListenerContext, vhost: str) -> list[Finding]:
+    options, amqp = options_of(context.listener), option_trials.amqp_beside(context)
+    outcome = await option_trials.run(context, vhost)
+    findings, compare = list(outcome.mismatches(options)), "compare the options with rabbitmq.conf"
+    if outcome.is_sparkplug is None:
+        text = "the broker has no MQTT 5, without which mqgate cannot check its options"
+        findings.append(Finding("warning", text, compare))
+    if amqp is None:
+        text = "only an AMQP listener could check that the broker's mqtt.exchange is"
+        return [*findings, Finding("warning", f"{text} {options.exchange!r}", compare)]
+    if outcome.missing and outcome.missing.reply_code == ReplyCode.NOT_FOUND:
+        text = f"a subscription's queue is not in vhost {vhost!r} of {amqp.listener.name}'s broker"
+        findings.append(Finding("problem", text, "set options.vhost to the broker's mqtt.vhost"))
+    elif outcome.refused:
+        text = f"mqgate cannot check the broker's mqtt.exchange: {outcome.refused.text}"
+        findings.append(Finding("warning", text, compare))
+    elif outcome.is_same_exchange:
+        findings.append(Finding("ok", f"the broker's mqtt.exchange is {options.exchange!r}"))
+    if amqp.account == context.account:
+        findings += await _examine_writes(amqp, vhost, options.exchange)
+    return findings
+
+
+async def _examine_writes(amqp: ListenerContext, vhost: str, exchange: str) -> list[Finding]:
+    """A delayed will waits in a queue, to which it is sent through the default exchange."""
+    async with option_trials.amqp_connection(amqp, vhost) as stream:
+        written = exchange, DEFAULT_EXCHANGE
+        lacking = [it for it in written if not await trials.has_permission(stream, "write", it)]
+    text = f"the service account lacks write on {' and '.join(lacking)} in vhost {vhost!r}"
+    remedy = "grant it, for publishes and delayed wills"
+    return [Finding("problem", text, remedy)] if lacking else []
 
 
 async def examine_account(

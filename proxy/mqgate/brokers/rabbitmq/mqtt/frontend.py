@@ -10,6 +10,7 @@ from mqgate.brokers.rabbitmq.amqp.upstream import has_one_account, has_service_a
 from mqgate.brokers.rabbitmq.doctor import names_every_vhost
 from mqgate.brokers.rabbitmq.mqtt import doctor, names, permissions, upstream
 from mqgate.brokers.rabbitmq.mqtt.dialect import RabbitMqDialect
+from mqgate.brokers.rabbitmq.mqtt.option_guard import OptionGuard
 from mqgate.brokers.rabbitmq.mqtt.options import RabbitMqMqttOptions, options_of
 from mqgate.brokers.rabbitmq.permissions import as_text
 from mqgate.brokers.rabbitmq.vhosts import MAX_PROBED_VHOSTS, listener_allows
@@ -41,6 +42,7 @@ class RabbitMqMqttFrontend(MqttFrontend):
         # One for each login, since the broker takes 3 s to refuse one, and others must not wait.
         self._identifying = WeakValueDictionary[tuple[Account, str | None], trio.Lock]()
         self._refused_at: dict[str, float] = {}  # by vhost, when a probe last failed there
+        self._option_guard = OptionGuard(context)
 
     @property
     def _options(self) -> RabbitMqMqttOptions:
@@ -87,6 +89,7 @@ class RabbitMqMqttFrontend(MqttFrontend):
                     with await self.context.dial(address) as own:
                         if refused := await self._try(own, session.account, session.vhost):
                             raise refusal(refused)
+        await self._option_guard.check()
         return stream
 
     def _needs_identifying(self, stream: Stream) -> Endpoint | None:
@@ -122,6 +125,7 @@ class RabbitMqMqttFrontend(MqttFrontend):
             async with context.connect() as stream:
                 refused = await self._try(stream, context.account, vhost)
             if not refused or (refused.reason == Reason.NOT_AUTHORIZED and not are_all):
+                await self._option_guard.check()
                 return
             self._refused_at[vhost] = trio.current_time()
             causes.append(f"{refusal(refused)} in vhost {vhost!r}")
