@@ -2,13 +2,19 @@
 
 import pytest
 
+from mqgate.config import load
+from mqgate.policy import Request
+from mqgate.protocols.mqtt.client_ids import prefix
+from mqgate.runtime.explain import AccessQuery, evaluate
 from tests.brokers.rabbitmq.frames import Basic, Queue, message, method, raw_method, short
 from tests.brokers.rabbitmq.open_connection import OpenConnection, is_forced_close
+from tests.support.gate import write_files
 from tests.support.sessions import FilterHarness
 
 EVERYTHING = {"users": "alice", "allow": "all", "queue": ["*", "mqtt-*"], "exchange": "*"}
 SPELT_OUT = {"users": "alice", "allow": "all", "queue": ["mqtt-subscription-*", "mqtt-will-*"]}
-QUEUES = ("mqtt-subscription-bobqos1", "mqtt-will-bob")
+UNPREFIXED = ("mqtt-subscription-bobqos1", "mqtt-will-bob")
+QUEUES = (f"mqtt-subscription-{prefix('bob')}idqos1", f"mqtt-will-{prefix('bob')}id")
 
 
 def dead_letters_to(name):
@@ -49,3 +55,17 @@ def test_only_an_allow_that_spells_out_the_start_reaches_a_session(harnesses, wa
     frames = WAYS[way](name)
     assert is_forced_close(broad.client(frames))
     assert name[1:].encode() in spelt_out.client(frames)
+
+
+@pytest.mark.parametrize("name", UNPREFIXED)
+@pytest.mark.parametrize("has_mqtt", [False, True])
+def test_a_name_with_no_prefix_is_reserved_only_beside_an_mqtt_listener(tmp_path, has_mqtt, name):
+    harness = FilterHarness("amqp", [EVERYTHING])
+    mqtt = {"protocol": "mqtt", "broker_type": "rabbitmq", "upstream": {"address": "127.0.0.1:1"}}
+    listeners = [harness.listener, *[mqtt] * has_mqtt]
+    snapshot = load(write_files(tmp_path, listeners, harness.users, [EVERYTHING]))
+    harness.context.snapshot = snapshot
+    for way in WAYS.values():
+        assert is_forced_close(OpenConnection(harness.session()).client(way(name))) == has_mqtt
+    query = AccessQuery("alice", Request("read", "queue", name), listener="amqp")
+    assert evaluate(snapshot, query).decision.allowed != has_mqtt

@@ -91,7 +91,7 @@ class VhostRequests:
         """A publish is never the declarer's, since its verdict is cached beyond a queue's life."""
         by_declarer = action != "write" and (by_declarer or self._is_declarer(name))
         text = as_text(name)
-        start = reserved_start(text)
+        start = reserved_start(text, has_mqtt_listener=False)
         return Request(
             action, "queue", text, self.vhost, reserved_start=start, by_declarer=by_declarer
         )
@@ -129,6 +129,10 @@ class Permissions(VhostRequests):
         # Whether the client is logged in at the broker as itself.
         self.is_relayed = session.login is not None and session.login.name_at_broker is not None
 
+    def on_queue(self, action: str, name: bytes, by_declarer: bool = False) -> Request:
+        request = super().on_queue(action, name, by_declarer)
+        return side_effects.with_reservation(request, self._session.context.snapshot)
+
     def changed(
         self, request: Request, settings: Iterable[str] = (), change: str | None = None, **more: str
     ) -> None:
@@ -144,7 +148,7 @@ class Permissions(VhostRequests):
         """`Session.key_test` for publishes. Where it says no, `require` must decide."""
         test = self._session.key_test(self.on_exchange("write", exchange))
         if test and as_text(exchange) in side_effects.exchanges(self._session.context.snapshot):
-            return lambda key: "/" not in key and test(key)
+            return lambda key: "/" not in key and key.isascii() and test(key)
         return test
 
     def would_allow(self, request: Request) -> bool:

@@ -64,6 +64,16 @@ def test_the_quick_tests_and_explain_agree_with_the_full_checks(harness, topic):
     assert (fits and explained(harness, "read", key)) == dialect.allows_subscription(topic, 1)
 
 
+@pytest.mark.parametrize("joiner", "\u0301\u0903\u0e33\u0ece\u200d\ufe0f\uff9e\U0001f3fb\U000e0020")
+def test_no_level_starts_with_what_the_broker_joins_to_a_separator(harness, joiner):
+    dialect = dialect_of(harness)
+    for topic in (f"site/{joiner}/alice/bob", f"open/a.{joiner}"):
+        assert not dialect.allows_publish(topic)
+        assert not dialect.quick_test("write")(topic)
+        assert not dialect.allows_subscription(topic, 0)
+    assert dialect.allows_publish(f"open/e{joiner}/温度/\U0001fae8")
+
+
 @pytest.mark.parametrize("action", ["create", "bind", "read"])
 def test_a_deny_that_covers_the_sessions_queue_stops_subscriptions(action):
     harness = harness_of([*RULES, {"users": "alice", "deny": action, "queue": "*qos1"}])
@@ -99,10 +109,11 @@ def test_options_that_the_broker_would_read_differently_are_refused(options):
         harness_of(**options)
 
 
-def test_a_key_with_a_slash_needs_more_only_beside_an_mqtt_listener(tmp_path):
+@pytest.mark.parametrize("key", ["site.1/bob.alice", "site.\u0301.alice.bob"])
+def test_a_key_that_subscribers_see_otherwise_needs_more_beside_an_mqtt_listener(tmp_path, key):
     amqp = {"protocol": "amqp", "upstream": {"address": "127.0.0.1:1"}}
     mqtt = {**amqp, "protocol": "mqtt", "broker_type": "rabbitmq"}
-    typed = Request("write", "exchange", "amq.topic", routing_key="site.1/bob.alice")
+    typed = Request("write", "exchange", "amq.topic", routing_key=key)
     for listeners, allowed in (([amqp], True), ([amqp, mqtt], False)):
         snapshot = load(write_files(tmp_path, listeners, USERS, RULES[:1]))
         answer = evaluate(snapshot, AccessQuery("alice", typed, listener="amqp"))

@@ -37,6 +37,18 @@ def test_another_spelling_or_a_long_key_does_not_reach_the_broker(mqtt_gate, tap
     assert tap.keys() == ["open." + "x" * 250]
 
 
+def test_a_topic_whose_separator_the_broker_would_keep_is_refused(mqtt_gate, node_4, tap):
+    topic = "site/\u0301/alice/bob"
+    with Paho(mqtt_gate.port, "alice", level=5) as alice:
+        assert alice.publish(topic) == NOT_AUTHORIZED
+    with connect(mqtt_gate.ports["amqp"], "alice") as connection, refused():
+        confirming(connection).basic_publish("amq.topic", topic.replace("/", "."), b"x")
+    assert tap.keys() == []
+    with at_broker(node_4) as direct:
+        direct.publish(topic)
+    assert tap.keys() == ["site/\u0301.alice.bob"]
+
+
 def test_filters_are_judged_as_bindings(mqtt_gate, tap, unique):
     denied = ["#", "open/#", "open/+", "open/*", "open.*", "site/1/*/t", "site/1/+/t", "$share/g/a"]
     with Paho(mqtt_gate.port, "alice", level=5, client_id=unique) as alice:

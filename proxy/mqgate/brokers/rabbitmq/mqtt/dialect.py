@@ -73,11 +73,11 @@ class RabbitMqDialect(Dialect):
         allows = self.session.key_test(self._requests.on_key(action, None))
 
         def test(topic: str) -> bool:
-            if sparkplug and topic.startswith("sp"):
+            if not topic.isascii() or (sparkplug and topic.startswith("sp")):
                 key = names.routing_key(topic, sparkplug)
                 is_usable = not names.fault_of_key(key, sparkplug)
             else:  # the same, without the cost of two calls
-                key, is_usable = topic.replace("/", "."), len(topic.encode()) <= longest
+                key, is_usable = topic.replace("/", "."), len(topic) <= longest
             return is_usable and (allows is None or allows(key))
 
         return test

@@ -1,6 +1,6 @@
-"""What a publish over AMQP or STOMP also needs where the broker has MQTT clients."""
+"""What a request over AMQP or STOMP also needs where the broker has MQTT clients."""
 
-from mqgate.brokers.rabbitmq.mqtt.names import RESERVED_STARTS
+from mqgate.brokers.rabbitmq.mqtt.names import RESERVED_STARTS, as_seen, reserved_start
 from mqgate.config import Snapshot
 from mqgate.policy.request import Request, Wildcard
 
@@ -14,13 +14,27 @@ def exchanges(snapshot: Snapshot) -> set[str]:
     }
 
 
+def with_reservation(request: Request, snapshot: Snapshot) -> Request:
+    """A request on a queue, marked as reserved if that can be the session of a listener here."""
+    name = request.name
+    if request.unless_denied or not (isinstance(name, str) and name.startswith(RESERVED_STARTS)):
+        return request
+    return request._replace(reserved_start=reserved_start(name, bool(exchanges(snapshot))))
+
+
 def also_required(request: Request, snapshot: Snapshot) -> tuple[Request, ...]:
+    if request.kind == "queue" and (reserved := with_reservation(request, snapshot)) != request:
+        return (reserved,)
     if request.action != "write":
         return ()
     key = request.routing_key
-    if isinstance(key, str) and "/" in key and request.name in exchanges(snapshot):
+    if (
+        isinstance(key, str)
+        and (seen := as_seen(key)) != key
+        and request.name in exchanges(snapshot)
+    ):
         # Subscribers see the key `site.x/bob.alice` as bob's topic `site/x/bob/alice`.
-        return (request._replace(routing_key=key.replace("/", "."), binding_key=None),)
+        return (request._replace(routing_key=seen, binding_key=None),)
     if request.kind == "queue" and isinstance(request.name, Wildcard) and exchanges(snapshot):
         # A route to the default exchange that keeps each message's key reaches sessions too.
         return tuple(
