@@ -1,5 +1,6 @@
 """The plug-ins that the settings switch on. One that fails, denies."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Annotated, Any, Self
@@ -132,6 +133,11 @@ class Plugins:
 def failure(name: str, error: Exception) -> str:
     """An exception's message is left out: it could quote a client's secret."""
     return f"{PLUGIN_REASON} {name} failed with {type(error).__name__}"
+
+
+def is_failure(reason: str) -> bool:
+    """Whether `failure` gave this reason."""
+    return bool(re.fullmatch(rf"{PLUGIN_REASON} \S+ failed with \w+", reason))
 
 
 class _GuardedMechanism:

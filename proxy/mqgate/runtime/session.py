@@ -12,7 +12,7 @@ import trio
 from mqgate.addresses import Endpoint, IPAddress
 from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.config import Limits, Listener
-from mqgate.config.plugins import PLUGIN_REASON
+from mqgate.config.plugins import PLUGIN_REASON, is_failure
 from mqgate.config.tls import ServerTls
 from mqgate.config.websocket import Page
 from mqgate.errors import Refused
@@ -82,6 +82,7 @@ class Session:
         "quota",
         "streams",
         "throttled_seconds",
+        "undecided",
         "vhost",
     )
 
@@ -120,6 +121,7 @@ class Session:
         self.messages_in = 0  # the filter adds those that it forwards
         self.counts_messages = False  # if not, a filter for which that is costly need not
         self.throttled_seconds = 0.0
+        self.undecided = 0  # denials for want of time, or since a plug-in failed
         self._counted_in: Hashable = None  # the bucket of its quota on connections
         self._throttled_at: dict[str, float] = {}  # when each cause was last logged
         self._subject: Subject | None = None
@@ -469,6 +471,7 @@ class Session:
                 self.log("allowed", **self._log_fields(request, decision))
             return True
         self.context.decisions["denied"] += 1
+        self.undecided += decision.reason == BUDGET_EXHAUSTED or is_failure(decision.reason)
         is_lifted = may_observe and self.observing
         self.log("denied", **self._log_fields(request, decision), enforced=not is_lifted)
         return is_lifted

@@ -1,6 +1,10 @@
 import pytest
 
+from mqgate.config import Snapshot
+from mqgate.config.plugins import failure
 from mqgate.errors import ProtocolError
+from mqgate.policy import Decision
+from mqgate.policy.budget import BUDGET_EXHAUSTED
 from mqgate.wire.mqtt.codes import V3_1, V3_1_1, V5, Reason
 from mqgate.wire.mqtt.packets import MAX_FILTERS, Suback, Unsubscribe, disconnect
 from tests.support.mqtt import subscribe
@@ -74,3 +78,11 @@ def test_a_reload_in_the_middle_of_a_subscribe_holds_for_all_of_it(monkeypatch):
     assert link.filter.consuming() == ["ok/a"]
     to_broker, _ = link.reload(denying("read", "ok.a"))
     assert to_broker == Unsubscribe(0xFFFF, ["ok/a"], {}).encode(V5) + DISCONNECT
+
+
+@pytest.mark.parametrize("cause", [BUDGET_EXHAUSTED, failure("directory", TimeoutError())])
+def test_a_delivery_that_cannot_be_checked_is_left_with_the_broker(monkeypatch, cause):
+    link = Link(V5, will="ok/will")
+    monkeypatch.setattr(Snapshot, "decide", lambda *_: Decision(False, None, cause))
+    assert link.broker(link.publish("ok/a")) == (b"", b"")
+    assert link.broker(link.publish("ok/a", 1)) == (DISCONNECT, disconnect(Reason.SERVER_BUSY))

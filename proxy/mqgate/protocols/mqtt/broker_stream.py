@@ -49,13 +49,17 @@ class BrokerStream:
 
     def _on_delivery(self, buffer: FrameBuffer, header: Header) -> None:
         """A stored subscription or a retained message can outlive a right, so each is checked."""
-        filter = self._filter
+        filter, undecided = self._filter, self._filter.session.undecided
         head = packets.read_publish_head(buffer.data, buffer.at, header, with_properties=False)
         if isinstance(head, int):
             buffer.need(head)
         elif self._allows(head.topic):
             buffer.forward(header.size)
             filter.deliveries.owed += bool(header.qos)
+        elif header.qos and filter.session.undecided != undecided:
+            # The user may well have the right. Unacknowledged, it stays in a stored session.
+            buffer.drop(header.size)
+            filter.disconnect(Reason.SERVER_BUSY, "a delivery could not be checked")
         else:
             buffer.drop(header.size)
             if header.qos == 2:

@@ -25,9 +25,8 @@ class Subscriptions:
         self._dialect = dialect
         self._version = version
         self._characters = 0
-        self._refusals: dict[
-            int, bytes
-        ] = {}  # by packet id: a code for each filter, 0 if forwarded
+        # By packet id: a code for each filter, 0 if it was forwarded.
+        self._refusals: dict[int, bytes] = {}
         self._awaited_codes = 0
 
     def judge(self, subscriptions: list[Subscription]) -> Steps[bytes]:
