@@ -102,6 +102,16 @@ def test_a_deny_whose_parts_no_request_has_together_is_refused(tmp_path, changes
     assert words in fault
 
 
+def test_a_deny_of_a_client_id_in_a_vhost_must_not_reach_a_broker_without_vhosts(tmp_path):
+    deny = {"queue": None, "client_id": "admin", "vhost": "/", "deny": "own"}
+    loaded(tmp_path, users=USERS, rules=rules(**deny))
+    openwire = "{name: o, protocol: openwire, listen: '127.0.0.1:1', upstream: {address: 'o:2'}}"
+    files = {"users": USERS, "settings": f"{SETTINGS}  - {openwire}\n"}
+    [fault] = faults(tmp_path, rules=rules(**deny).replace(ALLOW, ""), **files)
+    assert "never holds" in fault
+    loaded(tmp_path, rules=rules(**deny, brokers="rabbitmq").replace(ALLOW, ""), **files)
+
+
 def test_a_regex_with_an_invisible_character(tmp_path):
     [fault] = faults(tmp_path, users=USERS, rules=rules(queue="{regex: 't.secret\u00a0'}"))
     meant, as_typed = re.search("`queue: (.*?)`.*`(.*?)`", fault).groups()

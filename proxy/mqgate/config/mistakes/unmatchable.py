@@ -10,6 +10,9 @@ from mqgate.policy.lint import ListenerBroker, why_never_matches
 from mqgate.policy.rule import ALL, KIND_WITH_KEYS, RESOURCE
 from mqgate.spec import broker_specs
 
+# Brokers with vhosts have it too, but a deny that names one is most likely meant for the others.
+_SELDOM_IN_A_VHOST = "client_id"
+
 
 def unmatchable_parts(rule: Rule, listeners: Mapping[str, ListenerBroker]) -> Iterator[Mistake]:
     """Parts of a deny that no request has together."""
@@ -33,6 +36,8 @@ def unmatchable_parts(rule: Rule, listeners: Mapping[str, ListenerBroker]) -> It
             f"no request about a {' or '.join(vhostless)} has a vhost, so this deny never holds"
             " on one: give it a rule of its own, with no `vhost` in it or atop its file"
         )
+        if _SELDOM_IN_A_VHOST in vhostless:
+            cause += ", or name in `brokers` only those that have vhosts"
         yield Mistake(rule, cause, replace(rule, resources=vhostless, vhosts=()))
     elif why := why_never_matches(rule, listeners, on_any_sidecar=True):
         yield Mistake(rule, f"this deny never holds: {why}")
@@ -49,10 +54,12 @@ def _never_in_a_vhost(
         return {}
     in_vhosts = {kind for spec in broker_specs().values() if spec.has_vhosts for kind in spec.kinds}
     found = {key: each for key, each in rule.resources.items() if key not in (*in_vhosts, RESOURCE)}
-    reachable = any(
-        rule.holds_on(name, each.label) and found.keys() & each.spec.kinds
-        for name, each in listeners.items()
-    )
+    reached = [each.spec for name, each in listeners.items() if rule.holds_on(name, each.label)]
+    if (patterns := rule.resources.get(_SELDOM_IN_A_VHOST)) and any(
+        _SELDOM_IN_A_VHOST in spec.kinds and not spec.has_vhosts for spec in reached
+    ):
+        found[_SELDOM_IN_A_VHOST] = patterns
+    reachable = any(found.keys() & spec.kinds for spec in reached)
     return found if reachable or found == rule.resources else {}
 
 
