@@ -1,6 +1,7 @@
 """`learn` and `check --replay`, on logs made up here. test_whole_path.py has real ones."""
 
 import gzip
+import itertools
 import random
 import uuid
 
@@ -9,10 +10,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mqgate.config import load
 from mqgate.learning import families
 from mqgate.learning.families import MAX_NAMES, NamePatterns
 from mqgate.learning.patterns import pattern_for
-from mqgate.policy import Wildcard
+from mqgate.policy import Request, Subject, Wildcard
 from tests.system.adoption.commands import run
 from tests.system.adoption.learner import OTHER_UUID, UUID, Learner, seen
 
@@ -369,3 +371,19 @@ def test_replay_says_what_would_be_denied_and_why(files):
         f"would deny: gone read queue q {where} 10.0.0.1: there is no user 'gone'",
         "replayed 7 lines of traffic, of which 6 would be denied",
     ]
+
+
+def test_a_fleets_shared_rules_allow_each_user_only_their_own_names(files):
+    users = [*(f"pump-{letter}" for letter in "abcdefghijk"), "a.b", "+", "a*", "${user}", "state"]
+    forms = "{}", "{}.dlq", "tmp.{}", "fleet.{}.state"
+
+    def lines(pairs):
+        return [seen("read", "queue", it.format(of), user=by) for by, of in pairs for it in forms]
+
+    rules = files.learn(*lines(zip(users, users, strict=True)), replays=False)
+    assert any("tmp.${user}" in rule["queue"] and len(rule["users"]) > 10 for rule in rules)
+    policy = load(files.config).policy
+    for by, of, form in itertools.product([*users, "unseen"], [*users, "unseen"], forms):
+        subject = Subject(by, frozenset(), None, "amqp", "rabbitmq")
+        allowed = policy.decide(subject, Request("read", "queue", form.format(of), "/")).allowed
+        assert allowed == (by == of != "unseen"), (by, of, form)
