@@ -142,7 +142,9 @@ def _evaluate_on(snapshot: Snapshot, query: AccessQuery, user: User, target: _Ta
     else:
         # A session is admitted at its login, and again when it opens a vhost.
         refusal = _connection_refusal(login) or _connection_refusal(ask(vhost=required[0].vhost))
-    subject = login.subject
+    subject, frontend = login.subject, frontend_class(target.protocol_spec)
+    if settings and (reason := frontend.refusal_by_options(request, settings)):
+        refusal = refusal or Decision(False, None, reason)
     results = [
         Evaluation(refusal or snapshot.decide(subject, each), subject.listener, subject, each)
         for each in required

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Literal, NamedTuple
 
 from mqgate.addresses import Endpoint
+from mqgate.config import Listener
 from mqgate.policy import Request, Rule
 from mqgate.runtime.broker import Brokers
 from mqgate.runtime.filter import Filter
@@ -102,6 +103,11 @@ class Frontend(ABC):
         Raises `ValueError` for a name that the protocol refuses.
         """
         return (request,)
+
+    @staticmethod
+    def refusal_by_options(request: Request, listener: Listener) -> str | None:
+        """For `explain`: why this listener's `options` refuse a request that the rules allow."""
+        return None
 
 
 def frontend_class(spec: ProtocolSpec) -> type[Frontend]:

@@ -7,6 +7,8 @@ import pytest
 import trio
 
 from mqgate.addresses import Endpoint
+from mqgate.brokers.activemq.mqtt import proofs
+from mqgate.brokers.activemq.mqtt.frontend import ActiveMqMqttFrontend
 from mqgate.brokers.activemq.mqtt.proofs import Proofs
 from mqgate.config import load
 from mqgate.doctor.run import examine
@@ -269,6 +271,15 @@ def test_the_virtual_topic_strategy_gets_no_client(paho, broker, tmp_path):
     assert "virtual-topic subscription strategy" in problems(tmp_path, listener)[0]
 
 
+def test_doctor_finds_that_the_broker_drops_dollar_topics(broker, tmp_path, monkeypatch):
+    async def prove_once(_):
+        monkeypatch.setattr(proofs, "_ECHO_SECONDS", 0.2)
+
+    monkeypatch.setattr(ActiveMqMqttFrontend, "_prove_once", prove_once)
+    listener = broker.listener("mqtt", **SERVICE) | {"options": {"publish_dollar_topics": True}}
+    assert "publishDollarTopics" in " ".join(problems(tmp_path, listener))
+
+
 async def test_a_proof_of_the_strategy_lasts_while_its_connection_does(broker):
     ports, witnesses = [broker.mqtt_port, broker.virtual_mqtt_port], []
 
@@ -279,9 +290,9 @@ async def test_a_proof_of_the_strategy_lasts_while_its_connection_does(broker):
 
     async def cover_new_client():
         client = SimpleNamespace(dialled=("the address", trio.current_time()))
-        await proofs.cover(client, None, keeps_witness=True)
+        await kept.cover(client, None, keeps_witness=True)
 
-    proofs = Proofs(log_in_at)
+    kept = Proofs(log_in_at)
     for _ in range(3):
         await cover_new_client()
     assert len(witnesses) == 1

@@ -5,14 +5,17 @@ import random
 
 import pytest
 
-from mqgate.brokers.activemq import client_ids
+from mqgate.brokers.activemq import client_ids, marks
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.catalog import Catalog
+from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.brokers.activemq.mqtt import names
 from mqgate.brokers.activemq.mqtt.dialect import ActiveMqDialect
 from mqgate.brokers.activemq.state import Owners
-from mqgate.protocols.mqtt.client_ids import choose
+from mqgate.policy import Request
+from mqgate.protocols.mqtt.client_ids import choose, prefix
+from mqgate.runtime.explain import AccessQuery, evaluate
 from tests.support.sessions import FilterHarness
 
 EVERYTHING = [{"users": "alice", "allow": "all", "topic": ">"}]
@@ -48,8 +51,30 @@ def test_a_broad_allow_sends_nothing_to_the_broker_itself(topic):
     assert not dialect.allows_will(topic)
 
 
-def test_dollar_topics_can_be_turned_on():
-    assert dialect_for(EVERYTHING, options={"publish_dollar_topics": True}).allows_publish("$a")
+@pytest.mark.parametrize("is_on", [False, True])
+def test_dollar_topics_can_be_turned_on_and_explain_knows(is_on):
+    dialect = dialect_for(EVERYTHING, options={"publish_dollar_topics": is_on})
+    query = AccessQuery("alice", Request("write", "topic", "$a"))
+    assert dialect.allows_publish("$a") == is_on
+    assert evaluate(dialect.session.context.snapshot, query).decision.allowed == is_on
+
+
+@pytest.mark.parametrize("user", ["alice", "a" * 100])
+def test_a_users_mqtt_prefix_is_never_their_mark_over_openwire(user):
+    assert prefix(user).encode() != marks.client_id_mark(user)
+
+
+def test_a_subscription_may_be_named_like_mqtts_under_an_id_that_mqtt_cannot_have():
+    session, parts = dialect_for(EVERYTHING).session, (Destination(Kind.TOPIC, "orders"),)
+
+    def subscribe(mark):
+        access = Access(session, Catalog(), Owners(), client_ids.with_mark(session, b"id", mark))
+        return access.subscribe_durably(parts, b"EXACTLY_ONCE:billing")
+
+    assert subscribe(marks.client_id_mark("alice")) == b"EXACTLY_ONCE:billing"
+    for mark in (b"", prefix("alice").encode()):
+        with pytest.raises(Denied, match="another topic"):
+            subscribe(mark)
 
 
 @pytest.mark.parametrize("topic", ["", " ", "a/#/b", "a\0", "a,b", "a?b", "a" * 5000])

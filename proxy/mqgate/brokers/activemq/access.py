@@ -193,7 +193,7 @@ class Access:
     def subscribe_durably(self, parts: Sequence[Destination], durable: bytes) -> bytes:
         """Follows `consume`. Returns the name to forward."""
         restored = restored_from(from_java(durable))
-        if restored and list(parts) != [restored]:
+        if restored and list(parts) != [restored] and self.client_id.is_open_to_mqtt:
             self.forbid("over MQTT, a subscription of this name would open another topic")
         name = self.client_id.subscription(durable)
         for part in parts:

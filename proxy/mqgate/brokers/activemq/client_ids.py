@@ -35,9 +35,7 @@ class Durables:
         # KahaDB's key is `CLIENT-ID:NAME`, so (`a`, `b:c`) has the same key as (`a:b`, `c`).
         # For each unmarked key that can be split in several ways, its client id.
         self.ambiguous: dict[bytes, bytes] = {}
-        self.mqtt_sessions: set[bytes] = (
-            set()
-        )  # the client ids that have one, as the broker has them
+        self.mqtt_sessions: set[bytes] = set()  # their client ids, as the broker has them
 
     def add(self, client_id: bytes, name: bytes) -> None:
         mark, plain = marks.split_client_id(client_id)
@@ -91,6 +89,12 @@ class ClientId:
     unsure: bool = False
     hidden: set[bytes] = field(default_factory=set)  # names that only the unmarked id has
     ambiguous: dict[bytes, bytes] = field(default_factory=dict)  # those that start with this id
+
+    @property
+    def is_open_to_mqtt(self) -> bool:
+        """Whether an MQTT client could log in under it, now or once there is such a listener."""
+        mark = marks.split_client_id(self.at_broker)[0]
+        return not mark or marks.is_digest(mark)
 
     def subscription(self, name: bytes) -> bytes:
         """Check the use or removal of a durable subscription. Returns its name at the broker."""

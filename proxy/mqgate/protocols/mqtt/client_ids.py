@@ -38,8 +38,9 @@ def prefix(user: str, anonymous: bool = False) -> str:
     """`mqgate/#DIGEST/`, in which letter case tells no two users apart.
 
     Clients without a login do not share the sessions of a user of that name who has one.
+    No name starts with either first byte, so no digest of a name alone gives the same prefix.
     """
-    name = b"\0" * anonymous + user.encode(errors="surrogateescape")
+    name = (b"\xfe" if anonymous else b"\xff") + user.encode(errors="surrogateescape")
     return f"{PREFIX_START}#{hashlib.sha256(name).digest()[:_DIGEST_BYTES].hex()}/"
 
 

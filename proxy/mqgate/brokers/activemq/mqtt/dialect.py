@@ -7,17 +7,12 @@ from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.denial import Denied
 from mqgate.brokers.activemq.destinations import BadName, Destination, Kind
 from mqgate.brokers.activemq.mqtt import names
-from mqgate.brokers.activemq.mqtt.options import ActiveMqMqttOptions
+from mqgate.brokers.activemq.mqtt.options import why_dropped
 from mqgate.brokers.activemq.mqtt.quick_test import QuickTest
 from mqgate.policy import Request
 from mqgate.protocols.mqtt import client_ids
 from mqgate.protocols.mqtt.dialect import Dialect, TopicTest
 from mqgate.wire.openwire.text import from_java, to_java
-
-_DROPPED = (
-    "the broker would acknowledge a publish to a topic that starts with $, and drop it;"
-    " if its connector has publishDollarTopics, set options.publish_dollar_topics"
-)
 
 
 class ActiveMqDialect(Dialect):
@@ -88,18 +83,13 @@ class ActiveMqDialect(Dialect):
         return True
 
     def _send(self, part: Destination) -> None:
-        self._refuse_dropped(part)
+        if reason := why_dropped(part.name, self.session.listener):
+            self._access.forbid(reason, part.request("write"))
         self._access.send((part,))
 
     def _send_later(self, part: Destination) -> None:
         self._send(part)
         self._access.changes.discard()
-
-    def _refuse_dropped(self, part: Destination) -> None:
-        options = self.session.listener.options
-        is_kept = isinstance(options, ActiveMqMqttOptions) and options.publish_dollar_topics
-        if part.name.startswith("$") and not is_kept:
-            self._access.forbid(_DROPPED, part.request("write"))
 
     def _subscribe(self, durable: str | None, part: Destination) -> None:
         self._access.consume((part,), durable is not None)

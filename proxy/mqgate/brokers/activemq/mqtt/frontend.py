@@ -13,11 +13,13 @@ from mqgate.brokers.activemq.faults import NO_SERVICE_ACCOUNT, NoAdvisories
 from mqgate.brokers.activemq.frontend import ActiveMqFrontend, required_for, typed_parts
 from mqgate.brokers.activemq.mqtt import doctor, names, proofs, sessions
 from mqgate.brokers.activemq.mqtt.dialect import ActiveMqDialect
+from mqgate.brokers.activemq.mqtt.options import publishes_dollar_topics, why_dropped
 from mqgate.brokers.activemq.openwire import upstream as openwire
 from mqgate.brokers.activemq.permissions import PROBE_TOPIC
 from mqgate.brokers.activemq.sibling import Sibling
 from mqgate.brokers.activemq.state import has_service_account
-from mqgate.errors import AcceptsAnyLogin, WrongBroker, WrongLogin
+from mqgate.config import Listener
+from mqgate.errors import AcceptsAnyLogin, BrokerUnavailable, WrongBroker, WrongLogin
 from mqgate.policy import Request
 from mqgate.protocols.mqtt import client_ids, upstream
 from mqgate.protocols.mqtt.client_ids import ConnectRefused
@@ -35,6 +37,10 @@ from mqgate.wire.openwire.codec import Record
 from mqgate.wire.openwire.layouts import Type
 
 _NO_SIBLING = "MQTT does not tell them; add an openwire listener of the same broker"
+_NO_DOLLAR_TOPICS = (
+    f"publish_dollar_topics is set, but the broker drops what goes to {proofs.DOLLAR_TOPIC}:"
+    " its connector needs transport.publishDollarTopics=true, and the account rights on that topic"
+)
 
 
 class ActiveMqMqttFrontend(MqttFrontend, ActiveMqFrontend):
@@ -148,10 +154,16 @@ class ActiveMqMqttFrontend(MqttFrontend, ActiveMqFrontend):
             await super().run()
 
     async def probe(self) -> None:
-        if has_service_account(self.context.listener):
-            await self._prove_once()
-        else:
+        if not has_service_account(self.context.listener):
             await super().probe()
+            return
+        await self._prove_once()
+        if publishes_dollar_topics(self.context.listener):
+            async with self.context.connect() as stream:
+                await self.log_in_on(stream, self.context.account)
+                if not await proofs.passes_dollar_topics(stream):
+                    raise BrokerUnavailable(_NO_DOLLAR_TOPICS)
+                await self.log_out(stream)
 
     async def examine(self) -> list[Finding]:
         try:
@@ -170,6 +182,11 @@ class ActiveMqMqttFrontend(MqttFrontend, ActiveMqFrontend):
         if parts and request.kind == "topic":
             parts = (names.read(names.swap(str(request.name))),)
         return required_for(request, parts)
+
+    @staticmethod
+    def refusal_by_options(request: Request, listener: Listener) -> str | None:
+        is_publish = (request.action, request.kind) == ("write", "topic")
+        return why_dropped(str(request.name), listener) if is_publish else None
 
 
 def _address_of(stream: Stream) -> Endpoint:

@@ -25,6 +25,7 @@ from mqgate.wire.mqtt.codes import V3_1_1, Type
 from mqgate.wire.mqtt.fields import Reader
 from mqgate.wire.mqtt.packets import Subscribe, Subscription, Unsubscribe
 
+DOLLAR_TOPIC = "$mqgate"
 _TOPIC = names.swap(PROBE_TOPIC.name)
 _PADDED = f" {_TOPIC}"
 _SENT_TO = f"{_PADDED}?proof=1"
@@ -38,16 +39,8 @@ _NO_PROOF = (
 
 async def prove(stream: Stream) -> bytes:
     """On a connection that is logged in, and stays so. Returns the payload that was sent."""
-    payload, echoed_to = secrets.token_hex(16).encode(), None
-    await stream.send_all(Subscribe(1, [Subscription(_SENT_TO, 0)], {}).encode(V3_1_1))
-    if packets.read_suback(await _next(stream, Type.SUBACK), V3_1_1).codes != b"\0":
-        raise BrokerUnavailable(_NO_PROOF)
-    await stream.send_all(packets.publish(V3_1_1, _SENT_TO.encode(), payload))
-    # The broker drops a publish that it refuses, and says nothing.
-    with trio.move_on_after(_ECHO_SECONDS):
-        while not (body := await _next(stream, Type.PUBLISH)).endswith(payload):
-            pass
-        echoed_to = Reader(body).string()
+    payload = secrets.token_hex(16).encode()
+    echoed_to = await _echo(stream, _SENT_TO, payload)
     if echoed_to is None:
         raise BrokerUnavailable(_NO_PROOF)
     if echoed_to == _PADDED:
@@ -57,9 +50,28 @@ async def prove(stream: Stream) -> bytes:
         )
     if echoed_to != _TOPIC:
         raise not_classic("another MQTT server")
-    await stream.send_all(Unsubscribe(2, [_SENT_TO], {}).encode(V3_1_1))
-    await _next(stream, Type.UNSUBACK)
     return payload
+
+
+async def passes_dollar_topics(stream: Stream) -> bool:
+    return await _echo(stream, DOLLAR_TOPIC, secrets.token_hex(16).encode()) is not None
+
+
+async def _echo(stream: Stream, topic: str, payload: bytes) -> str | None:
+    """The topic under which a message to `topic` comes back, if it does."""
+    await stream.send_all(Subscribe(1, [Subscription(topic, 0)], {}).encode(V3_1_1))
+    if packets.read_suback(await _next(stream, Type.SUBACK), V3_1_1).codes != b"\0":
+        return None
+    await stream.send_all(packets.publish(V3_1_1, topic.encode(), payload))
+    # The broker drops a publish that it refuses, and says nothing.
+    with trio.move_on_after(_ECHO_SECONDS) as waiting:
+        while not (body := await _next(stream, Type.PUBLISH)).endswith(payload):
+            pass
+    if waiting.cancelled_caught:
+        return None
+    await stream.send_all(Unsubscribe(2, [topic], {}).encode(V3_1_1))
+    await _next(stream, Type.UNSUBACK)
+    return Reader(body).string()
 
 
 async def leave(stream: Stream) -> None:
