@@ -40,6 +40,12 @@ JAVA = ("java", "-XX:+UseSerialGC", "-Xms1g", "-Xmx1g")
 USERS = {"alice": "alice-pw"}
 RULES = [{"users": "alice", "allow": ["read", "write"], "topic": "bench-*"}, *filler_rules("topic")]
 TLS = ", TLS"
+MAX_CPU_BESIDE_HAPROXY = {
+    "produce": 1.3,
+    "produce with TLS": 2,
+    "fetch": 0.91,
+    "fetch with TLS": 1.04,
+}
 
 
 class Way(NamedTuple):
@@ -150,7 +156,9 @@ def round_trips(ways):
 
     These use bare sockets: the Java client's hand-overs between threads vary more than a hop costs.
     """
-    request = frame("Produce", 12, **producing("bench-written", records=batch(bytes(1000))))
+    with Wire(ways["direct"].port, "alice") as wire:
+        (topic,) = wire.ask("Metadata", 12, topics=[{"name": "bench-written"}]).topics
+    request = frame("Produce", 13, **producing(topic.topic_id, records=batch(bytes(1000))))
     times = {name: [] for name in ways if not name.endswith(TLS)}
     answers = []
     with contextlib.ExitStack() as stack:
@@ -190,7 +198,8 @@ def rows(folder):
 
     for job in JOBS:
         for tls, name in (("", job), (TLS, f"{job} with TLS")):
-            yield row(f"{name}, CPU", "ms/MB", (job, "cpu"), "HAProxy", tls, at_most=2)
+            most = MAX_CPU_BESIDE_HAPROXY[name]
+            yield row(f"{name}, CPU", "ms/MB", (job, "cpu"), "HAProxy", tls, at_most=most)
             yield row(f"{name}, CPU", "ms/MB", (job, "cpu"), KROXYLICIOUS, tls, at_most=1)
         yield row(f"{job}, throughput", "MB/s", (job, "rate"), "HAProxy", at_least=0.9)
         yield row(f"{job}, throughput", "MB/s", (job, "rate"), KROXYLICIOUS)

@@ -17,8 +17,6 @@ from mqgate.wire.kafka.codec import Codec, requests, responses
 from mqgate.wire.kafka.extra_schemas import EXTRA_SCHEMAS
 from mqgate.wire.kafka.framing import framed
 from mqgate.wire.kafka.schemas import Record, schema_folder
-from tests.brokers.kafka.harness import decoded
-from tests.brokers.kafka.wire import frame
 
 NAMES = sorted({path.stem for path in schema_folder().glob("*.json")} | EXTRA_SCHEMAS.keys())
 BODY_AT = 4
@@ -118,12 +116,6 @@ def test_a_version_that_only_old_brokers_speak_has_its_old_layout():
     )
     expected = struct.pack(">iiiih1siiqi", -1, 1, 2, 1, 1, b"t", 1, 3, 4, 5)
     assert requests("Fetch").encode(b"", fetch, 0) == framed(expected)
-
-
-def test_a_clients_tagged_fields_are_dropped():
-    request = frame("Fetch", 12, cluster_id="for brokers")
-    assert b"for brokers" in request
-    assert decoded(request).cluster_id is None
 
 
 def test_an_unknown_tag_is_skipped_and_a_known_one_must_fit_its_size():

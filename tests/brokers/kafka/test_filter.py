@@ -366,7 +366,8 @@ def test_a_response_under_way_is_cut_off_only_if_its_topic_is_revoked():
 def test_a_revoked_producer_loses_the_fast_path():
     harness = kafka_harness()
     connection, request = FilteredConnection(harness), frame("Produce", 9, **producing("ok"))
-    connection.exchange(request)
+    for _ in ("decoded", "walked", "compared"):
+        assert connection.exchange(request)[0]
     harness.change_rules([], connection.filter)
     assert connection.exchange(request)[0] is None
 

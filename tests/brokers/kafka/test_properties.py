@@ -7,6 +7,7 @@ from kio.index import load_request_schema
 from kio.serial import entity_reader
 
 from mqgate.brokers.kafka.protocol import fast_path
+from mqgate.wire.kafka.framing import framed
 from tests.brokers.kafka.harness import (
     FilteredConnection,
     answer_to,
@@ -94,6 +95,30 @@ def test_the_fast_path_agrees_with_the_codec(requests):
         patch.setattr(fast_path, "produce", lambda *_: None)
         patch.setattr(fast_path, "fetch", lambda *_: None)
         assert play(requests * 2) == fast
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([9, 12, 13]),
+    st.sampled_from([0, 100, 20_000]),
+    st.lists(st.tuples(st.integers(-5, 70), st.sampled_from([0, 1, 2, 3, 0x80])), max_size=2),
+    st.integers(-3, 3),
+)
+def test_a_request_that_begins_as_the_one_before_passes_only_if_a_walk_accepts_it(
+    version, size, changes, longer
+):
+    request = frame("Produce", version, **producing("ok", records=bytes(size + 70)))
+    changed = bytearray(framed((request + bytes(3))[4 : len(request) + longer]))
+    for at, byte in changes:
+        changed[at] = byte
+    ends = []
+    for repeats in (1, 2):  # the first is decoded, and the second is walked and remembered
+        connection = FilteredConnection(HARNESS, SESSION, names_ids=True)
+        for _ in range(repeats):
+            connection.exchange(request)
+        ends.append(connection.filter._known_produce.pass_run(bytes(changed), 0))
+    assert ends[0] == ends[1]
+    assert changed != request or ends[0] == len(request)
 
 
 @given(STREAMS)

@@ -26,6 +26,8 @@ def read_varint(data: Chunk, at: int) -> tuple[int, int]:
     value = data[at]
     if value < 0x80:
         return value, at + 1
+    if (byte := data[at + 1]) < 0x80:
+        return value - 0x80 + (byte << 7), at + 2
     value -= 0x80
     for shift in (7, 14, 21, 28):
         at += 1

@@ -14,6 +14,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from mqgate.brokers.kafka.protocol.fetch_sessions import NO_SESSION, SESSIONLESS, partition_layout
+from mqgate.caches import BoundedDict
 from mqgate.wire.kafka.framing import (
     CLIENT_ID_AT,
     INT16,
@@ -46,6 +47,11 @@ _MAX_ONE_BYTE_LENGTH = 126  # in a flexible version
 
 _ACKS_AND_TIMEOUT_BYTES = 6
 _INDEX_BYTES = 4  # a partition's number
+_ONE_PARTITION_ENTRIES = 2  # with its topic
+_MAX_HEAD_BYTES = 1024
+# A Produce request's *head* is its bytes from the client id to the count of partitions. By version,
+# each with its `acks`.
+Heads = BoundedDict[int, tuple[bytes, int]]
 
 SESSION = struct.Struct(">ii")  # a session's id and epoch
 _CONSUMER = INT32.pack(-1)  # any other replica id can be a follower, whom topic ACLs do not bind
@@ -57,7 +63,6 @@ _PLAIN_FETCH_END = b"\1\1\0"  # no forgotten topic, no rack, no tags
 _HEADER_TAGS_AT = RESPONSE_START.size
 _TOPIC_COUNT_AT = _HEADER_TAGS_AT + 1
 _FIRST_NAME_AT = _TOPIC_COUNT_AT + 1
-_COUNT_OF_ONE = 2
 _PARTITION_NUMBERS_BYTES = 30  # its index, error code, base offset, append time and log start
 _PLAIN_PARTITION_END = b"\1\0\0"  # no record errors, no error message, no tags
 _PLAIN_PARTITION_BYTES = _PARTITION_NUMBERS_BYTES + len(_PLAIN_PARTITION_END)
@@ -66,6 +71,10 @@ _THROTTLE_AND_TAGS_BYTES = 5
 _ONE_PARTITION_RESPONSE_BYTES = (
     _FIRST_NAME_AT + 2 + _PLAIN_PARTITION_BYTES + _THROTTLE_AND_TAGS_BYTES
 )
+_ONE_PARTITION_BY_ID_BYTES = _ONE_PARTITION_RESPONSE_BYTES + UUID_BYTES
+# The header's tags, the count of topics and, after an id, that of its partitions.
+_read_tags_and_counts = struct.Struct("8xBB16xB").unpack_from
+_NO_TAGS_AND_ONE_OF_EACH = (0, 2, 2)
 
 _read_int32 = INT32.unpack_from
 
@@ -103,17 +112,18 @@ def produce(
     ids: Container[bytes],
     transactions: Container[bytes],
     counts: list[int] | None = None,
+    heads: Heads | None = None,
 ) -> int | None:
     """For an acceptable Produce request of version 0 to 13: 0 if its `acks` is 0, else not 0.
 
     Each partition's number of messages is appended to `counts`, even if the walk then fails.
+    If a flexible request for one partition is accepted, its head is put in `heads`.
     """
     version = data[start + _VERSION_AT]
-    at = _after_client_id(data, start)
-    if version >= FIRST_BY_TOPIC_ID:
-        return _flexible_produce(data, at, end, True, ids, transactions, counts)
     if version >= FIRST_FLEXIBLE_PRODUCE:
-        return _flexible_produce(data, at, end, False, topics, transactions, counts)
+        keys = ids if version >= FIRST_BY_TOPIC_ID else topics
+        return _flexible_produce(data, start, end, version, keys, transactions, counts, heads)
+    at = _after_client_id(data, start)
     if version >= FIRST_TRANSACTIONAL_PRODUCE:
         if data.startswith(_NULL_STRING, at):
             at += _STRING_LENGTH_BYTES
@@ -150,13 +160,15 @@ def produce(
 
 def _flexible_produce(
     data: bytes,
-    at: int,
+    start: int,
     end: int,
-    by_id: bool,
+    version: int,
     topics: Container[bytes],
     transactions: Container[bytes],
-    counts: list[int] | None = None,
+    counts: list[int] | None,
+    heads: Heads | None,
 ) -> int | None:
+    at = _after_client_id(data, start)
     if data[at]:  # the header's tags
         return None
     if data[at + 1]:  # a transactional id
@@ -175,10 +187,10 @@ def _flexible_produce(
         count, at = _length(data, at, True, _COUNT_BYTES)
     if not count:
         return None
-    entries = count
+    entries = topic_count = count
     while count:
         count -= 1
-        if by_id:
+        if version >= FIRST_BY_TOPIC_ID:
             length = UUID_BYTES
         elif 0 <= (length := data[at] - 1) <= _MAX_ONE_BYTE_LENGTH:
             at += 1
@@ -193,6 +205,7 @@ def _flexible_produce(
         entries += partitions
         if entries > _MAX_ENTRIES:
             return None
+        head_end = at
         while partitions:
             partitions -= 1
             size, at = read_varint(data, at + _INDEX_BYTES)
@@ -204,20 +217,27 @@ def _flexible_produce(
         if data[at]:  # the topic's tags
             return None
         at += 1
-    return acks if at + 1 == end and not data[at] else None
+    if at + 1 != end or data[at]:
+        return None
+    has_one_partition = entries == _ONE_PARTITION_ENTRIES and topic_count == 1
+    if has_one_partition and heads is not None and head_end - start <= _MAX_HEAD_BYTES:
+        heads.remember(version, (data[start + CLIENT_ID_AT : head_end], acks))
+    return acks
 
 
 def plain_produce_response(data: bytes, start: int, end: int, version: int) -> bool:
     """Whether a flexible Produce response is free of tags, which may hold leaders' addresses."""
+    # The usual one has one topic with one partition, and no byte to spare for anything else.
+    if by_id := version >= FIRST_BY_TOPIC_ID:
+        if end - start == _ONE_PARTITION_BY_ID_BYTES:
+            return _read_tags_and_counts(data, start) == _NO_TAGS_AND_ONE_OF_EACH
+    elif end - start == _ONE_PARTITION_RESPONSE_BYTES + (name := data[start + _FIRST_NAME_AT]):
+        # A name's varint counts itself, if it takes one byte.
+        counts = data[start + _TOPIC_COUNT_AT], data[start + _FIRST_NAME_AT + name]
+        if name < 0x80:
+            return (data[start + _HEADER_TAGS_AT], *counts) == _NO_TAGS_AND_ONE_OF_EACH
     if data[start + _HEADER_TAGS_AT]:
         return False
-    # The usual one has one topic with one partition, and no byte to spare for anything else.
-    # A name's varint counts itself, if it takes one byte.
-    by_id = version >= FIRST_BY_TOPIC_ID
-    name_bytes = UUID_BYTES if by_id else data[start + _FIRST_NAME_AT]
-    if end - start == _ONE_PARTITION_RESPONSE_BYTES + name_bytes and name_bytes < 0x80:
-        partition_count = data[start + _FIRST_NAME_AT + name_bytes]
-        return data[start + _TOPIC_COUNT_AT] == partition_count == _COUNT_OF_ONE
     count, at = read_varint(data, start + _TOPIC_COUNT_AT)
     for _ in range(count - 1):
         if by_id:

@@ -12,7 +12,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
-from mqgate.brokers.kafka.protocol import apis, fast_path, share_session
+from mqgate.brokers.kafka.protocol import apis, share_session
 from mqgate.brokers.kafka.protocol.broker_stream import BrokerStream
 from mqgate.brokers.kafka.protocol.call import Call, Outcome, Unanswered
 from mqgate.brokers.kafka.protocol.checks import fetch, share_records
@@ -23,6 +23,7 @@ from mqgate.brokers.kafka.protocol.connection import (
     ConnectionState,
     PendingFetch,
 )
+from mqgate.brokers.kafka.protocol.known_produce import MAX_PENDING, KnownProduce
 from mqgate.brokers.kafka.protocol.large_produce import LargeProduce
 from mqgate.brokers.kafka.protocol.renewal import Renewal
 from mqgate.brokers.kafka.protocol.sasl import Sasl
@@ -38,8 +39,7 @@ from mqgate.wire import Chunk
 from mqgate.wire.kafka.framing import INT32, REQUEST_START, SIZE_BYTES, check_size
 from mqgate.wire.kafka.messages import Header
 
-_MAX_PENDING = 1024  # Produce requests at the broker
-_MAX_PENDING_BEFORE_FETCH = 8  # fewer, since a Fetch is kept until it is answered
+_MAX_PENDING_BEFORE_FETCH = 8  # few, since a Fetch is kept until it is answered
 _MAX_UNMETERED_FETCH_BYTES = UNMETERED_BYTES // _MAX_PENDING_BEFORE_FETCH
 # Up to here, gathering a request for the fast path takes less time than reading it in steps.
 MAX_GATHERED_PRODUCE_BYTES = READ_SIZE
@@ -60,8 +60,7 @@ class KafkaFilter(Filter):
         self._state = ConnectionState(self, cluster, sasl, versions)
         self._broker_stream = BrokerStream(self._state, self._resume_client)
         self._renewal = Renewal(self, lifetime)
-        self._max_frame_size = session.limits.frame_size
-        self._newest_produce = min(apis.APIS[apis.PRODUCE].highest, versions.newest(apis.PRODUCE))
+        self._known_produce = KnownProduce(self._state, self._renewal)
         self._newest_fetch = min(apis.APIS[apis.FETCH].highest, versions.newest(apis.FETCH))
         self._large_produce: tuple[LargeProduce, Iterator[None]] | None = None
         self._serving = False  # a job has the connection to itself
@@ -72,16 +71,17 @@ class KafkaFilter(Filter):
     def from_client(self, data: bytes) -> None:
         """A steady client's requests go around the buffer, but for those that a read has cut."""
         buffer, at = self.client_buffer, 0
-        if self._draining:
-            return super().from_client(data)
         if buffer.needed:
-            if (at := buffer.missing) >= len(data):
+            if (at := buffer.missing) >= len(data) or self._draining:
                 return super().from_client(data)
             super().from_client(data[:at])
-        in_turn = not (buffer.size or buffer.blocked or self._large_produce or self._serving)
-        logged_in = self.session.now() < self._renewal.due_at and not self._state.sasl.under_way
-        if in_turn and logged_in and not buffer.remaining:
-            end = self._pass_known_produce(data, at)
+        if (
+            not (buffer.size or buffer.remaining or buffer.blocked)
+            and not (self._large_produce or self._serving or self._draining)
+            and self.session.now() < self._renewal.due_at
+            and not self._state.sasl.under_way
+        ):
+            end = self._known_produce.pass_run(data, at)
             if end - at == len(data):
                 return self.to_broker.append(data)
             if end > at:
@@ -126,7 +126,7 @@ class KafkaFilter(Filter):
         self._resume_client()
 
     def recheck(self) -> Steps[None]:
-        self._max_frame_size = self.session.limits.frame_size
+        self._known_produce.max_size = self.session.limits.frame_size
         if self._large_produce:
             large_produce, _ = self._large_produce
             yield from large_produce.recheck()
@@ -158,7 +158,7 @@ class KafkaFilter(Filter):
         with contextlib.suppress(AttributeError):  # it has been disposed of before
             self._state.fetch_sessions.set_aside()
             self._broker_stream.dispose()
-            del self._state, self._broker_stream, self._renewal
+            del self._state, self._broker_stream, self._renewal, self._known_produce
 
     def _make_client_wait(self) -> None:
         """Leave the client's bytes unread until `_resume_client`."""
@@ -189,13 +189,13 @@ class KafkaFilter(Filter):
         state, session = self._state, self.session
         must_catch_up = session.now() >= self._renewal.due_at
         fast = not (must_catch_up or state.sasl.under_way)
-        if fast and (end := self._pass_known_produce(buffer.data, buffer.at)) > buffer.at:
+        if fast and (end := self._known_produce.pass_run(buffer.data, buffer.at)) > buffer.at:
             buffer.forward(end - buffer.at)
             return True
         if not buffer.need(SIZE_BYTES):
             return False
         data, at = buffer.data, buffer.at
-        check_size(INT32.unpack_from(data, at)[0], self._max_frame_size)
+        check_size(INT32.unpack_from(data, at)[0], session.limits.frame_size)
         if not buffer.need(REQUEST_START.size):
             return False
         size, key, version, correlation = _read_request_start(data, at)
@@ -224,7 +224,7 @@ class KafkaFilter(Filter):
         must_gather = self._draining or not (may_begin and self._renewal.allows_streaming)
         if must_gather and not buffer.need(frame_size):
             return False
-        if fast and is_large_produce and not behind_poll and len(state.pending) < _MAX_PENDING:
+        if fast and is_large_produce and not behind_poll and len(state.pending) < MAX_PENDING:
             serve = partial(self._start_serving, key=key)
             large_produce = LargeProduce(state, buffer, self._make_client_wait, serve)
             self._large_produce = large_produce, large_produce.read()
@@ -250,37 +250,6 @@ class KafkaFilter(Filter):
             self._start_serving(call, partial(_decode_and_handle, api, call.keep(frame)), key)
         return True
 
-    def _pass_known_produce(self, data: bytes, at: int) -> int:
-        """Where the run of Produce requests that the fast path accepts ends. Forward it."""
-        state = self._state
-        pending, transactions = state.pending, state.writable_transactions
-        topics, ids = state.writable_topics, state.writable_ids
-        last, max_size = len(data), self._max_frame_size
-        session, renewal = self.session, self._renewal
-        counts: list[int] | None = [] if session.counts_messages else None
-        try:
-            while at < last and len(pending) < _MAX_PENDING:
-                size, key, version, correlation = _read_request_start(data, at)
-                end = at + SIZE_BYTES + size
-                if key != apis.PRODUCE or not 0 <= version <= self._newest_produce:
-                    break
-                if end > last or size > max_size:
-                    break
-                acks = fast_path.produce(data, at, end, topics, ids, transactions, counts)
-                if acks is None:
-                    break
-                if counts:
-                    session.messages_in += sum(counts)
-                    counts.clear()
-                at = end
-                if acks:
-                    pending.append((correlation, version))
-                elif renewal.expires and not renewal.count_unanswered(size):
-                    break
-        except fast_path.OVERRUN:
-            pass
-        return at
-
     def _pass_known_fetch(self, frame: bytes) -> bool:
         """Send this on, if it is one whole Fetch request that the fast path accepts."""
         if len(frame) < REQUEST_START.size:
@@ -288,7 +257,7 @@ class KafkaFilter(Filter):
         size, key, version, correlation = _read_request_start(frame)
         if key != apis.FETCH or not 0 <= version <= self._newest_fetch:
             return False
-        if SIZE_BYTES + size != len(frame) or size > self._max_frame_size:
+        if SIZE_BYTES + size != len(frame) or size > self.session.limits.frame_size:
             return False
         if known := fetch.pass_known(self._state, frame):
             self._send_fetch(correlation, known)
