@@ -19,6 +19,9 @@ services:
     ports:
       - "61617:61617"
       - "61612:61612"
+      - "61615:61615"
+      - "8883:8883"
+      - "8884:8884"
       - "127.0.0.1:9464:9464"
 
   # A new volume belongs to root, and the broker runs as another user.

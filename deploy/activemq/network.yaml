@@ -10,6 +10,9 @@ spec:
   ports:
     - {name: openwire, port: 61617}
     - {name: stomp, port: 61612}
+    - {name: stomp-websocket, port: 61615}
+    - {name: mqtt, port: 8883}
+    - {name: mqtt-websocket, port: 8884}
 ---
 # Whatever is not listed is blocked: any connector, console or JMX port that is added later.
 apiVersion: networking.k8s.io/v1
@@ -24,6 +27,9 @@ spec:
     - ports:
         - port: 61617
         - port: 61612
+        - port: 61615
+        - port: 8883
+        - port: 8884
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: monitoring}

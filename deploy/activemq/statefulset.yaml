@@ -29,6 +29,9 @@ spec:
           ports:
             - {name: openwire, containerPort: 61617}
             - {name: stomp, containerPort: 61612}
+            - {name: stomp-websocket, containerPort: 61615}
+            - {name: mqtt, containerPort: 8883}
+            - {name: mqtt-websocket, containerPort: 8884}
             - {name: admin, containerPort: 9464}
           # Not /readyz: the broker is only started once this has passed.
           startupProbe:

@@ -18,6 +18,10 @@ services:
       default: {aliases: [rabbitmq]} # what other containers dial, and the certificate names
     ports:
       - "5671:5671"
+      - "61614:61614"
+      - "61615:61615"
+      - "8883:8883"
+      - "8884:8884"
       - "127.0.0.1:9464:9464"
 
   rabbitmq:
@@ -28,6 +32,11 @@ services:
       ERL_EPMD_ADDRESS: 127.0.0.1
       RABBITMQ_ENABLED_PLUGINS_FILE: /tmp/enabled_plugins
       RABBITMQ_LOG_BASE: /tmp
+      # Keep these two together. Without the second, the plug-ins listen on every address.
+      RABBITMQ_ENABLED_PLUGINS: rabbitmq_mqtt,rabbitmq_stomp
+      RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: >-
+        -rabbitmq_mqtt tcp_listeners [{"127.0.0.1",1883}]
+        -rabbitmq_stomp tcp_listeners [{"127.0.0.1",61613}]
     network_mode: service:network
     restart: unless-stopped
     stop_grace_period: 60s

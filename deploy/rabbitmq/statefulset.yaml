@@ -28,6 +28,10 @@ spec:
           args: [run, /etc/mqgate/config/mqgate.yaml]
           ports:
             - {name: amqps, containerPort: 5671}
+            - {name: stomp, containerPort: 61614}
+            - {name: stomp-websocket, containerPort: 61615}
+            - {name: mqtt, containerPort: 8883}
+            - {name: mqtt-websocket, containerPort: 8884}
             - {name: admin, containerPort: 9464}
           # Not /readyz: the broker is only started once this has passed.
           startupProbe:
@@ -70,6 +74,12 @@ spec:
             - {name: ERL_EPMD_ADDRESS, value: 127.0.0.1}
             - {name: RABBITMQ_ENABLED_PLUGINS_FILE, value: /tmp/enabled_plugins}
             - {name: RABBITMQ_LOG_BASE, value: /tmp}
+            # Keep these two together. Without the second, the plug-ins listen on every address.
+            - {name: RABBITMQ_ENABLED_PLUGINS, value: "rabbitmq_mqtt,rabbitmq_stomp"}
+            - name: RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS
+              value: >-
+                -rabbitmq_mqtt tcp_listeners [{"127.0.0.1",1883}]
+                -rabbitmq_stomp tcp_listeners [{"127.0.0.1",61613}]
           lifecycle:
             preStop:
               exec:

@@ -52,6 +52,7 @@ class Paho:
         will_delay=0,
         tls=None,
         transport="tcp",
+        host=HOST,
         **of_connect,
     ):
         self._answers, self._messages = queue.Queue(), queue.Queue()
@@ -77,9 +78,9 @@ class Paho:
             client.tls_set_context(tls)
         if level == 5:
             block = properties("CONNECT", SessionExpiryInterval=0 if clean else 300, **of_connect)
-            client.connect(HOST, port, clean_start=clean, properties=block)
+            client.connect(host, port, clean_start=clean, properties=block)
         else:
-            client.connect(HOST, port)
+            client.connect(host, port)
         client.loop_start()
         flags, code, self.connack = self._next(self._answers)
         self.session_present = flags.session_present

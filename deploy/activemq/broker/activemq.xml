@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- No web console and no JMX. Both connectors are on loopback, for the sidecar alone. -->
+<!-- No web console and no JMX. All connectors are on loopback, for the sidecar alone. -->
 <beans xmlns="http://www.springframework.org/schema/beans"
        xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
        xsi:schemaLocation="http://www.springframework.org/schema/beans
@@ -23,6 +23,7 @@
     <transportConnectors>
       <transportConnector name="openwire" uri="tcp://127.0.0.1:61616"/>
       <transportConnector name="stomp" uri="stomp://127.0.0.1:61613"/>
+      <transportConnector name="mqtt" uri="mqtt://127.0.0.1:1883"/>
     </transportConnectors>
   </broker>
 </beans>

@@ -10,6 +10,44 @@ listeners:
       address: 127.0.0.1:5672
       username: mqgate
       password: {file: ../secrets/account/password}
+  - name: stomp
+    protocol: stomp
+    broker_type: rabbitmq
+    listen: 0.0.0.0:61614
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    upstream:
+      address: 127.0.0.1:61613
+      username: mqgate
+      password: {file: ../secrets/account/password}
+  - name: stomp-websocket
+    protocol: stomp
+    broker_type: rabbitmq
+    listen: 0.0.0.0:61615
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    websocket: true
+    upstream:
+      address: 127.0.0.1:61613
+      username: mqgate
+      password: {file: ../secrets/account/password}
+  - name: mqtt
+    protocol: mqtt
+    broker_type: rabbitmq
+    listen: 0.0.0.0:8883
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    upstream:
+      address: 127.0.0.1:1883
+      username: mqgate
+      password: {file: ../secrets/account/password}
+  - name: mqtt-websocket
+    protocol: mqtt
+    broker_type: rabbitmq
+    listen: 0.0.0.0:8884
+    tls: {cert: ../secrets/tls/tls.crt, key: ../secrets/tls/tls.key}
+    websocket: true
+    upstream:
+      address: 127.0.0.1:1883
+      username: mqgate
+      password: {file: ../secrets/account/password}
 admin:
   listen: 0.0.0.0:9464
   groups: admins

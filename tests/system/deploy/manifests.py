@@ -19,14 +19,17 @@ def copy_of(broker, into):
 
 
 class Manifests:
-    """`make-secrets` and then `kubectl kustomize`, on a copy."""
+    """`make-secrets` and then `kubectl kustomize`, on a copy with one more user, a device."""
 
     def __init__(self, broker, into):
         self.broker = broker
         self.folder = copy_of(broker, into)
         run_tool([ROOT / "deploy/make-secrets", self.folder])
         self.certificate = str(self.folder / "secrets/tls/tls.crt")
-        users = yaml.safe_load((self.folder / "secrets/users/users.yaml").read_text())["users"]
+        with (self.folder / "secrets/users/users.yaml").open("a+") as file:
+            file.write("  sensor: {password: sensor-pw, groups: devices}\n")
+            file.seek(0)
+            users = yaml.safe_load(file)["users"]
         self.passwords = {name: user["password"] for name, user in users.items()}
         self.build()
 

@@ -70,6 +70,8 @@ def test_only_the_listeners_are_offered_and_their_files_can_update(manifests):
     assert manifests.ports_open_to_all() == ports
     assert {each["port"] for each in manifests.find("Service")["spec"]["ports"]} == ports
     sidecar = manifests.pod["initContainers"][0]
+    assert {each["containerPort"] for each in sidecar["ports"]} == {*ports, 9464}
+    assert all(listener.tls for listener in snapshot.listeners.values())
     assert (sidecar["name"], sidecar["restartPolicy"]) == ("mqgate", "Always")
     assert not any("subPath" in mount for mount in sidecar["volumeMounts"])
     assert manifests.pod["terminationGracePeriodSeconds"] > snapshot.limits.drain_time + 30

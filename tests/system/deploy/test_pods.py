@@ -6,6 +6,7 @@ import signal
 import socket
 import ssl
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,9 +14,11 @@ import grpc
 import httpx
 import pika
 import pytest
+import websocket
 
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc import official
+from tests.support.paho_client import Closed, Paho
 from tests.support.processes import ROOT, accepts, eventually
 from tests.system.deploy.manifests import Manifests
 from tests.system.deploy.pods import cluster
@@ -48,6 +51,44 @@ def trusting(manifests):
 def secure_socket(manifests, pod, port):
     plain = socket.create_connection((pod.address, port), 60)
     return trusting(manifests).wrap_socket(plain, server_hostname=f"{manifests.broker}.mq.svc")
+
+
+def assert_guards_mqtt(manifests, pod):
+    tls = trusting(manifests)
+    tls.check_hostname = False  # paho checks the host that it dials, which is an address here
+    for port, transport in ((8883, "tcp"), (8884, "websockets")):
+        way_in = {"host": pod.address, "tls": tls, "transport": transport}
+        with Paho(port, "sensor", **way_in) as sensor:
+            assert sensor.subscribe("devices/sensor/#", "devices/#") == [1, 0x80]
+            with Paho(port, "app", manifests.passwords["app"], **way_in) as app:
+                assert app.subscribe("devices/#") == [0x80]
+                with pytest.raises(Closed):
+                    app.publish("devices/sensor/state", b"forged")
+            sensor.publish("devices/sensor/state", b"on")
+            assert sensor.receive() == ("devices/sensor/state", b"on")
+
+
+def assert_guards_stomp(manifests, pod, port):
+    def converse(send, receive):
+        def answer(frame):
+            send(frame.encode() + b"\0")
+            received = b""
+            while not received.endswith(b"\0"):
+                received += receive() or pytest.fail(f"closed: {received}")
+            return received.decode().strip()
+
+        login = f"login:app\npasscode:{manifests.passwords['app']}"
+        queue = f"destination:/queue/app.{uuid.uuid4().hex}"
+        assert answer(f"CONNECT\naccept-version:1.2\nhost:/\n{login}\n\n").startswith("CONNECTED")
+        assert answer(f"SEND\n{queue}\nreceipt:1\n\njob").startswith("RECEIPT")
+        assert answer(f"SUBSCRIBE\nid:1\n{queue}\n\n").endswith("job\0")
+        assert answer("SEND\ndestination:/queue/payroll\nreceipt:2\n\njob").startswith("ERROR")
+
+    with secure_socket(manifests, pod, port) as client:
+        converse(client.sendall, lambda: client.recv(1))
+    with secure_socket(manifests, pod, 61615) as client:
+        page = websocket.create_connection(f"ws://{pod.address}/", 60, socket=client)
+        converse(page.send, lambda: page.recv_data()[1].rstrip(b"\n") or b"\n")
 
 
 def test_rabbitmq(tmp_path):
@@ -88,6 +129,10 @@ def test_rabbitmq(tmp_path):
                 timeout=60,
             )
         assert [each["peer"] for each in listed.json()["connections"]] == [running.own_address]
+
+        assert pod.listening()[0] == {1883, 4369, 5672, 25672, 61613}
+        assert_guards_mqtt(manifests, pod)
+        assert_guards_stomp(manifests, pod, 61614)
 
         # The IP rules see the client's own address, and both kinds of volume update.
         apply("secrets/users/users.yaml", "groups: apps", "groups: apps, from: 127.0.0.1")
@@ -182,22 +227,11 @@ def test_the_sidecar_lets_an_existing_broker_start_with_no_fsgroup_and_no_users_
 
 
 def test_activemq(tmp_path):
-    def answer(frame):
-        client.sendall(frame.encode() + b"\0")
-        received = b""
-        while not received.endswith(b"\0"):
-            received += client.recv(1) or pytest.fail(f"closed after {received}")
-        return received.decode().strip()
-
-    with (
-        deployed("activemq", tmp_path) as (manifests, running),
-        secure_socket(manifests, running.pods[0], 61612) as client,
-    ):
-        login = f"login:app\npasscode:{manifests.passwords['app']}"
-        assert answer(f"CONNECT\naccept-version:1.2\nhost:mq\n{login}\n\n").startswith("CONNECTED")
-        assert answer("SEND\ndestination:/queue/app.jobs\nreceipt:1\n\njob").startswith("RECEIPT")
-        assert answer("SUBSCRIBE\nid:1\ndestination:/queue/app.jobs\n\n").endswith("job\0")
-        assert answer("SEND\ndestination:/queue/payroll\nreceipt:2\n\njob").startswith("ERROR")
+    with deployed("activemq", tmp_path) as (manifests, running):
+        [pod] = running.pods
+        assert pod.listening()[0] == {1883, 61613, 61616}
+        assert_guards_mqtt(manifests, pod)
+        assert_guards_stomp(manifests, pod, 61612)
 
 
 def test_rocketmq(tmp_path):
