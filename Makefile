@@ -14,6 +14,7 @@ PACKAGES_rabbitmq := rabbitmq-server
 PACKAGES_kafka := $(JAVA)
 PACKAGES_activemq := $(JAVA) activemq
 PACKAGES_rocketmq := $(JAVA) iproute2
+PACKAGES_mqtt := $(PACKAGES_rabbitmq)
 BROKERS := $(PACKAGES_rabbitmq) $(PACKAGES_activemq) $(PACKAGES_rocketmq) haproxy
 
 PYTEST_OPTIONS := -q --dist loadgroup --no-loadscope-reorder
@@ -23,7 +24,7 @@ QUICK := $(PYTEST_OPTIONS) -n 4 -m "not slow"
 .PHONY: demo test test-quick test-pythons lint bench soak fuzz lock schemas need-micromamba
 
 demo: .venv/ready
-	$(if $(wildcard tests/support/launchers/$(BROKER).py),,$(error BROKER is rabbitmq, kafka, activemq or rocketmq))
+	$(if $(filter $(BROKER),rabbitmq kafka activemq rocketmq mqtt),,$(error BROKER is rabbitmq, kafka, activemq, rocketmq or mqtt))
 	@$(NEED) $(PACKAGES_$(BROKER))
 	$(BIN)/python -m tests.system.demo.$(BROKER)
 
