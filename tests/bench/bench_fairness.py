@@ -22,6 +22,7 @@ from tests.support.gate import gate
 from tests.support.processes import HOST
 from tests.support.stand_ins import StandIn
 from tests.system.limits.costly import INPUTS
+from tests.system.limits.servers import SERVERS
 from tests.system.soak.traffic import RULES, USERS
 
 BOUND_MS = 100
@@ -133,14 +134,16 @@ def longest_wait(running, driver, bystander, make):
 @contextlib.contextmanager
 def measuring(folder, driver):
     """A function that sends an input, and gives the bystander's longest wait."""
-    lookups = broker_for(driver.protocol, None).protocols[driver.protocol].lookups
-    protocols = filter(None, (driver.protocol, lookups and lookups.protocol))
+    lookups = broker_for(driver.protocol, driver.broker_type).protocols[driver.protocol].lookups
+    served = [(driver.protocol, SERVERS.get(driver.name))]
+    served += [(lookups.protocol, None)] if lookups else []
     with contextlib.ExitStack() as stack:
-        brokers = [stack.enter_context(ForkingStandIn(protocol)) for protocol in protocols]
+        brokers = [stack.enter_context(ForkingStandIn(it, serve=serve)) for it, serve in served]
         for broker in brokers:
             stack.enter_context(forked(broker.serve_forever))
         listeners = [broker.listener for broker in brokers]
-        running = stack.enter_context(gate(folder / driver.protocol, listeners, USERS, RULES))
+        listeners[0] = driver.listener(listeners[0]["upstream"])
+        running = stack.enter_context(gate(folder / driver.name, listeners, USERS, RULES))
         bystander = stack.enter_context(driver.connect(running.port, "bob"))
         round_trip_ms(bystander)
         yield functools.partial(longest_wait, running, driver, bystander)
@@ -148,7 +151,7 @@ def measuring(folder, driver):
 
 def rows(folder):
     for driver in DRIVERS:
-        inputs = INPUTS[driver.protocol]
+        inputs = INPUTS[driver.name]
         with measuring(folder, driver) as measure:
             first = {name: measure(make) for name, make in inputs.items()}
             waits = {
@@ -156,5 +159,5 @@ def rows(folder):
                 for name in sorted(first, key=first.get)[-SUSPECTS:]
             }
         worst = max(waits, key=lambda name: statistics.median(waits[name]))
-        title = f"{driver.protocol}: a bystander's longest wait, beside {worst}"
+        title = f"{driver.name}: a bystander's longest wait, beside {worst}"
         yield Row(title, "ms", waits[worst], "the bound", [BOUND_MS] * ROUNDS, at_most=1)

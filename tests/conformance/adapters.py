@@ -118,7 +118,7 @@ class Stomp(_ActiveMq):
 
 
 class RabbitMqStomp(Stomp):
-    broker_type, driver = "rabbitmq", rabbitmq_stomp.Reconnecting
+    broker_type, driver = "rabbitmq", drivers.StompOnRabbitMq
     indirect_destinations = ("amq.rabbitmq.reply-to.a", "mqtt-subscription-aqos1")
 
     def stand_in(self):

@@ -1,8 +1,21 @@
-"""One small client for each protocol, all with the methods of `base.Driver`."""
+"""One small client for each kind of listener, all with the methods of `base.Driver`."""
 
-from tests.support.drivers.activemq import OpenWire, Stomp
+from tests.support.drivers.activemq import OpenWire, Stomp, StompOverWebSocket
 from tests.support.drivers.kafka import Kafka
-from tests.support.drivers.rabbitmq import Amqp
+from tests.support.drivers.mqtt import MqttOnActiveMq, MqttOnRabbitMq, MqttOverWebSocket
+from tests.support.drivers.rabbitmq import Amqp, StompOnRabbitMq
 from tests.support.drivers.rocketmq import Grpc, Remoting
 
-DRIVERS = (Amqp, Kafka, OpenWire, Stomp, Remoting, Grpc)
+DRIVERS = (
+    Amqp,
+    StompOnRabbitMq,
+    MqttOnRabbitMq,
+    MqttOverWebSocket,
+    Kafka,
+    OpenWire,
+    Stomp,
+    StompOverWebSocket,
+    MqttOnActiveMq,
+    Remoting,
+    Grpc,
+)

@@ -6,6 +6,7 @@ import uuid
 from mqgate.wire.openwire.codec import encode
 from mqgate.wire.openwire.layouts import Type
 from tests.brokers.activemq import commands
+from tests.support import websocket_frames
 from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.processes import HOST
 
@@ -27,7 +28,7 @@ def _raise_error(record):
 
 
 class OpenWire(_ActiveMq):
-    protocol = "openwire"
+    name = protocol = "openwire"
 
     def __init__(self, port):
         super().__init__(commands.OpenWireSocket(port))
@@ -109,7 +110,8 @@ def stomp_frame(command, headers, body=b""):
 class Stomp(_ActiveMq):
     """On a plain socket, since stomp.py can neither stop reading nor stop in mid-frame."""
 
-    protocol = "stomp"
+    name = protocol = "stomp"
+    _frame = staticmethod(stomp_frame)
 
     def __init__(self, port):
         self.socket = socket.create_connection((HOST, port), timeout=60)
@@ -139,7 +141,7 @@ class Stomp(_ActiveMq):
         return command != "MESSAGE"
 
     def _call(self, command, headers):
-        self.socket.sendall(stomp_frame(command, headers))
+        self.socket.sendall(self._frame(command, headers))
         self.await_acknowledgement()
 
     def log_in(self, user, password):
@@ -151,7 +153,7 @@ class Stomp(_ActiveMq):
             "content-length": len(body),
             "receipt": 1,
         }
-        return stomp_frame("SEND", headers, body)
+        return self._frame("SEND", headers, body)
 
     def await_acknowledgement(self):
         while not self._read():
@@ -165,8 +167,23 @@ class Stomp(_ActiveMq):
         while not self._messages:
             self._read()
         ack, body = self._messages.popleft()
-        self.socket.sendall(stomp_frame("ACK", {"id": ack}))
+        self.socket.sendall(self._frame("ACK", {"id": ack}))
         return [body]
 
     def say_goodbye(self):
         self._call("DISCONNECT", {"receipt": 1})
+
+
+class StompOverWebSocket(Stomp):
+    name, is_websocket = "stomp-websocket", True
+
+    def __init__(self, port):
+        super().__init__(port)
+        self._stream = websocket_frames.upgrade(self.socket, self._stream)
+
+    @classmethod
+    def direct(cls, brokers):
+        return Stomp.direct(brokers)
+
+    def _frame(self, *parts):
+        return websocket_frames.frame(stomp_frame(*parts))

@@ -16,11 +16,21 @@ class Driver(abc.ABC):
     A refusal raises `Refusal`, and a lost connection `OSError`.
     """
 
+    name: str  # of its listener
     protocol: str
+    broker_type = None  # where the protocol does not imply it
+    is_websocket = False
+    denial_closes = False  # whether a denied message costs it the connection
     destination = None  # that it subscribes to
 
     def __init__(self, client):
         self.client, self.socket = client, client.socket
+
+    @classmethod
+    def listener(cls, upstream):
+        keys = {"broker_type": cls.broker_type, "websocket": cls.is_websocket}
+        given = {key: value for key, value in keys.items() if value}
+        return {"name": cls.name, "protocol": cls.protocol, "upstream": upstream, **given}
 
     @classmethod
     def connect(cls, port, user, password=None):

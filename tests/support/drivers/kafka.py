@@ -16,7 +16,7 @@ class _Wire(wire.Wire):
 
 
 class Kafka(Driver):
-    protocol = "kafka"
+    name = protocol = "kafka"
 
     def __init__(self, port):
         super().__init__(_Wire(port))

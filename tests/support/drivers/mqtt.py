@@ -7,7 +7,11 @@ from mqgate.wire.mqtt.codes import V3_1_1, V5, Reason, Type
 from mqgate.wire.mqtt.connect import Will
 from mqgate.wire.mqtt.packets import Auth
 from mqgate.wire.mqtt.properties import Property
+from tests.brokers.rabbitmq.frames import Queue
+from tests.support import websocket_frames
 from tests.support.drivers.base import END, Driver, Refusal
+from tests.support.drivers.rabbitmq import Amqp
+from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
 from tests.support.mqtt import MqttSocket
 
 _BEARER = "OAUTHBEARER"
@@ -17,15 +21,20 @@ def _bearing(token):
     return b"n,,\x01auth=Bearer %b\x01\x01" % token.encode()
 
 
+class _Closed(Refusal, ConnectionError):
+    """MQTT 3.1.1 does not tell the two apart."""
+
+
 class Mqtt(Driver):
     """A destination is a topic. A close is a refusal, and the next request connects again."""
 
     protocol, version = "mqtt", V3_1_1
     keep_alive = 0
     will = None
+    _open = MqttSocket
 
     def __init__(self, port):
-        super().__init__(MqttSocket(port, self.version))
+        super().__init__(self._open(port, self.version))
         self._port, self._login, self._is_closed = port, None, False
 
     def log_in(self, user, password):
@@ -39,7 +48,7 @@ class Mqtt(Driver):
     def _reopen(self):
         if self._is_closed:
             self.client.__exit__()
-            self.client = MqttSocket(self._port, self.version)
+            self.client = self._open(self._port, self.version)
             self.socket, self._is_closed = self.client.socket, False
             self.log_in(*self._login)
 
@@ -49,7 +58,7 @@ class Mqtt(Driver):
             yield
         except ConnectionError as error:
             self._is_closed = True
-            raise Refusal(str(error)) from None
+            raise _Closed(str(error)) from None
 
     def message(self, destination, body):
         return self.client.publishing(destination, body)
@@ -90,6 +99,12 @@ class MqttOnActiveMq(MqttWithWill):
     too, so that a client which subscribes late gets the last.
     """
 
+    name, broker_type, denial_closes = "activemq-mqtt", "activemq", True
+
+    @classmethod
+    def direct(cls, brokers):
+        return Mqtt.connect(brokers.activemq.mqtt_port, "direct")
+
     @classmethod
     def _resume(cls, brokers, destination):
         direct = MqttSocket(brokers.activemq.mqtt_port)
@@ -104,9 +119,8 @@ class MqttOnActiveMq(MqttWithWill):
 
     @classmethod
     def read_back(cls, brokers, destination):
-        with MqttSocket(brokers.activemq.mqtt_port) as sender:
-            sender.connect("direct")
-            sender.publish(destination, END)
+        with cls.direct(brokers) as sender:
+            sender.send(destination, END)
         with cls._resume(brokers, destination) as direct:
             stored = itertools.takewhile(lambda it: it.payload != END, iter(direct.delivery, None))
             return [it.payload for it in stored if not it.retain]  # that one is sent once more
@@ -131,3 +145,49 @@ class Mqtt5(Mqtt):
         answer = self.client.answer()
         if answer.type is not Type.AUTH:
             raise Refusal(Reason(answer.reason).name)
+
+
+class MqttOnRabbitMq(Mqtt5):
+    """As `MqttOnActiveMq`, but a queue of the topic's name collects its messages."""
+
+    name, broker_type = "rabbitmq-mqtt", "rabbitmq"
+
+    @classmethod
+    def direct(cls, brokers):
+        return Mqtt.connect(brokers.rabbitmq.plugin_ports["mqtt"], ACCOUNT, PASSWORD)
+
+    @classmethod
+    def create(cls, brokers, *destinations):
+        Amqp.create(brokers, *destinations)
+        with Amqp.direct(brokers) as direct:
+            for each in destinations:
+                direct.client.call(Queue.Bind(queue=each, exchange="amq.topic", routing_key=each))
+
+    @classmethod
+    def read_back(cls, brokers, destination):
+        return Amqp.read_back(brokers, destination)
+
+    def message(self, destination, body):
+        return self.client.publishing(destination, body, retain=True)
+
+    def await_acknowledgement(self):
+        """A denial has a code here, so a close is none."""
+        if reason := self.client.answer().reason:
+            raise Refusal(Reason(reason).name)
+
+
+class _MqttWebSocket(MqttSocket):
+    def __init__(self, port, version):
+        super().__init__(port, version)
+        self._stream = websocket_frames.upgrade(self.socket, self._stream)
+
+    def send(self, data):
+        super().send(websocket_frames.frame(data))
+
+
+class MqttOverWebSocket(MqttOnRabbitMq):
+    name, is_websocket = "mqtt-websocket", True
+    _open = _MqttWebSocket
+
+    def message(self, destination, body):
+        return websocket_frames.frame(super().message(destination, body))

@@ -1,5 +1,6 @@
 from tests.brokers.rabbitmq import frames
 from tests.brokers.rabbitmq.frames import Basic, Channel, Confirm, Connection, Queue
+from tests.support.drivers.activemq import Stomp
 from tests.support.drivers.base import Driver, Refusal, arrived
 from tests.support.launchers.rabbitmq import ACCOUNT, PASSWORD
 
@@ -17,7 +18,7 @@ class _Client(frames.Client):
 
 
 class Amqp(Driver):
-    protocol = "amqp"
+    name = protocol = "amqp"
 
     def __init__(self, port):
         super().__init__(_Client(port))
@@ -55,3 +56,33 @@ class Amqp(Driver):
         self.client.send(frames.method(Connection.Close(200, "", 0, 0), 0))
         while not isinstance(self.client.receive(), Connection.CloseOk):
             pass
+
+
+class StompOnRabbitMq(Stomp):
+    """A denial ends the connection, so it opens another, as STOMP's client libraries do."""
+
+    name, broker_type, denial_closes = "rabbitmq-stomp", "rabbitmq", True
+
+    def __init__(self, port):
+        super().__init__(port)
+        self._port = port
+
+    @classmethod
+    def direct(cls, brokers):
+        return cls.connect(brokers.rabbitmq.plugin_ports["stomp"], ACCOUNT, PASSWORD)
+
+    def log_in(self, user, password):
+        self._login = user, password
+        super().log_in(user, password)
+
+    def _read(self):
+        try:
+            return super()._read()
+        except Refusal as refusal:
+            rest = self._stream.read()
+            assert not rest.strip(), rest
+            if str(refusal) == "access_refused":
+                self.__exit__()
+                self.__init__(self._port)
+                self.log_in(*self._login)
+            raise

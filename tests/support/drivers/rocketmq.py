@@ -35,7 +35,7 @@ class _RocketMq(Driver):
 
 
 class Remoting(_RocketMq):
-    protocol = "rocketmq"
+    name = protocol = "rocketmq"
 
     def __init__(self, port, host=HOST):
         super().__init__(raw.Client(port, None, host=host))
@@ -90,7 +90,7 @@ class Remoting(_RocketMq):
 class Grpc(_RocketMq):
     """On h2, since grpcio can neither stop reading nor stop in mid-frame."""
 
-    protocol = "rocketmq-grpc"
+    name = protocol = "rocketmq-grpc"
 
     def __init__(self, port):
         self.socket = socket.create_connection((HOST, port), timeout=60)

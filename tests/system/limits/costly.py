@@ -8,6 +8,11 @@ sent on one connection after another.
 import itertools
 import struct
 
+from mqgate.wire.mqtt import packets
+from mqgate.wire.mqtt.codes import V3_1_1, V5
+from mqgate.wire.mqtt.codes import Type as Packet
+from mqgate.wire.mqtt.connect import Connect
+from mqgate.wire.mqtt.properties import Property
 from mqgate.wire.openwire import frames as openwire
 from mqgate.wire.openwire import maps
 from mqgate.wire.openwire.codec import encode
@@ -18,7 +23,7 @@ from tests.brokers.rabbitmq import frames as amqp
 from tests.brokers.rabbitmq.frames import Channel, Connection, Queue, method
 from tests.brokers.rocketmq.clients import raw
 from tests.brokers.rocketmq.grpc import official
-from tests.support import http2
+from tests.support import http2, mqtt, websocket_frames
 from tests.support.drivers.activemq import stomp_frame
 
 MIB = 1 << 20
@@ -189,6 +194,76 @@ STOMP = {
     "a message of 99 MiB": lambda client: once(_send("ok-1", b"x" * 99 * MIB)),
 }
 
+# A denial ends the connection, and a comma means nothing.
+RABBITMQ_STOMP = {
+    **{name: STOMP[name] for name in STOMP if "denied" not in name and "100 queues" not in name},
+    "messages with new keys": lambda client: anew(
+        lambda key: stomp_frame("SEND", {"destination": f"/topic/{key}"})
+    ),
+    "9,999 subscriptions": lambda client: once(
+        *(stomp_frame("SUBSCRIBE", {"destination": f"/queue/{it}", "id": it}) for it in names(9999))
+    ),
+}
+
+
+def _publish(client, topic, payload=b"", qos=0, **fields):
+    return client.client.publishing(topic, payload, qos, **fields)
+
+
+def _subscribe(client, filters):
+    return mqtt.subscribe(client.version, 1, *filters)
+
+
+def _user_properties(count):
+    return {Property.USER: [(name, "") for name in names(count, "")]}
+
+
+_PINGREQ = packets.packet(Packet.PINGREQ)
+MQTT = {
+    "logins": lambda: once(Connect(V3_1_1, "a", username=b"bob", password=b"bob-pw").encode()),
+    "pings": lambda client: again(_PINGREQ),
+    "acknowledgements": lambda client: again(packets.ack(Packet.PUBACK, 1)),
+    "small messages": lambda client: again(_publish(client, "ok-1")),
+    "messages to new topics": lambda client: anew(lambda name: _publish(client, name)),
+    "a message of 127 MiB": lambda client: once(_publish(client, "ok-1", bytes(127 * MIB))),
+    "a SUBSCRIBE with 10,000 filters": lambda client: once(_subscribe(client, names(10_000))),
+    "a SUBSCRIBE with 10,000 denied wildcards": lambda client: once(
+        _subscribe(client, (f"{'+/' * 40}{name}/#" for name in names(10_000, "no")))
+    ),
+}
+MQTT_5 = {
+    **MQTT,
+    "logins with 4,000 properties": lambda: once(
+        Connect(
+            V5, "a", username=b"bob", password=b"bob-pw", properties=_user_properties(4000)
+        ).encode()
+    ),
+    "denied messages": lambda client: anew(lambda name: _publish(client, name, qos=1), "no"),
+    "messages with 4,096 properties": lambda client: again(
+        b"".join(_publish(client, "ok-1", properties=_user_properties(4096)) for _ in range(20))
+    ),
+}
+
+
+def _over_websocket(small_message):
+    """`small_message(client)` is not yet in a frame."""
+
+    def in_bytes(data):
+        return b"".join(websocket_frames.frame(bytes([each])) for each in data)
+
+    ping = websocket_frames.frame(b"", websocket_frames.PING)
+    return {
+        "upgrades with 4,000 headers": lambda: once(
+            websocket_frames.REQUEST[:-2], b"a: b\r\n" * 4000, b"\r\n"
+        ),
+        "small messages": lambda client: again(websocket_frames.frame(small_message(client))),
+        "frames of one byte": lambda client: again(in_bytes(small_message(client))),
+        "a ping with each message": lambda client: again(
+            ping + websocket_frames.frame(small_message(client))
+        ),
+        "a message of 99 MiB": lambda client: once(client.message("ok-1", b"x" * 99 * MIB)),
+    }
+
 
 def _remoting_send(topic, body=b"", code=310, fields=None, **options):
     options.setdefault("flag", raw.ONEWAY)
@@ -271,6 +346,11 @@ INPUTS = {
     "kafka": KAFKA,
     "openwire": OPENWIRE,
     "stomp": STOMP,
+    "stomp-websocket": _over_websocket(lambda client: _send("ok-1")),
+    "activemq-mqtt": MQTT,
+    "rabbitmq-stomp": RABBITMQ_STOMP,
+    "rabbitmq-mqtt": MQTT_5,
+    "mqtt-websocket": _over_websocket(lambda client: _publish(client, "ok-1")),
     "rocketmq": REMOTING,
     "rocketmq-grpc": GRPC,
 }

@@ -10,12 +10,28 @@ from typing import NamedTuple
 
 import pytest
 
+from mqgate.wire.mqtt import packets
+from mqgate.wire.mqtt.codes import V5
+from mqgate.wire.mqtt.fields import MAX_VARINT, varint
+from mqgate.wire.mqtt.properties import Property
 from mqgate.wire.openwire.codec import encode
 from mqgate.wire.openwire.layouts import NEWEST, Type
 from tests.brokers.rabbitmq import frames
 from tests.brokers.rocketmq.clients import raw
-from tests.support import http2
-from tests.support.drivers import Amqp, Grpc, Kafka, OpenWire, Remoting, Stomp
+from tests.support import http2, mqtt, websocket_frames
+from tests.support.drivers import (
+    Amqp,
+    Grpc,
+    Kafka,
+    MqttOnActiveMq,
+    MqttOnRabbitMq,
+    MqttOverWebSocket,
+    OpenWire,
+    Remoting,
+    Stomp,
+    StompOnRabbitMq,
+    StompOverWebSocket,
+)
 from tests.support.processes import HOST, eventually
 from tests.system.limits.conftest import assert_serves
 
@@ -56,6 +72,10 @@ REMOTING = {
     "header": Excess(Remoting, struct.pack(">II", 16_000_000, 15_000_000), "a header of 15000000"),
     "nesting": Excess(Remoting, raw.packed(b'{"EXCESS":' * 20_000), "header is malformed"),
 }
+LONGEST_CONNECT, LONGEST_PUBLISH = (kind + varint(MAX_VARINT) for kind in (b"\x10", b"\x30"))
+ENDLESS_FRAME = websocket_frames.head(HUGE)
+PINGS = websocket_frames.frame(b"", websocket_frames.PING) * 2000
+SEND = b"SEND\ndestination:/queue/ok-1\n"
 BEFORE_LOGIN = {
     **REMOTING,
     "handshake": Excess(
@@ -73,6 +93,14 @@ BEFORE_LOGIN = {
         Grpc, http2.OPENING + GRPC_HEADERS, "headers of over", GRPC_MORE_HEADERS
     ),
     "HPACK bomb": Excess(Grpc, http2.OPENING + http2.headers(1, HPACK_BOMB), "headers of over"),
+    "STOMP CONNECT": Excess(StompOnRabbitMq, b"CONNECT\nlogin:", "over 65536 bytes"),
+    "MQTT CONNECT": Excess(MqttOnRabbitMq, LONGEST_CONNECT, "a packet of over"),
+    "endless length": Excess(MqttOnActiveMq, b"\x10", "over 4 bytes", b"\xff" * 100_000),
+    "HTTP request": Excess(MqttOverWebSocket, b"GET / HTTP/1.1\r\nCookie: ", "over 32768 bytes"),
+    "endless frame": Excess(
+        StompOverWebSocket, websocket_frames.REQUEST + ENDLESS_FRAME + b"CONNECT\n", "over 65536"
+    ),
+    "pings": Excess(MqttOverWebSocket, websocket_frames.REQUEST, "hold no data", PINGS),
 }
 AFTER_LOGIN = {
     **REMOTING,
@@ -110,11 +138,30 @@ AFTER_LOGIN = {
         http2.frame(http2.PRIORITY, STREAM, bytes(5)) * 10_000,
     ),
     "HPACK bomb": Excess(Grpc, http2.headers(STREAM, HPACK_BOMB), "headers of over"),
+    "long body": Excess(StompOnRabbitMq, SEND + b"content-length:%d\n\n" % HUGE, "body is over"),
+    "long header": Excess(StompOnRabbitMq, SEND + b"a:", "headers are longer"),
+    "many headers": Excess(StompOnRabbitMq, SEND + b"a:EXCESS\n" * 1001 + b"\n", "1000"),
+    "PUBLISH": Excess(MqttOnRabbitMq, LONGEST_PUBLISH, "over limits.frame_size"),
+    "held PUBLISH": Excess(MqttOnActiveMq, LONGEST_PUBLISH, "over limits.frame_size"),
+    "SUBSCRIBE": Excess(MqttOnActiveMq, b"\x82" + varint(100 << 20), "SUBSCRIBE of over"),
+    "long properties": Excess(
+        MqttOnRabbitMq,
+        b"\x30" + varint(100 << 20) + b"\0\4ok-1" + varint(99 << 20),
+        "properties of a PUBLISH of over",
+    ),
+    "many properties": Excess(
+        MqttOnRabbitMq,
+        packets.publish(V5, b"ok-1", MARK, 0, 0, False, {Property.USER: [("a", "b")] * 4097}),
+        "4096",
+    ),
+    "many filters": Excess(MqttOnRabbitMq, mqtt.subscribe(V5, 1, *["ok-EXCESS"] * 10_001), "10000"),
+    "endless frame": Excess(MqttOverWebSocket, ENDLESS_FRAME + LONGEST_PUBLISH, "frame_size"),
+    "pings": Excess(StompOverWebSocket, b"", "hold no data", PINGS),
 }
 
 
 def each_of(cases):
-    ids = [f"{case.driver.protocol}: {name}" for name, case in cases.items()]
+    ids = [f"{case.driver.name}: {name}" for name, case in cases.items()]
     return pytest.mark.parametrize("excess", cases.values(), ids=ids)
 
 
@@ -132,7 +179,7 @@ def send_until_closed(sock, start, then):
 @contextlib.contextmanager
 def closing_for(gate, driver, cause):
     def reasons():
-        return [each["reason"] for each in gate.events("closed", listener=driver.protocol)]
+        return [each["reason"] for each in gate.events("closed", listener=driver.name)]
 
     earlier = len(reasons())
     yield
@@ -145,9 +192,9 @@ def closing_for(gate, driver, cause):
 @contextlib.contextmanager
 def logged_in(gate, brokers, driver):
     """A client. All that it gets to the broker must be short, and free of the mark."""
-    with driver.connect(gate.ports[driver.protocol], "alice") as client:
+    with driver.connect(gate.ports[driver.name], "alice") as client:
         client.send("ok-1", sign := uuid.uuid4().hex.encode())
-        connections = brokers[driver.protocol].connections
+        connections = brokers[driver.name].connections
         connection = eventually(
             lambda: next((each for each in connections if sign in each.received), None)
         )
@@ -164,13 +211,11 @@ def test_a_stranger_is_cut_off(gate, brokers, excess):
     source = f"127.0.1.{next(_strangers)}", 0
     with (
         closing_for(gate, driver, cause),
-        socket.create_connection((HOST, gate.ports[driver.protocol]), 60, source) as sock,
+        socket.create_connection((HOST, gate.ports[driver.name]), 60, source) as sock,
     ):
         send_until_closed(sock, start, then)
     assert_serves(gate, driver)
-    assert not any(
-        MARK in connection.received for connection in brokers[driver.protocol].connections
-    )
+    assert not any(MARK in connection.received for connection in brokers[driver.name].connections)
 
 
 @each_of(AFTER_LOGIN)

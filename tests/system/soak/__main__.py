@@ -12,7 +12,6 @@ import traceback
 from pathlib import Path
 
 from tests.support.drivers import DRIVERS
-from tests.support.drivers.mqtt import MqttOnActiveMq
 from tests.support.gate import serve
 from tests.support.processes import eventually
 from tests.system.soak.brokers import all_brokers
@@ -78,11 +77,11 @@ def losses(everyone):
             ledger.check()
         except AssertionError as error:
             yield str(error)
-    print("protocol       connections  acknowledged  consumed  denied")
+    print("listener         connections  acknowledged  consumed  denied")
     for each in everyone:
         sent = len(each.kept.acknowledged) + len(each.visited.acknowledged)
         counts = f"{each.connections:12}{sent:14}{each.consumed.total():10}{each.visited.denied:8}"
-        print(f"{each.driver.protocol:14}{counts}")
+        print(f"{each.driver.name:16}{counts}")
 
 
 def errors(gate, loops):
@@ -95,16 +94,16 @@ def errors(gate, loops):
             yield f"mqgate logged {event} {len(lines)} times. The first: {lines[0]}"
 
 
-def soak(folder, brokers, minutes, workers, drivers=(*DRIVERS, MqttOnActiveMq)):
+def soak(folder, brokers, minutes, workers, drivers=DRIVERS):
     """Prints each thing that went wrong, and returns whether all went well."""
     with serve(configure(folder, brokers, workers=workers)) as gate:
-        everyone = [Clients(driver, brokers, gate.ports[driver.protocol]) for driver in drivers]
+        everyone = [Clients(driver, brokers, gate.ports[driver.name]) for driver in drivers]
         idle = descriptors(gate)
         operator = Operator(gate, everyone)
         loops = [Loop("the operator", operator.work, 5)]
         for each in everyone:
-            loops.append(Loop(f"{each.driver.protocol}, staying", each.stay, 0.25))
-            loops.append(Loop(f"{each.driver.protocol}, visiting", each.come_and_go, 0.5))
+            loops.append(Loop(f"{each.driver.name}, staying", each.stay, 0.25))
+            loops.append(Loop(f"{each.driver.name}, visiting", each.come_and_go, 0.5))
         with contextlib.ExitStack() as stack:
             for loop in loops:
                 stack.enter_context(loop)
@@ -127,7 +126,7 @@ def main():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the brokers are stopped
     folder = Path(tempfile.mkdtemp(prefix="mqgate-soak-"))
     print(f"Starting four brokers in {folder}, which is kept if the run fails")
-    with all_brokers(folder, mqtt=True) as brokers:
+    with all_brokers(folder) as brokers:
         if not soak(folder / "mqgate", brokers, options.minutes, options.workers):
             sys.exit(1)
     shutil.rmtree(folder)

@@ -4,9 +4,10 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from tests.support.drivers import DRIVERS
 from tests.support.launchers.activemq import Broker, activemq
 from tests.support.launchers.kafka import Cluster, kafka
-from tests.support.launchers.rabbitmq import Node, rabbitmq
+from tests.support.launchers.rabbitmq import PLUGIN_PROTOCOLS, RELEASE_4, Node, rabbitmq
 from tests.support.launchers.rocketmq import RocketMq, rocketmq
 
 
@@ -17,27 +18,26 @@ class Brokers(NamedTuple):
     rocketmq: RocketMq
 
     def listeners(self):
-        upstreams = {
-            "amqp": self.rabbitmq.upstream,
-            "kafka": {"address": self.kafka.address},
-            "openwire": {"address": self.activemq.address("openwire")},
-            "stomp": {"address": self.activemq.address("stomp")},
-            "rocketmq": {"address": self.rocketmq.namesrv},
-            "rocketmq-grpc": {"address": self.rocketmq.grpc},
+        return [driver.listener(self._upstream(driver)) for driver in DRIVERS]
+
+    def _upstream(self, driver):
+        if driver.protocol == "amqp" or driver.broker_type == "rabbitmq":
+            return self.rabbitmq.upstream_for(driver.protocol)
+        others = {
+            "kafka": self.kafka.address,
+            "rocketmq": self.rocketmq.namesrv,
+            "rocketmq-grpc": self.rocketmq.grpc,
         }
-        listeners = [{"protocol": name, "upstream": each} for name, each in upstreams.items()]
-        return (
-            [*listeners, self.activemq.listener("mqtt")] if self.activemq.mqtt_port else listeners
-        )
+        return {"address": others.get(driver.protocol) or self.activemq.address(driver.protocol)}
 
 
 @contextlib.contextmanager
-def all_brokers(folder, mqtt=False):
+def all_brokers(folder):
     """They start side by side."""
     launchers = [
-        rabbitmq(folder / "rabbitmq"),
+        rabbitmq(folder / "rabbitmq", release=RELEASE_4, protocols=PLUGIN_PROTOCOLS),
         kafka(folder / "kafka"),
-        activemq(folder / "activemq", mqtt=mqtt),
+        activemq(folder / "activemq", mqtt=True),
         rocketmq(folder / "rocketmq", grpc=True),
     ]
     with contextlib.ExitStack() as stack:

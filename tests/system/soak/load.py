@@ -7,11 +7,11 @@ import signal
 
 from tests.support.gate import write_file
 from tests.support.processes import eventually
-from tests.system.soak.traffic import RULES, USERS, Ledger, body, new_place, refused
+from tests.system.soak.traffic import OPEN_NAMES, RULES, USERS, Ledger, body, new_place, refused
 
 
 class Clients:
-    """One protocol's."""
+    """One listener's."""
 
     def __init__(self, driver, brokers, port):
         self.driver, self._port = driver, port
@@ -105,7 +105,7 @@ class Operator:
         self._reload(write_file, self._gate.folder / f"{kind}.yaml", {kind: content})
 
     def work(self):
-        no_reading = [*RULES, {"users": "bob", "deny": "read", "resource": "ok-*"}]
+        no_reading = [*RULES, *({"users": "bob", "deny": "read", **it} for it in OPEN_NAMES)]
         no_login = {**USERS, "bob": {**USERS["bob"], "disabled": True}}
         while True:
             for change in (("rules", no_reading, RULES), ("users", no_login, USERS)):
@@ -125,6 +125,6 @@ class Operator:
             for consumer in consumers:
                 # Some protocols have no way to tell of a lost login but to hang up.
                 hang_up = (ConnectionError,) if kind == "users" else ()
-                with contextlib.suppress(*hang_up), refused(f"bob on {consumer.protocol}"):
+                with contextlib.suppress(*hang_up), refused(f"bob on {consumer.name}"):
                     consumer.receive()
                 self.revocations += 1

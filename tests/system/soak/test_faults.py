@@ -1,4 +1,4 @@
-"""Faults of the process, while all six protocols carry numbered messages through it."""
+"""Faults of the process, while every kind of listener carries numbered messages through it."""
 
 import contextlib
 import resource
@@ -26,11 +26,11 @@ def brokers(tmp_path_factory):
 
 
 def connect(gate, driver):
-    return driver.connect(gate.ports[driver.protocol], "alice")
+    return driver.connect(gate.ports[driver.name], "alice")
 
 
 class Producers:
-    """One for each protocol. On the way out, each broker must hold what it acknowledged."""
+    """One for each listener. On the way out, each broker must hold what it acknowledged."""
 
     def __init__(self, gate, brokers, may_lose_connections=False):
         self._ledgers = [Ledger(driver, brokers) for driver in DRIVERS]
@@ -42,13 +42,15 @@ class Producers:
     def _loop(gate, ledger):
         def produce():
             with connect(gate, ledger.driver) as client:
+                ledger.send_denied(client)
                 while True:
                     for _ in range(4):
                         ledger.send(client)
-                    ledger.send_denied(client)
+                    if not client.denial_closes:  # some faults let no new connection in
+                        ledger.send_denied(client)
                     yield
 
-        return Loop(ledger.driver.protocol, produce, 0.05)
+        return Loop(ledger.driver.name, produce, 0.05)
 
     def advance(self):
         """Wait until each has sent more."""
@@ -130,7 +132,8 @@ def test_a_stalled_log_reader(tmp_path, brokers):
             reader.resume()
 
         def denials():
-            return sum(line.get("resource") in names for line in gate.events("denied"))
+            lines = gate.events("denied")
+            return sum((it.get("routing_key") or it.get("resource")) in names for it in lines)
 
         eventually(lambda: denials() == len(DRIVERS) * len(names))
         assert gate.log.stat().st_size - logged > 2 * 65536  # twice what a pipe holds
@@ -186,17 +189,17 @@ def test_consumers_that_stop_reading(tmp_path, brokers):
             # gRPC takes in eight large replies at once, and the start of every other.
             count = 120 if driver is Grpc else 60
             place = new_place(driver, brokers)
-            with driver.direct(brokers) as direct:
-                for number in range(count):
-                    direct.send(place, body(number, size))
             before = resident(gate)
             with connect(gate, driver) as consumer:
                 consumer.subscribe(place)
+                with driver.direct(brokers) as direct:
+                    for number in range(count):
+                        direct.send(place, body(number, size))
                 for ahead in range(count):
                     consumer.ask(ahead)
                 assert select.select([consumer.socket], [], [], PATIENCE)[0]
                 eventually(is_at_rest, PATIENCE)
-                assert resident(gate) - before < count * size / 2, driver.protocol
+                assert resident(gate) - before < count * size / 2, driver.name
 
                 received = [message for _ in range(count) for message in consumer.take()]
                 while len(received) < count:
@@ -204,4 +207,4 @@ def test_consumers_that_stop_reading(tmp_path, brokers):
             numbers = [int(message.rstrip()) for message in received if len(message) == size]
             if driver is Grpc:  # its polls are served side by side
                 numbers.sort()
-            assert numbers == list(range(count)), driver.protocol
+            assert numbers == list(range(count)), driver.name

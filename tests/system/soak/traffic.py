@@ -10,7 +10,9 @@ from tests.support.drivers.base import Refusal
 from tests.support.gate import write_files
 
 USERS = {name: {"password": f"{name}-pw"} for name in ("alice", "bob", "guessed")}
-RULES = [{"users": ["alice", "bob"], "allow": "all", "resource": "ok-*", "brokers": "*"}]
+# The second is how RabbitMQ names MQTT's topics.
+OPEN_NAMES = [{"resource": "ok-*"}, {"exchange": "amq.topic", "routing_key": "ok-*"}]
+RULES = [{"users": ["alice", "bob"], "allow": "all", "brokers": "*", **it} for it in OPEN_NAMES]
 _serials = itertools.count()
 
 
@@ -35,7 +37,7 @@ def descriptors(gate):
 
 
 def new_place(driver, brokers, prefix="ok"):
-    place = f"{prefix}-{driver.protocol}-{next(_serials)}"
+    place = f"{prefix}-{driver.name}-{next(_serials)}"
     driver.create(brokers, place)
     return place
 
@@ -75,7 +77,7 @@ class Ledger:
         self.denied += 1
 
     def check(self):
-        name = self.driver.protocol
+        name = self.driver.name
         stored = self.driver.read_back(self._brokers, self.place)
         certain = [each for each in stored if int(each) not in self._unanswered]
         if certain != list(map(body, self.acknowledged)):
