@@ -72,11 +72,15 @@ def as_user(driver, port, make, began, sent):
     chunks = make(client)
     began.set()
     is_flood = not isinstance(chunks, list)
-    reader = send(client.socket, chunks, time.monotonic() + SECONDS if is_flood else math.inf)
-    sent.set()
     if is_flood:
+        client.socket.settimeout(SECONDS)
+        with contextlib.suppress(TimeoutError):  # mqgate may have stopped reading, to pace it
+            send(client.socket, chunks, time.monotonic() + SECONDS)
+        sent.set()
         client.reset_on_close()
     else:
+        reader = send(client.socket, chunks, math.inf)
+        sent.set()
         reader.join()
         raise ConnectionError("mqgate closed the connection")
 

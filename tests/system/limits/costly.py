@@ -198,7 +198,7 @@ STOMP = {
 RABBITMQ_STOMP = {
     **{name: STOMP[name] for name in STOMP if "denied" not in name and "100 queues" not in name},
     "messages with new keys": lambda client: anew(
-        lambda key: stomp_frame("SEND", {"destination": f"/topic/{key}"})
+        lambda key: stomp_frame("SEND", {"destination": f"/exchange/ok-1/{key}"})
     ),
     "9,999 subscriptions": lambda client: once(
         *(stomp_frame("SUBSCRIBE", {"destination": f"/queue/{it}", "id": it}) for it in names(9999))
