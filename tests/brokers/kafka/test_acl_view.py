@@ -169,12 +169,18 @@ def test_a_token_may_put_its_user_in_a_denied_group(monkeypatch):
     assert list(map(acls.describe, found)) == ["deny User:bob all on literal topic ab from *"]
 
 
-def test_the_log_names_the_allows_that_are_left_out():
-    harness = harness_of([alice(), alice(topic="a*z", name="odd")])
-    answer(harness)
+def test_the_log_names_the_allows_that_are_left_out_once_for_each_load():
+    rules = [alice(), alice(topic="a*z", name="odd")]
+    harness = harness_of(rules)
+    connection = FilteredConnection(harness, harness.session("root"))
+    for user in ("User:bob", None, None):
+        connection.exchange(frame("DescribeAcls", 3, **EVERYTHING | {"principal_filter": user}))
     (event,) = harness.events("acls_left_out")
     assert event["count"] == 1
     assert event["rules"][0].endswith("(odd)")
+    harness.change_rules(rules)
+    connection.exchange(frame("DescribeAcls", 3, **EVERYTHING))
+    assert len(harness.events("acls_left_out")) == 2
 
 
 def test_version_0_knows_only_literal_names():

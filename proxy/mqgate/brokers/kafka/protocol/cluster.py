@@ -9,6 +9,7 @@ from uuid import UUID
 import trio
 
 from mqgate.addresses import Endpoint
+from mqgate.brokers.kafka.acl_view.left_out import LeftOutLog
 from mqgate.brokers.kafka.group_tables import GroupTables
 from mqgate.brokers.kafka.protocol.control import ControlConnection
 from mqgate.brokers.kafka.protocol.fetch_sessions import MAX_IDLE_SESSIONS_BYTES, IdleSessions
@@ -46,6 +47,7 @@ class Cluster:
         # A topic's name and until when to use it, by account and id. See `topic_ids`.
         self.topic_names = FairTable[tuple[str | None, UUID], tuple[str, float]](MAX_TOPIC_IDS)
         self.groups = GroupTables()
+        self.left_out_acls = LeftOutLog()
         self.idle_fetch_sessions = IdleSessions(MAX_IDLE_SESSIONS_BYTES)
         # The response or why there is none, and until when to use it.
         self._versions: dict[Endpoint | None, tuple[Message | str, float]] = {}

@@ -27,7 +27,6 @@ _DENIED = {"error_code": codes.CLUSTER_DENIED, "error_message": codes.DENIED_MES
 _MECHANISMS = {1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}
 _QUOTA_KEYS = {BYTES_IN: "producer_byte_rate", BYTES_OUT: "consumer_byte_rate"}
 _EXACT_ENTITY, _DEFAULT_ENTITY = 0, 1  # match types; the third is any entity of a type
-_MAX_LOGGED_RULES = 20
 _BYTES_PER_USER = 1500  # in an answer on SCRAM credentials or quotas, while it is built
 
 Refusal = Callable[[Message, Fields], Fields]  # a request and an error, to the whole response
@@ -103,9 +102,7 @@ async def _rules(call: Call, request: Message) -> Message:
     except TooManyAcls:
         cause = f"mqgate's rules come to over {MAX_ACLS:,} ACLs: ask for one principal or resource."
         return call.answer(**_error(codes.POLICY_VIOLATION, cause))
-    if view.left_out:
-        rules = list(view.left_out)
-        session.log("acls_left_out", count=len(rules), rules=rules[:_MAX_LOGGED_RULES])
+    call.cluster.left_out_acls.note(session, snapshot, view.left_out)
     response = call.answer()
     response.resources = found.resources()
     return response
