@@ -71,8 +71,13 @@ def scram_keys(
     mechanism: str, password: bytes, salt: bytes, iterations: int
 ) -> tuple[bytes, bytes]:
     """The client and server keys. Like Kafka, this takes a password's bytes without SASLprep."""
+    # Twice as quick as hashlib where that uses OpenSSL 3.0. It takes 7 MB, so it is loaded late.
+    from cryptography.hazmat.primitives.hashes import SHA256, SHA512
+    from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
+
     digest = SCRAM_DIGESTS[mechanism]
-    salted = hashlib.pbkdf2_hmac(digest, password, salt, iterations)
+    algorithm = SHA256() if digest == SHA256.name else SHA512()
+    salted = PBKDF2HMAC(algorithm, algorithm.digest_size, salt, iterations).derive(password)
     return hmac.digest(salted, b"Client Key", digest), hmac.digest(salted, b"Server Key", digest)
 
 
