@@ -6,8 +6,10 @@ of the cost of a hop. A `Stream` can also read and write without waiting.
 
 import contextlib
 import errno
+import os
 import socket
 import ssl
+import struct
 from collections.abc import Sequence
 from types import TracebackType
 
@@ -24,6 +26,8 @@ _MAX_BYTES_AT_ONCE = 4 * READ_SIZE  # to copy or encrypt, so that a huge frame h
 _MAX_VECTORS = 1024  # IOV_MAX
 _BACKLOG_ENTRY_BYTES = 256  # the memory that an entry takes besides its bytes
 _FEW_VECTORS = 8  # more pieces than this are small ones, and cheaper to join
+_SILENT_MS = struct.Struct("52xI")  # `tcpi_last_data_recv` of `struct tcp_info`
+_ABANDONED_MS = 1000
 
 
 class Stream:
@@ -66,6 +70,8 @@ class Stream:
             while not tls.handshake(received):
                 await self.send_all(tls.output())
                 received = await self._receive(RECORD)
+                if self.received == len(received) and self.is_abandoned():
+                    raise Disconnected(f"the {self.side} closed the connection")
             await self.send_all(tls.output())
         except Disconnected as error:
             raise ConnectionResetError(errno.ECONNRESET, str(error)) from None
@@ -136,6 +142,17 @@ class Stream:
             return not (self.has_unread or self._socket.recv(1, socket.MSG_PEEK))
         except OSError as error:
             return not isinstance(error, BlockingIOError)
+
+    def is_abandoned(self) -> bool:
+        """Whether the peer has hung up, and all that it sent is read and over a second old.
+
+        In a rush, clients give up while they wait their turn, and dial again. If those that have
+        left were served in full, the queue would never get shorter.
+        """
+        if not self.has_ended():
+            return False
+        info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _SILENT_MS.size)
+        return bool(_SILENT_MS.unpack(info)[0] > _ABANDONED_MS)
 
     def _decrypt(self, tls: Tls, received: bytes) -> bytes:
         if tls.closed:
@@ -319,12 +336,31 @@ def tune(sock: socket.socket) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6)
 
 
+async def _open_socket(address: Endpoint) -> socket.socket:
+    """Racing a host's addresses costs more than the dial itself, so an IPv4 one skips that."""
+    try:
+        socket.inet_pton(socket.AF_INET, address.host)
+    except OSError:
+        opened = await trio.open_tcp_stream(address.host, address.port)
+        return socket.socket(fileno=opened.socket.detach())
+    sock = socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        if (code := sock.connect_ex(address)) == errno.EINPROGRESS:
+            await trio.lowlevel.wait_writable(sock)
+            code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
 async def connect(
     address: Endpoint, tls: ssl.SSLContext | None, server_name: str | None = None
 ) -> Stream:
     """A stream to a broker. `server_name` defaults to its host. Raises `OSError`."""
-    opened = await trio.open_tcp_stream(address.host, address.port)
-    sock = socket.socket(fileno=opened.socket.detach())
+    sock = await _open_socket(address)
     stream = Stream(sock, "broker")
     try:
         tune(sock)

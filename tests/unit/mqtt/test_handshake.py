@@ -292,3 +292,20 @@ def test_a_will_does_not_fire_for_an_ending_during_the_handshake(start, ending):
             thread.submit(ending, site).result(WAIT_SECONDS)
         client.rest()
     assert site.fired_wills() == []
+
+
+@pytest.mark.parametrize("publishes", [False, True])
+def test_a_client_that_gave_up_reaches_the_broker_only_with_a_message(
+    start, monkeypatch, publishes
+):
+    monkeypatch.setattr("mqgate.transport.stream._ABANDONED_MS", -1)
+    site = start()
+    with site.broker.holding_answers(), site.dial() as client:  # which holds up the first dial
+        client.send_connect("alice")
+        if publishes:
+            client.send(client.publishing("ok/news", b"pipelined", qos=0))
+    closed = site.server.wait_for("closed")
+    assert ("gave up" in closed["reason"]) != publishes
+    wait_until(lambda: all(each.ended for each in site.broker.connections))
+    assert len(site.connects()) == publishes
+    assert any(b"pipelined" in each.received for each in site.broker.connections) == publishes

@@ -100,6 +100,10 @@ class Handshake:
         self._session.log("refused", reason=cause)
         raise ConnectRefused(cause, reason)
 
+    def _end_if_abandoned(self) -> None:
+        if self._client.is_abandoned():
+            raise Disconnected("the client gave up waiting for its CONNACK")
+
     async def _read(self, kind: Type) -> bytes:
         limit = self._session.limits.login_bytes
         return await upstream.expect(self._client, kind, self._version, limit)
@@ -125,6 +129,7 @@ class Handshake:
         session, frontend = self._session, self._frontend
         session.identify_client("", "")  # MQTT has no place for either
         session.name_client(connect.client_id)
+        self._end_if_abandoned()
         vhost, name = frontend.split_login(connect.username or b"")
         account = await self._log_in(connect, name, vhost)
         vhost = frontend.vhost_of(session, vhost)
@@ -143,6 +148,7 @@ class Handshake:
         request = frontend.edit_connect(request)
         with session.asking_broker():
             broker = await self._dial()
+        self._end_if_abandoned()  # or it would take the session from the client's next connection
         if session.generation != generation:  # the CONNECT alone can take over or clear a session
             self._recheck(dialect, request.will)
         try:
