@@ -64,7 +64,9 @@ class Throttle(Protocol):
 class _FailureCounter:
     """The recent failures, and the attempts in progress, of an address, a name or a pair."""
 
+    key: Hashable
     limits: ThrottleLimits
+    holders: int = 0  # attempts that are queued or in progress
     clear_at: float = -math.inf  # when its last failure is forgiven
     next_slot: float = -math.inf
     slowed: int = 0  # attempts in progress
@@ -147,6 +149,8 @@ class LoginThrottle:
         elif not login.permit.refused:
             self._record_outcome(login, good)
         self._grant_permits(pair)
+        for counter in (pair, *login.address_and_name):
+            self._let_go(counter)
 
     def _record_outcome(self, login: _PendingLogin, good: bool | None) -> None:
         for counter in (login.pair, *login.address_and_name):
@@ -201,4 +205,13 @@ class LoginThrottle:
         return LoginPermit(wait, SLOWED_LANE if left <= 0 else lane)
 
     def _counter(self, key: Hashable, limits: ThrottleLimits) -> _FailureCounter:
-        return self._counters.remember(key, self._counters.get(key) or _FailureCounter(limits))
+        counter = self._counters.get(key) or _FailureCounter(key, limits)
+        counter.holders += 1
+        return self._counters.remember(key, counter)
+
+    def _let_go(self, counter: _FailureCounter) -> None:
+        """One that a new counter would equal is dropped, so a good login leaves none behind."""
+        counter.holders -= 1
+        is_blank = not counter.holders and max(counter.clear_at, counter.next_slot) <= self._now()
+        if is_blank and self._counters.get(counter.key) is counter:
+            del self._counters[counter.key]

@@ -4,6 +4,7 @@ import enum
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import takewhile
 
 from mqgate.policy.budget import Undecided, metered
 from mqgate.policy.request import Wildcard, Words
@@ -64,6 +65,9 @@ class Glob:
 
     def covers(self, wildcard: Wildcard) -> bool:
         """Whether every name that `wildcard` stands for matches."""
+        if self.name is not None and self.start:  # a name and all below it
+            fixed = list(takewhile(lambda word: isinstance(word, str), _words(wildcard)))
+            return self.matches(".".join(map(str, fixed)))
         return self.start == "" or metered(_FREE_SECONDS, self._automaton.covers, _words(wildcard))
 
     def overlaps(self, wildcard: Wildcard) -> bool:

@@ -1,14 +1,16 @@
 """The log: one line for each event, with repeats counted. Traffic never waits for its reader."""
 
 import contextlib
+import json
 import os
 import select
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
 
 import trio
 
@@ -37,6 +39,7 @@ _ROUTINE = frozenset(
 )
 _NOT_COMPARED = ("connection", "client_id")  # lines that differ only in these are repeats
 _ERRORS = frozenset({"internal_error", "reload_failed", "worker_died"})
+_as_json = json.JSONEncoder(default=repr).encode
 
 
 def level_of(event: str) -> str:
@@ -78,10 +81,9 @@ class Output:
             if len(self._unwritten) > _MAX_UNWRITTEN:
                 self._lose(1, "its reader is not keeping up")
                 return
+            if not self._unwritten:
+                self._changed.notify_all()
             self._unwritten += f"{line}\n".encode(errors="backslashreplace")
-            self._changed.notify_all()
-
-    info = warning = error = msg
 
     def flush(self, seconds: float) -> None:
         with self._changed:
@@ -148,15 +150,19 @@ def _hidden_module(name: str) -> Iterator[None]:
             del sys.modules[name]
 
 
+def _for_terminal() -> Callable[[Fields], str]:
+    # Where rich happens to be installed, structlog would load it for tracebacks that are never
+    # printed, at a tenth of our memory.
+    with _hidden_module("rich"):
+        from structlog.dev import ConsoleRenderer
+
+    return partial(ConsoleRenderer(repr_native_str=True, sort_keys=False), None, "")
+
+
 class Log:
     def __init__(self, descriptor: int = 1, error_descriptor: int = 2) -> None:
         _open_if_closed(descriptor)
         _open_if_closed(error_descriptor)
-        # Imported here, because workers do not need it. Where rich happens to be installed,
-        # structlog would load it for tracebacks that are never printed, at a tenth of our memory.
-        with _hidden_module("rich"):
-            import structlog
-
         self.output = Output(descriptor)
         # Called with each line's fields, as printed.
         self.sinks: list[Callable[[Fields], None]] = []
@@ -166,20 +172,7 @@ class Log:
         # How many lost lines have been reported: in the log itself, and on standard error.
         self._dropped_in_log = self._dropped_on_stderr = 0
         self._next_loss_report = 0.0
-        renderer = (
-            structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False)
-            if os.isatty(descriptor)
-            else structlog.processors.JSONRenderer()
-        )
-        self._logger = structlog.wrap_logger(
-            self.output,
-            [
-                structlog.processors.add_log_level,
-                structlog.processors.TimeStamper("iso", utc=True),
-                self._to_sinks,
-                renderer,
-            ],
-        ).bind()
+        self._render = _for_terminal() if os.isatty(descriptor) else _as_json
 
     def write(self, event: str, fields: Fields) -> None:
         fields = {
@@ -242,12 +235,8 @@ class Log:
         self._report_losses()
 
     def _print(self, event: str, fields: Fields) -> None:
-        getattr(self._logger, level_of(event))(event, **fields)
-
-    def _to_sinks(
-        self, logger: object, level: str, line: MutableMapping[str, Any]
-    ) -> MutableMapping[str, Any]:
-        line = {"timestamp": line["timestamp"], "event": line["event"], **line}
+        now = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+        line = {"timestamp": now, "event": event, **fields, "level": level_of(event)}
         for sink in self.sinks:
             sink(dict(line))
-        return line
+        self.output.msg(self._render(line))

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 
 from mqgate.transport.stream import READ_SIZE
 
+# At Python's 700, a rush of connections has every open one walked again and again.
+_NEW_OBJECTS_PER_COLLECTION = 10_000
+
 
 def prepare_process() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -22,6 +25,7 @@ def prepare_process() -> None:
     # What is loaded by now is never freed, so no collection needs to walk it. Never freeze later:
     # that resets the collector's counts, and closed connections would pile up between reloads.
     gc.freeze()
+    gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
 
 
 _pauses: Counter[int] = Counter()  # how many `collector_paused` blocks each thread is in

@@ -104,26 +104,37 @@ class Proofs:
         self._log_in_at = log_in_at
         self._covered: dict[Endpoint, float] = {}  # until when, on trio's clock
         self._witnesses: dict[Endpoint, Stream] = {}
-        self._turn = trio.Lock()
+        # Not a lock, which would let one client through in each turn of the event loop.
+        self._request_ended: trio.Event | None = None  # while one is under way
 
     async def cover(self, stream: Stream, account: Account, keeps_witness: bool) -> None:
         """Call under `asking_broker`. Clients that wait together share one request."""
         assert stream.dialled
         address, dialled = stream.dialled
-        async with self._turn:
-            if self._covered.get(address, -math.inf) > dialled:
-                return
-            began, witness = trio.current_time(), self._witnesses.pop(address, None)
-            with contextlib.ExitStack() as closing:
-                if witness is None or not await _answers(closing.enter_context(witness)):
-                    closing.close()
-                    witness = await self._log_in_at(address, account)
-                    closing.callback(_dismiss, witness)
-                    await prove(witness)
-                if keeps_witness:
-                    self._witnesses[address] = witness
-                    closing.pop_all()
+        while self._covered.get(address, -math.inf) <= dialled:
+            if self._request_ended is not None:
+                await self._request_ended.wait()
+                continue
+            began, self._request_ended = trio.current_time(), trio.Event()
+            try:
+                await self._renew(address, account, keeps_witness)
+            finally:
+                self._request_ended.set()
+                self._request_ended = None
             self._covered[address] = began
+            return
+
+    async def _renew(self, address: Endpoint, account: Account, keeps_witness: bool) -> None:
+        witness = self._witnesses.pop(address, None)
+        with contextlib.ExitStack() as closing:
+            if witness is None or not await _answers(closing.enter_context(witness)):
+                closing.close()
+                witness = await self._log_in_at(address, account)
+                closing.callback(_dismiss, witness)
+                await prove(witness)
+            if keeps_witness:
+                self._witnesses[address] = witness
+                closing.pop_all()
 
     def close(self) -> None:
         while self._witnesses:
