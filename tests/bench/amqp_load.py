@@ -88,11 +88,14 @@ class StandIn:
             yield client.socket, broker.socket
 
 
-def pump(source, sink, stream, times):
-    """Send `stream` over and over, and return when all of it has come out of the other end."""
+def pump(source, sink, stream, times, size=None):
+    """Send `stream` over and over, and return when all of it has come out of the other end.
+
+    `size` is its length there, if the proxy changes that.
+    """
     with ThreadPoolExecutor() as pool:
         sending = pool.submit(lambda: [source.sendall(stream) for _ in range(times)])
-        buffer, left = bytearray(1 << 20), len(stream) * times
+        buffer, left = bytearray(1 << 20), (size or len(stream)) * times
         while left:
             received = sink.recv_into(buffer)
             if not received:
