@@ -22,7 +22,9 @@ MB = 1 << 20
 # From the second quarter of the run to the last; the first is the warm-up.
 MAX_GROWTH_BYTES = 2 * MB  # for each process
 MAX_NEW_DESCRIPTORS = 4  # one visitor with its broker, and a probe or two
-KEPT_LINES = 1  # mqgate dials each RocketMQ broker for its first question, and keeps that line
+# mqgate dials these at their first use, and keeps them: one for its questions to the RocketMQ
+# broker, and the one on which it checked ActiveMQ's MQTT connector.
+KEPT_LINES = 2
 
 
 def watch(gate, everyone, loops, minutes):
