@@ -52,11 +52,11 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/ready
+bench: need-micromamba .venv/ready
 	@$(NEED) $(BROKERS)
 	$(BIN)/python -m tests.bench $(ARGS)
 
-soak: .venv/ready
+soak: need-micromamba .venv/ready
 	@$(NEED) $(BROKERS)
 	$(BIN)/python -m tests.system.soak $(ARGS)
 

@@ -21,6 +21,8 @@ def is_slow(item):
         return False
     fixtures = [each.func for same in item._fixtureinfo.name2fixturedefs.values() for each in same]
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if any("getfixturevalue" in each.__code__.co_names for each in fixtures):
+        return True  # it picks among brokers
     return any(map(_starts_processes, _code_in([item.function, *fixtures, *parameters])))
 
 
