@@ -4,6 +4,8 @@ The topics exist at the broker, and an OpenWire listener tells mqgate so. Otherw
 would be a creation, with a full decision and a line in the log.
 """
 
+import contextlib
+
 from mqgate.wire.mqtt.codes import V3_1_1
 from tests.bench import mqtt_load
 from tests.bench.measure import filler_rules, haproxy
@@ -11,28 +13,40 @@ from tests.bench.mqtt_load import ALLOWED, TOPICS, USERS
 from tests.support.gate import gate
 from tests.support.launchers.activemq import activemq
 from tests.support.mqtt import MqttSocket
-from tests.support.processes import HOST
+from tests.support.processes import HOST, eventually
 
-RULES = [*filler_rules("topic"), {"users": "*", "allow": "all", "topic": ALLOWED}]
+RULES = [*filler_rules("topic"), {"users": "*", "allow": ["read", "write"], "topic": ALLOWED}]
 ACCOUNT = {"username": "mqgate", "password": "mqgate-pw"}
 
 
-def create_topics(broker):
+def create(broker, topics):
     with MqttSocket(broker.mqtt_port) as client:
         client.connect("direct")
-        client.send(b"".join(client.publishing(topic, qos=0) for topic in TOPICS))
-        client.publish(TOPICS[0])
+        client.send(b"".join(client.publishing(topic, qos=0) for topic in topics))
+        client.publish(topics[0])
+
+
+def is_known(port, topic):
+    """The user has no `create`, so a publish is refused until mqgate has heard of its topic."""
+    with MqttSocket(port) as client, contextlib.suppress(ConnectionError):
+        client.connect("alice")
+        return client.publish(topic)
+    return None
 
 
 def rows(folder):
     with activemq(folder, "6", mqtt=True, java=("java", "-Xmx1g")) as broker:
         real, direct = broker.listener("mqtt", **ACCOUNT), broker.mqtt_port
         openwire = broker.listener("openwire", **ACCOUNT)
+        create(broker, TOPICS[:1])
         with gate(folder, [real, openwire], USERS, RULES) as running:
+            eventually(lambda: is_known(running.port, TOPICS[0]))
             yield mqtt_load.throughput_row("ActiveMQ", folder, running.port, direct, ("direct",))
-        create_topics(broker)
         with mqtt_load.handing_over(direct) as (port, sockets), haproxy(folder, port) as peer:
             stood_in = broker.listener("mqtt", **ACCOUNT, address=f"{HOST}:{port}")
             with gate(folder, [stood_in, openwire], USERS, RULES) as running:
+                eventually(lambda: is_known(running.port, TOPICS[0]))
+                create(broker, TOPICS)
+                eventually(lambda: is_known(running.port, TOPICS[-1]))
                 sides = (running.port, running.process.pid), peer
                 yield from mqtt_load.cpu_rows("ActiveMQ", sockets, sides, (V3_1_1,))

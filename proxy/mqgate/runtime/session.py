@@ -274,7 +274,7 @@ class Session:
         self.streams.append(stream)
         return stream
 
-    def asking_broker(self) -> contextlib.AbstractContextManager[None]:
+    def asking_broker(self) -> contextlib.AbstractContextManager[object]:
         """`upstream.asking_broker`, which during the handshake leaves time to tell the client."""
         return asking_broker(self.login_deadline - _REFUSAL_SECONDS)
 

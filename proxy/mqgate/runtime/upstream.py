@@ -34,14 +34,14 @@ class Account(NamedTuple):
 
 
 @contextlib.contextmanager
-def asking_broker(deadline: float = math.inf) -> Iterator[None]:
+def asking_broker(deadline: float = math.inf) -> Iterator[trio.CancelScope]:
     """Whatever goes wrong inside is the broker's fault, and raises `BrokerUnavailable`.
 
     So do not talk to the client inside. It ends after `ANSWER_SECONDS`, or sooner at `deadline`.
     """
     try:
-        with trio.fail_at(min(deadline, trio.current_time() + ANSWER_SECONDS)):
-            yield
+        with trio.fail_at(min(deadline, trio.current_time() + ANSWER_SECONDS)) as timer:
+            yield timer
     except trio.TooSlowError:
         raise BrokerUnavailable("the broker did not answer in time") from None
     except (Disconnected, ProtocolError) as error:

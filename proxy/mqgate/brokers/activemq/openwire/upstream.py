@@ -15,7 +15,7 @@ from mqgate.brokers.activemq.openwire import names
 from mqgate.brokers.activemq.openwire.reading import read_frame, read_offer
 from mqgate.errors import BrokerUnavailable, ProtocolError
 from mqgate.runtime.listener_context import ListenerContext
-from mqgate.runtime.upstream import Account, asking_broker
+from mqgate.runtime.upstream import ANSWER_SECONDS, Account, asking_broker
 from mqgate.transport.stream import Stream
 from mqgate.wire.openwire import frames
 from mqgate.wire.openwire.codec import Record, decode, encode
@@ -23,6 +23,7 @@ from mqgate.wire.openwire.layouts import ANSWERS, LAYOUTS, NEWEST, TYPE_AT, Type
 from mqgate.wire.openwire.text import from_java, to_java
 
 _MAX_FRAME_BYTES = 1 << 20
+_READ_BYTES = 16 * 1024
 _STANDARD_ACK = 2
 _MAX_PREFETCH = 32766
 _TEST_USER = b"mqgate-doctor"
@@ -128,10 +129,11 @@ class ControlConnection:
         await self._stream.send_all(encode(command, self.version))
 
     async def call(self, kind: Type, **fields: object) -> None:
-        with asking_broker():
+        with asking_broker() as timer:
             await self._send({"type": kind, "wants_answer": True, **fields})
             while (answer := await self.step())["type"] not in ANSWERS:
-                pass
+                if (kind, answer["type"]) == (Type.CONSUMER, Type.DISPATCH):
+                    timer.relative_deadline = ANSWER_SECONDS  # it may replay every destination
         if answer["type"] == Type.EXCEPTION:
             fault = Forbidden if _is_forbidden(answer) else BrokerUnavailable
             raise fault(f"the broker refused a {kind.name.lower()} ({_class_of(answer)})")
@@ -154,6 +156,8 @@ class ControlConnection:
         """Read one command, and acknowledge or answer it if it needs that."""
         try:
             with trio.fail_after(frames.max_silence(self.idle_ms / 1000)):
+                if not self._stream.has_unread:  # many commands for one turn of the event loop
+                    self._stream.unread(await self._stream.receive(_READ_BYTES))
                 command = decode(await read_frame(self._stream, _MAX_FRAME_BYTES), self.version)
         except trio.TooSlowError:
             raise BrokerUnavailable("the broker did not answer") from None
