@@ -94,6 +94,7 @@ def test_the_quick_test_allows_nothing_that_a_decision_denies(action):
     topics = ["/".join(chance.choices(LEVELS, weights, k=chance.randint(1, 4))) for _ in range(500)]
     topics += ["ActiveMQ/DLQ/Topic/a", "activemq/Scheduler/Management"]
     topics = [each for each in topics if each]
+    batches = [topics[at : at + size] for size in (1, 1, 3) for at in range(len(topics))]
     for _ in range(15):
         rules = [
             {"users": "alice", effect: action, "topic": pattern, "priority": chance.randint(0, 1)}
@@ -103,8 +104,8 @@ def test_the_quick_test_allows_nothing_that_a_decision_denies(action):
         dialect = dialect_for(rules, existing=topics[::2])
         quick = dialect.quick_test(action)
         full = dialect.allows_delivery if action == "read" else dialect.allows_publish
-        for topic in filter(quick, topics * 2):
-            assert full(topic), (rules, topic)
+        for batch in filter(quick, batches):
+            assert all(map(full, batch)), (rules, batch)
             passed += 1
     assert passed > 500
 
@@ -116,5 +117,5 @@ def test_the_quick_test_learns_a_rules_wildcard_unless_topics_are_recorded(mode)
     if mode == "record":
         assert quick is None
         return
-    assert any(quick(f"site/{number}/alice/heat") for number in range(100))
-    assert [quick(f"site/x/{user}/a/b") for user in ("alice", "bob")] == [True, False]
+    assert any(quick([f"site/{number}/alice/heat"]) for number in range(100))
+    assert [quick([f"site/x/{user}/a/b"]) for user in ("alice", "bob")] == [True, False]

@@ -44,7 +44,7 @@ class PlainDialect(Dialect):
 
     def quick_test(self, action):
         test = self.session.key_test(_request(action, None))
-        return lambda topic: test is None or test(topic.replace("/", "."))
+        return lambda topics: test is None or all(test(it.replace("/", ".")) for it in topics)
 
     def still_allows_client_id(self):
         return True

@@ -110,6 +110,21 @@ def outcome(link, side, pieces):
 
 
 @given(
+    st.sampled_from([b"no", b"", b"ok/+", b"ok/#", b"ok/\0ok/", b"ok/\xc3", b"\xa9", b"ok/" * 99]),
+    st.integers(0, 400),
+    st.sampled_from(["client", "broker"]),
+)
+def test_one_odd_topic_among_many_new_ones_is_judged_as_on_the_slow_path(new_link, odd, at, side):
+    topics = [b"ok/%d" % number for number in range(400)]
+    data = b"".join(map(new_link().publish, [*topics[:at], odd, *topics[at:]]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mqgate.protocols.mqtt.fast_path.FastPath.forward_run", lambda *_: 0)
+        slow = outcome(new_link(), side, [data])
+    assert outcome(link := new_link(), side, [data]) == slow
+    assert link.dialect.decisions <= 3
+
+
+@given(
     CONVERSATIONS,
     st.lists(st.tuples(st.integers(0, 40), st.integers(0, 255)), max_size=2),
     st.lists(st.integers(0, 1000), max_size=8),

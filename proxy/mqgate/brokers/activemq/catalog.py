@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 
 from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.wire.openwire.layouts import NEWEST
@@ -27,12 +28,17 @@ class Catalog:
         # The newest that the broker spoke when it was last watched. Clients are offered no newer.
         self.openwire_version = NEWEST
         self._destinations: dict[Destination, int] = {}
+        self._topics: set[str] = set()  # the names of those that are topics
         self._serials = itertools.count()
 
     def exists(self, part: Destination) -> bool:
         if part.kind is Kind.TOPIC and (about := _DESTINATION_ADVISORY.fullmatch(part.name)):
             part = Destination(Kind[about["kind"].upper()], about["name"])
         return part in self._destinations or part in GENERAL_ADVISORIES
+
+    def has_topics(self, names: Iterable[str]) -> bool:
+        """A quicker `exists`, for topics that are not advisories."""
+        return self._topics.issuperset(names)
 
     def serial(self, part: Destination) -> int | None:
         """A number that differs between a destination and an earlier one of the same name."""
@@ -46,6 +52,8 @@ class Catalog:
         return next((part for part in known if part.kind is kind), None)
 
     def note(self, part: Destination, exists: bool) -> None:
+        if part.kind is Kind.TOPIC:
+            (self._topics.add if exists else self._topics.discard)(part.name)
         if exists:
             self._destinations[part] = next(self._serials)
         else:
@@ -54,5 +62,6 @@ class Catalog:
 
     def forget(self) -> None:
         self._destinations.clear()
+        self._topics.clear()
         self.connections.clear()
         self.removals += 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mqgate.runtime.session import Session
 
-TopicTest = Callable[[str], bool]
+TopicTest = Callable[[list[str]], bool]  # whether all of them are allowed
 
 
 class Dialect(ABC):

@@ -2,9 +2,13 @@
 
 Verdicts are cached by a topic's raw bytes, with the length before them. Whatever is not certain to
 be allowed and well formed ends the run, and is left to the slow path.
+
+Topics that are not cached are collected, and put to the dialect's quick test together before any of
+the run is forwarded. After a no, the run is walked again with half as many.
 """
 
 from collections.abc import Callable, Container
+from typing import NamedTuple
 
 from mqgate.caches import BoundedDict, BoundedSet
 from mqgate.protocols.mqtt.ack_order import AckOrder
@@ -18,7 +22,7 @@ from mqgate.wire.mqtt.packets import QOS_BITS
 _CACHED_TOPICS = 512
 _MAX_CACHED_TOPIC_BYTES = 255  # so that the second byte of a length is all of it
 _CACHED_PROPERTIES = 32
-_MISSES_BETWEEN_CLOCK_CHECKS = 128
+_MAX_TESTED_AT_ONCE = 128
 _MISSES_BETWEEN_REFILLS = 16 * _CACHED_TOPICS
 _NOTHING: frozenset[bytes] = frozenset()
 _ACK, _OTHER = -1, -2
@@ -34,11 +38,21 @@ def _id_size(first_byte: int) -> int:
 _ID_SIZES = tuple(map(_id_size, range(256)))
 
 
+class _Run(NamedTuple):
+    end: int  # past the data, if the last publish is not all here
+    messages: int
+    with_ids: int  # how many of the messages will be acknowledged
+    acks: int
+    new_topics: list[bytes]  # not cached, and not checked at all
+    last_key: bytes
+
+
 class FastPath:
     """For what one side sends. It allocates its caches when that side first publishes."""
 
     __slots__ = (
         "_action",
+        "_at_once",
         "_dialect",
         "_good_properties",
         "_has_reasons",
@@ -59,6 +73,7 @@ class FastPath:
         self.streamed_topic = b""  # of the last publish that was forwarded before it was all here
         self._dialect = dialect
         self._action = action
+        self._at_once = 1  # how many topics the next quick test may get
         self._misses = 0
         self._has_reasons = has_reasons
         self._topics: BoundedSet[bytes] | None = None
@@ -86,13 +101,39 @@ class FastPath:
         self, buffer: FrameBuffer, publishes: AckOrder, acks: AckOrder, time_slice: TimeSlice
     ) -> int:
         """Returns the number of publishes. `acks` is the order of the other side's publishes."""
-        data, start = buffer.data, buffer.at
-        at, end, max_size = start, len(data), self.max_size - 4  # less the longest header here
+        messages = 0
+        while True:
+            test = self._tests.get(self._action) if self._tests else None
+            room = self._at_once if test and not time_slice.is_over() else 0
+            run = self._walk(buffer, acks, time_slice, room)
+            tested = len(run.new_topics)
+            if test and tested and not self._pass(test, run.new_topics):
+                self._at_once = tested // 2
+                continue
+            if tested == self._at_once:
+                self._at_once = min(2 * tested + 1, _MAX_TESTED_AT_ONCE)
+            if run.end == buffer.at:
+                return messages
+            if run.end > len(buffer.data):
+                self.streamed_topic = run.last_key[2:]
+            buffer.forward(run.end - buffer.at)
+            messages += run.messages
+            publishes.owed += run.with_ids
+            if run.acks:
+                acks.acknowledged(run.acks)
+            if not room or tested < room:
+                return messages
+
+    def _walk(self, buffer: FrameBuffer, acks: AckOrder, time_slice: TimeSlice, room: int) -> _Run:
+        """The longest run with at most `room` topics that are not cached."""
+        data, at = buffer.data, buffer.at
+        end, max_size = len(data), self.max_size - 4  # less the longest header here
         id_sizes, topics = _ID_SIZES, self._topics or _NOTHING
         checks_properties = self.accepts_properties is not None
         ack = None if acks.waiting else _ACK  # an answer of mqgate's may have to go between two
-        messages = id_bytes = ack_count = misses = 0
-        test = None
+        messages = id_bytes = ack_count = 0
+        new_topics: list[bytes] = []
+        key = b""
         try:
             while at < end:
                 id_size, size = id_sizes[data[at]], data[at + 1]
@@ -115,19 +156,10 @@ class FastPath:
                 after = body + size
                 head_end = body + 2 + data[body + 1]
                 if (key := data[body:head_end]) not in topics:
-                    if not misses % _MISSES_BETWEEN_CLOCK_CHECKS:
-                        test = self._tests and self._tests.get(self._action)
-                        if not test or self._topics is None or time_slice.is_over():
-                            break
-                        known = self._topics
-                        topics, room = known, _CACHED_TOPICS - len(known) + misses
-                    misses += 1
-                    if data[body] or head_end > end or not (text := key[2:].decode()):
+                    if not room or data[body] or head_end > end:
                         break
-                    if "+" in text or "#" in text or "\0" in text or not (test and test(text)):
-                        break
-                    if misses <= room:
-                        known.add(key)
+                    room -= 1
+                    new_topics.append(key[2:])
                 if id_size:
                     if not (data[head_end + 1] or data[head_end]):
                         break
@@ -143,25 +175,33 @@ class FastPath:
                 messages += 1
                 id_bytes += id_size
                 at = after
-        except (IndexError, UnicodeDecodeError):
+        except IndexError:
             pass
-        if misses:
-            self._count_misses(misses)
-        if at > end:
-            self.streamed_topic = key[2:]
-        if at > start:
-            buffer.forward(at - start)
-            publishes.owed += id_bytes // 2
-            if ack_count:
-                acks.acknowledged(ack_count)
-        return messages
+        return _Run(at, messages, id_bytes // 2, ack_count, new_topics, key)
 
-    def _count_misses(self, count: int) -> None:
+    def _pass(self, test: TopicTest, topics: list[bytes]) -> bool:
+        """Whether all are well formed and allowed."""
+        try:
+            text = b"\0".join(topics).decode()
+        except UnicodeDecodeError:
+            return False
+        names = text.split("\0")
+        if len(names) != len(topics) or not all(names) or "+" in text or "#" in text:
+            return False
+        if not test(names):
+            return False
+        self._cache(topics)
+        return True
+
+    def _cache(self, topics: list[bytes]) -> None:
         """A full cache is emptied only now and then, since filling it costs more than a miss."""
-        self._misses += count
-        if self._misses > _MISSES_BETWEEN_REFILLS and self._topics:
+        if (cache := self._topics) is None:
+            return
+        self._misses += len(topics)
+        if self._misses > _MISSES_BETWEEN_REFILLS:
             self._misses = 0
-            self._topics.clear()
+            cache.clear()
+        cache.update(map(binary, topics[: _CACHED_TOPICS - len(cache)]))
 
     def _is_ack_with_reason(self, data: bytes, body: int, size: int) -> bool:
         """Whether it is all here, with a reason code and no properties."""

@@ -58,9 +58,10 @@ def test_the_quick_tests_and_explain_agree_with_the_full_checks(harness, topic):
     dialect, key = dialect_of(harness), topic.replace("/", ".")
     fits = len(key.encode()) <= 255
     allowed = dialect.allows_publish(topic)
-    assert dialect.quick_test("write")(topic) == allowed
+    assert dialect.quick_test("write")([topic]) == allowed
+    assert dialect.quick_test("write")(["open/a", topic, "open/b"]) == allowed
     assert (fits and explained(harness, "write", key)) == allowed
-    assert dialect.quick_test("read")(topic) <= dialect.allows_delivery(topic)
+    assert dialect.quick_test("read")([topic]) <= dialect.allows_delivery(topic)
     assert (fits and explained(harness, "read", key)) == dialect.allows_subscription(topic, 1)
 
 
@@ -69,7 +70,7 @@ def test_no_level_starts_with_what_the_broker_joins_to_a_separator(harness, join
     dialect = dialect_of(harness)
     for topic in (f"site/{joiner}/alice/bob", f"open/a.{joiner}"):
         assert not dialect.allows_publish(topic)
-        assert not dialect.quick_test("write")(topic)
+        assert not dialect.quick_test("write")([topic])
         assert not dialect.allows_subscription(topic, 0)
     assert dialect.allows_publish(f"open/e{joiner}/温度/\U0001fae8")
 

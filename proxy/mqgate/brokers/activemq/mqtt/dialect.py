@@ -5,7 +5,7 @@ from functools import partial
 
 from mqgate.brokers.activemq.access import Access
 from mqgate.brokers.activemq.denial import Denied
-from mqgate.brokers.activemq.destinations import BadName, Destination, Kind
+from mqgate.brokers.activemq.destinations import BadName, Destination
 from mqgate.brokers.activemq.mqtt import names
 from mqgate.brokers.activemq.mqtt.options import why_dropped
 from mqgate.brokers.activemq.mqtt.quick_test import QuickTest
@@ -49,10 +49,10 @@ class ActiveMqDialect(Dialect):
         session = self.session
         if session.recording or session.context.snapshot.plugins.check_requests:
             return None  # both must hear of each topic
-        allows, exists = QuickTest(session, action).allows, self._access.catalog.exists
+        allows, exist = QuickTest(session, action).allows, self._access.catalog.has_topics
         if action == "read":
             return allows
-        return lambda topic: exists(Destination(Kind.TOPIC, names.swap(topic))) and allows(topic)
+        return lambda topics: exist(names.swap("\0".join(topics)).split("\0")) and allows(topics)
 
     def before_read(self) -> None:
         self._access.forget_stale_verdicts()

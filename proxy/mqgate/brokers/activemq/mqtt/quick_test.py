@@ -5,6 +5,7 @@ subscription: `site/7/alice/heat` may become `site/+/alice/#`. Topics that fit o
 """
 
 import re
+from itertools import filterfalse
 
 from mqgate.brokers.activemq import permissions
 from mqgate.brokers.activemq.destinations import BadName, Destination, Kind
@@ -32,8 +33,9 @@ class QuickTest:
         self._wildcards: tuple[str, ...] = ()  # as regexes
         self._fits: re.Pattern[str] | None = None
 
-    def allows(self, topic: str) -> bool:
-        if self._fits and self._fits.fullmatch(topic):
+    def allows(self, topics: list[str]) -> bool:
+        unfit = filterfalse(self._fits.fullmatch, topics) if self._fits else iter(topics)
+        if (topic := next(unfit, None)) is None:
             return True
         self._misses += 1
         is_due = self._misses >= _FIRST_WIDENING and self._misses.bit_count() == 1

@@ -72,13 +72,15 @@ class RabbitMqDialect(Dialect):
         sparkplug, longest = self._options.sparkplug, names.MAX_NAME_BYTES
         allows = self.session.key_test(self._requests.on_key(action, None))
 
-        def test(topic: str) -> bool:
-            if not topic.isascii() or (sparkplug and topic.startswith("sp")):
-                key = names.routing_key(topic, sparkplug)
-                is_usable = not names.fault_of_key(key, sparkplug)
-            else:  # the same, without the cost of two calls
-                key, is_usable = topic.replace("/", "."), len(topic) <= longest
-            return is_usable and (allows is None or allows(key))
+        def test(topics: list[str]) -> bool:
+            text = "\0".join(topics)
+            if not text.isascii() or (sparkplug and "\0sp" in f"\0{text}"):
+                keys = [names.routing_key(topic, sparkplug) for topic in topics]
+                are_usable = not any(names.fault_of_key(key, sparkplug) for key in keys)
+            else:  # the same, without the cost of two calls for each
+                keys = text.replace("/", ".").split("\0")
+                are_usable = max(map(len, keys)) <= longest
+            return are_usable and (allows is None or all(map(allows, keys)))
 
         return test
 
