@@ -14,9 +14,9 @@ from mqgate.diagnostics import ConfigError, Diagnostic
 _BACKLOG = 4096
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
-# So that a rush of new clients does not hold up the open connections.
+# So that a rush of new clients does not hold up the open connections, nor their first requests.
 # The rest wait in the kernel's queue, where their login time does not run.
-_MAX_ACCEPTS_AT_ONCE = 8
+_MAX_ACCEPTS_AT_ONCE = 4
 
 
 def bind(address: Endpoint) -> socket.socket:
