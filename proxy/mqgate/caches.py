@@ -40,6 +40,8 @@ class BoundedDict(dict[K, V]):
 class RecentDict(OrderedDict[K, V]):
     """When it is full, it drops the entry that was remembered longest ago."""
 
+    __slots__ = ("_limit",)
+
     def __init__(self, limit: int) -> None:
         super().__init__()
         self._limit = limit

@@ -240,12 +240,14 @@ class Session:
         The session keeps it until the connection ends, so do not make one for each channel.
         A job that has waited since it got a verdict must check `generation` before it adds one.
         """
-        self._caches.append(cache := BoundedSet[Any](size))
+        cache: BoundedSet[Any] = BoundedSet(size)
+        self._caches.append(cache)
         return cache
 
     def verdict_map(self, size: int) -> BoundedDict[Any, Any]:
         """A `verdict_cache` with values."""
-        self._caches.append(cache := BoundedDict[Any, Any](size))
+        cache: BoundedDict[Any, Any] = BoundedDict(size)
+        self._caches.append(cache)
         return cache
 
     def forget_verdicts(self) -> None:

@@ -66,12 +66,13 @@ class Connection:
         self._buckets = buckets
         self._counted: Counter[str] | None = None  # by the last `take_counts`
         self._since = time.time()
-        self._handshake = trio.move_on_after(accepted.login_seconds)
-        self._linger = trio.CancelScope()
+        # A cancel scope is large, so an idle connection keeps none.
+        self._handshake: trio.CancelScope | None = trio.move_on_after(accepted.login_seconds)
+        self._linger: trio.CancelScope | None = None
+        self._is_evicted = False
         self._filter: Filter | None = None
         self._relay: Relay | None = None
         self._ended: str | None = None
-        self._relaying = trio.CancelScope()
 
     async def run(self) -> None:
         """Raises nothing: a fault here, a bug of ours included, closes this connection alone."""
@@ -82,7 +83,7 @@ class Connection:
             if reason := await self._outcome():
                 self._log_close(reason)
             self._dispose_filter()
-            with self._linger, trio.move_on_after(LINGER_SECONDS):
+            with trio.move_on_after(0 if self._is_evicted else LINGER_SECONDS) as self._linger:
                 async with trio.open_nursery() as nursery:
                     for stream in session.streams:
                         nursery.start_soon(stream.finish)
@@ -120,6 +121,7 @@ class Connection:
             self.session.context.login_proofs.disconnected(self.session.id)
 
     async def _serve(self) -> str:
+        assert self._handshake
         with self._handshake:
             self.session.login_timer = self._handshake
             filter, broker = await self._run_handshake()
@@ -129,14 +131,14 @@ class Connection:
             return self._ended or f"{late} within limits.login_time"
         if self.session.login is None:
             raise RuntimeError("the handshake returned without a login")
-        self.client.allowance = self.session.login_timer = None
+        self.client.allowance = self.session.login_timer = self._handshake = None
         self._relay = Relay(filter, self.client, broker, self._poller, self._buckets)
-        with self._relaying:
-            return await self._relay.run()
-        return "its account at the broker changed, and limits.drain_time is over"
+        return await self._relay.run()
 
     def _make_reconnect(self) -> None:
-        self._relaying.deadline = trio.current_time() + self.session.limits.drain_time
+        if self._relay:
+            reason = "its account at the broker changed, and limits.drain_time is over"
+            self._relay.stop_after(self.session.limits.drain_time, reason)
         self.drain()
 
     async def _run_handshake(self) -> tuple[Filter, Stream]:
@@ -202,13 +204,16 @@ class Connection:
 
     def end(self, reason: CloseReason, detail: str) -> None:
         self._ended = self._ended or detail
-        self._handshake.cancel()
+        if self._handshake:
+            self._handshake.cancel()
         if self._relay:
             self._relay.end(reason, detail)
 
     def evict(self, limit: str) -> None:
         """Close without lingering, since a new connection has been given this one's place."""
-        self._linger.cancel()
+        self._is_evicted = True
+        if self._linger:
+            self._linger.cancel()
         self.end(CloseReason.SHUTDOWN, f"evicted before its login, at {limit}")
 
     def take_counts(self) -> Counter[str]:

@@ -94,6 +94,14 @@ class Relay:
         self._lift_quota()
         self.call(self.filter.start_drain)
 
+    def stop_after(self, seconds: float, reason: str) -> None:
+        async def stop() -> None:
+            await trio.sleep(seconds)
+            self._stop(reason)
+
+        if self._outcome is None:
+            self._nursery.start_soon(stop)
+
     def follow_quota(self) -> None:
         """Take up the session's quota, which a reload or a new login may have changed."""
         before, quota = self._quota, self.filter.session.quota

@@ -13,7 +13,7 @@ from mqgate.brokers.activemq.destinations import Destination, Kind
 from mqgate.brokers.activemq.mqtt.names import restored_from
 from mqgate.brokers.activemq.state import Owners
 from mqgate.brokers.activemq.transaction import OpenTransaction
-from mqgate.caches import BoundedSet, RecentDict
+from mqgate.caches import BoundedDict, RecentDict
 from mqgate.errors import ProtocolError
 from mqgate.policy import Request
 from mqgate.runtime.session import Session
@@ -52,9 +52,10 @@ class Access:
         self.changes = Changes(session)
         self.broker_release = "unknown"  # as it announces it; set once it has answered
         self._connection_id = connection_id
-        self._temporaries = BoundedSet[Destination](_MAX_REMEMBERED)  # made by this connection
+        # Those that this connection has made. A dictionary is smaller than a set while it is empty.
+        self._temporaries: BoundedDict[Destination, None] = BoundedDict(_MAX_REMEMBERED)
         # What this connection has removed: its serial in the catalog, and when to stop waiting.
-        self._removed = RecentDict[Destination, tuple[int, float]](_MAX_REMEMBERED)
+        self._removed: RecentDict[Destination, tuple[int, float]] = RecentDict(_MAX_REMEMBERED)
         self._removals_seen = catalog.removals
         self._parts_read = 0
         self._transactions: WeakSet[OpenTransaction] | None = None  # most connections have none
@@ -218,13 +219,13 @@ class Access:
         self._require("create", part)
         self.changes.note(part.request("create"))
         if part.temporary:
-            self._temporaries.remember(part)
+            self._temporaries.remember(part, None)
 
     def delete(self, part: Destination) -> None:
         self._check_owner("delete", part)
         self._require_all("delete", part)
         self.changes.note(permissions.required_on("delete", part)[0])
-        self._temporaries.discard(part)
+        self._temporaries.pop(part, None)
         # This connection takes it to be gone at once. Otherwise a send right behind this command
         # would create it again without `create`. The broker may refuse the removal, so the shared
         # catalog waits for the advisory.

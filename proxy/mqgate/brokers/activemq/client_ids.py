@@ -9,6 +9,7 @@ modified UTF-8.
 import re
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NoReturn
@@ -76,7 +77,7 @@ def required_for_id(client_id: bytes) -> tuple[Request, ...]:
     return (_own(client_id), _not_denied(plain)) if mark else (_own(client_id),)
 
 
-@dataclass
+@dataclass(slots=True)
 class ClientId:
     """One connection's client id. The methods raise `Denied`."""
 
@@ -87,7 +88,7 @@ class ClientId:
     has_subscriptions: bool = False
     # Set where the broker cannot tell whether a marked id would hide unmarked subscriptions.
     unsure: bool = False
-    hidden: set[bytes] = field(default_factory=set)  # names that only the unmarked id has
+    hidden: AbstractSet[bytes] = frozenset()  # names that only the unmarked id has
     ambiguous: dict[bytes, bytes] = field(default_factory=dict)  # those that start with this id
 
     @property
