@@ -1,5 +1,6 @@
 """Checks passwords without holding up the event loop, and remembers the good ones."""
 
+import hashlib
 import hmac
 import secrets
 import threading
@@ -57,7 +58,7 @@ class Authenticator:
         )
 
     def _keyed_digest(self, password: bytes) -> bytes:
-        return hmac.digest(self._key, password, "sha256")
+        return hashlib.blake2s(password, key=self._key).digest()
 
     def _recall(self, key: Hashable) -> Any:
         with self._cache_lock:

@@ -7,7 +7,13 @@ import hmac
 import re
 import secrets
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
 
 SCRAM_DIGESTS = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
 # Kafka accepts 4,096 to 16,384, and a SCRAM client computes them on every connection.
@@ -67,17 +73,22 @@ class ScramVerifier(PasswordHash):
         return f"{self.mechanism}${self.iterations}:{salt}${stored}:{server}"
 
 
+@cache
+def _pbkdf2(digest: str) -> "Callable[[bytes, int], PBKDF2HMAC]":
+    """Twice as quick as hashlib's on OpenSSL 3.0. It takes 7 MB, so it is loaded late."""
+    from cryptography.hazmat.primitives.hashes import SHA256, SHA512
+    from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
+
+    algorithm = SHA256() if digest == SHA256.name else SHA512()
+    return partial(PBKDF2HMAC, algorithm, algorithm.digest_size)
+
+
 def scram_keys(
     mechanism: str, password: bytes, salt: bytes, iterations: int
 ) -> tuple[bytes, bytes]:
     """The client and server keys. Like Kafka, this takes a password's bytes without SASLprep."""
-    # Twice as quick as hashlib where that uses OpenSSL 3.0. It takes 7 MB, so it is loaded late.
-    from cryptography.hazmat.primitives.hashes import SHA256, SHA512
-    from cryptography.hazmat.primitives.kdf.pbkdf2 import PBKDF2HMAC
-
     digest = SCRAM_DIGESTS[mechanism]
-    algorithm = SHA256() if digest == SHA256.name else SHA512()
-    salted = PBKDF2HMAC(algorithm, algorithm.digest_size, salt, iterations).derive(password)
+    salted = _pbkdf2(digest)(salt, iterations).derive(password)
     return hmac.digest(salted, b"Client Key", digest), hmac.digest(salted, b"Server Key", digest)
 
 

@@ -39,9 +39,12 @@ def asking_broker(deadline: float = math.inf) -> Iterator[trio.CancelScope]:
 
     So do not talk to the client inside. It ends after `ANSWER_SECONDS`, or sooner at `deadline`.
     """
+    ends = min(deadline, trio.current_time() + ANSWER_SECONDS)
     try:
-        with trio.fail_at(min(deadline, trio.current_time() + ANSWER_SECONDS)) as timer:
+        with trio.CancelScope(deadline=ends) as timer:
             yield timer
+        if timer.cancelled_caught:
+            raise trio.TooSlowError
     except trio.TooSlowError:
         raise BrokerUnavailable("the broker did not answer in time") from None
     except (Disconnected, ProtocolError) as error:

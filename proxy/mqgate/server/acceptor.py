@@ -11,7 +11,9 @@ from mqgate.addresses import Endpoint
 from mqgate.config import Snapshot
 from mqgate.diagnostics import ConfigError, Diagnostic
 
-_BACKLOG = 4096
+# About five seconds of logins. In a longer queue, clients give up and are served for nothing.
+# Past it, the kernel ignores them, and their own TCP tries again.
+_BACKLOG = 1536
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
 # So that a rush of new clients does not hold up the open connections, nor their first requests.

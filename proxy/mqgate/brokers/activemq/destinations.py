@@ -32,6 +32,11 @@ class Kind(enum.Enum):
     TEMP_QUEUE = "temp-queue://"
     TEMP_TOPIC = "temp-topic://"
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and each look-up of a name calls it
+
+
+_TEMPORARY = (Kind.TEMP_QUEUE, Kind.TEMP_TOPIC)
+
 
 class Destination(NamedTuple):
     """One destination. A composite name stands for several, which the code calls its parts."""
@@ -43,7 +48,7 @@ class Destination(NamedTuple):
 
     @property
     def temporary(self) -> bool:
-        return self.kind in (Kind.TEMP_QUEUE, Kind.TEMP_TOPIC)
+        return self.kind in _TEMPORARY
 
     @property
     def wildcard(self) -> bool:

@@ -11,6 +11,7 @@ from mqgate.wire.mqtt.fields import PacketError
 from mqgate.wire.mqtt.packets import Header
 
 MAX_ANSWER_BYTES = 2**20
+_USUAL_PACKET_BYTES = 1024
 _OWN_ID_START = "mqgate/check-"
 _OWN_KEEP_ALIVE_SECONDS = 60
 
@@ -19,6 +20,8 @@ async def read_packet(
     stream: Stream, version: int = V3_1_1, limit: int = MAX_ANSWER_BYTES
 ) -> tuple[Header, bytes]:
     """Its header and its body."""
+    if not stream.has_unread:  # a packet usually comes whole, so it is waited for only once
+        stream.unread(await stream.receive(_USUAL_PACKET_BYTES))
     start = await stream.read_exactly(2)
     while (header := packets.read_header(start, 0, version)) is None:
         start += await stream.read_exactly(1)

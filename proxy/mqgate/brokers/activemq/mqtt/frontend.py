@@ -63,8 +63,9 @@ class ActiveMqMqttFrontend(MqttFrontend, ActiveMqFrontend):
         except Denied as refusal:
             session.log("refused", reason=str(refusal))  # MQTT has no place to tell the client
             raise ConnectRefused(str(refusal)) from None
-        with session.asking_broker():
-            await self.wait_for_catalog()
+        if not self._tried.is_set():
+            with session.asking_broker():
+                await self.wait_for_catalog()
         access = Access(session, self.catalog, self.broker.owners_for(session.listener), client_id)
         return ActiveMqDialect(access, usual, is_stored=not connect.clean)
 

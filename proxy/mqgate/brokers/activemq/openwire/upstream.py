@@ -133,7 +133,8 @@ class ControlConnection:
             await self._send({"type": kind, "wants_answer": True, **fields})
             while (answer := await self.step())["type"] not in ANSWERS:
                 if (kind, answer["type"]) == (Type.CONSUMER, Type.DISPATCH):
-                    timer.relative_deadline = ANSWER_SECONDS  # it may replay every destination
+                    # It may replay an advisory for every destination.
+                    timer.deadline = trio.current_time() + ANSWER_SECONDS
         if answer["type"] == Type.EXCEPTION:
             fault = Forbidden if _is_forbidden(answer) else BrokerUnavailable
             raise fault(f"the broker refused a {kind.name.lower()} ({_class_of(answer)})")
