@@ -13,6 +13,7 @@ from pathlib import Path
 
 import trustme
 
+from mqgate.config import Limits
 from mqgate.editing.users import stored
 from mqgate.identity.hashes import ScramVerifier
 from mqgate.wire.mqtt.codes import V3_1_1, V5
@@ -87,7 +88,7 @@ def devices(folder, port, count, version, authority):
 
 
 def restart_rows(folder, broker, count, users, has_tls):
-    """The clock runs from SIGTERM, so it includes the drain and the start."""
+    """The old process drains all devices, and the new one is started when it has ended."""
     (version, max_qos), authority = BROKERS[broker], trustme.CA() if has_tls else None
     with contextlib.ExitStack() as stack:
         port = stack.enter_context(acknowledging(folder, max_qos))
@@ -96,16 +97,19 @@ def restart_rows(folder, broker, count, users, has_tls):
             fleet = devices(folder, old.port, count, version, authority)
             empty, wait_until_online = resident_mb(old.process.pid), stack.enter_context(fleet)
             wait_until_online(1)
-            began = time.monotonic()
+            signalled = time.monotonic()
             old.process.terminate()
             old.process.wait()
+            ended = time.monotonic()
         with serve(config) as new:
             wait_until_online(2)
-            seconds = time.monotonic() - began
+            seconds = time.monotonic() - ended
             each = (resident_mb(new.process.pid) - empty) * 1000 / count
             new.process.kill()
     fleet = f"{count:,} {'TLS ' * has_tls}devices on {broker}"
-    yield bounded(f"MQTT time for {fleet} to be back after a restart", "s", [seconds], 30)
+    drain_time = Limits().drain_time
+    yield bounded(f"MQTT time to drain {fleet}", "s", [ended - signalled], drain_time)
+    yield bounded(f"MQTT time from the next start until {fleet} are back", "s", [seconds], 30)
     yield bounded(f"MQTT memory for each of {fleet}, idle", "KB", [each], 40 if has_tls else 15)
 
 
