@@ -119,6 +119,6 @@ def test_a_kafka_consumer_is_told(start, broker, version, topics):
 def test_kafka_counts_each_record_of_the_allowed_topics(start, version, magic, size):
     server = start(admin={"listen": "127.0.0.1:1", "user_metrics": 1})
     client, records = server.connect().client, wire.batch(*[FILLER * size] * 7, magic=magic)
-    for topics in (["ok-1"], ["ok-1"], ["ok-1", "ok-2"], ["ok-1", "ok-2"], ["ok-1", "no"]):
+    for topics in (*[["ok-1"]] * 3, ["ok-1", "ok-2"], ["ok-1", "ok-2"], ["ok-1", "no"]):
         client.ask("Produce", version, **wire.producing(*topics, records=records))
-    assert server.user_counts("alice")["messages_in"] == 7 * 7
+    assert server.user_counts("alice")["messages_in"] == 8 * 7
