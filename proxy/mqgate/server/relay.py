@@ -146,10 +146,10 @@ class Relay:
     def _ready(self, descriptor: int, max_read: int = 0) -> None:
         """Read one side. Every message comes this way, so `call` and `_send` are inlined here."""
         filter, side = self.filter, self._client
-        if descriptor == side.descriptor:
-            feed, most = filter.from_client, filter.max_read
+        if is_client := descriptor == side.descriptor:
+            most = filter.max_read
         else:
-            side, feed, most = self._broker, filter.from_broker, READ_SIZE
+            side, most = self._broker, READ_SIZE
         stream, buffer = side.stream, side.buffer
         try:
             if side.events != EPOLLIN:
@@ -164,8 +164,10 @@ class Relay:
                     data = self._receive_part(stream, min(most, max_read))
                 else:
                     data = stream.receive_now(most)
-                if data:
-                    feed(data)
+                if is_client and data:
+                    filter.from_client(data)
+                elif data:
+                    filter.from_broker(data)
             finally:
                 if filter.to_broker:
                     self._push(self._broker.stream, filter.to_broker)
@@ -175,7 +177,7 @@ class Relay:
                 self._apply_changes()
             elif self._metered or buffer.needed > UNMETERED_BYTES:
                 self._meter()
-            elif side is self._client and (buffer.needed or buffer.remaining or buffer.frame_open):
+            elif is_client and (buffer.needed or buffer.remaining or buffer.frame_open):
                 self._watch_for_stall()
             if stream.queued != queued:
                 self._count_echo(side, queued)

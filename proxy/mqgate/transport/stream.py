@@ -112,13 +112,13 @@ class Stream:
         """Like `receive`, but empty if nothing has come. `fresh` skips what was put back."""
         if self._unread and not fresh:
             return self._take(len(self._unread))
-        if self._tls:
+        if self._tls is not None:
             most = min(most, self._max_encrypted_read)
         try:
             data = self._socket.recv(most)
             if not data:
                 raise Disconnected(f"the {self.side} closed the connection")
-            if self._tls:
+            if self._tls is not None:
                 data = self._decrypt(self._tls, data)
         except BlockingIOError:
             return b""
@@ -211,15 +211,22 @@ class Stream:
 
     def push(self, chunks: Sequence[bytes | memoryview]) -> bool:
         """Send what the kernel takes now. False if that leaves something in `backlog`."""
-        if len(chunks) == 1:
-            size = len(chunks[0])
-        else:
-            size = sum(map(len, chunks))
-            if len(chunks) > (1 if self._tls else _FEW_VECTORS) and size <= _MAX_BYTES_AT_ONCE:
-                chunks = (b"".join(chunks),)
+        if len(chunks) == 1 and self._tls is None and not self.backlog:  # nearly every message
+            try:
+                sent = self._socket.send(chunks[0])
+            except OSError as error:
+                self._raise_if_lost(error)
+                sent = 0
+            self.sent += sent
+            return sent == len(chunks[0]) or self._queue(chunks, sent)
+        size = sum(map(len, chunks))
+        if len(chunks) > (1 if self._tls else _FEW_VECTORS) and size <= _MAX_BYTES_AT_ONCE:
+            chunks = (b"".join(chunks),)
         sent = 0 if self.backlog else self._write(chunks)
-        if sent and sent == size:
-            return True
+        return 0 < sent == size or self._queue(chunks, sent)
+
+    def _queue(self, chunks: Sequence[bytes | memoryview], sent: int) -> bool:
+        """Add what follows the first `sent` bytes to the backlog. Returns whether that is empty."""
         if not self.backlog:
             self._backlog_size = 0
         counted = {id(self.backlog[-1].obj)} if self.backlog else set()
@@ -275,17 +282,17 @@ class Stream:
                     while view and sent < _MAX_BYTES_AT_ONCE:
                         size = self._write_encrypted(self._tls, view[:READ_SIZE])
                         sent, view = sent + size, view[size:]
-            elif len(chunks) == 1:
-                sent = self._socket.send(chunks[0])
             else:
                 sent = self._socket.sendmsg(chunks[:_MAX_VECTORS])
-        except BlockingIOError:
-            pass
         except OSError as error:
-            self.backlog.clear()
-            raise self._lost(error) from None
+            self._raise_if_lost(error)
         self.sent += sent
         return sent
+
+    def _raise_if_lost(self, error: OSError) -> None:
+        if not isinstance(error, BlockingIOError):
+            self.backlog.clear()
+            raise self._lost(error) from None
 
     def _write_encrypted(self, tls: Tls, plain: memoryview) -> int:
         """Counts nothing as sent until all of its records are, so it is offered again."""

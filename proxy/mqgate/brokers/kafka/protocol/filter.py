@@ -78,7 +78,7 @@ class KafkaFilter(Filter):
         if (
             not (buffer.size or buffer.remaining or buffer.blocked)
             and not (self._large_produce or self._serving or self._draining)
-            and self.session.now() < self._renewal.due_at
+            and not (self._renewal.expires and self.session.now() >= self._renewal.due_at)
             and not self._state.sasl.under_way
         ):
             end = self._known_produce.pass_run(data, at)

@@ -16,7 +16,7 @@ from mqgate.wire.kafka.records import count_records
 
 MAX_PENDING = 1024  # Produce requests at the broker
 _END = NO_TAGS * 3  # after the last records: the tags of the partition, the topic and the request
-_AFTER_LENGTH = len(_END) - 1  # the length of records is one more than they take
+_END_BYTES = len(_END)
 _INDEX_BYTES = INT32.size  # a partition's number
 _read_request_start = REQUEST_START.unpack_from
 
@@ -46,10 +46,11 @@ class KnownProduce:
                 if key != PRODUCE or end > last or size > self.max_size:
                     break
                 head, acks = self._heads.get(version, (b"", None))
-                if head and data.startswith(head, head_at := at + CLIENT_ID_AT):
-                    length, records_at = read_varint(data, head_at + len(head) + _INDEX_BYTES)
-                    fits = length and records_at + length + _AFTER_LENGTH == end
-                    if not (fits and data.endswith(_END, at, end)):
+                head_end = at + CLIENT_ID_AT + len(head)
+                if head and data[at + CLIENT_ID_AT : head_end] == head:
+                    length, records_at = read_varint(data, head_end + _INDEX_BYTES)
+                    tags_at = records_at + length - 1  # a length is one more than records take
+                    if not length or tags_at + _END_BYTES != end or data[tags_at:end] != _END:
                         break
                     if self._session.counts_messages:
                         self._session.messages_in += count_records(data, records_at, length - 1)

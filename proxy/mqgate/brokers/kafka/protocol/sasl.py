@@ -20,14 +20,11 @@ class Sasl:
     def __init__(self, session: Session, relay: LoginRelay | None = None) -> None:
         self.relay = relay  # if the broker judges the logins
         self.refusal: Refused | None = None
+        self.under_way = False  # between a login's handshake and its last step
         self._session = session
         self._mechanism: str | None = None
         self._exchange: SaslExchange | LoginRelay | None = None
         self._renewed = -math.inf
-
-    @property
-    def under_way(self) -> bool:
-        return self._exchange is not None
 
     def begin(self, mechanism: str) -> Fields:
         session = self._session
@@ -52,6 +49,7 @@ class Sasl:
         if self.relay:
             self.relay.begin(mechanism)
         self._exchange = self.relay or session.sasl(mechanism)
+        self.under_way = True
         return {"mechanisms": offered}
 
     def _refuse(self, code: int, reason: str, offered: list[str]) -> Fields:
@@ -76,7 +74,7 @@ class Sasl:
             return {"error_code": codes.LOGIN_FAILED, "error_message": message}
         lifetime = 0
         if exchange.done:
-            self._exchange = None
+            self._exchange, self.under_way = None, False
             login = self._session.login
             if self.relay:
                 lifetime = self.relay.lifetime_ms
