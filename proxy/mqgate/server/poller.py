@@ -5,6 +5,7 @@ epoll set of their own, and only that set is trio's to wait for.
 """
 
 import contextlib
+import enum
 import select
 import time
 from collections.abc import Callable
@@ -16,11 +17,20 @@ import trio
 _TURN_SECONDS = 0.005
 # Each such turn delays a message, so while no other task has work they get one only this often.
 _IDLE_SECONDS = 0.1
-# Traffic is dense while its gaps are shorter than this. At a longer one, trio takes over.
+# Traffic is dense while its gaps are shorter than this. A longer one ends the turn.
 _LULL_SECONDS = 0.002
+# While trio has no work, the next burst is awaited here for this long. Through trio, that would
+# cost more than relaying the burst does.
+_BETWEEN_BURSTS_SECONDS = 0.02
 # When many busy filters are ready at once, trio gets a turn between them this often.
 _MAX_SECONDS = 0.02
 _BATCH = 64
+
+
+class _Ready(enum.Enum):
+    NOTHING = enum.auto()
+    TRAFFIC = enum.auto()
+    TRIO = enum.auto()
 
 
 class _WakeCounter(trio.abc.Instrument):
@@ -78,14 +88,21 @@ class Poller:
             trio.lowlevel.remove_instrument(woken)
 
     async def _alternate_with_trio(self, woken: _WakeCounter) -> None:
-        trios_sockets = _watch_trios_sockets()
+        both, ours = _watch_trios_sockets(), self._epoll.fileno()
+        if both is not None:
+            both.register(ours, select.POLLIN)
 
-        def trio_has_work() -> bool:
-            if trios_sockets is None:
-                return True
+        def wait(seconds: float) -> _Ready:
+            """Until either trio or a relayed socket has work. Trio goes first."""
+            if both is None:
+                return _Ready.TRIO
             others = trio.lowlevel.current_statistics()
-            due = others.seconds_to_next_deadline <= 0
-            return bool(due or others.tasks_runnable or trios_sockets.poll(0))
+            if others.tasks_runnable or others.seconds_to_next_deadline <= 0:
+                return _Ready.TRIO
+            ready = both.poll(1000 * min(seconds, others.seconds_to_next_deadline))
+            if any(descriptor != ours for descriptor, _ in ready):
+                return _Ready.TRIO
+            return _Ready.TRAFFIC if ready else _Ready.NOTHING
 
         now, was_idle = time.monotonic, False
         while True:
@@ -95,16 +112,19 @@ class Poller:
             dense = began - left_at < _LULL_SECONDS
             if not dense or trio.lowlevel.current_statistics().tasks_runnable:
                 await self._serve(0)
-                was_idle = False
+                was_idle = was_idle and woken.count == 1
                 continue
             # Unless this task alone was woken, others may be waiting behind it in trio's batch.
             latest = began + _IDLE_SECONDS * (was_idle and woken.count == 1)
-            while await self._serve(_TURN_SECONDS) and now() < latest and not trio_has_work():
-                pass
-            was_idle = not trio_has_work()
+            await self._serve(_TURN_SECONDS)
+            while self._turn_ends and now() < latest:
+                if wait(_BETWEEN_BURSTS_SECONDS) is not _Ready.TRAFFIC:
+                    break
+                await self._serve(_TURN_SECONDS)
+            was_idle = wait(0) is not _Ready.TRIO
 
-    async def _serve(self, seconds: float) -> bool:
-        """Run callbacks, at least one round. True if there was still traffic after `seconds`."""
+    async def _serve(self, seconds: float) -> None:
+        """Run callbacks for `seconds` or until a lull, and at least one round."""
         poll, callbacks, now = self._epoll.poll, self._callbacks, time.monotonic
         began = now()
         self._turn_ends = began + seconds
@@ -117,5 +137,4 @@ class Poller:
                     began = now()
                     self.end_turn()
             if time_now >= self._turn_ends:
-                return self._turn_ends > 0
-        return False
+                return

@@ -1,6 +1,7 @@
 """Traffic that never pauses must not keep trio's tasks from their work."""
 
 import socket
+import threading
 from select import EPOLLOUT
 
 import pytest
@@ -44,6 +45,36 @@ async def test_a_task_that_has_work_gets_a_turn_and_no_other_does(monkeypatch, c
                 await (trio.lowlevel.wait_readable(near) if cause == "socket" else event.wait())
             nursery.cancel_scope.cancel()
     assert seen[10] == seen[99]
+
+
+@pytest.mark.parametrize("cause", ["socket", "deadline", "thread"])
+async def test_a_task_is_not_kept_waiting_for_the_next_burst(monkeypatch, cause):
+    for name in ("_IDLE_SECONDS", "_MAX_SECONDS", "_BETWEEN_BURSTS_SECONDS"):
+        monkeypatch.setattr(polling, name, 600)
+    monkeypatch.setattr(polling, "_TURN_SECONDS", 1e-9)
+    poller, event, scope, rounds = polling.Poller(), trio.Event(), trio.CancelScope(), []
+    near, far = socket.socketpair()
+    token = trio.lowlevel.current_trio_token()
+
+    def on_ready(descriptor):
+        rounds.append(descriptor)
+        if len(rounds) == 100:
+            poller.forget(descriptor)
+            if cause == "deadline":
+                scope.deadline = trio.current_time() + 0.02
+            elif cause == "socket":
+                threading.Timer(0.02, far.send, [b"!"]).start()
+            else:
+                threading.Timer(0.02, token.run_sync_soon, [event.set]).start()
+
+    with near, far:
+        poller.watch(far.fileno(), EPOLLOUT, on_ready)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(poller.run)
+            with scope:
+                await (trio.lowlevel.wait_readable(near) if cause == "socket" else event.wait())
+            nursery.cancel_scope.cancel()
+    assert len(rounds) == 100
 
 
 async def test_tasks_get_their_turns_with_a_trio_that_hides_its_epoll_set(monkeypatch):
