@@ -12,6 +12,7 @@ from mqgate.learning.bounds import Bounds
 from mqgate.learning.families import TooManyNames
 from mqgate.learning.log import LogReader
 from mqgate.learning.name_index import NameIndex
+from mqgate.learning.stored_sessions import StoredSessions
 from mqgate.learning.usage import Usage
 from mqgate.learning.writing import rules_file
 
@@ -38,11 +39,14 @@ def learn(logs: tuple[Path, ...], config: Path | None, exact: bool) -> None:
     A LOG is what `mqgate run` printed. It may end in .gz, and - is standard input.
     """
     reader, bounds = LogReader(logs), Bounds(load(config)) if config else None
+    stored = StoredSessions(bounds)
     try:
         with contextlib.closing(NameIndex()) as name_index:
             usage = Usage(name_index, bounds, exact=exact)
             for access in reader:
-                usage.add(access)
+                stored.add(access)
+                if not access.stored:
+                    usage.add(access)
                 if reader.limited and not bounds:
                     raise CommandError(
                         "this traffic was recorded under rules whose limits the learned ones could"
@@ -55,8 +59,8 @@ def learn(logs: tuple[Path, ...], config: Path | None, exact: bool) -> None:
         raise CommandError(
             f"no room for the log's names ({error}): set TMPDIR to a folder"
         ) from None
-    click.echo(rules_file(grants, bounds).encode(), nl=False)
-    notes = [*reader.notes()]
+    click.echo(rules_file(grants, bounds, stored.not_learned()).encode(), nl=False)
+    notes = [*reader.notes(), *stored.notes()]
     if bounds and bounds.left_out:
         notes.append(f"left out {bounds.left_out} lines of traffic that the files no longer allow")
     for note in notes:

@@ -4,12 +4,13 @@ Each learned allow takes the addresses, listeners and priority of the rule that 
 and no name outside that rule's pattern. With every deny kept too, nobody gains a right.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from mqgate.addresses import Network
 from mqgate.config import Snapshot
-from mqgate.learning.log import LoggedAccess
+from mqgate.learning.log import LoggedAccess, Stored
 from mqgate.learning.replay import evaluate_logged
 from mqgate.policy import Pattern, Policy, Request, Rule
 from mqgate.policy.rule import ANY, CONNECT
@@ -49,6 +50,7 @@ class Bounds:
         self.snapshot = snapshot
         self.left_out = 0  # lines that the rules no longer allow
         self._find = lru_cache(maxsize=10_000)(self._look_up)
+        self.keep_reads = lru_cache(maxsize=10_000)(self._keep_reads)
         every = snapshot.policy.rules + snapshot.policy.implied
         limits = [rule for rule in every if not rule.allow or CONNECT in rule.actions]
         self._limits = Policy(limits)
@@ -94,9 +96,40 @@ class Bounds:
             return access, Bound(own)
         patterns = rule.patterns_on(request.kind)
         pattern = next((it for it in patterns if rule.hits_name(it, request, subject.user)), None)
+        if request.kind == "client_id" and pattern and _is_naming_scheme(pattern):
+            self._keep_part(rule, request.action, request.kind)  # for clients that were not seen
+            return None
         if request.or_cluster and not (pattern and _grants_some(rule, request)):
             request = Request(request.or_cluster, "cluster", vhost=request.vhost)
         return access._replace(request=request), Bound(_narrowing(rule, subject.user), pattern)
+
+    def _keep_reads(self, access: LoggedAccess, stored: Stored) -> bool:
+        """Keep each `read` that a stored subscription may rest on. Returns whether there is one."""
+        try:
+            subject = evaluate_logged(self.snapshot, access).subject
+        except ValueError:
+            return False
+        if subject.super:
+            return True
+        read = Request("read", stored.kind, stored.name or "", access.request.vhost)
+
+        def is_needed(rule: Rule) -> bool:
+            if not (rule.allow and _grants_some(rule, read) and rule.applies(subject, read.vhost)):
+                return False
+            hits = (rule.hits_name(it, read, subject.user) for it in rule.patterns_on(read.kind))
+            return stored.name is None or any(hits)
+
+        needed = list(filter(is_needed, self.snapshot.policy.rules))
+        for rule in needed:
+            if rule not in self.remote:
+                self._keep_part(rule, read.action, read.kind)
+        return bool(needed)
+
+    def _keep_part(self, allow: Rule, action: str, kind: str) -> None:
+        """One action on one kind. It is all kept if the rest holds `${user}` from some users."""
+        part = replace(allow, actions=(action,), resources={kind: allow.patterns_on(kind)})
+        is_separable = not allow.shared_separators and part.separators == allow.separators
+        self._keep(replace(part, name=None) if is_separable and part != allow else allow)
 
     def _keep(self, allow: Rule) -> None:
         rules = [allow]
@@ -119,6 +152,11 @@ class Bounds:
         if ANY in rule.users:
             return any(each.anonymous == user for each in self.snapshot.listeners.values())
         return user not in self.snapshot.users.users
+
+
+def _is_naming_scheme(pattern: Pattern) -> bool:
+    """Such as `${user}` or `sensor-*`: more than one name, and less than all."""
+    return pattern.has_user_variable or (pattern.only_name is None and pattern.text != ANY)
 
 
 def _grants_some(rule: Rule, request: Request) -> bool:

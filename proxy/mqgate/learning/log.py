@@ -20,6 +20,15 @@ from mqgate.spec import broker_specs
 MAX_LINE_BYTES = 2**20
 _TEXTS = ("user", "listener", "action", "peer")
 _OPTIONAL_TEXTS = ("broker", "kind", "resource", "vhost", "routing_key", "binding_key")
+_STORED_TEXTS = ("stored_kind", "stored_resource")
+
+
+class Stored(NamedTuple):
+    """A session that was resumed, with subscriptions that the log may not show."""
+
+    kind: str  # of what its deliveries need `read` on
+    name: str | None  # if that is always the same, such as an exchange
+    observed: bool  # it was also sent what the rules deny
 
 
 class LoggedAccess(NamedTuple):
@@ -34,6 +43,7 @@ class LoggedAccess(NamedTuple):
     observed: bool  # it was denied, and forwarded all the same
     listed: bool  # the name was only shown in a list
     any_name: bool  # the action was needed on some name, whichever it is
+    stored: Stored | None = None
 
 
 class LogReader:
@@ -118,7 +128,8 @@ def _lines(path: Path, progress: "tqdm[Any]") -> Iterator[bytes]:
 
 def _parse_access(entry: dict[str, Any], refused: bool) -> LoggedAccess:
     needed = _TEXTS if refused else (*_TEXTS, "broker")  # which enforce mode does not log
-    for field in (*needed, *(each for each in _OPTIONAL_TEXTS if each in entry)):
+    given = (each for each in (*_OPTIONAL_TEXTS, *_STORED_TEXTS) if each in entry)
+    for field in (*needed, *given):
         if not isinstance(entry.get(field), str) or (field in needed and not entry[field]):
             raise ValueError(f"this `{entry['event']}` line has no text for `{field}`")
     if entry["user"] == ANY or not entry["user"].isprintable():
@@ -156,7 +167,16 @@ def _parse_access(entry: dict[str, Any], refused: bool) -> LoggedAccess:
         observed=entry["event"] == "denied" and not refused,
         listed=entry.get("listed") is True,
         any_name=entry.get("any_name") is True,
+        stored=_stored(entry),
     )
+
+
+def _stored(entry: dict[str, Any]) -> Stored | None:
+    if (kind := entry.get("stored_kind")) is None:
+        return None
+    if "read" not in KINDS.get(kind, ()):
+        raise ValueError(f"'read' is not an action on {kind!r}")
+    return Stored(kind, entry.get("stored_resource"), entry.get("observed") is True)
 
 
 def _wildcard(text: str, entry: dict[str, Any]) -> str | Wildcard:

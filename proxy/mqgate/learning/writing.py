@@ -1,5 +1,6 @@
 """Grants as a rules file, with tests, and a mark wherever it allows more than was seen."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -23,11 +24,17 @@ _HEAD = """\
 # Written by `mqgate learn`. These rules allow what was seen, whether or not it should have been:
 # read them before you enforce them. `widened` marks each pattern that allows more than was seen.
 """
+_NOT_LEARNED = """\
+#
+# NOT LEARNED: the users below resumed MQTT sessions, whose stored subscriptions no log shows.
+# Unless a rule gives them `read` on their whole filters, messages on other topics are dropped.
+"""
 _UNSEEN = "never-seen"
 _WIDTH = 100
 
 
-def rules_file(grants: Sequence[Grant], bounds: Bounds | None) -> str:
+def rules_file(grants: Sequence[Grant], bounds: Bounds | None, not_learned: Sequence[str]) -> str:
+    """`not_learned` are the users whose stored subscriptions are unknown."""
     lines = [line for grant in grants for line in _rule(grant)]
     rules = read_rules(Document.parse("the learned rules", _text(lines).encode())).rules
     if bounds and bounds.kept:
@@ -35,11 +42,16 @@ def rules_file(grants: Sequence[Grant], bounds: Bounds | None) -> str:
         lines += dict.fromkeys(f"  - {spell(_written(rule))}" for rule in _kept(bounds, rules))
     policy = Policy(share_separators(rules + (bounds.kept + bounds.remote if bounds else [])))
     tests = "".join(f"  - {spell(test)}\n" for test in _Tests(policy, bounds).of(grants))
-    return _text(lines) + (tests and f"tests:\n{tests}")
+    return _HEAD + _warning(not_learned) + _text(lines) + (tests and f"tests:\n{tests}")
+
+
+def _warning(users: Sequence[str]) -> str:
+    named = textwrap.wrap(", ".join(map(spell, users)), _WIDTH - 4, break_on_hyphens=False)
+    return _NOT_LEARNED + "".join(f"#   {line}\n" for line in named) if users else ""
 
 
 def _text(lines: Sequence[str]) -> str:
-    return _HEAD + "\n".join(["rules:" if lines else "rules: []", *lines, ""])
+    return "\n".join(["rules:" if lines else "rules: []", *lines, ""])
 
 
 def _kept(bounds: Bounds, learned: list[Rule]) -> list[Rule]:

@@ -51,6 +51,10 @@ class Dialect(ABC):
         UTF-8, which is decoded with `surrogateescape`. This must not raise for any.
         """
 
+    def source_of_deliveries(self) -> tuple[str, str | None]:
+        """The kind that a delivery needs `read` on, and its name if that is always the same."""
+        return "topic", None
+
     def quick_test(self, action: str) -> TopicTest | None:
         """For `write` and `allows_publish`, or `read` and `allows_delivery`: a cheap stand-in.
 

@@ -7,6 +7,7 @@ connection for a reason of its own: a drain, a revocation, a login that has expi
 
 from functools import partial
 
+from mqgate.policy.rule import CONNECT
 from mqgate.protocols.mqtt.ack_order import AckOrder
 from mqgate.protocols.mqtt.broker_stream import BrokerStream
 from mqgate.protocols.mqtt.client_stream import ClientStream
@@ -56,6 +57,24 @@ class MqttFilter(Filter):
         self._next_keep_alive: dict[FrameBuffer, float] = {}
         self._drain_began: float | None = None
         self._is_leaving = False  # a drain has sent its DISCONNECT
+        self._record_stored_session()
+
+    def _record_stored_session(self) -> None:
+        """Tell `learn` that this client may have subscriptions which the log does not show."""
+        session, subject = self.session, self.session.subject
+        if self.terms.may_be_resumed and session.recording:
+            kind, name = self.dialect.source_of_deliveries()
+            session.log(
+                "allowed",
+                action=CONNECT,
+                vhost=session.vhost,
+                broker=subject.broker,
+                anonymous=subject.anonymous or None,
+                groups=sorted(subject.groups),
+                observed=session.observing or None,
+                stored_kind=kind,
+                stored_resource=name,
+            )
 
     def on_client(self, buffer: FrameBuffer) -> None:
         self.dialect.before_read()
@@ -75,6 +94,7 @@ class MqttFilter(Filter):
         """MQTT can drop no will from a live connection, nor say that one subscription has ended."""
         dialect, will_topic = self.dialect, self.terms.will_topic
         self._client_stream.follow_reload()
+        self._record_stored_session()
         if not self._client_stream.may_finish_publish():
             self._tell_client(Reason.NOT_AUTHORIZED)
             self.close("a publish was revoked before its end")

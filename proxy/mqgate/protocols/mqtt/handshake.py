@@ -164,6 +164,8 @@ class Handshake:
             answer.properties.get(Property.SERVER_KEEP_ALIVE, request.keep_alive),
             request.will and request.will.topic,
             connect.properties.get(Property.AUTHENTICATION_METHOD),
+            # Before MQTT 5, not every broker says that it had the session.
+            may_be_resumed=answer.session_present or not (request.clean or request.version == V5),
         )
         session.forget_decisions()
         filter = MqttFilter(dialect, terms)

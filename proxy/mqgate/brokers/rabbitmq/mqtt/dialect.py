@@ -57,6 +57,9 @@ class RabbitMqDialect(Dialect):
         self._log_binding("unbind", either_queue, self._key(filter))
         return True
 
+    def source_of_deliveries(self) -> tuple[str, str]:
+        return "exchange", self._options.exchange
+
     def allows_delivery(self, topic: str) -> bool:
         session, requests = self.session, self._requests
         key = names.delivered_key(topic, self._options.sparkplug)
