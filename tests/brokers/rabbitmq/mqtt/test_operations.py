@@ -18,6 +18,7 @@ from tests.brokers.rabbitmq.mqtt.conftest import (
     ON_TOPICS,
     RULES,
     USERS,
+    at_broker,
     guard,
     listener,
     tapping,
@@ -71,7 +72,7 @@ def test_doctor_confirms_the_options_and_publishes_nothing(tmp_path, node_4, tap
     found = findings(tmp_path, node_4)
     assert found.keys() == {"ok"}
     assert "mqtt.exchange is 'amq.topic'" in found["ok"]
-    assert "only an AMQP listener" in findings(tmp_path, node_4, amqp=False)["warning"]
+    assert "on trust: only an AMQP listener" in findings(tmp_path, node_4, amqp=False)["warning"]
     assert tap.keys() == []
     assert not re.search(r"mqgate/check-.*false", node_4.ctl("list_queues", "name", "exclusive"))
 
@@ -79,13 +80,15 @@ def test_doctor_confirms_the_options_and_publishes_nothing(tmp_path, node_4, tap
 def test_doctor_on_rabbitmq_3(tmp_path, node):
     found = findings(tmp_path, node)
     assert "problem" not in found
-    assert "no MQTT 5" in found["warning"]
+    assert "on trust: the broker has no MQTT 5" in found["warning"]
 
 
 def test_an_account_that_lacks_permissions(tmp_path, node_4):
     upstream = account(node_4, "reader")
     in_native = [{**ANYWHERE[0], "vhost": NATIVE}]
-    assert "cannot subscribe" in findings(tmp_path, node_4, in_native, upstream=upstream)["problem"]
+    found = findings(tmp_path, node_4, in_native, upstream=upstream)
+    assert "cannot subscribe" in found["problem"]
+    assert "taken on trust" in found["warning"]
     config = write_files(tmp_path, listener(node_4, upstream=upstream), USERS, RULES[:1])
     frontend = frontend_of(config)
 
@@ -158,6 +161,24 @@ def test_a_broker_with_unusual_settings(tmp_path, node_4, unique):
             with pytest.raises(Refused):
                 Paho(gate.port, "/:alice")
         assert tap.keys() == [f"spBv1___0.alice.{unique}", "spBv1___0.a:b"]
+
+
+def test_a_session_from_before_mqgate_loses_nothing_to_learned_rules(tmp_path, node_4, tap, unique):
+    client = {"client_id": f"alice-{unique}", "clean": False}
+    with at_broker(node_4, **client) as before:
+        before.subscribe("site/1/alice/#")
+    rules = [{**ANYWHERE[0], "allow": "read"}, RULES[-1]]
+    keys = {"mode": "record", "options": {"client_ids": "keep"}}
+    with guard(tmp_path, node_4, rules, USERS, keys) as gate:
+        with Paho(gate.port, "alice", **client) as alice:
+            tap.publish("site.1.alice.seen")
+            assert alice.receive()[0] == "site/1/alice/seen"
+        gate.wait_for("closed", user="alice")
+    (tmp_path / "rules.yaml").write_text(run("learn", gate.log, "--config", gate.config).stdout)
+    with serve(gate.config) as gate, Paho(gate.port, "alice", **client) as alice:
+        tap.publish("site.1.alice.new")
+        while alice.receive()[0] != "site/1/alice/new":
+            pass  # the first may come again, if its acknowledgement was late
 
 
 def test_a_fleets_traffic_becomes_a_few_rules(tmp_path, node_4):

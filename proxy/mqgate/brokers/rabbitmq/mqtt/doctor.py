@@ -25,6 +25,7 @@ from mqgate.wire.mqtt import packets
 from mqgate.wire.mqtt.codes import Reason
 
 MAX_VHOSTS = 8  # the broker takes 3 s over each that it refuses
+_BOTH = "options.exchange and options.sparkplug are"
 
 
 def vhosts_to_try(listener: Listener, account: Account, allows: list[Rule]) -> list[str]:
@@ -40,8 +41,8 @@ async def examine(context: ListenerContext) -> list[Finding]:
     listener, account = context.listener, context.account
     findings = list(of_login_settings(context))
     if not has_service_account(listener):
-        text = "mqgate has no service account with which to compare its options with the broker's"
-        return [*findings, Finding("warning", text, "set upstream.username and upstream.password")]
+        remedy = "set upstream.username and upstream.password"
+        return [*findings, _on_trust(_BOTH, "mqgate has no service account", remedy)]
     if account.username is None and not (listener.upstream.tls and listener.upstream.tls.cert):
         text = "mqgate logs in to the broker as its anonymous user, which is usually guest"
         findings.append(Finding("warning", text, "set upstream.username and upstream.password"))
@@ -52,25 +53,30 @@ async def examine(context: ListenerContext) -> list[Finding]:
     if of_account[0].level == "ok":
         vhost = vhosts_to_try(listener, account, allows)[0]
         of_account += await _examine_options(context, vhost)
+    else:
+        of_account.append(_on_trust(_BOTH, "the service account could not subscribe"))
     return findings + of_account
+
+
+def _on_trust(what: str, cause: str, remedy: str = "compare with rabbitmq.conf") -> Finding:
+    """For each case in which `OptionGuard` lets clients in unchecked."""
+    return Finding("warning", f"{what} taken on trust: {cause}", remedy)
 
 
 async def _examine_options(context: ListenerContext, vhost: str) -> list[Finding]:
     options, amqp = options_of(context.listener), option_trials.amqp_beside(context)
     outcome = await option_trials.run(context, vhost)
-    findings, compare = list(outcome.mismatches(options)), "compare the options with rabbitmq.conf"
+    findings = list(outcome.mismatches(options))
     if outcome.is_sparkplug is None:
-        text = "the broker has no MQTT 5, without which mqgate cannot check its options"
-        findings.append(Finding("warning", text, compare))
+        findings.append(_on_trust(_BOTH, "the broker has no MQTT 5, which came in RabbitMQ 3.13"))
     if amqp is None:
-        text = "only an AMQP listener could check that the broker's mqtt.exchange is"
-        return [*findings, Finding("warning", f"{text} {options.exchange!r}", compare)]
+        cause = "only an AMQP listener with a service account on the same host lets mqgate check"
+        return [*findings, _on_trust(_BOTH, cause)]
     if outcome.missing and outcome.missing.reply_code == ReplyCode.NOT_FOUND:
         text = f"a subscription's queue is not in vhost {vhost!r} of {amqp.listener.name}'s broker"
         findings.append(Finding("problem", text, "set options.vhost to the broker's mqtt.vhost"))
-    elif outcome.refused:
-        text = f"mqgate cannot check the broker's mqtt.exchange: {outcome.refused.text}"
-        findings.append(Finding("warning", text, compare))
+    if outcome.refused:
+        findings.append(_on_trust("options.exchange is", outcome.refused.text))
     elif outcome.is_same_exchange:
         findings.append(Finding("ok", f"the broker's mqtt.exchange is {options.exchange!r}"))
     if amqp.account == context.account:
