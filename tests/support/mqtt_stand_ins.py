@@ -9,6 +9,14 @@ from mqgate.wire.mqtt.packets import Suback
 from tests.support.mqtt import read_packet
 
 
+def _result_of(steps):
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return end.value
+
+
 def _serve(connection, max_qos, user_in, echoes):
     connect = read_connect(read_packet(connection.read).body)
     version, user = connect.version, connect.username and user_in(connect.username.decode())
@@ -27,7 +35,7 @@ def _serve(connection, max_qos, user_in, echoes):
         elif packet.type is Type.PINGREQ:
             yield packets.PINGRESP
         elif packet.type is Type.SUBSCRIBE:
-            request = packets.read_subscribe(packet.body, version)
+            request = _result_of(packets.read_subscribe(packet.body, version))
             granted = bytes(min(each.qos, max_qos) for each in request.subscriptions)
             yield Suback(request.packet_id, granted, {}).encode(version)
             for each in request.subscriptions:

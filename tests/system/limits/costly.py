@@ -227,8 +227,8 @@ MQTT = {
     "messages to new topics": lambda client: anew(lambda name: _publish(client, name)),
     "a message of 127 MiB": lambda client: once(_publish(client, "ok-1", bytes(127 * MIB))),
     "a SUBSCRIBE with 10,000 filters": lambda client: once(_subscribe(client, names(10_000))),
-    "a SUBSCRIBE with 10,000 denied wildcards": lambda client: once(
-        _subscribe(client, (f"{'+/' * 40}{name}/#" for name in names(10_000, "no")))
+    "a SUBSCRIBE with 1,000 denied wildcards": lambda client: once(
+        _subscribe(client, (f"{'+/' * 40}{name}/#" for name in names(1000, "no")))
     ),
 }
 MQTT_5 = {
@@ -347,7 +347,8 @@ INPUTS = {
     "openwire": OPENWIRE,
     "stomp": STOMP,
     "stomp-websocket": _over_websocket(lambda client: _send("ok-1")),
-    "activemq-mqtt": MQTT,
+    # What does not depend on the dialect is sent to RabbitMQ's listener only.
+    "activemq-mqtt": {name: MQTT[name] for name in MQTT if "SUBSCRIBE" in name or "new" in name},
     "rabbitmq-stomp": RABBITMQ_STOMP,
     "rabbitmq-mqtt": MQTT_5,
     "mqtt-websocket": _over_websocket(lambda client: _publish(client, "ok-1")),

@@ -86,3 +86,19 @@ def test_a_delivery_that_cannot_be_checked_is_left_with_the_broker(monkeypatch, 
     monkeypatch.setattr(Snapshot, "decide", lambda *_: Decision(False, None, cause))
     assert link.broker(link.publish("ok/a")) == (b"", b"")
     assert link.broker(link.publish("ok/a", 1)) == (DISCONNECT, disconnect(Reason.SERVER_BUSY))
+
+
+@pytest.mark.parametrize("is_subscribe", [True, False])
+@pytest.mark.parametrize("is_put_off", [True, False])
+def test_a_long_list_of_filters_is_read_over_several_turns(monkeypatch, is_subscribe, is_put_off):
+    """Its last filter is malformed, which shows when it has been read."""
+    link, filters = Link(V5), ["ok/a"] * 2000 + ["\0"]
+    data = subscribe(V5, 1, *filters) if is_subscribe else Unsubscribe(1, filters, {}).encode(V5)
+    if is_put_off:
+        with monkeypatch.context() as patch:
+            patch.setattr("mqgate.runtime.time_slice.SLICE_SECONDS", 0)
+            link.filter.from_client(data)
+    with pytest.raises(ProtocolError, match="NUL"):
+        link.sent() if is_put_off else link.client(data)
+    assert not link.filter.to_broker
+    assert b"".join(link.filter.to_client) == disconnect(Reason.MALFORMED_PACKET)

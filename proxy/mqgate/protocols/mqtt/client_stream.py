@@ -14,7 +14,7 @@ from mqgate.runtime.login import SaslExchange
 from mqgate.wire.mqtt import packets, properties, topics
 from mqgate.wire.mqtt.codes import V3_1, V5, Reason, Type
 from mqgate.wire.mqtt.fields import PacketError, Reader, as_text
-from mqgate.wire.mqtt.packets import Auth, Header, PublishHead, Suback, Subscribe, Unsubscribe
+from mqgate.wire.mqtt.packets import Auth, Header, PublishHead, Suback
 from mqgate.wire.mqtt.properties import Property
 
 if TYPE_CHECKING:
@@ -170,30 +170,41 @@ class ClientStream:
         self._forward(header, body)
 
     def _start_job(self, steps: Steps[None]) -> None:
-        self._filter.start_job(steps, (self._filter.client_buffer,))
+        self._filter.start_job(self._telling_faults(steps), (self._filter.client_buffer,))
+
+    def _telling_faults(self, steps: Steps[None]) -> Steps[None]:
+        """A job's later turns do not run inside `on_client`, which would tell the client."""
+        try:
+            yield from steps
+        except PacketError as error:
+            self._filter.tell_client(error.reason)
+            raise
 
     def _on_subscribe(self, header: Header, body: bytes) -> None:
-        self._start_job(self._subscribe(packets.read_subscribe(body, self._filter.version)))
+        self._start_job(self._subscribe(header, body))
 
-    def _subscribe(self, request: Subscribe) -> Steps[None]:
+    def _subscribe(self, header: Header, body: bytes) -> Steps[None]:
         filter, version = self._filter, self._filter.version
+        request = yield from packets.read_subscribe(body, version)
         codes = yield from filter.subscriptions.judge(request.subscriptions)
         allowed = [it for it, code in zip(request.subscriptions, codes, strict=True) if not code]
-        if any(codes) and version == V3_1:  # its SUBACK has no code for a failure
+        if not any(codes):
+            self._forward(header, body)
+        elif version == V3_1:  # its SUBACK has no code for a failure
             filter.refuse("a subscription was denied")
         elif not allowed:
             filter.broker_buffer.insert(Suback(request.packet_id, codes, {}).encode(version))
             filter.ping_for_client()
         else:
-            if any(codes):
-                filter.subscriptions.await_suback(request.packet_id, codes)
+            filter.subscriptions.await_suback(request.packet_id, codes)
             filter.client_buffer.insert(request._replace(subscriptions=allowed).encode(version))
 
     def _on_unsubscribe(self, header: Header, body: bytes) -> None:
-        self._start_job(self._unsubscribe(packets.read_unsubscribe(body, self._filter.version)))
+        self._start_job(self._unsubscribe(header, body))
 
-    def _unsubscribe(self, request: Unsubscribe) -> Steps[None]:
+    def _unsubscribe(self, header: Header, body: bytes) -> Steps[None]:
         filter = self._filter
+        request = yield from packets.read_unsubscribe(body, filter.version)
         for text in request.filters:
             if not filter.dialect.allows_unsubscribe(text):
                 filter.refuse("an UNSUBSCRIBE was denied")
@@ -201,7 +212,7 @@ class ClientStream:
             yield None
         for text in request.filters:
             filter.subscriptions.forget(text)
-        filter.client_buffer.insert(request.encode(filter.version))
+        self._forward(header, body)
 
     def _on_disconnect(self, header: Header, body: bytes) -> None:
         reason, found = packets.read_disconnect(body, self._filter.version)

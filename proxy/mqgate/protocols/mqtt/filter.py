@@ -81,7 +81,7 @@ class MqttFilter(Filter):
         try:
             self._client_stream.read(buffer)
         except PacketError as error:
-            self._tell_client(error.reason)
+            self.tell_client(error.reason)
             raise
 
     def on_broker(self, buffer: FrameBuffer) -> None:
@@ -96,7 +96,7 @@ class MqttFilter(Filter):
         self._client_stream.follow_reload()
         self._record_stored_session()
         if not self._client_stream.may_finish_publish():
-            self._tell_client(Reason.NOT_AUTHORIZED)
+            self.tell_client(Reason.NOT_AUTHORIZED)
             self.close("a publish was revoked before its end")
             return
         if not dialect.still_allows_client_id():
@@ -197,12 +197,12 @@ class MqttFilter(Filter):
     def hang_up(self, reason: int, cause: str) -> None:
         """End the connection, and leave the will to fire."""
         self.ignores_client = True
-        self._tell_client(reason)
+        self.tell_client(reason)
         self.close_between_frames(cause)
         if not self.closing:
             self.after(_HANG_UP_SECONDS, partial(self.close, cause))
 
-    def _tell_client(self, reason: int) -> None:
+    def tell_client(self, reason: int) -> None:
         self.broker_buffer.close(packets.disconnect(reason) if self.version == V5 else b"")
 
     def drain(self) -> None:

@@ -1,6 +1,6 @@
 """The fixed header, and the packets that follow the handshake. A `body` is all after the header."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Generator, Iterable
 from typing import NamedTuple
 
 from mqgate.wire.mqtt import properties
@@ -9,6 +9,7 @@ from mqgate.wire.mqtt.fields import PacketError, Reader, binary, read_varint, st
 from mqgate.wire.mqtt.properties import Properties, Property
 
 MAX_FILTERS = 10_000  # in one SUBSCRIBE or UNSUBSCRIBE
+_FILTERS_AT_ONCE = 500  # reading so many takes about a millisecond
 
 # In the first byte of a PUBLISH.
 DUP, QOS_BITS, RETAIN = 0x08, 0x06, 0x01
@@ -128,7 +129,8 @@ class Subscribe(NamedTuple):
         return _listing(Type.SUBSCRIBE, version, self.packet_id, self.properties, entries)
 
 
-def read_subscribe(body: bytes, version: int) -> Subscribe:
+def read_subscribe(body: bytes, version: int) -> Generator[None, None, Subscribe]:
+    """It yields now and then, so that a long one need not hold up other connections."""
     reader = Reader(body)
     packet_id, found = reader.packet_id(), _read(reader, version, properties.OF_SUBSCRIBE)
     known = _V5_OPTIONS if version == V5 else _SUBSCRIPTION_QOS
@@ -139,6 +141,8 @@ def read_subscribe(body: bytes, version: int) -> Subscribe:
         handling = each.options & _RETAIN_HANDLING
         if each.options & ~known or each.qos == 3 or handling == _RETAIN_HANDLING:
             raise PacketError("an MQTT subscription has options that do not exist")
+        if not len(subscriptions) % _FILTERS_AT_ONCE:
+            yield None
     return Subscribe(packet_id, subscriptions, found)
 
 
@@ -152,13 +156,16 @@ class Unsubscribe(NamedTuple):
         return _listing(Type.UNSUBSCRIBE, version, self.packet_id, self.properties, entries)
 
 
-def read_unsubscribe(body: bytes, version: int) -> Unsubscribe:
+def read_unsubscribe(body: bytes, version: int) -> Generator[None, None, Unsubscribe]:
+    """It yields as `read_subscribe` does."""
     reader = Reader(body)
     packet_id, found = reader.packet_id(), _read(reader, version, properties.OF_UNSUBSCRIBE)
     filters: list[str] = []
     while reader.has_more or not filters:
         _check_count(filters)
         filters.append(reader.string())
+        if not len(filters) % _FILTERS_AT_ONCE:
+            yield None
     return Unsubscribe(packet_id, filters, found)
 
 
