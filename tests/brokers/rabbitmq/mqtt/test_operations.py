@@ -88,7 +88,7 @@ def test_an_account_that_lacks_permissions(tmp_path, node_4):
     in_native = [{**ANYWHERE[0], "vhost": NATIVE}]
     found = findings(tmp_path, node_4, in_native, upstream=upstream)
     assert "cannot subscribe" in found["problem"]
-    assert "taken on trust" in found["warning"]
+    assert "taken on trust" in found["problem"]
     config = write_files(tmp_path, listener(node_4, upstream=upstream), USERS, RULES[:1])
     frontend = frontend_of(config)
 

@@ -53,8 +53,6 @@ async def examine(context: ListenerContext) -> list[Finding]:
     if of_account[0].level == "ok":
         vhost = vhosts_to_try(listener, account, allows)[0]
         of_account += await _examine_options(context, vhost)
-    else:
-        of_account.append(_on_trust(_BOTH, "the service account could not subscribe"))
     return findings + of_account
 
 
@@ -124,10 +122,12 @@ async def _examine_vhost(context: ListenerContext, account: Account, vhost: str)
     if answer.reason:
         text = f"the broker refused the connection, with code {answer.reason:#04x}"
         return Finding("problem", text, "see the broker's log")
+    of_trial = vhosts_to_try(context.listener, account, listener_allows(context))[0]
+    on_trust = f". Until it can, {_BOTH} taken on trust" if is_service and vhost == of_trial else ""
     # A team's account may well be kept from a made-up topic by its topic permissions.
     return Finding(
         "problem" if has_one_account(context.listener) else "warning",
         f"{who} cannot subscribe in vhost {vhost!r}: it needs configure, write and read on"
-        " mqtt-subscription-*, and read on the broker's mqtt.exchange, which must exist",
+        f" mqtt-subscription-*, and read on the broker's mqtt.exchange, which must exist{on_trust}",
         grant,
     )
