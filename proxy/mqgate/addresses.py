@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -10,6 +11,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 _MAPPED_PREFIX = 96
 
 
+@lru_cache(maxsize=256)  # each new connection has its two addresses read several times
 def parse_ip(text: str) -> IPAddress:
     """An address without its zone. `::ffff:10.0.0.1` becomes IPv4, so IPv4 rules hold for it."""
     try:

@@ -5,7 +5,6 @@ The broker only acknowledges. clients/mqtt_fleet.go has what a device does.
 """
 
 import contextlib
-import json
 import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,8 +80,8 @@ def devices(folder, port, count, version, authority):
 
     def wait_until_online(times):
         eventually(lambda: log.read_text().count("\n") >= times, MAX_SECONDS, "all devices")
-        return json.loads(log.read_text().splitlines()[-1])
 
+    log.write_text("")
     with running(argv, log, lambda: True):
         yield wait_until_online
 
@@ -94,8 +93,11 @@ def restart_rows(folder, broker, count, users, has_tls):
         port = stack.enter_context(acknowledging(folder, max_qos))
         config = settings(folder, broker, port, users, authority)
         with serve(config) as old:
+            with devices(folder, old.port, 1, version, authority) as wait_until_online:
+                wait_until_online(1)  # the first login loads code, which is no cost of a device
+            empty = resident_mb(old.process.pid)
             fleet = devices(folder, old.port, count, version, authority)
-            empty, wait_until_online = resident_mb(old.process.pid), stack.enter_context(fleet)
+            wait_until_online = stack.enter_context(fleet)
             wait_until_online(1)
             signalled = time.monotonic()
             old.process.terminate()
