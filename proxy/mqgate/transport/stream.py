@@ -42,6 +42,8 @@ class Stream:
         self.queued = 0  # all that ever went into the backlog
         self.allowance: int | None = None  # the most that `read_*` may receive in all
         self.is_behind = False  # `receive_now` has more to give, even if the socket has not
+        # For a peer that uses Nagle's algorithm. It would wait 40 ms for our delayed TCP ACK.
+        self.acks_each_read = False
         self.backlog: list[memoryview] = []
         self._backlog_size = 0
         self._socket = sock
@@ -118,6 +120,8 @@ class Stream:
             data = self._socket.recv(most)
             if not data:
                 raise Disconnected(f"the {self.side} closed the connection")
+            if self.acks_each_read:
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             if self._tls is not None:
                 data = self._decrypt(self._tls, data)
         except BlockingIOError:

@@ -71,6 +71,7 @@ class ActiveMqMqttFrontend(MqttFrontend, ActiveMqFrontend):
 
     async def dial(self, session: Session, address: Endpoint | None) -> Stream:
         stream = await session.dial(address)
+        stream.acks_each_read = True  # its MQTT connector sets no TCP_NODELAY
         if address is None:  # else `judge_login` has done this
             await self._proofs.cover(stream, self.context.account, keeps_witness=True)
         return stream
