@@ -120,7 +120,7 @@ def messages_a_second(port, login):
 def throughput_row(broker, folder, port, broker_port, account):
     with haproxy(folder, broker_port) as (peer, _):
         sides = [(port, ("alice",)), (peer, account)]
-        in_turns(messages_a_second, sides, 2)  # warms the broker up
+        in_turns(messages_a_second, sides, 5)  # warms the broker up
         ours, theirs = in_turns(messages_a_second, sides, ROUNDS)
     name = f"{broker} throughput, MQTT 3.1.1, 1 KB"
     return Row(name, "messages/s", ours, "HAProxy", theirs, at_least=0.9)
