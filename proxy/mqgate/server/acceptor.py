@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import socket
+import time
 from collections.abc import Awaitable, Callable, Mapping
 
 import trio
@@ -16,9 +17,11 @@ from mqgate.diagnostics import ConfigError, Diagnostic
 _BACKLOG = 1536
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _PAUSE_SECONDS = 0.1
-# So that a rush of new clients does not hold up the open connections, nor their first requests.
-# The rest wait in the kernel's queue, where their login time does not run.
-_MAX_ACCEPTS_AT_ONCE = 4
+# How many clients are accepted in one turn of the event loop. The rest wait in the kernel's queue,
+# where their login time does not run. Handshakes cost less side by side, but in long turns the
+# open connections fall behind, and so do the first requests of the new ones.
+_MIN_AT_ONCE, _MAX_AT_ONCE = 4, 8
+_MAX_TURN_SECONDS = 0.04
 
 
 def bind(address: Endpoint) -> socket.socket:
@@ -94,16 +97,20 @@ class Acceptor:
             sock.close()
 
     async def _accept(self, sock: socket.socket, address: Endpoint) -> None:
+        most = _MIN_AT_ONCE
         with contextlib.suppress(trio.ClosedResourceError):
             while sock.fileno() >= 0:
+                began = time.monotonic()
                 await trio.lowlevel.wait_readable(sock)
-                if sock.fileno() >= 0 and not await self._accept_waiting(sock, address):
+                was_quick = time.monotonic() - began < _MAX_TURN_SECONDS
+                most = min(most + 1, _MAX_AT_ONCE) if was_quick else max(most // 2, _MIN_AT_ONCE)
+                if sock.fileno() >= 0 and not await self._accept_waiting(sock, address, most):
                     self._paused(self._listeners[address])
                     await trio.sleep(_PAUSE_SECONDS)
 
-    async def _accept_waiting(self, sock: socket.socket, address: Endpoint) -> bool:
+    async def _accept_waiting(self, sock: socket.socket, address: Endpoint, most: int) -> bool:
         """False if there are no file descriptors to take them with."""
-        for taken in range(_MAX_ACCEPTS_AT_ONCE):
+        for taken in range(most):
             if sock.fileno() < 0:
                 break
             if not self._has_room(self._listeners[address]):
