@@ -72,46 +72,41 @@ def settings(folder, broker, port, users, authority):
 
 @contextlib.contextmanager
 def devices(folder, port, count, version, authority):
-    """Yields a function that waits until all have come online for the nth time."""
+    """Yields a function that waits until all are online."""
     argv, log = [program(), "devices", str(port), str(count), str(version)], folder / "devices.log"
     if authority:
         authority.cert_pem.write_to_path(folder / "ca.pem")
         argv.append(folder / "ca.pem")
 
-    def wait_until_online(times):
-        eventually(lambda: log.read_text().count("\n") >= times, MAX_SECONDS, "all devices")
-
     log.write_text("")
     with running(argv, log, lambda: True):
-        yield wait_until_online
+        yield lambda: eventually(lambda: "failed_attempts" in log.read_text(), MAX_SECONDS)
 
 
 def restart_rows(folder, broker, count, users, has_tls):
-    """The old process drains all devices, and the new one is started when it has ended."""
+    """The two halves of a restart, in the order that has the fleet connect only once.
+
+    mqgate starts while every device is dialling its closed port. When all are in, it is drained.
+    """
     (version, max_qos), authority = BROKERS[broker], trustme.CA() if has_tls else None
-    with contextlib.ExitStack() as stack:
-        port = stack.enter_context(acknowledging(folder, max_qos))
+    with acknowledging(folder, max_qos) as port:
         config = settings(folder, broker, port, users, authority)
-        with serve(config) as old:
-            with devices(folder, old.port, 1, version, authority) as wait_until_online:
-                wait_until_online(1)  # the first login loads code, which is no cost of a device
+        with serve(config) as old, devices(folder, old.port, 1, version, authority) as wait:
+            wait()  # the first login loads code, which is no cost of a device
             empty = resident_mb(old.process.pid)
-            fleet = devices(folder, old.port, count, version, authority)
-            wait_until_online = stack.enter_context(fleet)
-            wait_until_online(1)
-            signalled = time.monotonic()
-            old.process.terminate()
-            old.process.wait()
-            ended = time.monotonic()
-        with serve(config) as new:
-            wait_until_online(2)
-            seconds = time.monotonic() - ended
-            each = (resident_mb(new.process.pid) - empty) * 1000 / count
-            new.process.kill()
+        with devices(folder, old.port, count, version, authority) as wait:
+            began = time.monotonic()
+            with serve(config) as new:
+                wait()
+                until_back = time.monotonic() - began
+                each = (resident_mb(new.process.pid) - empty) * 1000 / count
+                began = time.monotonic()
+                new.process.terminate()
+                new.process.wait()
+                drain = time.monotonic() - began
     fleet = f"{count:,} {'TLS ' * has_tls}devices on {broker}"
-    drain_time = Limits().drain_time
-    yield bounded(f"MQTT time to drain {fleet}", "s", [ended - signalled], drain_time)
-    yield bounded(f"MQTT time from the next start until {fleet} are back", "s", [seconds], 30)
+    yield bounded(f"MQTT time from a restart until {fleet} are back", "s", [until_back], 30)
+    yield bounded(f"MQTT time to drain {fleet}", "s", [drain], Limits().drain_time)
     yield bounded(f"MQTT memory for each of {fleet}, idle", "KB", [each], 40 if has_tls else 15)
 
 
