@@ -230,7 +230,8 @@ def test_a_long_body_is_streamed_or_dropped(connection, counted):
     headers = {"content_length": len(body)} if counted else {}
     allowed, denied = send("mine", body, **headers), send("theirs", body, **headers)
     assert connection.client(allowed[:300_000]) == allowed[:300_000]
-    assert connection.client(allowed[300_000:], denied[:300_000]) == allowed[300_000:]
+    forwarded = connection.client(allowed[300_000:], denied[:300_000])
+    assert forwarded.removesuffix(b"\n") == allowed[300_000:]  # a heart-beat may follow
     assert connection.filter.client_buffer.size == 0
     assert "queue 'theirs'" in connection.last_error(connection.client(denied[300_000:]))
 
