@@ -4,7 +4,7 @@ kind: Kustomization
 namespace: mq
 resources: [statefulset.yaml, network.yaml]
 images:
-  - {name: mqgate, newName: mqgate, newTag: 0.3.0} # newName: where you pushed it
+  - {name: mqgate, newName: mqgate, newTag: 0.4.0} # newName: where you pushed it
 generatorOptions:
   disableNameSuffixHash: true # a new name would restart the broker for every edit of a rule
 configMapGenerator:
