@@ -159,15 +159,19 @@ def of_loopback_users(listener: Listener) -> Finding:
     )
 
 
-async def _examine_look_ups(context: ListenerContext) -> list[Finding]:
+def needs_exchange_types(context: ListenerContext) -> bool:
     """A rule on routing keys needs the type of each exchange that is bound. See `LookUps`."""
     listener = context.listener
-    has_keys = any(
+    return listener.mode != "enforce" or any(
         rule.routing_keys and "read" in rule.actions_on("exchange")
         for rule in context.snapshot.policy.rules
         if rule.holds_on(listener.name, listener.broker)
     )
-    if not has_keys and listener.mode == "enforce":
+
+
+async def _examine_look_ups(context: ListenerContext) -> list[Finding]:
+    listener = context.listener
+    if not needs_exchange_types(context):
         return []
     if not upstream.has_service_account(listener):
         cause = "mqgate has no service account with which to ask for an exchange's type, so a"

@@ -4,7 +4,11 @@ import shlex
 
 from mqgate.brokers.rabbitmq import trials
 from mqgate.brokers.rabbitmq.amqp.upstream import has_one_account, has_service_account
-from mqgate.brokers.rabbitmq.doctor import names_every_vhost, of_login_settings
+from mqgate.brokers.rabbitmq.doctor import (
+    names_every_vhost,
+    needs_exchange_types,
+    of_login_settings,
+)
 from mqgate.brokers.rabbitmq.stomp import upstream
 from mqgate.brokers.rabbitmq.stomp.sibling import Sibling
 from mqgate.brokers.rabbitmq.stomp.topic_exchange import makes_trial
@@ -77,13 +81,7 @@ async def _examine_sibling(context: ListenerContext, sibling: Sibling) -> list[F
         if other := await sibling.find(vhost):
             name = other.context.listener.name
             return [Finding("ok", f"the listener {name} tells it the types of exchanges")]
-    listener = context.listener
-    has_keys = any(
-        rule.routing_keys and "read" in rule.actions_on("exchange")
-        for rule in context.snapshot.policy.rules
-        if rule.holds_on(listener.name, listener.broker)
-    )
-    if not has_keys and listener.mode == "enforce":
+    if not needs_exchange_types(context):
         return []
     text = "mqgate cannot ask for an exchange's type, so a subscription to any but the amq.* ones"
     text += " needs `read` for every key"
