@@ -39,8 +39,9 @@ test-quick: .venv/ready
 	$(BIN)/pytest $(QUICK) $(ARGS)
 
 # The quick tests on each other supported Python, from conda-forge.
+# With BRIEF=1, only the oldest and the newest run them all.
 test-pythons: need-micromamba .venv/ready
-	$(BIN)/python -m tests.support.other_pythons $(QUICK) $(ARGS)
+	$(BIN)/python -m tests.support.other_pythons $(if $(BRIEF),--brief) $(QUICK) $(ARGS)
 
 need-micromamba:
 	@command -v micromamba >/dev/null || \
