@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from mqgate.diagnostics import ConfigError, Diagnostic, Origin
 
 MAX_FILE_BYTES = 256 * 2**20
+_PIECE_CHARACTERS = 2**20
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -36,9 +38,7 @@ def read_lines(path: Path) -> Iterator[str]:
     """`read_text` for a file of any length. It is opened only once, so it may be a pipe."""
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_FILE_BYTES + 1), ""), 1):
-                if len(line) > MAX_FILE_BYTES:
-                    raise _too_long(path)
+            for number, line in enumerate(_lines_within_limit(file, path), 1):
                 if not line.isascii() and _UNDECODED.search(line):
                     origin = Origin(str(path), number)
                     raise ConfigError(Diagnostic(origin, "this is not UTF-8 text"))
@@ -47,6 +47,20 @@ def read_lines(path: Path) -> Iterator[str]:
         raise ConfigError(
             Diagnostic(Origin(str(path)), error.strerror or "cannot be read")
         ) from None
+
+
+def _lines_within_limit(file: TextIO, path: Path) -> Iterator[str]:
+    """Read in pieces, so that a line past the limit is refused before it is copied."""
+    pieces, size = [], 0
+    for piece in iter(partial(file.readline, _PIECE_CHARACTERS), ""):
+        pieces.append(piece)
+        if (size := size + len(piece)) > MAX_FILE_BYTES:
+            raise _too_long(path)
+        if piece.endswith("\n"):
+            yield "".join(pieces)
+            pieces, size = [], 0
+    if pieces:
+        yield "".join(pieces)
 
 
 def joined(lines: Iterable[str], path: Path) -> str:
