@@ -158,17 +158,23 @@ def round_trips(ways):
     """
     with Wire(ways["direct"].port, "alice") as wire:
         (topic,) = wire.ask("Metadata", 12, topics=[{"name": "bench-written"}]).topics
-    request = frame("Produce", 13, **producing(topic.topic_id, records=batch(bytes(1000))))
+    records = batch(bytes(1000))
     times = {name: [] for name in ways if not name.endswith(TLS)}
+    requests = dict.fromkeys(
+        times, frame("Produce", 13, **producing(topic.topic_id, records=records))
+    )
+    # This release of it knows no topic ids in a Produce.
+    requests[KROXYLICIOUS] = frame("Produce", 12, **producing(topic.name, records=records))
     answers = []
     with contextlib.ExitStack() as stack:
         wires = {name: stack.enter_context(Wire(ways[name].port, "alice")) for name in times}
         for name in in_turns(wires, TRIP_SECONDS):
-            began = time.perf_counter()
+            request, began = requests[name], time.perf_counter()
             wires[name].socket.sendall(request)
-            answers.append(wires[name].read_frame())
+            answers.append((request, wires[name].read_frame()))
             times[name].append((time.perf_counter() - began) * 1e6)
-    for answer in map(header_of(request).read_response, answers):
+    for request, data in answers:
+        answer = header_of(request).read_response(data)
         assert answer.responses[0].partition_responses[0].error_code == 0
     points = {name: statistics.quantiles(taken, n=100) for name, taken in times.items()}
     # Noise can put a proxy's time under that of the direct connection.
