@@ -17,6 +17,7 @@ from mqgate.protocols.mqtt.terms import Terms
 from mqgate.runtime.buffer import FrameBuffer
 from mqgate.runtime.filter import CloseReason, Filter
 from mqgate.runtime.jobs import Steps
+from mqgate.transport.stream import READ_SIZE
 from mqgate.wire.mqtt import packets
 from mqgate.wire.mqtt.codes import V5, Reason
 from mqgate.wire.mqtt.fields import PacketError
@@ -27,6 +28,7 @@ from mqgate.wire.mqtt.packets import Unsubscribe
 MAX_ACK_SECONDS = 5.0
 _HANG_UP_SECONDS = 0.5  # for the rest of a packet that is being forwarded
 _PINGS_PER_KEEP_ALIVE = 4
+_SHORT_READ = READ_SIZE // 8
 _OWN_PACKET_ID = 0xFFFF  # no packet of the client's follows it, and no answer to it is read
 
 # A drain waits for a lull of this length, in which nothing is owed to either side.
@@ -83,6 +85,11 @@ class MqttFilter(Filter):
         except PacketError as error:
             self.tell_client(error.reason)
             raise
+        # The fast path has no clock in its loop, so a client of tiny packets gets shorter reads.
+        if self.time_slice.is_over():
+            self.max_read = _SHORT_READ
+        elif self.max_read < READ_SIZE:
+            self.max_read += _SHORT_READ // 8
 
     def on_broker(self, buffer: FrameBuffer) -> None:
         self._broker_stream.read(buffer)
