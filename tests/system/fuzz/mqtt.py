@@ -13,6 +13,7 @@ from tests.support.mqtt import body_of, split, subscribe
 from tests.unit.mqtt.link import Link, new_harness, puback
 
 _VERSIONS = (V3_1, V3_1_1, V5)
+_MALFORMED = packets.disconnect(Reason.MALFORMED_PACKET)
 
 
 def _links():
@@ -32,7 +33,9 @@ def _outcome(choice, side, *pieces):
     with contextlib.suppress(ProtocolError):
         for piece in pieces:
             getattr(link.filter, f"from_{side}")(piece)
-    return link.sent()
+    to_broker, to_client = link.sent()
+    # A cut can put off finding that a head is malformed, until bytes that never come here.
+    return to_broker, to_client.removesuffix(_MALFORMED)
 
 
 def _check_stream(side, data):
