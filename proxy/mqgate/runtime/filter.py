@@ -234,10 +234,15 @@ class Filter(ABC):
         self.tasks.append(Task(work, partial(enter, answer), failure and partial(enter, failure)))
         self.changed = True
 
-    def wait_for(self, work: Callable[[], Awaitable[T]]) -> Pending[T]:
-        """`start_task` for a job, which gets the result or the exception of `work()`."""
+    def wait_for(
+        self, work: Callable[[], Awaitable[T]], failure: Callable[[Exception], None] | None = None
+    ) -> Pending[T]:
+        """`start_task` for a job, which gets the result or the exception of `work()`.
+
+        With `failure`, that gets the exception instead, and the job never goes on.
+        """
         pending = Pending[T]()
-        self.start_task(work, pending.resolve, pending.fail)
+        self.start_task(work, pending.resolve, failure or pending.fail)
         return pending
 
     def reserve(self, size: int) -> bool:

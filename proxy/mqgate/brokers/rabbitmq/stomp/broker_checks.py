@@ -116,9 +116,7 @@ class BrokerChecks:
 
     def _ask(self, work: Callable[[], Awaitable[T]]) -> Pending[T]:
         """If the broker does not answer, the connection ends and the job never goes on."""
-        answer = Pending[T]()
-        self._filter.start_task(work, answer.resolve, self._on_failure)
-        return answer
+        return self._filter.wait_for(work, self._on_failure)
 
     def _on_failure(self, error: Exception) -> None:
         if not isinstance(error, BrokerUnavailable):
