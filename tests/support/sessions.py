@@ -89,3 +89,26 @@ def take(chunks):
     data = b"".join(chunks)
     chunks.clear()
     return data
+
+
+class DrivenFilter:
+    """A subclass sets `filter`. Each call returns what that side's bytes became."""
+
+    def client(self, *frames):
+        self.filter.from_client(b"".join(frames))
+        return self.to_broker()
+
+    def broker(self, *frames):
+        self.filter.from_broker(b"".join(frames))
+        return self.to_client()
+
+    def to_broker(self):
+        return take(self.filter.to_broker)
+
+    def to_client(self):
+        return take(self.filter.to_client)
+
+    def wait(self, harness, seconds):
+        """Move the clock on, and run the timers that are then due."""
+        harness.time += seconds
+        settle(self.filter)

@@ -4,7 +4,7 @@ from mqgate.brokers.rabbitmq.amqp.filter import AmqpFilter, Tuning
 from mqgate.brokers.rabbitmq.amqp.frontend import AmqpFrontend
 from mqgate.runtime.broker import Brokers
 from tests.brokers.rabbitmq.frames import Channel, method
-from tests.support.sessions import settle, take
+from tests.support.sessions import DrivenFilter
 
 RULES = [
     {"users": "alice", "allow": "all", "queue": ["mine*", "amq.gen-*"], "exchange": "mine*"},
@@ -19,8 +19,8 @@ FAILING_DECLARE = b"\x00\x28\x00\x0a\0\0\0\x06direct\x01\0\0\0\0\xce"
 FORCED_CLOSE_TEXT = "ACCESS_REFUSED - operation not permitted on the default exchange"
 
 
-class OpenConnection:
-    """With channels 1 and 2 open. Each call returns what that side's bytes became."""
+class OpenConnection(DrivenFilter):
+    """With channels 1 and 2 open."""
 
     def __init__(self, session, heartbeat=0, frontend=None):
         session.open_vhost("/")
@@ -29,29 +29,10 @@ class OpenConnection:
         self.filter = AmqpFilter(session, "/", tuning, frontend.broker, frontend.look_ups)
         self.client(method(Channel.Open(), 1), method(Channel.Open(), 2))
 
-    def client(self, *frames):
-        self.filter.from_client(b"".join(frames))
-        return self.to_broker()
-
-    def broker(self, *frames):
-        self.filter.from_broker(b"".join(frames))
-        return self.to_client()
-
-    def to_broker(self):
-        return take(self.filter.to_broker)
-
-    def to_client(self):
-        return take(self.filter.to_client)
-
     def look_up(self, found):
         """Answer the filter's look-up with an exchange's type, or whether a queue exists."""
         self.filter.tasks.pop().answer(found)
         return self.to_broker()
-
-    def wait(self, harness, seconds):
-        """Move the clock on, and run the timers that are then due."""
-        harness.time += seconds
-        settle(self.filter)
 
     def answer_forced_close(self, channel=1):
         return self.broker(method(Channel.Close(403, FORCED_CLOSE_TEXT, 40, 10), channel))

@@ -5,7 +5,7 @@ import re
 from mqgate.brokers.rabbitmq.state import RabbitMq
 from mqgate.brokers.rabbitmq.stomp.filter import StompFilter
 from tests.support.drivers.activemq import stomp_frame
-from tests.support.sessions import FilterHarness, settle, take
+from tests.support.sessions import DrivenFilter, FilterHarness
 
 GENERATED = ["amq.gen-*", "stomp-subscription-*"]
 RULES = [
@@ -56,27 +56,11 @@ def is_disconnect(data):
     return bool(re.fullmatch(rb"\n*DISCONNECT\nreceipt:mqgate-\w+\n\n\0", data))
 
 
-class OpenConnection:
-    """Each call returns what that side's bytes became."""
-
+class OpenConnection(DrivenFilter):
     def __init__(self, session, version=b"1.2", broker=None, look_ups=None):
         session.open_vhost("/")
         terms = {b"accept-version": version}
         self.filter = StompFilter(session, "/", terms, broker or RabbitMq(), look_ups)
-
-    def client(self, *frames):
-        self.filter.from_client(b"".join(frames))
-        return self.to_broker()
-
-    def broker(self, *frames):
-        self.filter.from_broker(b"".join(frames))
-        return self.to_client()
-
-    def to_broker(self):
-        return take(self.filter.to_broker)
-
-    def to_client(self):
-        return take(self.filter.to_client)
 
     def answer(self, forwarded):
         """As the broker, give the last receipt that was asked for."""
@@ -89,7 +73,3 @@ class OpenConnection:
         assert error.startswith(b"ERROR\n")
         assert self.filter.closing
         return error.partition(b"\n\n")[2].rstrip(b"\0\n").decode()
-
-    def wait(self, harness, seconds):
-        harness.time += seconds
-        settle(self.filter)
